@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# numba does not notice a change to a function inlined from another file, so the cache is named after those files.
+export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache/$(shell cat rpdask/native/*.py | cksum | cut -d' ' -f1)
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/rpdask demo
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m workflows.benchmarks $(ONLY)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@

@@ -1,0 +1,43 @@
+"""Classify data that is too wide or too long for one machine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rpdask.engine.dataset import Dataset as Dataset
+    from rpdask.engine.stores import ingest as ingest
+    from rpdask.engine.stores import open_dataset as open_dataset
+    from rpdask.errors import InputError as InputError
+    from rpdask.estimators.evaluation import evaluate as evaluate
+    from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
+    from rpdask.estimators.persistence import load as load
+    from rpdask.estimators.persistence import save as save
+    from rpdask.estimators.projection import RandomProjection as RandomProjection
+    from rpdask.estimators.svc import SamplingSVC as SamplingSVC
+
+# Imported on first use, so that a worker loads only what its tasks need.
+_HOMES = {
+    "CompressiveFLD": "estimators.fld",
+    "Dataset": "engine.dataset",
+    "InputError": "errors",
+    "RandomProjection": "estimators.projection",
+    "SamplingSVC": "estimators.svc",
+    "evaluate": "estimators.evaluation",
+    "ingest": "engine.stores",
+    "load": "estimators.persistence",
+    "open_dataset": "engine.stores",
+    "save": "estimators.persistence",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rpdask' has no attribute {name!r}")
+    return getattr(import_module(f"rpdask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

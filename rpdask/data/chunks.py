@@ -1,0 +1,108 @@
+"""One zarr array, chunked by rows, with each chunk's checksum kept apart from it.
+
+zarr writes the metadata, but chunks are written and read here. zarr would read a missing chunk as zeros and
+accept one in the wrong place, and it copies each chunk several times on its way to an array.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import Any, TypedDict
+
+import google_crc32c
+import numpy as np
+
+from rpdask.data.matrices import rows_in
+from rpdask.errors import InputError
+from rpdask.native.jit import Array
+
+_TEXT = "str"
+
+
+class Layout(TypedDict):
+    dtype: str
+    shape: list[int]
+    chunk_rows: int
+    checksums: list[int]
+
+
+def _chunk_file(folder: Path, index: int, n_axes: int) -> Path:
+    return folder / ".".join(["c", str(index), *"0" * (n_axes - 1)])
+
+
+def _text_codec() -> Any:
+    from numcodecs import VLenUTF8
+
+    return VLenUTF8()
+
+
+class ArrayWriter:
+    """Takes rows in any portions, and holds at most one chunk of them."""
+
+    def __init__(self, folder: Path, dtype: Any, row_shape: Sequence[int] = (), *, chunk_bytes: int) -> None:
+        folder.mkdir(parents=True)
+        self.folder, self.text = folder, np.dtype(dtype).kind in "UOT"
+        dtype = np.dtype(object) if self.text else np.dtype(dtype).newbyteorder("<")
+        self.chunk = np.empty((rows_in(chunk_bytes, prod(row_shape) * dtype.itemsize), *row_shape), dtype)
+        self.n_rows = 0
+        self.checksums: list[int] = []
+
+    def append(self, rows: Array) -> None:
+        while len(rows):
+            filled = self.n_rows % len(self.chunk)
+            count = min(len(rows), len(self.chunk) - filled)
+            self.chunk[filled : filled + count] = rows[:count]
+            self.n_rows, rows = self.n_rows + count, rows[count:]
+            if filled + count == len(self.chunk):
+                self._write_chunk()
+
+    def _write_chunk(self) -> None:
+        payload = _text_codec().encode(self.chunk.ravel()) if self.text else self.chunk.reshape(-1)
+        payload = np.frombuffer(payload, np.uint8)
+        checksum = google_crc32c.value(payload)
+        with _chunk_file(self.folder, len(self.checksums), self.chunk.ndim).open("wb") as file:
+            file.write(payload.data)
+            file.write(checksum.to_bytes(4, "little"))
+        self.checksums.append(checksum)
+
+    def close(self, attributes: dict[str, Any] | None = None) -> Layout:
+        import zarr
+
+        if filled := self.n_rows % len(self.chunk):
+            self.chunk[filled:] = "" if self.text else 0
+            self.chunk = self.chunk if self.checksums else self.chunk[:filled]
+            self._write_chunk()
+        dtype, shape = _TEXT if self.text else self.chunk.dtype.str, [self.n_rows, *self.chunk.shape[1:]]
+        zarr.create_array(
+            self.folder,
+            shape=tuple(shape),
+            dtype=str if self.text else dtype,
+            chunks=tuple(max(1, size) for size in self.chunk.shape),
+            compressors=[zarr.codecs.Crc32cCodec()],
+            chunk_key_encoding={"name": "default", "separator": "."},
+            attributes=attributes,
+        )
+        return Layout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
+
+
+def read_rows(folder: Path, layout: Layout, start: int, stop: int) -> Array:
+    """Rows ``start`` to ``stop``, read straight into their array and verified."""
+    height, text = layout["chunk_rows"], layout["dtype"] == _TEXT
+    first, last = start // height, -(-stop // height)
+    out = np.empty((last - first, height, *layout["shape"][1:]), object if text else layout["dtype"])
+    for index, chunk in enumerate(out, first):
+        file = _chunk_file(folder, index, chunk.ndim)
+        try:
+            with file.open("rb") as opened:
+                payload = np.empty(max(0, file.stat().st_size - 4), np.uint8) if text else chunk.reshape(-1)
+                payload = payload.view(np.uint8)
+                opened.readinto(payload.data)
+                trailer = opened.read(5)
+        except FileNotFoundError:
+            raise InputError(f"{file}: this chunk is missing. Restore it, or write the whole again.") from None
+        expected = layout["checksums"][index]
+        if trailer != expected.to_bytes(4, "little") or google_crc32c.value(payload) != expected:
+            raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
+        if text:
+            chunk[:] = _text_codec().decode(payload).reshape(chunk.shape)
+    return out.reshape((last - first) * height, *out.shape[2:])[start - first * height : stop - first * height]

@@ -1,0 +1,142 @@
+"""The two forms of a block, a C-ordered array and a CSR array: conversion, checks, slicing and stacking."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix, compiled
+
+BLOCK_BYTES = 32 * 2**20
+
+
+def is_sparse(X: Any) -> bool:
+    """True for SciPy's and pydata/sparse's matrices, without importing the second."""
+    return sp.issparse(X) or type(X).__module__.startswith("sparse.")
+
+
+def float_type(dtype: Any) -> np.dtype[Any]:
+    """float32 where that holds every value of ``dtype``, else float64."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf":
+        raise InputError(f"Features must be real numbers, but these have type {dtype}.")
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"X must be a matrix of at least one row and one column, but its shape is {shape}.")
+
+
+def rows_in(size: float, row_bytes: float) -> int:
+    """The most rows that fit in ``size`` bytes, as a power of two so that blocks and chunks line up."""
+    return 1 << max(0, int(size / max(row_bytes, 1)).bit_length() - 1)
+
+
+def size_of(X: Matrix) -> int:
+    return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sp.issparse(X) else X.nbytes
+
+
+def csr(data: Array, indices: Array, indptr: Array, n_features: int) -> Matrix:
+    """A CSR array over these arrays. SciPy's constructor would copy a view of a larger array."""
+    index_type = indices.dtype if n_features < 2**31 and indices.dtype in (np.int32, np.int64) else np.int64
+    X = sp.csr_array((len(indptr) - 1, n_features), dtype=data.dtype)
+    X.data = np.ascontiguousarray(data)
+    X.indices, X.indptr = np.ascontiguousarray(indices, index_type), np.ascontiguousarray(indptr, index_type)
+    return X
+
+
+def by_rows(X: Any) -> Matrix:
+    """X in a form whose rows can be sliced. Dense values are not copied."""
+    if not is_sparse(X):
+        return np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
+    if not sp.issparse(X):
+        if X.fill_value != 0:
+            raise InputError(f"A sparse array must have the fill value 0, not {X.fill_value}.")
+        X = X.to_scipy_sparse()
+    if X.format in ("csr", "csc"):
+        starts, n_entries = X.indptr, min(len(X.data), len(X.indices))
+        n_lines = X.shape[X.format == "csc"]
+        if len(starts) != n_lines + 1 or starts[0] or starts[-1] > n_entries or (starts[1:] < starts[:-1]).any():
+            raise InputError("The sparse matrix is damaged: its indptr does not describe its entries.")
+    if X.format == "csc":
+        _check_indices(X, X.shape[0])
+    return X.tocsr()
+
+
+def slice_rows(X: Matrix, start: int, stop: int) -> Matrix:
+    """``X[start:stop]`` as a view."""
+    if not sp.issparse(X):
+        return X[start:stop]
+    starts = X.indptr[start : stop + 1]
+    entries = slice(starts[0], starts[-1])
+    return csr(X.data[entries], X.indices[entries], starts - starts[0], X.shape[1])
+
+
+def stack_rows(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(sp.issparse, parts)):
+        return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
+def sparse_edges(indptr: Array) -> list[int]:
+    """Row numbers that cut sparse rows into blocks."""
+    marks = np.arange(int(indptr[0]), int(indptr[-1]), BLOCK_BYTES // 12)[1:]
+    return np.unique([0, *np.searchsorted(indptr, marks), len(indptr) - 1]).tolist()
+
+
+def split_rows(X: Matrix) -> Iterator[Matrix]:
+    """Views of X of about one block each."""
+    if sp.issparse(X):
+        edges = sparse_edges(X.indptr)
+    else:
+        edges = [*range(0, len(X), rows_in(BLOCK_BYTES, X.shape[1] * float_type(X.dtype).itemsize)), len(X)]
+    return (slice_rows(X, start, stop) for start, stop in pairwise(edges))
+
+
+def as_block(X: Matrix, dtype: Any, *, summed: bool = True) -> Matrix:
+    """X as compiled code needs it, with repeated entries ``summed``. The caller's arrays are not changed."""
+    if not sp.issparse(X):
+        return np.ascontiguousarray(X, dtype)
+    _check_indices(X, X.shape[1])
+    X = csr(X.data.astype(dtype, copy=False), X.indices, X.indptr, X.shape[1])
+    if summed and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _check_indices(X: Matrix, limit: int) -> None:
+    indices = X.indices[: X.indptr[-1]]
+    if len(indices) and int(indices.view(f"u{indices.itemsize}").max()) >= limit:
+        raise InputError(f"The sparse matrix is damaged: it has indices outside 0 to {limit - 1}.")
+
+
+def is_finite(X: Matrix) -> bool:
+    values = (X.data if sp.issparse(X) else X).ravel()
+    pattern = values.view(f"i{values.itemsize}")
+    infinity = np.array([np.inf], values.dtype).view(pattern.dtype)[0]
+    return not _any_with_bits(pattern, infinity)
+
+
+@compiled
+def _any_with_bits(patterns: Array, mask: Any) -> bool:
+    found = False
+    for i in range(len(patterns)):
+        found |= (patterns[i] & mask) == mask
+    return found
+
+
+def check_finite(X: Matrix, first_row: int) -> None:
+    if is_finite(X):
+        return
+    if sp.issparse(X):
+        row = np.searchsorted(X.indptr, np.argmin(np.isfinite(X.data)), side="right") - 1
+    else:
+        row = np.argmin(np.isfinite(X).all(axis=1))
+    raise InputError(f"Row {first_row + row} (counting from 0) holds NaN or infinity. Fill it in or drop it.")

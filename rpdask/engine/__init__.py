@@ -1,0 +1,1 @@
+"""Data sets as row blocks, and passes over them. The engine knows no algorithm."""

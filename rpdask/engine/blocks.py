@@ -1,0 +1,84 @@
+"""Inside a task: from a span of rows to checked, mapped blocks."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows, split_rows
+from rpdask.engine.columns import Unread
+from rpdask.errors import InputError
+from rpdask.maps.step import DenseStep, Step
+from rpdask.native.jit import Array, Matrix
+
+
+class Block(NamedTuple):
+    X: Matrix
+    y: Array
+    """Each row's position in the data set's ``classes``; empty if there are no labels."""
+    start: int
+    """The number of the first row in the whole data set."""
+    state: Array
+    """This block's rows of the pass's `RowState`, to read and to write."""
+
+
+class Recipe(NamedTuple):
+    """What is done to every block before an algorithm sees it."""
+
+    n_features: int
+    dtype: np.dtype[Any]
+    steps: tuple[Step, ...]
+    trusted: bool
+    """The rows are known to be finite, with no repeated entries."""
+    most_rows: int
+
+    def apply(self, raw: Matrix, start: int, out: Array | None = None) -> Matrix:
+        if raw.shape[1] != self.n_features:
+            raise InputError(f"A block has {raw.shape[1]} columns, where the data set has {self.n_features}.")
+        linear = bool(self.steps) and all(step.linear for step in self.steps)
+        dtype = raw.dtype if self.trusted else self.dtype  # kept rows may be more precise than their source
+        X = source = as_block(raw, dtype, summed=not (self.trusted or linear))
+        check_output = linear and not sp.issparse(X) and self.steps[-1].width < self.n_features
+        if not (self.trusted or check_output):
+            check_finite(X, start)
+        with np.errstate(invalid="ignore", over="ignore"):
+            for step in self.steps[: None if out is None else -1]:
+                X = step(X)
+            if out is not None:
+                X = _finish(self.steps[-1], X, out)
+        if check_output and not is_finite(X):
+            check_finite(source, start)
+            raise InputError(f"Values from row {start} on are too large for {self.dtype}. Scale them down.")
+        return X
+
+
+def _finish(step: Step, X: Matrix, out: Array) -> Array:
+    if isinstance(step, DenseStep) and X.dtype == out.dtype:
+        step.into(X, out)
+    else:
+        out[:] = step(X)
+    return out
+
+
+class Span(NamedTuple):
+    """The consecutive rows that one task handles. It holds one block of them in memory at a time."""
+
+    recipe: Recipe
+    start: int
+    features: Any
+    labels: Array
+
+    def raw_blocks(self) -> Iterator[tuple[slice, Matrix]]:
+        """Each block before the recipe, with its place in the span."""
+        stop = 0
+        for whole in self.features.blocks() if isinstance(self.features, Unread) else split_rows(self.features):
+            for first in range(0, whole.shape[0], self.recipe.most_rows):
+                raw = slice_rows(whole, first, min(first + self.recipe.most_rows, whole.shape[0]))
+                start, stop = stop, stop + raw.shape[0]
+                yield slice(start, stop), raw
+
+    def blocks(self, state: Array) -> Iterator[Block]:
+        for rows, raw in self.raw_blocks():
+            start = self.start + rows.start
+            yield Block(self.recipe.apply(raw, start), self.labels[rows], start, state[rows])

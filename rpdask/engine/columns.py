@@ -1,0 +1,132 @@
+"""Where rows come from. A column is anything with one entry a row: features, labels or ids."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from dask.task_spec import DataNode, List, Task
+
+from rpdask.data.matrices import by_rows, size_of, slice_rows, stack_rows
+from rpdask.data.store import Store
+from rpdask.engine.scheduling import Graph
+from rpdask.errors import InputError
+from rpdask.native.jit import Matrix
+
+
+class Column(ABC):
+    n_rows: int
+    row_bytes: float | None = None
+    """The mean size of a row, where that is known without computing."""
+
+    @abstractmethod
+    def part(self, start: int, stop: int) -> Any:
+        """A graph node that gives these rows, or `Unread` rows."""
+
+    def graph(self) -> Graph:
+        """The tasks that parts refer to."""
+        return {}
+
+    def edges(self, rows: int) -> list[int]:
+        """Row numbers that cut the column into parts of about ``rows`` rows."""
+        return [*range(0, self.n_rows, rows), self.n_rows]
+
+
+class InMemory(Column):
+    def __init__(self, values: Matrix) -> None:
+        self.values, self.n_rows = values, values.shape[0]
+        self.row_bytes = size_of(values) / max(self.n_rows, 1)
+
+    def part(self, start: int, stop: int) -> Any:
+        return DataNode(None, slice_rows(self.values, start, stop))
+
+
+class Unread(NamedTuple):
+    """Stored features, which a task reads one block at a time."""
+
+    store: Store
+    start: int
+    stop: int
+
+    def blocks(self) -> Iterator[Matrix]:
+        return self.store.blocks(self.start, self.stop)
+
+
+class StoredFeatures(Column):
+    def __init__(self, store: Store) -> None:
+        self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
+
+    def part(self, start: int, stop: int) -> Any:
+        return Task(None, Unread, self.store, start, stop)
+
+
+class StoredVector(Column):
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
+
+    def part(self, start: int, stop: int) -> Any:
+        return Task(None, self.store.read, self.name, start, stop)
+
+
+@dataclass
+class Converted(Column):
+    """Another column, passed through ``convert(rows, argument)``."""
+
+    column: Column
+    convert: Any
+    argument: Any
+
+    def __post_init__(self) -> None:
+        self.n_rows = self.column.n_rows
+
+    def part(self, start: int, stop: int) -> Any:
+        return Task(None, self.convert, self.column.part(start, stop), DataNode(None, self.argument))
+
+    def graph(self) -> Graph:
+        return self.column.graph()
+
+
+class Chunked(Column):
+    """Rows that other tasks give, in a grid of chunks: a Dask array, or rows that were kept."""
+
+    def __init__(self, heights: Sequence[int], grid: Sequence[Sequence[Any]], graph: Graph, *, splits: int = 1) -> None:
+        self.starts, self.grid, self._graph = np.cumsum([0, *heights]), grid, graph
+        self.n_rows = int(self.starts[-1])
+        # Joining a row of chunks makes a larger block than any that exists, so it may be cut as many times.
+        self.splits = max(splits, len(grid[0]))
+
+    def graph(self) -> Graph:
+        return self._graph
+
+    def edges(self, rows: int) -> list[int]:
+        edges = [0]
+        for start, stop in pairwise(np.unique(self.starts).tolist()):
+            if stop - edges[-1] > rows and start > edges[-1]:
+                edges.append(start)
+            pieces = min(self.splits, (stop - start) // rows)
+            edges += [start + (stop - start) * piece // pieces for piece in range(1, pieces)]
+        return [*edges, self.n_rows]
+
+    def part(self, start: int, stop: int) -> Any:
+        first, last = np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)
+        pieces = [
+            Task(None, _join, max(0, start - low), min(stop, high) - low, high - low, *self.grid[index])
+            for index, (low, high) in enumerate(pairwise(self.starts[first : last + 1].tolist()), first)
+            if high > low
+        ]
+        return Task(None, stack_rows, List(*pieces))
+
+
+def _join(start: int, stop: int, height: int, *chunks: Any) -> Matrix:
+    matrices = [by_rows(chunk) for chunk in chunks]
+    if any(matrix.shape[0] != height for matrix in matrices):
+        raise InputError(f"A block of the Dask array has {matrices[0].shape[0]} rows, but its chunks say {height}.")
+    pieces = [slice_rows(matrix, start, stop) for matrix in matrices]
+    if len(pieces) == 1:
+        return pieces[0]
+    if any(map(sp.issparse, pieces)):
+        return sp.hstack([sp.csr_array(piece) for piece in pieces], format="csr")
+    return np.hstack(pieces)

@@ -1,0 +1,69 @@
+"""From what users pass as X and y to `Rows`."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import dask
+import numpy as np
+from dask.task_spec import TaskRef
+
+from rpdask.data.labels import as_labels, check_class_count, count_classes, encode
+from rpdask.data.matrices import by_rows, check_shape, float_type, is_sparse
+from rpdask.engine.columns import Chunked, Converted, InMemory
+from rpdask.engine.dataset import Dataset
+from rpdask.engine.rows import Labels, Rows
+from rpdask.errors import InputError
+from rpdask.native.jit import Array
+
+
+def is_lazy(X: Any) -> bool:
+    return isinstance(X, Dataset) or dask.is_dask_collection(X)
+
+
+def as_rows(X: Any, y: Any = None) -> Rows:
+    """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
+    if isinstance(X, Dataset):
+        data = X._rows
+    elif dask.is_dask_collection(X):
+        X = _sized(X)
+        check_shape(X.shape)
+        data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta))
+    else:
+        X = X if is_sparse(X) else by_rows(X)
+        check_shape(X.shape)
+        data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
+    if y is None:
+        return data
+    labels = _dask_labels(_sized(y)) if dask.is_dask_collection(y) else _labels(as_labels(y))
+    if labels.codes.n_rows != data.n_rows:
+        sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
+        raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
+    return replace(data, labels=labels)
+
+
+def _sized(collection: Any) -> Any:
+    array = collection.to_dask_array() if hasattr(collection, "to_dask_array") else collection
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _chunked(array: Any) -> Chunked:
+    others = list(product(*map(range, array.numblocks[1:])))
+    grid = [[TaskRef((array.name, i, *other)) for other in others] for i in range(array.numblocks[0])]
+    return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=1 if is_sparse(array._meta) else 4)
+
+
+def _labels(y: Array) -> Labels:
+    classes, counts = count_classes(y)
+    return Labels(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts)
+
+
+def _dask_labels(y: Any) -> Labels:
+    if y.shape[1:] not in ((), (1,)):
+        raise InputError(f"y should be a 1d array with one label a row, but its shape is {y.shape}.")
+    found = dask.compute(*map(dask.delayed(count_classes), y.to_delayed(optimize_graph=False).ravel()))
+    found = [(classes, counts) for classes, counts in found if len(classes)] or found
+    classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
+    check_class_count(len(classes))
+    counts = np.bincount(codes, np.concatenate([counts for _, counts in found])).astype(np.int64)
+    return Labels(Converted(_chunked(y), encode, classes), classes, counts)

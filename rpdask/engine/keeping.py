@@ -1,0 +1,66 @@
+"""Keeping mapped rows for an algorithm that reads them many times."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.task_spec import Task
+
+from rpdask.data.matrices import BLOCK_BYTES
+from rpdask.engine.blocks import Span
+from rpdask.engine.columns import Chunked, InMemory
+from rpdask.engine.outputs import mapped
+from rpdask.engine.resources import scratch_folder, task_memory
+from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import active_client, compute, new_name
+
+_SHARE_OF_MEMORY = 0.25
+
+
+@contextmanager
+def kept(data: Rows) -> Iterator[Rows]:
+    """The same rows, cheap to read again.
+
+    They are held in memory if they fit. If not, they go to disk when the maps made them smaller, and are
+    otherwise mapped anew in every pass. A cluster's workers move what they hold to disk by themselves.
+    """
+    on_cluster = bool(active_client())
+    worth_keeping = bool(data.steps) or (on_cluster and isinstance(data.features, InMemory))
+    fits = worth_keeping and data.n_rows * data.row_bytes <= _SHARE_OF_MEMORY * task_memory()
+    if not (fits or (worth_keeping and data.row_bytes < data.source_row_bytes)):
+        yield data
+    elif fits or on_cluster:
+        yield _keep(data, None)
+    else:
+        with scratch_folder() as folder:
+            yield _keep(data, folder)
+
+
+def _keep(data: Rows, folder: Path | None) -> Rows:
+    shrinkage = max(1.0, data.source_row_bytes / data.row_bytes)
+    source = replace(data, labels=None, largest_span=min(data.largest_span, int(BLOCK_BYTES * shrinkage)))
+    (graph, nodes), prefix = source.tasks(), new_name("project")
+    keys = [(prefix, i) for i in range(len(nodes))]
+    for key, node in zip(keys, nodes, strict=True):
+        graph[key] = Task(key, _save, node, folder / f"{key[1]}.npy") if folder else Task(key, mapped, node)
+    held: list[Any] = compute(graph, [], hold=keys, name="project", parts=keys)[1]
+    grid = [[Task(None, np.load, part) if folder else part] for part in held]
+    column = Chunked([stop - start for start, stop in source.spans], grid, {})
+    column.row_bytes = data.row_bytes
+    return replace(
+        data,
+        features=column,
+        source_width=data.n_features,
+        source_sparse=data.sparse,
+        steps=(),
+        trusted=True,
+        largest_span=BLOCK_BYTES,
+    )
+
+
+def _save(span: Span, file: Path) -> Path:
+    np.save(file, mapped(span))
+    return file

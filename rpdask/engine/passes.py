@@ -1,0 +1,123 @@
+"""The pass: summarise every block, and merge the summaries in a tree."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+from operator import itemgetter
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from rpdask.data.matrices import stack_rows
+from rpdask.engine.blocks import Span
+from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import Graph, compute, new_name
+from rpdask.engine.state import RowState
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix
+
+Summary = TypeVar("Summary")
+Arguments = ParamSpec("Arguments")
+_FAN_IN = 4
+
+
+def run_pass(
+    data: Rows,
+    summarise: Callable[..., Summary],
+    merge: Callable[[Summary, Summary], Summary],
+    *shared: Any,
+    name: str,
+    state: RowState | None = None,
+    writes: bool = False,
+    spans: Sequence[int] | None = None,
+) -> Summary:
+    """``summarise(block, *shared)`` for every block, merged in row order.
+
+    ``shared`` is sent once to each worker. ``block.state`` is the block's part of ``state``, which the pass may
+    change if it ``writes``. ``spans`` limits the pass to those of ``data.spans``.
+    """
+    graph, nodes = data.tasks()
+    indices = range(len(nodes)) if spans is None else spans
+    job, leaf, part, kept = new_name("job"), new_name(name), new_name("summary"), new_name("state")
+    graph[job] = DataNode(job, (summarise, merge, shared, writes))
+    for i in indices:
+        graph[leaf, i] = Task((leaf, i), _summarise_span, nodes[i], state.parts[i] if state else None, TaskRef(job))
+        if writes:
+            graph[part, i] = Task((part, i), itemgetter(0), TaskRef((leaf, i)))
+            graph[kept, i] = Task((kept, i), itemgetter(1), TaskRef((leaf, i)))
+    parts = [(part if writes else leaf, i) for i in indices]
+    root = _add_tree(graph, parts, merge, name)
+    (summary,), held = compute(graph, [root], name=name, parts=parts, hold=[(kept, i) for i in indices if writes])
+    if state and writes:
+        state.replace(indices, held)
+    return unless_refused(summary)
+
+
+def _add_tree(graph: Graph, level: Sequence[Any], merge: Callable[[Any, Any], Any], name: str) -> Any:
+    merging = new_name(f"merge-{name}")
+    while len(level) > 1:
+        groups = [level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN)]
+        level = [(merging, len(level), i) for i in range(len(groups))]
+        for key, group in zip(level, groups, strict=True):
+            graph[key] = Task(key, _merge_all, merge, *map(TaskRef, group))
+    return level[0]
+
+
+def returning_refusals(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """Bad input comes back as a value. So the first fault in row order is reported, and no worker logs a crash."""
+
+    @wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except InputError as refusal:
+            return InputError(str(refusal))
+
+    return guarded
+
+
+def unless_refused(result: Summary | InputError) -> Summary:
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+@returning_refusals
+def _fold(span: Span, state: Array, summarise: Any, merge: Any, shared: tuple[Any, ...]) -> Any:
+    return reduce(merge, (summarise(block, *shared) for block in span.blocks(state)))
+
+
+def _summarise_span(span: Span, state: Array | None, job: tuple[Any, ...]) -> Any:
+    summarise, merge, shared, writes = job
+    state = np.empty(0) if state is None else state.copy() if writes else state
+    summary = _fold(span, state, summarise, merge, shared)
+    return (summary, state) if writes else summary
+
+
+@returning_refusals
+def _merge_all(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
+    return reduce(merge, map(unless_refused, summaries))
+
+
+def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Array]:
+    """The features and class codes of these sorted row numbers, on the driver. Only they are mapped."""
+    graph, nodes = data.tasks()
+    prefix, keys = new_name(name), []
+    for i, (start, stop) in enumerate(data.spans):
+        if len(own := rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)]):
+            keys.append((prefix, i))
+            graph[prefix, i] = Task((prefix, i), _take_from_span, nodes[i], own - start)
+    parts = [unless_refused(part) for part in compute(graph, keys, name=name, parts=keys)[0]]
+    return stack_rows([X for X, _ in parts]), np.concatenate([y for _, y in parts])
+
+
+@returning_refusals
+def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
+    pieces = []
+    for place, raw in span.raw_blocks():
+        own = rows[np.searchsorted(rows, place.start) : np.searchsorted(rows, place.stop)] - place.start
+        if len(own):
+            pieces.append(span.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], span.start + place.start))
+        if place.stop > rows[-1]:
+            break
+    return stack_rows(pieces), span.labels[rows] if len(span.labels) else span.labels

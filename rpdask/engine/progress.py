@@ -1,0 +1,31 @@
+"""Where passes and solvers report how far they are. Nobody listens by default."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+
+class Listener(Protocol):
+    def update(self, name: str, done: int, total: int) -> None:
+        """``done`` of the ``total`` parts of a pass are finished."""
+
+    def note(self, text: str) -> None:
+        """Something the user may want to know."""
+
+
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(new: Listener) -> Iterator[None]:
+    token = listener.set(new)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
+def note(text: str) -> None:
+    if current := listener.get():
+        current.note(text)

@@ -1,0 +1,42 @@
+"""The memory and scratch space that a job may use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import dask
+from dask.utils import parse_bytes
+
+from rpdask.engine.scheduling import active_client
+
+
+def driver_memory() -> int:
+    """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows."""
+    if limit := dask.config.get("rpdask.memory-limit", None):
+        return parse_bytes(limit)
+    from distributed.system import MEMORY_LIMIT
+
+    return MEMORY_LIMIT
+
+
+def task_memory() -> int:
+    """The bytes of everything that runs tasks, together."""
+    if client := active_client():
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        return sum(worker["memory_limit"] or driver_memory() for worker in workers)
+    return driver_memory()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
+    if parent := dask.config.get("temporary-directory", None):
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="rpdask-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder).absolute()
+
+
+def working_set_memory() -> int:
+    """The bytes of rows that a solver on the driver may hold."""
+    return min(256 * 2**20, driver_memory() // 8)

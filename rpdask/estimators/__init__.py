@@ -1,0 +1,1 @@
+"""The estimators: scikit-learn classes around loops of passes."""

@@ -1,0 +1,154 @@
+"""What all estimators share: checking input against the fit, seeds, and lazy or eager output."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rpdask.data.matrices import is_sparse
+from rpdask.engine import outputs
+from rpdask.engine.dataset import Dataset
+from rpdask.engine.inputs import as_rows, is_lazy
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
+from rpdask.estimators.loops import decisions
+from rpdask.estimators.loops.confusion import count_confusions
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return check_count("random_state", random_state, least=0)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+
+
+class Estimator(BaseEstimator):
+    n_features_in_: int
+
+    def _rows(self, X: Any, y: Any = None, *, fitting: bool = False) -> Rows:
+        """Check X, and when ``fitting`` remember its columns. Values are checked block by block, later."""
+        if not fitting:
+            check_is_fitted(self)
+            X = X.align(self) if isinstance(X, Dataset) else X
+        values = X
+        if not (is_lazy(X) or is_sparse(X) or _is_plain_matrix(X)):
+            values = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
+        if y is not None and not is_lazy(y):
+            y = column_or_1d(y, warn=True) if np.asarray(y).shape[1:] == (1,) else y
+        data = as_rows(values, y)
+        if fitting:
+            self.n_features_in_, self._schema = data.n_features, data.schema
+            vars(self).pop("feature_names_in_", None)
+        elif data.n_features != self.n_features_in_ and not hasattr(X, "columns"):
+            expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
+            raise InputError(f"X has {data.n_features} features, but {expected}.")
+        if hasattr(X, "columns") or (hasattr(self, "feature_names_in_") and not is_lazy(X)):
+            validate_data(self, X._meta if is_lazy(X) else X, reset=fitting, skip_check_array=True)
+        return data
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _is_plain_matrix(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def output(X: Any, data: Rows, name: str, finish: outputs.Finish = outputs.unchanged) -> Any:
+    """Lazy for lazy X, else in memory."""
+    return outputs.lazy(data, name, finish) if is_lazy(X) else outputs.in_memory(data, finish)
+
+
+def transformed(X: Any, data: Rows) -> Any:
+    return Dataset(replace(data, schema={})) if isinstance(X, Dataset) else output(X, data, "transform")
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """A subclass fits its settings in ``_fit``, and builds its map from them in ``_step``."""
+
+    def _fit(self, data: Rows) -> None:
+        raise NotImplementedError
+
+    def _step(self) -> Step:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Any:
+        """Fix the map for data like X. ``y`` is ignored."""
+        data = self._rows(X, fitting=True)
+        if not is_lazy(X):
+            outputs.in_memory(data, _no_columns)  # only to check the values
+        self._fit(data)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        data = self._rows(X, fitting=True)
+        self._fit(data)
+        return transformed(X, data.map(self._step()))
+
+    def transform(self, X: Any) -> Any:
+        """The mapped rows: a lazy Dask array for a Dask array, a lazy `Dataset` for a `Dataset`."""
+        return transformed(X, self._rows(X).map(self._step()))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._step().width
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _no_columns(X: Any) -> Array:
+    return np.empty((X.shape[0], 0))
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A subclass gives, in ``_scoring``, the maps from rows to scores."""
+
+    classes_: Array
+
+    def _scoring(self) -> list[Step]:
+        raise NotImplementedError
+
+    def _training_rows(self, X: Any, y: Any) -> Rows:
+        data = self._rows(X, y, fitting=True)
+        if len(classes := data.labelled.classes) < 2:
+            raise InputError(f"Training needs at least two classes, but there is only one class, {classes[0].item()!r}.")
+        return data
+
+    def _scores(self, X: Any, y: Any = None) -> Rows:
+        return self._rows(X, y).map(*self._scoring())
+
+    def decision_function(self, X: Any) -> Any:
+        """One score a class, highest for the predicted one; for two classes, one score, positive for the second."""
+        return output(X, self._scores(X), "scores", decisions.decision_values)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's class: a lazy Dask array for a Dask array or a `Dataset`, else a NumPy array."""
+        return output(X, self._scores(X), "predict", partial(decisions.best_classes, self.classes_))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        if sample_weight is not None:
+            return super().score(X, y, sample_weight)
+        scores = self._scores(X, y)
+        hits = same_class(scores.labelled.classes, self.classes_)
+        return float(count_confusions(scores, len(self.classes_))[hits].sum() / scores.n_rows)
+
+
+def same_class(true: Array, known: Array) -> Array:
+    """For each of the data's classes and each of the model's, whether they are one."""
+    if (true.dtype.kind == "U") != (known.dtype.kind == "U"):
+        true, known = true.astype(str), known.astype(str)
+    return true[:, None] == known

@@ -1,0 +1,1 @@
+"""The algorithms, each a loop of passes. Workers import these, so they do without scikit-learn."""

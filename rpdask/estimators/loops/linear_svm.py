@@ -1,0 +1,203 @@
+"""The linear SVM by sampling: solve a working set, find the violators, sample them, repeat."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.data.matrices import size_of
+from rpdask.engine.columns import InMemory
+from rpdask.engine.passes import run_pass, take
+from rpdask.engine.resources import working_set_memory
+from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import map_here
+from rpdask.engine.state import RowState
+from rpdask.errors import InputError
+from rpdask.estimators.loops.rounds import Rounds
+from rpdask.estimators.loops.violators import AT_COST, FREE, N_KINDS, Candidates, Findings, find_violators, merge_findings
+from rpdask.native.jit import Array
+from rpdask.native.random import stream, uniforms
+from rpdask.solvers.linear_svm.binary import BinarySVM, WorkingSet
+from rpdask.solvers.linear_svm.hessian import MAX_FACTORED
+from rpdask.solvers.linear_svm.leverage import leverage_probes
+
+MAX_FEATURES = 2**27
+_PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
+_SCANNED_PER_CHOSEN = 4
+_PATIENCE = 30
+NOT_SEPARABLE = "No hyperplane separates the classes, so there is no hard margin. Give C a finite value."
+
+
+class Sizes(NamedTuple):
+    sample: int
+    """Rows in one problem's working set."""
+    held: int
+    """Rows that the driver holds at a time."""
+    tall: bool
+    """A working set has many more rows than features, but is still only a part of the data."""
+
+
+class LinearSVM(NamedTuple):
+    W: Array
+    b: Array
+    gap: float
+
+
+def choose_sizes(data: Rows, requested: int | None) -> Sizes:
+    n, d = data.n_rows, data.n_features
+    if requested:
+        return Sizes(min(requested, n), requested, 4 * (d + 1) <= requested < n and d <= MAX_FACTORED)
+    row_bytes = data.row_bytes
+    if data.features.row_bytes is None:
+        head = take(data, np.arange(min(n, 1000, data.spans[0][1])))[0]
+        row_bytes = size_of(head) / head.shape[0]
+    held = max(64, int(working_set_memory() / (row_bytes + 64)))
+    sample = max(8 * d, min(held, max(6000, 30 * d)))
+    if d <= MAX_FACTORED and 2 * sample < n + (sample if n > held else 0):
+        return Sizes(sample, max(held, sample), True)
+    at_hand = isinstance(data.features, InMemory) and not data.steps
+    held = n if at_hand or (d <= MAX_FACTORED and n <= sample) else held
+    return Sizes(min(held, n), held, False)
+
+
+def fit_linear_svm(data: Rows, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds) -> LinearSVM:
+    """One problem for two classes; else one a class, against the rest."""
+    if data.n_features > MAX_FEATURES:
+        raise InputError(f"The exact SVM takes at most {MAX_FEATURES:,} features. Project first: n_components, or --k.")
+    positives = np.arange(len(class_costs)) if len(class_costs) > 2 else np.array([1])
+    at_once = int(np.clip(_WEIGHTS_AT_ONCE // data.n_features, 1, _PROBLEMS_AT_ONCE))
+    sizes, solved = choose_sizes(data, working_set), []
+    for first in range(0, len(positives), at_once):
+        problems = _Loop(data, positives[first : first + at_once], class_costs, sizes, seed).run(rounds)
+        solved += [(problem.best_w, problem.best_b, problem.gap) for problem in problems]
+    W, b, gaps = zip(*solved, strict=True)
+    return LinearSVM(np.column_stack(W), np.array(b), max(gaps))
+
+
+class _Loop:
+    def __init__(self, data: Rows, positives: Array, class_costs: Array, sizes: Sizes, seed: int) -> None:
+        self.data = replace(data, working_bytes=32 * len(positives))
+        self.positives, self.class_costs, self.sizes, self.seed = positives, class_costs, sizes, seed
+        self.hard = bool(np.isinf(class_costs).any())
+        self.problems = [BinarySVM(data.n_features, sizes.tall, self.hard) for _ in positives]
+        self.multipliers = RowState(self.data.spans, len(positives) + 1)
+        self.probes: Array | None = None
+        counts = data.labelled.counts[positives]
+        self.weights = np.zeros((len(positives), N_KINDS))
+        self.weights[:, :AT_COST] = np.column_stack([data.n_rows - counts, counts])
+
+    def run(self, rounds: Rounds) -> list[BinarySVM]:
+        unsolved, progress = np.arange(len(self.problems)), []
+        for sweep in count():
+            found = self.scan(unsolved, (sweep,))
+            for place, p in enumerate(unsolved):
+                self.problems[p].certify(found.losses[place, 0], found.edges[place])
+            gaps = np.array([problem.gap for problem in self.problems])
+            if sweep:
+                rounds.record(gaps.max(), found.n_violators.sum(), self.sizes.sample)
+            progress.append(gaps.sum())
+            stalled = sweep > _PATIENCE and gaps.max() < 1 and progress[-1] > 0.999 * progress[-_PATIENCE]
+            if gaps.max() <= rounds.tol or (sweep and (rounds.spent(sweep) or stalled)):
+                break
+            self.solve(unsolved, found, gaps > rounds.tol, rounds.tol, (sweep,))
+            unsolved = np.flatnonzero(gaps > rounds.tol)
+            for part, spans in enumerate(self.partial_scans(sweep)):
+                if not rounds.spent(sweep):
+                    self.solve(unsolved, self.scan(unsolved, (sweep, part), spans), gaps > rounds.tol, rounds.tol, (sweep, part))
+            if any(problem.inseparable for problem in self.problems):
+                raise InputError(NOT_SEPARABLE)
+        if any(np.isinf(problem.upper) for problem in self.problems):
+            raise InputError(f"In {sweep} rounds no hyperplane was found that separates the classes. Give C a finite value.")
+        return self.problems
+
+    def partial_scans(self, sweep: int) -> list[list[int]]:
+        """With a small working set, reading everything to fill it once is a waste: go through the spans in groups."""
+        n_spans = len(self.data.spans)
+        n_groups = min(n_spans // 2, self.data.n_rows // (_SCANNED_PER_CHOSEN * self.sizes.sample))
+        if self.sizes.tall or n_groups < 2:
+            return []
+        orders = (np.argsort(uniforms(stream(self.seed, "spans", sweep, turn), 0, n_spans)) for turn in range(2))
+        return [sorted(group.tolist()) for order in orders for group in np.array_split(order, n_groups)]
+
+    def emphasis(self, p: int) -> Array:
+        """About equal shares of the sample for each kind of row, going by the last scan."""
+        problem, weights = self.problems[p], self.weights[p]
+        if problem.smoothing and problem.n_solves == 1:
+            return np.ones(N_KINDS)
+        emphasis = 1 / np.maximum(weights, (0.1 if problem.smoothing else 1e-3) * weights.sum() if problem.n_solves else 1.0)
+        if problem.smoothing:
+            emphasis[FREE] = emphasis[:FREE].mean()
+        else:  # the free rows fix the solution, so if they are few they all stay
+            emphasis[FREE] = (1e6 if problem.n_free <= self.sizes.sample / 4 else 1.5) / max(problem.n_free, 1)
+        return emphasis
+
+    def scan(self, chosen: Array, when: tuple[int, ...], spans: Sequence[int] | None = None) -> Findings:
+        problems = [self.problems[p] for p in chosen]
+        candidates = Candidates(
+            W=np.column_stack([problem.w for problem in problems]),
+            b=np.array([problem.b for problem in problems]),
+            positive_class=self.positives[chosen],
+            state_column=chosen,
+            smoothing=np.array([(problem.smoothing, problem.next_smoothing) for problem in problems]),
+            reach=np.array([problem.reach for problem in problems]),
+            emphasis=np.array([self.emphasis(p) for p in chosen]),
+            class_costs=self.class_costs,
+            sample_size=self.sizes.sample,
+            shared_sample=not self.sizes.tall,
+            key=stream(self.seed, "violators", *when),
+            probes=self.probes,
+        )
+        self.probes = None
+        smoothed = [problem for problem in problems if problem.smoothing]
+        found = run_pass(
+            self.data, find_violators, merge_findings, candidates,
+            name="violators", state=self.multipliers, writes=bool(smoothed), spans=spans,
+        )
+        for problem, pulls, masses in zip(smoothed, found.pulls, found.masses, strict=True):
+            problem.pulls, problem.masses = pulls, masses
+        if spans is None:
+            self.weights[chosen] = found.weights
+            if not self.data.trusted and isinstance(self.data.features, InMemory) and not self.data.source_sparse:
+                self.data = replace(self.data, trusted=self.data.features.values.dtype == self.data.dtype)
+        return found
+
+    def solve(self, scanned: Array, found: Findings, wanted: Array, tol: float, when: tuple[int, ...]) -> None:
+        samples = {p: (*found.sample.winners(place), found.losses[place, 1:]) for place, p in enumerate(scanned) if wanted[p]}
+        changes = []
+        for group, rows in _groups({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
+            X, y = take(self.data, rows)
+
+            def solve_one(p: int, X: Array = X, y: Array = y, rows: Array = rows) -> tuple[Array, Array, Array]:
+                own, alpha, copies, losses = samples[p]
+                places = np.searchsorted(rows, own)
+                signs, costs = np.where(y[places] == self.positives[p], 1.0, -1.0), self.class_costs[y[places]]
+                working = WorkingSet(X, places, signs, costs, alpha, copies, len(own) == self.data.n_rows)
+                if self.sizes.tall and not self.hard and when == (0,) and p == 0:
+                    self.probes = leverage_probes(self.problems[p].subproblem(working, copies), stream(self.seed, "probes"))
+                new = self.problems[p].solve(working, losses, tol, stream(self.seed, "order", self.positives[p], *when))
+                new = alpha if new is None else new
+                return own[new != alpha], np.full(np.count_nonzero(new != alpha), p), new[new != alpha]
+
+            changes += map_here(solve_one, group)
+        self.multipliers.assign(*map(np.concatenate, zip(*changes, strict=True)))
+
+
+def _union(a: Array, b: Array) -> Array:
+    """Of sorted rows. A stable sort merges the two runs, where ``union1d`` would hash them."""
+    both = np.sort(np.concatenate([a, b]), kind="stable")
+    return both[np.append(True, both[1:] != both[:-1])]
+
+
+def _groups(samples: dict[int, Array], most_rows: int) -> Iterator[tuple[list[int], Array]]:
+    """Problems whose working sets the driver can hold together, and the rows they need."""
+    group: list[int] = []
+    rows = np.empty(0, np.int64)
+    for p, own in samples.items():
+        joined = rows if np.array_equal(rows, own) else _union(rows, own)
+        if group and len(joined) > most_rows:
+            yield group, rows
+            group, joined = [], own
+        group, rows = [*group, p], joined
+    yield group, rows

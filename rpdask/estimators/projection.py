@@ -1,0 +1,61 @@
+"""Random projections as an estimator."""
+
+from math import ceil, log
+from typing import Any
+
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.estimators.base import Transformer, seed_from
+from rpdask.maps.projections import PROJECTIONS, Projection
+
+MAX_COMPONENTS = 2**20
+
+
+class RandomProjection(Transformer):
+    """Compress rows with a random matrix R that keeps their distances: ``x -> R x``, with ``E |R x|^2 = |x|^2``.
+
+    R is a function of the seed, the kind and ``n_components``. It is never stored or sent anywhere.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The width of the result. "auto" is the Johnson-Lindenstrauss dimension for ``eps``, at most X's width.
+    kind : {"sparse", "gaussian"}
+        "sparse" is Kane and Nelson's matrix, with 8 entries a column.
+    eps : float
+        For "auto": the share by which any squared distance may change.
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    n_components_, seed_ : int
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> RandomProjection(64, random_state=0).fit_transform(np.eye(1000)).shape
+    (1000, 64)
+    """
+
+    def __init__(
+        self, n_components: int | str = "auto", *, kind: str = "sparse", eps: float = 0.1, random_state: Any = None
+    ) -> None:
+        self.n_components = n_components
+        self.kind = kind
+        self.eps = eps
+        self.random_state = random_state
+
+    def _fit(self, data: Rows) -> None:
+        check_choice("The projection", self.kind, PROJECTIONS)
+        eps = check_positive("eps", self.eps, below=1)
+        if self.n_components == "auto":
+            width = min(data.n_features, max(1, ceil(4 * log(data.n_rows) / (eps**2 / 2 - eps**3 / 3))), MAX_COMPONENTS)
+        elif (width := check_count("n_components", self.n_components)) > MAX_COMPONENTS:
+            raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {width:,}.")
+        self.n_components_, self.seed_ = width, seed_from(self.random_state)
+
+    def _step(self) -> Projection:
+        return PROJECTIONS[self.kind](self.seed_, self.n_components_, self.n_features_in_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "seed_")

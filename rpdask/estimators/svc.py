@@ -1,0 +1,123 @@
+"""The support vector machine, trained by sampling violators."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from rpdask.engine.keeping import kept
+from rpdask.engine.rows import Labels
+from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.estimators.base import seed_from
+from rpdask.estimators.linear import LinearClassifier
+from rpdask.estimators.loops.linear_svm import fit_linear_svm
+from rpdask.estimators.loops.rounds import Rounds
+from rpdask.native.jit import Array
+
+
+class SamplingSVC(LinearClassifier):
+    """A support vector machine that never holds more than a working set of rows.
+
+    It minimises ``|w|^2 / 2 + C * sum(hinge)`` with a free intercept, as scikit-learn's ``SVC`` does. Each round
+    solves the working set, finds the violators in parallel, and samples the next working set from them, until
+    the duality gap on all rows is below ``tol``. Many classes are learnt one against the rest.
+
+    Parameters
+    ----------
+    C : float
+        The cost of violating the margin. Infinity asks for a hard margin, and raises if there is none.
+    kernel : {"linear"}
+    n_components : int, "auto" or None
+        Project the rows to this width first.
+    projection : str
+        A kind of `RandomProjection`.
+    tol : float
+        The relative duality gap at which to stop. The objective is then within ``tol`` of its minimum.
+    max_rounds : int
+    max_time : float, optional
+        Seconds after which no further round starts.
+    working_set_size : int, optional
+        Rows in the working set. By default it is chosen from the data, within 256 MB.
+    class_weight : dict or "balanced", optional
+        A factor on C for the rows of each class.
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    classes_, intercept_ : array
+    coef_ : array
+        The weights in the input space.
+    duality_gap_ : float
+        The largest over the two-class problems.
+    converged_ : bool
+    history_ : list of dict
+        For each round: ``round``, ``duality_gap``, ``n_violators``, ``working_set`` and ``seconds``.
+    projection_ : RandomProjection or None
+
+    Examples
+    --------
+    >>> svm = SamplingSVC(C=float("inf")).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> svm.coef_.round(6), svm.intercept_.round(6)
+    (array([[2.]]), array([-3.]))
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: Any = "linear",
+        n_components: int | str | None = None,
+        projection: Any = "sparse",
+        tol: float = 1e-4,
+        max_rounds: int = 1000,
+        max_time: float | None = None,
+        working_set_size: int | None = None,
+        class_weight: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.n_components = n_components
+        self.projection = projection
+        self.tol = tol
+        self.max_rounds = max_rounds
+        self.max_time = max_time
+        self.working_set_size = working_set_size
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from X and its labels; a `Dataset` brings its own."""
+        check_choice("kernel", self.kernel, ["linear"])
+        C, seed = check_positive("C", self.C, below=None), seed_from(self.random_state)
+        size = None if self.working_set_size is None else check_count("working_set_size", self.working_set_size, 8)
+        max_time = None if self.max_time is None else check_positive("max_time", self.max_time, below=None)
+        rounds = Rounds(check_positive("tol", self.tol, below=1), check_count("max_rounds", self.max_rounds), max_time)
+        data = self._training_rows(X, y)
+        costs = C * _class_weights(self.class_weight, data.labelled)
+        with kept(self._compress(data, self.n_components, seed)) as rows:
+            model = fit_linear_svm(rows, costs, size, seed, rounds)
+        self._set_model(data.labelled.classes, model.W, model.b)
+        self.duality_gap_, self.converged_, self.history_ = float(model.gap), bool(model.gap <= self.tol), rounds.history
+        if not self.converged_:
+            warnings.warn(
+                f"The SVM stopped after {len(rounds.history)} rounds at a duality gap of {model.gap:.1e}, above tol="
+                f"{self.tol:g}. Scale the features, lower C, or allow more time or rounds.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+
+def _class_weights(given: Any, labels: Labels) -> Array:
+    classes = labels.classes.tolist()
+    if given is None:
+        return np.ones(len(classes))
+    if not isinstance(given, Mapping):
+        check_choice("class_weight, if not a dict,", given, ["balanced"])
+        return labels.counts.sum() / (len(classes) * labels.counts)
+    if (unknown := [label for label in given if label not in classes]) and not set(classes) <= set(given):
+        raise InputError(f"class_weight names {unknown}, which are not among the classes {classes[:20]}.")
+    return np.array([check_positive(f"The weight of class {label!r}", given.get(label, 1)) for label in classes])

@@ -1,0 +1,1 @@
+"""Block in, block out: the row-wise maps."""

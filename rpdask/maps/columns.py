@@ -1,0 +1,31 @@
+"""Maps that only rearrange a block."""
+
+from dataclasses import dataclass
+
+import scipy.sparse as sp
+
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
+
+
+@dataclass
+class Densify(Step):
+    width: int
+
+    def __call__(self, X: Matrix) -> Array:
+        return X.toarray() if sp.issparse(X) else X
+
+
+@dataclass
+class Renumber(Step):
+    """Adds ``shift`` to the column numbers of sparse rows, and drops those that fall outside ``width``."""
+
+    width: int
+    shift: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        entries = sp.coo_array(X)
+        rows, columns = entries.row, entries.col.astype("int64") + self.shift
+        known = (columns >= 0) & (columns < self.width)
+        return sp.csr_array((entries.data[known], (rows[known], columns[known])), shape=(X.shape[0], self.width))

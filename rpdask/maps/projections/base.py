@@ -1,0 +1,78 @@
+"""What every random projection offers."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.maps.step import DenseStep, Step
+from rpdask.native.jit import Array, Matrix
+
+
+@dataclass
+class Projection(DenseStep):
+    """``x -> R x`` for a ``width`` by ``n_features`` matrix R with ``E |R x|^2 = |x|^2``.
+
+    R is regenerated from the seed wherever it is needed.
+    """
+
+    seed: int
+    width: int
+    n_features: int
+    linear = True
+
+    @abstractmethod
+    def project_dense(self, X: Array, origin: Array, out: Array) -> None:
+        """Write ``(X - origin) R'``. An empty origin is zero."""
+
+    @abstractmethod
+    def project_sparse(self, X: Matrix, out: Array) -> None:
+        """Write ``X R'``."""
+
+    @abstractmethod
+    def lift(self, V: Array) -> Array:
+        """``R' V``: directions of the projected space as directions of the input space."""
+
+    def into(self, X: Matrix, out: Array) -> None:
+        if issparse(X):
+            self.project_sparse(X, out)
+        else:
+            self.project_dense(X, np.empty(0, X.dtype), out)
+
+    def relative_to(self, X: Array, origin: Array) -> Array:
+        """``(X - origin) R'``, which keeps the digits that float32 rows far from zero would lose."""
+        out = np.empty((len(X), self.width), X.dtype)
+        self.project_dense(X, origin.astype(X.dtype), out)
+        return out
+
+    def of_point(self, point: Array) -> Array:
+        return self(point[None].astype(np.float64))[0]
+
+
+def typical_row(X: Matrix) -> Array | None:
+    """An origin for float32 rows that lie far from zero compared with their spread; else None."""
+    if issparse(X) or X.dtype != np.float32:
+        return None
+    rows = X[:: max(1, len(X) // 5)][:5].astype(np.float64)
+    if not np.isfinite(rows).all():
+        return None
+    far = np.square(rows.mean(axis=0)).sum() > 100 * rows.var(axis=0).sum()
+    return np.median(rows, axis=0).astype(np.float32) if far else None
+
+
+@dataclass
+class Precise(Step):
+    """A projection for learning: rows far from zero are projected about a typical row, and come out float64."""
+
+    projection: Projection
+    linear = True
+
+    def __post_init__(self) -> None:
+        self.width = self.projection.width
+
+    def __call__(self, X: Matrix) -> Array:
+        origin = typical_row(X)
+        if origin is None:
+            return self.projection(X)
+        return self.projection.relative_to(X, origin) + self.projection.of_point(origin)

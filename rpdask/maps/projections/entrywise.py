@@ -1,0 +1,57 @@
+"""Projections whose matrix is dense, and is regenerated a few columns at a time."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rpdask.maps.projections.base import Projection
+from rpdask.native.jit import Array, Matrix, compiled_sums
+
+_TILE_ENTRIES = 2**20
+
+
+class Entrywise(Projection):
+    """A subclass says only how columns are drawn."""
+
+    @abstractmethod
+    def draw(self, columns: Array) -> Array:
+        """These columns of ``sqrt(width) R``, one in each row of the result."""
+
+    def _tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+        step = max(1, _TILE_ENTRIES // self.width)
+        for start in range(0, len(columns), step):
+            tile = slice(start, min(start + step, len(columns)))
+            yield tile, self.draw(columns[tile]).astype(dtype, copy=False)
+
+    def project_dense(self, X: Array, origin: Array, out: Array) -> None:
+        out[:] = 0
+        product = np.empty_like(out)
+        with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
+            for tile, entries in self._tiles(np.arange(X.shape[1]), X.dtype):
+                out += np.matmul(X[:, tile] - origin[tile] if len(origin) else X[:, tile], entries, out=product)
+        out *= self.width**-0.5
+
+    def project_sparse(self, X: Matrix, out: Array) -> None:
+        order = np.argsort(X.indices, kind="stable")
+        columns, starts = np.unique(X.indices[order].astype(np.int64), return_index=True)
+        starts = np.append(starts, len(order))
+        rows, values = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))[order], X.data[order]
+        out[:] = 0
+        for tile, entries in self._tiles(columns, X.dtype):
+            _add_columns(starts[tile.start : tile.stop + 1], rows, values, entries, out)
+        out *= self.width**-0.5
+
+    def lift(self, V: Array) -> Array:
+        tiles = self._tiles(np.arange(self.n_features), np.float64)
+        return np.concatenate([entries @ V for _, entries in tiles]) * self.width**-0.5
+
+
+@compiled_sums
+def _add_columns(starts: Array, rows: Array, values: Array, entries: Array, out: Array) -> None:
+    for column in range(len(entries)):
+        for entry in range(starts[column], starts[column + 1]):
+            row, value = rows[entry], values[entry]
+            for i in range(out.shape[1]):
+                out[row, i] += value * entries[column, i]

@@ -1,0 +1,110 @@
+"""Kane and Nelson's sparse projection.
+
+The rows of R form s groups. Each column has one entry of +-1/sqrt(s) in each group, placed by a hash of the
+column's number. An entry is coded as a *slot*: twice its row, plus one if it is negative. Sums are gathered
+by slot, so that the inner loops only add.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpdask.maps.projections.base import Projection
+from rpdask.native.jit import Array, Matrix, compiled, inlined
+from rpdask.native.random import bits, stream, words
+from rpdask.native.rows import operand
+from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, rows_to_lanes, splat, store
+
+_STRIP = 2048  # columns transposed at a time: they stay in the second-level cache
+
+
+@dataclass
+class KaneNelson(Projection):
+    nonzeros: int = 8
+
+    def _hash(self) -> tuple[np.uint64, Array]:
+        """The key, and for each group its multiplier, first slot and number of slots."""
+        n_groups = min(self.nonzeros, self.width)
+        edges = (2 * (np.arange(n_groups + 1) * self.width // n_groups)).astype(np.uint64)
+        multipliers = words(stream(self.seed, "sparse", "groups"), n_groups) | np.uint64(1)
+        return stream(self.seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
+
+    def project_dense(self, X: Array, origin: Array, out: Array) -> None:
+        strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
+        _project_dense(X, origin, _slot_table(*self._hash(), X.shape[1]), strip, sums, out)
+
+    def project_sparse(self, X: Matrix, out: Array) -> None:
+        _project_sparse(operand(X), *self._hash(), out)
+
+    def lift(self, V: Array) -> Array:
+        return _lift(*self._hash(), np.ascontiguousarray(V, np.float64), self.n_features)
+
+
+@inlined
+def _slot(column_hash: np.uint64, multiplier: np.uint64, first: np.uint64, size: np.uint64) -> np.uint64:
+    return first + (((column_hash * multiplier) >> np.uint64(32)) * size >> np.uint64(32))
+
+
+@compiled
+def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
+    table = np.empty((len(groups), n_features), np.uint32)
+    for j in range(n_features):
+        column_hash = bits(key, j)
+        for g in range(len(groups)):
+            table[g, j] = _slot(column_hash, groups[g, 0], groups[g, 1], groups[g, 2])
+    return table
+
+
+@compiled
+def _project_dense(X: Array, origin: Array, table: Array, strip: Array, sums: Array, out: Array) -> None:
+    """One vector holds one feature of many rows, so each entry of R costs a single vector addition."""
+    lanes, k = lanes_of(X), out.shape[1]
+    scale = splat(X, len(table) ** -0.5)
+    for row in range(0, len(X), lanes):
+        for slot in range(2 * k):
+            store(sums, slot * lanes, splat(X, 0.0))
+        for column in range(0, X.shape[1], len(strip)):
+            width = min(len(strip), X.shape[1] - column)
+            rows_to_lanes(X, row, column, width, origin, strip)
+            for g in range(len(table)):  # one group's sums at a time fit the first-level cache
+                slots = table[g, column : column + width]
+                for j in range(width):
+                    at = slots[j] * lanes
+                    store(sums, at, load(sums, at) + load(strip, j * lanes))
+        for i in range(k):
+            store(sums, i * lanes, (load(sums, 2 * i * lanes) - load(sums, (2 * i + 1) * lanes)) * scale)
+        lanes_to_rows(sums, k, out, row, 0)
+
+
+@compiled
+def _project_sparse(X: Any, key: np.uint64, groups: Array, out: Array) -> None:
+    values, columns, starts = X
+    k, scale = out.shape[1], out.dtype.type(len(groups) ** -0.5)
+    sums, hashes = np.zeros(2 * k, out.dtype), np.empty(_STRIP, np.uint64)
+    for i in range(len(out)):
+        for start in range(np.int64(starts[i]), np.int64(starts[i + 1]), _STRIP):
+            stop = min(start + _STRIP, np.int64(starts[i + 1]))
+            row_columns, row_values = columns[start:stop], values[start:stop]
+            for j in range(stop - start):
+                hashes[j] = bits(key, row_columns[j])
+            for g in range(len(groups)):
+                multiplier, first, size = groups[g, 0], groups[g, 1], groups[g, 2]
+                for j in range(stop - start):
+                    sums[_slot(hashes[j], multiplier, first, size)] += row_values[j]
+        for j in range(k):
+            out[i, j] = (sums[2 * j] - sums[2 * j + 1]) * scale
+        sums[:] = 0
+
+
+@compiled
+def _lift(key: np.uint64, groups: Array, V: Array, n_features: int) -> Array:
+    out, scale = np.zeros((n_features, V.shape[1])), len(groups) ** -0.5
+    for j in range(n_features):
+        column_hash = bits(key, j)
+        for g in range(len(groups)):
+            slot = np.int64(_slot(column_hash, groups[g, 0], groups[g, 1], groups[g, 2]))
+            entry = scale * (1 - 2 * (slot & 1))
+            for c in range(V.shape[1]):
+                out[j, c] += entry * V[slot >> 1, c]
+    return out

@@ -1,0 +1,22 @@
+"""The scores of a linear model."""
+
+from dataclasses import dataclass
+
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.rows import times
+
+
+@dataclass
+class LinearScores(Step):
+    """``X @ weights + offsets``, in float64 so that float32 rows far from the origin lose nothing."""
+
+    weights: Array
+    offsets: Array
+    linear = True
+
+    def __post_init__(self) -> None:
+        self.width = len(self.offsets)
+
+    def __call__(self, X: Matrix) -> Array:
+        return times(X, self.weights) + self.offsets

@@ -1,0 +1,34 @@
+"""What the engine needs to know of a map."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from rpdask.native.jit import Array, Matrix
+
+
+class Step(ABC):
+    """A picklable map that treats each row on its own."""
+
+    width: int
+    """The number of columns that it gives."""
+    keeps_sparse = False
+    """Whether sparse rows come out sparse."""
+    linear = False
+    """Whether each input reaches the output linearly. Then repeated CSR entries need no summing first, and
+    a NaN can be looked for in the output, which is often much smaller."""
+
+    @abstractmethod
+    def __call__(self, X: Matrix) -> Matrix: ...
+
+
+class DenseStep(Step):
+    """A map to dense rows of the input's float type, which can write where its caller wants them."""
+
+    @abstractmethod
+    def into(self, X: Matrix, out: Array) -> None: ...
+
+    def __call__(self, X: Matrix) -> Array:
+        out = np.empty((X.shape[0], self.width), X.dtype)
+        self.into(X, out)
+        return out

@@ -1,0 +1,1 @@
+"""Compile options, vector primitives and counter-based random numbers."""

@@ -1,0 +1,71 @@
+"""Counter-based random numbers: each is a pure function of a key and its position.
+
+Saved models hold seeds instead of matrices, so every value here is part of the model format.
+"""
+
+from hashlib import blake2b
+
+import numpy as np
+
+from rpdask.native.elementary import logarithm, sine_cosine
+from rpdask.native.jit import Array, compiled, inlined
+
+
+def stream(seed: int, *names: object) -> np.uint64:
+    """The key of the stream that ``names`` single out among those of one seed."""
+    text = "/".join(map(str, (seed, *names)))
+    return np.uint64(int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little"))
+
+
+@inlined
+def bits(key: np.uint64, position: int) -> np.uint64:
+    """64 random bits: output number ``position`` of SplitMix64 started at ``key``."""
+    z = np.uint64(key) + (np.uint64(position) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def uniform(key: np.uint64, position: int) -> float:
+    """A number strictly between 0 and 1."""
+    return (np.int64(bits(key, position) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@compiled
+def words(key: np.uint64, count: int) -> Array:
+    out = np.empty(count, np.uint64)
+    for position in range(count):
+        out[position] = bits(key, position)
+    return out
+
+
+@compiled
+def uniforms(key: np.uint64, start: int, count: int) -> Array:
+    out = np.empty(count)
+    for i in range(count):
+        out[i] = uniform(key, start + i)
+    return out
+
+
+@compiled
+def normals(key: np.uint64, columns: Array, count: int) -> Array:
+    """``count`` standard normal float32 numbers for each of ``columns``, by Box and Muller's method."""
+    pairs = (count + 1) // 2
+    out = np.empty((len(columns), count), np.float32)
+    radii, angles = np.empty(pairs, np.int32), np.empty(pairs, np.int32)
+    sines = np.empty(pairs, np.float32)
+    for j in range(len(columns)):
+        column_key, row = bits(key, columns[j]), out[j]
+        for i in range(pairs):
+            word = bits(column_key, i)
+            radii[i], angles[i] = word >> np.uint64(33), word & np.uint64(0xFFFFFF)
+        for i in range(pairs):
+            share = (np.float32(radii[i]) + np.float32(0.5)) * np.float32(2.0**-31)
+            radius = np.sqrt(np.float32(-2) * logarithm(share))
+            sine, cosine = sine_cosine(np.float32(angles[i]) * np.float32(2.0**-24))
+            row[i], sines[i] = radius * cosine, radius * sine
+        second_half = row[pairs:]
+        for i in range(count - pairs):
+            second_half[i] = sines[i]
+    return out

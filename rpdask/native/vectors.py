@@ -1,0 +1,151 @@
+"""Explicit vectors of one cache line: 16 float32 or 8 float64 lanes.
+
+They are LLVM vector types, which compile to whatever the processor has. Positions count elements from the
+start of a contiguous array, whatever its shape, and nothing is bounds-checked.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+from rpdask.native.jit import Array, compiled
+
+LINE_BYTES = 64
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.lanes = dtype, LINE_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, lanes: int) -> Any:
+    first = context.make_array(array_type)(context, builder, array).data
+    vector = ir.VectorType(context.get_value_type(array_type.dtype), lanes)
+    return builder.bitcast(builder.gep(first, [position]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
+
+
+@intrinsic
+def load(_: Any, array: Any, position: Any) -> Any:
+    vector = Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], vector.lanes), align=1)
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=1)
+
+    return types.void(array, types.intp, Vector(array.dtype)), emit
+
+
+@intrinsic
+def splat(_: Any, like: Any, value: Any) -> Any:
+    """``value`` in every lane, in the element type of the array ``like``."""
+    vector = Vector(like.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        single = builder.insert_element(context.get_value_type(vector)(None), args[1], _INT32(0))
+        return _shuffle(builder, single, single, [0] * vector.lanes)
+
+    return vector(like, like.dtype), emit
+
+
+@intrinsic
+def lanes_of(_: Any, array: Any) -> Any:
+    """The number of lanes for this array's element type, as a compile-time constant."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return left(left, right), lambda context, builder, _, args: getattr(builder, instruction)(*args)
+
+    @overload(symbol)
+    def _(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
+        if isinstance(left, Vector) and left == right:
+            return lambda left, right: apply(left, right)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+
+
+@intrinsic
+def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, step: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        def row(array_type: Any, first: int, index: int) -> Any:
+            position = builder.add(args[first + 1], builder.mul(args[first + 2], args[first + 2].type(index)))
+            return _address(context, builder, array_type, args[first], position, 8)
+
+        rows = [builder.load(row(source, 0, i), align=1) for i in range(8)]
+        for size in (1, 2, 4):  # swap the off-diagonal quarters of squares of 2, 4 and 8
+            low = [lane if not lane & size else 8 + lane - size for lane in range(8)]
+            high = [lane + size if not lane & size else 8 + lane for lane in range(8)]
+            for i in (i for i in range(8) if not i & size):
+                pair = rows[i], rows[i + size]
+                rows[i], rows[i + size] = _shuffle(builder, *pair, low), _shuffle(builder, *pair, high)
+        for i in range(8):
+            builder.store(rows[i], row(target, 3, i), align=1)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
+def empty_lines(count: int, dtype: Any) -> Array:
+    """Room for ``count`` vectors, one a row, aligned so that none straddles two cache lines."""
+    raw = np.empty((count + 1) * LINE_BYTES, np.uint8)
+    skip = -raw.ctypes.data % LINE_BYTES
+    return raw[skip : skip + count * LINE_BYTES].view(dtype).reshape(count, -1)
+
+
+@compiled
+def rows_to_lanes(X: Array, row: int, column: int, width: int, origin: Array, lines: Array) -> None:
+    """Set ``lines[j, i] = X[row + i, column + j] - origin[column + j]``; an empty origin is zero."""
+    lanes, stride = lanes_of(X), X.shape[1]
+    height = min(lanes, X.shape[0] - row)
+    whole_rows, whole_columns = height // 8 * 8, width // 8 * 8
+    for i in range(0, whole_rows, 8):
+        for j in range(0, whole_columns, 8):
+            _transpose_8x8(X, (row + i) * stride + column + j, stride, lines, j * lanes + i, lanes)
+    for i in range(lanes):
+        for j in range(whole_columns if i < whole_rows else 0, width):
+            lines[j, i] = X[row + i, column + j] if i < height else 0
+    if len(origin):
+        for j in range(width):
+            store(lines, j * lanes, load(lines, j * lanes) - splat(lines, origin[column + j]))
+
+
+@compiled
+def lanes_to_rows(lines: Array, width: int, out: Array, row: int, column: int) -> None:
+    """Set ``out[row + i, column + j] = lines[j, i]``, for the rows that ``out`` has."""
+    lanes, stride = lanes_of(out), out.shape[1]
+    height = min(lanes, out.shape[0] - row)
+    whole_rows, whole_columns = height // 8 * 8, width // 8 * 8
+    for i in range(0, whole_rows, 8):
+        for j in range(0, whole_columns, 8):
+            _transpose_8x8(lines, j * lanes + i, lanes, out, (row + i) * stride + column + j, stride)
+    for i in range(height):
+        for j in range(whole_columns if i < whole_rows else 0, width):
+            out[row + i, column + j] = lines[j, i]

@@ -1,0 +1,51 @@
+"""Weighted random samples of rows that merge exactly: priority sampling (Duffield, Lund and Thorup).
+
+A row's ticket is its weight divided by a uniform number keyed on its global row number, and the highest
+tickets win. So the sample does not depend on how the rows were split.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.native.jit import Array
+from rpdask.native.random import uniforms
+
+
+class Lottery(NamedTuple):
+    """The leading rows of several draws. Each array has one line a draw, or one line shared by all."""
+
+    size: int
+    tickets: Array
+    rows: Array
+    weights: Array
+    values: Array
+    """Whatever the winners bring along."""
+
+    def trimmed(self) -> "Lottery":
+        """One more than ``size`` is kept: the best losing ticket tells each winner's chance."""
+        losers = self.tickets.shape[1] - self.size - 1
+        if losers <= 0:
+            return self
+        best = np.argpartition(self.tickets, losers, axis=1)[:, losers:]
+        return Lottery(self.size, *(np.take_along_axis(field, best, axis=1) for field in self[1:]))  # type: ignore[arg-type]
+
+    def winners(self, draw: int) -> tuple[Array, Array, Array]:
+        """The rows in order, their values, and for how many rows each stands (one over its chance)."""
+        line = min(draw, len(self.tickets) - 1)
+        tickets = self.tickets[line]
+        bar = tickets.min() if len(tickets) > self.size else 0.0
+        won = np.flatnonzero(tickets > bar)
+        won = won[np.argsort(self.rows[line, won])]
+        return self.rows[line, won], self.values[draw, won], np.maximum(1.0, bar / self.weights[line, won])
+
+
+def enter(weights: Array, values: Array, first_row: int, size: int, key: np.uint64) -> Lottery:
+    """Enter consecutive rows, one a column. Rows of weight zero never win."""
+    n_rows = weights.shape[1]
+    rows = np.broadcast_to(np.arange(first_row, first_row + n_rows), weights.shape)
+    return Lottery(size, weights / uniforms(key, first_row, n_rows), rows, weights, values).trimmed()
+
+
+def merge_lotteries(a: Lottery, b: Lottery) -> Lottery:
+    return Lottery(a.size, *(np.hstack(pair) for pair in zip(a[1:], b[1:], strict=True))).trimmed()  # type: ignore[arg-type]

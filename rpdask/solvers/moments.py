@@ -1,0 +1,75 @@
+"""Class means and pooled scatter, centred in each block and merged pairwise (Chan, Golub and LeVeque)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.native.jit import Array, compiled_sums
+from rpdask.native.rows import group_sums, weighted_sum
+
+
+class Moments(NamedTuple):
+    counts: Array
+    means: Array
+    scatter: Array
+    """The sum of ``(x - class mean) (x - class mean)'``."""
+    third: Array
+    """The sum of ``|z|^2 z``, where z is a row minus the mean of all rows. Needed to merge ``fourth``."""
+    fourth: float
+    """The sum of ``|z|^4``."""
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def mean(self) -> Array:
+        return self.counts @ self.means / self.n_rows
+
+    @property
+    def total_spread(self) -> float:
+        """The sum of ``|z|^2``."""
+        return float(np.trace(self.scatter) + self.counts @ np.square(self.means - self.mean).sum(axis=1))
+
+    def about(self, point: Array) -> tuple[Array, float]:
+        """``third`` and ``fourth`` with z measured from another point."""
+        mean = self.mean
+        shift, offsets, spread = mean - point, self.means - mean, self.total_spread
+        pulled, length = self.scatter @ shift + (self.counts * (offsets @ shift)) @ offsets, shift @ shift
+        third = self.third + 2 * pulled + (spread + self.n_rows * length) * shift
+        return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.n_rows * length)
+
+
+@compiled_sums
+def _centre(X: Array, y: Array, means: Array, mean: Array, centred: Array, lengths: Array) -> None:
+    for i in range(len(X)):
+        own, length = means[y[i]], 0.0
+        for j in range(X.shape[1]):
+            centred[i, j] = X[i, j] - own[j]
+            length += (X[i, j] - mean[j]) ** 2
+        lengths[i] = length
+
+
+def moments_of(X: Array, y: Array, n_classes: int, product_type: Any = np.float64) -> Moments:
+    """The centred rows are multiplied in ``product_type``; all else is float64."""
+    y = y.astype(np.intp)
+    counts = np.bincount(y, minlength=n_classes)
+    means = group_sums(X, np.ones(len(X)), y, n_classes) / np.maximum(counts, 1)[:, None]
+    mean = counts @ means / len(X)
+    centred, lengths = np.empty(X.shape, product_type), np.empty(len(X))
+    _centre(X, y, means, mean, centred, lengths)
+    third = weighted_sum(centred, lengths) + np.bincount(y, lengths, n_classes) @ (means - mean)
+    return Moments(counts, means, (centred.T @ centred).astype(np.float64, copy=False), third, lengths @ lengths)
+
+
+def merge_moments(a: Moments, b: Moments) -> Moments:
+    counts, gaps = a.counts + b.counts, b.means - a.means
+    share = b.counts / np.maximum(counts, 1)
+    means = a.means + share[:, None] * gaps
+    between = (np.sqrt(a.counts * share)[:, None] * gaps)[(a.counts > 0) & (b.counts > 0)]
+    scatter = between.T.copy() @ between
+    scatter += a.scatter
+    scatter += b.scatter
+    mean = counts @ means / counts.sum()
+    (third_a, fourth_a), (third_b, fourth_b) = a.about(mean), b.about(mean)
+    return Moments(counts, means, scatter, third_a + third_b, fourth_a + fourth_b)
