@@ -71,7 +71,9 @@ def write_store(folder: Path, table: Table) -> None:
         classes = np.array(list(coder.codes))
         archive.put(CLASSES, classes, _encoding("string-array" if classes.dtype.kind == "U" else "array"))
         archive.group("obs/label", _encoding("categorical", ordered=False))
-    archive.group("obs", _encoding("dataframe", _index="_index", **{"column-order": ["label"] if codes else []}))
+    archive.group(
+        "obs", _encoding("dataframe", "0.2.0", _index="_index", **{"column-order": ["label"] if codes else []})
+    )
     content = {"shape": shape, "class_counts": coder.counts, "schema": table.schema}
     archive.close("store", content, _encoding("anndata", "0.1.0"))
 

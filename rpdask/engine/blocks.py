@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows, split_rows
-from rpdask.engine.columns import Unread
+from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows
+from rpdask.engine.columns import blocks_of
 from rpdask.errors import InputError
 from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
@@ -72,7 +72,7 @@ class Span(NamedTuple):
     def raw_blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Each block before the recipe, with its place in the span."""
         stop = 0
-        for whole in self.features.blocks() if isinstance(self.features, Unread) else split_rows(self.features):
+        for whole in blocks_of(self.features):
             for first in range(0, whole.shape[0], self.recipe.most_rows):
                 raw = slice_rows(whole, first, min(first + self.recipe.most_rows, whole.shape[0]))
                 start, stop = stop, stop + raw.shape[0]

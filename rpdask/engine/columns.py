@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import DataNode, List, Task
 
-from rpdask.data.matrices import by_rows, size_of, slice_rows, stack_rows
+from rpdask.data.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
 from rpdask.data.store import Store
 from rpdask.engine.scheduling import Graph
 from rpdask.errors import InputError
@@ -24,7 +24,7 @@ class Column(ABC):
 
     @abstractmethod
     def part(self, start: int, stop: int) -> Any:
-        """A graph node that gives these rows, or `Unread` rows."""
+        """A graph node that gives these rows, or something with their ``blocks()``."""
 
     def graph(self) -> Graph:
         """The tasks that parts refer to."""
@@ -44,7 +44,7 @@ class InMemory(Column):
         return DataNode(None, slice_rows(self.values, start, stop))
 
 
-class Unread(NamedTuple):
+class _Unread(NamedTuple):
     """Stored features, which a task reads one block at a time."""
 
     store: Store
@@ -55,12 +55,17 @@ class Unread(NamedTuple):
         return self.store.blocks(self.start, self.stop)
 
 
+def blocks_of(part: Any) -> Iterator[Matrix]:
+    """The blocks of a part: a matrix, or something that reads them one at a time."""
+    return part.blocks() if hasattr(part, "blocks") else split_rows(part)
+
+
 class StoredFeatures(Column):
     def __init__(self, store: Store) -> None:
         self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, Unread, self.store, start, stop)
+        return Task(None, _Unread, self.store, start, stop)
 
 
 class StoredVector(Column):
@@ -114,7 +119,7 @@ class Chunked(Column):
         first, last = np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)
         pieces = [
             Task(None, _join, max(0, start - low), min(stop, high) - low, high - low, *self.grid[index])
-            for index, (low, high) in enumerate(pairwise(self.starts[first : last + 1].tolist()), first)
+            for index, (low, high) in enumerate(pairwise(self.starts[first : last + 1].tolist()), int(first))
             if high > low
         ]
         return Task(None, stack_rows, List(*pieces))

@@ -8,6 +8,9 @@ import numpy as np
 
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
+from rpdask.engine.seeds import seed_from
+from rpdask.engine.subsets import held_out, subset
+from rpdask.errors import InputError, check_positive
 from rpdask.maps.columns import Renumber
 
 
@@ -42,6 +45,20 @@ class Dataset:
         """Each class and its number of rows."""
         labels = self._rows.labels
         return dict(zip(labels.classes.tolist(), labels.counts.tolist(), strict=True)) if labels else {}
+
+    def __getitem__(self, mask: Any) -> "Dataset":
+        """The rows where a Boolean vector is true. Nothing is copied."""
+        mask = np.asarray(mask)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise InputError(
+                f"Select rows with a vector of {len(self):,} Booleans; got {mask.dtype} of shape {mask.shape}."
+            )
+        return Dataset(subset(self._rows, mask))
+
+    def split(self, test_size: float = 0.25, *, random_state: Any = None) -> tuple["Dataset", "Dataset"]:
+        """Random training and test rows, with the same share of each class. Nothing is copied."""
+        mask = held_out(self._rows, check_positive("test_size", test_size, below=1), seed_from(random_state))
+        return self[~mask], self[mask]
 
     def align(self, model: Any) -> "Dataset":
         """These rows with the columns that ``model`` was trained on. Predicting does this by itself."""

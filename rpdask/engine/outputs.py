@@ -94,5 +94,8 @@ def stream(data: Rows, name: str, finish: Finish = unchanged) -> Iterator[tuple[
     window = 2 * n_threads()
     for first in range(0, len(nodes), window):
         prefix = new_name(name)
-        tasks = {(prefix, i): Task((prefix, i), _with_labels, node, finish) for i, node in enumerate(nodes[first : first + window])}
+        tasks = {
+            (prefix, i): Task((prefix, i), _with_labels, node, finish)
+            for i, node in enumerate(nodes[first : first + window])
+        }
         yield from map(unless_refused, compute({**graph, **tasks}, list(tasks), name=name, parts=list(tasks))[0])

@@ -100,6 +100,13 @@ class Rows:
         recipe, codes = new_name("maps"), self.labels.codes if self.labels else None
         graph = {**self.features.graph(), **(codes.graph() if codes else {}), recipe: DataNode(recipe, self.recipe)}
         return graph, [
-            Task(None, Span, TaskRef(recipe), start, self.features.part(start, stop), codes.part(start, stop) if codes else NO_LABELS)
+            Task(
+                None,
+                Span,
+                TaskRef(recipe),
+                start,
+                self.features.part(start, stop),
+                codes.part(start, stop) if codes else NO_LABELS,
+            )
             for start, stop in self.spans
         ]

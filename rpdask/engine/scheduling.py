@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from rpdask.engine import progress
 
-Graph: TypeAlias = dict[Hashable, Any]
+Graph: TypeAlias = dict[Any, Any]
 _PROGRESS_STEPS = 40
 
 
@@ -90,7 +90,7 @@ def compute(
     if client := active_client():
         return _on_cluster(client, graph, keys, hold, watched, report, name)
     watching = set(watched)
-    callbacks = [(None, None, None, lambda key, *_: key in watching and report(), None)]
+    callbacks = [(None, None, None, lambda key, *_: report() if key in watching else None, None)]
     with _one_blas_thread() if len(parts) > 1 else nullcontext():
         get = get_scheduler() or (dask.threaded.get if len(parts) > 1 else dask.get)
         values = get(graph, [*keys, *hold], **({"callbacks": callbacks} if watched else {}))

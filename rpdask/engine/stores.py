@@ -33,7 +33,9 @@ def open_dataset(path: PathLike) -> Dataset:
         counts = np.bincount(ranks, manifest["class_counts"]).astype(np.int64)
         labels = Labels(Converted(StoredVector(store, CODES), _recode, ranks.astype(np.int32)), classes, counts)
     features, n_features = StoredFeatures(store), manifest["shape"][1]
-    return Dataset(Rows(features, n_features, store.dtype, store.sparse, labels, trusted=True, schema=manifest["schema"]))
+    return Dataset(
+        Rows(features, n_features, store.dtype, store.sparse, labels, trusted=True, schema=manifest["schema"])
+    )
 
 
 def _recode(codes: Array, ranks: Array) -> Array:
@@ -73,7 +75,9 @@ def ingest(
         if label_file:
             raise InputError("label_file is for files. Give an array's labels as y.")
         data = as_rows(source, y)
-        check_output(store, overwrite, [data.features.store.folder] if isinstance(data.features, StoredFeatures) else [])
+        check_output(
+            store, overwrite, [data.features.store.folder] if isinstance(data.features, StoredFeatures) else []
+        )
         with new_output(store, overwrite) as draft:
             write_store(draft, _as_table(data))
     return open_dataset(store)

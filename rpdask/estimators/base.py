@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rpdask.data.matrices import is_sparse
@@ -15,19 +14,11 @@ from rpdask.engine import outputs
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.inputs import as_rows, is_lazy
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError, check_count
+from rpdask.errors import InputError
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.confusion import count_confusions
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-
-
-def seed_from(random_state: Any) -> int:
-    if isinstance(random_state, Integral):
-        return check_count("random_state", random_state, least=0)
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**63))
-    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
 
 
 class Estimator(BaseEstimator):
@@ -46,7 +37,7 @@ class Estimator(BaseEstimator):
         data = as_rows(values, y)
         if fitting:
             self.n_features_in_, self._schema = data.n_features, data.schema
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         elif data.n_features != self.n_features_in_ and not hasattr(X, "columns"):
             expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
             raise InputError(f"X has {data.n_features} features, but {expected}.")
@@ -124,7 +115,9 @@ class Classifier(ClassifierMixin, Estimator):
     def _training_rows(self, X: Any, y: Any) -> Rows:
         data = self._rows(X, y, fitting=True)
         if len(classes := data.labelled.classes) < 2:
-            raise InputError(f"Training needs at least two classes, but there is only one class, {classes[0].item()!r}.")
+            raise InputError(
+                f"Training needs at least two classes, but there is only one class, {classes[0].item()!r}."
+            )
         return data
 
     def _scores(self, X: Any, y: Any = None) -> Rows:

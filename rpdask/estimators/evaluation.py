@@ -8,9 +8,9 @@ from sklearn.pipeline import Pipeline
 
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
 from rpdask.estimators.base import Classifier, same_class
 from rpdask.estimators.loops.confusion import count_confusions
-from rpdask.errors import InputError
 
 
 @dataclass(frozen=True)

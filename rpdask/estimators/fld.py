@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError
-from rpdask.estimators.base import output, seed_from
+from rpdask.estimators.base import output
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.class_statistics import class_statistics

@@ -56,7 +56,9 @@ def _encode(value: Any, archive: ArchiveWriter) -> Any:
         return {"Pipeline": _encode(value.steps, archive)}
     if type(value) in _ESTIMATORS.values():
         return {type(value).__name__: {name: _encode(item, archive) for name, item in vars(value).items()}}
-    raise InputError(f"A {type(value).__name__} cannot be saved: a model holds only rpdask's estimators and plain values.")
+    raise InputError(
+        f"A {type(value).__name__} cannot be saved: a model holds only rpdask's estimators and plain values."
+    )
 
 
 def _decode(value: Any, archive: Archive) -> Any:
@@ -74,5 +76,5 @@ def _decode(value: Any, archive: Archive) -> Any:
     if kind == "Pipeline":
         return Pipeline([tuple(step) for step in _decode(content, archive)])
     model = _ESTIMATORS[kind]()  # parameters added since the model was saved keep their defaults
-    vars(model).update({name: _decode(item, archive) for name, item in content.items()})
+    model.__dict__.update({name: _decode(item, archive) for name, item in content.items()})
     return model

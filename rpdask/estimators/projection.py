@@ -4,8 +4,9 @@ from math import ceil, log
 from typing import Any
 
 from rpdask.engine.rows import Rows
+from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.estimators.base import Transformer, seed_from
+from rpdask.estimators.base import Transformer
 from rpdask.maps.projections import PROJECTIONS, Projection
 
 MAX_COMPONENTS = 2**20

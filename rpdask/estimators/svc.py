@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Labels
+from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.estimators.base import seed_from
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops.linear_svm import fit_linear_svm
 from rpdask.estimators.loops.rounds import Rounds
@@ -100,7 +100,11 @@ class SamplingSVC(LinearClassifier):
         with kept(self._compress(data, self.n_components, seed)) as rows:
             model = fit_linear_svm(rows, costs, size, seed, rounds)
         self._set_model(data.labelled.classes, model.W, model.b)
-        self.duality_gap_, self.converged_, self.history_ = float(model.gap), bool(model.gap <= self.tol), rounds.history
+        self.duality_gap_, self.converged_, self.history_ = (
+            float(model.gap),
+            bool(model.gap <= self.tol),
+            rounds.history,
+        )
         if not self.converged_:
             warnings.warn(
                 f"The SVM stopped after {len(rounds.history)} rounds at a duality gap of {model.gap:.1e}, above tol="

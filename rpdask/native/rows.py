@@ -102,13 +102,13 @@ def _add_rows(X: Any, rows: Array, factors: Array, targets: Array, out: Array) -
 
 
 @compiled_sums
-def _squared_norms(X: Any, rows: Array) -> Array:
-    out = np.empty(len(rows))
-    for position, i in enumerate(rows):
+def _squared_norms(X: Any, n_rows: int) -> Array:
+    out = np.empty(n_rows)
+    for i in range(n_rows):
         values, total = entries(X, i), 0.0
         for j in range(len(values)):
             total += np.float64(values[j]) * np.float64(values[j])
-        out[position] = total
+        out[i] = total
     return out
 
 
@@ -121,8 +121,8 @@ def dots(X: Matrix, w: Array, rows: Array | None = None) -> Array:
     return _dots(operand(X), _chosen(X, rows), np.ascontiguousarray(w, np.float64))
 
 
-def squared_norms(X: Matrix, rows: Array | None = None) -> Array:
-    return _squared_norms(operand(X), _chosen(X, rows))
+def squared_norms(X: Matrix) -> Array:
+    return _squared_norms(operand(X), X.shape[0])
 
 
 def group_sums(X: Matrix, factors: Array, groups: Array, n_groups: int, rows: Array | None = None) -> Array:

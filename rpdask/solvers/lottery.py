@@ -28,7 +28,7 @@ class Lottery(NamedTuple):
         if losers <= 0:
             return self
         best = np.argpartition(self.tickets, losers, axis=1)[:, losers:]
-        return Lottery(self.size, *(np.take_along_axis(field, best, axis=1) for field in self[1:]))  # type: ignore[arg-type]
+        return Lottery(self.size, *(_pick(field, best) for field in self[1:]))
 
     def winners(self, draw: int) -> tuple[Array, Array, Array]:
         """The rows in order, their values, and for how many rows each stands (one over its chance)."""
@@ -40,6 +40,10 @@ class Lottery(NamedTuple):
         return self.rows[line, won], self.values[draw, won], np.maximum(1.0, bar / self.weights[line, won])
 
 
+def _pick(lines: Array, best: Array) -> Array:
+    return np.array([line.take(best[i % len(best)]) for i, line in enumerate(lines)])
+
+
 def enter(weights: Array, values: Array, first_row: int, size: int, key: np.uint64) -> Lottery:
     """Enter consecutive rows, one a column. Rows of weight zero never win."""
     n_rows = weights.shape[1]
@@ -48,4 +52,4 @@ def enter(weights: Array, values: Array, first_row: int, size: int, key: np.uint
 
 
 def merge_lotteries(a: Lottery, b: Lottery) -> Lottery:
-    return Lottery(a.size, *(np.hstack(pair) for pair in zip(a[1:], b[1:], strict=True))).trimmed()  # type: ignore[arg-type]
+    return Lottery(a.size, *(np.hstack(pair) for pair in zip(a[1:], b[1:], strict=True))).trimmed()

@@ -59,7 +59,7 @@ def moments_of(X: Array, y: Array, n_classes: int, product_type: Any = np.float6
     centred, lengths = np.empty(X.shape, product_type), np.empty(len(X))
     _centre(X, y, means, mean, centred, lengths)
     third = weighted_sum(centred, lengths) + np.bincount(y, lengths, n_classes) @ (means - mean)
-    return Moments(counts, means, (centred.T @ centred).astype(np.float64, copy=False), third, lengths @ lengths)
+    return Moments(counts, means, (centred.T @ centred).astype(np.float64, copy=False), third, float(lengths @ lengths))
 
 
 def merge_moments(a: Moments, b: Moments) -> Moments:

@@ -37,7 +37,12 @@ def _parse_piece(text: bytes, file: Path) -> _Piece:
     indices, values = indices[: starts[n_rows]], values[: starts[n_rows]]
     lowest, highest = int(indices.min(initial=1)), int(indices.max(initial=0))
     with file.open("wb") as out:
-        for array in labels[:n_rows], starts[: n_rows + 1], indices.astype(np.int32) if highest < 2**31 else indices, values:
+        for array in (
+            labels[:n_rows],
+            starts[: n_rows + 1],
+            indices.astype(np.int32) if highest < 2**31 else indices,
+            values,
+        ):
             np.save(out, array)
     return _Piece(file, n_lines, "", lowest, highest)
 

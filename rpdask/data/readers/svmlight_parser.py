@@ -37,7 +37,7 @@ def _is_blank(byte: int) -> bool:
 
 @inlined
 def _ends_field(byte: int) -> bool:
-    return _is_blank(byte) or byte == _NEWLINE or byte == _HASH
+    return _is_blank(byte) | (byte == _NEWLINE) | (byte == _HASH)
 
 
 @compiled

@@ -16,7 +16,15 @@ from rpdask.engine.scheduling import map_here
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.estimators.loops.rounds import Rounds
-from rpdask.estimators.loops.violators import AT_COST, FREE, N_KINDS, Candidates, Findings, find_violators, merge_findings
+from rpdask.estimators.loops.violators import (
+    AT_COST,
+    FREE,
+    N_KINDS,
+    Candidates,
+    Findings,
+    find_violators,
+    merge_findings,
+)
 from rpdask.native.jit import Array
 from rpdask.native.random import stream, uniforms
 from rpdask.solvers.linear_svm.binary import BinarySVM, WorkingSet
@@ -26,7 +34,7 @@ from rpdask.solvers.linear_svm.leverage import leverage_probes
 MAX_FEATURES = 2**27
 _PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
 _SCANNED_PER_CHOSEN = 4
-_PATIENCE = 30
+_SLOW, _PATIENCE = 8, 40
 NOT_SEPARABLE = "No hyperplane separates the classes, so there is no hard margin. Give C a finite value."
 
 
@@ -84,12 +92,13 @@ class _Loop:
         self.problems = [BinarySVM(data.n_features, sizes.tall, self.hard) for _ in positives]
         self.multipliers = RowState(self.data.spans, len(positives) + 1)
         self.probes: Array | None = None
+        self.thorough = sizes.tall or sizes.sample == data.n_rows
         counts = data.labelled.counts[positives]
         self.weights = np.zeros((len(positives), N_KINDS))
         self.weights[:, :AT_COST] = np.column_stack([data.n_rows - counts, counts])
 
     def run(self, rounds: Rounds) -> list[BinarySVM]:
-        unsolved, progress = np.arange(len(self.problems)), []
+        unsolved, past_gaps, bounds = np.arange(len(self.problems)), [], []
         for sweep in count():
             found = self.scan(unsolved, (sweep,))
             for place, p in enumerate(unsolved):
@@ -97,26 +106,38 @@ class _Loop:
             gaps = np.array([problem.gap for problem in self.problems])
             if sweep:
                 rounds.record(gaps.max(), found.n_violators.sum(), self.sizes.sample)
-            progress.append(gaps.sum())
-            stalled = sweep > _PATIENCE and gaps.max() < 1 and progress[-1] > 0.999 * progress[-_PATIENCE]
+            past_gaps.append(gaps)
+            bounds.append([(problem.lower, problem.upper) for problem in self.problems])
+            stalled = sweep > _PATIENCE and np.allclose(bounds[-1], bounds[-_PATIENCE], 0.01 * rounds.tol, 0)
             if gaps.max() <= rounds.tol or (sweep and (rounds.spent(sweep) or stalled)):
                 break
             self.solve(unsolved, found, gaps > rounds.tol, rounds.tol, (sweep,))
             unsolved = np.flatnonzero(gaps > rounds.tol)
+            self.thorough |= sweep > _SLOW and gaps.sum() > 0.7 * past_gaps[-_SLOW].sum()
+            if any(self.problems[p].misled for p in unsolved):
+                self.sizes = self.sizes._replace(sample=min(2 * self.sizes.sample, self.sizes.held, self.data.n_rows))
             for part, spans in enumerate(self.partial_scans(sweep)):
                 if not rounds.spent(sweep):
-                    self.solve(unsolved, self.scan(unsolved, (sweep, part), spans), gaps > rounds.tol, rounds.tol, (sweep, part))
+                    self.solve(
+                        unsolved,
+                        self.scan(unsolved, (sweep, part), spans),
+                        gaps > rounds.tol,
+                        rounds.tol,
+                        (sweep, part),
+                    )
             if any(problem.inseparable for problem in self.problems):
                 raise InputError(NOT_SEPARABLE)
         if any(np.isinf(problem.upper) for problem in self.problems):
-            raise InputError(f"In {sweep} rounds no hyperplane was found that separates the classes. Give C a finite value.")
+            raise InputError(
+                f"In {sweep} rounds no hyperplane was found that separates the classes. Give C a finite value."
+            )
         return self.problems
 
     def partial_scans(self, sweep: int) -> list[list[int]]:
         """With a small working set, reading everything to fill it once is a waste: go through the spans in groups."""
         n_spans = len(self.data.spans)
         n_groups = min(n_spans // 2, self.data.n_rows // (_SCANNED_PER_CHOSEN * self.sizes.sample))
-        if self.sizes.tall or n_groups < 2:
+        if self.thorough or n_groups < 2:
             return []
         orders = (np.argsort(uniforms(stream(self.seed, "spans", sweep, turn), 0, n_spans)) for turn in range(2))
         return [sorted(group.tolist()) for order in orders for group in np.array_split(order, n_groups)]
@@ -126,9 +147,11 @@ class _Loop:
         problem, weights = self.problems[p], self.weights[p]
         if problem.smoothing and problem.n_solves == 1:
             return np.ones(N_KINDS)
-        emphasis = 1 / np.maximum(weights, (0.1 if problem.smoothing else 1e-3) * weights.sum() if problem.n_solves else 1.0)
+        emphasis = 1 / np.maximum(
+            weights, (0.03 if problem.smoothing else 1e-3) * weights.sum() if problem.n_solves else 1.0
+        )
         if problem.smoothing:
-            emphasis[FREE] = emphasis[:FREE].mean()
+            emphasis[FREE] = max(emphasis[FREE], np.median(emphasis[:FREE]))
         else:  # the free rows fix the solution, so if they are few they all stay
             emphasis[FREE] = (1e6 if problem.n_free <= self.sizes.sample / 4 else 1.5) / max(problem.n_free, 1)
         return emphasis
@@ -145,18 +168,24 @@ class _Loop:
             emphasis=np.array([self.emphasis(p) for p in chosen]),
             class_costs=self.class_costs,
             sample_size=self.sizes.sample,
-            shared_sample=not self.sizes.tall,
+            shared_sample=not self.thorough or self.sizes.sample == self.data.n_rows,
             key=stream(self.seed, "violators", *when),
             probes=self.probes,
         )
         self.probes = None
         smoothed = [problem for problem in problems if problem.smoothing]
         found = run_pass(
-            self.data, find_violators, merge_findings, candidates,
-            name="violators", state=self.multipliers, writes=bool(smoothed), spans=spans,
+            self.data,
+            find_violators,
+            merge_findings,
+            candidates,
+            name="violators",
+            state=self.multipliers,
+            writes=bool(smoothed),
+            spans=spans,
         )
         for problem, pulls, masses in zip(smoothed, found.pulls, found.masses, strict=True):
-            problem.pulls, problem.masses = pulls, masses
+            problem.pulls, problem.masses = problem.pulls + pulls, problem.masses + masses
         if spans is None:
             self.weights[chosen] = found.weights
             if not self.data.trusted and isinstance(self.data.features, InMemory) and not self.data.source_sparse:
@@ -164,7 +193,9 @@ class _Loop:
         return found
 
     def solve(self, scanned: Array, found: Findings, wanted: Array, tol: float, when: tuple[int, ...]) -> None:
-        samples = {p: (*found.sample.winners(place), found.losses[place, 1:]) for place, p in enumerate(scanned) if wanted[p]}
+        samples = {
+            p: (*found.sample.winners(place), found.losses[place, 1:]) for place, p in enumerate(scanned) if wanted[p]
+        }
         changes = []
         for group, rows in _groups({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
             X, y = take(self.data, rows)
@@ -173,9 +204,13 @@ class _Loop:
                 own, alpha, copies, losses = samples[p]
                 places = np.searchsorted(rows, own)
                 signs, costs = np.where(y[places] == self.positives[p], 1.0, -1.0), self.class_costs[y[places]]
-                working = WorkingSet(X, places, signs, costs, alpha, copies, len(own) == self.data.n_rows)
+                working = WorkingSet(
+                    X if len(own) == len(rows) else X[places], signs, costs, alpha, copies, self.thorough
+                )
                 if self.sizes.tall and not self.hard and when == (0,) and p == 0:
-                    self.probes = leverage_probes(self.problems[p].subproblem(working, copies), stream(self.seed, "probes"))
+                    self.probes = leverage_probes(
+                        self.problems[p].subproblem(working, copies), stream(self.seed, "probes")
+                    )
                 new = self.problems[p].solve(working, losses, tol, stream(self.seed, "order", self.positives[p], *when))
                 new = alpha if new is None else new
                 return own[new != alpha], np.full(np.count_nonzero(new != alpha), p), new[new != alpha]

@@ -45,7 +45,7 @@ class Findings(NamedTuple):
     """For each problem and kind of row, the total weight before emphasis."""
     pulls: Array
     masses: Array
-    """With ``pulls``: for each smoothed problem and side, the sums of ``alpha * x`` and of ``alpha``."""
+    """With ``pulls``: for each smoothed problem and side, the change in the sums of ``alpha * x`` and of ``alpha``."""
     sample: Lottery
 
 
@@ -57,8 +57,19 @@ def _smoothed_hinge(residual: float, width: float) -> float:
 
 @compiled
 def _judge(
-    scores: Array, mobilities: Array, y: Array, class_costs: Array, positive: int, widths: Array, reach: float, emphasis: Array,
-    alpha: Array, weights: Array, edges: Array, totals: Array, losses: Array,
+    scores: Array,
+    mobilities: Array,
+    y: Array,
+    class_costs: Array,
+    positive: int,
+    widths: Array,
+    reach: float,
+    emphasis: Array,
+    alpha: Array,
+    weights: Array,
+    edges: Array,
+    totals: Array,
+    losses: Array,
 ) -> int:
     smoothing, n_violators = widths[0], 0
     loss = smoothed_loss = next_smoothed_loss = 0.0
@@ -68,18 +79,19 @@ def _judge(
         residual, edges[side] = 1 - margin, min(edges[side], margin)
         loss += cost * residual if residual > 0 else 0.0
         mobility = max(1.0, mobilities[i])
+        own_reach = reach * mobility * mobility
         if smoothing:
             alpha[i] = cost * min(max(0.5 + residual / smoothing, 0.0), 1.0)
-            distance = max(abs(residual) - smoothing / 2, 0.0) / (reach * mobility)
+            distance = max(abs(residual) - smoothing / 2, 0.0) / own_reach
             weight = 1 / (1 + distance * distance)
             smoothed_loss += cost * _smoothed_hinge(residual, smoothing)
             next_smoothed_loss += cost * _smoothed_hinge(residual, widths[1])
             n_violators += distance == 0
         else:
             at_zero, at_cost = alpha[i] <= 0, alpha[i] >= cost
-            violation = (residual if at_zero else -residual if at_cost else abs(residual)) / (reach * mobility)
+            violation = (residual if at_zero else -residual if at_cost else abs(residual)) / own_reach
             weight = 1 + min(violation, 10.0) if violation >= 0 else _SATISFIED / (1 + violation * violation)
-            n_violators += violation * reach * mobility > 1e-3
+            n_violators += violation * own_reach > 1e-3
         kind = AT_ZERO + side if alpha[i] <= 0 else AT_COST + side if alpha[i] >= cost else FREE
         totals[kind] += mobility * weight
         weights[i] += emphasis[kind] * mobility * weight
@@ -89,7 +101,10 @@ def _judge(
 
 def find_violators(block: Block, candidates: Candidates) -> Findings:
     n_problems, n_rows = len(candidates.positive_class), block.X.shape[0]
-    y, scores = block.y.astype(np.int32, copy=False), np.add(times(block.X, candidates.W).T, candidates.b[:, None], order="C")
+    y, scores = (
+        block.y.astype(np.int32, copy=False),
+        np.add(times(block.X, candidates.W).T, candidates.b[:, None], order="C"),
+    )
     if candidates.probes is not None:
         block.state[:, -1] = mobility(block.X, candidates.probes)
     mobilities = block.state[:, -1].copy()
@@ -99,13 +114,27 @@ def find_violators(block: Block, candidates: Candidates) -> Findings:
     edges, totals, pulls, masses = np.full((n_problems, 2), np.inf), np.zeros((n_problems, N_KINDS)), [], []
     for p, (positive, widths) in enumerate(zip(candidates.positive_class, candidates.smoothing, strict=True)):
         n_violators[p] = _judge(
-            scores[p], mobilities, y, candidates.class_costs, positive, widths, candidates.reach[p], candidates.emphasis[p],
-            alpha[p], weights[p % len(weights)], edges[p], totals[p], losses[p],
+            scores[p],
+            mobilities,
+            y,
+            candidates.class_costs,
+            positive,
+            widths,
+            candidates.reach[p],
+            candidates.emphasis[p],
+            alpha[p],
+            weights[p % len(weights)],
+            edges[p],
+            totals[p],
+            losses[p],
         )
         if widths[0]:
-            block.state[:, candidates.state_column[p]], sides = alpha[p], (y == positive).astype(np.intp)
-            pulls.append(group_sums(block.X, alpha[p], sides, 2))
-            masses.append(np.bincount(sides, alpha[p], 2))
+            stored = block.state[:, candidates.state_column[p]]
+            changed = np.flatnonzero(alpha[p] != stored)
+            change, sides = alpha[p, changed] - stored[changed], y[changed] == positive
+            pulls.append(group_sums(block.X, change, sides, 2, changed))
+            masses.append(np.bincount(sides, change, 2))
+            stored[changed] = alpha[p, changed]
     sample = enter(weights, alpha, block.start, candidates.sample_size, candidates.key)
     return Findings(losses, edges, n_violators, totals, np.array(pulls), np.array(masses), sample)
 

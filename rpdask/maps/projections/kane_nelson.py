@@ -84,7 +84,7 @@ def _project_sparse(X: Any, key: np.uint64, groups: Array, out: Array) -> None:
     sums, hashes = np.zeros(2 * k, out.dtype), np.empty(_STRIP, np.uint64)
     for i in range(len(out)):
         for start in range(np.int64(starts[i]), np.int64(starts[i + 1]), _STRIP):
-            stop = min(start + _STRIP, np.int64(starts[i + 1]))
+            stop: Any = min(start + _STRIP, np.int64(starts[i + 1]))
             row_columns, row_values = columns[start:stop], values[start:stop]
             for j in range(stop - start):
                 hashes[j] = bits(key, row_columns[j])

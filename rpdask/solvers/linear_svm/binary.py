@@ -19,14 +19,13 @@ _MAX_SMOOTHED_ROUNDS = 30
 @dataclass
 class WorkingSet:
     X: Matrix
-    rows: Array
     signs: Array
     costs: Array
     alpha: Array
     copies: Array
     """For how many rows of the data each row stands."""
-    complete: bool
-    """It holds every row of the data."""
+    thorough: bool
+    """Solve it fully. Otherwise a few epochs do, since the next working set will undo much of the detail."""
 
 
 class _Step(NamedTuple):
@@ -68,9 +67,14 @@ class BinarySVM:
     def next_smoothing(self) -> float:
         return min(self.smoothing, 0.7 * self.reach)
 
+    @property
+    def misled(self) -> bool:
+        """The last sample was too small: the step that it suggested made matters worse."""
+        return bool(self.smoothing and self.last_step and self.last_step.shortened)
+
     def certify(self, loss: float, edges: Array) -> None:
         """Take the candidate's loss on all rows, and each class's smallest signed score."""
-        length, room = self.w @ self.w / 2, edges.sum() / 2
+        length, room = float(self.w @ self.w) / 2, edges.sum() / 2
         if length + loss < self.upper:
             self.best_w, self.best_b, self.upper = self.w, self.b, length + loss
         if room > 0 and length / room**2 < self.upper:  # it separates, so scaling removes all loss
@@ -96,8 +100,12 @@ class BinarySVM:
             self.smoothing = self.reach = min(1.0, 2 * np.sqrt(problem.shape[1] / problem.shape[0]))
             return None
         if self.smoothing and (last := self.last_step) and objective > last.objective:
-            kept = 0.0 if last.shortened else 0.3  # the model misled: shorten the step, then give it up
-            self.w, self.b, self.reach = last.w + kept * (self.w - last.w), last.b + kept * (self.b - last.b), last.reach
+            kept = 0.0 if last.shortened else 0.3  # shorten the step, then give it up
+            self.w, self.b, self.reach = (
+                last.w + kept * (self.w - last.w),
+                last.b + kept * (self.b - last.b),
+                last.reach,
+            )
             self.last_step = None if last.shortened else last._replace(shortened=True)
             return None
         if self.smoothing:
@@ -105,7 +113,7 @@ class BinarySVM:
             start, model_is_exact = self._solve_smoothed(working)
         exact = not self.smoothing or model_is_exact or self.n_solves > _MAX_SMOOTHED_ROUNDS
         alpha = self._solve_exactly(working, start, tol, key) if exact else None
-        size = typical_size(dots(working.X, self.w - old_w, working.rows) + (self.b - old_b))
+        size = typical_size(dots(working.X, self.w - old_w) + (self.b - old_b))
         self.reach = float(np.clip(0.4 * size, max(0.1 * self.reach, 1e-9), 1.0))
         return alpha
 
@@ -119,12 +127,12 @@ class BinarySVM:
 
     def subproblem(self, working: WorkingSet, copies: Array) -> Subproblem:
         totals = self.pulls[1] - self.pulls[0], self.masses[1] - self.masses[0], self.masses.sum()
-        return Subproblem(working.X, working.rows, working.signs, working.costs, copies, working.alpha, *totals)
+        return Subproblem(working.X, working.signs, working.costs, copies, working.alpha, *totals)
 
     def _solve_exactly(self, working: WorkingSet, start: Array, tol: float, key: np.uint64) -> Array:
-        problem = self.subproblem(working, np.ones(len(working.rows)))
+        problem = self.subproblem(working, np.ones(len(working.signs)))
         solution, rank, solved = problem.centred(Solution(start, self.w, self.b)), min(problem.shape), False
-        thorough = self.tall or working.complete
+        thorough = working.thorough
         if not self.tall and (rank > _ALWAYS_NEWTON or not thorough):
             # Descent gets about the time that Newton's method would take, and mostly needs far less.
             epochs = (20 + min(rank, MAX_FACTORED) / 8) if thorough else 6
@@ -136,9 +144,11 @@ class BinarySVM:
             solution = solution._replace(b=problem.best_intercept(solution.w, solution.b, held_balance))
         alpha, self.w, self.b = problem.uncentred(solution)
         change, sides = alpha - working.alpha, working.signs > 0
-        self.pulls += group_sums(working.X, change, sides, 2, working.rows)
+        self.pulls += group_sums(working.X, change, sides, 2)
         self.masses += np.bincount(sides, change, 2)
-        self.n_free += _count_free(alpha, working.costs) - (0 if self.smoothing else _count_free(working.alpha, working.costs))
+        self.n_free += _count_free(alpha, working.costs) - (
+            0 if self.smoothing else _count_free(working.alpha, working.costs)
+        )
         self.smoothing = 0.0
         if self.hard and self.masses.min() > 0:
             between = self.pulls[1] / self.masses[1] - self.pulls[0] / self.masses[0]

@@ -16,7 +16,6 @@ from rpdask.solvers.linear_svm.subproblem import Solution, Subproblem
 @compiled
 def _epochs(
     X: Any,
-    rows: Array,
     signs: Array,
     costs: Array,
     lengths: Array,
@@ -44,7 +43,7 @@ def _epochs(
             active[place], active[other] = active[other], active[place]
         gap, kept, worst = 0.0, 0, 0.0
         for i in active[:size]:
-            score = dot(X, rows[i], total) - centre_total + balance * (centre_length - along_centre[i])
+            score = dot(X, i, total) - centre_total + balance * (centre_length - along_centre[i])
             residual = 1 - signs[i] * (score + b + penalty * balance)
             if (alpha[i] == 0 and residual < -farthest) or (alpha[i] == costs[i] and residual > farthest):
                 continue  # settled at a bound: left out until the caller looks at all rows again
@@ -53,7 +52,7 @@ def _epochs(
             if new != alpha[i]:
                 gap += abs(residual) * (alpha[i] if residual < 0 else min(costs[i] - alpha[i], goal * 1e6))
                 change, alpha[i], worst = signs[i] * (new - alpha[i]), new, max(worst, abs(residual))
-                add_row(X, rows[i], change, total)
+                add_row(X, i, change, total)
                 balance, centre_total = balance + change, centre_total + change * along_centre[i]
         b, visits, size, farthest = b + penalty * balance, visits + size, kept, worst
         if gap <= goal:
@@ -72,7 +71,6 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
         allowance = min(budget, 30 * n_rows if goal else 3 * n_rows)
         b, visits = _epochs(
             operand(problem.X),
-            problem.rows,
             problem.signs,
             problem.costs,
             problem.lengths,

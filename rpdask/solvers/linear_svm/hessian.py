@@ -27,7 +27,7 @@ class Hessian:
     def solve(self, band: Array, sharpness: float, damping: float, target: Array) -> Array:
         """``damping`` is D's entry for the intercept, which comes last in ``target``."""
         diagonal = np.append(np.ones(self.problem.shape[1]), damping)
-        size, width = np.count_nonzero(band), self.problem.shape[1]
+        size, width = int(band.sum()), self.problem.shape[1]
         if not size:
             return target / diagonal
         if min(size, width) > MAX_FACTORED:
@@ -44,14 +44,14 @@ class Hessian:
 
     def _times(self, chosen: Array, z: Array) -> Array:
         problem = self.problem
-        return dots(problem.X, z[:-1], problem.rows[chosen]) + (z[-1] - problem.centre @ z[:-1])
+        return dots(problem.X, z[:-1], chosen) + (z[-1] - problem.centre @ z[:-1])
 
     def _transposed_times(self, chosen: Array, factors: Array) -> Array:
         problem, total = self.problem, factors.sum()
-        return np.append(weighted_sum(problem.X, factors, problem.rows[chosen]) - total * problem.centre, total)
+        return np.append(weighted_sum(problem.X, factors, chosen) - total * problem.centre, total)
 
     def _centred(self, chosen: Array) -> Matrix:
-        rows = self.problem.X[self.problem.rows[chosen]]
+        rows = self.problem.X[chosen]
         if self.problem.very_sparse:
             return rows.astype(np.float64)
         return (rows.toarray() if issparse(rows) else rows) - self.problem.centre

@@ -50,8 +50,10 @@ class Newton:
         self.hessian = Hessian(problem, problem.copies * self.stiffness)
 
     def smoothed(self, start: Solution, width: float, radius: float) -> tuple[Solution, bool]:
-        """Minimise with the hinge's corner rounded over ``width``, and tell whether a move of ``radius`` cut it short."""
-        solution, *_, finished = self._minimise(start._replace(alpha=self.problem.costs / 2), self.unit_cost / width, 0.0, radius)
+        """Minimise with the corner rounded over ``width``. Also tells whether a move of ``radius`` cut it short."""
+        solution, *_, finished = self._minimise(
+            start._replace(alpha=self.problem.costs / 2), self.unit_cost / width, 0.0, radius
+        )
         return solution, not finished
 
     def exact(self, start: Solution, tol: float, width: float | None = None) -> Solution:
@@ -73,7 +75,9 @@ class Newton:
                 sharpness *= _SHARPENING
         return best
 
-    def _minimise(self, start: Solution, sharpness: float, sloppiness: float, radius: float = np.inf) -> tuple[Solution, Array, Array, float, bool]:
+    def _minimise(
+        self, start: Solution, sharpness: float, sloppiness: float, radius: float = np.inf
+    ) -> tuple[Solution, Array, Array, float, bool]:
         problem, (anchor, w, b) = self.problem, start
         costs, slopes = problem.costs, sharpness * self.stiffness
         # A slight pull towards the old intercept keeps it finite when no row is in the band.

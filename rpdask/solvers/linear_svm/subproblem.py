@@ -25,14 +25,13 @@ class Solution(NamedTuple):
 
 @dataclass
 class Subproblem:
-    """Some ``rows`` of X, each standing for ``copies`` rows of the data.
+    """The rows of X, each standing for ``copies`` rows of the data.
 
     The intercept is free, so moving all rows changes only it. Solvers see rows about their ``centre``, which
     keeps data far from zero well conditioned; very sparse rows are near zero already.
     """
 
     X: Matrix
-    rows: Array
     signs: Array
     costs: Array
     copies: Array
@@ -43,19 +42,19 @@ class Subproblem:
     """With the two above: the sums of ``alpha * sign * x``, ``alpha * sign`` and ``alpha`` over all the data."""
 
     def __post_init__(self) -> None:
-        X, self.shape = self.X, (len(self.rows), self.X.shape[1])
+        X, self.shape = self.X, self.X.shape
         self.very_sparse = issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
         if self.very_sparse:
-            self.centre, self.along_centre = np.zeros(X.shape[1]), np.zeros(len(self.rows))
+            self.centre, self.along_centre = np.zeros(X.shape[1]), np.zeros(X.shape[0])
         else:
-            self.centre = weighted_sum(X, self.copies / self.copies.sum(), self.rows)
-            self.along_centre = dots(X, self.centre, self.rows)
-        uncentred = squared_norms(X, self.rows)
+            self.centre = weighted_sum(X, self.copies / self.copies.sum())
+            self.along_centre = dots(X, self.centre)
+        uncentred = squared_norms(X)
         self.lengths = np.maximum(uncentred - 2 * self.along_centre + self.centre @ self.centre, 1e-15 * uncentred)
         self.typical_length = float(self.lengths.mean()) or 1.0
 
     def scores(self, w: Array, b: float) -> Array:
-        return dots(self.X, w, self.rows) + (b - self.centre @ w)
+        return dots(self.X, w) + (b - self.centre @ w)
 
     def residuals(self, w: Array, b: float) -> Array:
         return 1 - self.signs * self.scores(w, b)
@@ -64,7 +63,7 @@ class Subproblem:
         """The w and the balance of all the data, if these rows' multipliers were ``alpha``."""
         change = self.copies * self.signs * (alpha - self.alpha)
         balance = self.total_balance + change.sum()
-        return self.total_w + weighted_sum(self.X, change, self.rows) - balance * self.centre, balance
+        return self.total_w + weighted_sum(self.X, change) - balance * self.centre, balance
 
     def mass(self, alpha: Array) -> float:
         return float(self.total_mass + self.copies @ (alpha - self.alpha))

@@ -1,0 +1,80 @@
+"""Options that several commands share, as groups."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import wraps
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rpdask.engine.dataset import Dataset
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A store, or any file that ingest reads.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Seed = Annotated[int, Option(help="The seed of every random choice.")]
+
+
+def option(text: str, panel: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
+
+
+@dataclass
+class ClusterOptions:
+    workers: Annotated[int | None, option("Start this many worker processes. By default, use threads.", "Cluster")] = (
+        None
+    )
+    scheduler: Annotated[str | None, option("The address of a running Dask scheduler.", "Cluster")] = None
+    scheduler_file: Annotated[Path | None, option("A running scheduler's file.", "Cluster")] = None
+    memory_limit: Annotated[str | None, option("For each worker, or for all threads: 4GB.", "Cluster")] = None
+    scratch: Annotated[Path | None, option("A folder for temporary copies, seen by all workers.", "Cluster")] = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        from rpdask.engine.cluster import cluster
+
+        with cluster(**asdict(self)):
+            yield
+
+
+@dataclass
+class ReadOptions:
+    label_file: Annotated[Path | None, option("Labels for a file without any: .npy, or one a line.", "Reading")] = None
+
+    def files(self) -> list[Path]:
+        return [self.label_file] if self.label_file else []
+
+
+@contextmanager
+def opened(data: Path, reading: ReadOptions, cluster: ClusterOptions) -> Iterator["Dataset"]:
+    from rpdask.engine.stores import as_dataset
+
+    data.stat()  # fail before any worker starts
+    with cluster.running(), as_dataset(data, **asdict(reading)) as dataset:
+        yield dataset
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a dataclass parameter as an option of its own."""
+    parameters = signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+
+    @wraps(command)
+    def flattened(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in signature(group).parameters})
+        command(**values)
+
+    flat = [
+        member.replace(kind=Parameter.KEYWORD_ONLY)
+        for name, parameter in parameters.items()
+        for member in (signature(groups[name]).parameters.values() if name in groups else [parameter])
+    ]
+    flattened.__signature__ = signature(command).replace(parameters=flat)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return flattened

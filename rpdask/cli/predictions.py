@@ -1,0 +1,51 @@
+"""The table that `predict` writes."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rpdask.engine.outputs import stream
+from rpdask.errors import InputError
+from rpdask.estimators.evaluation import scored
+from rpdask.estimators.loops import decisions
+from rpdask.native.jit import Array
+
+Columns = dict[str, Array]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores: bool) -> Iterator[Columns]:
+    classifier, rows = scored(model, dataset)
+    classes = classifier.classes_
+    if probability and not hasattr(classifier, "predict_proba"):
+        raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld.")
+    for scores, _ in stream(rows, "predict"):
+        columns = {"prediction": decisions.best_classes(classes, scores)}
+        if probability:
+            columns |= {f"prob_{name}": p for name, p in zip(classes, decisions.probabilities(scores).T, strict=True)}
+        if with_scores:
+            scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+            columns |= {f"score_{name}": score for name, score in zip(classes, scores.T, strict=True)}
+        yield columns
+
+
+def _as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signed numbers are harmless."""
+    signed_number = cell[:1] in "+-" and cell[1:].replace(".", "", 1).isdigit()
+    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and not signed_number else cell
+
+
+def write_csv(path: Path, parts: Iterable[Columns]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, columns in enumerate(parts):
+            if number == 0:
+                writer.writerow(columns)
+            cells = (map(_as_text, c.tolist()) if c.dtype.kind == "U" else c.tolist() for c in columns.values())
+            writer.writerows(zip(*cells, strict=True))
+
+
+WRITERS = {".csv": write_csv}

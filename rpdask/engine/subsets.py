@@ -1,0 +1,80 @@
+"""Some of a data set's rows, without a copy of any."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.task_spec import DataNode, Task
+
+from rpdask.engine.columns import Column, InMemory, blocks_of
+from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.scheduling import Graph, compute, new_name
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.random import stream, uniforms
+
+
+class _Masked(NamedTuple):
+    part: Any
+    mask: Array
+
+    def blocks(self) -> Iterator[Matrix]:
+        stop = 0
+        for block in blocks_of(self.part):
+            start, stop = stop, stop + block.shape[0]
+            if self.mask[start:stop].any():
+                yield block[np.flatnonzero(self.mask[start:stop])]
+
+
+def _select(part: Any, packed: Array, count: int) -> Any:
+    mask = np.unpackbits(packed, count=count).view(bool)
+    return part[mask] if isinstance(part, np.ndarray) and part.ndim == 1 else _Masked(part, mask)
+
+
+class _Subset(Column):
+    def __init__(self, column: Column, chosen: Array) -> None:
+        self.column, self.chosen, self.n_rows, self.row_bytes = column, chosen, len(chosen), column.row_bytes
+
+    def graph(self) -> Graph:
+        return self.column.graph()
+
+    def edges(self, rows: int) -> list[int]:
+        return np.unique(np.searchsorted(self.chosen, self.column.edges(rows))).tolist()
+
+    def part(self, start: int, stop: int) -> Any:
+        first, last = int(self.chosen[start]), int(self.chosen[stop - 1]) + 1
+        mask = np.zeros(last - first, bool)
+        mask[self.chosen[start:stop] - first] = True
+        return Task(None, _select, self.column.part(first, last), DataNode(None, np.packbits(mask)), len(mask))
+
+
+def gather(data: Rows, column: Column) -> Array:
+    """A column of one small value a row, on the driver."""
+    graph, prefix = dict(column.graph()), new_name("labels")
+    keys = [(prefix, i) for i in range(len(data.spans))]
+    graph |= {key: Task(key, np.asarray, column.part(*span)) for key, span in zip(keys, data.spans, strict=True)}
+    return np.concatenate(compute(graph, keys, name="labels", parts=keys)[0])
+
+
+def subset(data: Rows, mask: Array) -> Rows:
+    """The rows where ``mask`` is true. The driver keeps their numbers and their class codes."""
+    chosen, labels = np.flatnonzero(mask), None
+    if not len(chosen):
+        raise InputError("The selection holds no rows.")
+    if data.labels:
+        present, codes, counts = np.unique(
+            gather(data, data.labels.codes)[chosen], return_inverse=True, return_counts=True
+        )
+        labels = Labels(InMemory(codes.astype(np.min_scalar_type(-len(present)))), data.labels.classes[present], counts)
+    return replace(data, features=_Subset(data.features, chosen), labels=labels)
+
+
+def held_out(data: Rows, share: float, seed: int) -> Array:
+    """A random mask over ``share`` of each class, which leaves every class at least one row."""
+    codes = gather(data, data.labels.codes) if data.labels else np.zeros(data.n_rows, np.int8)
+    order, counts = np.lexsort((uniforms(stream(seed, "split"), 0, data.n_rows), codes)), np.bincount(codes)
+    quotas = np.minimum(np.diff(np.rint(np.cumsum(counts) * share), prepend=0), counts - 1)
+    mask = np.empty(data.n_rows, bool)
+    mask[order] = np.arange(data.n_rows) < np.repeat(np.cumsum(counts) - counts + quotas, counts)
+    return mask
