@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rpdask import RandomProjection, load, open_dataset
+from tests.samples import shared
+
+
+def test_from_file_to_predictions(rpdask):
+    X, y = np.load("rows.npz").values()
+    rpdask("ingest rows.npz store")
+    facts = json.loads(rpdask("info store --json"))
+    assert (facts["n_rows"], facts["n_features"], facts["classes"]["b, c"]) == (200, 12, (y == "b, c").sum())
+    rpdask("fit store model --method fld --k 8 --balanced")
+    assert json.loads(rpdask("info model --json"))["k"] == 8
+    assert json.loads(rpdask("evaluate model rows.npz --json"))["accuracy"] == np.mean(load("model").predict(X) == y)
+    rpdask("predict model store out.csv --probability --scores")
+    table = pd.read_csv("out.csv", dtype={"prediction": str})
+    assert table["prediction"].tolist() == [label.replace("=", "'=") for label in load("model").predict(X)]
+    np.testing.assert_allclose(table.filter(like="prob_"), load("model").predict_proba(X))
+    np.testing.assert_allclose(table.filter(like="score_"), load("model").decision_function(X))
+
+
+def test_project_writes_what_the_estimator_gives(rpdask):
+    X, y = np.load("rows.npz").values()
+    rpdask("project rows.npz small --k 4 --projection gaussian --seed 7")
+    np.testing.assert_allclose(
+        open_dataset("small").X, RandomProjection(4, kind="gaussian", random_state=7).fit_transform(X)
+    )
+    np.testing.assert_array_equal(open_dataset("small").y, y)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit missing.svm new", "missing.svm"),
+        ("fit rows.npz model", "already exists"),
+        ("fit rows.npz rows.npz --overwrite", "input"),
+        ("fit rows.npz new --method fld --C 2", "no use for --C"),
+        ("fit rows.npz new --projection gaussian", "without --k"),
+        ("fit rows.npz new --C 0", "positive"),
+        ("fit rows.npz new --k 4 --projection nearest", "one of sparse"),
+        ("fit rows.npz new --workers 2 --scheduler tcp://127.0.0.1:1", "only one"),
+        ("fit rows.npz new --memory-limit plenty", "size such as"),
+        ("evaluate rows.npz model", "not a complete rpdask model"),
+        ("evaluate model model", "is a model"),
+        ("predict model rows.npz new.csv --probability", "no probabilities"),
+        ("predict model rows.npz new.xlsx", "suffix"),
+    ],
+)
+def test_a_mistake_gives_status_2_and_writes_nothing(rpdask, tmp_path, line, cause):
+    rpdask("fit rows.npz model")
+    assert cause in rpdask(line, status=2)
+    assert sorted(child.name for child in tmp_path.iterdir()) == ["model", "rows.npz"]
+
+
+def test_a_running_scheduler_is_used(rpdask, two_workers):
+    before = two_workers.run(lambda dask_worker: dask_worker.state.executed_count)
+    rpdask(f"fit rows.npz model --scheduler {two_workers.scheduler.address}")
+    assert two_workers.run(lambda dask_worker: dask_worker.state.executed_count) != before
+
+
+def test_the_demo_runs_on_workers_of_its_own(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "rpdask", "demo"], capture_output=True, text=True, cwd=tmp_path, check=True
+    )
+    accuracies = [float(line.split()[-3]) for line in done.stdout.splitlines()[-2:]]
+    assert min(accuracies) > 0.93
+    assert "Traceback" not in done.stderr
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, rpdask.cli.app; print(sorted({'numpy', 'dask', 'sklearn', 'numba'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(("flags", "accuracy"), [("--method fld --k 1024", 0.795), ("--C 0.01", 0.885)])
+def test_accuracy_on_film_reviews(rpdask, flags, accuracy):
+    rpdask(f"fit {shared('sparse/imdb.train.svm.gz')} model {flags}")
+    assert json.loads(rpdask(f"evaluate model {shared('sparse/imdb.test.svm.gz')} --json"))["accuracy"] >= accuracy

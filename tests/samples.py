@@ -1,0 +1,51 @@
+"""Data for tests, and the forms in which users pass it."""
+
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import strategies as st
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"the data set {name} is not distributed with the code")
+    return SHARED / name
+
+
+def blobs(n=300, d=8, n_classes=2, separation=1.0, seed=0):
+    """Overlapping Gaussian classes of unequal sizes."""
+    rng = np.random.default_rng(seed)
+    shares = np.arange(1, n_classes + 1)
+    y = np.append(np.arange(n_classes), rng.choice(n_classes, n - n_classes, p=shares / shares.sum()))
+    return rng.normal(size=(n, d)) + separation * rng.normal(size=(n_classes, d))[y] * (2 / d) ** 0.5, y
+
+
+def texts(n=600, d=3000, n_classes=2, seed=0):
+    """Wide sparse rows of unit length, with noisy labels."""
+    rng = np.random.default_rng(seed)
+    X = sp.random_array((n, d), density=20 / d, format="csr", rng=rng)
+    X = sp.csr_array(X / np.sqrt((X * X).sum(axis=1))[:, None])
+    return X, (X @ rng.normal(size=(d, n_classes)) + 0.3 * rng.normal(size=(n, n_classes))).argmax(axis=1)
+
+
+FORMS = {
+    "dense": lambda X: np.asarray(X, float),
+    "csr": lambda X: sp.csr_array(np.asarray(X, float)),
+    "row-blocks": lambda X: da.from_array(np.asarray(X, float), chunks=(1, -1)),
+}
+every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+def chunkings(size):
+    """Chunk lengths that add up to ``size``; some may be zero."""
+    cuts = st.lists(st.integers(0, size), max_size=5)
+    return cuts.map(lambda cuts: tuple(np.diff([0, *sorted(cuts), size]).tolist()))
+
+
+def svm_objective(w, b, X, signs, costs):
+    return w @ w / 2 + (costs * np.maximum(0, 1 - signs * (X @ w + b))).sum()

@@ -1,0 +1,1 @@
+"""rpdask beside its peers: ``make bench``, or ``make bench ONLY="name ..."``."""
