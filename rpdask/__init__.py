@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rpdask.engine.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
     from rpdask.estimators.evaluation import evaluate as evaluate
+    from rpdask.estimators.features import RandomFeatures as RandomFeatures
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
@@ -22,6 +23,7 @@ _HOMES = {
     "CompressiveFLD": "estimators.fld",
     "Dataset": "engine.dataset",
     "InputError": "errors",
+    "RandomFeatures": "estimators.features",
     "RandomProjection": "estimators.projection",
     "SamplingSVC": "estimators.svc",
     "evaluate": "estimators.evaluation",

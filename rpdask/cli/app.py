@@ -14,8 +14,19 @@ from typer import Argument, Option
 
 import rpdask
 from rpdask.cli.display import show, showing_progress
-from rpdask.cli.models import ModelOptions, describe
-from rpdask.cli.options import ClusterOptions, Data, Json, Model, Overwrite, ReadOptions, Seed, opened, with_groups
+from rpdask.cli.models import KernelOptions, ModelOptions, build_map, describe
+from rpdask.cli.options import (
+    PROJECTION_HELP,
+    ClusterOptions,
+    Data,
+    Json,
+    Model,
+    Overwrite,
+    ReadOptions,
+    Seed,
+    opened,
+    with_groups,
+)
 from rpdask.errors import InputError, check_choice
 
 USER_ERROR = 2
@@ -101,19 +112,20 @@ def info(path: Annotated[Path, Argument(metavar="STORE|MODEL")], as_json: Json =
 def project(
     data: Data,
     store: NewStore,
-    k: Annotated[int, Option(help="The width of the result.")],
-    projection: Annotated[str, Option(help="sparse or gaussian.")] = "sparse",
+    k: Annotated[int | None, Option(help="The width of the projection.")] = None,
+    projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     *,
+    kernel: KernelOptions,
     reading: ReadOptions,
     cluster: ClusterOptions,
 ) -> None:
-    """Write the randomly projected rows, with their labels, to a new store."""
+    """Write the rows' random projection or random features, with their labels, to a new store."""
     _check_output(store, overwrite, data, *reading.files())
+    transformer = build_map(k, projection, seed, kernel)
     with opened(data, reading, cluster) as dataset:
-        projected = rpdask.RandomProjection(k, kind=projection, random_state=seed).fit_transform(dataset)
-        show(_facts(rpdask.ingest(projected, store, overwrite=overwrite)))
+        show(_facts(rpdask.ingest(transformer.fit_transform(dataset), store, overwrite=overwrite)))
 
 
 @command
@@ -123,12 +135,13 @@ def fit(
     overwrite: Overwrite = False,
     *,
     settings: ModelOptions,
+    kernel: KernelOptions,
     reading: ReadOptions,
     cluster: ClusterOptions,
 ) -> None:
     """Train a classifier and save it."""
     _check_output(model, overwrite, data, *reading.files())
-    estimator = settings.build()
+    estimator = settings.build(kernel)
     with opened(data, reading, cluster) as dataset:
         _need_labels(data, dataset)
         started = perf_counter()

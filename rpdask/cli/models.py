@@ -1,9 +1,11 @@
 """From the flags of `fit` to an estimator, and from a fitted one to a description."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from rpdask.cli.options import Seed, option
+import rpdask
+from rpdask.cli.options import PROJECTION_HELP, Seed, option
 from rpdask.errors import InputError, check_choice
 
 # For each method: its class, and the flags that it takes with the parameters that they set.
@@ -15,13 +17,57 @@ _METHODS = {
     ),
     "fld": ("CompressiveFLD", {**_COMPRESSION, "shrinkage": "shrinkage", "balanced": "priors"}),
 }
+_KERNEL_FLAGS = {
+    "gamma": ("rbf", "laplacian", "matern", "poly"),
+    "degree": ("poly",),
+    "coef0": ("poly",),
+    "nu": ("matern",),
+}
+_WIDEST_FLD_ON_FEATURES = 4096
+
+
+def _given(options: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(options).items() if value is not None and value is not False}
+
+
+def _refuse(flags: list[str], who: str) -> None:
+    if flags:
+        raise InputError(f"{who} has no use for --{flags[0].replace('_', '-')}. Leave it out.")
+
+
+@dataclass
+class KernelOptions:
+    kernel: Annotated[str | None, option("rbf, laplacian, poly or matern.", "Kernel")] = None
+    gamma: Annotated[str | None, option("A number, scale (the default) or auto.", "Kernel")] = None
+    degree: Annotated[int | None, option("Of poly; by default 3.", "Kernel")] = None
+    coef0: Annotated[float | None, option("Of poly; by default 0.", "Kernel")] = None
+    nu: Annotated[float | None, option("Of matern; by default 1.5.", "Kernel")] = None
+    random_features: Annotated[int | None, option("Approximate the kernel with this many features.", "Kernel")] = None
+    feature_kind: Annotated[str | None, option("auto, fourier, fastfood, sparse, tensorsketch or exact.", "Kernel")] = (
+        None
+    )
+
+    def settings(self, default_kernel: str) -> dict[str, Any]:
+        """The kernel's parameters, as the estimators name them."""
+        kernel = self.kernel or default_kernel
+        given = {name: value for name, value in _given(self).items() if name in _KERNEL_FLAGS}
+        _refuse([name for name in given if kernel not in _KERNEL_FLAGS[name]], f"The {kernel} kernel")
+        if self.feature_kind and self.random_features is None:
+            raise InputError("--feature-kind has no effect without --random-features. Give their number too.")
+        with suppress(KeyError, ValueError):  # a word is left for the estimator to check
+            given["gamma"] = float(given["gamma"])
+        return {"kernel": kernel, **given}
+
+    def features(self, seed: int) -> Any:
+        kind = self.feature_kind or "auto"
+        return rpdask.RandomFeatures(self.random_features or 0, kind=kind, random_state=seed, **self.settings("rbf"))
 
 
 @dataclass
 class ModelOptions:
     method: Annotated[str, option("svm (the default) or fld.", "Model")] = "svm"
     k: Annotated[int | None, option("Project to this width. By default: svm none, fld 1024.", "Model")] = None
-    projection: Annotated[str | None, option("sparse (the default) or gaussian.", "Model")] = None
+    projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
     C: Annotated[float | None, option("The SVM's cost; by default 1. inf: a hard margin.", "Model", "--C")] = None
     tol: Annotated[float | None, option("The SVM's relative duality gap; by default 1e-4.", "Model")] = None
     max_time: Annotated[float | None, option("Seconds after which the SVM starts no further round.", "Model")] = None
@@ -29,19 +75,36 @@ class ModelOptions:
     balanced: Annotated[bool, option("Give all classes the same weight.", "Model", "--balanced")] = False
     seed: Seed = 0
 
-    def build(self) -> Any:
-        import rpdask
+    def build(self, kernel: KernelOptions) -> Any:
+        from sklearn.pipeline import make_pipeline
 
         check_choice("--method", self.method, _METHODS)
-        class_name, parameters = _METHODS[self.method]
-        given = {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        (class_name, parameters), given, steps = _METHODS[self.method], _given(self), []
         del given["method"], given["seed"]
-        if ignored := [name for name in given if name not in parameters]:
-            raise InputError(f"--method {self.method} has no use for --{ignored[0].replace('_', '-')}. Leave it out.")
-        if self.projection and self.method == "svm" and self.k is None:
-            raise InputError("--projection has no effect on the SVM without --k. Give a width too.")
+        _refuse([name for name in given if name not in parameters], f"--method {self.method}")
+        if self.projection and self.method != "fld" and self.k is None:
+            raise InputError("--projection has no effect here without --k. Give a width too.")
         settings = {parameters[name]: "balanced" if name == "balanced" else value for name, value in given.items()}
-        return getattr(rpdask, class_name)(**settings, random_state=self.seed)
+        if kernel.random_features is not None:
+            steps.append(kernel.features(self.seed))
+            if self.method == "fld":  # the features are a compression already
+                too_wide = kernel.random_features > _WIDEST_FLD_ON_FEATURES
+                settings.setdefault("n_components", _WIDEST_FLD_ON_FEATURES if too_wide else None)
+        elif kernel.settings("linear") != {"kernel": "linear"}:
+            raise InputError(f"--method {self.method} takes a kernel only with --random-features.")
+        classifier = getattr(rpdask, class_name)(**settings, random_state=self.seed)
+        return make_pipeline(*steps, classifier) if steps else classifier
+
+
+def build_map(k: int | None, projection: str | None, seed: int, kernel: KernelOptions) -> Any:
+    """What `project` applies."""
+    if (k is None) == (kernel.random_features is None):
+        raise InputError("Give either --k, for a projection, or --random-features.")
+    if k is None:
+        _refuse(["projection"] if projection else [], "--random-features")
+        return kernel.features(seed)
+    _refuse(list(_given(kernel)), "--k")
+    return rpdask.RandomProjection(k, kind=projection or "sparse", random_state=seed)
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -54,7 +117,7 @@ def describe(model: Any) -> dict[str, Any]:
     if hasattr(last, "classes_"):
         facts["classes"] = last.classes_.tolist()
     if projection := getattr(last, "projection_", None):
-        facts |= {"k": projection.n_components_, "projection": projection.kind}
+        facts |= {"k": projection.n_components_, "projection": projection.kind_}
     facts |= {
         name: getattr(last, f"{name}_")
         for name in ("shrinkage", "duality_gap", "converged")

@@ -13,6 +13,7 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from rpdask.engine.dataset import Dataset
 
+PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
 Data = Annotated[Path, Argument(metavar="DATA", help="A store, or any file that ingest reads.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]

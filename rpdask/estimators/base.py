@@ -67,6 +67,9 @@ def transformed(X: Any, data: Rows) -> Any:
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """A subclass fits its settings in ``_fit``, and builds its map from them in ``_step``."""
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_components_")
+
     def _fit(self, data: Rows) -> None:
         raise NotImplementedError
 
@@ -108,6 +111,9 @@ class Classifier(ClassifierMixin, Estimator):
     """A subclass gives, in ``_scoring``, the maps from rows to scores."""
 
     classes_: Array
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
 
     def _scoring(self) -> list[Step]:
         raise NotImplementedError

@@ -26,8 +26,8 @@ class CompressiveFLD(LinearClassifier):
     ----------
     n_components : int, "auto" or None
         The projected width k. "auto" is 1,024, or no projection if X is no wider. None never projects.
-    projection : str
-        A kind of `RandomProjection`.
+    projection : str, RandomProjection or RandomFeatures
+        A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
     shrinkage : float or "auto"
         From 0 to 1: how far the covariance is blended towards a multiple of the identity. "auto" is Ledoit and
         Wolf's estimate.
@@ -41,7 +41,7 @@ class CompressiveFLD(LinearClassifier):
     coef_ : array
         The weights in the input space.
     shrinkage_ : float
-    projection_ : RandomProjection or None
+    projection_ : RandomProjection, RandomFeatures or None
 
     Examples
     --------
@@ -74,7 +74,7 @@ class CompressiveFLD(LinearClassifier):
         data = self._training_rows(X, y)
         self.priors_ = _priors(self.priors, data.labelled.counts)
         k = self.n_components
-        if k == "auto":
+        if k == "auto" and isinstance(self.projection, str):
             k = AUTO_COMPONENTS if data.n_features > AUTO_COMPONENTS else None
         projected = self._compress(data, k, seed_from(self.random_state))
         # The floor of the automatic shrinkage lies above the rounding of float32 products, which take half the time.

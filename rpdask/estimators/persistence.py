@@ -11,11 +11,12 @@ from rpdask import __version__
 from rpdask.data.archive import Archive, ArchiveWriter, open_archive
 from rpdask.data.atomic import PathLike, new_output
 from rpdask.errors import InputError
+from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.svc import SamplingSVC
 
-_ESTIMATORS = {kind.__name__: kind for kind in (CompressiveFLD, RandomProjection, SamplingSVC)}
+_ESTIMATORS = {kind.__name__: kind for kind in (CompressiveFLD, RandomFeatures, RandomProjection, SamplingSVC)}
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:

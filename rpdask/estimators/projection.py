@@ -15,20 +15,22 @@ MAX_COMPONENTS = 2**20
 class RandomProjection(Transformer):
     """Compress rows with a random matrix R that keeps their distances: ``x -> R x``, with ``E |R x|^2 = |x|^2``.
 
-    R is a function of the seed, the kind and ``n_components``. It is never stored or sent anywhere.
+    R is a function of the seed, the kind, ``n_components`` and, for the last three kinds, X's width. It is
+    never stored or sent anywhere.
 
     Parameters
     ----------
     n_components : int or "auto"
         The width of the result. "auto" is the Johnson-Lindenstrauss dimension for ``eps``, at most X's width.
-    kind : {"sparse", "gaussian"}
-        "sparse" is Kane and Nelson's matrix, with 8 entries a column.
+    kind : {"sparse", "gaussian", "achlioptas", "rademacher", "orthogonal", "fjlt", "srht"}
+        "sparse" is Kane and Nelson's matrix, with 8 entries a column. It is the fastest, and suits all data.
     eps : float
         For "auto": the share by which any squared distance may change.
     random_state : int, RandomState, Generator or None
 
     Attributes
     ----------
+    kind_ : str
     n_components_, seed_ : int
 
     Examples
@@ -53,10 +55,8 @@ class RandomProjection(Transformer):
             width = min(data.n_features, max(1, ceil(4 * log(data.n_rows) / (eps**2 / 2 - eps**3 / 3))), MAX_COMPONENTS)
         elif (width := check_count("n_components", self.n_components)) > MAX_COMPONENTS:
             raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {width:,}.")
-        self.n_components_, self.seed_ = width, seed_from(self.random_state)
+        self.kind_, self.n_components_ = self.kind, PROJECTIONS[self.kind](0, width, data.n_features).width
+        self.seed_ = seed_from(self.random_state)
 
     def _step(self) -> Projection:
-        return PROJECTIONS[self.kind](self.seed_, self.n_components_, self.n_features_in_)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "seed_")
+        return PROJECTIONS[self.kind_](self.seed_, self.n_components_, self.n_features_in_)

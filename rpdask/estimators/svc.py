@@ -31,8 +31,8 @@ class SamplingSVC(LinearClassifier):
     kernel : {"linear"}
     n_components : int, "auto" or None
         Project the rows to this width first.
-    projection : str
-        A kind of `RandomProjection`.
+    projection : str, RandomProjection or RandomFeatures
+        A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
     tol : float
         The relative duality gap at which to stop. The objective is then within ``tol`` of its minimum.
     max_rounds : int
@@ -54,7 +54,7 @@ class SamplingSVC(LinearClassifier):
     converged_ : bool
     history_ : list of dict
         For each round: ``round``, ``duality_gap``, ``n_violators``, ``working_set`` and ``seconds``.
-    projection_ : RandomProjection or None
+    projection_ : RandomProjection, RandomFeatures or None
 
     Examples
     --------

@@ -69,3 +69,33 @@ def normals(key: np.uint64, columns: Array, count: int) -> Array:
         for i in range(count - pairs):
             second_half[i] = sines[i]
     return out
+
+
+@compiled
+def signs(key: np.uint64, positions: Array) -> Array:
+    out = np.empty(len(positions), np.float32)
+    for i, position in enumerate(positions):
+        out[i] = 1 - 2 * np.int64(bits(key, position) >> np.uint64(63))
+    return out
+
+
+@compiled
+def choices(key: np.uint64, columns: Array, count: int, values: Array) -> Array:
+    """``count`` equally likely picks from a few ``values`` for each of ``columns``; a word makes four."""
+    out = np.empty((len(columns), count + 3), values.dtype)
+    for j in range(len(columns)):
+        column_key = bits(key, columns[j])
+        for i in range((count + 3) // 4):
+            word = bits(column_key, i)
+            for part in range(4):
+                share = (word >> np.uint64(16 * part)) & np.uint64(0xFFFF)
+                out[j, 4 * i + part] = values[(share * np.uint64(len(values))) >> np.uint64(16)]
+    return np.ascontiguousarray(out[:, :count])
+
+
+def distinct(key: np.uint64, count: int, limit: int) -> Array:
+    """``count`` different whole numbers below ``limit``, in random order."""
+    if limit <= 8 * count:
+        return np.argsort(words(key, limit))[:count].astype(np.uint64)
+    draws = words(key, 2 * count + 64) % np.uint64(limit)  # at most an eighth are repeats, so these are enough
+    return draws[np.sort(np.unique(draws, return_index=True)[1])[:count]]

@@ -34,6 +34,14 @@ def test_project_writes_what_the_estimator_gives(rpdask):
     np.testing.assert_array_equal(open_dataset("small").y, y)
 
 
+@pytest.mark.parametrize("method", ["svm", "fld"])
+def test_random_features_are_saved_with_the_classifier(rpdask, method):
+    rpdask(f"fit rows.npz model --method {method} --kernel rbf --gamma 0.01 --random-features 100")
+    rpdask("project rows.npz features --gamma 0.01 --random-features 100")
+    assert json.loads(rpdask("evaluate model rows.npz --json"))["accuracy"] > 0.95
+    np.testing.assert_allclose(open_dataset("features").X, load("model")[0].transform(np.load("rows.npz")["X"]))
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -42,6 +50,9 @@ def test_project_writes_what_the_estimator_gives(rpdask):
         ("fit rows.npz rows.npz --overwrite", "input"),
         ("fit rows.npz new --method fld --C 2", "no use for --C"),
         ("fit rows.npz new --projection gaussian", "without --k"),
+        ("fit rows.npz new --random-features 9 --degree 2", "rbf kernel has no use for --degree"),
+        ("fit rows.npz new --method fld --kernel rbf", "--random-features"),
+        ("project rows.npz new", "either --k"),
         ("fit rows.npz new --C 0", "positive"),
         ("fit rows.npz new --k 4 --projection nearest", "one of sparse"),
         ("fit rows.npz new --workers 2 --scheduler tcp://127.0.0.1:1", "only one"),

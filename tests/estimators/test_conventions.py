@@ -1,8 +1,8 @@
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rpdask import CompressiveFLD, RandomProjection, SamplingSVC
+from rpdask import CompressiveFLD, RandomFeatures, RandomProjection, SamplingSVC
 
 
-@parametrize_with_checks([CompressiveFLD(), RandomProjection(), SamplingSVC()])
+@parametrize_with_checks([CompressiveFLD(), RandomFeatures(), RandomProjection(), SamplingSVC()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -1,9 +1,13 @@
 import sys
 
+from workflows.benchmarks.features import random_features
 from workflows.benchmarks.linear import large_store, tall_svm
 from workflows.benchmarks.projections import dense_projection, sparse_projection
 
-BENCHMARKS = {function.__name__: function for function in (dense_projection, sparse_projection, tall_svm, large_store)}
+BENCHMARKS = {
+    function.__name__: function
+    for function in (dense_projection, sparse_projection, random_features, tall_svm, large_store)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

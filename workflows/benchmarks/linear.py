@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-import warnings
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import psutil
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from rpdask import CompressiveFLD, SamplingSVC, ingest
@@ -24,18 +22,17 @@ def _objective(model: Any, X: Any, y: Any) -> float:
 
 
 def tall_svm() -> None:
-    """1,000,000 x 128 float32, two overlapping Gaussian classes, C = 1"""
+    """1,000,000 x 128 float32, two overlapping Gaussian classes, rows of about unit length, C = 1"""
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((1_000_000, 128), np.float32), rng.random(1_000_000) < 0.5
     X += np.where(y, 128**-0.5, -(128**-0.5))[:, None]
+    X /= 128**0.5  # without this LinearSVC does not converge
     ours, model = best_time(lambda: SamplingSVC(random_state=0).fit(X, y))
     report("rpdask", ours, remark=f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}")
-    # Stopping it early only flatters its time: left alone, it runs for over six minutes.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        seconds, peer = best_time(lambda: LinearSVC(loss="hinge", max_iter=50, random_state=0).fit(X, y))
+    seconds, peer = best_time(lambda: LinearSVC(loss="hinge", random_state=0).fit(X, y))
     excess = _objective(peer, X, y) / _objective(model, X, y) - 1
-    require(0 <= excess < 0.5, f"the peer's objective is {excess:+.1e} from ours")
-    report("LinearSVC, 50 iterations", seconds, ours, f"objective {excess:.4%} above ours")
+    require(0 <= excess < 0.01, f"the peer's objective is {excess:+.1e} from ours")
+    report("LinearSVC", seconds, ours, f"objective {excess:.4%} above ours")
 
 
 def _peak_child_memory(call: Any) -> tuple[float, Any, int]:

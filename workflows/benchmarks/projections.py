@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from sklearn.random_projection import GaussianRandomProjection, SparseRandomProjection
 
 from rpdask import RandomProjection
+from rpdask.maps.projections import PROJECTIONS
 from workflows.benchmarks.timing import best_time, report, require
 
 K = 1024
@@ -32,7 +33,7 @@ def dense_projection() -> None:
         "scikit-learn sparse": SparseRandomProjection(K, dense_output=True, random_state=0),
         "scikit-learn Gaussian": GaussianRandomProjection(K, random_state=0),
     }
-    _race(X, ["sparse", "gaussian"], peers)
+    _race(X, list(PROJECTIONS), peers)
     report("reading the input once", best_time(lambda: X @ X[0])[0])
 
 
@@ -42,4 +43,8 @@ def sparse_projection() -> None:
     columns = np.sort(rng.integers(0, d - 100, (n, 100), np.int32), axis=1) + np.arange(100, dtype=np.int32)
     starts = np.arange(n + 1, dtype=np.int32) * 100
     X = sp.csr_array((rng.standard_normal(n * 100, np.float32), columns.ravel(), starts), shape=(n, d))
-    _race(X, ["sparse"], {"scikit-learn sparse": SparseRandomProjection(K, dense_output=True, random_state=0)})
+    _race(
+        X,
+        ["sparse", "srht", "gaussian"],
+        {"scikit-learn sparse": SparseRandomProjection(K, dense_output=True, random_state=0)},
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-_ENOUGH_SECONDS = 15
+_ENOUGH_SECONDS = 4
 
 
 def best_time(call: Callable[[], Any], repeats: int = 4) -> tuple[float, Any]:

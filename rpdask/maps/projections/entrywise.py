@@ -19,7 +19,7 @@ class Entrywise(Projection):
     def draw(self, columns: Array) -> Array:
         """These columns of ``sqrt(width) R``, one in each row of the result."""
 
-    def _tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    def tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
         step = max(1, _TILE_ENTRIES // self.width)
         for start in range(0, len(columns), step):
             tile = slice(start, min(start + step, len(columns)))
@@ -29,7 +29,7 @@ class Entrywise(Projection):
         out[:] = 0
         product = np.empty_like(out)
         with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
-            for tile, entries in self._tiles(np.arange(X.shape[1]), X.dtype):
+            for tile, entries in self.tiles(np.arange(X.shape[1]), X.dtype):
                 out += np.matmul(X[:, tile] - origin[tile] if len(origin) else X[:, tile], entries, out=product)
         out *= self.width**-0.5
 
@@ -39,12 +39,12 @@ class Entrywise(Projection):
         starts = np.append(starts, len(order))
         rows, values = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))[order], X.data[order]
         out[:] = 0
-        for tile, entries in self._tiles(columns, X.dtype):
+        for tile, entries in self.tiles(columns, X.dtype):
             _add_columns(starts[tile.start : tile.stop + 1], rows, values, entries, out)
         out *= self.width**-0.5
 
     def lift(self, V: Array) -> Array:
-        tiles = self._tiles(np.arange(self.n_features), np.float64)
+        tiles = self.tiles(np.arange(self.n_features), np.float64)
         return np.concatenate([entries @ V for _, entries in tiles]) * self.width**-0.5
 
 

@@ -23,11 +23,14 @@ _STRIP = 2048  # columns transposed at a time: they stay in the second-level cac
 class KaneNelson(Projection):
     nonzeros: int = 8
 
+    def group_edges(self) -> Array:
+        n_groups = min(self.nonzeros, self.width)
+        return np.arange(n_groups + 1) * self.width // n_groups
+
     def _hash(self) -> tuple[np.uint64, Array]:
         """The key, and for each group its multiplier, first slot and number of slots."""
-        n_groups = min(self.nonzeros, self.width)
-        edges = (2 * (np.arange(n_groups + 1) * self.width // n_groups)).astype(np.uint64)
-        multipliers = words(stream(self.seed, "sparse", "groups"), n_groups) | np.uint64(1)
+        edges = (2 * self.group_edges()).astype(np.uint64)
+        multipliers = words(stream(self.seed, "sparse", "groups"), len(edges) - 1) | np.uint64(1)
         return stream(self.seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:

@@ -1,0 +1,121 @@
+"""Random features as an estimator."""
+
+from typing import Any
+
+from scipy.sparse import issparse
+
+from rpdask.engine.rows import Rows
+from rpdask.engine.seeds import seed_from
+from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.estimators.base import Transformer
+from rpdask.estimators.loops.spread import random_rows, resolve_gamma
+from rpdask.estimators.projection import MAX_COMPONENTS
+from rpdask.maps.features import FEATURES, Design, fastfood
+from rpdask.maps.features.exact import n_monomials
+from rpdask.maps.features.sparse import nonzeros_for
+from rpdask.maps.step import Step
+
+_SAMPLED_ROWS = 256
+_FASTFOOD_FROM = 64
+_SPARSE_UP_TO = 1 / 8
+
+
+class RandomFeatures(Transformer):
+    """Map rows so that their inner products approximate a kernel, with an error of about ``1 / sqrt(n_components)``.
+
+    A linear classifier on these features is then nearly a kernel classifier.
+
+    Parameters
+    ----------
+    n_components : int
+    kernel : {"rbf", "laplacian", "matern", "poly"}
+        ``exp(-gamma |x - y|^2)``, ``exp(-gamma |x - y|_1)``, the Matérn kernel of length scale
+        ``1 / sqrt(2 gamma)``, or ``(gamma x'y + coef0)^degree``.
+    gamma : float, "scale" or "auto"
+        "scale" is ``1 / (d X.var())`` and "auto" is ``1 / d``.
+    kind : {"auto", "fourier", "fastfood", "sparse", "tensorsketch", "exact"}
+        The last two are for "poly", and "exact" may give fewer than ``n_components`` features.
+    degree : int
+    coef0 : float
+    nu : float
+        The Matérn kernel's smoothness.
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    kind_ : str
+    gamma_ : float
+    n_components_, seed_ : int
+    nonzeros_ : int
+        The entries in each column of the sparse kind's matrix.
+
+    Examples
+    --------
+    >>> Z = RandomFeatures(20_000, gamma=0.5, random_state=0).fit_transform([[0, 0], [1, 1]])
+    >>> float((Z[0] @ Z[1]).round(1))  # exp(-1)
+    0.4
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1024,
+        *,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        kind: str = "auto",
+        degree: int = 3,
+        coef0: float = 0.0,
+        nu: float = 1.5,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.kind = kind
+        self.degree = degree
+        self.coef0 = coef0
+        self.nu = nu
+        self.random_state = random_state
+
+    def _fit(self, data: Rows) -> None:
+        check_choice("The kernel", self.kernel, dict.fromkeys(k for _, kernels in FEATURES.values() for k in kernels))
+        kinds = [kind for kind, (_, kernels) in FEATURES.items() if self.kernel in kernels]
+        check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *kinds])
+        if check_count("n_components", self.n_components) > MAX_COMPONENTS:
+            raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {self.n_components:,}.")
+        design = Design(
+            seed=seed_from(self.random_state),
+            width=int(self.n_components),
+            n_features=data.n_features,
+            kernel=self.kernel,
+            degree=check_count("degree", self.degree),
+            coef0=self.coef0 and check_positive("coef0, if not zero,", self.coef0),
+            nu=check_positive("nu", self.nu),
+            gamma=resolve_gamma(self.gamma, data),
+            nonzeros=0,
+        )
+        sparse = False
+        if "sparse" in kinds and (self.kind == "sparse" or (self.kind == "auto" and data.n_features > design.width)):
+            rows = random_rows(data, _SAMPLED_ROWS, design.seed, "sample-rows")[0]
+            differences = rows[1:] - rows[:-1] if data.n_rows > 1 else rows
+            design, sparse = (
+                design._replace(nonzeros=nonzeros_for(differences, design.gamma, design.n_frequencies)),
+                issparse(rows),
+            )
+        self.kind_ = _best_kind(design, sparse) if self.kind == "auto" else self.kind
+        self._design = design._asdict()
+        self.n_components_, self.gamma_, self.nonzeros_ = self._step().width, design.gamma, design.nonzeros
+        self.seed_ = design.seed
+
+    def _step(self) -> Step:
+        return FEATURES[self.kind_][0](Design(**self._design))
+
+
+def _best_kind(design: Design, wide_and_sparse: bool) -> str:
+    if design.kernel == "poly":
+        return "exact" if n_monomials(design) <= design.width else "tensorsketch"
+    if design.kernel == "laplacian":
+        return "fourier"
+    if wide_and_sparse or design.n_features > fastfood.MAX_FEATURES:
+        return "sparse" if design.nonzeros <= _SPARSE_UP_TO * design.n_frequencies else "fourier"
+    return "fastfood" if design.n_features >= _FASTFOOD_FROM else "fourier"

@@ -1,0 +1,25 @@
+"""TensorSketch (Pham and Pagh): a count sketch of a row's tensor power, as a convolution of sketches of the row."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy import fft
+
+from rpdask.maps.features.design import Design
+from rpdask.maps.projections.kane_nelson import KaneNelson
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.random import stream
+
+
+class TensorSketch(Step):
+    def __init__(self, design: Design) -> None:
+        self.design, self.width = design, design.width
+
+    def __call__(self, X: Matrix) -> Array:
+        design, spectrum = self.design, 1
+        d = design.n_features
+        constant = sp.csr_array(([design.coef0**0.5], [d], [0, 1]), shape=(1, d + 1))  # one more feature
+        for factor in range(design.degree):
+            sketch = KaneNelson(int(stream(design.seed, "tensorsketch", factor)), design.width, d, nonzeros=1)
+            spectrum = spectrum * fft.rfft(design.gamma**0.5 * sketch(X) + sketch(constant).astype(X.dtype))
+        return np.ascontiguousarray(fft.irfft(spectrum, design.width))

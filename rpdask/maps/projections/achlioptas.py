@@ -1,0 +1,22 @@
+"""Achlioptas' two matrices of signs."""
+
+import numpy as np
+
+from rpdask.maps.projections.entrywise import Entrywise
+from rpdask.native.jit import Array
+from rpdask.native.random import choices, stream
+
+
+class Achlioptas(Entrywise):
+    """Zero with probability 2/3, else +-sqrt(3)."""
+
+    def draw(self, columns: Array) -> Array:
+        values = np.float32(3**0.5) * np.array([1, -1, 0, 0, 0, 0], np.float32)
+        return choices(stream(self.seed, "achlioptas"), columns, self.width, values)
+
+
+class Rademacher(Entrywise):
+    """+-1."""
+
+    def draw(self, columns: Array) -> Array:
+        return choices(stream(self.seed, "rademacher"), columns, self.width, np.array([1, -1], np.float32))
