@@ -110,7 +110,7 @@ def _on_cluster(
     report: Callable[[], None],
     name: str,
 ) -> tuple[list[Any], list[Any]]:
-    from distributed import as_completed, span
+    from distributed import KilledWorker, as_completed, span, wait
 
     tick = new_name("progress")
     ticks = {(tick, i): Task((tick, i), _nothing, TaskRef(key)) for i, key in enumerate(watched)}
@@ -119,7 +119,12 @@ def _on_cluster(
         wanted, held, ticked = client.get({**graph, **ticks}, [list(keys), list(hold), list(ticks)], sync=False)
     for _ in as_completed(ticked):
         report()
-    return client.gather(list(wanted)), list(held)
+    try:
+        if not keys:  # nothing else would report their errors
+            client.gather([future for future in wait(held).done if future.status != "finished"])
+        return client.gather(list(wanted)), list(held)
+    except KilledWorker as error:
+        raise MemoryError(f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k.") from error
 
 
 def map_in_order(function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read") -> Iterator[Any]:
