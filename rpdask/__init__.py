@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from rpdask import lptype as lptype
     from rpdask.engine.dataset import Dataset as Dataset
     from rpdask.engine.stores import ingest as ingest
     from rpdask.engine.stores import open_dataset as open_dataset
@@ -32,10 +33,13 @@ _HOMES = {
     "open_dataset": "engine.stores",
     "save": "estimators.persistence",
 }
-__all__ = list(_HOMES)
+_MODULES = ["lptype"]
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"rpdask.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'rpdask' has no attribute {name!r}")
     return getattr(import_module(f"rpdask.{_HOMES[name]}"), name)

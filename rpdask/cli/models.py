@@ -37,7 +37,9 @@ def _refuse(flags: list[str], who: str) -> None:
 
 @dataclass
 class KernelOptions:
-    kernel: Annotated[str | None, option("rbf, laplacian, poly or matern.", "Kernel")] = None
+    kernel: Annotated[
+        str | None, option("rbf, laplacian, poly or precomputed; with random features also matern.", "Kernel")
+    ] = None
     gamma: Annotated[str | None, option("A number, scale (the default) or auto.", "Kernel")] = None
     degree: Annotated[int | None, option("Of poly; by default 3.", "Kernel")] = None
     coef0: Annotated[float | None, option("Of poly; by default 0.", "Kernel")] = None
@@ -90,6 +92,8 @@ class ModelOptions:
             if self.method == "fld":  # the features are a compression already
                 too_wide = kernel.random_features > _WIDEST_FLD_ON_FEATURES
                 settings.setdefault("n_components", _WIDEST_FLD_ON_FEATURES if too_wide else None)
+        elif self.method == "svm":
+            settings |= kernel.settings("linear")
         elif kernel.settings("linear") != {"kernel": "linear"}:
             raise InputError(f"--method {self.method} takes a kernel only with --random-features.")
         classifier = getattr(rpdask, class_name)(**settings, random_state=self.seed)
@@ -123,4 +127,6 @@ def describe(model: Any) -> dict[str, Any]:
         for name in ("shrinkage", "duality_gap", "converged")
         if hasattr(last, f"{name}_")
     }
+    if hasattr(last, "support_"):
+        facts["n_support_vectors"] = len(last.support_)
     return facts | ({"n_rounds": len(last.history_)} if hasattr(last, "history_") else {})

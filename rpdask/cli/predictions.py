@@ -23,7 +23,7 @@ def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores:
     if probability and not hasattr(classifier, "predict_proba"):
         raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld.")
     for scores, _ in stream(rows, "predict"):
-        columns = {"prediction": decisions.best_classes(classes, scores)}
+        columns = {"prediction": classes[classifier._decide(scores)]}
         if probability:
             columns |= {f"prob_{name}": p for name, p in zip(classes, decisions.probabilities(scores).T, strict=True)}
         if with_scores:

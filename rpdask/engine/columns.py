@@ -14,7 +14,7 @@ from rpdask.data.matrices import by_rows, size_of, slice_rows, split_rows, stack
 from rpdask.data.store import Store
 from rpdask.engine.scheduling import Graph
 from rpdask.errors import InputError
-from rpdask.native.jit import Matrix
+from rpdask.native.jit import Array, Matrix
 
 
 class Column(ABC):
@@ -135,3 +135,40 @@ def _join(start: int, stop: int, height: int, *chunks: Any) -> Matrix:
     if any(map(sp.issparse, pieces)):
         return sp.hstack([sp.csr_array(piece) for piece in pieces], format="csr")
     return np.hstack(pieces)
+
+
+class _Widened(NamedTuple):
+    part: Any
+    last: Array
+
+    def blocks(self) -> Iterator[Matrix]:
+        stop = 0
+        for block in blocks_of(self.part):
+            start, stop = stop, stop + block.shape[0]
+            last = self.last[start:stop].reshape(-1, 1)
+            yield sp.hstack([block, last], format="csr") if sp.issparse(block) else np.hstack([block, last])
+
+
+class WithLastColumn(Column):
+    """Features with one more column, which comes from a vector."""
+
+    def __init__(self, features: Column, last: Column) -> None:
+        self.features, self.last, self.n_rows, self.row_bytes = features, last, features.n_rows, features.row_bytes
+
+    def graph(self) -> Graph:
+        return self.features.graph() | self.last.graph()
+
+    def edges(self, rows: int) -> list[int]:
+        return self.features.edges(rows)
+
+    def part(self, start: int, stop: int) -> Any:
+        return Task(None, _Widened, self.features.part(start, stop), self.last.part(start, stop))
+
+
+@dataclass
+class Constant(Column):
+    n_rows: int
+    value: float
+
+    def part(self, start: int, stop: int) -> Any:
+        return Task(None, np.full, stop - start, self.value)

@@ -10,7 +10,7 @@ from dask.task_spec import TaskRef
 
 from rpdask.data.labels import as_labels, check_class_count, count_classes, encode
 from rpdask.data.matrices import by_rows, check_shape, float_type, is_sparse
-from rpdask.engine.columns import Chunked, Converted, InMemory
+from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
@@ -40,6 +40,22 @@ def as_rows(X: Any, y: Any = None) -> Rows:
         sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
     return replace(data, labels=labels)
+
+
+def with_last_column(data: Rows, values: Any) -> Rows:
+    """The rows in float64, each followed by its entry of a vector, or by a constant."""
+    if data.steps:
+        data = as_rows(Dataset(data).X)
+    last: Column
+    if np.isscalar(values):
+        last = Constant(data.n_rows, float(np.asarray(values)))
+    else:
+        values = values.X if isinstance(values, Dataset) else values
+        values = _sized(values) if dask.is_dask_collection(values) else np.asarray(values, float)
+        if values.shape not in ((data.n_rows,), (data.n_rows, 1)):
+            raise InputError(f"There are {data.n_rows:,} rows, but the vector beside them has shape {values.shape}.")
+        last = _chunked(values) if dask.is_dask_collection(values) else InMemory(values)
+    return Rows(WithLastColumn(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
 
 
 def _sized(collection: Any) -> Any:

@@ -40,3 +40,7 @@ def scratch_folder() -> Iterator[Path]:
 def working_set_memory() -> int:
     """The bytes of rows that a solver on the driver may hold."""
     return min(256 * 2**20, driver_memory() // 8)
+
+
+def working_sets_at_once() -> int:
+    return driver_memory() // (4 * working_set_memory())

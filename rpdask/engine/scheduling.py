@@ -124,7 +124,9 @@ def _on_cluster(
             client.gather([future for future in wait(held).done if future.status != "finished"])
         return client.gather(list(wanted)), list(held)
     except KilledWorker as error:
-        raise MemoryError(f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k.") from error
+        raise MemoryError(
+            f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k."
+        ) from error
 
 
 def map_in_order(function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read") -> Iterator[Any]:
@@ -136,11 +138,11 @@ def map_in_order(function: Callable[..., Any], jobs: Iterable[Sequence[Any]], na
         yield from compute(graph, list(graph), name=name, parts=list(graph))[0]
 
 
-def map_here(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+def map_here(function: Callable[[Any], Any], items: Sequence[Any], most_at_once: int = CPU_COUNT) -> list[Any]:
     """Work on what the driver holds: one item gets all the cores, and several get one each."""
     if len(items) <= 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+    pool = ThreadPoolExecutor(min(most_at_once, dask.config.get("num_workers", None) or CPU_COUNT))
     try:
         with _one_blas_thread():
             return list(pool.map(function, items))

@@ -73,7 +73,7 @@ def subset(data: Rows, mask: Array) -> Rows:
 def held_out(data: Rows, share: float, seed: int) -> Array:
     """A random mask over ``share`` of each class, which leaves every class at least one row."""
     codes = gather(data, data.labels.codes) if data.labels else np.zeros(data.n_rows, np.int8)
-    order, counts = np.lexsort((uniforms(stream(seed, "split"), 0, data.n_rows), codes)), np.bincount(codes)
+    order, counts = np.lexsort((uniforms(stream(seed, "split"), np.arange(data.n_rows)), codes)), np.bincount(codes)
     quotas = np.minimum(np.diff(np.rint(np.cumsum(counts) * share), prepend=0), counts - 1)
     mask = np.empty(data.n_rows, bool)
     mask[order] = np.arange(data.n_rows) < np.repeat(np.cumsum(counts) - counts + quotas, counts)

@@ -17,6 +17,7 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.confusion import count_confusions
+from rpdask.maps.columns import NoColumns
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 
@@ -36,8 +37,9 @@ class Estimator(BaseEstimator):
             y = column_or_1d(y, warn=True) if np.asarray(y).shape[1:] == (1,) else y
         data = as_rows(values, y)
         if fitting:
+            for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+                delattr(self, name)  # a fit with other settings may not set it again
             self.n_features_in_, self._schema = data.n_features, data.schema
-            self.__dict__.pop("feature_names_in_", None)
         elif data.n_features != self.n_features_in_ and not hasattr(X, "columns"):
             expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
             raise InputError(f"X has {data.n_features} features, but {expected}.")
@@ -80,7 +82,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Fix the map for data like X. ``y`` is ignored."""
         data = self._rows(X, fitting=True)
         if not is_lazy(X):
-            outputs.in_memory(data, _no_columns)  # only to check the values
+            outputs.in_memory(data.map(NoColumns()))  # only to check the values
         self._fit(data)
         return self
 
@@ -103,10 +105,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return tags
 
 
-def _no_columns(X: Any) -> Array:
-    return np.empty((X.shape[0], 0))
-
-
 class Classifier(ClassifierMixin, Estimator):
     """A subclass gives, in ``_scoring``, the maps from rows to scores."""
 
@@ -117,6 +115,10 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _scoring(self) -> list[Step]:
         raise NotImplementedError
+
+    @property
+    def _decide(self) -> decisions.Rule:
+        return decisions.best_codes
 
     def _training_rows(self, X: Any, y: Any) -> Rows:
         data = self._rows(X, y, fitting=True)
@@ -135,7 +137,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Any:
         """Each row's class: a lazy Dask array for a Dask array or a `Dataset`, else a NumPy array."""
-        return output(X, self._scores(X), "predict", partial(decisions.best_classes, self.classes_))
+        return output(X, self._scores(X), "predict", partial(decisions.classes_by, self._decide, self.classes_))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy."""
@@ -143,7 +145,7 @@ class Classifier(ClassifierMixin, Estimator):
             return super().score(X, y, sample_weight)
         scores = self._scores(X, y)
         hits = same_class(scores.labelled.classes, self.classes_)
-        return float(count_confusions(scores, len(self.classes_))[hits].sum() / scores.n_rows)
+        return float(count_confusions(scores, self._decide, len(self.classes_))[hits].sum() / scores.n_rows)
 
 
 def same_class(true: Array, known: Array) -> Array:

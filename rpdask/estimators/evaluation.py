@@ -41,7 +41,7 @@ def evaluate(model: Any, data: Any, y: Any = None) -> Evaluation:
     classifier, scores = scored(model, data, y)
     labels = scores.labelled
     hits = same_class(labels.classes, classifier.classes_)
-    correct = np.where(hits, count_confusions(scores, len(classifier.classes_)), 0).sum(axis=1)
+    correct = np.where(hits, count_confusions(scores, classifier._decide, len(classifier.classes_)), 0).sum(axis=1)
     return Evaluation(
         n_rows=scores.n_rows,
         accuracy=float(correct.sum() / scores.n_rows),

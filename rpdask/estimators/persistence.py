@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask import __version__
 from rpdask.data.archive import Archive, ArchiveWriter, open_archive
 from rpdask.data.atomic import PathLike, new_output
+from rpdask.data.matrices import as_block, by_rows, csr
 from rpdask.errors import InputError
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
@@ -53,6 +55,8 @@ def _encode(value: Any, archive: ArchiveWriter) -> Any:
     if isinstance(value, np.ndarray):
         archive.put(name := f"array-{len(archive.arrays)}", value)
         return {"objects" if value.dtype == object else "array": name}
+    if sp.issparse(value):
+        return {"csr": _encode([value.data, value.indices, value.indptr, value.shape[1]], archive)}
     if type(value) is Pipeline:
         return {"Pipeline": _encode(value.steps, archive)}
     if type(value) in _ESTIMATORS.values():
@@ -74,6 +78,9 @@ def _decode(value: Any, archive: Archive) -> Any:
         return dict(_decode(content, archive))
     if kind in ("array", "objects"):
         return archive.read(content).astype(object) if kind == "objects" else archive.read(content)
+    if kind == "csr":
+        X = by_rows(csr(*_decode(content, archive)))
+        return as_block(X, X.dtype)
     if kind == "Pipeline":
         return Pipeline([tuple(step) for step in _decode(content, archive)])
     model = _ESTIMATORS[kind]()  # parameters added since the model was saved keep their defaults

@@ -8,13 +8,23 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from rpdask.engine.keeping import kept
-from rpdask.engine.rows import Labels
+from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.estimators.compression import steps_of
+from rpdask.estimators.kernels import check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
+from rpdask.estimators.loops import decisions
+from rpdask.estimators.loops.kernel_svm import fit_kernel_svm
 from rpdask.estimators.loops.linear_svm import fit_linear_svm
 from rpdask.estimators.loops.rounds import Rounds
+from rpdask.maps.kernels import Kernel
+from rpdask.maps.step import Step
+from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array
+
+# Rounding a kernel value to float32 moves the gap in proportion to the cost.
+_LARGEST_FLOAT32_COST_OVER_TOL = 3e5
 
 
 class SamplingSVC(LinearClassifier):
@@ -22,13 +32,18 @@ class SamplingSVC(LinearClassifier):
 
     It minimises ``|w|^2 / 2 + C * sum(hinge)`` with a free intercept, as scikit-learn's ``SVC`` does. Each round
     solves the working set, finds the violators in parallel, and samples the next working set from them, until
-    the duality gap on all rows is below ``tol``. Many classes are learnt one against the rest.
+    the duality gap on all rows is below ``tol``. Many classes are learnt one against the rest with the linear
+    kernel, and one against one with any other.
 
     Parameters
     ----------
     C : float
         The cost of violating the margin. Infinity asks for a hard margin, and raises if there is none.
-    kernel : {"linear"}
+    kernel : {"linear", "poly", "rbf", "laplacian", "precomputed"} or callable
+        With scikit-learn's formulas. A callable takes two matrices and returns one value for each pair of rows.
+    gamma : float, "scale" or "auto"
+    degree : int
+    coef0 : float
     n_components : int, "auto" or None
         Project the rows to this width first.
     projection : str, RandomProjection or RandomFeatures
@@ -48,7 +63,9 @@ class SamplingSVC(LinearClassifier):
     ----------
     classes_, intercept_ : array
     coef_ : array
-        The weights in the input space.
+        With the linear kernel: the weights in the input space.
+    support_, support_vectors_, dual_coef_, n_support_ : array
+        With any other kernel: as in scikit-learn. After a projection the vectors are projected ones.
     duality_gap_ : float
         The largest over the two-class problems.
     converged_ : bool
@@ -63,11 +80,16 @@ class SamplingSVC(LinearClassifier):
     (array([[2.]]), array([-3.]))
     """
 
+    _kernel: dict[str, Any] | None
+
     def __init__(
         self,
         C: float = 1.0,
         *,
         kernel: Any = "linear",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
         n_components: int | str | None = None,
         projection: Any = "sparse",
         tol: float = 1e-4,
@@ -79,6 +101,9 @@ class SamplingSVC(LinearClassifier):
     ) -> None:
         self.C = C
         self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
         self.n_components = n_components
         self.projection = projection
         self.tol = tol
@@ -90,29 +115,74 @@ class SamplingSVC(LinearClassifier):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from X and its labels; a `Dataset` brings its own."""
-        check_choice("kernel", self.kernel, ["linear"])
+        check_kernel(self)
+        if self.kernel == "precomputed" and (self.n_components is not None or not isinstance(self.projection, str)):
+            raise InputError("A precomputed kernel cannot be projected. Leave out n_components.")
         C, seed = check_positive("C", self.C, below=None), seed_from(self.random_state)
         size = None if self.working_set_size is None else check_count("working_set_size", self.working_set_size, 8)
         max_time = None if self.max_time is None else check_positive("max_time", self.max_time, below=None)
         rounds = Rounds(check_positive("tol", self.tol, below=1), check_count("max_rounds", self.max_rounds), max_time)
         data = self._training_rows(X, y)
-        costs = C * _class_weights(self.class_weight, data.labelled)
-        with kept(self._compress(data, self.n_components, seed)) as rows:
-            model = fit_linear_svm(rows, costs, size, seed, rounds)
-        self._set_model(data.labelled.classes, model.W, model.b)
-        self.duality_gap_, self.converged_, self.history_ = (
-            float(model.gap),
-            bool(model.gap <= self.tol),
-            rounds.history,
-        )
+        solve = self._fit_linear if self.kernel == "linear" else self._fit_kernel
+        gap = solve(data, C * _class_weights(self.class_weight, data.labelled), size, seed, rounds)
+        self.duality_gap_, self.converged_, self.history_ = float(gap), bool(gap <= self.tol), rounds.history
         if not self.converged_:
             warnings.warn(
-                f"The SVM stopped after {len(rounds.history)} rounds at a duality gap of {model.gap:.1e}, above tol="
+                f"The SVM stopped after {len(rounds.history)} rounds at a duality gap of {gap:.1e}, above tol="
                 f"{self.tol:g}. Scale the features, lower C, or allow more time or rounds.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
         return self
+
+    def _fit_linear(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
+        with kept(self._compress(data, self.n_components, seed)) as rows:
+            model = fit_linear_svm(rows, costs, size, seed, rounds)
+        self._kernel = None
+        self._set_model(data.labelled.classes, model.W, model.b)
+        return model.gap
+
+    def _fit_kernel(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
+        projected = self._compress(data, self.n_components, seed)
+        kernel = fit_kernel(
+            self, data if isinstance(self.projection, str) else projected
+        )  # a projection keeps distances
+        self._kernel = {name: value for name, value in kernel._asdict().items() if name != "dtype"}
+        if kernel.name in ("rbf", "laplacian") and costs.max() / self.tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
+            self._kernel["dtype"] = data.dtype.name
+        with kept(projected) as rows:
+            model = fit_kernel_svm(rows, Kernel(**self._kernel), costs, size, seed, rounds)
+        sign = -1 if len(costs) == 2 else 1  # scikit-learn's convention: two classes score for the second
+        self.support_, self.support_vectors_, self.n_support_ = model.support, model.vectors, model.n_support
+        self.dual_coef_, self.intercept_ = sign * model.dual_coef, sign * model.intercepts
+        self.classes_ = data.labelled.classes
+        return model.gap
+
+    @property
+    def coef_(self) -> Array:
+        """The weights in the input space, one row a class; a single row for two classes."""
+        if self._kernel:
+            raise AttributeError("coef_ is only available with the linear kernel.")
+        return super().coef_
+
+    def _scoring(self) -> list[Step]:
+        if not self._kernel:
+            return super()._scoring()
+        kernel = Kernel(**self._kernel)
+        landmarks = kernel.landmarks(self.support_vectors_, self.support_)
+        return [
+            *steps_of(self.projection_),
+            PairVotes(kernel, landmarks, self.n_support_, self.dual_coef_, self.intercept_),
+        ]
+
+    @property
+    def _decide(self) -> decisions.Rule:
+        return decisions.most_votes if self._kernel and len(self.classes_) > 2 else decisions.best_codes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
 
 
 def _class_weights(given: Any, labels: Labels) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import scipy.sparse as sp
 
 from rpdask.maps.step import Step
@@ -14,6 +15,13 @@ class Densify(Step):
 
     def __call__(self, X: Matrix) -> Array:
         return X.toarray() if sp.issparse(X) else X
+
+
+class NoColumns(Step):
+    width = 0
+
+    def __call__(self, X: Matrix) -> Array:
+        return np.empty((X.shape[0], 0), X.dtype)
 
 
 @dataclass

@@ -1,13 +1,14 @@
-"""Sine, cosine and logarithm as branch-free polynomials, good to about 2e-7.
+"""Elementary functions as branch-free polynomials, good to about 2e-7 unless they say otherwise.
 
 Loops over them vectorise, and they give the same bits on every platform, which a C library does not promise.
 """
 
+from math import factorial, log
 from typing import Any
 
 import numpy as np
 
-from rpdask.native.jit import inlined
+from rpdask.native.jit import Array, compiled_sums, inlined
 
 
 @inlined
@@ -33,3 +34,29 @@ def logarithm(x: np.float32) -> np.float32:
     z = t * t
     series = real(2) + z * (real(2 / 3) + z * (real(2 / 5) + z * (real(2 / 7) + z * real(2 / 9))))
     return real(np.int32(power)) * real(0.6931471805599453) + t * series
+
+
+@compiled_sums
+def _decay(x: Array, patterns: Array, coefficients: Any, shift: int) -> None:
+    real, whole, powers = x.dtype.type, patterns.dtype.type, np.empty(1024, np.int32)
+    for start in range(0, len(x), len(powers)):
+        values, bits = x[start : start + len(powers)], patterns[start : start + len(powers)]
+        for i in range(len(values)):
+            exponent = max(values[i], real(-60)) * real(1.4426950408889634)
+            power, value = np.rint(exponent), real(0)
+            for coefficient in coefficients:
+                value = value * (exponent - power) + coefficient
+            values[i], powers[i] = value, power
+        for i in range(len(bits)):  # the same memory as integers: adding to the exponent multiplies by 2^power
+            bits[i] += whole(powers[i]) << whole(shift)
+
+
+def decay(x: Array) -> Array:
+    """``exp`` of a contiguous array that is not positive, in place and to its type's precision.
+
+    Values stop at ``exp(-60)``, since subnormal numbers would slow every later operation.
+    """
+    flat, degree = x.reshape(-1), 7 if x.dtype == np.float32 else 12
+    coefficients = tuple(x.dtype.type(log(2) ** n / factorial(n)) for n in range(degree, -1, -1))
+    _decay(flat, flat.view(f"i{x.itemsize}"), coefficients, np.finfo(x.dtype).nmant)
+    return x

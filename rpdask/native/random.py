@@ -41,10 +41,10 @@ def words(key: np.uint64, count: int) -> Array:
 
 
 @compiled
-def uniforms(key: np.uint64, start: int, count: int) -> Array:
-    out = np.empty(count)
-    for i in range(count):
-        out[i] = uniform(key, start + i)
+def uniforms(key: np.uint64, positions: Array) -> Array:
+    out = np.empty(len(positions))
+    for i in range(len(positions)):
+        out[i] = uniform(key, positions[i])
     return out
 
 

@@ -44,11 +44,10 @@ def _pick(lines: Array, best: Array) -> Array:
     return np.array([line.take(best[i % len(best)]) for i, line in enumerate(lines)])
 
 
-def enter(weights: Array, values: Array, first_row: int, size: int, key: np.uint64) -> Lottery:
-    """Enter consecutive rows, one a column. Rows of weight zero never win."""
-    n_rows = weights.shape[1]
-    rows = np.broadcast_to(np.arange(first_row, first_row + n_rows), weights.shape)
-    return Lottery(size, weights / uniforms(key, first_row, n_rows), rows, weights, values).trimmed()
+def enter(weights: Array, values: Array, rows: Array | int, size: int, key: np.uint64) -> Lottery:
+    """Enter these rows, or consecutive ones from this number, one a column. Rows of weight zero never win."""
+    rows = rows if isinstance(rows, np.ndarray) else np.arange(rows, rows + weights.shape[1])
+    return Lottery(size, weights / uniforms(key, rows), np.broadcast_to(rows, weights.shape), weights, values).trimmed()
 
 
 def merge_lotteries(a: Lottery, b: Lottery) -> Lottery:

@@ -17,6 +17,7 @@ from tests.samples import blobs, texts
 MODELS = {
     "fld": CompressiveFLD(5, random_state=0),
     "svm": SamplingSVC(working_set_size=200, random_state=0),
+    "kernel svm": SamplingSVC(kernel="rbf", working_set_size=400, tol=1e-9, random_state=0),
     "projected svm": SamplingSVC(n_components=5, working_set_size=200, random_state=0),
 }
 

@@ -3,6 +3,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from rpdask import CompressiveFLD, RandomFeatures, RandomProjection, SamplingSVC
 
 
-@parametrize_with_checks([CompressiveFLD(), RandomFeatures(), RandomProjection(), SamplingSVC()])
+@parametrize_with_checks(
+    [CompressiveFLD(), RandomFeatures(), RandomProjection(), SamplingSVC(), SamplingSVC(kernel="rbf")]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

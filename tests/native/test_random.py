@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from rpdask.native.elementary import logarithm, sine_cosine
+from rpdask.native.elementary import decay, logarithm, sine_cosine
 from rpdask.native.random import normals, stream, uniforms, words
 
 
@@ -11,9 +11,9 @@ def test_words_are_splitmix64():
 
 
 def test_uniforms_are_uniform_and_addressed_by_position():
-    numbers = uniforms(stream(0), 0, 50_000)
+    numbers = uniforms(stream(0), np.arange(50_000))
     assert stats.kstest(numbers, "uniform").pvalue > 0.01
-    assert (uniforms(stream(0), 777, 5) == numbers[777:782]).all()
+    assert (uniforms(stream(0), np.arange(777, 782)) == numbers[777:782]).all()
 
 
 def test_normals_are_normal_and_uncorrelated():
@@ -29,3 +29,9 @@ def test_elementary_functions_match_numpy():
         )
     for x in np.geomspace(1e-10, 1, 200, dtype=np.float32):
         np.testing.assert_allclose(logarithm(x), np.log(float(x)), rtol=5e-7, atol=1e-7)
+
+
+def test_decay_is_the_exponential():
+    for dtype, tolerance in ("f4", 5e-6), ("f8", 1e-14):
+        x = -np.linspace(0, 59, 5001).astype(dtype)
+        np.testing.assert_allclose(decay(x.copy()), np.exp(x.astype(float)), rtol=tolerance)

@@ -1,12 +1,22 @@
 import sys
 
 from workflows.benchmarks.features import random_features
+from workflows.benchmarks.kernels import kernel_svm
 from workflows.benchmarks.linear import large_store, tall_svm
+from workflows.benchmarks.lptype import large_lptype
 from workflows.benchmarks.projections import dense_projection, sparse_projection
 
 BENCHMARKS = {
     function.__name__: function
-    for function in (dense_projection, sparse_projection, random_features, tall_svm, large_store)
+    for function in (
+        dense_projection,
+        sparse_projection,
+        random_features,
+        tall_svm,
+        kernel_svm,
+        large_lptype,
+        large_store,
+    )
 }
 
 if __name__ == "__main__":

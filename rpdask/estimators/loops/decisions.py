@@ -1,9 +1,13 @@
 """From a block's scores to what a classifier returns. Two classes have a single score, for the second."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import softmax
 
 from rpdask.native.jit import Array
+
+Rule = Callable[[Array], Array]
 
 
 def decision_values(scores: Array) -> Array:
@@ -15,8 +19,13 @@ def best_codes(scores: Array) -> Array:
     return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
-def best_classes(classes: Array, scores: Array) -> Array:
-    return classes[best_codes(scores)]
+def most_votes(scores: Array) -> Array:
+    """As in LIBSVM, a tie goes to the first class."""
+    return np.rint(scores).argmax(axis=1)
+
+
+def classes_by(rule: Rule, classes: Array, scores: Array) -> Array:
+    return classes[rule(scores)]
 
 
 def probabilities(scores: Array) -> Array:

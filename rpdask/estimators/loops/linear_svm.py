@@ -1,21 +1,20 @@
 """The linear SVM by sampling: solve a working set, find the violators, sample them, repeat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.data.matrices import size_of
 from rpdask.engine.columns import InMemory
 from rpdask.engine.passes import run_pass, take
-from rpdask.engine.resources import working_set_memory
+from rpdask.engine.resources import working_sets_at_once
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import map_here
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
-from rpdask.estimators.loops.rounds import Rounds
+from rpdask.estimators.loops.rounds import Rounds, not_separable
 from rpdask.estimators.loops.violators import (
     AT_COST,
     FREE,
@@ -25,6 +24,7 @@ from rpdask.estimators.loops.violators import (
     find_violators,
     merge_findings,
 )
+from rpdask.estimators.loops.working_sets import held_together, rows_held
 from rpdask.native.jit import Array
 from rpdask.native.random import stream, uniforms
 from rpdask.solvers.linear_svm.binary import BinarySVM, WorkingSet
@@ -34,8 +34,7 @@ from rpdask.solvers.linear_svm.leverage import leverage_probes
 MAX_FEATURES = 2**27
 _PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
 _SCANNED_PER_CHOSEN = 4
-_SLOW, _PATIENCE = 8, 40
-NOT_SEPARABLE = "No hyperplane separates the classes, so there is no hard margin. Give C a finite value."
+_SLOW = 8
 
 
 class Sizes(NamedTuple):
@@ -57,11 +56,7 @@ def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     n, d = data.n_rows, data.n_features
     if requested:
         return Sizes(min(requested, n), requested, 4 * (d + 1) <= requested < n and d <= MAX_FACTORED)
-    row_bytes = data.row_bytes
-    if data.features.row_bytes is None:
-        head = take(data, np.arange(min(n, 1000, data.spans[0][1])))[0]
-        row_bytes = size_of(head) / head.shape[0]
-    held = max(64, int(working_set_memory() / (row_bytes + 64)))
+    held = rows_held(data)
     sample = max(8 * d, min(held, max(6000, 30 * d)))
     if d <= MAX_FACTORED and 2 * sample < n + (sample if n > held else 0):
         return Sizes(sample, max(held, sample), True)
@@ -108,8 +103,7 @@ class _Loop:
                 rounds.record(gaps.max(), found.n_violators.sum(), self.sizes.sample)
             past_gaps.append(gaps)
             bounds.append([(problem.lower, problem.upper) for problem in self.problems])
-            stalled = sweep > _PATIENCE and np.allclose(bounds[-1], bounds[-_PATIENCE], 0.01 * rounds.tol, 0)
-            if gaps.max() <= rounds.tol or (sweep and (rounds.spent(sweep) or stalled)):
+            if gaps.max() <= rounds.tol or (sweep and rounds.over(bounds)):
                 break
             self.solve(unsolved, found, gaps > rounds.tol, rounds.tol, (sweep,))
             unsolved = np.flatnonzero(gaps > rounds.tol)
@@ -126,11 +120,9 @@ class _Loop:
                         (sweep, part),
                     )
             if any(problem.inseparable for problem in self.problems):
-                raise InputError(NOT_SEPARABLE)
+                raise not_separable()
         if any(np.isinf(problem.upper) for problem in self.problems):
-            raise InputError(
-                f"In {sweep} rounds no hyperplane was found that separates the classes. Give C a finite value."
-            )
+            raise not_separable(sweep)
         return self.problems
 
     def partial_scans(self, sweep: int) -> list[list[int]]:
@@ -139,7 +131,9 @@ class _Loop:
         n_groups = min(n_spans // 2, self.data.n_rows // (_SCANNED_PER_CHOSEN * self.sizes.sample))
         if self.thorough or n_groups < 2:
             return []
-        orders = (np.argsort(uniforms(stream(self.seed, "spans", sweep, turn), 0, n_spans)) for turn in range(2))
+        orders = (
+            np.argsort(uniforms(stream(self.seed, "spans", sweep, turn), np.arange(n_spans))) for turn in range(2)
+        )
         return [sorted(group.tolist()) for order in orders for group in np.array_split(order, n_groups)]
 
     def emphasis(self, p: int) -> Array:
@@ -197,7 +191,7 @@ class _Loop:
             p: (*found.sample.winners(place), found.losses[place, 1:]) for place, p in enumerate(scanned) if wanted[p]
         }
         changes = []
-        for group, rows in _groups({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
+        for group, rows in held_together({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
             X, y = take(self.data, rows)
 
             def solve_one(p: int, X: Array = X, y: Array = y, rows: Array = rows) -> tuple[Array, Array, Array]:
@@ -215,24 +209,5 @@ class _Loop:
                 new = alpha if new is None else new
                 return own[new != alpha], np.full(np.count_nonzero(new != alpha), p), new[new != alpha]
 
-            changes += map_here(solve_one, group)
+            changes += map_here(solve_one, group, working_sets_at_once())
         self.multipliers.assign(*map(np.concatenate, zip(*changes, strict=True)))
-
-
-def _union(a: Array, b: Array) -> Array:
-    """Of sorted rows. A stable sort merges the two runs, where ``union1d`` would hash them."""
-    both = np.sort(np.concatenate([a, b]), kind="stable")
-    return both[np.append(True, both[1:] != both[:-1])]
-
-
-def _groups(samples: dict[int, Array], most_rows: int) -> Iterator[tuple[list[int], Array]]:
-    """Problems whose working sets the driver can hold together, and the rows they need."""
-    group: list[int] = []
-    rows = np.empty(0, np.int64)
-    for p, own in samples.items():
-        joined = rows if np.array_equal(rows, own) else _union(rows, own)
-        if group and len(joined) > most_rows:
-            yield group, rows
-            group, joined = [], own
-        group, rows = [*group, p], joined
-    yield group, rows

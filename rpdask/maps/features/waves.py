@@ -14,7 +14,7 @@ from rpdask.native.random import stream, uniforms
 
 
 def chi_squared(key: np.uint64, count: int, degrees: float) -> Array:
-    return 2 * gammaincinv(degrees / 2, uniforms(key, 0, count))
+    return 2 * gammaincinv(degrees / 2, uniforms(key, np.arange(count)))
 
 
 @lru_cache(maxsize=4)

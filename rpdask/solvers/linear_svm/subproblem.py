@@ -71,8 +71,7 @@ class Subproblem:
     def gap(self, alpha: Array, w: Array, residuals: Array, pulled: Array, balance: float) -> float:
         """These rows' share of the duality gap, relative to the objective."""
         mass = self.mass(alpha)
-        # A cost above the whole mass, as in the hard margin, is undercut by scaling w up instead.
-        slack = np.minimum(self.costs, max(mass, 1e-300)) * np.maximum(residuals, 0) - alpha * residuals
+        slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
         gap = self.copies @ slack + 0.5 * np.square(w - pulled).sum() + 4 * abs(balance)
         return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, 1e-300)) if mass > 0 else 1.0
 
@@ -97,6 +96,11 @@ class Subproblem:
 
     def uncentred(self, solution: Solution) -> Solution:
         return solution._replace(b=solution.b - self.centre @ solution.w)
+
+
+def effective_costs(costs: Array, mass: float) -> Array:
+    """If all costs exceed the sum of the multipliers, as in the hard margin, scaling w up is cheaper than paying."""
+    return np.full(len(costs), mass) if costs.min() > mass else costs
 
 
 def hulls_touch(w: Array, mass: float, balance: float, typical_length: float) -> bool:

@@ -1,0 +1,28 @@
+"""From an estimator's kernel parameters to a `Kernel`."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_choice, check_count
+from rpdask.estimators.loops.spread import resolve_gamma
+from rpdask.maps.kernels import KERNELS, Kernel
+
+
+def check_kernel(estimator: Any) -> None:
+    if not callable(estimator.kernel):
+        check_choice("The kernel, if not a function,", estimator.kernel, KERNELS)
+    check_count("degree", estimator.degree)
+    if not isinstance(estimator.coef0, Real) or not np.isfinite(float(estimator.coef0)):
+        raise InputError(f"coef0 must be a number; got {estimator.coef0!r}.")
+
+
+def fit_kernel(estimator: Any, data: Rows) -> Kernel:
+    if estimator.kernel == "precomputed" and data.n_rows != data.n_features:
+        raise InputError(
+            f"A precomputed kernel must be a square matrix; this is {data.n_rows:,} x {data.n_features:,}."
+        )
+    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in ("poly", "rbf", "laplacian") else 1.0
+    return Kernel(estimator.kernel, float(gamma), int(estimator.degree), float(estimator.coef0))

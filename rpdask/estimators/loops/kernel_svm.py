@@ -1,0 +1,227 @@
+"""The kernel SVM by sampling: solve a working set, find the violators, sample them, repeat."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.data.matrices import stack_rows
+from rpdask.engine.passes import run_pass, take
+from rpdask.engine.resources import working_set_memory, working_sets_at_once
+from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import map_here
+from rpdask.engine.state import RowState
+from rpdask.errors import InputError
+from rpdask.estimators.loops import kernel_scan as scan
+from rpdask.estimators.loops.rounds import Rounds, not_separable
+from rpdask.estimators.loops.working_sets import held_together, rows_held
+from rpdask.maps.columns import NoColumns
+from rpdask.maps.kernels import Kernel
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.random import stream
+from rpdask.solvers.smo import KernelSolution, solve_kernel_svm
+
+MAX_CLASSES = 500
+_FIRST_SAMPLE, _SOLVES_OF_ALL_ROWS = 768, 3
+Pair = tuple[int, int]
+
+
+class KernelSVM(NamedTuple):
+    """In LIBSVM's layout."""
+
+    support: Array
+    vectors: Matrix
+    n_support: Array
+    dual_coef: Array
+    intercepts: Array
+    gap: float
+
+
+class _Sample(NamedTuple):
+    rows: Array
+    beta: Array
+    scores: Array
+
+
+class _Certificate(NamedTuple):
+    """One entry for each pair of classes. ``scale`` and ``shift`` turn the candidate into the model certified."""
+
+    lower: Array
+    upper: Array
+    scale: Array
+    shift: Array
+
+    @property
+    def gaps(self) -> Array:
+        return np.triu(np.clip(1 - self.lower / self.upper, 0, 1), 1)
+
+
+def _certify(found: scan.Findings, class_costs: Array) -> _Certificate:
+    mass, length = (found.sums[index] + found.sums[index].T for index in (scan.MASS, scan.LENGTH))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        loss = np.where(found.sums[scan.LOSS] > 0, class_costs[:, None] * found.sums[scan.LOSS], 0)
+        upper, room = length / 2 + loss + loss.T, (found.edges + found.edges.T) / 2
+        # If it separates, scaling removes all loss. That must keep the multipliers within their costs.
+        scaled = (
+            (room > 0)
+            & (length / 2 / room**2 < upper)
+            & (mass / 2 / room <= np.minimum.outer(class_costs, class_costs))
+        )
+        upper, scale = np.where(scaled, length / 2 / room**2, upper), np.where(scaled, 1 / room, 1.0)
+    return _Certificate(mass - length / 2, upper, scale, np.where(scaled, (found.edges.T - found.edges) / 2, 0.0))
+
+
+class _Loop:
+    def __init__(self, data: Rows, kernel: Kernel, class_costs: Array, working_set: int | None, seed: int) -> None:
+        self.n_classes = n_classes = len(class_costs)
+        self.data = replace(data, working_bytes=64 * n_classes)
+        self.kernel, self.class_costs, self.seed = kernel, class_costs, seed
+        self.held = working_set or rows_held(data)
+        self.largest = working_set or min(
+            self.held, int((working_set_memory() / np.dtype(kernel.dtype).itemsize) ** 0.5)
+        )
+        self.state = RowState(self.data.spans, 2 * n_classes)
+        self.intercepts, self.n_free, self.full_solves = np.zeros((3, n_classes, n_classes))
+        self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
+        self.diagonal = 1.0
+
+    def run(self, rounds: Rounds) -> KernelSVM:
+        changes, bounds, size = None, [], 0
+        for number in count():
+            found = self.find(changes, number)
+            certificate = _certify(found, self.class_costs)
+            gaps, upper = certificate.gaps, np.triu(np.ones_like(certificate.lower, bool), 1)
+            bounds.append([certificate.lower[upper], certificate.upper[upper]])
+            if number:
+                rounds.record(gaps.max(), found.sums[scan.N_VIOLATORS][(gaps + gaps.T) > 0].sum(), size)
+            self.check_separable(found)
+            unsolved = np.argwhere((gaps > rounds.tol) & (self.full_solves < _SOLVES_OF_ALL_ROWS)).tolist()
+            if not unsolved or (number and rounds.over(bounds)):
+                break
+            samples = {(a, b): self.sample(found, a, b, first=not number) for a, b in unsolved}
+            changes, size = self.solve(samples, certificate, rounds.tol), max(len(s.rows) for s in samples.values())
+        if np.isinf(certificate.upper[upper]).any():
+            raise not_separable(number)
+        return self.model(certificate)
+
+    def check_separable(self, found: scan.Findings) -> None:
+        mass, length = (found.sums[index] + found.sums[index].T for index in (scan.MASS, scan.LENGTH))
+        if np.isinf(self.class_costs).any() and ((mass > 0) & (length < self.diagonal * (1e-7 * mass) ** 2)).any():
+            raise not_separable()
+
+    def find(self, changes: scan.Changes | None, number: int) -> scan.Findings:
+        free_weight = np.where(self.n_free <= 0.7 * self.largest, 1e9, 1.0)  # free rows stay, if there is room
+        key = stream(self.seed, "violators", number)
+        request = scan.Request(
+            self.kernel, changes, self.intercepts.copy(), free_weight, self.class_costs, self.largest, key
+        )
+        found = run_pass(
+            self.data,
+            scan.find_violators,
+            scan.merge_findings,
+            request,
+            name="violators",
+            state=self.state,
+            writes=True,
+        )
+        self.n_free = found.sums[scan.N_FREE] + found.sums[scan.N_FREE].T
+        return found
+
+    def sample(self, found: scan.Findings, a: int, b: int, first: bool) -> _Sample:
+        """The free rows, the violators, and some of the rows near the margin."""
+        wanted = 1.25 * (self.n_free[a, b] + found.sums[scan.N_VIOLATORS, [a, b], [b, a]].sum()) + 150
+        if first:
+            wanted = max(_FIRST_SAMPLE, self.pair_rows[a, b] / 8)
+        size = int(
+            min(
+                self.pair_rows[a, b] if self.pair_rows[a, b] <= max(wanted, 2 * _FIRST_SAMPLE) else wanted, self.largest
+            )
+        )
+        lines = [(found.samples[a], b), (found.samples[b], a)]
+        tickets = [lottery.tickets[other].copy() for lottery, other in lines]
+        for own in tickets:  # a pair can only move if both classes take part
+            own[np.argsort(own)[-max(1, size // 8) :]] = np.inf
+        fields = [
+            (lottery.rows[other], lottery.values[other], lottery.values[self.n_classes + other])
+            for lottery, other in lines
+        ]
+        rows, beta, scores = map(np.concatenate, zip(*fields, strict=True))
+        chosen = np.argsort(np.concatenate(tickets))[-size:]
+        chosen = chosen[np.argsort(rows[chosen])]
+        return _Sample(rows[chosen], beta[chosen], scores[chosen])
+
+    def solve(self, samples: dict[Pair, _Sample], certificate: _Certificate, tol: float) -> scan.Changes:
+        parts = []
+        for group, rows in held_together({pair: sample.rows for pair, sample in samples.items()}, self.held):
+            X, y = take(self.data, rows)
+            beta, change = np.zeros((2, self.n_classes, len(rows)))
+            solve_pair = partial(self.solve_pair, X, y, rows, samples, certificate, tol)
+            for (a, b), new in zip(group, map_here(solve_pair, group, working_sets_at_once()), strict=True):
+                places = np.searchsorted(rows, samples[a, b].rows)
+                opponents = a + b - y[places].astype(np.intp)
+                beta[opponents, places], change[opponents, places] = new, new - samples[a, b].beta
+            moved = np.flatnonzero(change.any(axis=0))
+            parts.append(
+                (
+                    rows[moved],
+                    y[moved],
+                    self.kernel.landmarks(X[moved], rows[moved]),
+                    beta[:, moved].T,
+                    change[:, moved].T,
+                )
+            )
+        rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
+        order = np.argsort(y, kind="stable")
+        return scan.Changes(rows[order], y[order], landmarks[order], beta[order].T.copy(), change[order].T.copy())
+
+    def solve_pair(
+        self,
+        X: Matrix,
+        y: Array,
+        rows: Array,
+        samples: dict[Pair, _Sample],
+        certificate: _Certificate,
+        tol: float,
+        pair: Pair,
+    ) -> Array:
+        sample = samples[pair]
+        places, complete = np.searchsorted(rows, sample.rows), len(sample.rows) == self.pair_rows[pair]
+        own = X[places]
+        K = self.kernel.gram(own, self.kernel.landmarks(own, sample.rows), map_here if len(samples) == 1 else map)
+        self.diagonal = float(K.diagonal().mean())
+        self.full_solves[pair] += complete
+        # A sample that leaves much out need not be solved finely.
+        rough = not certificate.lower[pair] or len(sample.rows) == self.largest
+        goal = tol / 20 if complete else max(tol / 4, 0.01 * certificate.gaps[pair] if rough else 0)
+        signs, start = np.where(y[places] == pair[0], 1.0, -1.0), KernelSolution(sample.beta, self.intercepts[pair])
+        beta, b = solve_kernel_svm(
+            K, signs, self.class_costs[y[places]], start, sample.scores, certificate.lower[pair], goal, complete
+        )
+        self.intercepts[pair] = self.intercepts[pair[::-1]] = b
+        return beta
+
+    def model(self, certificate: _Certificate) -> KernelSVM:
+        found = run_pass(self.data, scan.support_of, add, name="support", state=self.state)
+        support, beta = map(np.concatenate, zip(*found, strict=True))
+        precomputed = self.kernel.name == "precomputed"  # its rows are as long as the data, and are not needed
+        vectors, y = take(self.data.map(NoColumns()) if precomputed else self.data, support, "support")
+        order, pairs = np.argsort(y, kind="stable"), np.triu_indices(self.n_classes, 1)
+        dual_coef = (beta * certificate.scale[y])[np.arange(self.n_classes) != y[:, None]].reshape(len(y), -1)
+        intercepts = ((self.intercepts + certificate.shift) * certificate.scale)[pairs]
+        n_support = np.bincount(y, minlength=self.n_classes)
+        return KernelSVM(
+            support[order], vectors[order], n_support, dual_coef[order].T.copy(), intercepts, certificate.gaps.max()
+        )
+
+
+def fit_kernel_svm(
+    data: Rows, kernel: Kernel, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds
+) -> KernelSVM:
+    if len(class_costs) > MAX_CLASSES:
+        raise InputError(
+            f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
+        )
+    return _Loop(data, kernel, class_costs, working_set, seed).run(rounds)

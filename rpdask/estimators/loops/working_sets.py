@@ -1,0 +1,41 @@
+"""How many rows the driver may hold, and which problems share them."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from rpdask.data.matrices import size_of
+from rpdask.engine.passes import take
+from rpdask.engine.resources import working_set_memory
+from rpdask.engine.rows import Rows
+from rpdask.native.jit import Array
+
+Name = TypeVar("Name")
+
+
+def rows_held(data: Rows) -> int:
+    row_bytes = data.row_bytes
+    if data.features.row_bytes is None:  # a Dask array does not say how sparse it is
+        head = take(data, np.arange(min(1000, data.spans[0][1])))[0]
+        row_bytes = size_of(head) / head.shape[0]
+    return max(64, int(working_set_memory() / (row_bytes + 64)))
+
+
+def _union(a: Array, b: Array) -> Array:
+    """Of sorted rows. A stable sort merges the two runs, where ``union1d`` would hash them."""
+    both = np.sort(np.concatenate([a, b]), kind="stable")
+    return both[np.append(True, both[1:] != both[:-1])]
+
+
+def held_together(samples: dict[Name, Array], most_rows: int) -> Iterator[tuple[list[Name], Array]]:
+    """Groups of problems whose working sets fit on the driver together, and the rows that each group needs."""
+    group: list[Name] = []
+    rows = np.empty(0, np.int64)
+    for name, own in samples.items():
+        joined = rows if np.array_equal(rows, own) else _union(rows, own)
+        if group and len(joined) > most_rows:
+            yield group, rows
+            group, joined = [], own
+        group, rows = [*group, name], joined
+    yield group, rows

@@ -1,0 +1,50 @@
+"""Coordinates in which a set of points is well scaled, and the allowance for rounding outside them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.native.jit import Array
+
+TOLERANCE = 1e-9
+
+
+def rounding_at(point: Array) -> float:
+    """How finely positions near ``point`` can be told apart."""
+    return 8 * np.finfo(float).eps * float(np.linalg.norm(point))
+
+
+def distances(X: Array, point: Array) -> Array:
+    offsets = X - point
+    return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+
+
+def normalised(X: Array) -> tuple[Array, Array, float]:
+    """The points moved and scaled into the unit cube, with the origin and the unit that undo it."""
+    origin = (X.min(axis=0) + X.max(axis=0)) / 2
+    unit = float(np.abs(X - origin).max()) or 1.0
+    return (X - origin) / unit, origin, unit
+
+
+class Hull(NamedTuple):
+    """The affine hull of some points: orthonormal ``axes`` (rows), and the points' spread along each."""
+
+    origin: Array
+    axes: Array
+    spreads: Array
+    thickness: float
+    """What counts as lying in it."""
+
+
+def affine_hull(X: Array) -> Hull:
+    origin = X[0] + (X - X[0]).mean(axis=0)
+    _, values, axes = np.linalg.svd(X - origin, full_matrices=False)
+    spreads = values / len(X) ** 0.5
+    real = spreads > 1e-12 * spreads[0] + rounding_at(origin)
+    outside = X - origin - (X - origin) @ axes[real].T @ axes[real]
+    return Hull(
+        origin,
+        axes[real],
+        spreads[real],
+        2 * np.linalg.norm(outside, axis=1).max() + 1e-11 * spreads[0] + rounding_at(origin),
+    )

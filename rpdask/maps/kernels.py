@@ -1,0 +1,132 @@
+"""Kernel values between rows and *landmarks*, such as support vectors, one tile at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.errors import InputError
+from rpdask.maps.pairs import pairs_with, squared_distances
+from rpdask.native.elementary import decay
+from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.rows import squared_norms
+
+_TILE_ENTRIES = 2**20
+Values = Callable[[Matrix], Array]
+
+
+class Kernel(NamedTuple):
+    name: Any
+    """A key of `KERNELS`, or a function of two matrices."""
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+    dtype: Any = np.float64
+
+    def landmarks(self, X: Matrix, row_numbers: Array) -> Matrix:
+        """What stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
+        return row_numbers if self.name == "precomputed" else X
+
+    def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
+        values = (_callable if callable(self.name) else KERNELS[self.name])(self, landmarks)
+        height = max(256, _TILE_ENTRIES // max(1, landmarks.shape[0]))
+        for start in range(0, X.shape[0], height):
+            rows = slice(start, min(start + height, X.shape[0]))
+            yield rows, np.ascontiguousarray(values(X[rows]), self.dtype)
+
+    def matrix(self, X: Matrix, landmarks: Matrix) -> Array:
+        out = np.empty((X.shape[0], landmarks.shape[0]), self.dtype)
+        for rows, tile in self.tiles(X, landmarks):
+            out[rows] = tile
+        return out
+
+    def gram(self, X: Matrix, landmarks: Matrix, map_panels: Callable[..., Iterable[bool]] = map) -> Array:
+        """`matrix` for rows that are their own landmarks, at about half the cost."""
+        n = X.shape[0]
+        out, width = np.empty((n, n), self.dtype), max(256, n // 12)
+
+        def fill(start: int) -> bool:
+            finite = True
+            for rows, tile in self.tiles(X[start:], landmarks[start : start + width]):
+                _place_twice(tile, start + rows.start, start, out)
+                finite &= bool(np.isfinite(tile.max() - tile.min()))
+            return finite
+
+        if not all(map_panels(fill, range(0, n, width))):
+            raise InputError("The kernel's values are not finite. Scale the features, or lower gamma or degree.")
+        return out
+
+
+@compiled
+def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
+    """At this position of a symmetric matrix, and mirrored."""
+    height, width = tile.shape
+    for first in range(0, height, 64):
+        rows = tile[first : first + 64]
+        for j in range(width):
+            mirrored = out[column + j, row + first :]
+            for i in range(len(rows)):
+                mirrored[i] = rows[i, j]
+        for i in range(len(rows)):
+            placed = out[row + first + i, column:]
+            for j in range(width):
+                placed[j] = rows[i, j]
+
+
+def _linear(kernel: Kernel, Z: Matrix) -> Values:
+    pairs = pairs_with(Z, kernel.dtype, centred=False)
+    return lambda X: pairs.products(pairs.prepare(X))
+
+
+def _poly(kernel: Kernel, Z: Matrix) -> Values:
+    products = _linear(kernel, Z)
+
+    def values(X: Matrix) -> Array:
+        base = kernel.gamma * products(X) + kernel.coef0
+        power = base.copy()
+        with np.errstate(over="ignore"):
+            for _ in range(kernel.degree - 1):  # much faster than a general power
+                power *= base
+        return power
+
+    return values
+
+
+def _rbf(kernel: Kernel, Z: Matrix) -> Values:
+    pairs = pairs_with(Z, kernel.dtype, centred=True)
+    norms = squared_norms(pairs.Z)
+
+    def values(X: Matrix) -> Array:
+        X = pairs.prepare(X)
+        return decay(squared_distances(pairs.products(X), X, norms, -kernel.gamma))
+
+    return values
+
+
+def _laplacian(kernel: Kernel, Z: Matrix) -> Values:
+    pairs = pairs_with(Z, kernel.dtype, centred=False)
+    return lambda X: decay(-kernel.gamma * pairs.manhattan(pairs.prepare(X)))
+
+
+def _precomputed(_: Kernel, row_numbers: Array) -> Values:
+    return lambda X: X[:, row_numbers].toarray() if issparse(X) else X[:, row_numbers]
+
+
+def _callable(kernel: Kernel, Z: Matrix) -> Values:
+    def values(X: Matrix) -> Array:
+        result = kernel.name(X, Z)
+        if np.shape(result) != (X.shape[0], Z.shape[0]):
+            raise InputError("A kernel function takes two matrices, and must return one value for each pair of rows.")
+        return result.toarray() if issparse(result) else result
+
+    return values
+
+
+KERNELS: dict[str, Callable[[Kernel, Matrix], Values]] = {
+    "linear": _linear,
+    "poly": _poly,
+    "rbf": _rbf,
+    "laplacian": _laplacian,
+    "precomputed": _precomputed,
+}

@@ -1,0 +1,51 @@
+"""Minimise ``|P' x|^2 / 2 - c' x`` over weights x that form a distribution within each group of rows.
+
+This is the dual of the smallest enclosing ball and of the distance between two hulls. As in Matoušek, Sharir
+and Welzl's algorithm, a violated row enters the basis, and rows leave it until it is optimal again.
+"""
+
+import numpy as np
+
+from rpdask.native.jit import Array
+
+
+def simplex_qp(P: Array, c: Array, groups: Array) -> tuple[Array, Array]:
+    """The rows of a basis, and their weights. P should have entries of about unit size."""
+    members = np.equal.outer(groups, np.unique(groups)).astype(float)
+    basis = members.argmax(axis=0)
+    weights = np.ones(len(basis))
+    for _ in range(1000 + 100 * P.shape[1]):
+        gradient = P @ (weights @ P[basis]) - c
+        reduced = gradient - members @ ((weights * gradient[basis]) @ members[basis])
+        entering = int(reduced.argmin())
+        if entering in basis or reduced[entering] >= -1e-13 * np.abs(gradient).max() - 1e-26:
+            break
+        # The basis makes way for the new row along the flattest direction, which exists even if they are dependent.
+        yielded = _solve(P[basis], members[basis], P[basis] @ P[entering], members[entering])
+        curvature = max(np.square(P[entering] - yielded @ P[basis]).sum(), 1e-200)
+        room = np.where(yielded > 1e-12, weights / np.maximum(yielded, 1e-12), np.inf)
+        step = min(-reduced[entering] / curvature, room.min())
+        basis, weights = np.append(basis, entering), np.append(np.where(room > step, weights - step * yielded, 0), step)
+        weights = _settle(P, c, members, basis, weights)
+        basis, weights = basis[weights > 0], weights[weights > 0]
+    return basis, weights
+
+
+def _settle(P: Array, c: Array, members: Array, basis: Array, weights: Array) -> Array:
+    """Newton steps to the optimum over the basis, dropping rows that reach zero. This also undoes rounding."""
+    weights = weights.copy()
+    while True:
+        live = np.flatnonzero(weights > 0)
+        rows, sums = P[basis[live]], members[basis[live]]
+        change = _solve(rows, sums, c[basis[live]] - rows @ (weights[live] @ rows), 1 - weights[live] @ sums)
+        room = np.where(change < 0, weights[live] / np.maximum(-change, 1e-200), np.inf)
+        weights[live] += min(1.0, room.min()) * change
+        if room.min() >= 1:
+            return weights
+        weights[live[room.argmin()]] = 0
+
+
+def _solve(rows: Array, sums: Array, products: Array, totals: Array) -> Array:
+    """Weights whose combination of ``rows`` best matches ``products``, with these ``totals`` in the groups."""
+    system = np.block([[rows @ rows.T, sums], [sums.T, np.zeros((len(totals), len(totals)))]])
+    return np.linalg.lstsq(system, np.append(products, totals), rcond=1e-15)[0][: len(rows)]
