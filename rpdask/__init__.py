@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from rpdask.estimators.evaluation import evaluate as evaluate
     from rpdask.estimators.features import RandomFeatures as RandomFeatures
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
+    from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.projection import RandomProjection as RandomProjection
+    from rpdask.estimators.scaler import Scaler as Scaler
     from rpdask.estimators.svc import SamplingSVC as SamplingSVC
 
 # Imported on first use, so that a worker loads only what its tasks need.
@@ -24,9 +26,11 @@ _HOMES = {
     "CompressiveFLD": "estimators.fld",
     "Dataset": "engine.dataset",
     "InputError": "errors",
+    "KernelFLD": "estimators.kernel_fld",
     "RandomFeatures": "estimators.features",
     "RandomProjection": "estimators.projection",
     "SamplingSVC": "estimators.svc",
+    "Scaler": "estimators.scaler",
     "evaluate": "estimators.evaluation",
     "ingest": "engine.stores",
     "load": "estimators.persistence",

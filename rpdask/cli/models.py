@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import rpdask
-from rpdask.cli.options import PROJECTION_HELP, Seed, option
+from rpdask.cli.options import PROJECTION_HELP, SCALE_HELP, Seed, option
 from rpdask.errors import InputError, check_choice
 
 # For each method: its class, and the flags that it takes with the parameters that they set.
-_COMPRESSION = {"k": "n_components", "projection": "projection"}
+_COMPRESSION = {"k": "n_components", "projection": "projection", "refine": "refine"}
+_FISHER = {"shrinkage": "shrinkage", "balanced": "priors"}
 _METHODS = {
     "svm": (
         "SamplingSVC",
         {**_COMPRESSION, "C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class_weight"},
     ),
-    "fld": ("CompressiveFLD", {**_COMPRESSION, "shrinkage": "shrinkage", "balanced": "priors"}),
+    "fld": ("CompressiveFLD", {**_COMPRESSION, **_FISHER, "n_projections": "n_projections"}),
+    "kfld": ("KernelFLD", {"k": "n_components", **_FISHER}),
 }
 _KERNEL_FLAGS = {
     "gamma": ("rbf", "laplacian", "matern", "poly"),
@@ -23,7 +25,7 @@ _KERNEL_FLAGS = {
     "coef0": ("poly",),
     "nu": ("matern",),
 }
-_WIDEST_FLD_ON_FEATURES = 4096
+_WIDEST_FORMED, _FEATURE_PASSES = 2048, 30
 
 
 def _given(options: Any) -> dict[str, Any]:
@@ -67,9 +69,12 @@ class KernelOptions:
 
 @dataclass
 class ModelOptions:
-    method: Annotated[str, option("svm (the default) or fld.", "Model")] = "svm"
-    k: Annotated[int | None, option("Project to this width. By default: svm none, fld 1024.", "Model")] = None
+    method: Annotated[str, option("svm (the default), fld or kfld.", "Model")] = "svm"
+    k: Annotated[int | None, option("Project to this width. By default: svm none, else 1024.", "Model")] = None
     projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
+    n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
+    refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
+    scale: Annotated[str | None, option(SCALE_HELP, "Model")] = None
     C: Annotated[float | None, option("The SVM's cost; by default 1. inf: a hard margin.", "Model", "--C")] = None
     tol: Annotated[float | None, option("The SVM's relative duality gap; by default 1e-4.", "Model")] = None
     max_time: Annotated[float | None, option("Seconds after which the SVM starts no further round.", "Model")] = None
@@ -83,19 +88,27 @@ class ModelOptions:
         check_choice("--method", self.method, _METHODS)
         (class_name, parameters), given, steps = _METHODS[self.method], _given(self), []
         del given["method"], given["seed"]
+        if scale := given.pop("scale", None):
+            steps.append(rpdask.Scaler(scale))
         _refuse([name for name in given if name not in parameters], f"--method {self.method}")
-        if self.projection and self.method != "fld" and self.k is None:
-            raise InputError("--projection has no effect here without --k. Give a width too.")
+        if self.method == "svm" and self.k is None and (self.projection or self.refine):
+            raise InputError(
+                f"--{'refine' if self.refine else 'projection'} has no effect on the SVM without --k. Give a width too."
+            )
         settings = {parameters[name]: "balanced" if name == "balanced" else value for name, value in given.items()}
-        if kernel.random_features is not None:
+        if self.method == "kfld":
+            _refuse(["random_features"] if kernel.random_features is not None else [], "--method kfld")
+            settings |= kernel.settings("rbf")
+        elif kernel.random_features is not None:
             steps.append(kernel.features(self.seed))
-            if self.method == "fld":  # the features are a compression already
-                too_wide = kernel.random_features > _WIDEST_FLD_ON_FEATURES
-                settings.setdefault("n_components", _WIDEST_FLD_ON_FEATURES if too_wide else None)
+            if self.method == "fld" and not (self.k or self.projection or self.n_projections):
+                # All the features count. Their own covariance is formed only while it is small.
+                wide = kernel.random_features > _WIDEST_FORMED
+                settings = ({"refine": _FEATURE_PASSES} if wide else {"n_components": None}) | settings
         elif self.method == "svm":
             settings |= kernel.settings("linear")
         elif kernel.settings("linear") != {"kernel": "linear"}:
-            raise InputError(f"--method {self.method} takes a kernel only with --random-features.")
+            raise InputError("--method fld takes a kernel only with --random-features. Or use --method kfld.")
         classifier = getattr(rpdask, class_name)(**settings, random_state=self.seed)
         return make_pipeline(*steps, classifier) if steps else classifier
 
@@ -124,7 +137,7 @@ def describe(model: Any) -> dict[str, Any]:
         facts |= {"k": projection.n_components_, "projection": projection.kind_}
     facts |= {
         name: getattr(last, f"{name}_")
-        for name in ("shrinkage", "duality_gap", "converged")
+        for name in ("shrinkage", "residual", "duality_gap", "converged")
         if hasattr(last, f"{name}_")
     }
     if hasattr(last, "support_"):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rpdask.engine.dataset import Dataset
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
+SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf or lognorm."
 Data = Annotated[Path, Argument(metavar="DATA", help="A store, or any file that ingest reads.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]

@@ -21,7 +21,7 @@ def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores:
     classifier, rows = scored(model, dataset)
     classes = classifier.classes_
     if probability and not hasattr(classifier, "predict_proba"):
-        raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld.")
+        raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld or kfld.")
     for scores, _ in stream(rows, "predict"):
         columns = {"prediction": classes[classifier._decide(scores)]}
         if probability:

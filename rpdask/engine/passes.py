@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from rpdask.data.matrices import stack_rows
+from rpdask.data.matrices import BLOCK_BYTES, stack_rows
 from rpdask.engine.blocks import Span
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import Graph, compute, new_name
@@ -18,7 +18,6 @@ from rpdask.native.jit import Array, Matrix
 
 Summary = TypeVar("Summary")
 Arguments = ParamSpec("Arguments")
-_FAN_IN = 4
 
 
 def run_pass(
@@ -46,17 +45,22 @@ def run_pass(
             graph[part, i] = Task((part, i), itemgetter(0), TaskRef((leaf, i)))
             graph[kept, i] = Task((kept, i), itemgetter(1), TaskRef((leaf, i)))
     parts = [(part if writes else leaf, i) for i in indices]
-    root = _add_tree(graph, parts, merge, name)
+    root = _add_tree(graph, parts, merge, name, fan_in=2 if data.summary_bytes > BLOCK_BYTES else 4)
     (summary,), held = compute(graph, [root], name=name, parts=parts, hold=[(kept, i) for i in indices if writes])
     if state and writes:
         state.replace(indices, held)
     return unless_refused(summary)
 
 
-def _add_tree(graph: Graph, level: Sequence[Any], merge: Callable[[Any, Any], Any], name: str) -> Any:
+def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The merge of summaries that are tuples of sums."""
+    return tuple(left + right for left, right in zip(a, b, strict=True))
+
+
+def _add_tree(graph: Graph, level: Sequence[Any], merge: Callable[[Any, Any], Any], name: str, fan_in: int) -> Any:
     merging = new_name(f"merge-{name}")
     while len(level) > 1:
-        groups = [level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN)]
+        groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
         level = [(merging, len(level), i) for i in range(len(groups))]
         for key, group in zip(level, groups, strict=True):
             graph[key] = Task(key, _merge_all, merge, *map(TaskRef, group))

@@ -18,6 +18,7 @@ from rpdask.native.jit import Array
 
 # Spans do not depend on the cluster, so neither does the order of any sum.
 _WANTED_SPANS, _SMALLEST_SPAN, _LARGEST_SPAN = 32, 8 * 2**20, 128 * 2**20
+MAX_VECTOR_WIDTH = 2**27
 NO_LABELS = np.empty(0, np.int32)
 
 
@@ -40,6 +41,8 @@ class Rows:
     schema: dict[str, Any] = field(default_factory=dict)
     working_bytes: int = 0
     """What a pass makes of each row. Blocks shrink so that this, too, stays within a block's size."""
+    summary_bytes: int = 0
+    """The size of a pass's summary. Spans grow so that making and merging summaries stays the smaller cost."""
     largest_span: int = _LARGEST_SPAN
 
     @property
@@ -71,6 +74,13 @@ class Rows:
             raise InputError("This requires y to be passed, but the target y is None and the data has no labels.")
         return self.labels
 
+    def check_width(self, what: str) -> None:
+        """For work that needs one number a column."""
+        if self.n_features > MAX_VECTOR_WIDTH:
+            raise InputError(
+                f"{what} takes at most {MAX_VECTOR_WIDTH:,} features. Project first: n_components, or --k."
+            )
+
     def map(self, *steps: Step) -> "Rows":
         return replace(self, steps=(*self.steps, *steps))
 
@@ -86,7 +96,10 @@ class Rows:
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         row_bytes = max(self.source_row_bytes, self._made_bytes)
-        size = min(max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN), self.largest_span)
+        size = min(
+            max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, min(2 * self.summary_bytes, BLOCK_BYTES)),
+            self.largest_span,
+        )
         most = rows_in(size, self._made_bytes)
         parts = pairwise(self.features.edges(rows_in(size, row_bytes)))
         return [(start, min(start + most, stop)) for first, stop in parts for start in range(first, stop, most)]

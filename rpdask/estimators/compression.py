@@ -6,32 +6,30 @@ from sklearn.base import clone
 
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Rows
+from rpdask.engine.seeds import seed_from
 from rpdask.errors import check_choice
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.projection import RandomProjection
 from rpdask.maps.projections import PROJECTIONS
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.step import Step
+from rpdask.native.random import stream
 
 Compression = RandomProjection | RandomFeatures
 
 
-def fit_compression(projection: Any, n_components: Any, seed: int, data: Rows) -> Compression | None:
-    """An estimator is always applied, at its own width unless ``n_components`` is a number."""
+def fit_compressions(projection: Any, n_components: Any, seed: int, count: int, data: Rows) -> list[Compression]:
+    """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""
     if not isinstance(projection, Compression):
         check_choice("The projection", projection, PROJECTIONS)
         if n_components is None:
-            return None
+            return []
         projection = RandomProjection(n_components, kind=projection)
-    fitted = clone(projection)
-    if n_components not in (None, "auto"):
-        fitted.n_components = n_components
-    if fitted.random_state is None:
-        fitted.random_state = seed
-    return fitted.fit(Dataset(data))
+    width = projection.n_components if n_components in (None, "auto") else n_components
+    first = seed if projection.random_state is None else seed_from(projection.random_state)
+    seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
+    return [clone(projection).set_params(n_components=width, random_state=own).fit(Dataset(data)) for own in seeds]
 
 
-def steps_of(compression: Compression | None) -> list[Step]:
-    if isinstance(compression, RandomProjection):
-        return [Precise(compression._step())]
-    return [compression._step()] if compression else []
+def step_of(compression: Compression) -> Step:
+    return Precise(compression._step()) if isinstance(compression, RandomProjection) else compression._step()

@@ -1,13 +1,15 @@
-"""Classifiers that are linear in the rows, with or without a projection."""
+"""Classifiers that are linear in the rows, with or without projections."""
 
 from typing import Any
 
 import numpy as np
 
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
 from rpdask.estimators.base import Classifier
-from rpdask.estimators.compression import Compression, fit_compression, steps_of
+from rpdask.estimators.compression import Compression, fit_compressions, step_of
 from rpdask.estimators.projection import RandomProjection
+from rpdask.maps.columns import SideBySide
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
@@ -17,20 +19,39 @@ _MAX_STORED_WEIGHTS, _MAX_LIFTED_WEIGHTS = 2**24, 2**29
 
 class LinearClassifier(Classifier):
     projection: Any
-    projection_: Compression | None
+    refine: int
+    _maps: list[Compression]
 
-    def _compress(self, data: Rows, n_components: Any, seed: int) -> Rows:
-        self.projection_ = fit_compression(self.projection, n_components, seed, data)
-        return data.map(*steps_of(self.projection_))
+    def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> list[Step]:
+        self._maps = fit_compressions(self.projection, n_components, seed, count, data)
+        return list(map(step_of, self._maps))
 
-    def _set_model(self, classes: Array, weights: Array, intercepts: Array) -> None:
-        """``weights`` are in the projected space. They are lifted unless that would make the model huge."""
-        self._compressed = self.projection_ is not None
-        if (
-            isinstance(self.projection_, RandomProjection)
-            and self.n_features_in_ * weights.shape[1] <= _MAX_STORED_WEIGHTS
-        ):
-            weights, self._compressed = self.projection_._step().lift(weights), False
+    @property
+    def projection_(self) -> Compression | None:
+        return self._maps[0] if self._maps else None
+
+    def _will_refine(self, data: Rows) -> bool:
+        """Without a projection the first answer is the uncompressed one."""
+        if not (check_count("refine", self.refine, least=0) and self._maps):
+            return False
+        if not isinstance(self.projection_, RandomProjection):
+            raise InputError(
+                "Refining undoes a linear projection. Put random features in a Pipeline, before the classifier."
+            )
+        data.check_width("Refining")
+        return True
+
+    def _lift(self, weights: Array) -> Array:
+        """From the maps' outputs, side by side, to the input space."""
+        parts = zip(self._maps, np.split(weights, len(self._maps)), strict=True)
+        return sum(projection._step().lift(own) for projection, own in parts)  # type: ignore[attr-defined, return-value]
+
+    def _set_model(self, classes: Array, weights: Array, intercepts: Array, lifted: bool = False) -> None:
+        """Weights are kept in the input space, unless that is impossible or would make the model huge."""
+        self._compressed = bool(self._maps) and not lifted
+        small = self.n_features_in_ * weights.shape[1] <= _MAX_STORED_WEIGHTS
+        if self._compressed and small and isinstance(self.projection_, RandomProjection):
+            weights, self._compressed = self._lift(weights), False
         self.classes_, self._weights, self.intercept_ = classes, np.ascontiguousarray(weights), intercepts
 
     @property
@@ -45,7 +66,8 @@ class LinearClassifier(Classifier):
                 f"coef_ for {self.n_features_in_:,} features would have more than {_MAX_LIFTED_WEIGHTS:,} entries. "
                 "The model predicts without it."
             )
-        return self.projection_._step().lift(self._weights).T
+        return self._lift(self._weights).T
 
     def _scoring(self) -> list[Step]:
-        return [*steps_of(self.projection_ if self._compressed else None), LinearScores(self._weights, self.intercept_)]
+        scores = LinearScores(self._weights, self.intercept_)
+        return [SideBySide(list(map(step_of, self._maps))), scores] if self._compressed else [scores]

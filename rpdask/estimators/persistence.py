@@ -15,10 +15,14 @@ from rpdask.data.matrices import as_block, by_rows, csr
 from rpdask.errors import InputError
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
+from rpdask.estimators.kernel_fld import KernelFLD
 from rpdask.estimators.projection import RandomProjection
+from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
 
-_ESTIMATORS = {kind.__name__: kind for kind in (CompressiveFLD, RandomFeatures, RandomProjection, SamplingSVC)}
+_ESTIMATORS = {
+    kind.__name__: kind for kind in (CompressiveFLD, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler)
+}
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:

@@ -11,7 +11,7 @@ from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.estimators.compression import steps_of
+from rpdask.estimators.compression import step_of
 from rpdask.estimators.kernels import check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops import decisions
@@ -48,6 +48,8 @@ class SamplingSVC(LinearClassifier):
         Project the rows to this width first.
     projection : str, RandomProjection or RandomFeatures
         A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
+    refine : int
+        After a projection: at most this many more rounds on the uncompressed rows, whose gap is then reported.
     tol : float
         The relative duality gap at which to stop. The objective is then within ``tol`` of its minimum.
     max_rounds : int
@@ -92,6 +94,7 @@ class SamplingSVC(LinearClassifier):
         coef0: float = 0.0,
         n_components: int | str | None = None,
         projection: Any = "sparse",
+        refine: int = 0,
         tol: float = 1e-4,
         max_rounds: int = 1000,
         max_time: float | None = None,
@@ -106,6 +109,7 @@ class SamplingSVC(LinearClassifier):
         self.coef0 = coef0
         self.n_components = n_components
         self.projection = projection
+        self.refine = refine
         self.tol = tol
         self.max_rounds = max_rounds
         self.max_time = max_time
@@ -136,18 +140,26 @@ class SamplingSVC(LinearClassifier):
         return self
 
     def _fit_linear(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
-        with kept(self._compress(data, self.n_components, seed)) as rows:
+        maps = self._fit_maps(data, self.n_components, seed)
+        refining = self._will_refine(data)
+        with kept(data.map(*maps)) as rows:
             model = fit_linear_svm(rows, costs, size, seed, rounds)
+        if refining:
+            rounds.max_rounds = self.refine
+            with kept(data) as rows:
+                model = fit_linear_svm(rows, costs, size, seed, rounds, model._replace(W=self._lift(model.W)))
         self._kernel = None
-        self._set_model(data.labelled.classes, model.W, model.b)
+        self._set_model(data.labelled.classes, model.W, model.b, lifted=refining)
         return model.gap
 
     def _fit_kernel(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
-        projected = self._compress(data, self.n_components, seed)
+        if self.refine:
+            raise InputError("refine is for the linear kernel. Leave it out.")
+        projected = data.map(*self._fit_maps(data, self.n_components, seed))
         kernel = fit_kernel(
             self, data if isinstance(self.projection, str) else projected
         )  # a projection keeps distances
-        self._kernel = {name: value for name, value in kernel._asdict().items() if name != "dtype"}
+        self._kernel = kernel._asdict()
         if kernel.name in ("rbf", "laplacian") and costs.max() / self.tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
             self._kernel["dtype"] = data.dtype.name
         with kept(projected) as rows:
@@ -171,7 +183,7 @@ class SamplingSVC(LinearClassifier):
         kernel = Kernel(**self._kernel)
         landmarks = kernel.landmarks(self.support_vectors_, self.support_)
         return [
-            *steps_of(self.projection_),
+            *map(step_of, self._maps),
             PairVotes(kernel, landmarks, self.n_support_, self.dual_coef_, self.intercept_),
         ]
 

@@ -1,6 +1,7 @@
 """Kernel values between rows and *landmarks*, such as support vectors, one tile at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import issparse
 
 from rpdask.errors import InputError
 from rpdask.maps.pairs import pairs_with, squared_distances
+from rpdask.maps.step import Step
 from rpdask.native.elementary import decay
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.rows import squared_norms
@@ -22,7 +24,7 @@ class Kernel(NamedTuple):
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 0.0
-    dtype: Any = np.float64
+    dtype: Any = "float64"
 
     def landmarks(self, X: Matrix, row_numbers: Array) -> Matrix:
         """What stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
@@ -72,6 +74,24 @@ def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
             placed = out[row + first + i, column:]
             for j in range(width):
                 placed[j] = rows[i, j]
+
+
+@dataclass
+class KernelCombinations(Step):
+    """``kernel(X, landmarks) @ weights``, in float64."""
+
+    kernel: Kernel
+    landmarks: Matrix
+    weights: Array
+
+    def __post_init__(self) -> None:
+        self.width = self.weights.shape[1]
+
+    def __call__(self, X: Matrix) -> Array:
+        out = np.empty((X.shape[0], self.width))
+        for rows, tile in self.kernel.tiles(X, self.landmarks):
+            out[rows] = tile @ self.weights
+        return out
 
 
 def _linear(kernel: Kernel, Z: Matrix) -> Values:

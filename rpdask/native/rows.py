@@ -149,3 +149,13 @@ def times(X: Matrix, W: Array) -> Array:
     for start in range(0, len(X), height):
         np.matmul(X[start : start + height].astype(np.float64), W, out=out[start : start + height])
     return out
+
+
+def transposed_times(X: Matrix, T: Array) -> Array:
+    """``X.T @ T`` in float64, for a float64 matrix T."""
+    if issparse(X) or X.dtype == np.float64:
+        return X.T @ T
+    out, height = np.zeros((X.shape[1], T.shape[1])), max(256, _TILE_BYTES // (8 * X.shape[1]))
+    for start in range(0, len(X), height):
+        out += X[start : start + height].astype(np.float64).T @ T[start : start + height]
+    return out

@@ -1,4 +1,10 @@
-"""Fisher's linear discriminant, from moments."""
+"""Fisher's linear discriminant, from moments.
+
+With the shrunk covariance A and the class means m (measured from the overall mean), the weights are ``A^-1 m``.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -6,11 +12,28 @@ from scipy import linalg
 from rpdask.native.jit import Array
 from rpdask.solvers.moments import Moments
 
-SHRINKAGE_FLOOR = 1e-4
+_LEAST_SHRINKAGE = 1e-4
+
+
+class Discriminant(NamedTuple):
+    weights: Array
+    """One column a class."""
+    at_mean: Array
+    """The overall mean times the weights."""
+    gram: Array
+    """The class means times the weights."""
+
+    @property
+    def offsets(self) -> Array:
+        """With the weights they give log-likelihoods, up to a constant for each row."""
+        return -self.gram.diagonal() / 2 - self.at_mean
+
+    def times(self, factor: float) -> "Discriminant":
+        return Discriminant(factor * self.weights, factor * self.at_mean, factor * self.gram)
 
 
 def ledoit_wolf(moments: Moments) -> float:
-    """Ledoit and Wolf's (2004) weight for the identity, but at least `SHRINKAGE_FLOOR`.
+    """Ledoit and Wolf's (2004) weight for the identity.
 
     It needs the mean fourth power of the distances to the class means, which one pass cannot give. That is
     taken from their mean square and the kurtosis of the distances to the overall mean.
@@ -21,29 +44,60 @@ def ledoit_wolf(moments: Moments) -> float:
     if distance_to_target <= 0:
         return 1.0
     kurtosis = n * moments.fourth / moments.total_spread**2
-    sampling_error = (kurtosis * trace**2 - squared_norm) / n
-    return float(np.clip(sampling_error / distance_to_target, SHRINKAGE_FLOOR, 1))
+    return float(np.clip((kurtosis * trace**2 - squared_norm) / n / distance_to_target, 0, 1))
 
 
-def shrunk_covariance(moments: Moments, shrinkage: float) -> Array:
-    """``(1 - shrinkage) S + shrinkage (trace(S) / k) I``, for the pooled covariance S with divisor n."""
-    n, k = moments.n_rows, len(moments.scatter)
-    trace, total = np.trace(moments.scatter) / n, moments.total_spread / n
-    if trace <= 1e-24 * total:  # no class varies: the nearest mean decides, with all but certainty
-        return np.eye(k) * (1e-6 * total / k or 1.0)
-    covariance = moments.scatter * ((1 - shrinkage) / n)
-    covariance[np.diag_indices(k)] += shrinkage * trace / k
-    return covariance
+def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
+    """For these moments, or for rows of another ``width`` of which they are a projection.
+
+    Ledoit and Wolf estimate the covariance well, but a classifier inverts it, and needs more shrinkage when
+    the rows are few. The floor adds ``trace / n`` to every eigenvalue, as if one more row lay along each axis.
+    """
+    pseudo_rows = width or len(moments.scatter)
+    return max(ledoit_wolf(moments), pseudo_rows / (moments.n_rows + pseudo_rows), _LEAST_SHRINKAGE)
 
 
-def discriminant(moments: Moments, shrinkage: float) -> tuple[Array, Array]:
-    """Weights (one column a class) and offsets that give log-likelihoods, up to a constant for each row."""
-    covariance, mean = shrunk_covariance(moments, shrinkage), moments.mean
-    centred_means = (moments.means - mean).T
+def blend(within: float, total: float, width: int, shrinkage: float) -> tuple[float, float]:
+    """The factors on the pooled covariance and on the identity, given its trace and that of the total one."""
+    if within <= 1e-24 * total:  # no class varies: the nearest mean decides, with all but certainty
+        return 0.0, 1e-6 * total / width or 1.0
+    return 1 - shrinkage, shrinkage * within / width
+
+
+def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None) -> tuple[Discriminant, Array]:
+    """Also gives ``u' A^-1 u`` for each row u of ``probes``."""
+    n, k, mean = moments.n_rows, len(moments.scatter), moments.mean
+    on_covariance, on_identity = blend(np.trace(moments.scatter) / n, moments.total_spread / n, k, shrinkage)
+    covariance, means = moments.scatter * (on_covariance / n), moments.means - mean
+    covariance[np.diag_indices(k)] += on_identity
+    targets = (means if probes is None else np.vstack([means, probes])).T
     if shrinkage > 1e-10:
-        weights = linalg.cho_solve(linalg.cho_factor(covariance.T, overwrite_a=True), centred_means)
+        factor = linalg.cholesky(covariance.T, overwrite_a=True, check_finite=False)
+        whitened = linalg.solve_triangular(factor, targets, trans="T", check_finite=False)
+        weights = linalg.solve_triangular(factor, whitened[:, : len(means)], check_finite=False)
     else:
-        values, vectors = linalg.eigh(covariance, driver="evd")
-        real = values > values[-1] * len(values) * np.finfo(float).eps
-        weights = vectors[:, real] / values[real] @ (vectors[:, real].T @ centred_means)
-    return weights, -0.5 * (centred_means * weights).sum(axis=0) - mean @ weights
+        root = inverse_root(covariance)
+        whitened = root.T @ targets
+        weights = root @ whitened[:, : len(means)]
+    return Discriminant(weights, mean @ weights, means @ weights), np.square(whitened[:, len(means) :]).sum(axis=0)
+
+
+def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:
+    """B such that ``B B'`` is the pseudo-inverse, leaving out eigenvalues below ``tolerance`` times the largest."""
+    values, vectors = linalg.eigh(matrix, driver="evd")
+    real = values > max(values[-1], 0) * max(tolerance, len(values) * np.finfo(float).eps)
+    return vectors[:, real] / np.sqrt(values[real]) if real.any() else 0 * vectors[:, :1]
+
+
+def average(members: Sequence[Discriminant]) -> Discriminant:
+    """For the members' features side by side."""
+    weights, at_mean, gram = zip(*members, strict=True)
+    return Discriminant(np.vstack(weights), np.sum(at_mean, axis=0), np.sum(gram, axis=0)).times(1 / len(members))
+
+
+def coordinates(gram: Array, counts: Array, n_coordinates: int) -> Array:
+    """From centred scores, one a class, to Fisher's coordinates, with the best separation first."""
+    roots = np.sqrt(counts / counts.sum())
+    axes = inverse_root(roots[:, None] * (gram + gram.T) / 2 * roots, 1e-12)[:, ::-1][:, :n_coordinates]
+    axes = axes * np.where(axes[-1] < 0, -1, 1)  # the last class lies on the positive side
+    return np.pad(roots[:, None] * axes, ((0, 0), (0, n_coordinates - axes.shape[1])))

@@ -89,7 +89,24 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.parametrize(("flags", "accuracy"), [("--method fld --k 1024", 0.795), ("--C 0.01", 0.885)])
-def test_accuracy_on_film_reviews(rpdask, flags, accuracy):
-    rpdask(f"fit {shared('sparse/imdb.train.svm.gz')} model {flags}")
-    assert json.loads(rpdask(f"evaluate model {shared('sparse/imdb.test.svm.gz')} --json"))["accuracy"] >= accuracy
+@pytest.mark.parametrize(
+    ("name", "flags", "accuracy"),
+    [
+        ("imdb", "--method fld --k 1024", 0.795),
+        ("imdb", "--C 0.01", 0.885),
+        ("imdb", "--scale tfidf --method fld --refine 10", 0.885),
+        ("imdb", "--scale tfidf --k 512 --refine 5", 0.89),
+        ("reuters_r8", "--scale tfidf --method fld --n-projections 16", 0.96),
+    ],
+)
+def test_accuracy_on_real_text(rpdask, name, flags, accuracy):
+    rpdask(f"fit {shared(f'sparse/{name}.train.svm.gz')} model {flags}")
+    assert json.loads(rpdask(f"evaluate model {shared(f'sparse/{name}.test.svm.gz')} --json"))["accuracy"] >= accuracy
+
+
+@pytest.mark.parametrize(
+    "flags", ["--method kfld --k 50 --scale standard", "--kernel poly --degree 2 --coef0 1 --scale l2"]
+)
+def test_kernel_models_from_the_command_line(rpdask, flags):
+    rpdask(f"fit rows.npz model {flags}")
+    assert json.loads(rpdask("evaluate model rows.npz --json"))["accuracy"] > 0.95

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
+from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.keeping import kept
 from rpdask.engine.outputs import lazy
@@ -18,6 +18,8 @@ MODELS = {
     "fld": CompressiveFLD(5, random_state=0),
     "svm": SamplingSVC(working_set_size=200, random_state=0),
     "kernel svm": SamplingSVC(kernel="rbf", working_set_size=400, tol=1e-9, random_state=0),
+    "refined fld": CompressiveFLD(5, n_projections=2, refine=3, random_state=0),
+    "kernel fld": KernelFLD(30, random_state=0),
     "projected svm": SamplingSVC(n_components=5, working_set_size=200, random_state=0),
 }
 

@@ -6,7 +6,18 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
-from rpdask import CompressiveFLD, InputError, RandomProjection, SamplingSVC, evaluate, ingest, load, save
+from rpdask import (
+    CompressiveFLD,
+    InputError,
+    KernelFLD,
+    RandomProjection,
+    SamplingSVC,
+    Scaler,
+    evaluate,
+    ingest,
+    load,
+    save,
+)
 from tests.samples import blobs
 
 X, y = blobs(90, 20, 3, separation=12)
@@ -16,6 +27,8 @@ MODELS = [
     SamplingSVC(np.inf, random_state=np.random.RandomState(0)),
     SamplingSVC(n_components=8, class_weight={"b": 2}),
     make_pipeline(RandomProjection(10), CompressiveFLD()),
+    make_pipeline(Scaler(), CompressiveFLD(5, n_projections=3, refine=2)),
+    KernelFLD(10, compression="gram"),
 ]
 
 

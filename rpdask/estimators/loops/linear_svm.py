@@ -13,7 +13,6 @@ from rpdask.engine.resources import working_sets_at_once
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import map_here
 from rpdask.engine.state import RowState
-from rpdask.errors import InputError
 from rpdask.estimators.loops.rounds import Rounds, not_separable
 from rpdask.estimators.loops.violators import (
     AT_COST,
@@ -31,7 +30,6 @@ from rpdask.solvers.linear_svm.binary import BinarySVM, WorkingSet
 from rpdask.solvers.linear_svm.hessian import MAX_FACTORED
 from rpdask.solvers.linear_svm.leverage import leverage_probes
 
-MAX_FEATURES = 2**27
 _PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
 _SCANNED_PER_CHOSEN = 4
 _SLOW = 8
@@ -65,15 +63,20 @@ def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     return Sizes(min(held, n), held, False)
 
 
-def fit_linear_svm(data: Rows, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds) -> LinearSVM:
-    """One problem for two classes; else one a class, against the rest."""
-    if data.n_features > MAX_FEATURES:
-        raise InputError(f"The exact SVM takes at most {MAX_FEATURES:,} features. Project first: n_components, or --k.")
+def fit_linear_svm(
+    data: Rows, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds, start: LinearSVM | None = None
+) -> LinearSVM:
+    """One problem for two classes; else one a class, against the rest. The result is no worse than ``start``."""
+    data.check_width("The exact SVM")
     positives = np.arange(len(class_costs)) if len(class_costs) > 2 else np.array([1])
     at_once = int(np.clip(_WEIGHTS_AT_ONCE // data.n_features, 1, _PROBLEMS_AT_ONCE))
     sizes, solved = choose_sizes(data, working_set), []
     for first in range(0, len(positives), at_once):
-        problems = _Loop(data, positives[first : first + at_once], class_costs, sizes, seed).run(rounds)
+        loop = _Loop(data, positives[first : first + at_once], class_costs, sizes, seed)
+        if start:
+            for p, problem in enumerate(loop.problems, first):
+                problem.w, problem.b = start.W[:, p].copy(), start.b[p]
+        problems = loop.run(rounds)
         solved += [(problem.best_w, problem.best_b, problem.gap) for problem in problems]
     W, b, gaps = zip(*solved, strict=True)
     return LinearSVM(np.column_stack(W), np.array(b), max(gaps))

@@ -46,4 +46,4 @@ class Rounds:
                 "seconds": monotonic() - self.started,
             }
         )
-        progress.note(f"round {number}: duality gap {gap:.1e}, {n_violators:,} violators")
+        progress.note(f"round {number}: duality gap {gap:.1e}, {n_violators:,.0f} violators")

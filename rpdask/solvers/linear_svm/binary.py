@@ -96,7 +96,9 @@ class BinarySVM:
         self.n_solves += 1
         if self.tall and not self.hard and self.n_solves == 1:
             problem = self.subproblem(working, working.copies)
-            _, self.w, self.b = problem.uncentred(Newton(problem).exact(Solution(start, self.w, 0.0), 0.1))
+            _, self.w, self.b = problem.uncentred(
+                Newton(problem).exact(problem.centred(Solution(start, self.w, self.b)), 0.1)
+            )
             self.smoothing = self.reach = min(1.0, 2 * np.sqrt(problem.shape[1] / problem.shape[0]))
             return None
         if self.smoothing and (last := self.last_step) and objective > last.objective:

@@ -1,0 +1,129 @@
+"""The kernel Fisher discriminant."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from rpdask.engine.scheduling import map_here
+from rpdask.engine.seeds import seed_from
+from rpdask.errors import InputError, check_choice, check_count
+from rpdask.estimators.fisher import FisherClassifier
+from rpdask.estimators.kernels import check_kernel, fit_kernel
+from rpdask.estimators.loops.class_statistics import class_statistics
+from rpdask.estimators.loops.spread import random_rows
+from rpdask.maps.kernels import Kernel, KernelCombinations
+from rpdask.maps.projections import Gaussian
+from rpdask.maps.scores import LinearScores
+from rpdask.maps.step import Step
+from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inverse_root
+
+AUTO_COMPONENTS, MAX_COMPONENTS, MAX_GRAM_ROWS = 1024, 10_000, 100_000
+
+
+class KernelFLD(FisherClassifier):
+    """Fisher's discriminant in a kernel's feature space, or in a random k-dimensional subspace of it.
+
+    Parameters
+    ----------
+    n_components : int, "auto" or None
+        The subspace's dimension k, at most the number of rows. "auto" is 1,024. None gives the full kernel FLD,
+        which holds an N x N matrix and takes at most 10,000 rows.
+    kernel, gamma, degree, coef0
+        As for `SamplingSVC`.
+    compression : {"nystrom", "gram"}
+        "nystrom" spans the subspace by k random rows; its cost is linear in the rows. "gram" spans it by k
+        Gaussian combinations of all rows, which is Kabán and Durrant's random compression of the Gram matrix;
+        its cost is quadratic, and it takes at most 100,000 rows.
+    shrinkage, priors
+        As for `CompressiveFLD`.
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    classes_, priors_, intercept_ : array
+    landmarks_ : array
+        The rows that the model keeps; with a precomputed kernel, their numbers.
+    dual_coef_ : array
+        The landmarks' weights, one row a class; a single row for two classes.
+    shrinkage_ : float
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> X, y = make_circles(200, factor=0.5, random_state=0)
+    >>> KernelFLD(20, random_state=0).fit(X, y).score(X, y)
+    1.0
+    """
+
+    def __init__(
+        self,
+        n_components: int | str | None = "auto",
+        *,
+        kernel: Any = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        compression: str = "nystrom",
+        shrinkage: float | str = "auto",
+        priors: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.compression = compression
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from X and its labels; a `Dataset` brings its own."""
+        check_kernel(self)
+        shrinkage, seed = self._given_shrinkage(), seed_from(self.random_state)
+        data = self._training_rows(X, y)
+        self._set_priors(data.labelled.counts)
+        k, n_landmarks = self._sizes(data.n_rows)
+        kernel = fit_kernel(self, data)
+        rows, numbers = random_rows(data, n_landmarks, seed, "landmarks")
+        landmarks = kernel.landmarks(rows, numbers)
+        if n_landmarks == k:
+            basis = inverse_root(kernel.gram(rows, landmarks, map_here))
+        else:
+            mixtures = Gaussian(seed, k, n_landmarks).lift(np.eye(k))
+            basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures)(rows))
+        # The basis is orthonormal in the feature space, so this is the linear discriminant of the rows' coordinates.
+        (moments,) = class_statistics(data, [KernelCombinations(kernel, landmarks, basis)], np.float64).moments
+        self.shrinkage_ = automatic_shrinkage(moments) if shrinkage is None else shrinkage
+        weights, self.intercept_ = self._finish(discriminant(moments, self.shrinkage_)[0], moments.counts)
+        self._kernel, self.landmarks_, self.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
+        self.classes_ = data.labelled.classes
+        return self
+
+    def _sizes(self, n_rows: int) -> tuple[int, int]:
+        """The dimension, and the number of landmarks."""
+        check_choice("compression", self.compression, ["nystrom", "gram"])
+        k = (
+            n_rows
+            if self.n_components is None
+            else AUTO_COMPONENTS
+            if self.n_components == "auto"
+            else self.n_components
+        )
+        k = min(check_count("n_components", k), n_rows)
+        if k > MAX_COMPONENTS or (self.compression == "gram" and n_rows > MAX_GRAM_ROWS):
+            raise InputError(
+                f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "
+                f"most {MAX_GRAM_ROWS:,} rows. Use 'nystrom' with a smaller n_components, or --k."
+            )
+        return k, n_rows if self.compression == "gram" else k
+
+    def _scoring(self) -> list[Step]:
+        combinations = KernelCombinations(Kernel(**self._kernel), self.landmarks_, self.dual_coef_.T)
+        return [combinations, LinearScores(np.eye(len(self.intercept_)), self.intercept_)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags

@@ -1,0 +1,95 @@
+"""Maps that rescale columns or rows. All but centring keep zeros at zero."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from rpdask.errors import InputError
+from rpdask.maps.columns import Densify
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.rows import squared_norms
+
+LOGNORM_TOTAL = 10_000
+
+
+def _values(X: Matrix) -> Array:
+    return X.data if issparse(X) else X
+
+
+def _with_values(X: Matrix, values: Array) -> Matrix:
+    values = values.astype(X.dtype, copy=False)
+    return csr_array((values, X.indices, X.indptr), shape=X.shape) if issparse(X) else values
+
+
+def _columns_times(X: Matrix, factors: Array) -> Matrix:
+    return _with_values(X, _values(X) * (factors[X.indices] if issparse(X) else factors.astype(X.dtype)))
+
+
+def _rows_over(X: Matrix, sizes: Array) -> Matrix:
+    sizes = np.where(sizes > 0, sizes, 1).astype(X.dtype)
+    return _with_values(X, _values(X) / (np.repeat(sizes, np.diff(X.indptr)) if issparse(X) else sizes[:, None]))
+
+
+def check_counts(X: Matrix, kind: str) -> None:
+    if _values(X).min(initial=0) < 0:
+        raise InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
+
+
+@compiled
+def _standardise(X: Array, means: Array, factors: Array) -> Array:
+    out = np.empty_like(X)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            out[i, j] = (X[i, j] - means[j]) * factors[j]
+    return out
+
+
+@dataclass
+class ScaleColumns(Step):
+    factors: Array
+    means: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.width, self.keeps_sparse = len(self.factors), self.means is None
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if self.means is None:
+            return _columns_times(X, self.factors)
+        return _standardise(Densify(self.width)(X), self.means, self.factors)
+
+
+@dataclass
+class UnitLength(Step):
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        return _rows_over(X, np.sqrt(squared_norms(X)))
+
+
+@dataclass
+class TfIdf(Step):
+    idf: Array
+    keeps_sparse = True
+
+    def __post_init__(self) -> None:
+        self.width = len(self.idf)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        check_counts(X, "tfidf")
+        present = _values(X) > 0
+        damped = _with_values(X, np.log(np.where(present, _values(X), 1)) + present)
+        return UnitLength(self.width)(_columns_times(damped, self.idf))
+
+
+@dataclass
+class LogNorm(Step):
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        check_counts(X, "lognorm")
+        scaled = _rows_over(X, X.sum(axis=1, dtype=np.float64) / LOGNORM_TOTAL)
+        return _with_values(X, np.log1p(_values(scaled)))

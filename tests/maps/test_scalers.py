@@ -1,0 +1,49 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import MaxAbsScaler, Normalizer, StandardScaler, normalize
+
+from rpdask import InputError, Scaler
+
+COUNTS = np.random.default_rng(0).poisson(0.7, (50, 9)).astype(float)
+COUNTS[3], COUNTS[:, 4] = 0, 0
+PEERS = {
+    "standard": StandardScaler(with_mean=False).fit_transform,
+    "maxabs": MaxAbsScaler().fit_transform,
+    "l2": Normalizer().fit_transform,
+    "tfidf": lambda X: TfidfTransformer(sublinear_tf=True).fit_transform(X).toarray(),
+    "lognorm": lambda X: np.log1p(1e4 * normalize(X, "l1")),
+}
+
+
+@pytest.mark.parametrize("kind", PEERS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_each_kind_is_scikit_learns_and_keeps_the_form(kind, dtype, small_spans):
+    X = COUNTS.astype(dtype)
+    with_zeros = sp.csr_array(X + 1)
+    with_zeros.data -= 1
+    for rows in X, sp.csr_array(X), with_zeros, da.from_array(X, chunks=(7, 4)):
+        scaled = Scaler(kind, center=False).fit_transform(rows)
+        assert (scaled.dtype, sp.issparse(scaled)) == (dtype, sp.issparse(rows))
+        np.testing.assert_allclose(scaled.toarray() if sp.issparse(scaled) else scaled, PEERS[kind](COUNTS), rtol=1e-5)
+
+
+def test_the_training_data_decides_on_centring():
+    dense, sparse = Scaler().fit(COUNTS), Scaler().fit(da.from_array(COUNTS).map_blocks(sp.csr_array, meta=COUNTS[:0]))
+    np.testing.assert_allclose(dense.transform(sp.csr_array(COUNTS)), StandardScaler().fit_transform(COUNTS))
+    np.testing.assert_allclose(sparse.transform(COUNTS), PEERS["standard"](COUNTS))
+
+
+def test_float32_far_from_zero_and_constant_columns(small_spans):
+    X = np.column_stack([COUNTS + 1e6, np.full(50, 0.1)]).astype(np.float32)
+    np.testing.assert_allclose(
+        Scaler().fit_transform(X), np.pad(StandardScaler().fit_transform(COUNTS), ((0, 0), (0, 1))), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("kind", ["tfidf", "lognorm"])
+def test_negative_counts_are_refused(kind):
+    with pytest.raises(InputError, match="for counts"):
+        Scaler(kind).fit_transform(COUNTS - 1)
