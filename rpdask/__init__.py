@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from rpdask import bounds as bounds
     from rpdask import lptype as lptype
     from rpdask.engine.dataset import Dataset as Dataset
     from rpdask.engine.stores import ingest as ingest
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
+    from rpdask.estimators.planning import plan as plan
     from rpdask.estimators.projection import RandomProjection as RandomProjection
     from rpdask.estimators.scaler import Scaler as Scaler
     from rpdask.estimators.svc import SamplingSVC as SamplingSVC
@@ -35,9 +37,10 @@ _HOMES = {
     "ingest": "engine.stores",
     "load": "estimators.persistence",
     "open_dataset": "engine.stores",
+    "plan": "estimators.planning",
     "save": "estimators.persistence",
 }
-_MODULES = ["lptype"]
+_MODULES = ["bounds", "lptype"]
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -17,6 +17,7 @@ from rpdask.cli.display import show, showing_progress
 from rpdask.cli.models import KernelOptions, ModelOptions, build_map, describe
 from rpdask.cli.options import (
     PROJECTION_HELP,
+    SCALE_HELP,
     ClusterOptions,
     Data,
     Json,
@@ -126,6 +127,41 @@ def project(
     transformer = build_map(k, projection, seed, kernel)
     with opened(data, reading, cluster) as dataset:
         show(_facts(rpdask.ingest(transformer.fit_transform(dataset), store, overwrite=overwrite)))
+
+
+@command
+def plan(
+    data: Data,
+    scale: Annotated[str | None, Option(help=SCALE_HELP)] = None,
+    max_k: Annotated[int, Option(help="The largest k to try.")] = 2048,
+    seed: Seed = 0,
+    plot: Annotated[Path | None, Option(help="Draw the spectrum and the errors to a .png, .svg or .pdf.")] = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+    *,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Measure which k the data needs, and print the fit to run."""
+    from rpdask.cli.plans import fit_command, show_plan
+    from rpdask.data.atomic import new_output
+    from rpdask.reports.plots import new_figure, plan_figure
+
+    if plot:
+        check_choice(f"The suffix of {plot}", plot.suffix.lower(), [".png", ".svg", ".pdf"])
+        _check_output(plot, overwrite, data, *reading.files())
+        new_figure()  # a missing extra is reported before the work
+    with opened(data, reading, cluster) as dataset:
+        _need_labels(data, dataset)
+        result = rpdask.plan(
+            rpdask.Scaler(scale).fit_transform(dataset) if scale else dataset, max_k=max_k, random_state=seed
+        )
+    if plot:
+        with new_output(plot, overwrite) as draft:
+            plan_figure(result).savefig(draft)
+    show_plan(
+        result, fit_command(result, data, {"scale": scale, "seed": seed, **asdict(reading), **asdict(cluster)}), as_json
+    )
 
 
 @command

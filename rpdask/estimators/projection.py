@@ -1,8 +1,8 @@
 """Random projections as an estimator."""
 
-from math import ceil, log
 from typing import Any
 
+from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
@@ -52,7 +52,7 @@ class RandomProjection(Transformer):
         check_choice("The projection", self.kind, PROJECTIONS)
         eps = check_positive("eps", self.eps, below=1)
         if self.n_components == "auto":
-            width = min(data.n_features, max(1, ceil(4 * log(data.n_rows) / (eps**2 / 2 - eps**3 / 3))), MAX_COMPONENTS)
+            width = min(data.n_features, jl_dimension(data.n_rows, eps), MAX_COMPONENTS)
         elif (width := check_count("n_components", self.n_components)) > MAX_COMPONENTS:
             raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {width:,}.")
         self.kind_, self.n_components_ = self.kind, PROJECTIONS[self.kind](0, width, data.n_features).width

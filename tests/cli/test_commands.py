@@ -110,3 +110,12 @@ def test_accuracy_on_real_text(rpdask, name, flags, accuracy):
 def test_kernel_models_from_the_command_line(rpdask, flags):
     rpdask(f"fit rows.npz model {flags}")
     assert json.loads(rpdask("evaluate model rows.npz --json"))["accuracy"] > 0.95
+
+
+def test_plan_ends_with_a_fit_that_runs(rpdask, tmp_path):
+    printed = rpdask("plan rows.npz --scale standard --plot plan.png")
+    rpdask(printed.splitlines()[-1].removeprefix("rpdask "))
+    facts = json.loads(rpdask("plan rows.npz --json"))
+    assert facts["effective_rank"] == pytest.approx(facts["trace"] / facts["top_eigenvalue"])
+    assert (facts["recommended_k"], load("MODEL")[0].kind) == (12, "standard")
+    assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,113 @@
+"""How many dimensions keep distances, margins and kernels.
+
+``eps`` is the share by which a squared length may change, and ``delta`` a probability of failure. Upper bounds
+are for a Gaussian matrix, and hold for Achlioptas' and the orthogonal one too. Their constants are those of the
+Chernoff bounds on a chi-squared variable.
+"""
+
+from bisect import bisect_left
+from math import ceil, comb, exp, inf, isqrt, log
+
+from rpdask.errors import InputError, check_count, check_positive
+
+
+def shrink_probability(k: int, eps: float) -> float:
+    """That a squared length falls below ``1 - eps`` times its own."""
+    return exp(-check_count("k", k) * check_positive("eps", eps, below=1) ** 2 / 4)
+
+
+def growth_probability(k: int, eps: float) -> float:
+    """That a squared length rises above ``1 + eps`` times its own."""
+    return exp(-check_count("k", k) * _rate(eps))
+
+
+def _rate(eps: float) -> float:
+    return check_positive("eps", eps, below=1) ** 2 / 4 - eps**3 / 6
+
+
+def _log_inverse(delta: float) -> float:
+    if not 0 < delta <= 1:
+        raise InputError(f"delta must be a probability above 0; got {delta!r}.")
+    return -log(delta)
+
+
+def jl_failure_probability(k: int, eps: float) -> float:
+    """The distributional lemma: the most that one fixed squared length can fail to stay within ``1 +- eps``.
+
+    It is ``exp(-k eps^2 / 4) + exp(-k (eps^2 / 4 - eps^3 / 6))``. A result of 1 says nothing.
+    """
+    return min(1.0, shrink_probability(k, eps) + growth_probability(k, eps))
+
+
+def jl_dimension(n_points: int, eps: float, delta: float = 1.0) -> int:
+    """A k that keeps all squared distances among any ``n_points`` within ``1 +- eps``.
+
+    It is ``log(n^2 / delta) / (eps^2 / 4 - eps^3 / 6)``, and fails with probability below ``delta``. The default
+    is the classical lemma, which promises only that a good matrix exists.
+
+    >>> jl_dimension(1_000_000, 0.1)
+    11842
+    """
+    return max(1, ceil((2 * log(check_count("n_points", n_points)) + _log_inverse(delta)) / _rate(eps)))
+
+
+def jl_distortion(n_points: int, k: int, delta: float = 1.0) -> float:
+    """The inverse of `jl_dimension`: the ``eps`` that k guarantees, or infinity if it guarantees none below 1."""
+    from scipy.optimize import brentq
+
+    needed = (2 * log(check_count("n_points", n_points)) + _log_inverse(delta)) / check_count("k", k)
+    return inf if needed >= 1 / 12 else float(brentq(lambda eps: eps**2 / 4 - eps**3 / 6 - needed, 0, 1))
+
+
+def jl_lower_bound(n_points: int, eps: float) -> int:
+    """Alon's bound: no map of any kind keeps the origin and ``n_points - 1`` unit axes in fewer dimensions.
+
+    It is certain, and of order ``log(n) / (eps^2 log(1 / eps))``. The images have cosines of at most
+    ``c = 2 eps / (1 - eps)``, so the t-th entrywise power of their Gram matrix has rank at least
+    ``m / (1 + (m - 1) c^(2 t))`` for m axes, and at most ``comb(k + t - 1, t)``. From ``eps = 1/3`` it says nothing.
+    """
+    m, cosine = check_count("n_points", n_points, 2) - 1, 2 * check_positive("eps", eps, below=1) / (1 - eps)
+
+    def possible(k: int) -> bool:
+        return all(comb(k + t - 1, t) >= m / (1 + (m - 1) * min(cosine, 1) ** (2 * t)) for t in range(1, 64))
+
+    return 1 + bisect_left(range(1, min(m, 2**62) + 1), True, key=possible)
+
+
+def distributional_lower_bound(eps: float, delta: float) -> int:
+    """No random linear map to fewer dimensions keeps every fixed squared length with failure rate ``delta``.
+
+    It is certain, for wide enough inputs. Such a map would embed any ``sqrt(2 / delta)`` points, so
+    `jl_lower_bound` applies. The sharp order, ``log(1 / delta) / eps^2``, is larger by ``log(1 / eps)``.
+    """
+    return jl_lower_bound(max(2, isqrt(int(2 * exp(_log_inverse(delta))))), eps)
+
+
+def kane_nelson_sparsity(eps: float, delta: float) -> int:
+    """Entries a column for a sparse matrix to keep any squared length as a Gaussian one of its k does.
+
+    It is ``log(1 / delta) / eps``. Kane and Nelson prove this order; the constant 1 rests on simulation with
+    their hardest inputs, a few equal entries, and is no theorem. Flatter rows need far fewer.
+    """
+    return max(1, ceil(_log_inverse(delta) / check_positive("eps", eps, below=1)))
+
+
+def margin_dimension(n_points: int, margin: float, radius: float, eps: float, delta: float = 0.05) -> int:
+    """A k at which classes with this ``margin`` keep ``1 - eps`` of it, but for a chance of ``delta``.
+
+    The points lie within ``radius`` of some centre. It suffices to keep the ``2 n + 1`` squared lengths of w and
+    ``w +- x / radius`` within ``2 eps margin / (3 radius)``, so k grows as ``(radius / margin)^2``.
+    """
+    ratio = min(1.0, check_positive("margin", margin) / check_positive("radius", radius))
+    events = log(4 * check_count("n_points", n_points) + 2) + _log_inverse(delta)
+    return ceil(events / _rate(2 * check_positive("eps", eps, below=1) * ratio / 3))
+
+
+def random_features_dimension(n_points: int, error: float, delta: float = 0.05) -> int:
+    """Fourier features that give the kernel of every pair of ``n_points`` within ``error``, but for ``delta``.
+
+    It is ``4 log(n (n - 1) / delta) / error^2``, from Hoeffding's inequality for a mean of independent cosines,
+    each of which takes two features. It holds for any shift-invariant kernel with ``k(x, x) = 1``.
+    """
+    events = log(check_count("n_points", n_points, 2) * (n_points - 1)) + _log_inverse(delta)
+    return 2 * ceil(2 * events / check_positive("error", error) ** 2)

@@ -1,0 +1,1 @@
+"""The experiments of both sources, drawn with rpdask itself."""
