@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rpdask import bounds as bounds
     from rpdask import lptype as lptype
     from rpdask.engine.dataset import Dataset as Dataset
-    from rpdask.engine.stores import ingest as ingest
+    from rpdask.engine.ingestion import ingest as ingest
     from rpdask.engine.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
     from rpdask.estimators.evaluation import evaluate as evaluate
@@ -34,7 +34,7 @@ _HOMES = {
     "SamplingSVC": "estimators.svc",
     "Scaler": "estimators.scaler",
     "evaluate": "estimators.evaluation",
-    "ingest": "engine.stores",
+    "ingest": "engine.ingestion",
     "load": "estimators.persistence",
     "open_dataset": "engine.stores",
     "plan": "estimators.planning",

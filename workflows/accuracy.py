@@ -86,7 +86,7 @@ LINEAR = {
     "FLD, refine 10": CompressiveFLD(refine=10, random_state=0),
     "SVM": SamplingSVC(random_state=0),
     "SVM, k = 512, refine 10": SamplingSVC(n_components=512, refine=10, random_state=0),
-    "scikit-learn LinearSVC": LinearSVC(random_state=0),
+    "scikit-learn LinearSVC": LinearSVC(dual=True, random_state=0),  # the primal solver takes minutes on some sets
 }
 KERNEL = {
     "kernel FLD, full": KernelFLD(None, gamma="auto"),

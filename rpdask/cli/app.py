@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
+from glob import glob
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ from rpdask.cli.options import (
     ClusterOptions,
     Data,
     Json,
+    Missing,
     Model,
     Overwrite,
     ReadOptions,
@@ -58,7 +60,7 @@ def _start(
 def _check_output(path: Path, overwrite: bool, *inputs: Path) -> None:
     from rpdask.data.atomic import check_output
 
-    check_output(path, overwrite, inputs)
+    check_output(path, overwrite, [*inputs, *(match for pattern in inputs for match in glob(str(pattern)))])
 
 
 def _facts(dataset: "rpdask.Dataset") -> dict[str, Any]:
@@ -86,18 +88,20 @@ def demo(
 
 @command
 def ingest(
-    source: Annotated[Path, Argument(metavar="SOURCE", help="An svmlight, .npy or .npz file.")],
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files, folders or patterns.")],
     store: NewStore,
+    append: Annotated[bool, Option("--append", help="Add the rows to the store.")] = False,
     overwrite: Overwrite = False,
     *,
     reading: ReadOptions,
     cluster: ClusterOptions,
 ) -> None:
-    """Read a file into a store, which later commands read much faster."""
-    source.stat()
-    _check_output(store, overwrite, source, *reading.files())
+    """Read files into a store, which later commands read much faster."""
+    if store.is_file():
+        raise InputError(f"{store} is a file, but the last path must be the store to write.")
+    _check_output(store, overwrite or append, *sources, *reading.files())
     with cluster.running():
-        show(_facts(rpdask.ingest(source, store, overwrite=overwrite, **asdict(reading))))
+        show(_facts(rpdask.ingest(sources, store, append=append, overwrite=overwrite, **asdict(reading))))
 
 
 @command
@@ -184,21 +188,22 @@ def fit(
         estimator.fit(dataset)
         seconds = perf_counter() - started
         rpdask.save(estimator, model, overwrite=overwrite)
-    show({**describe(estimator), "n_rows": len(dataset), "seconds": seconds})
+    show({**describe(estimator), "n_rows": sum(dataset.classes.values()), "seconds": seconds})
 
 
 def _need_labels(path: Path, dataset: "rpdask.Dataset") -> None:
     if not dataset.classes:
-        raise InputError(f"{path} has no labels. Give them with --label-file when the file is read.")
+        raise InputError(f"{path} has no labels. Give --label COLUMN or --label-file FILE when the file is read.")
 
 
 @command
 def predict(
     model: Model,
     data: Data,
-    out: Annotated[Path, Argument(metavar="OUT", help="A .csv file.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="A .csv or .parquet file.")],
     probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False,
     scores: Annotated[bool, Option("--scores", help="Add each class's score.")] = False,
+    missing: Missing = "error",
     overwrite: Overwrite = False,
     *,
     reading: ReadOptions,
@@ -211,18 +216,28 @@ def predict(
     check_choice(f"The suffix of {out}", out.suffix.lower(), WRITERS)
     _check_output(out, overwrite, model, data, *reading.files())
     estimator = rpdask.load(model)
-    with opened(data, reading, cluster) as dataset, new_output(out, overwrite) as draft:
-        WRITERS[out.suffix.lower()](draft, prediction_columns(estimator, dataset, probability, scores))
+    with opened(data, reading, cluster, estimator) as dataset, new_output(out, overwrite) as draft:
+        WRITERS[out.suffix.lower()](
+            draft, prediction_columns(estimator, dataset.align(estimator, missing), probability, scores)
+        )
     show({"n_rows": len(dataset), "written": str(out)})
 
 
 @command
-def evaluate(model: Model, data: Data, as_json: Json = False, *, reading: ReadOptions, cluster: ClusterOptions) -> None:
+def evaluate(
+    model: Model,
+    data: Data,
+    as_json: Json = False,
+    missing: Missing = "error",
+    *,
+    reading: ReadOptions,
+    cluster: ClusterOptions,
+) -> None:
     """Score a model on labelled data."""
     estimator = rpdask.load(model)
-    with opened(data, reading, cluster) as dataset:
+    with opened(data, reading, cluster, estimator) as dataset:
         _need_labels(data, dataset)
-        show(asdict(rpdask.evaluate(estimator, dataset)), as_json)
+        show(asdict(rpdask.evaluate(estimator, dataset.align(estimator, missing))), as_json)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -230,6 +245,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any label can be printed
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that all is cleaned up
     try:

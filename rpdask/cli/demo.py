@@ -1,6 +1,6 @@
 """The main job from start to end, on real data."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
@@ -8,20 +8,19 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from rpdask import CompressiveFLD, Dataset, SamplingSVC, evaluate
-from rpdask.cli.options import ClusterOptions, ReadOptions
+from rpdask.cli.options import ClusterOptions, ReadOptions, opened
 from rpdask.engine.resources import scratch_folder
-from rpdask.engine.stores import as_dataset
 
 
 def run_demo(data: Path | None, reading: ReadOptions, cluster: ClusterOptions) -> None:
     if not (cluster.scheduler or cluster.scheduler_file or cluster.workers is not None):
         cluster = replace(cluster, workers=2)
-    with cluster.running(), scratch_folder() as folder:
+    with scratch_folder() as folder:
         if data is None:
             print("Handwritten digits (Alpaydin and Kaynak), as shipped with scikit-learn")
             data = folder / "digits.npz"
             np.savez(data, **dict(zip("Xy", load_digits(return_X_y=True), strict=True)))
-        with as_dataset(data, **asdict(reading)) as dataset:
+        with opened(data, reading, cluster) as dataset:
             print(dataset)
             _compare(*dataset.split(0.25, random_state=0))
 

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
 SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf or lognorm."
-Data = Annotated[Path, Argument(metavar="DATA", help="A store, or any file that ingest reads.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Missing = Annotated[str, Option("--missing-features", help="For training columns that DATA lacks: error or zero.")]
 Seed = Annotated[int, Option(help="The seed of every random choice.")]
 
 
@@ -46,18 +47,34 @@ class ClusterOptions:
 
 @dataclass
 class ReadOptions:
+    label: Annotated[str | None, option("The label column: its name, or its position (-1 is the last).", "Reading")] = (
+        None
+    )
     label_file: Annotated[Path | None, option("Labels for a file without any: .npy, or one a line.", "Reading")] = None
+    id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
+    keep: Annotated[list[str] | None, option("A column to store beside the rows. May be repeated.", "Reading")] = None
+    drop: Annotated[list[str] | None, option("A column to leave out. May be repeated.", "Reading")] = None
+    categorical: Annotated[
+        list[str] | None, option("A number column to treat as text. May be repeated.", "Reading")
+    ] = None
+    layer: Annotated[str | None, option("Of AnnData: raw, or a layer's name.", "Reading")] = None
+    transpose: Annotated[bool, option("The file's columns are the rows.", "Reading", "--transpose")] = False
 
     def files(self) -> list[Path]:
         return [self.label_file] if self.label_file else []
 
 
 @contextmanager
-def opened(data: Path, reading: ReadOptions, cluster: ClusterOptions) -> Iterator["Dataset"]:
-    from rpdask.engine.stores import as_dataset
+def opened(data: Path, reading: ReadOptions, cluster: ClusterOptions, model: Any = None) -> Iterator["Dataset"]:
+    """A second file for ``model`` is read as its training file was."""
+    from rpdask.data.readers import expand
+    from rpdask.data.table import Options
+    from rpdask.engine.ingestion import as_dataset
 
-    data.stat()  # fail before any worker starts
-    with cluster.running(), as_dataset(data, **asdict(reading)) as dataset:
+    expand([data])  # fail before any worker starts
+    options = Options(**{name: value for name, value in asdict(reading).items() if value is not None})
+    trained = {} if model is None else (model[0] if hasattr(model, "steps") else model)._schema
+    with cluster.running(), as_dataset(data, options, trained) as dataset:
         yield dataset
 
 

@@ -21,7 +21,18 @@ def fit_command(plan: Plan, data: Path, flags: dict[str, Any]) -> str:
         "refine": plan.refine and _REFINING_PASSES,
         **flags,
     }
-    words = [word for name, value in flags.items() if value for word in (f"--{name.replace('_', '-')}", str(value))]
+    words = []
+    for name, value in flags.items():
+        flag = f"--{name.replace('_', '-')}"
+        words += (
+            [flag]
+            if value is True
+            else [f"{flag}={item}" for item in value]
+            if isinstance(value, list)
+            else [flag, str(value)]
+            if value
+            else []
+        )
     return shlex.join(["rpdask", "fit", f"./{data}" if str(data).startswith("-") else str(data), "MODEL", *words])
 
 

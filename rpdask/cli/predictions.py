@@ -2,11 +2,13 @@
 
 import csv
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rpdask.data.table import ID, extra
 from rpdask.engine.outputs import stream
 from rpdask.errors import InputError
 from rpdask.estimators.evaluation import scored
@@ -22,8 +24,9 @@ def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores:
     classes = classifier.classes_
     if probability and not hasattr(classifier, "predict_proba"):
         raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld or kfld.")
-    for scores, _ in stream(rows, "predict"):
-        columns = {"prediction": classes[classifier._decide(scores)]}
+    for scores, _, obs in stream(rows, "predict"):
+        columns = {"id": obs[ID]} if ID in obs else {}
+        columns |= {"prediction": classes[classifier._decide(scores)]}
         if probability:
             columns |= {f"prob_{name}": p for name, p in zip(classes, decisions.probabilities(scores).T, strict=True)}
         if with_scores:
@@ -48,4 +51,11 @@ def write_csv(path: Path, parts: Iterable[Columns]) -> None:
             writer.writerows(zip(*cells, strict=True))
 
 
-WRITERS = {".csv": write_csv}
+def write_parquet(path: Path, parts: Iterable[Columns]) -> None:
+    tables = map(extra("pyarrow", "tables").table, parts)
+    with extra("pyarrow.parquet", "tables").ParquetWriter(path, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+WRITERS = {".csv": write_csv, ".parquet": write_parquet}

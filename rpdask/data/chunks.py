@@ -4,7 +4,9 @@ zarr writes the metadata, but chunks are written and read here. zarr would read 
 accept one in the wrong place, and it copies each chunk several times on its way to an array.
 """
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Any, TypedDict
@@ -51,13 +53,29 @@ class ArrayWriter:
         while len(rows):
             filled = self.n_rows % len(self.chunk)
             count = min(len(rows), len(self.chunk) - filled)
-            self.chunk[filled : filled + count] = rows[:count]
-            self.n_rows, rows = self.n_rows + count, rows[count:]
+            whole = count == len(self.chunk) and rows.dtype == self.chunk.dtype and rows.flags.c_contiguous
+            if not whole:
+                self.chunk[filled : filled + count] = rows[:count]
             if filled + count == len(self.chunk):
-                self._write_chunk()
+                self._write_chunk(rows[:count] if whole else self.chunk)
+            self.n_rows, rows = self.n_rows + count, rows[count:]
 
-    def _write_chunk(self) -> None:
-        payload = _text_codec().encode(self.chunk.ravel()) if self.text else self.chunk.reshape(-1)
+    def continue_from(self, folder: Path, layout: Layout) -> None:
+        """Begin with another array's rows. Its full chunks are shared, where the file system has hard links."""
+        height, n_rows = layout["chunk_rows"], layout["shape"][0]
+        if (layout["dtype"] == _TEXT) != self.text:
+            raise InputError(f"The column {folder.name!r} holds text on one side and numbers on the other.")
+        if height == len(self.chunk) and (self.text or layout["dtype"] == self.chunk.dtype.str):
+            with suppress(OSError):
+                for index in range(n_rows // height):
+                    os.link(*(_chunk_file(own, index, self.chunk.ndim) for own in (folder, self.folder)))
+                    self.checksums.append(layout["checksums"][index])
+                    self.n_rows += height
+        for start in range(self.n_rows, n_rows, height):
+            self.append(read_rows(folder, layout, start, min(start + height, n_rows)))
+
+    def _write_chunk(self, chunk: Array) -> None:
+        payload = _text_codec().encode(chunk.ravel()) if self.text else chunk.reshape(-1)
         payload = np.frombuffer(payload, np.uint8)
         checksum = google_crc32c.value(payload)
         with _chunk_file(self.folder, len(self.checksums), self.chunk.ndim).open("wb") as file:
@@ -71,7 +89,7 @@ class ArrayWriter:
         if filled := self.n_rows % len(self.chunk):
             self.chunk[filled:] = "" if self.text else 0
             self.chunk = self.chunk if self.checksums else self.chunk[:filled]
-            self._write_chunk()
+            self._write_chunk(self.chunk)
         dtype, shape = _TEXT if self.text else self.chunk.dtype.str, [self.n_rows, *self.chunk.shape[1:]]
         zarr.create_array(
             self.folder,

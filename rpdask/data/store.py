@@ -1,4 +1,4 @@
-"""The store: rows and labels in AnnData's zarr layout."""
+"""Reading a store: rows, labels and annotations in AnnData's zarr layout."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,74 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from rpdask.data.archive import Archive, ArchiveWriter, open_archive
-from rpdask.data.labels import LabelCoder
-from rpdask.data.matrices import BLOCK_BYTES, as_block, check_finite, csr, rows_in, sparse_edges
-from rpdask.data.table import Table
+from rpdask.data.archive import Archive, open_archive
+from rpdask.data.matrices import BLOCK_BYTES, csr, rows_in, sparse_edges
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 
-CODES, CLASSES = "obs/label/codes", "obs/label/categories"
-# Small chunks for what is cut at arbitrary places, so that little is read twice.
-_PER_ROW_CHUNK, _PER_ENTRY_CHUNK = 2**18, 2**21
+CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
 
 
-def _encoding(kind: str, version: str = "0.2.0", **more: Any) -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": version, **more}
-
-
-class _DenseWriter:
-    def __init__(self, archive: ArchiveWriter, table: Table) -> None:
-        self.values = archive.array("X", table.dtype, (table.n_features,), attributes=_encoding("array"))
-
-    def append(self, X: Matrix) -> None:
-        self.values.append(X.toarray() if sp.issparse(X) else X)
-
-
-class _SparseWriter:
-    def __init__(self, archive: ArchiveWriter, table: Table) -> None:
-        index_type = np.int32 if table.n_features < 2**31 else np.int64
-        self.values = archive.array("X/data", table.dtype, chunk_bytes=_PER_ENTRY_CHUNK)
-        self.indices = archive.array("X/indices", index_type, chunk_bytes=_PER_ENTRY_CHUNK)
-        self.starts = archive.array("X/indptr", np.int64, chunk_bytes=_PER_ROW_CHUNK)
-        self.starts.append(np.zeros(1, np.int64))
-
-    def append(self, X: Matrix) -> None:
-        X = X if sp.issparse(X) else sp.csr_array(X)
-        self.starts.append(X.indptr[1:].astype(np.int64) + self.values.n_rows)
-        self.values.append(X.data[: X.nnz])
-        self.indices.append(X.indices[: X.nnz])
-
-
-def write_store(folder: Path, table: Table) -> None:
-    archive, coder, n_rows, codes = ArchiveWriter(folder), LabelCoder(), 0, None
-    features = (_SparseWriter if table.sparse else _DenseWriter)(archive, table)
-    index = archive.array("obs/_index", np.int64, chunk_bytes=_PER_ROW_CHUNK, attributes=_encoding("array"))
-    for batch in table.batches:
-        X = as_block(batch.X, table.dtype)
-        check_finite(X, n_rows)
-        features.append(X)
-        index.append(np.arange(n_rows, n_rows + X.shape[0]))
-        if batch.labels is not None:
-            codes = codes or archive.array(CODES, np.int32, chunk_bytes=_PER_ROW_CHUNK, attributes=_encoding("array"))
-            codes.append(coder(batch.labels))
-        n_rows += X.shape[0]
-    if not n_rows:
-        raise InputError("There are no rows.")
-    shape = [n_rows, table.n_features]
-    if table.sparse:
-        archive.group("X", _encoding("csr_matrix", "0.1.0", shape=shape))
-    if codes:
-        classes = np.array(list(coder.codes))
-        archive.put(CLASSES, classes, _encoding("string-array" if classes.dtype.kind == "U" else "array"))
-        archive.group("obs/label", _encoding("categorical", ordered=False))
-    archive.group(
-        "obs", _encoding("dataframe", "0.2.0", _index="_index", **{"column-order": ["label"] if codes else []})
-    )
-    content = {"shape": shape, "class_counts": coder.counts, "schema": table.schema}
-    archive.close("store", content, _encoding("anndata", "0.1.0"))
+def schema_of(archive: Archive) -> dict[str, Any]:
+    names = {"feature_names": archive.read(FEATURE_NAMES)} if FEATURE_NAMES in archive else {}
+    return archive.manifest["schema"] | names
 
 
 @lru_cache(maxsize=4)

@@ -21,6 +21,8 @@ class Column(ABC):
     n_rows: int
     row_bytes: float | None = None
     """The mean size of a row, where that is known without computing."""
+    dtype: Any = None
+    """Of a kept column."""
 
     @abstractmethod
     def part(self, start: int, stop: int) -> Any:
@@ -71,6 +73,7 @@ class StoredFeatures(Column):
 class StoredVector(Column):
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
+        self.dtype = object if (dtype := store.archive.layout(name)["dtype"]) == "str" else dtype
 
     def part(self, start: int, stop: int) -> Any:
         return Task(None, self.store.read, self.name, start, stop)

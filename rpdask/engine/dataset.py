@@ -1,17 +1,20 @@
 """The data set that users hold."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rpdask.data.labels import decode
+from rpdask.data.schemas import alignment
+from rpdask.data.table import ID
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.engine.subsets import held_out, subset
-from rpdask.errors import InputError, check_positive
-from rpdask.maps.columns import Renumber
+from rpdask.errors import InputError, check_choice, check_positive
 
 
 class Dataset:
@@ -34,11 +37,33 @@ class Dataset:
 
     @property
     def y(self) -> Any:
-        """The labels as a Dask array, or None."""
+        """The labels as a Dask array, or None. It is masked where a row has no label."""
         if (labels := self._rows.labels) is None:
             return None
-        decode = partial(np.take, labels.classes)
-        return outputs.lazy_column(self._rows, labels.codes, "labels", decode, labels.classes[:0])
+        return outputs.lazy_column(
+            self._rows, labels.codes, "labels", partial(decode, labels.classes), labels.classes[:0]
+        )
+
+    @property
+    def feature_names(self) -> Any:
+        """A NumPy array of names, or None."""
+        return self._rows.schema.get("feature_names")
+
+    @property
+    def row_ids(self) -> Any:
+        """The ids as a Dask array of text, or None."""
+        return self._column(ID) if ID in self._rows.obs else None
+
+    @property
+    def obs(self) -> dict[str, Any]:
+        """The kept columns, each a Dask array."""
+        return {name: self._column(name) for name in self._rows.obs if name != ID}
+
+    def _column(self, name: str) -> Any:
+        column = self._rows.obs[name]
+        return outputs.lazy_column(
+            self._rows, column, "obs", partial(np.asarray, dtype=column.dtype), np.empty(0, column.dtype)
+        )
 
     @property
     def classes(self) -> dict[Any, int]:
@@ -60,16 +85,19 @@ class Dataset:
         mask = held_out(self._rows, check_positive("test_size", test_size, below=1), seed_from(random_state))
         return self[~mask], self[mask]
 
-    def align(self, model: Any) -> "Dataset":
-        """These rows with the columns that ``model`` was trained on. Predicting does this by itself."""
-        first = model[0] if hasattr(model, "steps") else model
-        rows, trained = self._rows, first._schema
-        if "index_base" not in trained or "index_base" not in rows.schema:
-            return self
-        shift = rows.schema["index_base"] - trained["index_base"]
-        if shift or rows.n_features != first.n_features_in_:
-            rows = rows.map(Renumber(first.n_features_in_, shift))
-        return Dataset(replace(rows, schema=trained))
+    def align(self, model: Any, missing: str = "error") -> "Dataset":
+        """These rows with the columns that ``model`` was trained on. Predicting does this by itself.
+
+        Named columns are matched by name. Those that are ``missing`` are an "error", or count as "zero".
+        """
+        check_choice("missing", missing, ["error", "zero"])
+        first, rows = model[0] if hasattr(model, "steps") else model, self._rows
+        step, remark, _ = alignment(
+            rows.schema, rows.n_features, first._schema, first.n_features_in_, missing == "zero"
+        )
+        if remark:
+            warnings.warn(remark, stacklevel=2)
+        return Dataset(replace(rows.map(step), schema=first._schema)) if step else self
 
     def __repr__(self) -> str:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"

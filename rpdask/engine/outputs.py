@@ -12,7 +12,7 @@ from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.passes import returning_refusals, unless_refused
 from rpdask.engine.rows import NO_LABELS, Rows
-from rpdask.engine.scheduling import compute, map_here, n_threads, new_name
+from rpdask.engine.scheduling import Graph, compute, map_here, n_threads, new_name
 from rpdask.native.jit import Array, Matrix
 
 Finish = Callable[[Matrix], Matrix]
@@ -84,18 +84,17 @@ def lazy_column(data: Rows, column: Column, name: str, finish: Finish, meta: Arr
 
 
 @returning_refusals
-def _with_labels(span: Span, finish: Finish) -> tuple[Matrix, Array]:
-    return mapped(span, finish), span.labels
+def _annotated(span: Span, names: list[str], *columns: Array) -> tuple[Matrix, Array, dict[str, Array]]:
+    return mapped(span), span.labels, dict(zip(names, columns, strict=True))
 
 
-def stream(data: Rows, name: str, finish: Finish = unchanged) -> Iterator[tuple[Matrix, Array]]:
-    """``finish`` of the mapped rows and their class codes, in order, a few spans at a time."""
-    graph, nodes = replace(data, largest_span=BLOCK_BYTES).tasks()
-    window = 2 * n_threads()
+def stream(data: Rows, name: str) -> Iterator[tuple[Matrix, Array, dict[str, Array]]]:
+    """The mapped rows with their class codes and kept columns, in order, a few spans at a time."""
+    data, prefix, window = replace(data, largest_span=BLOCK_BYTES), new_name(name), 2 * n_threads()
+    graph, nodes = data.tasks()
     for first in range(0, len(nodes), window):
-        prefix = new_name(name)
-        tasks = {
-            (prefix, i): Task((prefix, i), _with_labels, node, finish)
-            for i, node in enumerate(nodes[first : first + window])
-        }
-        yield from map(unless_refused, compute({**graph, **tasks}, list(tasks), name=name, parts=list(tasks))[0])
+        tasks: Graph = {}
+        for i, span in enumerate(data.spans[first : first + window], first):
+            columns = (column.part(*span) for column in data.obs.values())
+            tasks[prefix, i] = Task((prefix, i), _annotated, nodes[i], list(data.obs), *columns)
+        yield from map(unless_refused, compute(graph | tasks, list(tasks), name=name, parts=list(tasks))[0])

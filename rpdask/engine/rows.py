@@ -25,6 +25,7 @@ NO_LABELS = np.empty(0, np.int32)
 @dataclass(frozen=True)
 class Labels:
     codes: Column
+    """-1 for a row without a label."""
     classes: Array
     counts: Array
 
@@ -36,6 +37,8 @@ class Rows:
     dtype: np.dtype[Any]
     source_sparse: bool
     labels: Labels | None = None
+    obs: dict[str, Column] = field(default_factory=dict)
+    """Kept columns, and the ids."""
     steps: tuple[Step, ...] = ()
     trusted: bool = False
     schema: dict[str, Any] = field(default_factory=dict)

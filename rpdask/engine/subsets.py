@@ -1,5 +1,6 @@
 """Some of a data set's rows, without a copy of any."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ def _select(part: Any, packed: Array, count: int) -> Any:
 class _Subset(Column):
     def __init__(self, column: Column, chosen: Array) -> None:
         self.column, self.chosen, self.n_rows, self.row_bytes = column, chosen, len(chosen), column.row_bytes
+        self.dtype = column.dtype
 
     def graph(self) -> Graph:
         return self.column.graph()
@@ -66,15 +68,25 @@ def subset(data: Rows, mask: Array) -> Rows:
         present, codes, counts = np.unique(
             gather(data, data.labels.codes)[chosen], return_inverse=True, return_counts=True
         )
-        labels = Labels(InMemory(codes.astype(np.min_scalar_type(-len(present)))), data.labels.classes[present], counts)
-    return replace(data, features=_Subset(data.features, chosen), labels=labels)
+        real, codes = present >= 0, (codes - (present[0] < 0)).astype(np.min_scalar_type(-len(present)))
+        labels = Labels(InMemory(codes), data.labels.classes[present[real]], counts[real]) if real.any() else None
+    obs: dict[str, Column] = {name: _Subset(column, chosen) for name, column in data.obs.items()}
+    return replace(data, features=_Subset(data.features, chosen), labels=labels, obs=obs)
+
+
+def with_labels(data: Rows) -> Rows:
+    """Without the rows that have no label."""
+    if not (n_missing := data.n_rows - data.labelled.counts.sum()):
+        return data
+    warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
+    return subset(data, gather(data, data.labelled.codes) >= 0)
 
 
 def held_out(data: Rows, share: float, seed: int) -> Array:
     """A random mask over ``share`` of each class, which leaves every class at least one row."""
-    codes = gather(data, data.labels.codes) if data.labels else np.zeros(data.n_rows, np.int8)
+    codes = 1 + gather(data, data.labels.codes).astype(np.int32) if data.labels else np.zeros(data.n_rows, np.int8)
     order, counts = np.lexsort((uniforms(stream(seed, "split"), np.arange(data.n_rows)), codes)), np.bincount(codes)
-    quotas = np.minimum(np.diff(np.rint(np.cumsum(counts) * share), prepend=0), counts - 1)
+    quotas = np.minimum(np.diff(np.rint(np.cumsum(counts) * share), prepend=0), np.maximum(counts - 1, 0))
     mask = np.empty(data.n_rows, bool)
     mask[order] = np.arange(data.n_rows) < np.repeat(np.cumsum(counts) - counts + quotas, counts)
     return mask

@@ -1,5 +1,6 @@
 """What all estimators share: checking input against the fit, seeds, and lazy or eager output."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from rpdask.engine import outputs
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.inputs import as_rows, is_lazy
 from rpdask.engine.rows import Rows
+from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.confusion import count_confusions
@@ -24,6 +26,7 @@ from rpdask.native.jit import Array
 
 class Estimator(BaseEstimator):
     n_features_in_: int
+    _schema: dict[str, Any]
 
     def _rows(self, X: Any, y: Any = None, *, fitting: bool = False) -> Rows:
         """Check X, and when ``fitting`` remember its columns. Values are checked block by block, later."""
@@ -36,10 +39,21 @@ class Estimator(BaseEstimator):
         if y is not None and not is_lazy(y):
             y = column_or_1d(y, warn=True) if np.asarray(y).shape[1:] == (1,) else y
         data = as_rows(values, y)
+        if (
+            not fitting
+            and hasattr(X, "columns")
+            and not hasattr(self, "feature_names_in_")
+            and "feature_names" in self._schema
+        ):
+            return (
+                Dataset(replace(data, schema={"feature_names": np.array(list(map(str, X.columns)))})).align(self)._rows
+            )
         if fitting:
             for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
                 delattr(self, name)  # a fit with other settings may not set it again
             self.n_features_in_, self._schema = data.n_features, data.schema
+            if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+                self._schema = {"feature_names": np.array(list(X.columns))}
         elif data.n_features != self.n_features_in_ and not hasattr(X, "columns"):
             expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
             raise InputError(f"X has {data.n_features} features, but {expected}.")
@@ -121,7 +135,7 @@ class Classifier(ClassifierMixin, Estimator):
         return decisions.best_codes
 
     def _training_rows(self, X: Any, y: Any) -> Rows:
-        data = self._rows(X, y, fitting=True)
+        data = with_labels(self._rows(X, y, fitting=True))
         if len(classes := data.labelled.classes) < 2:
             raise InputError(
                 f"Training needs at least two classes, but there is only one class, {classes[0].item()!r}."
@@ -143,7 +157,7 @@ class Classifier(ClassifierMixin, Estimator):
         """The accuracy."""
         if sample_weight is not None:
             return super().score(X, y, sample_weight)
-        scores = self._scores(X, y)
+        scores = with_labels(self._scores(X, y))
         hits = same_class(scores.labelled.classes, self.classes_)
         return float(count_confusions(scores, self._decide, len(self.classes_))[hits].sum() / scores.n_rows)
 
@@ -152,4 +166,11 @@ def same_class(true: Array, known: Array) -> Array:
     """For each of the data's classes and each of the model's, whether they are one."""
     if (true.dtype.kind == "U") != (known.dtype.kind == "U"):
         true, known = true.astype(str), known.astype(str)
-    return true[:, None] == known
+    same = true[:, None] == known
+    with suppress(ValueError):  # a number may be spelt another way, such as 1.0 or +1
+        return (
+            np.where(same.any(axis=1)[:, None], same, true.astype(float)[:, None] == known.astype(float))
+            if true.dtype.kind == "U"
+            else same
+        )
+    return same

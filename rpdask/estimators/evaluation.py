@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Rows
+from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError
 from rpdask.estimators.base import Classifier, same_class
 from rpdask.estimators.loops.confusion import count_confusions
@@ -39,6 +40,7 @@ def scored(model: Any, data: Any, y: Any = None) -> tuple[Classifier, Rows]:
 def evaluate(model: Any, data: Any, y: Any = None) -> Evaluation:
     """Score a classifier, or a Pipeline of rpdask's estimators, in one pass. A `Dataset` brings its own labels."""
     classifier, scores = scored(model, data, y)
+    scores = with_labels(scores)
     labels = scores.labelled
     hits = same_class(labels.classes, classifier.classes_)
     correct = np.where(hits, count_confusions(scores, classifier._decide, len(classifier.classes_)), 0).sum(axis=1)

@@ -104,7 +104,12 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
         )
         model, left_out = self._compressed_model(statistics, maps, shrinkage)
         if refining:
-            model, left_out = self._refined_model(data, statistics, model, shrinkage)
+            start, exact = model, left_out
+            model, left_out = self._refined_model(data, statistics, start, shrinkage)
+            # Refined left-out scores are estimates, and fail when rows are very few. The start's are exact.
+            hits = [np.count_nonzero(own.argmax(axis=1) == statistics.sample_y) for own in (left_out, exact)]
+            if hits[0] <= hits[1] + 2 * np.sqrt(len(exact) - hits[1]):
+                left_out = exact * (model.gram.trace() / (start.gram.trace() or 1.0))
         factor, biases = calibration(left_out, statistics.sample_y, counts) if calibrating else (1.0, 0.0)
         self._set_model(data.labelled.classes, *self._finish(model.times(factor), counts, biases), lifted=refining)
         return self
@@ -133,9 +138,7 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
             automatic_shrinkage(statistics.moments[0], data.n_features) if shrinkage is None else shrinkage
         )
         with kept(data) as rows:
-            model, self.residual_, length = refine(
+            model, self.residual_, lengths = refine(
                 rows, columns, self._lift(start.weights), self.shrinkage_, self.refine, sample, y
             )
-        return model, left_out_scores(
-            model, times(sample, model.weights), np.full(len(y), length), y, columns.counts, self.shrinkage_
-        )
+        return model, left_out_scores(model, times(sample, model.weights), lengths, y, columns.counts, self.shrinkage_)

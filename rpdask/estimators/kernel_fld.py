@@ -95,7 +95,7 @@ class KernelFLD(FisherClassifier):
             basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures)(rows))
         # The basis is orthonormal in the feature space, so this is the linear discriminant of the rows' coordinates.
         (moments,) = class_statistics(data, [KernelCombinations(kernel, landmarks, basis)], np.float64).moments
-        self.shrinkage_ = automatic_shrinkage(moments) if shrinkage is None else shrinkage
+        self.shrinkage_ = automatic_shrinkage(moments, full_floor=True) if shrinkage is None else shrinkage
         weights, self.intercept_ = self._finish(discriminant(moments, self.shrinkage_)[0], moments.counts)
         self._kernel, self.landmarks_, self.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
         self.classes_ = data.labelled.classes

@@ -15,6 +15,7 @@ from rpdask.engine.inputs import as_rows
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
+from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.loops.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
 from rpdask.estimators.loops.spectrum import top_eigenvalues
@@ -72,7 +73,7 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
 
     It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``.
     """
-    rows = as_rows(data, y)
+    rows = with_labels(as_rows(data, y))
     rows.check_width("Planning")
     if len(rows.labelled.classes) < 2 or check_count("max_k", max_k, 16) > _LARGEST_K:
         raise InputError(f"Planning needs at least two classes, and a max_k of at most {_LARGEST_K:,}.")

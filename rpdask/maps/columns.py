@@ -38,6 +38,30 @@ class NoColumns(Step):
 
 
 @dataclass
+class Rearrange(Step):
+    """Adds column ``sources[i]`` to column ``targets[i]``. In the columns of ``fills``, it swaps one value."""
+
+    width: int
+    source_width: int
+    sources: Array
+    targets: Array
+    fills: dict[int, tuple[float, float]]
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        moves = sp.csr_array(
+            (np.ones(len(self.sources), X.dtype), (self.sources, self.targets)), (self.source_width, self.width)
+        )
+        X = (X @ moves).sorted_indices() if sp.issparse(X) else np.ascontiguousarray(X @ moves)
+        if self.fills:
+            old, new = np.full((2, self.width), np.nan, X.dtype)
+            old[list(self.fills)], new[list(self.fills)] = np.array(list(self.fills.values())).T
+            values, columns = (X.data, X.indices) if sp.issparse(X) else (X, slice(None))
+            np.copyto(values, new[columns], where=values == old[columns])
+        return X
+
+
+@dataclass
 class Renumber(Step):
     """Adds ``shift`` to the column numbers of sparse rows, and drops those that fall outside ``width``."""
 

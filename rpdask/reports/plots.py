@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from rpdask.errors import InputError
+from rpdask.data.table import extra
 from rpdask.estimators.planning import Plan
 
 
 def new_figure(**settings: Any) -> Any:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise InputError('Plots need matplotlib: pip install matplotlib, or the extra "plot".') from None
-    return Figure(layout="constrained", **settings)
+    return extra("matplotlib.figure", "plot").Figure(layout="constrained", **settings)
 
 
 def plan_figure(plan: Plan) -> Any:

@@ -34,7 +34,7 @@ def calibration(scores: Array, y: Array, counts: Array) -> tuple[float, Array]:
     """The factor on left-out log-likelihoods, and the bias for each class, that give the least log loss.
 
     Biases have a normal prior. As in Platt's scaling, a label counts as slightly less than certain, so that the
-    factor stays finite.
+    factor stays finite. A few rows cannot show that scores are worthless, so the factor has a floor.
     """
     scores, y = scores[counts[y] > 1], y[counts[y] > 1]
     if not len(y) or not np.ptp(scores, axis=1).any():
@@ -51,6 +51,6 @@ def calibration(scores: Array, y: Array, counts: Array) -> tuple[float, Array]:
         gradient = np.append(np.vdot(excess, margins) / unit, excess.sum(axis=0) + biases / _BIAS_VARIANCE)
         return biases @ biases / (2 * _BIAS_VARIANCE) - np.vdot(targets, logs), gradient
 
-    bounds, exact = [(0.05, None), *[(None, None)] * len(counts)], {"ftol": 0, "gtol": 1e-9}
+    bounds, exact = [(12 / len(y) ** 0.5, None), *[(None, None)] * len(counts)], {"ftol": 0, "gtol": 1e-9}
     best = optimize.minimize(loss, np.append(1, 0 * counts), jac=True, bounds=bounds, options=exact).x
     return best[0] / unit, best[1:]

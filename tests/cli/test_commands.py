@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
-from rpdask import RandomProjection, load, open_dataset
+from rpdask import CompressiveFLD, RandomProjection, load, open_dataset
 from tests.samples import shared
 
 
@@ -119,3 +120,36 @@ def test_plan_ends_with_a_fit_that_runs(rpdask, tmp_path):
     assert facts["effective_rank"] == pytest.approx(facts["trace"] / facts["top_eigenvalue"])
     assert (facts["recommended_k"], load("MODEL")[0].kind) == (12, "standard")
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_second_table_needs_no_options_and_may_be_reordered(rpdask):
+    X, y = np.load("rows.npz").values()
+    frame = pd.DataFrame(X[:, :3], columns=list("abc")).assign(
+        code=np.arange(200) % 3, who=[f"@{i}" for i in range(200)], y=y
+    )
+    frame.to_csv("train.csv", index=False)
+    frame.iloc[:50, -2::-1].assign(junk="01/02/2024").to_csv("test.csv", index=False, sep=";", decimal=",")
+    rpdask("fit train.csv model --label y --id who --categorical code --method fld")
+    rpdask("predict model train.csv all.parquet --scores")
+    rpdask("predict model test.csv some.csv --scores")
+    everything, some = pd.read_parquet("all.parquet"), pd.read_csv("some.csv")
+    np.testing.assert_allclose(some.filter(like="score_"), everything.filter(like="score_")[:50])
+    assert (everything["id"][7], some["id"][7]) == ("@7", "'@7")
+    assert json.loads(rpdask("evaluate model train.csv --json"))["accuracy"] == np.mean(everything["prediction"] == y)
+
+
+def test_a_table_without_a_header_may_lose_its_label(rpdask):
+    X, y = np.load("rows.npz").values()
+    np.savetxt("train.csv", np.column_stack([y == y[0], X]), "%g", ",")
+    np.savetxt("test.csv", X, "%g", ",")
+    rpdask("fit train.csv model --label 0")
+    rpdask("predict model test.csv out.csv")
+    assert np.mean(pd.read_csv("out.csv")["prediction"] == (y == y[0])) > 0.95
+
+
+def test_a_zarr_array_is_used_in_place(rpdask):
+    X, y = np.load("rows.npz").values()
+    zarr.create_array("X.zarr", data=X, chunks=(64, 5))
+    np.save("y.npy", y)
+    rpdask("fit X.zarr model --label-file y.npy --method fld")
+    np.testing.assert_allclose(load("model").coef_, CompressiveFLD().fit(X, y).coef_)

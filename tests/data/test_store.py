@@ -8,15 +8,15 @@ import scipy.sparse as sp
 import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
-from rpdask.data import archive, matrices, store
+from rpdask.data import archive, matrices, store_writer
 from tests.samples import blobs
 
 
 @pytest.fixture
 def small_chunks(monkeypatch, small_spans):
     monkeypatch.setitem(archive.ArchiveWriter.array.__kwdefaults__, "chunk_bytes", 1024)
-    monkeypatch.setattr(store, "_PER_ROW_CHUNK", 256)
-    monkeypatch.setattr(store, "_PER_ENTRY_CHUNK", 512)
+    monkeypatch.setattr(store_writer, "_PER_ROW_CHUNK", 256)
+    monkeypatch.setattr(store_writer, "_PER_ENTRY_CHUNK", 512)
     monkeypatch.setattr(matrices, "BLOCK_BYTES", 2000)
 
 

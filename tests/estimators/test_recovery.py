@@ -84,3 +84,13 @@ def test_too_few_rounds_report_the_uncompressed_gap():
     exact = SamplingSVC().fit(X, y)
     objectives = [svm_objective(own.coef_[0], own.intercept_[0], X, 2 * y - 1, 1) for own in (exact, model)]
     assert 1e-3 < 1 - objectives[0] / objectives[1] <= model.duality_gap_
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_calibration_spoils_nothing_with_few_rows_of_many_correlated_features(seed):
+    X, y = blobs(540, 3000, 4, separation=6, seed=seed)
+    rng = np.random.default_rng(seed + 10)
+    X += rng.normal(size=(540, 5)) @ rng.normal(size=(5, 3000))
+    model = CompressiveFLD(refine=10, random_state=0).fit(X[:40], y[:40])
+    plain = CompressiveFLD(refine=10, shrinkage=model.shrinkage_, random_state=0).fit(X[:40], y[:40])
+    assert model.score(X[40:], y[40:]) > plain.score(X[40:], y[40:]) - 0.05

@@ -23,5 +23,6 @@ for name, (draw, height) in figures.items():
     draw(figure)
     for axes in figure.axes:
         axes.legend(fontsize="small")
+        axes.tick_params("x", which="minor", labelbottom=False)
     figure.savefig(out / f"{name}.png", dpi=75)
     print(out / f"{name}.png", flush=True)

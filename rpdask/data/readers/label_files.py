@@ -1,27 +1,65 @@
 """Labels that come in a file of their own."""
 
+import csv
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from rpdask.data.readers.text import pieces
+from rpdask.data.readers.text import whole
+from rpdask.data.table import ID, Batch
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
 
-def read_label_file(path: Path) -> Array:
-    """An ``.npy`` vector, or text with one label a line. Plain whole numbers become numbers."""
+def read_label_file(path: Path) -> tuple[Array, Array | None]:
+    """An ``.npy`` vector, or lines of ``label`` or ``key label``. Keys that are no row numbers are returned."""
     with path.open("rb") as file:
         is_npy = file.read(6) == b"\x93NUMPY"
     if is_npy:
         try:
-            return np.load(path, mmap_mode="r", allow_pickle=False)
+            return np.load(path, mmap_mode="r", allow_pickle=False), None
         except ValueError as error:
             raise InputError(f"{path} is damaged, or holds pickled objects, which are not read.") from error
-    lines = (line.strip() for piece in pieces(path) for line in piece.decode().split("\n"))
-    labels = np.array([line for line in lines if line])
+    lines = (line.strip() for piece in whole(path).pieces() for line in piece.decode(errors="replace").split("\n"))
+    labels = [line for line in lines if line and not line.startswith("%")]
+    for separator in (s for s in "\t;, " if labels and all(s in line for line in labels)):
+        rows = list(csv.reader(labels, delimiter=separator, skipinitialspace=True))
+        keys, values = (
+            np.array([row[0].strip() for row in rows]),
+            np.array([separator.join(row[1:]).strip() for row in rows]),
+        )
+        for first in 0, 1:  # there may be a header
+            if len(keys) > first and np.strings.isdecimal(keys[first:]).all():
+                numbers = keys[first:].astype(float)
+                if numbers.min() <= 1 and (np.sort(numbers) == numbers.min() + np.arange(len(numbers))).all():
+                    return _as_numbers(values[first:][np.argsort(numbers)]), None
+        if separator != " " and len(set(keys)) == len(keys):
+            return values, keys
+    return _as_numbers(np.array([label.strip('"') for label in labels])), None
+
+
+def _as_numbers(labels: Array) -> Array:
+    """As ``numpy.savetxt`` writes whole numbers. Other spellings are kept."""
     try:
-        numbers = labels.astype(np.float64)
+        return labels.astype(np.float64) if np.strings.endswith(labels, "e+00").any() else labels
     except ValueError:
         return labels
-    return numbers.astype(np.int64) if (np.abs(numbers) < 2**53).all() and (numbers % 1 == 0).all() else numbers
+
+
+def with_label_file(batches: Iterable[Batch], path: Path) -> Iterator[Batch]:
+    (labels, keys), n_rows = read_label_file(path), 0
+    by_id = None if keys is None else dict(zip(keys.tolist(), labels.tolist(), strict=True))
+    for batch in batches:
+        start, n_rows = n_rows, n_rows + batch.X.shape[0]
+        if by_id is not None and ID not in batch.obs:
+            raise InputError(f"{path} gives labels by id, but the rows have no ids.")
+        if by_id is not None:
+            yield batch._replace(labels=np.array([by_id.get(key, "") for key in batch.obs[ID].tolist()]))
+        elif n_rows <= len(labels):
+            yield batch._replace(labels=labels[start:n_rows])
+    if by_id is None and n_rows != len(labels):
+        raise InputError(
+            f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do "
+            f"you need --transpose?"
+        )

@@ -3,74 +3,83 @@
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.matrices import BLOCK_BYTES, by_rows, check_shape, csr, float_type, rows_in, split_rows
-from rpdask.data.readers.label_files import read_label_file
-from rpdask.data.table import Batch, Reading, Table
+from rpdask.data.matrices import by_rows, split_rows
+from rpdask.data.readers.arrays import dense_blocks, matrix_table
+from rpdask.data.readers.compressed import compressed_blocks
+from rpdask.data.table import Reading, Table
 from rpdask.errors import InputError
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import Array
 
 
-def _mapped(file: Path) -> Array:
-    """The array, unread. Mapping it anew for each block keeps old blocks out of the process's memory."""
-    try:
-        return np.load(file, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, OverflowError) as error:
-        raise InputError(f"{file.name} is damaged, or holds pickled objects, which are not read ({error})") from error
+class _Npy:
+    """An array on disk. Mapping it anew for each slice keeps old blocks out of the process's memory."""
 
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.shape, self.dtype = self.mapped().shape, self.mapped().dtype
 
-def _dense_blocks(file: Path) -> Iterator[Array]:
-    n_rows, n_features = _mapped(file).shape
-    height = rows_in(BLOCK_BYTES, n_features * 8)
-    return (_mapped(file)[start : start + height] for start in range(0, n_rows, height))
+    def mapped(self) -> Array:
+        try:
+            return np.load(self.file, mmap_mode="r", allow_pickle=False)
+        except (ValueError, EOFError, OverflowError) as error:
+            raise InputError(
+                f"{self.file.name} is damaged, or holds pickled objects, which are not read ({error})"
+            ) from error
 
-
-def _table(X: Matrix, blocks: Iterator[Matrix], labels: Array | None, reading: Reading) -> Table:
-    check_shape(X.shape)
-    if reading.label_file:
-        labels = read_label_file(reading.label_file)
-    if labels is not None and labels.shape[:1] != X.shape[:1]:
-        raise InputError(f"There are {X.shape[0]:,} rows but {labels.size:,} labels.")
-
-    def batches() -> Iterator[Batch]:
-        stop = 0
-        for block in blocks:
-            start, stop = stop, stop + block.shape[0]
-            yield Batch(block, None if labels is None else labels[start:stop])
-
-    return Table(X.shape[1], float_type(X.dtype), sp.issparse(X), batches())
+    def __getitem__(self, key: Any) -> Array:
+        mapped = self.mapped()
+        if mapped.ndim < 2 or mapped.flags.c_contiguous != isinstance(key, tuple):
+            return mapped[key]
+        # Across the grain, every page of the map would be touched: read each line's stretch instead.
+        lines, across = (mapped, key[1]) if mapped.flags.c_contiguous else (mapped.T, key)
+        start, stop, _ = across.indices(lines.shape[1])
+        out = np.empty((len(lines), stop - start), self.dtype)
+        with self.file.open("rb", buffering=0) as file:
+            for number, line in enumerate(out):
+                file.seek(mapped.offset + (number * lines.shape[1] + start) * self.dtype.itemsize)  # type: ignore[attr-defined]
+                file.readinto(line.view(np.uint8).data)
+        return out if mapped.flags.c_contiguous else out.T
 
 
 def read_npy(path: Path, reading: Reading, labels: Array | None = None) -> Table:
-    check_shape(_mapped(path).shape)
-    return _table(_mapped(path), _dense_blocks(path), labels, reading)
+    X, transpose = _Npy(path), reading.options.transpose
+    return matrix_table(dense_blocks(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False, labels)
 
 
 def read_npz(path: Path, reading: Reading) -> Table:
+    folder, transpose = Path(mkdtemp(dir=reading.scratch)), reading.options.transpose
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
-            def unpack(key: str) -> Path:
-                with archive.open(members[key]) as member, (reading.scratch / f"{key}.npy").open("wb") as out:
+            def unpack(key: str) -> _Npy:
+                if archive.getinfo(members[key]).file_size > shutil.disk_usage(folder).free:
+                    raise InputError(f"Its array {key} is larger than the free scratch space. Use --scratch.")
+                with archive.open(members[key]) as member, (folder / f"{key}.npy").open("wb") as out:
                     shutil.copyfileobj(member, out, 2**20)
-                return reading.scratch / f"{key}.npy"
+                return _Npy(folder / f"{key}.npy")
 
-            labels = _mapped(unpack("y")) if "y" in members else None
+            labels = unpack("y").mapped() if "y" in members else None
             if "x" in members:
-                return read_npy(unpack("x"), reading, labels)
+                return read_npy(unpack("x").file, reading, labels)
             if not {"format", "shape", "data"} <= members.keys():
                 raise InputError(f"It holds {', '.join(members.values())}, but no array named X.")
-            if _mapped(unpack("format")).item() in (b"csr", "csr"):
-                values, indices, starts = (_mapped(unpack(key)) for key in ("data", "indices", "indptr"))
-                X = by_rows(csr(values, indices, starts, int(_mapped(unpack("shape"))[1])))
-            else:
-                X = by_rows(sp.load_npz(path))
-            return _table(X, split_rows(X), labels, reading)
+            form, shape = (
+                unpack("format").mapped().astype(str).item(),
+                tuple(unpack("shape").mapped().tolist()[:: -1 if transpose else 1]),
+            )
+            if form not in ("csr", "csc"):
+                X = by_rows(sp.load_npz(path).T if transpose else sp.load_npz(path))
+                return matrix_table(split_rows(X), X.shape, X.dtype, True, labels)
+            arrays = [unpack(key) for key in ("data", "indices", "indptr")]
+            blocks = compressed_blocks(*arrays, shape=shape, by_row=(form == "csr") != transpose, scratch=folder)
+            return matrix_table(blocks, shape, arrays[0].dtype, True, labels)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
         raise InputError(f"It is cut off or damaged ({error}). Copy it again.") from error

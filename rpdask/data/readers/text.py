@@ -1,31 +1,101 @@
-"""Text files as pieces of whole lines, whatever their compression."""
+"""Text files as pieces of whole lines, whatever their compression and encoding."""
 
 import codecs
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
+from typing import IO, AnyStr, NamedTuple
 
 from xopen import xopen
 
 from rpdask.errors import InputError
 
-PIECE_BYTES = 8 * 2**20
+PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20
 MAX_LINE_BYTES = 256 * 2**20
+_HEAD_BYTES = 2**18
 
 
-def pieces(path: Path) -> Iterator[bytes]:
-    """The file as UTF-8, cut after line feeds."""
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         with xopen(path, "rb", threads=0) as file:
-            utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with xopen(path, "rb", threads=0) as file:
-            text = io.TextIOWrapper(file, "utf-16" if utf16 else "utf-8-sig", errors="replace")
-            while piece := text.read(PIECE_BYTES):
-                rest = text.readline(MAX_LINE_BYTES)
-                if len(rest) == MAX_LINE_BYTES:
-                    raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
-                yield (piece + rest).encode()
+            yield file
     except (FileNotFoundError, PermissionError, InputError):
         raise
     except Exception as error:  # each decompressor has an exception of its own
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
+
+
+def _head(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read(_HEAD_BYTES)
+
+
+def encoding_of(path: Path) -> str:
+    head = _head(path)
+    if head.isascii() and b"\0" not in head:
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(
+        head, include_encodings=["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+    )["encoding"]
+    return codecs.lookup(found or "utf-8").name.removesuffix("-sig")
+
+
+def _whole_lines(path: Path, file: IO[AnyStr], size: int) -> AnyStr:
+    piece, rest = file.read(size), file.readline(MAX_LINE_BYTES)
+    if len(rest) == MAX_LINE_BYTES:
+        raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
+    return piece + rest
+
+
+class Part(NamedTuple):
+    """What one task reads: a whole file, or the lines between two offsets of a plain one."""
+
+    path: Path
+    encoding: str
+    start: int = 0
+    stop: int | None = None
+
+    def pieces(self, size: int | None = None) -> Iterator[bytes]:
+        """As UTF-8, cut after line feeds."""
+        if self.stop is not None:
+            with self.path.open("rb") as file:
+                file.seek(self.start)
+                while (left := self.stop - file.tell()) > 0:
+                    piece = _whole_lines(self.path, file, min(size or PIECE_BYTES, left - 1))
+                    yield (
+                        piece.removeprefix(codecs.BOM_UTF8)
+                        if self.encoding == "utf-8"
+                        else piece.decode(self.encoding, "replace").encode()
+                    )
+            return
+        with _opened(self.path) as file:
+            text = io.TextIOWrapper(file, self.encoding, errors="surrogateescape")
+            while lines := _whole_lines(self.path, text, size or PIECE_BYTES):
+                yield lines.removeprefix("\ufeff").encode(errors="surrogateescape")
+
+
+def whole(path: Path) -> Part:
+    return Part(path, encoding_of(path))
+
+
+def parts(path: Path) -> list[Part]:
+    head, encoding, size = _head(path), encoding_of(path), path.stat().st_size
+    with path.open("rb") as file:
+        if file.read(len(head)) != head or encoding.startswith("utf-16") or b"\n" not in head:
+            return [Part(path, encoding)]
+        edges = [0]
+        while edges[-1] < size:
+            file.seek(edges[-1] + PART_BYTES)
+            _whole_lines(path, file, 0)
+            edges.append(min(file.tell(), size))
+    return [Part(path, encoding, start, stop) for start, stop in pairwise(edges)]
+
+
+def head_of(path: Path, size: int = _HEAD_BYTES) -> str:
+    """The first lines."""
+    return next(whole(path).pieces(size), b"").decode(errors="replace")

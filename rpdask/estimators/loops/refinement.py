@@ -39,10 +39,10 @@ def _ratio(above: Array, below: Array) -> Array:
 
 def refine(
     data: Rows, columns: ColumnMoments, start: Array, shrinkage: float, n_passes: int, sample: Matrix, sample_y: Array
-) -> tuple[Discriminant, float, float]:
+) -> tuple[Discriminant, float, Array]:
     """Solve ``A w = m`` for every class in at most ``n_passes``, from the weights ``start``.
 
-    Also returns the relative residual, and the mean of ``u' A^-1 u`` over the sample's rows, centred by class.
+    Also returns the relative residual, and an estimate of ``u' A^-1 u`` for the sample's rows, centred by class.
     """
     n, mean = data.n_rows, columns.counts @ columns.means / data.n_rows
     means, within = columns.means - mean, columns.squares.sum() / n
@@ -56,9 +56,8 @@ def refine(
 
     # Hutchinson's estimate: sums of the sample's rows with random signs are solved for beside the class means.
     flips = signs(stream(0, "probes"), np.arange(len(sample_y) * _PROBES)).reshape(-1, _PROBES).astype(float)
-    probes = transposed_times(sample, flips) - columns.means.T @ group_sums(
-        flips, np.ones(len(flips)), sample_y, len(means)
-    )
+    flip_sums = group_sums(flips, np.ones(len(flips)), sample_y, len(means))
+    probes = transposed_times(sample, flips) - columns.means.T @ flip_sums
     targets = np.hstack([means.T, probes[:, : _PROBES if len(sample_y) else 0]])
     start = np.hstack([start, preconditioner * targets[:, len(means) :]])
 
@@ -79,9 +78,7 @@ def refine(
         step = unsolved * _ratio(_dots(residual, direction), _dots(direction, pushed))
         solution, residual = solution + step * direction, residual - step * pushed
     weights, errors = solution[:, : len(means)], _ratio(_dots(residual, preconditioner * residual), full_size)
-    length = _dots(targets, solution)[len(means) :].sum() / (_PROBES * max(1, len(sample_y)))
-    return (
-        Discriminant(weights, mean @ weights, means @ weights),
-        float(errors[: len(means)].max() ** 0.5),
-        float(length),
-    )
+    # Centring takes a known share from each row and from each probe. Allowing for both matters when rows are few.
+    centred_flips = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
+    lengths = _dots(targets, solution)[len(means) :].sum() / centred_flips * (1 - 1 / columns.counts[sample_y])
+    return Discriminant(weights, mean @ weights, means @ weights), float(errors[: len(means)].max() ** 0.5), lengths

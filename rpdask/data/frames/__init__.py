@@ -1,0 +1,1 @@
+"""From files with named, typed columns (CSV and Parquet) to features."""

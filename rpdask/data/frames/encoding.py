@@ -1,0 +1,246 @@
+"""On the driver: settle how each column is read, then turn the scratch files into features."""
+
+import pickle
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from rpdask.data.frames.cells import MISSING, PLAIN, TEXT, choose_spelling
+from rpdask.data.frames.roles import Roles, assign_roles
+from rpdask.data.frames.survey import CARRIED, MAX_LEVELS, Facts, Spooled, as_text
+from rpdask.data.schemas import HASH_BUCKETS, bucket
+from rpdask.data.table import ID, Batch, Reading, Table
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix
+
+MAX_COLUMNS = 500_000
+_DENSE_INDICATORS = 512
+_LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
+Plan = dict[int, str]
+Survey = Callable[[Plan, bool], Sequence[tuple[Path, int, dict[int, Facts]]]]
+"""Surveys every part, or only the head, and gives each one's scratch file, rows and facts."""
+
+
+def _settled(plan: Plan, facts: dict[int, Facts], names: list[str], roles: Roles, final: bool) -> Plan:
+    open_columns = [place for place, how in plan.items() if how not in (CARRIED, TEXT)]
+    numbers = {PLAIN, "decimal comma", "commas between thousands"}
+    evidence = (facts[place].fitting for place in open_columns if facts[place].ambiguous is None)
+    known = {fitting[0] for fitting in evidence if fitting and not numbers <= set(fitting)}
+    plan = dict(plan)
+    for place in open_columns:
+        own, trained = facts[place], roles.trained.get(place, {})
+        if trained and not own.fitting:
+            raise InputError(
+                f"The column {names[place]!r} was a {trained['kind']} in training, but here holds {own.misfit!r}."
+            )
+        plan[place] = choose_spelling(
+            names[place], own.fitting, own.ambiguous, known or {trained.get("spelling", "")}, final
+        )
+    return plan
+
+
+def read_frame(
+    names: list[str], survey: Survey, dtype_for: Callable[[Plan], Any], reading: Reading, headless: bool = False
+) -> Table:
+    """The head suggests how to read each column. If later rows contradict that, all are read again."""
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"There are {len(names):,} columns; the limit for a table is {MAX_COLUMNS:,}.")
+    roles = assign_roles(names, reading)
+    if not roles.features:
+        raise InputError(f"No column is left as a feature. The columns are: {', '.join(names[:20])}.")
+    plan = {place: TEXT if place in roles.categorical else PLAIN for place in roles.features}
+    plan |= {place: CARRIED for place in (roles.label, roles.id, *roles.keep) if place is not None}
+    misfits: dict[int, str] = {}
+    for attempt in range(len(plan) + 3):
+        parts, facts = survey(plan, attempt == 0), {place: Facts() for place in plan}
+        for _, _, found in parts:
+            for place, own in found.items():
+                facts[place].add(own, names[place])
+        plan, last = _settled(plan, facts, names, roles, final=attempt > 0), plan
+        misfits |= {place: facts[place].misfit for place in plan if plan[place] == TEXT != last[place]}
+        if attempt and plan == last:
+            break
+    dtype = np.dtype(dtype_for(plan))
+    # A separator at the end of each line makes a column with no name and no values.
+    roles = roles._replace(
+        features=[place for place in roles.features if names[place] or facts[place].n_present or plan[place] == TEXT]
+    )
+    kept = set(roles.features)
+    used = [
+        place in kept
+        for place, how in plan.items()
+        if how not in (TEXT, CARRIED)
+        for _ in range(facts[place].width or 1)
+    ]
+    n_rows, columns, first = sum(rows for _, rows, _ in parts), {}, 0
+    for place in roles.features:
+        columns[place] = _describe(
+            names[place], plan[place], facts[place], n_rows, first, dtype, roles.trained.get(place, {})
+        )
+        if plan[place] == TEXT and place not in roles.categorical:
+            _check_text(names[place], facts[place].levels, misfits.get(place))
+        first += columns[place]["width"]
+        if not reading.trained:
+            _tell(columns[place], facts[place], n_rows, reading)
+    if not first:
+        raise InputError("There are no rows, or every feature column is empty.")
+    schema = {
+        "columns": list(columns.values()),
+        "feature_names": _feature_names(columns),
+        "headless": headless,
+        **roles.remembered(names),
+    }
+    n_numbers = sum(column["width"] for column in columns.values() if column["kind"] not in ("text", "hashed"))
+    sparse = first - n_numbers > max(_DENSE_INDICATORS, n_numbers)
+    batches = (
+        _batch(spooled, columns, first, sparse, names, roles)
+        for file, _, _ in parts
+        for spooled in _unspool(file, np.array(used, bool))
+    )
+    return Table(first, dtype, sparse, batches, schema)
+
+
+def _check_text(name: str, levels: set[str], misfit: str | None) -> None:
+    """A stray cell, a total or a unit must not turn measurements into categories unnoticed."""
+    numbers = [level for level in levels if _LIKE_NUMBER.fullmatch(level)]
+    if not misfit or len(numbers) <= len(levels) / 2:
+        return
+    stray = next((level for level in sorted(levels) if level not in numbers and level not in MISSING), misfit)
+    if sum(map(str.isdecimal, numbers)) < len(numbers) / 2:
+        raise InputError(
+            f"The column {name!r} holds numbers or dates, but {stray!r} does not read as the others do. Correct it, "
+            "or use --categorical or --drop."
+        )
+    warnings.warn(
+        f"The column {name!r} is mostly whole numbers, but is read as text because of {stray!r}.", stacklevel=2
+    )
+
+
+def _describe(
+    name: str, how: str, facts: Facts, n_rows: int, first: int, dtype: np.dtype[Any], trained: dict[str, Any]
+) -> dict[str, Any]:
+    column: dict[str, Any] = {"name": name, "first": first}
+    if how == TEXT and len(facts.levels) > MAX_LEVELS:
+        if trained.get("kind") != "text":
+            return column | {"kind": "hashed", "width": HASH_BUCKETS}
+        facts.levels = {*trained["levels"], "\0others"}
+    if how == TEXT:
+        return column | {"kind": "text", "width": len(facts.levels), "levels": sorted(facts.levels)}
+    if facts.width:
+        return column | {"kind": "list", "width": facts.width}
+    # A few bits from the mean, so that filled cells can be told from real ones and refilled for another model.
+    mean = facts.total / max(facts.n_present, 1) if np.isfinite(facts.total) else 0.0
+    fill = float(dtype.type(mean * (1 + 13 * float(np.finfo(dtype).eps)) or 1e-30))
+    kind = "date" if how.startswith("date") else "number"
+    return column | {
+        "kind": kind,
+        "width": 1,
+        "spelling": how,
+        "fill": fill,
+        "n_missing": n_rows - facts.n_present,
+        "empty": not facts.n_present,
+    }
+
+
+def _tell(column: dict[str, Any], facts: Facts, n_rows: int, reading: Reading) -> None:
+    done = {
+        "text": f"text, as {column['width']} indicators",
+        "hashed": f"text with more than {MAX_LEVELS} values, hashed to {HASH_BUCKETS:,} indicators",
+        "date": f"{column.get('spelling')}, as days since 1970",
+        "list": f"lists, as {column['width']} features",
+    }.get(column["kind"], "" if column.get("spelling") == PLAIN else column.get("spelling"))
+    filled = f"{column['n_missing']:,} missing, filled with the mean" if column.get("n_missing") else ""
+    if remarks := [remark for remark in (done, filled) if remark]:
+        reading.note(f"column {column['name']!r}: {'; '.join(remarks)}")
+    unique = n_rows > 20 and facts.like_id and column["kind"] in ("number", "text", "hashed")
+    if unique or re.search(r"(^|[ _.])(?i:id)$|[a-z]I[dD]$", column["name"]):
+        warnings.warn(
+            f"The column {column['name']!r} looks like an id, but is used as a feature. Use --id or --drop.",
+            stacklevel=2,
+        )
+
+
+def _feature_names(columns: dict[int, dict[str, Any]]) -> Array:
+    patterns = {"text": "{}={}", "hashed": "{}#{}", "list": "{}[{}]"}
+    return np.array(
+        [
+            patterns.get(c["kind"], "{}").format(c["name"], part)
+            for c in columns.values()
+            for part in c.get("levels", range(c["width"]))
+        ]
+    )
+
+
+def _unspool(file: Path, used: Array) -> Iterator[Spooled]:
+    with file.open("rb") as opened:
+        while opened.peek(1):
+            spooled = pickle.load(opened)  # written a moment ago, by this job, in a private folder
+            yield spooled if used.all() else spooled._replace(numbers=spooled.numbers[:, used])
+    file.unlink()
+
+
+def _features(spooled: Spooled, columns: dict[int, dict[str, Any]], width: int, sparse: bool) -> Matrix:
+    numbers, plain = spooled.numbers, [column for place, column in columns.items() if place not in spooled.others]
+    if any(column.get("n_missing") for column in plain):
+        fills = np.repeat([column.get("fill", np.nan) for column in plain], [column["width"] for column in plain])
+        numbers = np.where(np.isnan(numbers), fills.astype(numbers.dtype), numbers)
+    if len(plain) == len(columns):
+        return numbers
+    places = np.array([column["first"] + offset for column in plain for offset in range(column["width"])], int)
+    rows, features = [], []
+    for place in columns.keys() & spooled.others.keys():
+        coded, column = pc.dictionary_encode(spooled.others[place]), columns[place]
+        levels = {level: i for i, level in enumerate(column.get("levels", []))}
+        found = [
+            -1 if not v else bucket(v) if column["kind"] == "hashed" else levels.get(v, 0)
+            for v in coded.dictionary.to_pylist()
+        ]
+        codes = np.array(found)[coded.indices.to_numpy()]
+        rows.append(np.flatnonzero(codes >= 0))
+        features.append(column["first"] + codes[codes >= 0])
+    ones = np.concatenate(rows), np.concatenate(features)
+    if sparse:
+        entries, shape = sp.coo_array(numbers), (len(numbers), width)
+        return sp.csr_array((entries.data, (entries.row, places[entries.col])), shape) + sp.csr_array(
+            (np.ones(len(ones[0])), ones), shape
+        )
+    X = np.zeros((len(numbers), width), numbers.dtype)
+    X[:, places], X[ones] = numbers, 1
+    return X
+
+
+def _text(column: Any) -> Array:
+    return as_text(column).to_numpy(zero_copy_only=False)
+
+
+def _labels(column: Any) -> Array:
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)):
+        coded = pc.dictionary_encode(as_text(column))
+        return np.array(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
+    missing = pc.is_null(column, nan_is_null=True)
+    values = pc.if_else(missing, pa.scalar(0).cast(column.type), column).to_numpy(zero_copy_only=False)
+    return np.ma.array(values, mask=missing.to_numpy(zero_copy_only=False))
+
+
+def _batch(
+    spooled: Spooled, columns: dict[int, dict[str, Any]], width: int, sparse: bool, names: list[str], roles: Roles
+) -> Batch:
+    carried, obs = spooled.others, {}
+    for place in roles.keep:
+        numeric = pa.types.is_integer(carried[place].type) or pa.types.is_floating(carried[place].type)
+        obs[names[place]] = (
+            carried[place].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            if numeric
+            else _text(carried[place])
+        )
+    obs |= {} if roles.id is None else {ID: _text(carried[roles.id])}
+    return Batch(
+        _features(spooled, columns, width, sparse), None if roles.label is None else _labels(carried[roles.label]), obs
+    )

@@ -1,0 +1,145 @@
+"""CSV and TSV files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from rpdask.data.frames.cells import MISSING, PLAIN
+from rpdask.data.frames.encoding import Plan, read_frame
+from rpdask.data.frames.survey import Facts, survey
+from rpdask.data.readers.csv_layout import Layout, find_layout
+from rpdask.data.readers.text import MAX_LINE_BYTES, Part, head_of, parts, whole
+from rpdask.data.schemas import keyed
+from rpdask.data.table import Reading, Table
+from rpdask.errors import InputError
+
+_HEAD_BYTES = 2**16
+
+
+class _Job(NamedTuple):
+    part: Part
+    layout: Layout
+    places: list[int]
+    """Where this file has the columns of the plan."""
+
+
+class _Fault(Exception):
+    """Something wrong with a line, counted from the start of the part."""
+
+
+def _records(job: _Job, head_only: bool, lines: list[int]) -> Iterator[bytes]:
+    """Pieces that end between rows: a line feed inside quotes belongs to a cell."""
+    held, skip = b"", job.layout.skipped_lines * (not job.part.start)
+    for piece in job.part.pieces(_HEAD_BYTES if head_only else None):
+        if skip:
+            skipped = min(skip, piece.count(b"\n") + 1)
+            piece, skip, lines[0] = b"".join(piece.split(b"\n", skip)[skip:]), skip - skipped, lines[0] + skipped
+        held += piece
+        if b'"' in held and held.count(b'"') % 2 and len(held) < MAX_LINE_BYTES // 4:
+            continue
+        yield held
+        lines[0], held = lines[0] + int(np.count_nonzero(np.frombuffer(held, np.uint8) == 10)), b""
+    if held and job.part.stop not in (None, job.part.path.stat().st_size):
+        raise _Fault(None, "split")
+    yield held
+
+
+def _parse(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> Any:
+    names, ragged = [str(j) for j in range(len(job.layout.names))], []
+
+    def odd_row(row: Any) -> str:
+        ragged.extend([row] if row.text.strip(f"{job.layout.separator} \t\r") else [])
+        return "error" if ragged else "skip"
+
+    types = {
+        names[place]: pa.float64() if number else pa.string()
+        for place, number in zip(job.places, as_numbers, strict=True)
+    }
+    try:
+        return csv.read_csv(
+            pa.py_buffer(text),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            csv.ParseOptions(delimiter=job.layout.separator, newlines_in_values=True, invalid_row_handler=odd_row),
+            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=MISSING),
+        ).combine_chunks()
+    except pa.ArrowInvalid as error:
+        if ragged:
+            found = re.search(b"^" + re.escape(ragged[0].text.encode()) + b"\r?$", text, re.MULTILINE)
+            line = first_line + 1 + text.count(b"\n", 0, found.start() if found else 0)
+            raise _Fault(
+                line, f"it has {ragged[0].actual_columns} cells, where the other rows have {len(names)}."
+            ) from None
+        if any(as_numbers):
+            return _parse(text, job, [False] * len(as_numbers), first_line)
+        raise _Fault(None, "encoding" if "UTF8" in str(error) else str(error)) from None
+
+
+def _without_empty_rows(table: Any) -> Any:
+    def blank(column: Any) -> Any:
+        return pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else pc.is_null(column)
+
+    if not pc.any(blank(table.column(0))).as_py():
+        return table
+    return table.filter(pc.invert(reduce(pc.and_, map(blank, table.columns))))
+
+
+def _survey_part(job: _Job, plan: Plan, names: list[str], head_only: bool, file: Path) -> tuple[int, Any]:
+    """The lines read, and the survey or a fault. Where commas are decimal, all cells go the slow way, as text."""
+    lines, quick = [0], not head_only and "decimal comma" not in plan.values()
+    as_numbers = [quick and how == PLAIN for how in plan.values()]
+    texts = islice(
+        (text for text in _records(job, head_only, lines) if text and not text.isspace()), 1 if head_only else None
+    )
+    tables = (_without_empty_rows(_parse(text, job, as_numbers, lines[0])) for text in texts)
+    try:
+        found = survey((batch for table in tables for batch in table.to_batches()), plan, names, np.float64, file)
+    except (_Fault, InputError) as fault:
+        return 0, fault
+    return lines[0], found
+
+
+def read_csv(paths: list[Path], reading: Reading) -> Table:
+    layouts = {path: find_layout(head_of(path), reading) for path in paths}
+    names, splits = layouts[paths[0]].names, {path: parts(path) for path in paths}
+    orders = {path: {key: place for place, key in enumerate(keyed(layout.names))} for path, layout in layouts.items()}
+    if odd := [path for path in paths if orders[path].keys() != orders[paths[0]].keys()]:
+        raise InputError(f"{odd[0]} has other columns than {paths[0]}, so they are not one data set.")
+
+    def survey_all(plan: Plan, head_only: bool) -> list[tuple[Path, int, dict[int, Facts]]]:
+        keys, surveyed, n_lines = list(orders[paths[0]]), [], Counter[Path]()
+        chosen = (
+            [whole(paths[0])._replace(encoding=splits[paths[0]][0].encoding)]
+            if head_only
+            else [p for path in paths for p in splits[path]]
+        )
+        jobs = [_Job(part, layouts[part.path], [orders[part.path][keys[place]] for place in plan]) for part in chosen]
+        files = [reading.scratch / f"{number}.part" for number in range(len(jobs))]
+        arguments = [(job, plan, names, head_only, file) for job, file in zip(jobs, files, strict=True)]
+        for part, file, (lines, found) in zip(chosen, files, reading.map(_survey_part, arguments), strict=True):
+            if isinstance(found, _Fault) and found.args[1] == "split":  # a cell spans two parts
+                splits[part.path] = [Part(part.path, part.encoding)]
+                return survey_all(plan, head_only)
+            if (
+                isinstance(found, _Fault) and found.args[1] == "encoding" and part.encoding == "utf-8"
+            ):  # its head was ASCII
+                splits[part.path] = [own._replace(encoding="cp1252") for own in splits[part.path]]
+                return survey_all(plan, head_only)
+            if isinstance(found, Exception):
+                line = f", line {n_lines[part.path] + found.args[0]}" if isinstance(found.args[0], int) else ""
+                raise InputError(f"{part.path}{line}: {found.args[-1]}")
+            n_lines[part.path] += lines
+            surveyed.append((file, found[0], found[1]))
+        return surveyed
+
+    if layouts[paths[0]].headless and not reading.trained:
+        reading.note(f"{paths[0]} has no header: its columns go by position, from 0")
+    return read_frame(names, survey_all, lambda _: np.float64, reading, layouts[paths[0]].headless)

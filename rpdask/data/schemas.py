@@ -1,0 +1,101 @@
+"""Matching a second data set's features to those that a model was trained on.
+
+A schema may hold an svmlight file's ``index_base``; ``feature_names``; and ``columns``, which describes each column
+of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``levels`` or its ``fill``.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rpdask.data.table import folded
+from rpdask.errors import InputError
+from rpdask.maps.columns import Rearrange, Renumber
+from rpdask.maps.step import Step
+
+Schema = dict[str, Any]
+HASH_BUCKETS = 1024
+
+
+def bucket(value: str) -> int:
+    return zlib.crc32(value.encode()) % HASH_BUCKETS
+
+
+def keyed(names: Iterable[Any]) -> list[tuple[str, int]]:
+    """Names as they are matched: without regard to case, unless that confuses two; repeats in their order."""
+    names = [str(name).strip() for name in names]
+    spellings, seen, keys = Counter(map(folded, set(names))), Counter[str](), []
+    for name in names:
+        key = folded(name) if spellings[folded(name)] == 1 else name
+        keys.append((key, seen[key]))
+        seen[key] += 1
+    return keys
+
+
+def _columns(schema: Schema) -> dict[tuple[str, int], dict[str, Any]]:
+    plain = (
+        {"name": str(name), "kind": "number", "first": j, "width": 1} for j, name in enumerate(schema["feature_names"])
+    )
+    columns = schema.get("columns") or list(plain)
+    return dict(zip(keyed(column["name"] for column in columns), columns, strict=True))
+
+
+def _targets(own: dict[str, Any], trained: dict[str, Any]) -> list[int | None]:
+    """For each of a column's features, its place among the trained column's."""
+    if own["kind"] == trained["kind"] != "text" and own["width"] == trained["width"]:
+        return list(range(own["width"]))
+    if own["kind"] == "text" and trained["kind"] in ("text", "hashed"):
+        find = bucket if trained["kind"] == "hashed" else {level: i for i, level in enumerate(trained["levels"])}.get
+        return [find(level) for level in own["levels"]]
+    if own.get("empty"):
+        return [0 if "fill" in trained else None]
+    raise InputError(
+        f"The column {own['name']!r} was {trained['kind']} (width {trained['width']}) before, but is {own['kind']} "
+        f"(width {own['width']}) here. Check its values, or give the file itself instead of a store made from it."
+    )
+
+
+def alignment(
+    own: Schema, width: int, trained: Schema, trained_width: int, zero_if_missing: bool
+) -> tuple[Step | None, str, list[str]]:
+    """The map to the trained features, or None; a remark for the user; and the columns whose values it drops."""
+    if "index_base" in own and "index_base" in trained:
+        shift = own["index_base"] - trained["index_base"]
+        return Renumber(trained_width, shift) if shift or width != trained_width else None, "", []
+    if "feature_names" not in own or "feature_names" not in trained:
+        return None, "", []
+    ours, theirs = _columns(own), _columns(trained)
+    if ours == theirs:
+        return None, "", []
+    if own.get("headless") or trained.get("headless"):
+        if len(ours) != len(theirs):
+            raise InputError(
+                f"Without a header, columns go by position: there are {len(ours)}, but training had {len(theirs)}."
+            )
+        ours = dict(zip(theirs, ours.values(), strict=True))
+    missing = [column["name"] for key, column in theirs.items() if key not in ours]
+    if missing and (not zero_if_missing or len(missing) == len(theirs)):
+        listed = ", ".join(missing[:20]) + (", ..." if len(missing) > 20 else "")
+        raise InputError(
+            f"{len(missing):,} of the {len(theirs):,} training columns are missing: {listed}. To count some "
+            f"as zero, use --missing-features zero."
+        )
+    sources, targets, fills, lossy = [], [], {}, [column["name"] for key, column in ours.items() if key not in theirs]
+    for key in (key for key in theirs if key in ours):
+        for offset, place in enumerate(places := _targets(ours[key], theirs[key])):
+            if place is not None:
+                sources.append(ours[key]["first"] + offset)
+                targets.append(theirs[key]["first"] + place)
+        if None in places and not ours[key].get("empty"):
+            lossy.append(ours[key]["name"])
+        if ours[key].get("n_missing") and "fill" in ours[key] and "fill" in theirs[key]:
+            fills[theirs[key]["first"]] = ours[key]["fill"], theirs[key]["fill"]
+    remark = (
+        f"{len(theirs) - len(missing):,} of {len(theirs):,} training columns matched; the rest count as zero."
+        if missing
+        else ""
+    )
+    return Rearrange(trained_width, width, np.array(sources, int), np.array(targets, int), fills), remark, lossy

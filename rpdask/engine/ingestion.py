@@ -1,0 +1,191 @@
+"""From files and arrays to stores."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+
+from rpdask.data.archive import open_archive
+from rpdask.data.atomic import PathLike, check_output, is_ours, new_output
+from rpdask.data.readers import expand, format_of, read_table
+from rpdask.data.readers.label_files import read_label_file
+from rpdask.data.schemas import alignment
+from rpdask.data.store_writer import write_store
+from rpdask.data.table import ColumnName, Options, Reading
+from rpdask.engine import progress
+from rpdask.engine.columns import StoredFeatures
+from rpdask.engine.dataset import Dataset
+from rpdask.engine.inputs import as_rows
+from rpdask.engine.resources import scratch_folder
+from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import map_in_order, new_name
+from rpdask.engine.stores import as_table, open_dataset
+from rpdask.errors import InputError
+
+Columns = ColumnName | Sequence[ColumnName]
+
+
+def ingest(
+    source: Any,
+    store: PathLike,
+    *,
+    y: Any = None,
+    label: ColumnName | None = None,
+    label_file: PathLike | None = None,
+    id: ColumnName | None = None,
+    keep: Columns = (),
+    drop: Columns = (),
+    categorical: Columns = (),
+    layer: str | None = None,
+    transpose: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+) -> Dataset:
+    """Write ``source`` to a store, one block at a time, and open it.
+
+    A column is given by its name, without regard to case, or by its position; -1 is the last.
+
+    Parameters
+    ----------
+    source : path, list of paths, array, Dataset, or a pair ``(X, y)``
+        Files, folders or patterns in any format that rpdask reads, or anything that ``fit`` takes as X.
+    store : path
+        The folder to write. It appears, or changes, only when the whole has succeeded.
+    y : array, optional
+        The labels of an array.
+    label, id : column, optional
+        The labels, and the ids that predictions carry.
+    label_file : path, optional
+        The labels of a file that has none: an ``.npy`` vector, or text with one label a line.
+    keep, drop, categorical : columns
+        To store beside the rows, to leave out, and to treat as text although they are numbers.
+    layer : str, optional
+        Of AnnData: "raw" or a layer's name, instead of X.
+    transpose : bool
+        The file's columns are the rows.
+    append : bool
+        Add the rows to an existing store. A file that it holds already is skipped.
+    overwrite : bool
+        Replace an existing store.
+    """
+    keep, drop, categorical = (
+        [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical)
+    )
+    options = Options(label, Path(label_file) if label_file else None, id, keep, drop, categorical, layer, transpose)
+    rows: Rows | None
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    if not all(isinstance(path, str | os.PathLike) for path in sources):
+        rows = as_rows(*source) if isinstance(source, tuple) and len(source) == 2 and y is None else as_rows(source, y)
+    elif y is not None:
+        raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
+    else:
+        rows = open_dataset(sources[0])._rows if len(sources) == 1 and is_ours(sources[0]) else None
+    if append and overwrite:
+        raise InputError("Ask either to append or to overwrite.")
+    if rows is None:
+        check_output(store, overwrite or append, [*sources, *expand(sources), *filter(None, [label_file])])
+        _ingest_files(expand(sources), store, options, append and Path(store).exists(), overwrite)
+        return open_dataset(store)
+    if options.given():
+        raise InputError(
+            f"{options.given()[0]} is for files. An array takes its labels as y, and a store has been read already."
+        )
+    check_output(
+        store, overwrite or append, [rows.features.store.folder] if isinstance(rows.features, StoredFeatures) else []
+    )
+    if append and Path(store).exists():
+        _append(rows, store, [])
+    else:
+        with new_output(store, overwrite) as draft:
+            write_store(draft, as_table(rows), [])
+    return open_dataset(store)
+
+
+def _fingerprint(path: Path) -> str:
+    checksum = size = 0
+    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        with file.open("rb") as opened:
+            while piece := opened.read(2**20):
+                checksum, size = google_crc32c.extend(checksum, piece), size + len(piece)
+    return f"{size}-{checksum:08x}"
+
+
+def _read_into(
+    folder: Path, paths: list[Path], options: Options, trained: dict[str, Any], fingerprints: list[str]
+) -> None:
+    with scratch_folder() as scratch:
+        try:
+            table = read_table(
+                [path.absolute() for path in paths], Reading(options, trained, scratch, map_in_order, progress.note)
+            )
+            write_store(folder, table, fingerprints)
+        except InputError as error:
+            if any(str(path) in str(error) for path in paths):
+                raise
+            raise InputError(f"{paths[0]}{' and the rest' * (len(paths) > 1)}: {error}") from error
+
+
+def _ingest_files(paths: list[Path], store: PathLike, options: Options, append: bool, overwrite: bool) -> None:
+    fingerprints = dict(zip(paths, map_in_order(_fingerprint, [(path.absolute(),) for path in paths]), strict=True))
+    if not append:
+        with new_output(store, overwrite) as draft:
+            _read_into(draft, paths, options, {}, list(fingerprints.values()))
+        return
+    held, new = open_archive(store, "store").manifest["sources"], {}
+    for path, fingerprint in fingerprints.items():
+        if fingerprint in held:
+            progress.note(f"{path} is in the store already, and is skipped")
+        else:
+            new[path] = fingerprint
+    if new:
+        with scratch_folder() as folder:
+            _read_into(folder / "rows", list(new), options, open_dataset(store)._rows.schema | {"appending": True}, [])
+            _append(open_dataset(folder / "rows")._rows, store, list(new.values()))
+
+
+def _append(new: Rows, store: PathLike, fingerprints: list[str]) -> None:
+    """The longer store is built beside the old one, sharing its full chunks, and then takes its place."""
+    old, archive = open_dataset(store)._rows, open_archive(store, "store")
+    width = old.n_features
+    if "index_base" in old.schema and "index_base" in new.schema:
+        if new.schema["index_base"] < old.schema["index_base"]:
+            raise InputError(f"The new rows have the index 0, but those of {store} count from 1.")
+        width = max(width, new.n_features + new.schema["index_base"] - old.schema["index_base"])
+    step, _, lossy = alignment(new.schema, new.n_features, old.schema, width, False)
+    if lossy:
+        raise InputError(
+            f"{store} has no place for the column {lossy[0]!r} or for some of its values. Drop it, or ingest "
+            f"all files anew."
+        )
+    new = new.map(step) if step else new
+    if new.n_features != width:
+        raise InputError(f"The new rows have {new.n_features:,} columns, but {store} has {width:,}.")
+    with new_output(store, overwrite=True) as draft:
+        table = replace(as_table(new), dtype=max(old.dtype, new.dtype), sparse=old.sparse, schema=old.schema)
+        write_store(draft, table, archive.manifest["sources"] + fingerprints, archive)
+        if open_archive(store).checksum != archive.checksum:
+            raise InputError(f"{store} was changed by another job meanwhile. Append again.")
+
+
+@contextmanager
+def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> Iterator[Dataset]:
+    """A store or a zarr array as it is; any other source through a temporary store."""
+    if is_ours(source):
+        if given := options.given():
+            raise InputError(
+                f"{source} is a store and has been read already, so --{given[0].replace('_', '-')} would be ignored."
+            )
+        yield open_dataset(source)
+    elif Path(source).is_dir() and format_of(Path(source)) == "zarr array" and set(options.given()) <= {"label_file"}:
+        import dask.array as da
+
+        X = da.from_zarr(str(Path(source).absolute()), name=new_name("read"))
+        yield Dataset(as_rows(X, read_label_file(options.label_file)[0] if options.label_file else None))
+    else:
+        with scratch_folder() as folder:
+            _read_into(folder / "rows", expand([source]), options, trained, [])
+            yield open_dataset(folder / "rows")
