@@ -5,7 +5,7 @@ of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``leve
 """
 
 import zlib
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,23 +24,26 @@ def bucket(value: str) -> int:
     return zlib.crc32(value.encode()) % HASH_BUCKETS
 
 
-def keyed(names: Iterable[Any]) -> list[tuple[str, int]]:
-    """Names as they are matched: without regard to case, unless that confuses two; repeats in their order."""
-    names = [str(name).strip() for name in names]
-    spellings, seen, keys = Counter(map(folded, set(names))), Counter[str](), []
-    for name in names:
-        key = folded(name) if spellings[folded(name)] == 1 else name
-        keys.append((key, seen[key]))
-        seen[key] += 1
-    return keys
+def match(names: Iterable[Any], wanted: Iterable[Any]) -> dict[int, int]:
+    """From places in ``names`` to places in ``wanted``: exact spellings first, then without regard to case.
+
+    Repeated names pair up in their order.
+    """
+    left, right, pairs = dict(enumerate(names)), dict(enumerate(wanted)), {}
+    for normalise in str, folded:
+        free = defaultdict[str, deque[int]](deque)
+        for place, name in right.items():
+            free[normalise(name)].append(place)
+        for place, name in list(left.items()):
+            if candidates := free[normalise(name)]:
+                pairs[place] = candidates.popleft()
+                del left[place], right[pairs[place]]
+    return dict(sorted(pairs.items()))
 
 
-def _columns(schema: Schema) -> dict[tuple[str, int], dict[str, Any]]:
-    plain = (
-        {"name": str(name), "kind": "number", "first": j, "width": 1} for j, name in enumerate(schema["feature_names"])
-    )
-    columns = schema.get("columns") or list(plain)
-    return dict(zip(keyed(column["name"] for column in columns), columns, strict=True))
+def _columns(schema: Schema) -> list[dict[str, Any]]:
+    names = enumerate(schema["feature_names"])
+    return schema.get("columns") or [{"name": str(name), "kind": "number", "first": j, "width": 1} for j, name in names]
 
 
 def _targets(own: dict[str, Any], trained: dict[str, Any]) -> list[int | None]:
@@ -75,24 +78,27 @@ def alignment(
             raise InputError(
                 f"Without a header, columns go by position: there are {len(ours)}, but training had {len(theirs)}."
             )
-        ours = dict(zip(theirs, ours.values(), strict=True))
-    missing = [column["name"] for key, column in theirs.items() if key not in ours]
+        pairs = {place: place for place in range(len(ours))}
+    else:
+        pairs = match((column["name"] for column in ours), (column["name"] for column in theirs))
+    missing = [theirs[place]["name"] for place in sorted(set(range(len(theirs))) - set(pairs.values()))]
     if missing and (not zero_if_missing or len(missing) == len(theirs)):
         listed = ", ".join(missing[:20]) + (", ..." if len(missing) > 20 else "")
         raise InputError(
             f"{len(missing):,} of the {len(theirs):,} training columns are missing: {listed}. To count some "
             f"as zero, use --missing-features zero."
         )
-    sources, targets, fills, lossy = [], [], {}, [column["name"] for key, column in ours.items() if key not in theirs]
-    for key in (key for key in theirs if key in ours):
-        for offset, place in enumerate(places := _targets(ours[key], theirs[key])):
+    sources, targets, fills = [], [], {}
+    lossy = [column["name"] for place, column in enumerate(ours) if place not in pairs]
+    for column, wanted in ((ours[place], theirs[other]) for place, other in pairs.items()):
+        for offset, place in enumerate(places := _targets(column, wanted)):
             if place is not None:
-                sources.append(ours[key]["first"] + offset)
-                targets.append(theirs[key]["first"] + place)
-        if None in places and not ours[key].get("empty"):
-            lossy.append(ours[key]["name"])
-        if ours[key].get("n_missing") and "fill" in ours[key] and "fill" in theirs[key]:
-            fills[theirs[key]["first"]] = ours[key]["fill"], theirs[key]["fill"]
+                sources.append(column["first"] + offset)
+                targets.append(wanted["first"] + place)
+        if None in places and not column.get("empty"):
+            lossy.append(column["name"])
+        if column.get("n_missing") and "fill" in wanted:
+            fills[wanted["first"]] = column["fill"], wanted["fill"]
     remark = (
         f"{len(theirs) - len(missing):,} of {len(theirs):,} training columns matched; the rest count as zero."
         if missing

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows
-from rpdask.engine.columns import blocks_of
+from rpdask.engine.columns import placed_blocks
 from rpdask.errors import InputError
 from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
@@ -71,12 +71,10 @@ class Span(NamedTuple):
 
     def raw_blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Each block before the recipe, with its place in the span."""
-        stop = 0
-        for whole in blocks_of(self.features):
+        for rows, whole in placed_blocks(self.features):
             for first in range(0, whole.shape[0], self.recipe.most_rows):
-                raw = slice_rows(whole, first, min(first + self.recipe.most_rows, whole.shape[0]))
-                start, stop = stop, stop + raw.shape[0]
-                yield slice(start, stop), raw
+                last = min(first + self.recipe.most_rows, whole.shape[0])
+                yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)
 
     def blocks(self, state: Array) -> Iterator[Block]:
         for rows, raw in self.raw_blocks():

@@ -57,9 +57,12 @@ class _Unread(NamedTuple):
         return self.store.blocks(self.start, self.stop)
 
 
-def blocks_of(part: Any) -> Iterator[Matrix]:
-    """The blocks of a part: a matrix, or something that reads them one at a time."""
-    return part.blocks() if hasattr(part, "blocks") else split_rows(part)
+def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
+    """Each block of a part, with its place in it. A part is a matrix, or reads its blocks one at a time."""
+    stop = 0
+    for block in part.blocks() if hasattr(part, "blocks") else split_rows(part):
+        start, stop = stop, stop + block.shape[0]
+        yield slice(start, stop), block
 
 
 class StoredFeatures(Column):
@@ -145,10 +148,8 @@ class _Widened(NamedTuple):
     last: Array
 
     def blocks(self) -> Iterator[Matrix]:
-        stop = 0
-        for block in blocks_of(self.part):
-            start, stop = stop, stop + block.shape[0]
-            last = self.last[start:stop].reshape(-1, 1)
+        for rows, block in placed_blocks(self.part):
+            last = self.last[rows].reshape(-1, 1)
             yield sp.hstack([block, last], format="csr") if sp.issparse(block) else np.hstack([block, last])
 
 

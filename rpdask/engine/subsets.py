@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from rpdask.engine.columns import Column, InMemory, blocks_of
+from rpdask.engine.columns import Column, InMemory, placed_blocks
 from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.scheduling import Graph, compute, new_name
 from rpdask.errors import InputError
@@ -21,11 +21,9 @@ class _Masked(NamedTuple):
     mask: Array
 
     def blocks(self) -> Iterator[Matrix]:
-        stop = 0
-        for block in blocks_of(self.part):
-            start, stop = stop, stop + block.shape[0]
-            if self.mask[start:stop].any():
-                yield block[np.flatnonzero(self.mask[start:stop])]
+        for rows, block in placed_blocks(self.part):
+            if self.mask[rows].any():
+                yield block[np.flatnonzero(self.mask[rows])]
 
 
 def _select(part: Any, packed: Array, count: int) -> Any:

@@ -88,7 +88,15 @@ def test_damaged_input_gives_only_clean_errors(read):
 
 
 @pytest.mark.parametrize(
-    "name", ["wild/heart_scale.bz2", "wild/svmlight_classification.txt", "wild/trec_news_2018.train"]
+    "name",
+    [
+        "wild/a9a",
+        "wild/a9a.t",
+        "wild/heart_scale",
+        "wild/heart_scale.bz2",
+        "wild/svmlight_classification.txt",
+        "wild/trec_news_2018.train",
+    ],
 )
 def test_real_files_match_scikit_learn(tmp_path, name):
     X, y = load_svmlight_file(shared(name))
@@ -156,3 +164,32 @@ def test_bad_numpy_files_are_refused(tmp_path, arrays, cause):
     with pytest.raises(InputError, match=f"bad.npz.*{cause}"):
         ingest(tmp_path / "bad.npz", tmp_path / "store")
     assert [child.name for child in tmp_path.iterdir()] == ["bad.npz"]
+
+
+def test_real_files_that_scikit_learn_cannot_read(tmp_path):
+    expected = np.zeros((119, 137))
+    for row, line in zip(expected, shared("wild/tfranking_train.txt").read_text().splitlines(), strict=True):
+        for index, value in (entry.split(":") for entry in line.split()[2:]):
+            row[int(index)] += float(value)
+    X = ingest(shared("wild/tfranking_train.txt"), tmp_path / "store").X.compute().todense()
+    np.testing.assert_allclose(X, np.trim_zeros(expected[:, 1:], "b", axis=1))
+    with pytest.raises(InputError, match="several labels"):
+        ingest(shared("wild/svmlight_multilabel.txt"), tmp_path / "other")
+
+
+def test_a_large_file_is_split_and_several_files_are_joined(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PART_BYTES", 40)
+    (tmp_path / "part-1").write_bytes(CLEAN * 9)
+    (tmp_path / "part-2").write_bytes(gzip.compress(b"7 4:1\n"))
+    assert len(text.parts(tmp_path / "part-1")) > 3
+    dataset = ingest(str(tmp_path / "part-*"), tmp_path / "store")
+    assert (dataset.shape, dataset.y.compute().tolist()) == ((28, 4), [1, -1, 1] * 9 + [7])
+    (tmp_path / "part-1").write_bytes(CLEAN * 9 + b"1 x")
+    with pytest.raises(InputError, match="part-1, line 28"):
+        ingest(str(tmp_path / "part-*"), tmp_path / "other")
+
+
+def test_a_line_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 1000)
+    with pytest.raises(InputError, match="longer than the limit"):
+        read(gzip.compress(b"1" + b" 1:1" * 10**5))

@@ -14,6 +14,8 @@ from pyarrow import parquet
 
 from rpdask import CompressiveFLD, InputError, ingest
 from rpdask.data.readers import text
+from rpdask.data.table import Options
+from rpdask.engine.ingestion import as_dataset
 from tests.samples import shared
 
 CLEAN = "key,size,town,day,kind\n007,1.5,Köln,2024-01-31,NA\n8,,Malmö,2024-02-01,None\n9,1200.25,Köln,2024-02-02,NA\n"
@@ -163,3 +165,53 @@ def test_real_tables_match_pandas(tmp_path, name, label):
     found = pd.DataFrame(dataset.X.compute(), columns=dataset.feature_names).drop(columns="sex=NA", errors="ignore")
     pd.testing.assert_frame_equal(found, expected, check_like=True)
     assert dataset.y.compute().tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "rows", "labels"),
+    [
+        ("y,a,b\np,1,2,\nq,3,4,\np,5,6,\n", "y", [[1, 2], [3, 4], [5, 6]], "pqp"),
+        ("a,y\nr1,1,p\nr2,3,q\n", "y", [[1], [3]], "pq"),
+        ("1.5,N/A,p\n2.5,3,q\n3.5,5,p\n", -1, [[1.5, 4], [2.5, 3], [3.5, 5]], "pqp"),
+        ("0.5,0,1,2,p\n1,1,1,1,p\n", -1, [[0.5, 0, 1, 2], [1, 1, 1, 1]], "pp"),
+        ("400,402,class\n1,2,p\n3,4,q\n", -1, [[1, 2], [3, 4]], "pq"),
+        ("x,tags,y\n" + "1,a|b,p\n" * 30, -1, [[1, 1]] * 30, "p" * 30),
+        ("when,y\n1970-01-02 12:00,p\n1970-01-03 6:00,q\n", "y", [[1.5], [2.25]], "pq"),
+        ('a,b,y\n1,5" nail,p\n2,5" nail,q\n3,5" nail,q\n', "y", [[1, 1], [2, 1], [3, 1]], "pqq"),
+    ],
+)
+def test_layouts_that_invite_a_misreading(read, content, label, rows, labels):
+    dataset = read(content, label=label)
+    np.testing.assert_allclose(dataset.X, rows)
+    assert "".join(dataset.y.compute()) == labels
+
+
+def test_an_unclosed_quote_swallows_no_rows(read):
+    with pytest.raises(InputError, match="line 3: a quote"):
+        read('x,y\n1,a\n2,"b\n3,a\n4,b\n', label="y")
+
+
+def test_decimal_commas_after_many_whole_numbers(read, small_parts):
+    assert read("a;y\n" + "1;p\n" * 30_000 + "1,5;q\n", label="y").X[-2:].compute().tolist() == [[1], [1.5]]
+
+
+def test_a_label_file_goes_by_id_before_row_number(read, tmp_path):
+    (tmp_path / "labels").write_text("id,label\n1,a\n2,b\n3,c\n")
+    assert "".join(read("id,x\n3,7\n1,8\n2,9\n", id="id", label_file=tmp_path / "labels").y.compute()) == "cab"
+
+
+@pytest.mark.parametrize(
+    ("training", "options", "second", "rows"),
+    [
+        ("400,402,y\n1,2,p\n3,4,q\n", {}, "402,400\n5,6\n", [[6, 5]]),
+        ("a,b,y\n1,2,p\n3,4,q\n", {}, "who,a,b\nBob,,\nAl,NA,NA\n,,\n", [[2, 3], [2, 3]]),
+        ("T,p,y\n1,2,p\n3,4,q\n", {}, "t,T,P\n7,8,9\n", [[8, 9]]),
+        ("d,x,y\n13/01/1970,2,p\n14/01/1970,4,q\n", {}, "d,x\n01/02/1970,1.5\n", [[31, 1.5]]),
+        ("7,1.5,2.5,p\n8,3.5,4.5,q\n", {"drop": 0}, "9,5,6\n9,7,8\n", [[5, 6], [7, 8]]),
+    ],
+)
+def test_a_second_file_is_read_as_the_first(read, tmp_path, training, options, second, rows):
+    model = CompressiveFLD().fit(read(training, label="y" if "y" in training else -1, **options))
+    (tmp_path / "second").write_text(second)
+    with as_dataset(tmp_path / "second", Options(), model._schema) as dataset:
+        np.testing.assert_allclose(dataset.align(model).X, rows)

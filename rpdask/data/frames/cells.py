@@ -16,6 +16,7 @@ from rpdask.native.jit import Array
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]
 MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 TEXT, PLAIN = "text", "decimal point"
+NUMBERS = PLAIN, "decimal comma", "commas between thousands"
 _SPACES, _CURRENCY = r"[ '\x{a0}\x{202f}\x{2019}]", r"[$€£¥]"
 _TIME = r"([ T]\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d\d)?)?"
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -114,6 +115,5 @@ def choose_spelling(name: str, fitting: list[str], example: str | None, known: s
         return fitting[0]
     raise InputError(
         f"In the column {name!r}, {example!r} can be read two ways: {fitting[0]}, or {fitting[1]}. Write "
-        f"numbers without "
-        "separators between thousands and dates as 2024-01-31, or use --categorical or --drop."
+        "numbers without separators between thousands and dates as 2024-01-31, or use --categorical or --drop."
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from rpdask.data.frames.cells import MISSING, PLAIN, TEXT, choose_spelling
+from rpdask.data.frames.cells import MISSING, NUMBERS, PLAIN, TEXT, choose_spelling
 from rpdask.data.frames.roles import Roles, assign_roles
 from rpdask.data.frames.survey import CARRIED, MAX_LEVELS, Facts, Spooled, as_text
 from rpdask.data.schemas import HASH_BUCKETS, bucket
@@ -30,9 +30,8 @@ Survey = Callable[[Plan, bool], Sequence[tuple[Path, int, dict[int, Facts]]]]
 
 def _settled(plan: Plan, facts: dict[int, Facts], names: list[str], roles: Roles, final: bool) -> Plan:
     open_columns = [place for place, how in plan.items() if how not in (CARRIED, TEXT)]
-    numbers = {PLAIN, "decimal comma", "commas between thousands"}
     evidence = (facts[place].fitting for place in open_columns if facts[place].ambiguous is None)
-    known = {fitting[0] for fitting in evidence if fitting and not numbers <= set(fitting)}
+    known = {fitting[0] for fitting in evidence if fitting and not set(NUMBERS) <= set(fitting)}
     plan = dict(plan)
     for place in open_columns:
         own, trained = facts[place], roles.trained.get(place, {})
@@ -40,8 +39,10 @@ def _settled(plan: Plan, facts: dict[int, Facts], names: list[str], roles: Roles
             raise InputError(
                 f"The column {names[place]!r} was a {trained['kind']} in training, but here holds {own.misfit!r}."
             )
+        # Other columns of the same sort know best, then the training file.
+        hints = known & set(NUMBERS) if set(own.fitting) & set(NUMBERS) else known & set(own.fitting)
         plan[place] = choose_spelling(
-            names[place], own.fitting, own.ambiguous, known or {trained.get("spelling", "")}, final
+            names[place], own.fitting, own.ambiguous, hints or {trained.get("spelling", "")}, final
         )
     return plan
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rpdask.data.schemas import keyed
+from rpdask.data.schemas import match
 from rpdask.data.table import Reading, find_column, folded
 from rpdask.errors import InputError
 
@@ -21,7 +21,16 @@ class Roles(NamedTuple):
 
     def remembered(self, names: Sequence[str]) -> dict[str, Any]:
         label, ids = (None if place is None else names[place] for place in (self.label, self.id))
-        return {"label": label, "id": ids, "keep": [names[place] for place in self.keep], "header": list(names)}
+        used = {self.label, self.id, *self.keep, *self.features}
+        keep, drop = (
+            [names[place] for place in self.keep],
+            [name for place, name in enumerate(names) if place not in used],
+        )
+        return {"label": label, "id": ids, "keep": keep, "drop": drop, "header": list(names)}
+
+
+def without_label(trained: dict[str, Any]) -> list[str]:
+    return [name for name in trained.get("header", []) if name != trained["label"]]
 
 
 def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
@@ -47,15 +56,14 @@ def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
     if label is not None and (label in drop or options.label_file):
         raise InputError(f"The label column {names[label]!r} is also dropped, or replaced by a label file. Choose one.")
     features, described = [place for place in range(len(names)) if place not in taken], {}
-    if "columns" in trained and not trained.get("headless"):
-        wanted = dict(zip(keyed(column["name"] for column in trained["columns"]), trained["columns"], strict=True))
-        described = {
-            place: wanted[key]
-            for place, key in zip(features, keyed(names[p] for p in features), strict=True)
-            if key in wanted
-        }
-        features = features if trained.get("appending") else list(described) or features
-    elif len(trained.get("columns", [])) == len(features):
-        described = dict(zip(features, trained.get("columns", []), strict=True))
+    wanted = trained.get("columns", [])
+    if pairs := match((names[place] for place in features), (column["name"] for column in wanted)):
+        described = {features[place]: wanted[other] for place, other in pairs.items()}
+    if trained.get("headless") and list(names) not in (trained["header"], without_label(trained)):
+        described = dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
+    elif described and not trained.get("appending"):
+        features = list(described)
+    else:
+        features = [place for place in features if names[place] not in trained.get("drop", [])]
     categorical += [place for place, column in described.items() if column["kind"] in ("text", "hashed")]
     return Roles(label, ids, keep, features, categorical, described)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rpdask.data.frames.cells import PLAIN, SPELLINGS, TEXT, read_cells
+from rpdask.data.frames.cells import NUMBERS, PLAIN, SPELLINGS, TEXT, read_cells
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -76,7 +76,11 @@ def _numbers(column: Any, spelling: str, name: str) -> tuple[Array, Facts]:
         values = (column if pa.types.is_floating(kind) else column.cast(pa.float64(), safe=False)).to_numpy(
             zero_copy_only=False
         )
-        facts = Facts([PLAIN] if column.null_count < len(column) else list(SPELLINGS))
+        whole = not (
+            (np.floor(values[:100]) < values[:100]).any() or (np.floor(values) < values).any()
+        )  # these suit any spelling of numbers
+        fitting = [spelling for spelling in NUMBERS if whole or spelling != "decimal comma"]
+        facts = Facts(fitting if column.null_count < len(column) else list(SPELLINGS))
     total = values.sum(dtype=np.float64)
     present = values[~np.isnan(values)] if np.isnan(total) else values
     facts.total, facts.n_present = float(present.sum(dtype=np.float64) if np.isnan(total) else total), len(present)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.data.atomic import is_ours
 from rpdask.data.readers.arrays import dense_blocks, matrix_table
 from rpdask.data.readers.compressed import compressed_blocks
 from rpdask.data.table import ID, Reading, Table, extra, find_column
@@ -95,7 +96,12 @@ def read_h5ad(path: Path, reading: Reading) -> Table:
 def read_anndata_zarr(path: Path, reading: Reading) -> Table:
     import zarr
 
-    return _read(zarr.open_group(path, mode="r"), reading)
+    if is_ours(path):
+        raise InputError(f"{path} is a store. To join stores, add one at a time with ingest --append.")
+    try:
+        return _read(zarr.open_group(path, mode="r"), reading)
+    except KeyError as error:
+        raise InputError(f"It is incomplete or not AnnData: it lacks {error}.") from error
 
 
 def read_zarr_array(path: Path, reading: Reading) -> Table:

@@ -18,7 +18,7 @@ from rpdask.data.frames.encoding import Plan, read_frame
 from rpdask.data.frames.survey import Facts, survey
 from rpdask.data.readers.csv_layout import Layout, find_layout
 from rpdask.data.readers.text import MAX_LINE_BYTES, Part, head_of, parts, whole
-from rpdask.data.schemas import keyed
+from rpdask.data.schemas import match
 from rpdask.data.table import Reading, Table
 from rpdask.errors import InputError
 
@@ -50,6 +50,9 @@ def _records(job: _Job, head_only: bool, lines: list[int]) -> Iterator[bytes]:
         lines[0], held = lines[0] + int(np.count_nonzero(np.frombuffer(held, np.uint8) == 10)), b""
     if held and job.part.stop not in (None, job.part.path.stat().st_size):
         raise _Fault(None, "split")
+    outside = re.sub(rb'(^|[%b])"[^"]*(""[^"]*)*"' % job.layout.separator.encode(), b"x", held, flags=re.MULTILINE)
+    if re.search(rb'(^|[%b])"' % job.layout.separator.encode(), outside, re.MULTILINE):
+        raise _Fault(lines[0] + 1 + held.count(b"\n", 0, held.rfind(b'"')), "a quote is opened and never closed.")
     yield held
 
 
@@ -83,13 +86,21 @@ def _parse(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> A
         raise _Fault(None, "encoding" if "UTF8" in str(error) else str(error)) from None
 
 
-def _without_empty_rows(table: Any) -> Any:
+def _blank_rows(table: Any) -> Any:
     def blank(column: Any) -> Any:
         return pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else pc.is_null(column)
 
-    if not pc.any(blank(table.column(0))).as_py():
+    first = blank(table.column(0))
+    return reduce(pc.and_, map(blank, table.columns)) if pc.any(first).as_py() else first
+
+
+def _rows(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> Any:
+    """Rows of nothing but separators are left out. A row whose used cells are all missing is still a row."""
+    table, width = _parse(text, job, as_numbers, first_line), len(job.layout.names)
+    if not pc.any(_blank_rows(table)).as_py():
         return table
-    return table.filter(pc.invert(reduce(pc.and_, map(blank, table.columns))))
+    as_written = _parse(text, job._replace(places=list(range(width))), [False] * width, first_line)
+    return table.filter(pc.invert(_blank_rows(as_written)))
 
 
 def _survey_part(job: _Job, plan: Plan, names: list[str], head_only: bool, file: Path) -> tuple[int, Any]:
@@ -99,7 +110,7 @@ def _survey_part(job: _Job, plan: Plan, names: list[str], head_only: bool, file:
     texts = islice(
         (text for text in _records(job, head_only, lines) if text and not text.isspace()), 1 if head_only else None
     )
-    tables = (_without_empty_rows(_parse(text, job, as_numbers, lines[0])) for text in texts)
+    tables = (_rows(text, job, as_numbers, lines[0]) for text in texts)
     try:
         found = survey((batch for table in tables for batch in table.to_batches()), plan, names, np.float64, file)
     except (_Fault, InputError) as fault:
@@ -110,27 +121,26 @@ def _survey_part(job: _Job, plan: Plan, names: list[str], head_only: bool, file:
 def read_csv(paths: list[Path], reading: Reading) -> Table:
     layouts = {path: find_layout(head_of(path), reading) for path in paths}
     names, splits = layouts[paths[0]].names, {path: parts(path) for path in paths}
-    orders = {path: {key: place for place, key in enumerate(keyed(layout.names))} for path, layout in layouts.items()}
-    if odd := [path for path in paths if orders[path].keys() != orders[paths[0]].keys()]:
+    orders = {path: match(names, layout.names) for path, layout in layouts.items()}
+    if odd := [path for path in paths if not len(orders[path]) == len(layouts[path].names) == len(names)]:
         raise InputError(f"{odd[0]} has other columns than {paths[0]}, so they are not one data set.")
 
     def survey_all(plan: Plan, head_only: bool) -> list[tuple[Path, int, dict[int, Facts]]]:
-        keys, surveyed, n_lines = list(orders[paths[0]]), [], Counter[Path]()
+        surveyed, n_lines = [], Counter[Path]()
         chosen = (
             [whole(paths[0])._replace(encoding=splits[paths[0]][0].encoding)]
             if head_only
             else [p for path in paths for p in splits[path]]
         )
-        jobs = [_Job(part, layouts[part.path], [orders[part.path][keys[place]] for place in plan]) for part in chosen]
+        jobs = [_Job(part, layouts[part.path], [orders[part.path][place] for place in plan]) for part in chosen]
         files = [reading.scratch / f"{number}.part" for number in range(len(jobs))]
         arguments = [(job, plan, names, head_only, file) for job, file in zip(jobs, files, strict=True)]
         for part, file, (lines, found) in zip(chosen, files, reading.map(_survey_part, arguments), strict=True):
             if isinstance(found, _Fault) and found.args[1] == "split":  # a cell spans two parts
                 splits[part.path] = [Part(part.path, part.encoding)]
                 return survey_all(plan, head_only)
-            if (
-                isinstance(found, _Fault) and found.args[1] == "encoding" and part.encoding == "utf-8"
-            ):  # its head was ASCII
+            if isinstance(found, _Fault) and found.args[1] == "encoding" and part.encoding == "utf-8":
+                # Its head was ASCII, and told nothing.
                 splits[part.path] = [own._replace(encoding="cp1252") for own in splits[part.path]]
                 return survey_all(plan, head_only)
             if isinstance(found, Exception):

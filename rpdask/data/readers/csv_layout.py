@@ -6,12 +6,14 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from rpdask.data.frames.cells import MISSING
+from rpdask.data.frames.roles import without_label
 from rpdask.data.table import Reading, folded
 from rpdask.errors import InputError
 
 _SEPARATORS = "\t;|,"  # in a tie, the commas are decimal ones
 _NUMBER = re.compile(r"[-+]?[$€£]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?%?")
-_DIGITS = re.compile(r"\d")
+_LABEL_NAMES = ("label", "class", "target")
 
 
 class Layout(NamedTuple):
@@ -41,69 +43,71 @@ def _usual_width(records: list[tuple[int, list[str]]]) -> tuple[int, int]:
 
 
 def _is_header(cells: list[str], body: list[list[str]], known: set[str]) -> bool:
-    columns = [[row[j] for row in body if len(row) == len(cells) and row[j]] for j in range(len(cells))]
-    words = [
-        j
-        for j, cell in enumerate(cells)
-        if cell and not _NUMBER.fullmatch(cell) and folded(cell) not in ("na", "nan", "?", "null")
-    ]
-    counting = [cell for cell in cells if cell.isdecimal()]
-    if known & {folded(cells[j]) for j in words} or (
-        len(counting) > 2 and counting == [str(i) for i in range(len(counting))]
-    ):
+    """``known`` are names that the user gave or that the training file had."""
+    names, filled = set(map(folded, cells)), [cell for cell in cells if cell]
+    words = [j for j, cell in enumerate(cells) if cell not in MISSING and not _NUMBER.fullmatch(cell)]
+    if known & {folded(cells[j]) for j in words} or len(known & names) > max(1, len(filled) / 2):
         return True
-    if any(columns[j] and all(map(_NUMBER.fullmatch, columns[j])) for j in words):
+    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
+    if len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]:  # as pandas names columns
         return True
-    return len(words) >= sum(map(bool, cells)) and not any(
-        cells[j] in columns[j] or (_DIGITS.match(cells[j])) for j in words
-    )
+    columns = {j: [row[j] for row in body if len(row) == len(cells) and row[j] not in MISSING] for j in words}
+    if any(column and all(map(_NUMBER.fullmatch, column)) for column in columns.values()):
+        return True
+    strangers = [j for j in words if cells[j] not in columns[j] and not cells[j][0].isdigit()]
+    return len(strangers) == len(filled) or any(folded(cells[j]) in _LABEL_NAMES for j in strangers)
+
+
+def _known_names(reading: Reading) -> set[str]:
+    options, trained = reading.options, reading.trained
+    given = [options.label, options.id, *options.keep, *options.drop, *options.categorical]
+    names = [name for name in given if isinstance(name, str) and not _NUMBER.fullmatch(name)]
+    return set(map(folded, names + ([] if trained.get("headless") else trained.get("header", [])))) - {""}
+
+
+def _separator(tables: dict[str, list[tuple[int, list[str]]]], known: set[str]) -> str:
+    """Of those that give nearly all rows one width: one that reveals a known name, then one that fits the most rows."""
+    counts = {separator: _usual_width(records)[0] for separator, records in tables.items()}
+
+    def merit(separator: str) -> tuple[bool, int]:
+        cells = {folded(cell) for _, row in tables[separator][:10] if len(row) > 1 for cell in row}
+        return bool(known & cells), counts[separator]
+
+    return max((separator for separator, count in counts.items() if count >= 0.9 * max(counts.values())), key=merit)
+
+
+def _precedes_header(cells: list[str], body: list[list[str]], width: int, known: set[str]) -> bool:
+    """A title, a comment, or the upper of two header rows."""
+    if sum(map(bool, cells)) == 1 and width > 1 + (not cells[0]) and not _NUMBER.fullmatch("".join(cells)):
+        return True
+    if body and known & set(map(folded, body[0])) and not known & set(map(folded, cells)):
+        return True
+    fits = bool(body) and len(body[0]) == width
+    return len(cells) != width and (cells[0].startswith("#") or (fits and _is_header(body[0], body[1:], known)))
 
 
 def find_layout(head: str, reading: Reading) -> Layout:
-    options, trained = reading.options, reading.trained
-    tables = {separator: _records(head, separator) for separator in _SEPARATORS}
-    most = max(_usual_width(records)[0] for records in tables.values())
-    separator = next(s for s, records in tables.items() if _usual_width(records)[0] >= most - most // 10)
+    tables, known, skipped = (
+        {separator: _records(head, separator) for separator in _SEPARATORS},
+        _known_names(reading),
+        0,
+    )
+    separator = _separator(tables, known)
     records, width = tables[separator], _usual_width(tables[separator])[1]
-    if width == 1 and len(trained.get("columns", [])) != 1:
+    if width == 1 and len(reading.trained.get("columns", [])) != 1:
         raise InputError(
             "No comma, semicolon, tab or bar separates its columns, and it is in no other format that rpdask reads."
         )
-    named = [
-        options.label,
-        options.id,
-        *options.keep,
-        *options.drop,
-        *options.categorical,
-        *([] if trained.get("headless") else trained.get("header", [])),
-    ]
-    known, skipped = (
-        {folded(name) for name in named if isinstance(name, str) and name.strip() and not _NUMBER.fullmatch(name)},
-        0,
-    )
     for place, (end, cells) in enumerate(records):
-        body, filled = [row for _, row in records[place + 1 :]], sum(map(bool, cells))
-        is_title = (filled == 1 and width > 1 + (not cells[0])) and not _NUMBER.fullmatch("".join(cells))
-        header_follows = (
-            bool(body) and len(cells) != width and len(body[0]) == width and _is_header(body[0], body[1:], known)
-        )
-        header_follows |= (
-            bool(body) and len(known & set(map(folded, body[0]))) > len(known & set(map(folded, cells))) == 0
-        )
-        if is_title or header_follows or (cells[0].startswith("#") and len(cells) != width):
+        body = [row for _, row in records[place + 1 :]]
+        if _precedes_header(cells, body, width, known):
             skipped = end
             continue
-        padded = [""] * (width - len(cells) == 1) + cells  # R leaves out the name of its row names
-        if len(padded) == width and _is_header(padded, body, known):
-            return Layout(separator, end, padded, False)
+        if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
+            cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
+        if len(cells) == width and _is_header(cells, body, known):
+            return Layout(separator, end, cells, False)
         break
-    return Layout(separator, skipped, _names_without_header(width, reading), True)
-
-
-def _names_without_header(width: int, reading: Reading) -> list[str]:
-    """A second file has the training file's columns, perhaps without its label."""
-    trained = reading.trained.get("header", [])
-    unlabelled = [name for name in trained if name != reading.trained.get("label")]
-    return next(
-        (names for names in (trained, unlabelled) if len(names) == width), [f"column {j}" for j in range(width)]
-    )
+    # A second file has the training file's columns, perhaps without its label.
+    choices = reading.trained.get("header", []), without_label(reading.trained), [f"column {j}" for j in range(width)]
+    return Layout(separator, skipped, next(names for names in choices if len(names) == width), True)

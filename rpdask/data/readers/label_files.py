@@ -12,13 +12,13 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
 
-def read_label_file(path: Path) -> tuple[Array, Array | None]:
-    """An ``.npy`` vector, or lines of ``label`` or ``key label``. Keys that are no row numbers are returned."""
+def read_label_file(path: Path) -> tuple[Array | None, dict[str, str]]:
+    """An ``.npy`` vector, or lines of ``label`` or ``key label``. Gives the labels in order, if it can, and by key."""
     with path.open("rb") as file:
         is_npy = file.read(6) == b"\x93NUMPY"
     if is_npy:
         try:
-            return np.load(path, mmap_mode="r", allow_pickle=False), None
+            return np.load(path, mmap_mode="r", allow_pickle=False), {}
         except ValueError as error:
             raise InputError(f"{path} is damaged, or holds pickled objects, which are not read.") from error
     lines = (line.strip() for piece in whole(path).pieces() for line in piece.decode(errors="replace").split("\n"))
@@ -29,14 +29,15 @@ def read_label_file(path: Path) -> tuple[Array, Array | None]:
             np.array([row[0].strip() for row in rows]),
             np.array([separator.join(row[1:]).strip() for row in rows]),
         )
+        by_key = dict(zip(keys.tolist(), values.tolist(), strict=True))
         for first in 0, 1:  # there may be a header
             if len(keys) > first and np.strings.isdecimal(keys[first:]).all():
                 numbers = keys[first:].astype(float)
                 if numbers.min() <= 1 and (np.sort(numbers) == numbers.min() + np.arange(len(numbers))).all():
-                    return _as_numbers(values[first:][np.argsort(numbers)]), None
+                    return _as_numbers(values[first:][np.argsort(numbers)]), by_key
         if separator != " " and len(set(keys)) == len(keys):
-            return values, keys
-    return _as_numbers(np.array([label.strip('"') for label in labels])), None
+            return None, by_key
+    return _as_numbers(np.array([label.strip('"') for label in labels])), {}
 
 
 def _as_numbers(labels: Array) -> Array:
@@ -48,18 +49,20 @@ def _as_numbers(labels: Array) -> Array:
 
 
 def with_label_file(batches: Iterable[Batch], path: Path) -> Iterator[Batch]:
-    (labels, keys), n_rows = read_label_file(path), 0
-    by_id = None if keys is None else dict(zip(keys.tolist(), labels.tolist(), strict=True))
+    """Keys are the rows' ids where they can be, and else row numbers."""
+    (labels, by_key), n_rows = read_label_file(path), 0
     for batch in batches:
         start, n_rows = n_rows, n_rows + batch.X.shape[0]
-        if by_id is not None and ID not in batch.obs:
+        if not start and ID in batch.obs and all(key in by_key for key in batch.obs[ID].tolist()):
+            labels = None
+        if labels is None and ID not in batch.obs:
             raise InputError(f"{path} gives labels by id, but the rows have no ids.")
-        if by_id is not None:
-            yield batch._replace(labels=np.array([by_id.get(key, "") for key in batch.obs[ID].tolist()]))
+        if labels is None:
+            yield batch._replace(labels=np.array([by_key.get(key, "") for key in batch.obs[ID].tolist()]))
         elif n_rows <= len(labels):
             yield batch._replace(labels=labels[start:n_rows])
-    if by_id is None and n_rows != len(labels):
+    if labels is not None and n_rows != len(labels):
         raise InputError(
-            f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do "
-            f"you need --transpose?"
+            f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do you need "
+            "--transpose?"
         )

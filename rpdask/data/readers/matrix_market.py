@@ -83,7 +83,10 @@ def read_matrix_market(path: Path, reading: Reading, ids: Array | None = None, n
 
 
 def tenx_file(folder: Path, *names: str) -> Path | None:
-    return next((file for name in names for file in sorted(folder.glob(f"*{name}*"))), None)
+    found = [file for name in names for file in folder.glob(f"*{name}*") if not file.name.startswith(".")]
+    if len({file.name.partition(".")[0] for file in found}) > 1:
+        raise InputError(f"{folder} holds several 10x samples. Put each in a folder of its own, and give all of those.")
+    return min(found, default=None)
 
 
 def read_10x(folder: Path, reading: Reading) -> Table:

@@ -17,7 +17,7 @@ from rpdask.data.readers.text import Part, parts
 from rpdask.data.table import Batch, Reading, Table
 from rpdask.errors import InputError
 
-_LINE = re.compile(r"([^\s,;|]+|[-+.\d]+(,[.\d]+)+)((\s+(qid|\d+):[^\s:]*)+|(?<=\d))\s*")
+_LINE = re.compile(r"[-+.\deE,]*\d\.?( (qid|\d+):[^\s:,;|]*)?")
 
 
 def looks_like_svmlight(head: str) -> bool:
