@@ -84,9 +84,9 @@ def stack_rows(parts: Sequence[Matrix]) -> Matrix:
     return np.concatenate(parts)
 
 
-def sparse_edges(indptr: Array) -> list[int]:
+def sparse_edges(indptr: Array, entries: int | None = None) -> list[int]:
     """Row numbers that cut sparse rows into blocks."""
-    marks = np.arange(int(indptr[0]), int(indptr[-1]), BLOCK_BYTES // 12)[1:]
+    marks = np.arange(int(indptr[0]), int(indptr[-1]), entries or BLOCK_BYTES // 12)[1:]
     return np.unique([0, *np.searchsorted(indptr, marks), len(indptr) - 1]).tolist()
 
 

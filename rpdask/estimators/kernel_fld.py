@@ -18,6 +18,7 @@ from rpdask.maps.step import Step
 from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inverse_root
 
 AUTO_COMPONENTS, MAX_COMPONENTS, MAX_GRAM_ROWS = 1024, 10_000, 100_000
+_SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
 
 
 class KernelFLD(FisherClassifier):
@@ -31,7 +32,8 @@ class KernelFLD(FisherClassifier):
     kernel, gamma, degree, coef0
         As for `SamplingSVC`.
     compression : {"nystrom", "gram"}
-        "nystrom" spans the subspace by k random rows; its cost is linear in the rows. "gram" spans it by k
+        "nystrom" takes the top k directions of a few more than k random rows; its cost is linear in the
+        rows. "gram" spans the subspace by k
         Gaussian combinations of all rows, which is Kabán and Durrant's random compression of the Gram matrix;
         its cost is quadratic, and it takes at most 100,000 rows.
     shrinkage, priors
@@ -88,14 +90,14 @@ class KernelFLD(FisherClassifier):
         kernel = fit_kernel(self, data)
         rows, numbers = random_rows(data, n_landmarks, seed, "landmarks")
         landmarks = kernel.landmarks(rows, numbers)
-        if n_landmarks == k:
-            basis = inverse_root(kernel.gram(rows, landmarks, map_here))
+        if self.compression == "nystrom" or n_landmarks == k:
+            basis = inverse_root(kernel.gram(rows, landmarks, map_here))[:, -k:]
         else:
             mixtures = Gaussian(seed, k, n_landmarks).lift(np.eye(k))
             basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures)(rows))
         # The basis is orthonormal in the feature space, so this is the linear discriminant of the rows' coordinates.
         (moments,) = class_statistics(data, [KernelCombinations(kernel, landmarks, basis)], np.float64).moments
-        self.shrinkage_ = automatic_shrinkage(moments, full_floor=True) if shrinkage is None else shrinkage
+        self.shrinkage_ = automatic_shrinkage(moments) if shrinkage is None else shrinkage
         weights, self.intercept_ = self._finish(discriminant(moments, self.shrinkage_)[0], moments.counts)
         self._kernel, self.landmarks_, self.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
         self.classes_ = data.labelled.classes
@@ -117,7 +119,7 @@ class KernelFLD(FisherClassifier):
                 f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "
                 f"most {MAX_GRAM_ROWS:,} rows. Use 'nystrom' with a smaller n_components, or --k."
             )
-        return k, n_rows if self.compression == "gram" else k
+        return k, n_rows if self.compression == "gram" else min(n_rows, k + min(k, _SPARE_LANDMARKS))
 
     def _scoring(self) -> list[Step]:
         combinations = KernelCombinations(Kernel(**self._kernel), self.landmarks_, self.dual_coef_.T)

@@ -12,7 +12,7 @@ from scipy import linalg
 from rpdask.native.jit import Array
 from rpdask.solvers.moments import Moments
 
-_LEAST_SHRINKAGE, _FLAT_SPECTRUM = 1e-4, 300
+_LEAST_SHRINKAGE = 1e-4
 
 
 class Discriminant(NamedTuple):
@@ -47,16 +47,16 @@ def ledoit_wolf(moments: Moments) -> float:
     return float(np.clip((kurtosis * trace**2 - squared_norm) / n / distance_to_target, 0, 1))
 
 
-def automatic_shrinkage(moments: Moments, width: int | None = None, full_floor: bool = False) -> float:
+def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
     """For these moments, or for rows of another ``width`` of which they are a projection.
 
-    Ledoit and Wolf estimate the covariance well, but a classifier inverts it, and needs more shrinkage when rows
-    are few. The full floor adds ``trace / n`` to every eigenvalue, as if one more row lay along each axis. Where a
-    few directions hold most of the trace, as with genes and images, that would drown the rest, so it is scaled down.
+    Ledoit and Wolf estimate the covariance well, but a classifier inverts it and needs more shrinkage. The floor
+    adds ``trace / n`` to every eigenvalue, as if one more row lay along each axis. It fades out below one row a
+    dimension, where their estimate is large by itself and more would drown the small eigenvalues.
     """
-    directions = np.trace(moments.scatter) ** 2 / (np.vdot(moments.scatter, moments.scatter) or 1.0)
-    pseudo_rows = (width or len(moments.scatter)) * (1.0 if full_floor else min(1.0, directions / _FLAT_SPECTRUM))
-    return float(max(ledoit_wolf(moments), pseudo_rows / (moments.n_rows + pseudo_rows), _LEAST_SHRINKAGE))
+    n, k = moments.n_rows, len(moments.scatter)
+    pseudo_rows = (width or k) * min(1.0, n / k) ** 2
+    return max(ledoit_wolf(moments), pseudo_rows / (n + pseudo_rows), _LEAST_SHRINKAGE)
 
 
 def blend(within: float, total: float, width: int, shrinkage: float) -> tuple[float, float]:

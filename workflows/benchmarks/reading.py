@@ -81,11 +81,11 @@ def text_ingest() -> None:
             report(f"{name}: {peer_name}", seconds, ours)
 
 
-def ingest_memory() -> None:
+def ingest_memory(writers: tuple = (_svmlight, _csv, _parquet, _matrix_market, _npy, _h5ad)) -> None:
     """peak memory for files of 200 MB and 2 GB (Linux)"""
     code = "import rpdask, sys; rpdask.ingest(*sys.argv[1:]); "
     code += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    for write in _svmlight, _csv, _parquet, _matrix_market, _npy, _h5ad:
+    for write in writers:
         for size in 200, 2000:
             with tempfile.TemporaryDirectory() as folder:
                 write(Path(folder) / "file", size * MB)

@@ -88,7 +88,11 @@ def _read(root: Any, reading: Reading) -> Table:
 
 def read_h5ad(path: Path, reading: Reading) -> Table:
     try:
-        return _read(extra("h5py", "anndata").File(path, "r"), reading)
+        file = extra("h5py", "anndata").File(path, "r")
+        cache = file.id.get_mdc_config()  # HDF5 would keep the index of every chunk that was read
+        cache.max_size = cache.initial_size
+        file.id.set_mdc_config(cache)
+        return _read(file, reading)
     except (OSError, KeyError) as error:
         raise InputError(f"It is cut off, damaged or not AnnData ({error}).") from error
 

@@ -19,7 +19,7 @@ def compressed_blocks(*arrays: Any, shape: tuple[int, ...], by_row: bool, scratc
     if len(starts) != shape[not by_row] + 1 or starts[0] or starts[-1] > n_entries or (np.diff(starts) < 0).any():
         raise InputError("The sparse matrix is damaged: its indptr does not describe its entries.")
     if by_row:
-        for first, last in pairwise(sparse_edges(starts)):
+        for first, last in pairwise(sparse_edges(starts, BIN_ENTRIES)):
             own = slice(int(starts[first]), int(starts[last]))
             yield csr(values[own], indices[own].astype(np.int64), starts[first : last + 1] - own.start, shape[1])
         return
