@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/rpdask demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/installed
 	$(BIN)/ruff check .

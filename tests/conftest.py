@@ -28,7 +28,7 @@ def on_cluster(two_workers):
 
     @contextmanager
     def context():
-        with two_workers.as_current(), dask.config.set(scheduler=two_workers):
+        with two_workers.as_current(), dask.config.set(scheduler="dask.distributed"):
             yield
 
     return context

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
 from rpdask.data.matrices import BLOCK_BYTES
 from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Chunked, InMemory
 from rpdask.engine.outputs import mapped
+from rpdask.engine.passes import returning_refusals, unless_refused
 from rpdask.engine.resources import scratch_folder, task_memory
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import active_client, compute, new_name
+from rpdask.errors import InputError
 
 _SHARE_OF_MEMORY = 0.25
 
@@ -44,9 +46,13 @@ def _keep(data: Rows, folder: Path | None) -> Rows:
     source = replace(data, labels=None, largest_span=min(data.largest_span, int(BLOCK_BYTES * shrinkage)))
     (graph, nodes), prefix = source.tasks(), new_name("project")
     keys = [(prefix, i) for i in range(len(nodes))]
-    for key, node in zip(keys, nodes, strict=True):
-        graph[key] = Task(key, _save, node, folder / f"{key[1]}.npy") if folder else Task(key, mapped, node)
-    held: list[Any] = compute(graph, [], hold=keys, name="project", parts=keys)[1]
+    verdicts = [(f"check-{prefix}", i) for i in range(len(nodes))]
+    for key, verdict, node in zip(keys, verdicts, nodes, strict=True):
+        graph[key] = Task(key, _mapped_or_saved, node, folder and folder / f"{key[1]}.npy")
+        graph[verdict] = Task(verdict, _refusal, TaskRef(key))
+    refusals, held = compute(graph, verdicts, hold=keys, name="project", parts=keys)
+    for refusal in refusals:
+        unless_refused(refusal)
     grid = [[Task(None, np.load, part) if folder else part] for part in held]
     column = Chunked([stop - start for start, stop in source.spans], grid, {})
     column.row_bytes = data.row_bytes
@@ -61,6 +67,13 @@ def _keep(data: Rows, folder: Path | None) -> Rows:
     )
 
 
-def _save(span: Span, file: Path) -> Path:
+@returning_refusals
+def _mapped_or_saved(span: Span, file: Path | None) -> Any:
+    if file is None:
+        return mapped(span)
     np.save(file, mapped(span))
     return file
+
+
+def _refusal(result: Any) -> InputError | None:
+    return result if isinstance(result, InputError) else None

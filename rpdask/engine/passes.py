@@ -120,8 +120,14 @@ def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
     pieces = []
     for place, raw in span.raw_blocks():
         own = rows[np.searchsorted(rows, place.start) : np.searchsorted(rows, place.stop)] - place.start
-        if len(own):
-            pieces.append(span.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], span.start + place.start))
+        try:
+            if len(own):
+                pieces.append(
+                    span.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], span.start + place.start)
+                )
+        except InputError:
+            span.recipe.apply(raw, span.start + place.start)  # only the whole block gives the right row number
+            raise
         if place.stop > rows[-1]:
             break
     return stack_rows(pieces), span.labels[rows] if len(span.labels) else span.labels

@@ -26,7 +26,7 @@ def assert_optimal(model, X, y, **peer_settings):
     assert model.duality_gap_ <= model.tol
 
 
-@pytest.mark.parametrize("working_set_size", [None, 200, 30])
+@pytest.mark.parametrize("working_set_size", [None, 200, 60])
 @pytest.mark.parametrize(("make", "C"), [(blobs, 0.01), (blobs, 1), (texts, 1), (texts, 30)])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_objective_is_libsvms(make, C, n_classes, working_set_size, small_spans):

@@ -168,3 +168,10 @@ def test_a_store_on_workers(on_cluster, tmp_path):
     with on_cluster():
         assert lptype.enclosing_ball(store).radius == pytest.approx(1)
         assert lptype.polytope_distance(store, X + np.array([5, 0, 0])).distance == pytest.approx(3)
+
+
+def test_a_bad_row_in_a_sample_is_named_by_its_own_number():
+    X = sphere(9000, 2)
+    X[5000:] = np.nan
+    with pytest.raises(InputError, match="Row 5000 "):
+        lptype.enclosing_ball(X)
