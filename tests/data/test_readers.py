@@ -193,3 +193,10 @@ def test_a_line_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE_BYTES", 1000)
     with pytest.raises(InputError, match="longer than the limit"):
         read(gzip.compress(b"1" + b" 1:1" * 10**5))
+
+
+def test_an_empty_label_file_is_refused(tmp_path):
+    np.save(tmp_path / "X.npy", np.eye(3))
+    (tmp_path / "labels").touch()
+    with pytest.raises(InputError, match="3 rows but 0 labels"):
+        ingest(tmp_path / "X.npy", tmp_path / "store", label_file=tmp_path / "labels")

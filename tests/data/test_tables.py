@@ -215,3 +215,10 @@ def test_a_second_file_is_read_as_the_first(read, tmp_path, training, options, s
     (tmp_path / "second").write_text(second)
     with as_dataset(tmp_path / "second", Options(), model._schema) as dataset:
         np.testing.assert_allclose(dataset.align(model).X, rows)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_random_bytes_give_one_clean_error(read, seed):
+    with pytest.raises(InputError):
+        read(np.random.default_rng(seed).bytes(5000))

@@ -23,6 +23,7 @@ from rpdask.data.table import Reading, Table
 from rpdask.errors import InputError
 
 _HEAD_BYTES = 2**16
+_NOT_TEXT = "it is not text in UTF-8, UTF-16 or cp1252, and is in no other format that rpdask reads."
 
 
 class _Job(NamedTuple):
@@ -83,7 +84,7 @@ def _parse(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> A
             ) from None
         if any(as_numbers):
             return _parse(text, job, [False] * len(as_numbers), first_line)
-        raise _Fault(None, "encoding" if "UTF8" in str(error) else str(error)) from None
+        raise _Fault(None, str(error)) from None
 
 
 def _blank_rows(table: Any) -> Any:
@@ -96,6 +97,10 @@ def _blank_rows(table: Any) -> Any:
 
 def _rows(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> Any:
     """Rows of nothing but separators are left out. A row whose used cells are all missing is still a row."""
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        raise _Fault(None, _NOT_TEXT) from None
     table, width = _parse(text, job, as_numbers, first_line), len(job.layout.names)
     if not pc.any(_blank_rows(table)).as_py():
         return table
@@ -139,7 +144,7 @@ def read_csv(paths: list[Path], reading: Reading) -> Table:
             if isinstance(found, _Fault) and found.args[1] == "split":  # a cell spans two parts
                 splits[part.path] = [Part(part.path, part.encoding)]
                 return survey_all(plan, head_only)
-            if isinstance(found, _Fault) and found.args[1] == "encoding" and part.encoding == "utf-8":
+            if isinstance(found, _Fault) and found.args[1] == _NOT_TEXT and part.encoding == "utf-8":
                 # Its head was ASCII, and told nothing.
                 splits[part.path] = [own._replace(encoding="cp1252") for own in splits[part.path]]
                 return survey_all(plan, head_only)

@@ -37,7 +37,7 @@ def read_label_file(path: Path) -> tuple[Array | None, dict[str, str]]:
                     return _as_numbers(values[first:][np.argsort(numbers)]), by_key
         if separator != " " and len(set(keys)) == len(keys):
             return None, by_key
-    return _as_numbers(np.array([label.strip('"') for label in labels])), {}
+    return _as_numbers(np.array([label.strip('"') for label in labels], str)), {}
 
 
 def _as_numbers(labels: Array) -> Array:
