@@ -125,7 +125,9 @@ def build_map(k: int | None, projection: str | None, seed: int, kernel: KernelOp
 
 
 def describe(model: Any) -> dict[str, Any]:
-    steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+    from rpdask.engine.dataset import estimators_of
+
+    steps = estimators_of(model)
     last = steps[-1]
     facts = {
         "model": " -> ".join(" ".join(repr(step).split()) for step in steps),

@@ -69,11 +69,12 @@ def opened(data: Path, reading: ReadOptions, cluster: ClusterOptions, model: Any
     """A second file for ``model`` is read as its training file was."""
     from rpdask.data.readers import expand
     from rpdask.data.table import Options
+    from rpdask.engine.dataset import estimators_of
     from rpdask.engine.ingestion import as_dataset
 
     expand([data])  # fail before any worker starts
     options = Options(**{name: value for name, value in asdict(reading).items() if value is not None})
-    trained = {} if model is None else (model[0] if hasattr(model, "steps") else model)._schema
+    trained = {} if model is None else estimators_of(model)[0]._schema
     with cluster.running(), as_dataset(data, options, trained) as dataset:
         yield dataset
 

@@ -17,6 +17,11 @@ from rpdask.engine.subsets import held_out, subset
 from rpdask.errors import InputError, check_choice, check_positive
 
 
+def estimators_of(model: Any) -> list[Any]:
+    """A Pipeline's steps, or the one estimator."""
+    return [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+
+
 class Dataset:
     """Lazy rows and their labels. Get one from `ingest` or `open_dataset`, and pass it as ``X``."""
 
@@ -91,7 +96,7 @@ class Dataset:
         Named columns are matched by name. Those that are ``missing`` are an "error", or count as "zero".
         """
         check_choice("missing", missing, ["error", "zero"])
-        first, rows = model[0] if hasattr(model, "steps") else model, self._rows
+        first, rows = estimators_of(model)[0], self._rows
         step, remark, _ = alignment(
             rows.schema, rows.n_features, first._schema, first.n_features_in_, missing == "zero"
         )

@@ -87,8 +87,9 @@ def ingest(
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if rows is None:
-        check_output(store, overwrite or append, [*sources, *expand(sources), *filter(None, [label_file])])
-        _ingest_files(expand(sources), store, options, append and Path(store).exists(), overwrite)
+        paths = expand(sources)
+        check_output(store, overwrite or append, [*sources, *paths, *filter(None, [label_file])])
+        _ingest_files(paths, store, options, append and Path(store).exists(), overwrite)
         return open_dataset(store)
     if options.given():
         raise InputError(

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from rpdask.engine.dataset import Dataset
+from rpdask.engine.dataset import Dataset, estimators_of
 from rpdask.engine.rows import Rows
 from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError
@@ -26,7 +25,7 @@ class Evaluation:
 
 def scored(model: Any, data: Any, y: Any = None) -> tuple[Classifier, Rows]:
     """A classifier or a Pipeline's last step, and the lazy scores that it gives the rows."""
-    *transformers, classifier = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    *transformers, classifier = estimators_of(model)
     if not isinstance(classifier, Classifier):
         raise InputError(f"The model is a {type(classifier).__name__}, which does not classify.")
     if not transformers:

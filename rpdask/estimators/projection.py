@@ -55,8 +55,8 @@ class RandomProjection(Transformer):
             width = min(data.n_features, jl_dimension(data.n_rows, eps), MAX_COMPONENTS)
         elif (width := check_count("n_components", self.n_components)) > MAX_COMPONENTS:
             raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {width:,}.")
-        self.kind_, self.n_components_ = self.kind, PROJECTIONS[self.kind](0, width, data.n_features).width
-        self.seed_ = seed_from(self.random_state)
+        PROJECTIONS[self.kind](0, width, data.n_features)  # a kind refuses sizes that it cannot do
+        self.kind_, self.n_components_, self.seed_ = self.kind, width, seed_from(self.random_state)
 
     def _step(self) -> Projection:
         return PROJECTIONS[self.kind_](self.seed_, self.n_components_, self.n_features_in_)

@@ -33,8 +33,7 @@ def _head(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def encoding_of(path: Path) -> str:
-    head = _head(path)
+def _encoding(head: bytes) -> str:
     if head.isascii() and b"\0" not in head:
         return "utf-8"
     import chardet
@@ -80,11 +79,12 @@ class Part(NamedTuple):
 
 
 def whole(path: Path) -> Part:
-    return Part(path, encoding_of(path))
+    return Part(path, _encoding(_head(path)))
 
 
 def parts(path: Path) -> list[Part]:
-    head, encoding, size = _head(path), encoding_of(path), path.stat().st_size
+    head, size = _head(path), path.stat().st_size
+    encoding = _encoding(head)
     with path.open("rb") as file:
         if file.read(len(head)) != head or encoding.startswith("utf-16") or b"\n" not in head:
             return [Part(path, encoding)]
