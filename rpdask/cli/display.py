@@ -1,14 +1,18 @@
 """What a command shows: results on standard output, progress and messages on standard error."""
 
+import errno
 import json
+import math
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rpdask.presenting import readable
+
+Facts = dict[str, Any]
 _QUIET_SECONDS = 10
-_MOST_SHOWN = 20
 
 
 class _Lines:
@@ -57,27 +61,41 @@ def showing_progress() -> Iterator[None]:
             listener.bar.stop()
 
 
-def show(facts: dict[str, Any], as_json: bool = False) -> None:
-    if as_json:
-        print(json.dumps(facts, indent=2, default=str))
+def message_of(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{error.strerror}, while writing temporary files. Free some space, or give --scratch another folder."
+    return str(error) or repr(error)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity or NaN."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_json(facts: Facts) -> str:
+    return json.dumps(_plain(facts), indent=2, default=str)
+
+
+def show(facts: Facts, in_json: bool = False) -> None:
+    if in_json:
+        print(as_json(facts))
         return
     facts = {name: value for name, value in facts.items() if value not in (None, [], {})}
     width = max(map(len, facts))
     for name, value in facts.items():
-        print(f"{name:{width}}  {_readable(value)}")
+        print(f"{name:{width}}  {readable(value)}")
 
 
-def _readable(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.4f}" if 0.01 <= abs(value) < 1 else f"{value:.4g}"
-    if isinstance(value, dict | list):
-        items = (
-            [f"{_readable(k)}: {_readable(v)}" for k, v in value.items()]
-            if isinstance(value, dict)
-            else list(map(_readable, value))
-        )
-        more = f", and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
-        return ", ".join(items[:_MOST_SHOWN]) + more
-    return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal
+def show_table(rows: list[Facts]) -> None:
+    cells = [list(map(readable, rows[0])), *(list(map(readable, row.values())) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import rpdask
 from rpdask.cli.options import PROJECTION_HELP, SCALE_HELP, Seed, option
-from rpdask.errors import InputError, check_choice
+from rpdask.errors import InputError, check_choice, check_seconds
 
 # For each method: its class, and the flags that it takes with the parameters that they set.
 _COMPRESSION = {"k": "n_components", "projection": "projection", "refine": "refine"}
@@ -77,19 +77,19 @@ class ModelOptions:
     scale: Annotated[str | None, option(SCALE_HELP, "Model")] = None
     C: Annotated[float | None, option("The SVM's cost; by default 1. inf: a hard margin.", "Model", "--C")] = None
     tol: Annotated[float | None, option("The SVM's relative duality gap; by default 1e-4.", "Model")] = None
-    max_time: Annotated[float | None, option("Seconds after which the SVM starts no further round.", "Model")] = None
+    max_time: Annotated[str | None, option("End the SVM's fit within this time: 90s, 10m, 2h.", "Model")] = None
     shrinkage: Annotated[float | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None
     balanced: Annotated[bool, option("Give all classes the same weight.", "Model", "--balanced")] = False
     seed: Seed = 0
 
     def build(self, kernel: KernelOptions) -> Any:
-        from sklearn.pipeline import make_pipeline
-
         check_choice("--method", self.method, _METHODS)
         (class_name, parameters), given, steps = _METHODS[self.method], _given(self), []
         del given["method"], given["seed"]
         if scale := given.pop("scale", None):
             steps.append(rpdask.Scaler(scale))
+        if self.max_time is not None:
+            given["max_time"] = check_seconds("--max-time", self.max_time)
         _refuse([name for name in given if name not in parameters], f"--method {self.method}")
         if self.method == "svm" and self.k is None and (self.projection or self.refine):
             raise InputError(
@@ -109,8 +109,14 @@ class ModelOptions:
             settings |= kernel.settings("linear")
         elif kernel.settings("linear") != {"kernel": "linear"}:
             raise InputError("--method fld takes a kernel only with --random-features. Or use --method kfld.")
-        classifier = getattr(rpdask, class_name)(**settings, random_state=self.seed)
-        return make_pipeline(*steps, classifier) if steps else classifier
+        steps.append(getattr(rpdask, class_name)(**settings, random_state=self.seed))
+        for step in steps:
+            step._check_settings()
+        if len(steps) == 1:
+            return steps[0]
+        from sklearn.pipeline import make_pipeline
+
+        return make_pipeline(*steps)
 
 
 def build_map(k: int | None, projection: str | None, seed: int, kernel: KernelOptions) -> Any:

@@ -3,13 +3,13 @@
 import json
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rpdask.data.atomic import MARKER, PathLike
-from rpdask.data.chunks import ArrayWriter, Layout, read_rows
+from rpdask.data.atomic import MARKER, current_version, is_ours
+from rpdask.data.chunks import ArrayWriter, Layout, read_rows, write_metadata
+from rpdask.data.locations import Location, PathLike, files_stamp, locate
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -22,15 +22,13 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 
 class ArchiveWriter:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         folder.mkdir()
         self.folder = folder
         self.arrays: dict[str, tuple[ArrayWriter, dict[str, Any] | None]] = {}
 
     def group(self, name: str, attributes: dict[str, Any]) -> None:
-        import zarr
-
-        zarr.create_group(self.folder / name, attributes=attributes)
+        write_metadata(self.folder / name, "group", attributes)
 
     def array(
         self,
@@ -57,7 +55,7 @@ class ArchiveWriter:
 
 @dataclass
 class Archive:
-    folder: Path
+    folder: Location
     manifest: dict[str, Any]
     checksum: int
 
@@ -75,13 +73,15 @@ class Archive:
 
 def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     """Open a ``"store"``, a ``"model"``, or either."""
-    folder, wanted = Path(path), kind or "store or model"
+    folder, wanted = locate(path), kind or "store or model"
     if not folder.exists():
         raise FileNotFoundError(f"{path}: there is no such {wanted}.")
     if not (folder / MARKER).is_file():
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER}.")
+    if version := current_version(marker := (folder / MARKER).read_bytes()):
+        return open_archive(folder / version, kind)
     try:
-        manifest = json.loads((folder / MARKER).read_bytes())["attributes"]["rpdask"]
+        manifest = json.loads(marker)["attributes"]["rpdask"]
         checksum, version = manifest.pop("checksum"), manifest["format_version"]
         newer, intact = version > FORMAT_VERSION, checksum == _checksum(manifest)
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -92,4 +92,11 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{folder / MARKER} is damaged, or is not that of an rpdask {wanted}.")
     if kind and manifest["kind"] != kind:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
-    return Archive(folder.absolute(), manifest, checksum)
+    return Archive(folder.resolve(), manifest, checksum)
+
+
+def stamp(path: PathLike) -> str:
+    """Changes when the content may have changed. That of a store or a model depends on its content alone."""
+    return (
+        f"{(found := open_archive(path)).manifest['kind']}-{found.checksum:08x}" if is_ours(path) else files_stamp(path)
+    )

@@ -1,9 +1,10 @@
 """One zarr array, chunked by rows, with each chunk's checksum kept apart from it.
 
-zarr writes the metadata, but chunks are written and read here. zarr would read a missing chunk as zeros and
-accept one in the wrong place, and it copies each chunk several times on its way to an array.
+The zarr library is not used: it would read a missing chunk as zeros and accept one in the wrong place, it copies
+each chunk several times on its way to an array, and importing it takes longer than a small fit.
 """
 
+import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,8 @@ from typing import Any, TypedDict
 import google_crc32c
 import numpy as np
 
+from rpdask.data.atomic import MARKER
+from rpdask.data.locations import Location, Remote
 from rpdask.data.matrices import rows_in
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
@@ -28,7 +31,7 @@ class Layout(TypedDict):
     checksums: list[int]
 
 
-def _chunk_file(folder: Path, index: int, n_axes: int) -> Path:
+def _chunk_file(folder: Location, index: int, n_axes: int) -> Location:
     return folder / ".".join(["c", str(index), *"0" * (n_axes - 1)])
 
 
@@ -38,10 +41,32 @@ def _text_codec() -> Any:
     return VLenUTF8()
 
 
+def _write(file: Location, *pieces: Any) -> None:
+    if isinstance(file, Remote):
+        file.write_bytes(b"".join(pieces))
+        return
+    with file.open("wb") as opened:
+        opened.writelines(pieces)
+
+
+def _share(old: Location, new: Location) -> None:
+    if isinstance(old, Path) and isinstance(new, Path):
+        os.link(old, new)
+    else:
+        Remote(str(new)).call("cp_file", str(old), str(new))
+
+
+def write_metadata(folder: Location, node_type: str, attributes: dict[str, Any] | None, **more: Any) -> None:
+    """Of a zarr v3 "group" or "array"."""
+    folder.mkdir(parents=True, exist_ok=True)
+    metadata = {"zarr_format": 3, "node_type": node_type, **more, "attributes": attributes or {}}
+    _write(folder / MARKER, json.dumps(metadata, allow_nan=False).encode())
+
+
 class ArrayWriter:
     """Takes rows in any portions, and holds at most one chunk of them."""
 
-    def __init__(self, folder: Path, dtype: Any, row_shape: Sequence[int] = (), *, chunk_bytes: int) -> None:
+    def __init__(self, folder: Location, dtype: Any, row_shape: Sequence[int] = (), *, chunk_bytes: int) -> None:
         folder.mkdir(parents=True)
         self.folder, self.text = folder, np.dtype(dtype).kind in "UOT"
         dtype = np.dtype(object) if self.text else np.dtype(dtype).newbyteorder("<")
@@ -60,15 +85,15 @@ class ArrayWriter:
                 self._write_chunk(rows[:count] if whole else self.chunk)
             self.n_rows, rows = self.n_rows + count, rows[count:]
 
-    def continue_from(self, folder: Path, layout: Layout) -> None:
-        """Begin with another array's rows. Its full chunks are shared, where the file system has hard links."""
+    def continue_from(self, folder: Location, layout: Layout) -> None:
+        """Begin with another array's rows. Its full chunks are shared, where the file system can."""
         height, n_rows = layout["chunk_rows"], layout["shape"][0]
         if (layout["dtype"] == _TEXT) != self.text:
             raise InputError(f"The column {folder.name!r} holds text on one side and numbers on the other.")
         if height == len(self.chunk) and (self.text or layout["dtype"] == self.chunk.dtype.str):
             with suppress(OSError):
                 for index in range(n_rows // height):
-                    os.link(*(_chunk_file(own, index, self.chunk.ndim) for own in (folder, self.folder)))
+                    _share(*(_chunk_file(own, index, self.chunk.ndim) for own in (folder, self.folder)))
                     self.checksums.append(layout["checksums"][index])
                     self.n_rows += height
         for start in range(self.n_rows, n_rows, height):
@@ -78,32 +103,33 @@ class ArrayWriter:
         payload = _text_codec().encode(chunk.ravel()) if self.text else chunk.reshape(-1)
         payload = np.frombuffer(payload, np.uint8)
         checksum = google_crc32c.value(payload)
-        with _chunk_file(self.folder, len(self.checksums), self.chunk.ndim).open("wb") as file:
-            file.write(payload.data)
-            file.write(checksum.to_bytes(4, "little"))
+        _write(
+            _chunk_file(self.folder, len(self.checksums), self.chunk.ndim), payload.data, checksum.to_bytes(4, "little")
+        )
         self.checksums.append(checksum)
 
     def close(self, attributes: dict[str, Any] | None = None) -> Layout:
-        import zarr
-
         if filled := self.n_rows % len(self.chunk):
             self.chunk[filled:] = "" if self.text else 0
             self.chunk = self.chunk if self.checksums else self.chunk[:filled]
             self._write_chunk(self.chunk)
         dtype, shape = _TEXT if self.text else self.chunk.dtype.str, [self.n_rows, *self.chunk.shape[1:]]
-        zarr.create_array(
+        codec = {"name": "vlen-utf8"} if self.text else {"name": "bytes", "configuration": {"endian": "little"}}
+        write_metadata(
             self.folder,
-            shape=tuple(shape),
-            dtype=str if self.text else dtype,
-            chunks=tuple(max(1, size) for size in self.chunk.shape),
-            compressors=[zarr.codecs.Crc32cCodec()],
-            chunk_key_encoding={"name": "default", "separator": "."},
-            attributes=attributes,
+            "array",
+            attributes,
+            shape=shape,
+            data_type="string" if self.text else self.chunk.dtype.name,
+            chunk_grid={"name": "regular", "configuration": {"chunk_shape": [max(1, n) for n in self.chunk.shape]}},
+            chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
+            fill_value="" if self.text else self.chunk.dtype.type(0).item(),
+            codecs=[{"configuration": {}} | codec, {"name": "crc32c"}],
         )
         return Layout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
 
 
-def read_rows(folder: Path, layout: Layout, start: int, stop: int) -> Array:
+def read_rows(folder: Location, layout: Layout, start: int, stop: int) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified."""
     height, text = layout["chunk_rows"], layout["dtype"] == _TEXT
     first, last = start // height, -(-stop // height)
@@ -112,7 +138,8 @@ def read_rows(folder: Path, layout: Layout, start: int, stop: int) -> Array:
         file = _chunk_file(folder, index, chunk.ndim)
         try:
             with file.open("rb") as opened:
-                payload = np.empty(max(0, file.stat().st_size - 4), np.uint8) if text else chunk.reshape(-1)
+                payload = np.empty(max(0, opened.seek(0, os.SEEK_END) - 4), np.uint8) if text else chunk.reshape(-1)
+                opened.seek(0)
                 payload = payload.view(np.uint8)
                 opened.readinto(payload.data)
                 trailer = opened.read(5)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rpdask.data.archive import Archive, open_archive
+from rpdask.data.locations import Location
 from rpdask.data.matrices import BLOCK_BYTES, csr, rows_in, sparse_edges
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
@@ -23,7 +23,7 @@ def schema_of(archive: Archive) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4)
-def _reopen(folder: Path, checksum: int) -> Archive:
+def _reopen(folder: Location, checksum: int) -> Archive:
     if not folder.exists():
         raise InputError(f"{folder} is gone, or a worker cannot see it. Put it where every worker can.")
     archive = open_archive(folder, "store")
@@ -36,7 +36,7 @@ def _reopen(folder: Path, checksum: int) -> Archive:
 class Store:
     """One version of a store. It is small enough to go in every task: workers read the manifest themselves."""
 
-    folder: Path
+    folder: Location
     checksum: int
 
     @property

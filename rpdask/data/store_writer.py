@@ -1,7 +1,6 @@
 """Writing a store, anew or as the continuation of another."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import scipy.sparse as sp
 from rpdask.data.archive import Archive, ArchiveWriter
 from rpdask.data.chunks import ArrayWriter
 from rpdask.data.labels import LabelCoder
+from rpdask.data.locations import Location
 from rpdask.data.matrices import as_block, check_finite
 from rpdask.data.store import CLASSES, CODES, FEATURE_NAMES
 from rpdask.data.table import ID, Batch, Table
@@ -29,7 +29,7 @@ def _array_encoding(dtype: Any) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self, folder: Path, table: Table, old: Archive | None) -> None:
+    def __init__(self, folder: Location, table: Table, old: Archive | None) -> None:
         self.archive, self.table, self.old = ArchiveWriter(folder), table, old
         self.n_rows = old.manifest["shape"][0] if old else 0
         self.coder = (
@@ -93,7 +93,7 @@ class _Writer:
         archive.close("store", content, _encoding("anndata", "0.1.0"))
 
 
-def write_store(folder: Path, table: Table, sources: list[str], old: Archive | None = None) -> None:
+def write_store(folder: Location, table: Table, sources: list[str], old: Archive | None = None) -> None:
     """``sources`` are fingerprints of the files that the rows came from. With ``old``, its rows come first."""
     writer = _Writer(folder, table, old)
     for batch in table.batches:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +41,7 @@ class Options:
     """The user's say in how a file is read."""
 
     label: ColumnName | None = None
-    label_file: Path | None = None
+    label_file: Any = None
     id: ColumnName | None = None
     keep: Sequence[ColumnName] = ()
     drop: Sequence[ColumnName] = ()
@@ -85,13 +84,3 @@ def find_column(wanted: ColumnName, names: Sequence[str]) -> int:
     spellings = {folded(name): name for name in names}
     nearest = [spellings[name] for name in get_close_matches(folded(wanted), spellings, 3, 0.4)] or list(names[:5])
     raise InputError(f"There is no column {wanted!r}. The nearest names: {', '.join(map(repr, nearest))}.")
-
-
-def extra(module: str, name: str) -> Any:
-    """An optional dependency."""
-    try:
-        return import_module(module)
-    except ImportError:
-        raise InputError(
-            f'This needs {module}. Install the extra: pip install ".[{name}]" in a clone of rpdask.'
-        ) from None

@@ -2,78 +2,134 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from rpdask.engine import progress
-from rpdask.errors import InputError, check_count
+from rpdask.engine.resources import scratch_folder
+from rpdask.engine.workers import ready_workers
+from rpdask.errors import InputError, check_count, check_keys, check_seconds, extra
 
-_LOOPBACK = "127.0.0.1"
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 600
-
-
-@contextmanager
-def cluster(
-    workers: int | None = None,
-    scheduler: str | None = None,
-    scheduler_file: Path | None = None,
-    memory_limit: str | None = None,
-    scratch: Path | None = None,
-) -> Iterator[None]:
-    """Run passes on local ``workers``, on a running scheduler, or with neither on threads."""
-    if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
-        raise InputError("Give only one of --workers, --scheduler and --scheduler-file.")
-    try:
-        limit = parse_bytes(memory_limit) if memory_limit else None
-    except ValueError:
-        raise InputError(f"--memory-limit takes a size such as 600MB or 4GB; got {memory_limit!r}.") from None
-    if limit is not None and limit < 200e6:
-        raise InputError(f"--memory-limit {memory_limit} is too little: the libraries alone take about 200MB.")
-    settings = {"temporary-directory": scratch and str(scratch), "rpdask.memory-limit": None if workers else limit}
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set({key: value for key, value in settings.items() if value}))
-        if workers is not None:
-            _start(stack, check_count("--workers", workers), limit)
-        elif scheduler or scheduler_file:
-            _join(stack, scheduler, scheduler_file)
-        yield
+_LOOPBACK, _ANY_PORT = "127.0.0.1", "127.0.0.1:0"
+_CONNECT_SECONDS = 10
 
 
-def _start(stack: ExitStack, workers: int, memory_limit: int | None) -> None:
-    from distributed import Client, LocalCluster
+@dataclass
+class Cluster:
+    """Local ``workers``, that many ``slurm`` jobs, a running scheduler, or with none of them threads."""
 
-    from rpdask.engine.resources import scratch_folder
+    workers: int | None = None
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    memory_limit: str | None = None
+    scratch: str | None = None
+    worker_timeout: str | None = None
+    slurm: dict[str, Any] | None = None
+    """The arguments of dask-jobqueue's ``SLURMCluster``."""
 
-    stack.enter_context(dask.config.set({"temporary-directory": str(stack.enter_context(scratch_folder()))}))
-    logging.getLogger("distributed").setLevel(logging.ERROR)
-    local = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(1, CPU_COUNT // workers),
-        memory_limit=memory_limit or "auto",
-        host=_LOOPBACK,
-        dashboard_address=f"{_LOOPBACK}:0",
-        worker_dashboard_address=f"{_LOOPBACK}:0",
-        silence_logs=logging.CRITICAL,
-    )
-    client = stack.enter_context(Client(stack.enter_context(local)))
-    if find_spec("bokeh"):
-        progress.note(f"Dashboard: {client.dashboard_link}")
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.workers, self.scheduler, self.scheduler_file)) > 1:
+            raise InputError("Give only one of --workers, --scheduler and --scheduler-file.")
+        if self.workers is not None:
+            check_count("--workers", self.workers)
+        try:
+            self.limit = parse_bytes(self.memory_limit) if self.memory_limit else None
+        except ValueError:
+            raise InputError(f"--memory-limit takes a size such as 600MB or 4GB; got {self.memory_limit!r}.") from None
+        if self.limit is not None and self.limit < 200e6:
+            raise InputError(f"--memory-limit {self.memory_limit} is too little: the libraries alone take 200MB.")
+        if self.scratch and "://" in self.scratch:
+            raise InputError(f"--scratch must be a folder, not a URL; got {self.scratch}.")
+        self.patience = self.worker_timeout and check_seconds("--worker-timeout", self.worker_timeout)
+        if self.slurm is not None:
+            self._check_slurm(self.slurm)
+
+    def _check_slurm(self, settings: dict[str, Any]) -> None:
+        core, slurm = (extra(f"dask_jobqueue.{module}", "slurm") for module in ("core", "slurm"))
+        known = {
+            name for kind in (core.Job, core.JobQueueCluster, slurm.SLURMJob) for name in signature(kind).parameters
+        }
+        check_keys("[cluster.slurm]", settings, known - {"n_workers", "job_cls", "loop", "asynchronous", "scheduler"})
+        if self.workers is None or not {"cores", "memory"} <= settings.keys():
+            raise InputError("SLURM needs workers, the number of jobs, in [cluster]; and cores and memory for each.")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        local = self.workers and self.slurm is None
+        settings = {
+            "temporary-directory": self.scratch and str(Path(self.scratch).absolute()),
+            "rpdask.memory-limit": None if local else self.limit,
+            "rpdask.worker-timeout": self.patience,
+        }
+        with ExitStack() as stack:
+            stack.enter_context(dask.config.set({key: value for key, value in settings.items() if value}))
+            if self.workers or self.scheduler or self.scheduler_file:
+                import distributed  # noqa: F401  # it sets up its logging, which is then turned down
+
+                for name in "distributed", "tornado", "asyncio":
+                    logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+                client = self._start(stack) if self.workers else self._join()
+                stack.callback(_close, client)
+                if not self.workers or find_spec("bokeh"):
+                    progress.note(f"Dashboard: {client.dashboard_link}")
+                ready_workers(client)
+            yield
+
+    def _start(self, stack: ExitStack) -> Any:
+        from distributed import Client, LocalCluster
+
+        assert self.workers
+        if self.slurm is not None:
+            options = {"dashboard_address": _ANY_PORT} | self.slurm.get("scheduler_options", {})
+            defaults = {"security": True, "shared_temp_directory": str(stack.enter_context(scratch_folder()))}
+            try:
+                cluster = extra("dask_jobqueue", "slurm").SLURMCluster(
+                    **defaults | self.slurm | {"scheduler_options": options}
+                )
+                stack.callback(_close, cluster)
+                cluster.scale(jobs=self.workers)
+                cluster.sync(cluster._correct_state)  # sbatch's refusal is otherwise only logged
+            except (RuntimeError, ValueError, FileNotFoundError) as error:
+                raise InputError(f"The SLURM jobs could not be submitted: {error}") from error
+            return Client(cluster)
+        stack.enter_context(dask.config.set({"temporary-directory": str(stack.enter_context(scratch_folder()))}))
+        cluster = LocalCluster(
+            n_workers=self.workers,
+            threads_per_worker=max(1, CPU_COUNT // self.workers),
+            memory_limit=self.limit or "auto",
+            host=_LOOPBACK,
+            dashboard_address=_ANY_PORT,
+            worker_dashboard_address=_ANY_PORT,
+            silence_logs=logging.CRITICAL,
+        )
+        stack.callback(_close, cluster)
+        return Client(cluster)
+
+    def _join(self) -> Any:
+        from distributed import Client
+
+        if self.scheduler_file and not Path(self.scheduler_file).is_file():
+            raise FileNotFoundError(
+                f"{self.scheduler_file}: there is no such scheduler file. Is the scheduler running?"
+            )
+        try:
+            return Client(self.scheduler, scheduler_file=self.scheduler_file, timeout=_CONNECT_SECONDS)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"No scheduler answers at {self.scheduler or self.scheduler_file} ({error}). Check that it is "
+                "running, and any TLS settings."
+            ) from error
 
 
-def _join(stack: ExitStack, address: str | None, file: Path | None) -> None:
-    from distributed import Client
-
-    if file and not file.is_file():
-        raise FileNotFoundError(f"{file}: there is no such scheduler file. Is the scheduler running?")
-    try:
-        client = stack.enter_context(Client(address, scheduler_file=file and str(file), timeout=_CONNECT_SECONDS))
-    except (OSError, ValueError) as error:
-        raise InputError(f"No scheduler answers at {address or file} ({error}). Check that it is running.") from error
-    if not client.nthreads():
-        progress.note("Waiting for a worker to join.")
-        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+def _close(closable: Any) -> None:
+    """A cluster that is gone cannot answer, and that must not hide the first error."""
+    with suppress(OSError, RuntimeError):
+        closable.close(timeout=_CONNECT_SECONDS)

@@ -104,6 +104,11 @@ class Dataset:
             warnings.warn(remark, stacklevel=2)
         return Dataset(replace(rows.map(step), schema=first._schema)) if step else self
 
+    def _facts(self) -> dict[str, Any]:
+        sizes = {"n_rows": len(self), "n_features": self.shape[1], "sparse": self._rows.sparse}
+        classes = {str(name): count for name, count in self.classes.items()}
+        return sizes | {"dtype": self._rows.dtype.name, "classes": classes}
+
     def __repr__(self) -> str:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"
         labels = f"{len(self.classes)} classes" if self.classes else "no labels"

@@ -10,7 +10,8 @@ from typing import Any
 import google_crc32c
 
 from rpdask.data.archive import open_archive
-from rpdask.data.atomic import PathLike, check_output, is_ours, new_output
+from rpdask.data.atomic import check_output, is_ours, new_folder
+from rpdask.data.locations import Location, PathLike, Remote, locate
 from rpdask.data.readers import expand, format_of, read_table
 from rpdask.data.readers.label_files import read_label_file
 from rpdask.data.schemas import alignment
@@ -19,11 +20,13 @@ from rpdask.data.table import ColumnName, Options, Reading
 from rpdask.engine import progress
 from rpdask.engine.columns import StoredFeatures
 from rpdask.engine.dataset import Dataset
+from rpdask.engine.downloads import downloaded
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.resources import scratch_folder
 from rpdask.engine.rows import Rows
-from rpdask.engine.scheduling import map_in_order, new_name
+from rpdask.engine.scheduling import active_client, map_in_order, new_name
 from rpdask.engine.stores import as_table, open_dataset
+from rpdask.engine.workers import check_visible
 from rpdask.errors import InputError
 
 Columns = ColumnName | Sequence[ColumnName]
@@ -75,10 +78,10 @@ def ingest(
     keep, drop, categorical = (
         [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical)
     )
-    options = Options(label, Path(label_file) if label_file else None, id, keep, drop, categorical, layer, transpose)
+    options = Options(label, label_file, id, keep, drop, categorical, layer, transpose)
     rows: Rows | None
     sources = source if isinstance(source, list | tuple) and source else [source]
-    if not all(isinstance(path, str | os.PathLike) for path in sources):
+    if not all(isinstance(path, str | os.PathLike | Remote) for path in sources):
         rows = as_rows(*source) if isinstance(source, tuple) and len(source) == 2 and y is None else as_rows(source, y)
     elif y is not None:
         raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
@@ -87,9 +90,9 @@ def ingest(
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if rows is None:
-        paths = expand(sources)
-        check_output(store, overwrite or append, [*sources, *paths, *filter(None, [label_file])])
-        _ingest_files(paths, store, options, append and Path(store).exists(), overwrite)
+        check_output(store, overwrite or append, [*sources, *filter(None, [label_file])])
+        with _local_files(sources, options) as (paths, options):
+            _ingest_files(paths, store, options, append and is_ours(store), overwrite)
         return open_dataset(store)
     if options.given():
         raise InputError(
@@ -98,12 +101,27 @@ def ingest(
     check_output(
         store, overwrite or append, [rows.features.store.folder] if isinstance(rows.features, StoredFeatures) else []
     )
-    if append and Path(store).exists():
+    if append and is_ours(store):
         _append(rows, store, [])
     else:
-        with new_output(store, overwrite) as draft:
+        with new_folder(store, overwrite) as draft:
             write_store(draft, as_table(rows), [])
     return open_dataset(store)
+
+
+def check_workers_see(
+    places: Sequence[Location], remedy: str = "Put it where every host has it, under this path."
+) -> None:
+    if client := active_client():
+        check_visible(client, places, remedy)
+
+
+@contextmanager
+def _local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple[list[Path], Options]]:
+    with downloaded([*sources, *filter(None, [options.label_file])]) as found:
+        label_file = found.pop()[0] if options.label_file else None
+        check_workers_see(paths := expand(path for own in found for path in own))
+        yield paths, replace(options, label_file=label_file)
 
 
 def _fingerprint(path: Path) -> str:
@@ -116,9 +134,10 @@ def _fingerprint(path: Path) -> str:
 
 
 def _read_into(
-    folder: Path, paths: list[Path], options: Options, trained: dict[str, Any], fingerprints: list[str]
+    folder: Location, paths: list[Path], options: Options, trained: dict[str, Any], fingerprints: list[str]
 ) -> None:
     with scratch_folder() as scratch:
+        check_workers_see([scratch], "Give --scratch a folder that all hosts share.")
         try:
             table = read_table(
                 [path.absolute() for path in paths], Reading(options, trained, scratch, map_in_order, progress.note)
@@ -133,7 +152,7 @@ def _read_into(
 def _ingest_files(paths: list[Path], store: PathLike, options: Options, append: bool, overwrite: bool) -> None:
     fingerprints = dict(zip(paths, map_in_order(_fingerprint, [(path.absolute(),) for path in paths]), strict=True))
     if not append:
-        with new_output(store, overwrite) as draft:
+        with new_folder(store, overwrite) as draft:
             _read_into(draft, paths, options, {}, list(fingerprints.values()))
         return
     held, new = open_archive(store, "store").manifest["sources"], {}
@@ -150,7 +169,8 @@ def _ingest_files(paths: list[Path], store: PathLike, options: Options, append: 
 
 def _append(new: Rows, store: PathLike, fingerprints: list[str]) -> None:
     """The longer store is built beside the old one, sharing its full chunks, and then takes its place."""
-    old, archive = open_dataset(store)._rows, open_archive(store, "store")
+    archive = open_archive(store, "store")
+    old = open_dataset(archive.folder)._rows
     width = old.n_features
     if "index_base" in old.schema and "index_base" in new.schema:
         if new.schema["index_base"] < old.schema["index_base"]:
@@ -165,11 +185,14 @@ def _append(new: Rows, store: PathLike, fingerprints: list[str]) -> None:
     new = new.map(step) if step else new
     if new.n_features != width:
         raise InputError(f"The new rows have {new.n_features:,} columns, but {store} has {width:,}.")
-    with new_output(store, overwrite=True) as draft:
-        table = replace(as_table(new), dtype=max(old.dtype, new.dtype), sparse=old.sparse, schema=old.schema)
-        write_store(draft, table, archive.manifest["sources"] + fingerprints, archive)
+
+    def verify() -> None:
         if open_archive(store).checksum != archive.checksum:
             raise InputError(f"{store} was changed by another job meanwhile. Append again.")
+
+    with new_folder(store, True, verify) as draft:
+        table = replace(as_table(new), dtype=max(old.dtype, new.dtype), sparse=old.sparse, schema=old.schema)
+        write_store(draft, table, archive.manifest["sources"] + fingerprints, archive)
 
 
 @contextmanager
@@ -180,13 +203,27 @@ def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> I
             raise InputError(
                 f"{source} is a store and has been read already, so --{given[0].replace('_', '-')} would be ignored."
             )
+        check_workers_see([locate(source)])
         yield open_dataset(source)
-    elif Path(source).is_dir() and format_of(Path(source)) == "zarr array" and set(options.given()) <= {"label_file"}:
-        import dask.array as da
-
-        X = da.from_zarr(str(Path(source).absolute()), name=new_name("read"))
-        yield Dataset(as_rows(X, read_label_file(options.label_file)[0] if options.label_file else None))
-    else:
+        return
+    with _local_files([source], options) as (paths, options):
+        if (
+            len(paths) == 1
+            and paths[0].is_dir()
+            and format_of(paths[0]) == "zarr array"
+            and set(options.given()) <= {"label_file"}
+        ):
+            yield _in_place(paths[0], options.label_file)
+            return
         with scratch_folder() as folder:
-            _read_into(folder / "rows", expand([source]), options, trained, [])
+            _read_into(folder / "rows", paths, options, trained, [])
             yield open_dataset(folder / "rows")
+
+
+def _in_place(array: Path, label_file: Path | None) -> Dataset:
+    import dask.array as da
+
+    labels = label_file and read_label_file(label_file)[0]
+    if label_file and labels is None:
+        raise InputError(f"{label_file} gives labels by id, but the rows have no ids.")
+    return Dataset(as_rows(da.from_zarr(str(array.absolute()), name=new_name("read")), labels))

@@ -12,7 +12,7 @@ from rpdask.data.matrices import BLOCK_BYTES, stack_rows
 from rpdask.engine.blocks import Span
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import Graph, compute, new_name
-from rpdask.engine.state import RowState
+from rpdask.engine.state import RowState, read, written
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 
@@ -91,11 +91,11 @@ def _fold(span: Span, state: Array, summarise: Any, merge: Any, shared: tuple[An
     return reduce(merge, (summarise(block, *shared) for block in span.blocks(state)))
 
 
-def _summarise_span(span: Span, state: Array | None, job: tuple[Any, ...]) -> Any:
+def _summarise_span(span: Span, part: Any, job: tuple[Any, ...]) -> Any:
     summarise, merge, shared, writes = job
-    state = np.empty(0) if state is None else state.copy() if writes else state
+    state = np.empty(0) if part is None else read(part, writes)
     summary = _fold(span, state, summarise, merge, shared)
-    return (summary, state) if writes else summary
+    return (summary, written(part, state)) if writes else summary
 
 
 @returning_refusals

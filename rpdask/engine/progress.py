@@ -29,3 +29,8 @@ def reporting_to(new: Listener) -> Iterator[None]:
 def note(text: str) -> None:
     if current := listener.get():
         current.note(text)
+
+
+def update(name: str, done: int, total: int) -> None:
+    if total and (current := listener.get()):
+        current.update(name, done, total)

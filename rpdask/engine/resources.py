@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 
 import dask
 from dask.utils import parse_bytes
 
+from rpdask.data.workshops import workshop
 from rpdask.engine.scheduling import active_client
+from rpdask.engine.workers import ask
 
 
 def driver_memory() -> int:
@@ -23,7 +25,7 @@ def driver_memory() -> int:
 def task_memory() -> int:
     """The bytes of everything that runs tasks, together."""
     if client := active_client():
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        workers = ask(client, "identity", n_workers=-1)["workers"].values()
         return sum(worker["memory_limit"] or driver_memory() for worker in workers)
     return driver_memory()
 
@@ -31,10 +33,12 @@ def task_memory() -> int:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
-    if parent := dask.config.get("temporary-directory", None):
-        Path(parent).mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix="rpdask-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder).absolute()
+    with workshop(scratch_parent(), "rpdask-") as folder:
+        yield folder
+
+
+def scratch_parent() -> Path:
+    return Path(dask.config.get("temporary-directory", None) or gettempdir())
 
 
 def working_set_memory() -> int:

@@ -15,13 +15,15 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.optimization import cull
 from dask.system import CPU_COUNT
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task
+from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
 
 from rpdask.engine import progress
+from rpdask.engine.workers import ready_workers, run_graph
 
 Graph: TypeAlias = dict[Any, Any]
-_PROGRESS_STEPS = 40
+_LIBRARY_BYTES, _TASK_BYTES = 300 * 10**6, 150 * 10**6
 
 
 def active_client() -> Any:
@@ -29,10 +31,22 @@ def active_client() -> Any:
     return owner if "distributed" in sys.modules and isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+def on_threads() -> bool:
+    return get_scheduler() in (None, dask.threaded.get, dask.get)
+
+
 def n_threads() -> int:
     if client := active_client():
-        return max(1, sum(client.nthreads().values()))
-    return dask.config.get("num_workers", None) or CPU_COUNT
+        return sum(ready_workers(client).values())
+    return local_threads()
+
+
+def local_threads() -> int:
+    """As many as there are cores, or as Dask's setting ``rpdask.memory-limit`` has room for."""
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    if limit := dask.config.get("rpdask.memory-limit", None):
+        return max(1, min(threads, (parse_bytes(limit) - _LIBRARY_BYTES) // _TASK_BYTES))
+    return threads
 
 
 def new_name(word: str) -> str:
@@ -77,56 +91,32 @@ def compute(
 
     Held results stay on the workers, which can compute them again if one dies. Progress counts ``parts``.
     """
-    listener = progress.listener.get()
-    watched = list(parts[:: -(-len(parts) // _PROGRESS_STEPS)]) if listener and parts else []
     graph = cull(graph, [*keys, *hold])[0]
-    finished = iter(range(len(watched) + 1))
-
-    def report(*_: Any) -> None:
-        if listener and watched:
-            listener.update(name, next(finished), len(watched))
-
-    report()
-    if client := active_client():
-        return _on_cluster(client, graph, keys, hold, watched, report, name)
-    watching = set(watched)
-    callbacks = [(None, None, None, lambda key, *_: report() if key in watching else None, None)]
-    with _one_blas_thread() if len(parts) > 1 else nullcontext():
-        get = get_scheduler() or (dask.threaded.get if len(parts) > 1 else dask.get)
-        values = get(graph, [*keys, *hold], **({"callbacks": callbacks} if watched else {}))
-    return list(values[: len(keys)]), [DataNode(None, value) for value in values[len(keys) :]]
-
-
-def _nothing(_: Any) -> None:
-    """A part's end, without its result: a future on the part itself would keep that in memory."""
-
-
-def _on_cluster(
-    client: Any,
-    graph: Graph,
-    keys: Sequence[Hashable],
-    hold: Sequence[Hashable],
-    watched: Sequence[Hashable],
-    report: Callable[[], None],
-    name: str,
-) -> tuple[list[Any], list[Any]]:
-    from distributed import KilledWorker, as_completed, span, wait
-
-    tick = new_name("progress")
-    ticks = {(tick, i): Task((tick, i), _nothing, TaskRef(key)) for i, key in enumerate(watched)}
-    # Weights and working sets go in the graph on purpose: scattered data would be lost with its worker.
-    with span(name), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-        wanted, held, ticked = client.get({**graph, **ticks}, [list(keys), list(hold), list(ticks)], sync=False)
-    for _ in as_completed(ticked):
-        report()
+    progress.update(name, 0, len(parts))
     try:
-        if not keys:  # nothing else would report their errors
-            client.gather([future for future in wait(held).done if future.status != "finished"])
-        return client.gather(list(wanted)), list(held)
-    except KilledWorker as error:
-        raise MemoryError(
-            f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k."
-        ) from error
+        if client := active_client():
+            return run_graph(client, graph, keys, hold, parts, name)
+        return _run_here(graph, keys, hold, parts, name)
+    finally:
+        progress.update(name, len(parts), len(parts))
+
+
+def _run_here(
+    graph: Graph, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
+) -> tuple[list[Any], list[Any]]:
+    unfinished = set(parts)
+
+    def report(key: Hashable, *_: Any) -> None:
+        unfinished.discard(key)
+        progress.update(name, len(parts) - len(unfinished), len(parts))
+
+    settings: dict[str, Any] = {"callbacks": [(None, None, None, report, None)], "num_workers": n_threads()}
+    with _one_blas_thread() if len(parts) > 1 else nullcontext():
+        if get := get_scheduler():
+            values = get(graph, [*keys, *hold])
+        else:
+            values = (dask.threaded.get if len(parts) > 1 else dask.get)(graph, [*keys, *hold], **settings)
+    return list(values[: len(keys)]), [DataNode(None, value) for value in values[len(keys) :]]
 
 
 def map_in_order(function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read") -> Iterator[Any]:
@@ -142,7 +132,7 @@ def map_here(function: Callable[[Any], Any], items: Sequence[Any], most_at_once:
     """Work on what the driver holds: one item gets all the cores, and several get one each."""
     if len(items) <= 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(min(most_at_once, dask.config.get("num_workers", None) or CPU_COUNT))
+    pool = ThreadPoolExecutor(min(most_at_once, local_threads()))
     try:
         with _one_blas_thread():
             return list(pool.map(function, items))

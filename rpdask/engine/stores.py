@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rpdask.data.archive import open_archive
-from rpdask.data.atomic import PathLike
 from rpdask.data.labels import decode
+from rpdask.data.locations import PathLike
 from rpdask.data.store import CLASSES, CODES, Store, schema_of
 from rpdask.data.table import Batch, Table
 from rpdask.engine.columns import Column, Converted, StoredFeatures, StoredVector

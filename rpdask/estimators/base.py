@@ -16,7 +16,7 @@ from rpdask.engine.dataset import Dataset
 from rpdask.engine.inputs import as_rows, is_lazy
 from rpdask.engine.rows import Rows
 from rpdask.engine.subsets import with_labels
-from rpdask.errors import InputError
+from rpdask.errors import InputError, check_count
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.confusion import count_confusions
 from rpdask.maps.columns import NoColumns
@@ -28,9 +28,16 @@ class Estimator(BaseEstimator):
     n_features_in_: int
     _schema: dict[str, Any]
 
+    def _check_settings(self) -> None:
+        """Refuse what is wrong whatever the data. Commands call this before they read any."""
+        if isinstance(seed := getattr(self, "random_state", None), int):
+            check_count("random_state", seed, least=0)
+
     def _rows(self, X: Any, y: Any = None, *, fitting: bool = False) -> Rows:
         """Check X, and when ``fitting`` remember its columns. Values are checked block by block, later."""
-        if not fitting:
+        if fitting:
+            self._check_settings()
+        else:
             check_is_fitted(self)
             X = X.align(self) if isinstance(X, Dataset) else X
         values = X

@@ -7,10 +7,8 @@ from sklearn.base import clone
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
-from rpdask.errors import check_choice
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.projection import RandomProjection
-from rpdask.maps.projections import PROJECTIONS
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.step import Step
 from rpdask.native.random import stream
@@ -21,7 +19,6 @@ Compression = RandomProjection | RandomFeatures
 def fit_compressions(projection: Any, n_components: Any, seed: int, count: int, data: Rows) -> list[Compression]:
     """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""
     if not isinstance(projection, Compression):
-        check_choice("The projection", projection, PROJECTIONS)
         if n_components is None:
             return []
         projection = RandomProjection(n_components, kind=projection)

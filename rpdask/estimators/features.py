@@ -6,10 +6,11 @@ from scipy.sparse import issparse
 
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
-from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.base import Transformer
+from rpdask.estimators.kernels import check_gamma
 from rpdask.estimators.loops.spread import random_rows, resolve_gamma
-from rpdask.estimators.projection import MAX_COMPONENTS
+from rpdask.estimators.projection import check_width
 from rpdask.maps.features import FEATURES, Design, fastfood
 from rpdask.maps.features.exact import n_monomials
 from rpdask.maps.features.sparse import nonzeros_for
@@ -77,25 +78,35 @@ class RandomFeatures(Transformer):
         self.nu = nu
         self.random_state = random_state
 
-    def _fit(self, data: Rows) -> None:
+    def _check_settings(self) -> None:
+        super()._check_settings()
         check_choice("The kernel", self.kernel, dict.fromkeys(k for _, kernels in FEATURES.values() for k in kernels))
-        kinds = [kind for kind, (_, kernels) in FEATURES.items() if self.kernel in kernels]
-        check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *kinds])
-        if check_count("n_components", self.n_components) > MAX_COMPONENTS:
-            raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {self.n_components:,}.")
+        check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *self._kinds()])
+        check_width(self.n_components)
+        check_gamma(self.gamma)
+        check_count("degree", self.degree)
+        check_positive("coef0, if not zero,", self.coef0 or 1)
+        check_positive("nu", self.nu)
+
+    def _kinds(self) -> list[str]:
+        return [kind for kind, (_, kernels) in FEATURES.items() if self.kernel in kernels]
+
+    def _fit(self, data: Rows) -> None:
         design = Design(
             seed=seed_from(self.random_state),
             width=int(self.n_components),
             n_features=data.n_features,
             kernel=self.kernel,
-            degree=check_count("degree", self.degree),
-            coef0=self.coef0 and check_positive("coef0, if not zero,", self.coef0),
-            nu=check_positive("nu", self.nu),
+            degree=int(self.degree),
+            coef0=float(self.coef0),
+            nu=float(self.nu),
             gamma=resolve_gamma(self.gamma, data),
             nonzeros=0,
         )
         sparse = False
-        if "sparse" in kinds and (self.kind == "sparse" or (self.kind == "auto" and data.n_features > design.width)):
+        if "sparse" in self._kinds() and (
+            self.kind == "sparse" or (self.kind == "auto" and data.n_features > design.width)
+        ):
             rows = random_rows(data, _SAMPLED_ROWS, design.seed, "sample-rows")[0]
             differences = rows[1:] - rows[:-1] if data.n_rows > 1 else rows
             design, sparse = (

@@ -18,12 +18,13 @@ class FisherClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
     shrinkage: float | str
     priors: Any
 
-    def _given_shrinkage(self) -> float | None:
-        if self.shrinkage == "auto":
-            return None
-        if not (isinstance(self.shrinkage, Real) and 0 <= float(self.shrinkage) <= 1):
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.shrinkage != "auto" and not (isinstance(self.shrinkage, Real) and 0 <= float(self.shrinkage) <= 1):
             raise InputError(f"shrinkage must be 'auto' or a number from 0 to 1; got {self.shrinkage!r}.")
-        return float(self.shrinkage)
+
+    def _given_shrinkage(self) -> float | None:
+        return None if self.shrinkage == "auto" else float(self.shrinkage)
 
     def _set_priors(self, counts: Array) -> None:
         given = np.ones(len(counts)) if isinstance(self.priors, str) and self.priors == "balanced" else self.priors

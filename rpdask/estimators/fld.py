@@ -87,10 +87,14 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
         self.refine = refine
         self.random_state = random_state
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_count("n_projections", self.n_projections)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from X and its labels; a `Dataset` brings its own."""
-        shrinkage, n_projections = self._given_shrinkage(), check_count("n_projections", self.n_projections)
         data, k = self._training_rows(X, y), self.n_components
+        shrinkage, n_projections = self._given_shrinkage(), self.n_projections
         counts = data.labelled.counts
         self._set_priors(counts)
         if k == "auto" and isinstance(self.projection, str):

@@ -32,10 +32,9 @@ class KernelFLD(FisherClassifier):
     kernel, gamma, degree, coef0
         As for `SamplingSVC`.
     compression : {"nystrom", "gram"}
-        "nystrom" takes the top k directions of a few more than k random rows; its cost is linear in the
-        rows. "gram" spans the subspace by k
-        Gaussian combinations of all rows, which is Kabán and Durrant's random compression of the Gram matrix;
-        its cost is quadratic, and it takes at most 100,000 rows.
+        "nystrom" takes the top k directions of a few more than k random rows; its cost is linear in the rows.
+        "gram" spans the subspace by k Gaussian combinations of all rows, which is Kabán and Durrant's random
+        compression of the Gram matrix; its cost is quadratic, and it takes at most 100,000 rows.
     shrinkage, priors
         As for `CompressiveFLD`.
     random_state : int, RandomState, Generator or None
@@ -80,11 +79,17 @@ class KernelFLD(FisherClassifier):
         self.priors = priors
         self.random_state = random_state
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_kernel(self)
+        check_choice("compression", self.compression, ["nystrom", "gram"])
+        if self.n_components not in (None, "auto"):
+            check_count("n_components", self.n_components)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from X and its labels; a `Dataset` brings its own."""
-        check_kernel(self)
-        shrinkage, seed = self._given_shrinkage(), seed_from(self.random_state)
         data = self._training_rows(X, y)
+        shrinkage, seed = self._given_shrinkage(), seed_from(self.random_state)
         self._set_priors(data.labelled.counts)
         k, n_landmarks = self._sizes(data.n_rows)
         kernel = fit_kernel(self, data)
@@ -105,15 +110,7 @@ class KernelFLD(FisherClassifier):
 
     def _sizes(self, n_rows: int) -> tuple[int, int]:
         """The dimension, and the number of landmarks."""
-        check_choice("compression", self.compression, ["nystrom", "gram"])
-        k = (
-            n_rows
-            if self.n_components is None
-            else AUTO_COMPONENTS
-            if self.n_components == "auto"
-            else self.n_components
-        )
-        k = min(check_count("n_components", k), n_rows)
+        k = min(AUTO_COMPONENTS if self.n_components == "auto" else int(self.n_components or n_rows), n_rows)
         if k > MAX_COMPONENTS or (self.compression == "gram" and n_rows > MAX_GRAM_ROWS):
             raise InputError(
                 f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "

@@ -6,12 +6,23 @@ from typing import Any
 import numpy as np
 
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError, check_choice, check_count
+from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.loops.spread import resolve_gamma
 from rpdask.maps.kernels import KERNELS, Kernel
 
+_WITH_GAMMA = ("poly", "rbf", "laplacian")
+
+
+def check_gamma(gamma: Any) -> None:
+    if isinstance(gamma, str):
+        check_choice("gamma, if not a number,", gamma, ["scale", "auto"])
+    else:
+        check_positive("gamma", gamma)
+
 
 def check_kernel(estimator: Any) -> None:
+    if estimator.kernel in _WITH_GAMMA:
+        check_gamma(estimator.gamma)
     if not callable(estimator.kernel):
         check_choice("The kernel, if not a function,", estimator.kernel, KERNELS)
     check_count("degree", estimator.degree)
@@ -24,5 +35,5 @@ def fit_kernel(estimator: Any, data: Rows) -> Kernel:
         raise InputError(
             f"A precomputed kernel must be a square matrix; this is {data.n_rows:,} x {data.n_features:,}."
         )
-    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in ("poly", "rbf", "laplacian") else 1.0
+    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in _WITH_GAMMA else 1.0
     return Kernel(estimator.kernel, float(gamma), int(estimator.degree), float(estimator.coef0))

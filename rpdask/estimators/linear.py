@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError, check_count
+from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import Classifier
 from rpdask.estimators.compression import Compression, fit_compressions, step_of
-from rpdask.estimators.projection import RandomProjection
+from rpdask.estimators.features import RandomFeatures
+from rpdask.estimators.projection import RandomProjection, check_width
 from rpdask.maps.columns import SideBySide
+from rpdask.maps.projections import PROJECTIONS
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
@@ -18,9 +20,19 @@ _MAX_STORED_WEIGHTS, _MAX_LIFTED_WEIGHTS = 2**24, 2**29
 
 
 class LinearClassifier(Classifier):
+    n_components: Any
     projection: Any
     refine: int
     _maps: list[Compression]
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.projection, Compression):
+            check_choice("The projection", self.projection, PROJECTIONS)
+        if self.n_components not in (None, "auto"):
+            check_width(self.n_components)
+        if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
+            raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
 
     def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> list[Step]:
         self._maps = fit_compressions(self.projection, n_components, seed, count, data)
@@ -32,12 +44,8 @@ class LinearClassifier(Classifier):
 
     def _will_refine(self, data: Rows) -> bool:
         """Without a projection the first answer is the uncompressed one."""
-        if not (check_count("refine", self.refine, least=0) and self._maps):
+        if not (self.refine and self._maps):
             return False
-        if not isinstance(self.projection_, RandomProjection):
-            raise InputError(
-                "Refining undoes a linear projection. Put random features in a Pipeline, before the classifier."
-            )
         data.check_width("Refining")
         return True
 

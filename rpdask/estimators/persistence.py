@@ -1,17 +1,17 @@
 """Models as zarr arrays and JSON. Loading runs no code: only the classes listed here are ever built."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask import __version__
 from rpdask.data.archive import Archive, ArchiveWriter, open_archive
-from rpdask.data.atomic import PathLike, new_output
-from rpdask.data.matrices import as_block, by_rows, csr
+from rpdask.data.atomic import new_folder
+from rpdask.data.locations import PathLike
+from rpdask.data.values import decode, encode
 from rpdask.errors import InputError
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
@@ -28,7 +28,7 @@ _ESTIMATORS = {
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a fitted estimator, or a Pipeline of them, to a folder that appears only when it is complete."""
     check_is_fitted(model)
-    with new_output(path, overwrite) as draft:
+    with new_folder(path, overwrite) as draft:
         archive = ArchiveWriter(draft)
         archive.close("model", {"model": _encode(model, archive), "written_by": __version__})
 
@@ -43,24 +43,12 @@ def load(path: PathLike) -> Any:
 
 
 def _encode(value: Any, archive: ArchiveWriter) -> Any:
-    """JSON, in which an object is always ``{type: content}``."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    return encode(value, archive, partial(_encode_object, archive))
+
+
+def _encode_object(archive: ArchiveWriter, value: Any) -> Any:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # only a fit draws from it; what it drew is among the fitted attributes
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": str(value)}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list | tuple):
-        return [_encode(item, archive) for item in value]
-    if isinstance(value, dict):
-        return {"dict": _encode(list(value.items()), archive)}
-    if isinstance(value, np.ndarray):
-        archive.put(name := f"array-{len(archive.arrays)}", value)
-        return {"objects" if value.dtype == object else "array": name}
-    if sp.issparse(value):
-        return {"csr": _encode([value.data, value.indices, value.indptr, value.shape[1]], archive)}
     if type(value) is Pipeline:
         return {"Pipeline": _encode(value.steps, archive)}
     if type(value) in _ESTIMATORS.values():
@@ -71,20 +59,11 @@ def _encode(value: Any, archive: ArchiveWriter) -> Any:
 
 
 def _decode(value: Any, archive: Archive) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, archive) for item in value]
-    if not isinstance(value, dict):
-        return value
+    return decode(value, archive, partial(_decode_object, archive))
+
+
+def _decode_object(archive: Archive, value: dict[str, Any]) -> Any:
     ((kind, content),) = value.items()
-    if kind == "float":
-        return float(content)
-    if kind == "dict":
-        return dict(_decode(content, archive))
-    if kind in ("array", "objects"):
-        return archive.read(content).astype(object) if kind == "objects" else archive.read(content)
-    if kind == "csr":
-        X = by_rows(csr(*_decode(content, archive)))
-        return as_block(X, X.dtype)
     if kind == "Pipeline":
         return Pipeline([tuple(step) for step in _decode(content, archive)])
     model = _ESTIMATORS[kind]()  # parameters added since the model was saved keep their defaults

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import takewhile
 from math import comb, log, sqrt
 from typing import Any
 
@@ -66,6 +67,31 @@ class Plan:
     """An estimate for the recommended fit, for each worker thread."""
     scratch_bytes: int
     """An estimate of the temporary store, if the fit is given a file instead of a store."""
+
+    def _facts(self) -> dict[str, Any]:
+        return dict(takewhile(lambda item: item[0] != "trials", vars(self).items()))
+
+    def _table(self) -> list[dict[str, Any]]:
+        def described(bound: bounds.Bound) -> str:
+            return f"{bound.value:.3f} " + ("(vacuous)" if bound.vacuous else f"({bound.confidence:.0%} sure)")
+
+        return [
+            {
+                "k": trial.k,
+                "held-out error": f"{trial.error:.4f} +- {trial.standard_error:.4f}",
+                "Theorem 2": described(trial.theorem_2),
+                "Gordon's bound": described(trial.gordon),
+            }
+            for trial in self.trials
+        ]
+
+    def _advice(self) -> dict[str, Any]:
+        return {
+            "recommended_k": self.recommended_k,
+            "refine": "yes: the error is still falling at the largest k" if self.refine else None,
+            "memory": f"about {self.worker_bytes / 1e6:,.0f} MB a worker",
+            "scratch": f"about {self.scratch_bytes / 1e6:,.1f} MB for a file; none for a store",
+        }
 
 
 def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) -> Plan:

@@ -12,6 +12,11 @@ from rpdask.maps.projections import PROJECTIONS, Projection
 MAX_COMPONENTS = 2**20
 
 
+def check_width(n_components: Any) -> None:
+    if check_count("n_components", n_components) > MAX_COMPONENTS:
+        raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {n_components:,}.")
+
+
 class RandomProjection(Transformer):
     """Compress rows with a random matrix R that keeps their distances: ``x -> R x``, with ``E |R x|^2 = |x|^2``.
 
@@ -48,13 +53,18 @@ class RandomProjection(Transformer):
         self.eps = eps
         self.random_state = random_state
 
-    def _fit(self, data: Rows) -> None:
+    def _check_settings(self) -> None:
+        super()._check_settings()
         check_choice("The projection", self.kind, PROJECTIONS)
-        eps = check_positive("eps", self.eps, below=1)
+        check_positive("eps", self.eps, below=1)
+        if self.n_components != "auto":
+            check_width(self.n_components)
+
+    def _fit(self, data: Rows) -> None:
         if self.n_components == "auto":
-            width = min(data.n_features, jl_dimension(data.n_rows, eps), MAX_COMPONENTS)
-        elif (width := check_count("n_components", self.n_components)) > MAX_COMPONENTS:
-            raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {width:,}.")
+            width = min(data.n_features, jl_dimension(data.n_rows, self.eps), MAX_COMPONENTS)
+        else:
+            width = int(self.n_components)
         PROJECTIONS[self.kind](0, width, data.n_features)  # a kind refuses sizes that it cannot do
         self.kind_, self.n_components_, self.seed_ = self.kind, width, seed_from(self.random_state)
 

@@ -58,16 +58,17 @@ class Scaler(Transformer):
             **{"center" if name == "with_mean" else name: value for name, value in params.items()}
         )
 
-    def _fit(self, data: Rows) -> None:
+    def _check_settings(self) -> None:
         check_choice("The kind of scaling", self.kind, KINDS)
         if self.center not in (True, False, "auto") or (self.center is True and self.kind != "standard"):
             raise InputError(f"center must be 'auto' or False, or with 'standard' also True; got {self.center!r}.")
+
+    def _fit(self, data: Rows) -> None:
         self.mean_ = self.scale_ = self.idf_ = None
         if self.kind == "standard":
             means, deviations, sparse = means_and_deviations(data)
-            self.scale_ = np.where(
-                deviations > 1e-13 * np.abs(means), deviations, 1.0
-            )  # else constant but for rounding
+            varies = deviations > 1e-13 * np.abs(means)  # by more than rounding
+            self.scale_ = np.where(varies, deviations, 1.0)
             self.mean_ = means if (not sparse if self.center == "auto" else self.center) else None
             if sparse and self.mean_ is not None and data.n_features > _WIDEST_CENTRED_SPARSE:
                 raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")

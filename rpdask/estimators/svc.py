@@ -16,7 +16,7 @@ from rpdask.estimators.kernels import check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.kernel_svm import fit_kernel_svm
-from rpdask.estimators.loops.linear_svm import fit_linear_svm
+from rpdask.estimators.loops.linear_svm import Start, fit_linear_svms
 from rpdask.estimators.loops.rounds import Rounds
 from rpdask.maps.kernels import Kernel
 from rpdask.maps.step import Step
@@ -54,7 +54,7 @@ class SamplingSVC(LinearClassifier):
         The relative duality gap at which to stop. The objective is then within ``tol`` of its minimum.
     max_rounds : int
     max_time : float, optional
-        Seconds after which no further round starts.
+        Seconds within which to end, with the best model so far. One round is always run.
     working_set_size : int, optional
         Rows in the working set. By default it is chosen from the data, within 256 MB.
     class_weight : dict or "balanced", optional
@@ -117,18 +117,27 @@ class SamplingSVC(LinearClassifier):
         self.class_weight = class_weight
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from X and its labels; a `Dataset` brings its own."""
+    def _check_settings(self) -> None:
+        super()._check_settings()
         check_kernel(self)
+        check_positive("C", self.C, below=None)
+        check_positive("tol", self.tol, below=1)
+        check_count("max_rounds", self.max_rounds)
+        if self.max_time is not None:
+            check_positive("max_time", self.max_time, below=None)
+        if self.working_set_size is not None:
+            check_count("working_set_size", self.working_set_size, least=8)
         if self.kernel == "precomputed" and (self.n_components is not None or not isinstance(self.projection, str)):
             raise InputError("A precomputed kernel cannot be projected. Leave out n_components.")
-        C, seed = check_positive("C", self.C, below=None), seed_from(self.random_state)
-        size = None if self.working_set_size is None else check_count("working_set_size", self.working_set_size, 8)
-        max_time = None if self.max_time is None else check_positive("max_time", self.max_time, below=None)
-        rounds = Rounds(check_positive("tol", self.tol, below=1), check_count("max_rounds", self.max_rounds), max_time)
-        data = self._training_rows(X, y)
+        if self.refine and self.kernel != "linear":
+            raise InputError("refine is for the linear kernel. Leave it out.")
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from X and its labels; a `Dataset` brings its own."""
+        data, seed, size = self._training_rows(X, y), seed_from(self.random_state), self.working_set_size
+        rounds = Rounds(self.tol, self.max_rounds, self.max_time)
         solve = self._fit_linear if self.kernel == "linear" else self._fit_kernel
-        gap = solve(data, C * _class_weights(self.class_weight, data.labelled), size, seed, rounds)
+        gap = solve(data, self.C * _class_weights(self.class_weight, data.labelled), size, seed, rounds)
         self.duality_gap_, self.converged_, self.history_ = float(gap), bool(gap <= self.tol), rounds.history
         if not self.converged_:
             warnings.warn(
@@ -143,18 +152,18 @@ class SamplingSVC(LinearClassifier):
         maps = self._fit_maps(data, self.n_components, seed)
         refining = self._will_refine(data)
         with kept(data.map(*maps)) as rows:
-            model = fit_linear_svm(rows, costs, size, seed, rounds)
+            (model,) = fit_linear_svms(rows, costs[None], size, seed, rounds)
         if refining:
             rounds.max_rounds = self.refine
             with kept(data) as rows:
-                model = fit_linear_svm(rows, costs, size, seed, rounds, model._replace(W=self._lift(model.W)))
+                (model,) = fit_linear_svms(
+                    rows, costs[None], size, seed, rounds, [Start(self._lift(model.W), model.b, False)]
+                )
         self._kernel = None
         self._set_model(data.labelled.classes, model.W, model.b, lifted=refining)
         return model.gap
 
     def _fit_kernel(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
-        if self.refine:
-            raise InputError("refine is for the linear kernel. Leave it out.")
         projected = data.map(*self._fit_maps(data, self.n_components, seed))
         kernel = fit_kernel(
             self, data if isinstance(self.projection, str) else projected
@@ -163,7 +172,7 @@ class SamplingSVC(LinearClassifier):
         if kernel.name in ("rbf", "laplacian") and costs.max() / self.tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
             self._kernel["dtype"] = data.dtype.name
         with kept(projected) as rows:
-            model = fit_kernel_svm(rows, Kernel(**self._kernel), costs, size, seed, rounds)
+            model = fit_kernel_svm(rows, Kernel(**self._kernel), costs, size, seed, rounds, None)
         sign = -1 if len(costs) == 2 else 1  # scikit-learn's convention: two classes score for the second
         self.support_, self.support_vectors_, self.n_support_ = model.support, model.vectors, model.n_support
         self.dual_coef_, self.intercept_ = sign * model.dual_coef, sign * model.intercepts

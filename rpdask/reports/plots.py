@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rpdask.data.table import extra
+from rpdask.errors import extra
 from rpdask.estimators.planning import Plan
 
 

@@ -4,6 +4,7 @@ The variables are ``beta = sign * alpha``, each between a ``low`` and a ``high``
 A row's ``wish = sign - score`` is the intercept that would put it on the margin.
 """
 
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,15 @@ def _intercept(wish: Array, can_rise: Array, can_fall: Array, otherwise: float) 
 
 
 def solve_kernel_svm(
-    K: Array, signs: Array, costs: Array, start: KernelSolution, scores: Array, dual: float, tol: float, complete: bool
+    K: Array,
+    signs: Array,
+    costs: Array,
+    start: KernelSolution,
+    scores: Array,
+    dual: float,
+    tol: float,
+    complete: bool,
+    deadline: float,
 ) -> KernelSolution:
     """Bring these rows' share of the relative gap down to ``tol``.
 
@@ -67,8 +76,9 @@ def solve_kernel_svm(
     """
     low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
     beta, wish, b = start.beta.copy(), signs - scores, start.b
-    budget, eps = 20_000 + 60 * len(K), 0.3
-    while budget > 0 and eps > 1e-13:
+    budget = full_budget = 20_000 + 60 * len(K)
+    eps = 0.3
+    while budget > 0 and eps > 1e-13 and (budget > full_budget - len(K) or monotonic() < deadline):
         can_rise, can_fall = beta < high, beta > low
         b = _intercept(wish, can_rise, can_fall, b)
         residuals = signs * (wish - b)
@@ -87,18 +97,18 @@ def solve_kernel_svm(
         )
         wish -= weighted_sum(K, moved - beta[active], active)
         beta[active] = moved
-    if complete and len(K) <= _MAX_FACTORED:
-        return _by_newton(K, signs, costs, tol)
+    if complete and len(K) <= _MAX_FACTORED and monotonic() < deadline:
+        return _by_newton(K, signs, costs, tol, deadline)
     return KernelSolution(beta, _intercept(wish, beta < high, beta > low, b))
 
 
-def _by_newton(K: Array, signs: Array, costs: Array, tol: float) -> KernelSolution:
+def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float) -> KernelSolution:
     """Pairs converge slowly when K is ill conditioned. A square root of K makes it a linear SVM."""
     values, vectors = linalg.eigh(K.astype(np.float64), driver="evd")
     kept = values >= min(values[-1], 1e-15 * values[-1])
     X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
     zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
-    problem = Subproblem(X, signs, costs, zeros + 1, zeros, origin, 0.0, 0.0)
+    problem = Subproblem(X, signs, costs, zeros + 1, zeros, origin, 0.0, 0.0, deadline)
     alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), tol / 10))
     masses = np.bincount(signs > 0, alpha, 2)
     return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, 1e-300))[(signs > 0).astype(int)], b)

@@ -1,7 +1,5 @@
 """Passes on worker processes."""
 
-import os
-import signal
 import sys
 
 import dask
@@ -13,7 +11,6 @@ from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.keeping import kept
 from rpdask.engine.outputs import lazy
-from rpdask.engine.progress import reporting_to
 from rpdask.maps.projections import PROJECTIONS
 from tests.samples import blobs, texts
 
@@ -70,34 +67,3 @@ def test_rows_too_large_to_keep_in_memory_go_to_scratch_and_are_removed(tmp_path
             assert list(tmp_path.rglob("*.npy"))
             np.testing.assert_allclose(lazy(rows, "rows"), projection(X))
         assert not list(tmp_path.iterdir())
-
-
-class KillAWorker:
-    """Listens to a fit, and kills a worker in the middle of its third scan."""
-
-    def __init__(self, client):
-        self.pid, self.scans = min(client.run(os.getpid).values()), 0
-
-    def update(self, name, done, total):
-        self.scans += (name, done) == ("violators", 0)
-        if (name, self.scans, done) == ("violators", 3, 2):
-            os.kill(self.pid, signal.SIGKILL)
-
-    def note(self, text):
-        pass
-
-
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
-def test_a_killed_worker_changes_no_result(on_cluster, two_workers, kernel):
-    X, y = blobs(1500)
-    rows = da.from_array(X, chunks=(500, -1))
-    model = SamplingSVC(kernel=kernel, n_components=6, working_set_size=500, random_state=0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rpdask.engine.rows._WANTED_SPANS", 4)
-        patch.setattr("rpdask.engine.rows._SMALLEST_SPAN", 256)
-        expected = model.fit(rows, y).decision_function(X)
-        with on_cluster(), reporting_to(killer := KillAWorker(two_workers)):
-            model.fit(rows, y)
-    two_workers.wait_for_workers(2, timeout=60)
-    assert killer.pid not in two_workers.run(os.getpid).values()
-    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-9)

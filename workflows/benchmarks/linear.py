@@ -12,7 +12,7 @@ import psutil
 from sklearn.svm import LinearSVC
 
 from rpdask import CompressiveFLD, SamplingSVC, ingest
-from rpdask.engine.cluster import cluster
+from rpdask.engine.cluster import Cluster
 from workflows.benchmarks.timing import best_time, report, require
 
 
@@ -56,7 +56,7 @@ def large_store(n_features: int = 1536) -> None:
     X += ((4 * y - 2) * n_features**-0.5).astype(np.float32)[:, None]
     with tempfile.TemporaryDirectory() as folder:
         data = ingest(X, Path(folder) / "rows", y=y)
-        with cluster(workers=2, memory_limit="600MB"):
+        with Cluster(workers=2, memory_limit="600MB").running():
             for name, model in (
                 ("FLD", CompressiveFLD()),
                 ("SVM, k = 256", SamplingSVC(n_components=256)),

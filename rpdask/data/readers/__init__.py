@@ -7,7 +7,6 @@ from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
-from rpdask.data.atomic import PathLike
 from rpdask.data.readers.annotated import read_anndata_zarr, read_h5ad, read_zarr_array
 from rpdask.data.readers.arrays import joined
 from rpdask.data.readers.label_files import with_label_file
@@ -15,8 +14,8 @@ from rpdask.data.readers.matrix_market import read_10x, read_matrix_market, tenx
 from rpdask.data.readers.numpy_files import read_npy, read_npz
 from rpdask.data.readers.svmlight import looks_like_svmlight, read_svmlight
 from rpdask.data.readers.text import head_of
-from rpdask.data.table import Reading, Table, extra
-from rpdask.errors import InputError
+from rpdask.data.table import Reading, Table
+from rpdask.errors import InputError, extra
 
 Reader = Callable[[list[Path], Reading], Table]
 
@@ -82,7 +81,7 @@ def format_of(path: Path) -> str | None:
     return next((name for name, form in FORMATS.items() if form.recognises(path)), None)
 
 
-def expand(sources: Iterable[PathLike]) -> list[Path]:
+def expand(sources: Iterable[str | Path]) -> list[Path]:
     """The files that paths, folders and patterns stand for, sorted. Hidden ones and ``_SUCCESS`` are left out."""
     found: set[Path] = set()
     for source in map(Path, sources):

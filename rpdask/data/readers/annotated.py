@@ -9,8 +9,8 @@ import numpy as np
 from rpdask.data.atomic import is_ours
 from rpdask.data.readers.arrays import dense_blocks, matrix_table
 from rpdask.data.readers.compressed import compressed_blocks
-from rpdask.data.table import ID, Reading, Table, extra, find_column
-from rpdask.errors import InputError
+from rpdask.data.table import ID, Reading, Table, find_column
+from rpdask.errors import InputError, extra
 from rpdask.native.jit import Array
 
 

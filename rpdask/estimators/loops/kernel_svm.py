@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from operator import add
 from typing import NamedTuple
 
@@ -88,24 +87,43 @@ class _Loop:
         self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
         self.diagonal = 1.0
 
-    def run(self, rounds: Rounds) -> KernelSVM:
-        changes, bounds, size = None, [], 0
-        for number in count():
-            found = self.find(changes, number)
+    def run(self, rounds: Rounds, changes: scan.Changes | None) -> KernelSVM:
+        """``changes`` take the multipliers from zero to a start."""
+        size = 0
+        if saved := rounds.begin(self.state):
+            last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal = saved
+            changes = scan.Changes(*last)
+        while True:
+            found = self.find(changes, rounds.number)
             certificate = _certify(found, self.class_costs)
             gaps, upper = certificate.gaps, np.triu(np.ones_like(certificate.lower, bool), 1)
-            bounds.append([certificate.lower[upper], certificate.upper[upper]])
-            if number:
-                rounds.record(gaps.max(), found.sums[scan.N_VIOLATORS][(gaps + gaps.T) > 0].sum(), size)
+            n_violators = found.sums[scan.N_VIOLATORS][(gaps + gaps.T) > 0].sum()
+            rounds.certified([certificate.lower[upper], certificate.upper[upper]], gaps.max(), n_violators, size)
             self.check_separable(found)
             unsolved = np.argwhere((gaps > rounds.tol) & (self.full_solves < _SOLVES_OF_ALL_ROWS)).tolist()
-            if not unsolved or (number and rounds.over(bounds)):
+            if not unsolved or rounds.over():
                 break
-            samples = {(a, b): self.sample(found, a, b, first=not number) for a, b in unsolved}
-            changes, size = self.solve(samples, certificate, rounds.tol), max(len(s.rows) for s in samples.values())
+            samples = {(a, b): self.sample(found, a, b, first=changes is None) for a, b in unsolved}
+            changes, size = self.solve(samples, certificate, rounds), max(len(s.rows) for s in samples.values())
+            rounds.solved([changes, size, self.intercepts, self.n_free, self.full_solves, self.diagonal])
         if np.isinf(certificate.upper[upper]).any():
-            raise not_separable(number)
+            raise not_separable(rounds.number - 1)
         return self.model(certificate)
+
+    def start_from(self, start: KernelSVM) -> scan.Changes | None:
+        """An earlier model's multipliers are feasible if its support vectors are still these rows."""
+        order, pairs = np.argsort(start.support), np.triu_indices(self.n_classes, 1)
+        if self.kernel.name == "precomputed" or not len(order) or start.support.max() >= self.data.n_rows:
+            return None
+        X, y = (own[np.argsort(order)] for own in take(self.data, start.support[order]))
+        same_classes = np.array_equal(y, np.repeat(np.arange(self.n_classes), start.n_support))
+        if not same_classes or type(X) is not type(start.vectors) or (start.vectors != X).sum():
+            return None
+        beta = np.zeros((len(y), self.n_classes))
+        beta[np.arange(self.n_classes) != y[:, None]] = start.dual_coef.T.ravel()
+        beta = beta.T.copy() * min(1.0, (self.class_costs[y] / np.abs(beta).max(axis=1)).min())
+        self.intercepts[pairs] = self.intercepts[pairs[::-1]] = start.intercepts
+        return scan.Changes(start.support, y, X, beta, beta)
 
     def check_separable(self, found: scan.Findings) -> None:
         mass, length = (found.sums[index] + found.sums[index].T for index in (scan.MASS, scan.LENGTH))
@@ -153,12 +171,12 @@ class _Loop:
         chosen = chosen[np.argsort(rows[chosen])]
         return _Sample(rows[chosen], beta[chosen], scores[chosen])
 
-    def solve(self, samples: dict[Pair, _Sample], certificate: _Certificate, tol: float) -> scan.Changes:
+    def solve(self, samples: dict[Pair, _Sample], certificate: _Certificate, rounds: Rounds) -> scan.Changes:
         parts = []
         for group, rows in held_together({pair: sample.rows for pair, sample in samples.items()}, self.held):
             X, y = take(self.data, rows)
             beta, change = np.zeros((2, self.n_classes, len(rows)))
-            solve_pair = partial(self.solve_pair, X, y, rows, samples, certificate, tol)
+            solve_pair = partial(self.solve_pair, X, y, rows, samples, certificate, rounds)
             for (a, b), new in zip(group, map_here(solve_pair, group, working_sets_at_once()), strict=True):
                 places = np.searchsorted(rows, samples[a, b].rows)
                 opponents = a + b - y[places].astype(np.intp)
@@ -184,10 +202,10 @@ class _Loop:
         rows: Array,
         samples: dict[Pair, _Sample],
         certificate: _Certificate,
-        tol: float,
+        rounds: Rounds,
         pair: Pair,
     ) -> Array:
-        sample = samples[pair]
+        sample, tol = samples[pair], rounds.tol
         places, complete = np.searchsorted(rows, sample.rows), len(sample.rows) == self.pair_rows[pair]
         own = X[places]
         K = self.kernel.gram(own, self.kernel.landmarks(own, sample.rows), map_here if len(samples) == 1 else map)
@@ -198,7 +216,15 @@ class _Loop:
         goal = tol / 20 if complete else max(tol / 4, 0.01 * certificate.gaps[pair] if rough else 0)
         signs, start = np.where(y[places] == pair[0], 1.0, -1.0), KernelSolution(sample.beta, self.intercepts[pair])
         beta, b = solve_kernel_svm(
-            K, signs, self.class_costs[y[places]], start, sample.scores, certificate.lower[pair], goal, complete
+            K,
+            signs,
+            self.class_costs[y[places]],
+            start,
+            sample.scores,
+            certificate.lower[pair],
+            goal,
+            complete,
+            rounds.deadline,
         )
         self.intercepts[pair] = self.intercepts[pair[::-1]] = b
         return beta
@@ -218,10 +244,17 @@ class _Loop:
 
 
 def fit_kernel_svm(
-    data: Rows, kernel: Kernel, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds
+    data: Rows,
+    kernel: Kernel,
+    class_costs: Array,
+    working_set: int | None,
+    seed: int,
+    rounds: Rounds,
+    start: KernelSVM | None,
 ) -> KernelSVM:
     if len(class_costs) > MAX_CLASSES:
         raise InputError(
             f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
         )
-    return _Loop(data, kernel, class_costs, working_set, seed).run(rounds)
+    loop = _Loop(data, kernel, class_costs, working_set, seed)
+    return loop.run(rounds, start and loop.start_from(start))

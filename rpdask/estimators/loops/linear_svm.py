@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
-from typing import NamedTuple
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from rpdask.estimators.loops.violators import (
     merge_findings,
 )
 from rpdask.estimators.loops.working_sets import held_together, rows_held
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
 from rpdask.solvers.linear_svm.binary import BinarySVM, WorkingSet
 from rpdask.solvers.linear_svm.hessian import MAX_FACTORED
@@ -33,6 +34,7 @@ from rpdask.solvers.linear_svm.leverage import leverage_probes
 _PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
 _SCANNED_PER_CHOSEN = 4
 _SLOW = 8
+_WORTH_OF_WARM_START = 16
 
 
 class Sizes(NamedTuple):
@@ -50,6 +52,13 @@ class LinearSVM(NamedTuple):
     gap: float
 
 
+class Start(NamedTuple):
+    W: Array
+    b: Array
+    near: bool
+    """It solves almost the same problem."""
+
+
 def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     n, d = data.n_rows, data.n_features
     if requested:
@@ -63,70 +72,83 @@ def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     return Sizes(min(held, n), held, False)
 
 
-def fit_linear_svm(
-    data: Rows, class_costs: Array, working_set: int | None, seed: int, rounds: Rounds, start: LinearSVM | None = None
-) -> LinearSVM:
-    """One problem for two classes; else one a class, against the rest. The result is no worse than ``start``."""
+def fit_linear_svms(
+    data: Rows, costs: Array, working_set: int | None, seed: int, rounds: Rounds, starts: Sequence[Start] = ()
+) -> list[LinearSVM]:
+    """One model for each row of ``costs``, which has one column a class. All share the same passes.
+
+    A model is one problem for two classes; else one a class, against the rest. It is no worse than its start.
+    """
     data.check_width("The exact SVM")
-    positives = np.arange(len(class_costs)) if len(class_costs) > 2 else np.array([1])
+    positives = range(costs.shape[1]) if costs.shape[1] > 2 else [1]
+    todo = [(model, column, positive) for model in range(len(costs)) for column, positive in enumerate(positives)]
     at_once = int(np.clip(_WEIGHTS_AT_ONCE // data.n_features, 1, _PROBLEMS_AT_ONCE))
     sizes, solved = choose_sizes(data, working_set), []
-    for first in range(0, len(positives), at_once):
-        loop = _Loop(data, positives[first : first + at_once], class_costs, sizes, seed)
-        if start:
-            for p, problem in enumerate(loop.problems, first):
-                problem.w, problem.b = start.W[:, p].copy(), start.b[p]
-        problems = loop.run(rounds)
+    for first in range(0, len(todo), at_once):
+        models, columns, own = np.array(todo[first : first + at_once]).T
+        loop = _Loop(data, own, costs[models], sizes, seed)
+        for problem, model, column in zip(loop.problems, models, columns, strict=True) if starts else ():
+            W, b, near = starts[model]
+            problem.start_from(W[:, column], b[column], near * _WORTH_OF_WARM_START * sizes.sample)
+        problems = loop.run(rounds, len(own) / (len(todo) - first))
         solved += [(problem.best_w, problem.best_b, problem.gap) for problem in problems]
-    W, b, gaps = zip(*solved, strict=True)
-    return LinearSVM(np.column_stack(W), np.array(b), max(gaps))
+    by_model = (zip(*solved[i : i + len(positives)], strict=True) for i in range(0, len(todo), len(positives)))
+    return [LinearSVM(np.column_stack(W), np.array(b), max(gaps)) for W, b, gaps in by_model]
 
 
 class _Loop:
     def __init__(self, data: Rows, positives: Array, class_costs: Array, sizes: Sizes, seed: int) -> None:
+        """Each problem has its positive class, and its row of ``class_costs``."""
         self.data = replace(data, working_bytes=32 * len(positives))
         self.positives, self.class_costs, self.sizes, self.seed = positives, class_costs, sizes, seed
-        self.hard = bool(np.isinf(class_costs).any())
-        self.problems = [BinarySVM(data.n_features, sizes.tall, self.hard) for _ in positives]
+        self.problems = [BinarySVM(data.n_features, sizes.tall, bool(np.isinf(own).any())) for own in class_costs]
         self.multipliers = RowState(self.data.spans, len(positives) + 1)
         self.probes: Array | None = None
         self.thorough = sizes.tall or sizes.sample == data.n_rows
+        self.unsolved: Array = np.arange(len(positives))
         counts = data.labelled.counts[positives]
         self.weights = np.zeros((len(positives), N_KINDS))
         self.weights[:, :AT_COST] = np.column_stack([data.n_rows - counts, counts])
 
-    def run(self, rounds: Rounds) -> list[BinarySVM]:
-        unsolved, past_gaps, bounds = np.arange(len(self.problems)), [], []
-        for sweep in count():
-            found = self.scan(unsolved, (sweep,))
-            for place, p in enumerate(unsolved):
+    def run(self, rounds: Rounds, share_of_time: float) -> list[BinarySVM]:
+        if saved := rounds.begin(self.multipliers, share_of_time):
+            self.restore(*saved)
+        while True:
+            sweep, found = rounds.number, self.scan((rounds.number,))
+            for place, p in enumerate(self.unsolved):
                 self.problems[p].certify(found.losses[place, 0], found.edges[place])
             gaps = np.array([problem.gap for problem in self.problems])
-            if sweep:
-                rounds.record(gaps.max(), found.n_violators.sum(), self.sizes.sample)
-            past_gaps.append(gaps)
-            bounds.append([(problem.lower, problem.upper) for problem in self.problems])
-            if gaps.max() <= rounds.tol or (sweep and rounds.over(bounds)):
+            bounds = [(problem.lower, problem.upper) for problem in self.problems]
+            rounds.certified(bounds, gaps.max(), found.n_violators.sum(), self.sizes.sample)
+            if gaps.max() <= rounds.tol or rounds.over():
                 break
-            self.solve(unsolved, found, gaps > rounds.tol, rounds.tol, (sweep,))
-            unsolved = np.flatnonzero(gaps > rounds.tol)
-            self.thorough |= sweep > _SLOW and gaps.sum() > 0.7 * past_gaps[-_SLOW].sum()
-            if any(self.problems[p].misled for p in unsolved):
-                self.sizes = self.sizes._replace(sample=min(2 * self.sizes.sample, self.sizes.held, self.data.n_rows))
+            self.solve(found, gaps > rounds.tol, rounds, (sweep,))
+            self.adapt(gaps, rounds)
             for part, spans in enumerate(self.partial_scans(sweep)):
-                if not rounds.spent(sweep):
-                    self.solve(
-                        unsolved,
-                        self.scan(unsolved, (sweep, part), spans),
-                        gaps > rounds.tol,
-                        rounds.tol,
-                        (sweep, part),
-                    )
+                if monotonic() < rounds.deadline:
+                    self.solve(self.scan((sweep, part), spans), gaps > rounds.tol, rounds, (sweep, part))
             if any(problem.inseparable for problem in self.problems):
                 raise not_separable()
+            rounds.solved(self.snapshot())
         if any(np.isinf(problem.upper) for problem in self.problems):
             raise not_separable(sweep)
         return self.problems
+
+    def snapshot(self) -> list[Any]:
+        return [list(map(vars, self.problems)), self.sizes, self.probes, self.thorough, self.unsolved, self.weights]
+
+    def restore(self, problems: list[dict[str, Any]], sizes: list[Any], *rest: Any) -> None:
+        self.sizes, (self.probes, self.thorough, self.unsolved, self.weights) = Sizes(*sizes), rest
+        for problem, attributes in zip(self.problems, problems, strict=True):
+            problem.restore(attributes)
+
+    def adapt(self, gaps: Array, rounds: Rounds) -> None:
+        """Solve more finely if the gaps fall slowly, and sample more if a sample misled."""
+        self.unsolved = np.flatnonzero(gaps > rounds.tol)
+        if rounds.number > _SLOW + 1:
+            self.thorough |= gaps.sum() > 0.7 * sum(1 - lower / upper for lower, upper in rounds.bounds[-_SLOW])
+        if any(self.problems[p].misled for p in self.unsolved):
+            self.sizes = self.sizes._replace(sample=min(2 * self.sizes.sample, self.sizes.held, self.data.n_rows))
 
     def partial_scans(self, sweep: int) -> list[list[int]]:
         """With a small working set, reading everything to fill it once is a waste: go through the spans in groups."""
@@ -153,8 +175,8 @@ class _Loop:
             emphasis[FREE] = (1e6 if problem.n_free <= self.sizes.sample / 4 else 1.5) / max(problem.n_free, 1)
         return emphasis
 
-    def scan(self, chosen: Array, when: tuple[int, ...], spans: Sequence[int] | None = None) -> Findings:
-        problems = [self.problems[p] for p in chosen]
+    def scan(self, when: tuple[int, ...], spans: Sequence[int] | None = None) -> Findings:
+        chosen, problems = self.unsolved, [self.problems[p] for p in self.unsolved]
         candidates = Candidates(
             W=np.column_stack([problem.w for problem in problems]),
             b=np.array([problem.b for problem in problems]),
@@ -163,7 +185,7 @@ class _Loop:
             smoothing=np.array([(problem.smoothing, problem.next_smoothing) for problem in problems]),
             reach=np.array([problem.reach for problem in problems]),
             emphasis=np.array([self.emphasis(p) for p in chosen]),
-            class_costs=self.class_costs,
+            class_costs=self.class_costs[chosen],
             sample_size=self.sizes.sample,
             shared_sample=not self.thorough or self.sizes.sample == self.data.n_rows,
             key=stream(self.seed, "violators", *when),
@@ -189,28 +211,29 @@ class _Loop:
                 self.data = replace(self.data, trusted=self.data.features.values.dtype == self.data.dtype)
         return found
 
-    def solve(self, scanned: Array, found: Findings, wanted: Array, tol: float, when: tuple[int, ...]) -> None:
+    def solve(self, found: Findings, wanted: Array, rounds: Rounds, when: tuple[int, ...]) -> None:
         samples = {
-            p: (*found.sample.winners(place), found.losses[place, 1:]) for place, p in enumerate(scanned) if wanted[p]
+            p: (*found.sample.winners(place), found.losses[place, 1:])
+            for place, p in enumerate(self.unsolved)
+            if wanted[p]
         }
         changes = []
         for group, rows in held_together({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
-            X, y = take(self.data, rows)
-
-            def solve_one(p: int, X: Array = X, y: Array = y, rows: Array = rows) -> tuple[Array, Array, Array]:
-                own, alpha, copies, losses = samples[p]
-                places = np.searchsorted(rows, own)
-                signs, costs = np.where(y[places] == self.positives[p], 1.0, -1.0), self.class_costs[y[places]]
-                working = WorkingSet(
-                    X if len(own) == len(rows) else X[places], signs, costs, alpha, copies, self.thorough
-                )
-                if self.sizes.tall and not self.hard and when == (0,) and p == 0:
-                    self.probes = leverage_probes(
-                        self.problems[p].subproblem(working, copies), stream(self.seed, "probes")
-                    )
-                new = self.problems[p].solve(working, losses, tol, stream(self.seed, "order", self.positives[p], *when))
-                new = alpha if new is None else new
-                return own[new != alpha], np.full(np.count_nonzero(new != alpha), p), new[new != alpha]
-
+            solve_one = partial(self.solve_one, *take(self.data, rows), rows, samples, rounds, when)
             changes += map_here(solve_one, group, working_sets_at_once())
         self.multipliers.assign(*map(np.concatenate, zip(*changes, strict=True)))
+
+    def solve_one(
+        self, X: Matrix, y: Array, rows: Array, samples: dict[int, Any], rounds: Rounds, when: tuple[int, ...], p: int
+    ) -> tuple[Array, Array, Array]:
+        """The rows whose multipliers changed, their column of the state, and their new values."""
+        problem, (own, alpha, copies, losses) = self.problems[p], samples[p]
+        places = np.searchsorted(rows, own)
+        signs, costs = np.where(y[places] == self.positives[p], 1.0, -1.0), self.class_costs[p, y[places]]
+        X = X if len(own) == len(rows) else X[places]
+        working = WorkingSet(X, signs, costs, alpha, copies, self.thorough, rounds.deadline)
+        if self.sizes.tall and not problem.hard and when == (0,) and p == 0:
+            self.probes = leverage_probes(problem.subproblem(working, copies), stream(self.seed, "probes"))
+        new = problem.solve(working, losses, rounds.tol, stream(self.seed, "order", self.positives[p], *when))
+        new = alpha if new is None else new
+        return own[new != alpha], np.full(np.count_nonzero(new != alpha), p), new[new != alpha]

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rpdask.engine import progress
 from rpdask.engine.blocks import Block
+from rpdask.engine.checkpoints import remembered
 from rpdask.engine.passes import add_each, run_pass
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array, Matrix
@@ -52,7 +54,9 @@ def refine(
     preconditioner = _ratio(np.ones_like(diagonal), np.where(diagonal > 1e-20 * diagonal.max(), diagonal, 0))[:, None]
 
     def product(vectors: Array) -> Array:
-        return on_covariance * covariance_times(data, columns.means, vectors) + on_identity * vectors
+        return (
+            on_covariance * remembered(lambda: covariance_times(data, columns.means, vectors)) + on_identity * vectors
+        )
 
     # Hutchinson's estimate: sums of the sample's rows with random signs are solved for beside the class means.
     flips = signs(stream(0, "probes"), np.arange(len(sample_y) * _PROBES)).reshape(-1, _PROBES).astype(float)
@@ -67,7 +71,8 @@ def refine(
     weight = _ratio(_dots(start, targets), energy)
     solution, residual, direction, size = weight * start, targets - weight * pushed_start, 0 * start, 0 * energy
     full_size = _dots(targets, preconditioner * targets)
-    for _ in range(n_passes - 1):
+    for number in range(1, n_passes):
+        progress.note(f"round {number} of {n_passes} on the uncompressed rows")
         smoothed = preconditioner * residual
         last_size, size = size, _dots(residual, smoothed)
         if not (unsolved := size > _SOLVED**2 * full_size).any():

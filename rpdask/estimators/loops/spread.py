@@ -8,7 +8,6 @@ from scipy.sparse import issparse
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import run_pass, take
 from rpdask.engine.rows import Rows
-from rpdask.errors import check_choice, check_positive
 from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.random import distinct, stream
 
@@ -44,8 +43,7 @@ def _merge(a: _Spread, b: _Spread) -> _Spread:
 def resolve_gamma(gamma: float | str, data: Rows) -> float:
     """As in scikit-learn: "scale" is 1 / (d var), with the variance over all entries, and "auto" is 1 / d."""
     if not isinstance(gamma, str):
-        return check_positive("gamma", gamma)
-    check_choice("gamma, if not a number,", gamma, ["scale", "auto"])
+        return float(gamma)
     if gamma == "auto":
         return 1 / data.n_features
     spread = run_pass(data, _spread, _merge, name="variance")

@@ -117,7 +117,7 @@ def find_violators(block: Block, candidates: Candidates) -> Findings:
             scores[p],
             mobilities,
             y,
-            candidates.class_costs,
+            candidates.class_costs[p],
             positive,
             widths,
             candidates.reach[p],

@@ -1,7 +1,7 @@
 """One two-class problem over the rounds: its candidate, its dual sums, and its certificate."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class WorkingSet:
     """For how many rows of the data each row stands."""
     thorough: bool
     """Solve it fully. Otherwise a few epochs do, since the next working set will undo much of the detail."""
+    deadline: float
 
 
 class _Step(NamedTuple):
@@ -72,6 +73,20 @@ class BinarySVM:
         """The last sample was too small: the step that it suggested made matters worse."""
         return bool(self.smoothing and self.last_step and self.last_step.shortened)
 
+    def _start_smoothing(self, n_rows: float) -> None:
+        """The candidate is as good as the solution for this many rows."""
+        self.smoothing = self.reach = min(1.0, 2 * np.sqrt(len(self.w) / n_rows))
+
+    def start_from(self, w: Array, b: float, worth_rows: float = 0) -> None:
+        """A candidate that is worth more rows than a sample takes the place of the first sample's solution."""
+        self.w, self.b = w.copy(), b
+        if worth_rows and self.tall and not self.hard:
+            self.n_solves = 1
+            self._start_smoothing(worth_rows)
+
+    def restore(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, last_step=attributes["last_step"] and _Step(*attributes["last_step"]))
+
     def certify(self, loss: float, edges: Array) -> None:
         """Take the candidate's loss on all rows, and each class's smallest signed score."""
         length, room = float(self.w @ self.w) / 2, edges.sum() / 2
@@ -99,7 +114,7 @@ class BinarySVM:
             _, self.w, self.b = problem.uncentred(
                 Newton(problem).exact(problem.centred(Solution(start, self.w, self.b)), 0.1)
             )
-            self.smoothing = self.reach = min(1.0, 2 * np.sqrt(problem.shape[1] / problem.shape[0]))
+            self._start_smoothing(problem.shape[0])
             return None
         if self.smoothing and (last := self.last_step) and objective > last.objective:
             kept = 0.0 if last.shortened else 0.3  # shorten the step, then give it up
@@ -129,17 +144,17 @@ class BinarySVM:
 
     def subproblem(self, working: WorkingSet, copies: Array) -> Subproblem:
         totals = self.pulls[1] - self.pulls[0], self.masses[1] - self.masses[0], self.masses.sum()
-        return Subproblem(working.X, working.signs, working.costs, copies, working.alpha, *totals)
+        return Subproblem(working.X, working.signs, working.costs, copies, working.alpha, *totals, working.deadline)
 
     def _solve_exactly(self, working: WorkingSet, start: Array, tol: float, key: np.uint64) -> Array:
         problem = self.subproblem(working, np.ones(len(working.signs)))
         solution, rank, solved = problem.centred(Solution(start, self.w, self.b)), min(problem.shape), False
-        thorough = working.thorough
+        thorough, epochs = working.thorough, 0.0
         if not self.tall and (rank > _ALWAYS_NEWTON or not thorough):
             # Descent gets about the time that Newton's method would take, and mostly needs far less.
             epochs = (20 + min(rank, MAX_FACTORED) / 8) if thorough else 6
             solution, solved = descend(problem, solution, tol / 2, epochs, key)
-        if thorough and not solved:
+        if thorough and not solved and not (epochs and problem.time_left < 0):
             solution = Newton(problem).exact(solution, tol * (1e-4 if rank <= _ALWAYS_NEWTON else 0.1), self.smoothing)
         if thorough:
             held_balance = problem.total_balance - problem.signs @ problem.alpha

@@ -68,7 +68,7 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
     total, penalty = w + balance * problem.centre, 0.1 * problem.typical_length
     goal, active = 0.0, np.arange(n_rows)
     while True:
-        allowance = min(budget, 30 * n_rows if goal else 3 * n_rows)
+        allowance = min(budget, (30 if np.isinf(problem.deadline) else 6) * n_rows if goal else 3 * n_rows)
         b, visits = _epochs(
             operand(problem.X),
             problem.signs,
@@ -90,7 +90,7 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
         w = total - balance * problem.centre
         residuals = problem.residuals(w, b)
         gap = problem.gap(alpha, w, residuals, w, balance)
-        if gap <= tol or budget <= 0:
+        if gap <= tol or budget <= 0 or problem.time_left < 0:
             return Solution(alpha, w, b), gap <= tol
         goal = max(0.5 * tol, 0.03 * min(gap, 1)) * max(problem.mass(alpha) - w @ w / 2, problem.mass(alpha) / 2)
         settled = np.where(residuals < 0, alpha == 0, alpha == problem.costs)

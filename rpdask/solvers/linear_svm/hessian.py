@@ -4,6 +4,8 @@ Its matrix is ``D + sharpness * A' U A``. A holds the centred rows whose multipl
 bounds (the *band*) with a column of ones, U their weights, and D is the identity but for the intercept.
 """
 
+from time import monotonic
+
 import numpy as np
 from scipy import linalg
 from scipy.sparse import issparse
@@ -88,7 +90,9 @@ class Hessian:
         def product(z: Array) -> Array:
             return diagonal * z + self._transposed_times(chosen, weights * self._times(chosen, z))
 
-        return cg(LinearOperator((len(target),) * 2, product, dtype=float), target, rtol=1e-2, maxiter=300)[0]
+        started, matrix = monotonic(), LinearOperator((len(target),) * 2, product)  # which tries one product
+        affordable = self.problem.time_left / max(monotonic() - started, 1e-6)
+        return cg(matrix, target, rtol=1e-2, maxiter=int(np.clip(affordable, 5, 300)))[0]
 
 
 def _dense(products: Matrix) -> Array:

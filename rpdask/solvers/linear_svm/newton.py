@@ -69,7 +69,7 @@ class Newton:
                 return solution
             if gap < least or gap > 1e-3:
                 best, least = solution, gap
-            if gap <= tol or gap > 100 * least:  # the second: rounding has taken over
+            if gap <= tol or gap > 100 * least or problem.time_left < 0:  # the second: rounding has taken over
                 break
             if finished and sharpness * problem.typical_length < _MAX_CONDITION:
                 sharpness *= _SHARPENING
@@ -92,7 +92,8 @@ class Newton:
             error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
             progress = problem.copies @ (np.square(alpha - anchor) / slopes)
             on_last_piece = abs(length - 1) < 1e-3 and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
-            if error <= sloppiness * progress or on_last_piece or out_of_reach or steps == _MAX_STEPS:
+            spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
+            if error <= sloppiness * progress or on_last_piece or out_of_reach or spent:
                 break
             step = -self.hessian.solve(pieces == 1, sharpness, damping, gradient)
             if not gradient @ step < 0:

@@ -6,6 +6,7 @@ dual has one multiplier ``0 <= alpha <= cost`` a row, with ``w = sum(alpha * sig
 """
 
 from dataclasses import dataclass
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,8 @@ class Subproblem:
     total_balance: float
     total_mass: float
     """With the two above: the sums of ``alpha * sign * x``, ``alpha * sign`` and ``alpha`` over all the data."""
+    deadline: float = np.inf
+    """On the monotonic clock. After it, solvers return what they have."""
 
     def __post_init__(self) -> None:
         X, self.shape = self.X, self.X.shape
@@ -52,6 +55,10 @@ class Subproblem:
         uncentred = squared_norms(X)
         self.lengths = np.maximum(uncentred - 2 * self.along_centre + self.centre @ self.centre, 1e-15 * uncentred)
         self.typical_length = float(self.lengths.mean()) or 1.0
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - monotonic()
 
     def scores(self, w: Array, b: float) -> Array:
         return dots(self.X, w) + (b - self.centre @ w)

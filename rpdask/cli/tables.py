@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.data.table import ID, extra
+from rpdask.data.table import ID
 from rpdask.engine.outputs import stream
-from rpdask.errors import InputError
+from rpdask.errors import InputError, extra
 from rpdask.estimators.evaluation import scored
 from rpdask.estimators.loops import decisions
 from rpdask.native.jit import Array

@@ -1,0 +1,12 @@
+"""The commands. Each is a dataclass, whose fields are its flags and also its keys in a job file."""
+
+from rpdask.cli.commands.base import Command
+from rpdask.cli.commands.demo import Demo
+from rpdask.cli.commands.fit import Fit
+from rpdask.cli.commands.plan import Plan
+from rpdask.cli.commands.scoring import Evaluate, Predict
+from rpdask.cli.commands.stores import Info, Ingest, Project
+
+COMMANDS: dict[str, type[Command]] = {
+    kind.__name__.lower(): kind for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate)
+}

@@ -1,0 +1,67 @@
+"""What the command line and job files need to know of a command."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rpdask.cli.display import Facts, show
+from rpdask.cli.fields import READ, WRITTEN, paths
+from rpdask.cli.options import Data, ReadOptions
+from rpdask.errors import InputError
+
+if TYPE_CHECKING:
+    from rpdask.engine.dataset import Dataset
+
+
+class Command:
+    overwrite = json = False
+    cluster_flags: Mapping[str, Any] = {}
+    computes = True
+    """Whether it takes the options of a cluster."""
+
+    def check(self) -> None:
+        """Refuse bad settings, without looking at any file."""
+
+    def check_files(self) -> None:
+        from rpdask.data.locations import matches
+
+        if missing := [path for path in paths(self, READ) if not matches(path)]:
+            raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
+        self.check_outputs(self.overwrite)
+
+    def check_outputs(self, overwrite: bool) -> None:
+        from rpdask.data.atomic import check_output
+
+        for output in paths(self, WRITTEN):
+            check_output(output, overwrite, paths(self, READ))
+
+    def run(self) -> Facts:
+        raise NotImplementedError
+
+    def show(self, facts: Facts) -> None:
+        show(facts, self.json)
+
+    def judge(self, facts: Facts) -> None:
+        """After the results are shown: raise if they are not good enough."""
+
+
+@dataclass(kw_only=True)
+class ReadsData(Command):
+    data: Data
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @contextmanager
+    def opened(self, model: Any = None, *, labelled: bool = False) -> Iterator["Dataset"]:
+        """A second file for ``model`` is read as its training file was."""
+        from rpdask.data.table import Options
+        from rpdask.engine.dataset import estimators_of
+        from rpdask.engine.ingestion import as_dataset
+
+        options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
+        with as_dataset(self.data, options, {} if model is None else estimators_of(model)[0]._schema) as dataset:
+            if labelled and not dataset.classes:
+                raise InputError(
+                    f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."
+                )
+            yield dataset

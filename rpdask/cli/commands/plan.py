@@ -1,0 +1,81 @@
+"""`plan`."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+import rpdask
+from rpdask.cli.commands.base import ReadsData
+from rpdask.cli.display import Facts, show, show_table
+from rpdask.cli.fields import WRITTEN
+from rpdask.cli.options import SCALE_HELP, Json, Overwrite, Seed
+from rpdask.errors import check_suffix
+
+_REFINING_PASSES = 10
+
+
+@dataclass(kw_only=True)
+class Plan(ReadsData):
+    """Measure which k the data needs, and print the fit to run."""
+
+    scale: Annotated[str | None, Option(help=SCALE_HELP)] = None
+    max_k: Annotated[int, Option(help="The largest k to try.")] = 2048
+    seed: Seed = 0
+    plot: Annotated[str | None, Option(help="Draw the spectrum and the errors: .png, .svg or .pdf."), WRITTEN] = None
+    json: Json = False
+    overwrite: Overwrite = False
+
+    def check(self) -> None:
+        from rpdask.reports.plots import new_figure
+
+        rpdask.Scaler(self.scale or "standard")._check_settings()
+        if self.plot:
+            check_suffix(self.plot, [".png", ".svg", ".pdf"])
+            new_figure()  # a missing extra is reported before the work
+
+    def run(self) -> Facts:
+        from rpdask.data.atomic import new_file
+        from rpdask.reports.plots import plan_figure
+
+        with self.opened(labelled=True) as dataset:
+            rows = rpdask.Scaler(self.scale).fit_transform(dataset) if self.scale else dataset
+            self.plan = rpdask.plan(rows, max_k=self.max_k, random_state=self.seed)
+        if self.plot:
+            with new_file(self.plot, self.overwrite) as draft:
+                plan_figure(self.plan).savefig(draft)
+        facts = asdict(self.plan)
+        for trial in facts["trials"]:
+            trial |= {name: trial[name]._asdict() for name in ("theorem_2", "gordon")}
+        return facts | {"command": self.fit_command()}
+
+    def fit_command(self) -> str:
+        from rpdask.estimators.fld import AUTO_COMPONENTS
+
+        plan = self.plan
+        k = None if plan.recommended_k == plan.n_features <= AUTO_COMPONENTS else plan.recommended_k
+        flags = {"method": "fld", "k": k, "refine": plan.refine and _REFINING_PASSES, "scale": self.scale}
+        flags |= {"seed": self.seed, **asdict(self.reading), **self.cluster_flags}
+        words = [word for name, value in flags.items() for word in _words(f"--{name.replace('_', '-')}", value)]
+        return shlex.join(["rpdask", "fit", f"./{self.data}" if self.data[0] == "-" else self.data, "MODEL", *words])
+
+    def show(self, facts: Facts) -> None:
+        if self.json:
+            return super().show(facts)
+        plan = self.plan
+        show(plan._facts())
+        print()
+        show_table(plan._table())
+        corollary = f"asks for k = {plan.corollary_1_k:,}" if plan.corollary_1_k else "is met by no k"
+        print("\nThe bounds assume Gaussian classes and leave out the error of estimation.")
+        print(f"The JL lemma asks for k = {plan.jl_dimension:,} to keep distances within 10%. Corollary 1 {corollary}.")
+        print()
+        show(plan._advice())
+        print(f"\n{facts['command']}")
+
+
+def _words(flag: str, value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [f"{flag}={item}" for item in value]
+    return [flag] if value is True else [flag, str(value)] if value else []

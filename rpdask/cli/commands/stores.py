@@ -1,0 +1,75 @@
+"""`ingest`, `project` and `info`."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rpdask
+from rpdask.cli.commands.base import Command, ReadsData
+from rpdask.cli.display import Facts
+from rpdask.cli.fields import READ
+from rpdask.cli.models import KernelOptions, build_map, describe
+from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Seed
+from rpdask.errors import InputError
+
+
+@dataclass(kw_only=True)
+class Ingest(Command):
+    """Read files into a store, which later commands read much faster."""
+
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
+    store: NewStore
+    append: Annotated[bool, Option("--append", help="Add the rows to the store.")] = False
+    overwrite: Overwrite = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    def check(self) -> None:
+        if self.append and self.overwrite:
+            raise InputError("Ask either to append or to overwrite.")
+
+    def check_outputs(self, overwrite: bool) -> None:
+        if Path(self.store).is_file():
+            raise InputError(f"{self.store} is a file, but the last path must be the store to write.")
+        super().check_outputs(overwrite or self.append)
+
+    def run(self) -> Facts:
+        mode: Facts = {"append": self.append, "overwrite": self.overwrite and not self.append}
+        return rpdask.ingest(self.sources, self.store, **mode, **asdict(self.reading))._facts()
+
+
+@dataclass(kw_only=True)
+class Project(ReadsData):
+    """Write the rows' random projection or random features, with their labels, to a new store."""
+
+    store: NewStore
+    k: Annotated[int | None, Option(help="The width of the projection.")] = None
+    projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None
+    seed: Seed = 0
+    overwrite: Overwrite = False
+    kernel_options: KernelOptions = field(default_factory=KernelOptions)
+
+    def check(self) -> None:
+        self.transformer = build_map(self.k, self.projection, self.seed, self.kernel_options)
+        self.transformer._check_settings()
+
+    def run(self) -> Facts:
+        with self.opened() as dataset:
+            return rpdask.ingest(self.transformer.fit_transform(dataset), self.store, overwrite=self.overwrite)._facts()
+
+
+@dataclass(kw_only=True)
+class Info(Command):
+    """Describe a store or a model."""
+
+    path: Annotated[str, Argument(metavar="STORE|MODEL"), READ]
+    json: Json = False
+    computes = False
+
+    def run(self) -> Facts:
+        from rpdask.data.archive import open_archive
+
+        if open_archive(self.path).manifest["kind"] == "store":
+            return rpdask.open_dataset(self.path)._facts()
+        return describe(rpdask.load(self.path))

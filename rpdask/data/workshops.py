@@ -1,0 +1,31 @@
+"""Temporary folders that do not pile up: what a killed process leaves, the next one removes."""
+
+import fcntl
+import glob
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+_LOCK = ".lock"
+
+
+@contextmanager
+def workshop(parent: Path, prefix: str, rescue: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
+    """A new private folder, locked while this process lives. ``rescue`` sees each abandoned one before it goes."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in parent.glob(f"{glob.escape(prefix)}*"):
+        with suppress(OSError), (abandoned / _LOCK).open("rb+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            rescue(abandoned)
+            shutil.rmtree(abandoned)
+    folder = Path(mkdtemp(prefix=prefix, dir=parent)).absolute()
+    try:
+        with (folder / f"{_LOCK}ing").open("wb") as lock:
+            with suppress(OSError):  # without locks, the folder is never taken for abandoned
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                Path(lock.name).rename(folder / _LOCK)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,110 @@
+"""Checkpoints, so that a fit that was killed goes on from its last round.
+
+A fit is a fixed sequence of stages, and each stage claims the next numbered checkpoint. They lie in a folder named
+after the data and the settings, so those of another fit are never seen.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import count
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from rpdask import __version__
+from rpdask.data.archive import ArchiveWriter, open_archive
+from rpdask.data.atomic import is_ours, new_folder
+from rpdask.data.locations import Location, PathLike, digest, locate, remove
+from rpdask.data.values import decode, encode
+from rpdask.engine import progress
+from rpdask.engine.resources import working_set_memory
+from rpdask.engine.state import RowState
+from rpdask.errors import InputError
+
+_WORK_PER_SAVE = 4
+_places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
+
+
+@contextmanager
+def checkpointing(output: PathLike, identity: object) -> Iterator[None]:
+    """Keep checkpoints beside ``output`` until all has succeeded. ``identity`` tells the data and the settings."""
+    target = locate(output).resolve()
+    folder = target.parent / f".{target.name[:100]}.checkpoint"
+    own = folder / digest((identity, __version__, working_set_memory()))
+    token = _places.set(own / str(number) for number in count())
+    try:
+        yield
+    except InputError:  # running it again would not help
+        remove(folder)
+        raise
+    else:
+        remove(folder)
+    finally:
+        _places.reset(token)
+
+
+def _not_plain(value: Any) -> Any:
+    raise TypeError(f"a checkpoint holds only plain values, not {type(value).__name__}")
+
+
+@dataclass
+class Checkpoint:
+    """One stage's. With no ``place``, nothing is kept."""
+
+    place: Location | None
+    not_before: float = 0.0
+
+    @classmethod
+    def claim(cls) -> "Checkpoint":
+        places = _places.get()
+        return cls(next(places) if places else None)
+
+    def save(self, values: Any, state: RowState | None = None) -> None:
+        """It is skipped where saving would take more than a fifth of the time."""
+        if self.place is None or (started := monotonic()) < self.not_before:
+            return
+        try:
+            with new_folder(self.place, overwrite=True) as draft:
+                archive = ArchiveWriter(draft)
+                if state:
+                    rows = archive.array("state", np.float64, (state.width,), chunk_bytes=2**20)
+                    for part in state.values():
+                        rows.append(part)
+                archive.close("checkpoint", {"values": encode(values, archive, _not_plain)})
+        except ConnectionError:
+            raise
+        except (OSError, InputError) as error:
+            warnings.warn(f"The fit goes on without checkpoints, since saving one failed: {error}", stacklevel=2)
+            self.place = None
+        self.not_before = monotonic() + _WORK_PER_SAVE * (monotonic() - started)
+
+    def load(self, state: RowState | None = None) -> Any:
+        """The saved values, or None. ``state`` is filled in with them."""
+        if self.place is None or not is_ours(self.place):
+            return None
+        try:
+            archive = open_archive(self.place, "checkpoint")
+            values = decode(archive.manifest["values"], archive, _not_plain)
+            spans = state.spans if state and "state" in archive else []
+            for span in spans:  # verified first, so that damage leaves the state untouched
+                archive.read("state", *span)
+        except (InputError, FileNotFoundError) as error:
+            warnings.warn(f"A checkpoint is ignored: {error}", stacklevel=2)
+            return None
+        if state:
+            state.fill(archive.read("state", *span) for span in spans)
+        return values
+
+
+def remembered(compute: Callable[[], Any]) -> Any:
+    """The result of a stage that has no rounds. Tuples come back as lists."""
+    checkpoint = Checkpoint.claim()
+    if (result := checkpoint.load()) is None:
+        checkpoint.save(result := compute())
+    else:
+        progress.note("resuming: a pass is taken from its checkpoint")
+    return result

@@ -1,0 +1,117 @@
+"""Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dask
+from dask.utils import format_time, parse_timedelta
+
+from rpdask import __version__
+from rpdask.data.locations import Location
+from rpdask.engine import progress
+from rpdask.errors import InputError
+
+_POLL_SECONDS, _WATCHED_PARTS = 0.5, 100
+_UNFINISHED = ("waiting", "no-worker", "queued", "processing")
+_checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+def _seconds(setting: str, default: str) -> float:
+    return parse_timedelta(dask.config.get(f"rpdask.{setting}", default))
+
+
+def _lost(client: Any) -> ConnectionError:
+    address = getattr(client.scheduler, "address", "its address")
+    return ConnectionError(f"The scheduler at {address} was lost. Start it again, then run the same command.")
+
+
+def ask(client: Any, question: str, **arguments: Any) -> Any:
+    """A call to the scheduler, which fails if that is gone or frozen."""
+    try:
+        call = getattr(client.scheduler, question)
+        return client.sync(call, callback_timeout=_seconds("scheduler-timeout", "2m"), **arguments)
+    except (OSError, RuntimeError, AttributeError, CancelledError) as error:
+        raise _lost(client) from error
+
+
+def ready_workers(client: Any) -> dict[str, int]:
+    """Each worker's threads. Waits for at least one worker, and refuses any that has another rpdask."""
+    patience, started = _seconds("worker-timeout", "10m"), time.monotonic()
+    if not (workers := ask(client, "ncores")):
+        progress.note("Waiting for a worker to join.")
+    while not workers:
+        if time.monotonic() - started > patience:
+            raise ConnectionError(
+                f"No worker joined in {format_time(patience)}. Start some, or raise --worker-timeout."
+            )
+        time.sleep(_POLL_SECONDS)
+        workers = ask(client, "ncores")
+    if new := workers.keys() - _checked.setdefault(client, set()):
+        # A built-in function, since a worker may have no rpdask at all.
+        for address, version in _run(client, new, eval, "__import__('rpdask').__version__").items():
+            if version != __version__:
+                has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
+                raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
+            _checked[client].add(address)
+    return workers
+
+
+def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """The answers of the workers that are still there."""
+    answers: dict[str, Any] = {}
+    with suppress(OSError, KeyError):
+        patience = _seconds("scheduler-timeout", "2m")
+        answers = client.run(function, *arguments, workers=list(workers), on_error="return", callback_timeout=patience)
+    return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
+
+
+def _unseen(places: Sequence[Location]) -> str:
+    try:
+        return next((str(place) for place in places if not place.exists()), "")
+    except (OSError, InputError) as error:
+        return str(error)
+
+
+def check_visible(client: Any, places: Sequence[Location], remedy: str) -> None:
+    for address, unseen in _run(client, ready_workers(client), _unseen, [own.resolve() for own in places]).items():
+        if unseen:
+            raise InputError(f"The worker {address} cannot see {unseen}. {remedy}")
+
+
+def run_graph(
+    client: Any, graph: Any, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
+) -> tuple[list[Any], list[Any]]:
+    from distributed import KilledWorker, span, wait
+
+    ready_workers(client)
+    # Weights and working sets go in the graph on purpose: scattered data would be lost with its worker.
+    with span(name), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        wanted, held = map(list, client.get(graph, [list(keys), list(hold)], sync=False))
+    watched = list(parts[:: 1 + len(parts) // _WATCHED_PARTS])
+    try:
+        while True:
+            with suppress(TimeoutError):
+                wait(wanted + held, timeout=_POLL_SECONDS)
+                if not keys:  # nothing else would report their errors
+                    client.gather([future for future in held if future.status == "error"])
+                # A result is lost if its worker dies just now, so even gathering has a limit.
+                patience = _seconds("scheduler-timeout", "2m")
+                return client.sync(client.gather, wanted, callback_timeout=patience), held
+            ready_workers(client)
+            states = list(ask(client, "get_task_status", keys=watched).values())
+            if any(states):
+                progress.update(name, sum(state not in _UNFINISHED for state in states), len(states))
+    except KilledWorker as error:
+        raise MemoryError(
+            f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k."
+        ) from error
+    except CancelledError as error:
+        raise _lost(client) from error
+    except BaseException:
+        for future in wanted + held:  # a notebook's traceback would keep the tasks running
+            future.release()
+        raise

@@ -1,0 +1,139 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rpdask import RandomProjection, load, open_dataset
+from tests.samples import blobs
+
+EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"
+
+
+@pytest.fixture
+def folder(tmp_path, rpdask):
+    """The example jobs and their data, in a folder that is not the current one."""
+    shutil.copytree(EXAMPLES, folder := tmp_path / "jobs")
+    X, y = blobs(300, 12, 3, separation=4)
+    frame = pd.DataFrame(X).add_prefix("x").assign(kind=y, name=[f"r{i}" for i in range(300)])
+    frame[:200].to_csv(folder / "train.csv", index=False)
+    frame[200:].to_csv(folder / "test.csv", index=False)
+    return folder
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new, 1))
+
+
+@pytest.fixture
+def job(folder):
+    edit(folder / "nightly.toml", "workers = 2\n", "")
+    return folder / "nightly.toml"
+
+
+def last_record(folder):
+    return json.loads(max(folder.glob("*.runs/*.json")).read_text())
+
+
+def statuses(folder):
+    return [step["status"] for step in last_record(folder)["steps"]]
+
+
+def test_the_nightly_example_runs_on_workers_and_is_recorded(rpdask, folder):
+    assert "accuracy" in rpdask("run jobs/nightly.toml")
+    record, predicted = last_record(folder), pd.read_csv(folder / "predictions.csv")
+    fit, evaluate = record["steps"][1:3]
+    assert (record["status"], record["seed"], record["cluster"]["workers"]) == ("done", 0, 2)
+    assert (record["versions"]["numpy"], fit["settings"]["max_time"]) == (np.__version__, "2h")
+    assert fit["seconds"] >= fit["results"]["seconds"] > 0
+    assert evaluate["results"]["accuracy"] == np.mean(
+        predicted["prediction"] == pd.read_csv(folder / "test.csv")["kind"]
+    )
+    assert predicted["id"][0] == "r200"
+
+
+def test_the_projecting_example_uses_the_jobs_seed(rpdask, folder):
+    rpdask("run jobs/compress.toml")
+    X = pd.read_csv(folder / "train.csv").filter(like="x").to_numpy()
+    narrow = open_dataset(folder / "train-8.zarr")
+    np.testing.assert_allclose(narrow.X, RandomProjection(8, random_state=7).fit_transform(X))
+    assert load(folder / "rbf").score(narrow) > 0.9
+
+
+def test_only_what_changed_is_run_again(rpdask, folder, job):
+    def run():
+        rpdask(f"run {job}")
+        return "".join(status[0] for status in statuses(folder))
+
+    assert [run(), run()] == ["dddd", "ssss"]
+    assert last_record(folder)["steps"][2]["results"]["accuracy"] > 0.9
+    edit(job, "C = 0.1", "C = 0.2")
+    assert run() == "sddd"
+    edit(folder / "test.csv", "r200", "s200")
+    assert run() == "ssdd"
+    (folder / "predictions.csv").unlink()
+    assert run() == "sssd"
+    (folder / "train.csv").touch()
+    assert run() == "dsss"  # the new store has the same content
+    edit(job, "C = 0.2", "C = 0.1")
+    assert run() == "sddd"
+
+
+def test_an_output_that_the_job_did_not_write_is_kept(rpdask, folder, job):
+    rpdask(f"run {job}")
+    (folder / "predictions.csv").write_text("corrected by hand")
+    assert "already exists" in rpdask(f"run {job}", status=2)
+    assert (folder / "predictions.csv").read_text() == "corrected by hand"
+    rpdask(f"run {job} --overwrite")
+    assert statuses(folder) == ["skipped", "skipped", "skipped", "done"]
+
+
+def test_a_failed_step_is_recorded_and_tried_again(rpdask, folder, job):
+    edit(folder / "test.csv", "x3,", "z3,")
+    assert "step 3 (evaluate)" in rpdask(f"run {job}", status=2)
+    assert (statuses(folder), "x3" in last_record(folder)["error"]) == (["done", "done", "failed"], True)
+    edit(folder / "test.csv", "z3,", "x3,")
+    rpdask(f"run {job}")
+    assert statuses(folder) == ["skipped", "skipped", "done", "done"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("scores =", "score =", "nearest is 'scores'"),
+        ("C =", "c =", "nearest is 'C'"),
+        ("memory_limit", "memory", "nearest is 'memory_limit'"),
+        ("[data]", "[date]", "nearest is 'data'"),
+        ('"predict"', '"predicts"', "nearest is 'predict'"),
+        ('command = "predict"', "", "Step 4 needs a command"),
+        ('out = "predictions.csv"', "", "step 4 (predict): out is missing"),
+        ("predictions.csv", "predictions.xls", "suffix"),
+        ("predictions.csv", "train.csv", "which the job also uses"),
+        ("predictions.csv", "model/out.csv", "lies inside"),
+        ('"test.csv"', '"tests.csv"', "no earlier step writes it"),
+        ("scores = true", 'scores = "no"', "true or false"),
+        ("C = 0.1", "C = -1", "positive"),
+        ("C = 0.1", 'method = "fld"', "no use for --max-time"),
+        ("standard", "normal", "one of standard"),
+        ('"2h"', '"soon"', "time such as"),
+        ('"2GB"', '"2 lots"', "size such as"),
+        ("seed = 0", "seed = ", "line 3"),
+        ("[cluster]", "[cluster.slurm]\ncpus = 1\n[cluster]", "nearest is 'cores'"),
+    ],
+)
+def test_the_whole_file_is_checked_before_any_work(rpdask, folder, job, old, new, cause):
+    edit(job, old, new)
+    before = set(folder.iterdir())
+    message = rpdask(f"run {job}", status=2)
+    assert cause in message
+    assert "nightly.toml" in message
+    assert set(folder.iterdir()) == before
+
+
+def test_a_file_saved_on_windows_reads_alike(rpdask, folder, job):
+    job.write_bytes(job.read_text().replace("max_time", "max-time").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert "4 steps" in rpdask(f"run {job} --check")
+    assert not (folder / "train.zarr").exists()
