@@ -3,13 +3,16 @@ BIN := .venv/bin
 # numba does not notice a change to a function inlined from another file, so the cache is named after those files.
 export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache/$(shell cat rpdask/native/*.py | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint bench
+.PHONY: demo test faults lint bench
 
 demo: .venv/installed
 	$(BIN)/rpdask demo
 
 test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+
+faults: .venv/installed
+	$(BIN)/pytest -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

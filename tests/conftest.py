@@ -1,11 +1,18 @@
+import signal
+import sys
 from contextlib import contextmanager
 
 import dask
+import fsspec
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
+from rpdask.cli.app import main
 from rpdask.engine import rows
+from tests.processes import point_s3_at
+from tests.samples import blobs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -38,3 +45,37 @@ def on_cluster(two_workers):
 def small_spans(monkeypatch):
     """Small data is cut into many spans, as large data is."""
     monkeypatch.setattr(rows, "_SMALLEST_SPAN", 256)
+
+
+@pytest.fixture
+def rpdask(tmp_path, monkeypatch, capsys):
+    """Run a command line in a folder that holds ``rows.npz``. Returns its output, or its message if it must fail."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    X, y = blobs(200, 12, 3, separation=4)
+    np.savez("rows.npz", X=X, y=np.array(["=1+1", "b, c", "-1"])[y])
+
+    def run(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["rpdask", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A server on loopback with the empty bucket ``s3://bucket``. Child processes inherit its address."""
+    from moto.moto_api._internal.models import moto_api_backend
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    point_s3_at(monkeypatch, server.get_host_and_port()[1])
+    fsspec.filesystem("s3", skip_instance_cache=True).mkdir("bucket")
+    yield server
+    moto_api_backend.reset()
+    server.stop()

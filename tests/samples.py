@@ -1,5 +1,6 @@
 """Data for tests, and the forms in which users pass it."""
 
+import shutil
 from pathlib import Path
 
 import dask.array as da
@@ -49,3 +50,18 @@ def chunkings(size):
 
 def svm_objective(w, b, X, signs, costs):
     return w @ w / 2 + (costs * np.maximum(0, 1 - signs * (X @ w + b))).sum()
+
+
+def flip(first, _):
+    content = bytearray(first.read_bytes())
+    content[9] ^= 1
+    first.write_bytes(content)
+
+
+DAMAGE = {
+    "missing": lambda first, _: first.unlink(),
+    "cut off": lambda first, _: first.write_bytes(first.read_bytes()[:-7]),
+    "emptied": lambda first, _: first.write_bytes(b""),
+    "misplaced": lambda first, second: shutil.copy(second, first),
+    "flipped": flip,
+}

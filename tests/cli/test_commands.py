@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from rpdask import CompressiveFLD, RandomProjection, load, open_dataset
-from tests.samples import shared
+from tests.samples import DAMAGE, shared
 
 
 def test_from_file_to_predictions(rpdask):
@@ -153,3 +153,13 @@ def test_a_zarr_array_is_used_in_place(rpdask):
     np.save("y.npy", y)
     rpdask("fit X.zarr model --label-file y.npy --method fld")
     np.testing.assert_allclose(load("model").coef_, CompressiveFLD().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("folder", ["store", "model"])
+def test_damage_gives_status_2_and_names_the_file(rpdask, tmp_path, damage, folder):
+    rpdask("ingest rows.npz store")
+    rpdask("fit store model")
+    first, second, *_ = sorted((tmp_path / folder).glob("*/c.*")) + sorted((tmp_path / folder).glob("*/*/c.*"))
+    damage(first, second)
+    assert str(first) in rpdask("evaluate model store", status=2)

@@ -121,7 +121,7 @@ def test_a_failed_step_is_recorded_and_tried_again(rpdask, folder, job):
         ('"2h"', '"soon"', "time such as"),
         ('"2GB"', '"2 lots"', "size such as"),
         ("seed = 0", "seed = ", "line 3"),
-        ("[cluster]", "[cluster.slurm]\ncpus = 1\n[cluster]", "nearest is 'cores'"),
+        ("[cluster]", "[cluster.slurm]\ncore = 1\n[cluster]", "nearest is 'cores'"),
     ],
 )
 def test_the_whole_file_is_checked_before_any_work(rpdask, folder, job, old, new, cause):

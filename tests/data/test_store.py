@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import anndata
 import numpy as np
@@ -9,7 +8,7 @@ import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
 from rpdask.data import archive, matrices, store_writer
-from tests.samples import blobs
+from tests.samples import DAMAGE, blobs
 
 
 @pytest.fixture
@@ -49,21 +48,6 @@ def test_anndata_opens_a_store(written):
     np.testing.assert_array_equal(dense(table.X), X)
     assert table.obs["label"].tolist() == y.tolist()
     assert zarr.open_group(path, mode="r").metadata.zarr_format == 3
-
-
-def flip(first, _):
-    content = bytearray(first.read_bytes())
-    content[9] ^= 1
-    first.write_bytes(content)
-
-
-DAMAGE = {
-    "missing": lambda first, _: first.unlink(),
-    "cut off": lambda first, _: first.write_bytes(first.read_bytes()[:-7]),
-    "emptied": lambda first, _: first.write_bytes(b""),
-    "misplaced": lambda first, second: shutil.copy(second, first),
-    "flipped": flip,
-}
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)

@@ -1,0 +1,156 @@
+"""Commands that are killed or stopped, that race, or whose disk or S3 server fails."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from rpdask import ingest, load
+from rpdask.data.archive import stamp
+from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
+from tests.samples import blobs
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = blobs(20_000, 500)
+    np.savez("new.npz", X=X, y=y)
+    np.savez("old.npz", X=X[:100], y=y[:100])
+    ingest(blobs(20_000, 10), "narrow")
+
+
+def leftovers():
+    return [*Path().glob(".*"), *Path().glob("scratch/*")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ingest {}.npz out --overwrite",
+        "ingest {}.npz out --append",
+        "project {}.npz out --k 400 --overwrite",
+        "fit {}.npz out --method fld --k 2000 --overwrite",
+    ],
+    ids=["ingest", "append", "project", "save"],
+)
+@pytest.mark.parametrize("moment", ["new", "new/*/c.*", "new/zarr.json"])
+def test_a_killed_command_leaves_the_old_output_or_the_new(line, moment):
+    line += " --scratch scratch"
+    command(line.format("old"))
+    old = stamp("out")
+    with started(line.format("new")) as process:
+        wait_until(lambda: list(Path().glob(f".out.partial-*/{moment}")) or process.poll() is not None)
+        process.kill()
+    left = stamp("out")
+    command("info out" if line.startswith("fit") else "fit out check --method fld --k 2")
+    command(line.format("new"))
+    assert left in (old, stamp("out"))
+    assert stamp("out") != old
+    assert (left == old or moment == "new/zarr.json") and (left != old or not leftovers())  # noqa: PT018
+
+
+@pytest.mark.parametrize("cluster", ["", "--workers 2"])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
+def test_a_stopped_fit_leaves_no_process_and_resumes(stop, cluster):
+    line = f"fit narrow model --kernel rbf --C 10 --scratch scratch {cluster}"
+    with started(line, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+        read_until(process, "round 2")
+        children = process.children(recursive=True)
+        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # Ctrl-C reaches the whole group
+        finish(process, -stop if stop == signal.SIGKILL else 128 + stop)
+        alive = psutil.wait_procs(children, timeout=20)[1]
+        assert not [own for own in alive if own.status() != psutil.STATUS_ZOMBIE]
+    assert not Path("model").exists()
+    assert stop == signal.SIGKILL or not list(Path().glob("scratch/*"))
+    assert "resuming" in command(line)
+    assert load("model").converged_
+    assert not leftovers()
+
+
+def test_a_killed_job_is_finished_by_its_second_run():
+    steps = (
+        '{command="project", data="narrow", store="small", k=8}, {command="fit", data="small", model="m", kernel="rbf"}'
+    )
+    Path("job.toml").write_text(f"step = [{steps}]")
+    with started("run job.toml") as process:
+        read_until(process, "round 2")
+    messages = command("run job.toml")
+    assert ("(project): skipped" in messages, "resuming" in messages, load("m").converged_) == (True,) * 3
+
+
+@pytest.mark.parametrize("flag", ["", "--overwrite"])
+def test_racing_commands_leave_one_whole_output(flag):
+    lines = [f"project new.npz {{}} --k 400 --seed {seed} {flag}" for seed in (1, 2)]
+    with started(lines[0].format("out")) as first, started(lines[1].format("out")) as second:
+        statuses = [own.communicate() and own.returncode for own in (first, second)]
+    for number, line in enumerate(lines):
+        command(line.format(number))
+    assert sorted(statuses) == [0, 0 if flag else 2]
+    assert stamp("out") in [stamp(str(number)) for number, status in enumerate(statuses) if not status]
+    command("fit out check --method fld --k 2")
+
+
+@pytest.fixture
+def small_disk():
+    Path("disk").mkdir()
+    if (
+        not shutil.which("mount")
+        or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "none", "disk"]).returncode
+    ):
+        pytest.skip("a small file system can only be mounted by root")
+    yield Path("disk")
+    subprocess.run(["umount", "disk"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("ingest new.npz disk/out --overwrite", "disk/out"),
+        ("fit new.npz disk/out --method fld --k 1000 --overwrite", "disk/out"),
+        ("fit new.npz model --scratch disk", "--scratch"),
+        ("fit rows.csv model --label 0 --scratch disk --workers 2", "--scratch"),
+    ],
+)
+def test_a_full_disk_gives_a_message_and_loses_nothing(small_disk, line, named):
+    np.savetxt("rows.csv", np.ones((50_000, 20)), "%d", ",")
+    command("ingest old.npz disk/out")
+    before, message = stamp("disk/out"), command(line, status=2)
+    assert named in message
+    assert "space" in message
+    assert (stamp("disk/out"), os.listdir("disk")) == (before, ["out"])
+
+
+def test_an_s3_server_that_stops_in_mid_fit_gives_a_message(s3):
+    command("ingest narrow s3://bucket/store")
+    with started("fit s3://bucket/store model --kernel rbf --C 10 --workers 2") as process:
+        read_until(process, "round 1")
+        s3.stop()
+        assert "s3://bucket/store" in finish(process, status=2)
+
+
+def test_a_command_killed_while_it_overwrites_on_s3_leaves_the_old_store(s3):
+    import fsspec
+
+    command("ingest old.npz s3://bucket/store")
+    old, bucket = stamp("s3://bucket/store"), fsspec.filesystem("s3", use_listings_cache=False)
+    with started("ingest new.npz s3://bucket/store --overwrite"):
+        wait_until(lambda: len(bucket.ls("bucket/store")) == 3)
+    assert stamp("s3://bucket/store") == old
+    command("fit s3://bucket/store check --method fld")
+    command("ingest new.npz s3://bucket/store --overwrite")
+    assert stamp("s3://bucket/store") != old
+
+
+def test_an_s3_server_that_never_answers_gives_a_message(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0), backlog=100) as silent:
+        point_s3_at(monkeypatch, silent.getsockname()[1])
+        assert "s3://bucket/store" in command("info s3://bucket/store", status=2)

@@ -1,0 +1,61 @@
+"""A store of ten times the workers' memory."""
+
+import json
+import shutil
+import time
+from contextlib import suppress
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+
+from rpdask import ingest
+from tests.processes import started
+
+pytestmark = pytest.mark.slow
+WIDTH, LIMIT = 1000, 600 * 10**6
+METHODS = [
+    "--method fld",
+    "--method fld --k 64 --refine 2 --scale standard",
+    "--method kfld --k 128",
+    "--method svm",
+    "--method svm --k 128",
+    "--method svm --k 16 --kernel rbf --max-time 3m",
+]
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("stores"), da.random.default_rng(0)
+    for name, size in ("small", 2 * LIMIT), ("large", 20 * LIMIT):
+        y = rng.integers(0, 2, size // (4 * WIDTH), chunks=8192)
+        X = rng.random((len(y), WIDTH), dtype=np.float32, chunks=(8192, -1))
+        ingest(X + (y[:, None] * (np.arange(WIDTH) % 2)).astype(np.float32), folder / name, y=y)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def peaks(line):
+    """Of the driver and of its largest child, in MB; and the results."""
+    most = {}
+    with started(f"{line} --json --overwrite", stderr=None) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                for own in process, *process.children(recursive=True):
+                    most[own.pid] = max(most.get(own.pid, 0), own.memory_info().rss / 1e6)
+            time.sleep(0.02)
+        assert process.returncode == 0
+        return np.array([most.pop(process.pid), max(most.values(), default=1)]), json.load(process.stdout)
+
+
+@pytest.mark.parametrize("flags", METHODS)
+@pytest.mark.parametrize("cluster", [f"--workers 2 --memory-limit {LIMIT}", f"--memory-limit {2 * LIMIT}"])
+def test_memory_does_not_grow_with_the_rows(stores, flags, cluster):
+    (small, _), (large, facts) = (
+        peaks(f"fit {stores / own} {stores}/model {flags} {cluster}") for own in ("small", "large")
+    )
+    print(f"driver and worker: {small.round()} MB, then {large.round()} MB; {facts['seconds']:.0f} s")
+    assert facts.get("converged", True)
+    assert (large <= 1.2 * small).all()
+    assert large[0] < 2 * LIMIT

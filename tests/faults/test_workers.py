@@ -1,0 +1,135 @@
+"""Workers that die, join, leave or are unfit, and a scheduler that is lost."""
+
+import os
+import signal
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, WorkerPlugin
+from sklearn.base import clone
+
+from rpdask import (
+    CompressiveFLD,
+    InputError,
+    KernelFLD,
+    RandomFeatures,
+    RandomProjection,
+    SamplingSVC,
+    Scaler,
+    ingest,
+)
+from rpdask.engine import workers
+from rpdask.engine.progress import reporting_to
+from tests.conftest import local_cluster
+from tests.processes import command, finish, read_until, started, wait_until
+from tests.samples import blobs
+
+slow = pytest.mark.slow
+MODELS = [
+    pytest.param(SamplingSVC(n_components=6, working_set_size=500, random_state=0), "violators", id="svm"),
+    pytest.param(SamplingSVC(kernel="rbf", working_set_size=500, random_state=0), "violators", id="rbf", marks=slow),
+    pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld", marks=slow),
+    pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld", marks=slow),
+    pytest.param(Scaler(), "column-stats", id="scaler", marks=slow),
+    pytest.param(RandomFeatures(16, random_state=0), "variance", id="features", marks=slow),
+    pytest.param(RandomProjection(4, random_state=0), "features", id="projection", marks=slow),
+]
+
+
+class Die(WorkerPlugin):
+    """One worker is killed as it starts a task of this name, with earlier results in its memory."""
+
+    def __init__(self, word, marker):
+        self.word, self.marker, self.left = word, marker, 5 if word == "violators" else 2
+
+    def transition(self, key, start, finish, **_):
+        self.left -= finish == "executing" and str(key[0]).startswith(self.word)
+        if not self.left and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield cluster, client
+
+
+@pytest.fixture
+def data(tmp_path, small_spans, monkeypatch):
+    monkeypatch.setattr("rpdask.engine.rows._WANTED_SPANS", 4)
+    return ingest(blobs(1500), tmp_path / "store")
+
+
+def result_of(model, data):
+    model = clone(model).fit(data)
+    return np.asarray(model.decision_function(data) if hasattr(model, "predict") else model.transform(data).X)
+
+
+@pytest.mark.parametrize(("model", "word"), MODELS)
+def test_a_worker_killed_in_mid_pass_changes_no_result(cluster, data, model, word, tmp_path):
+    expected, client = result_of(model, data), cluster[1]
+    client.wait_for_workers(2, timeout=60)
+    client.register_plugin(Die(word, tmp_path / "died"), name="die")
+    with client.as_current(), dask.config.set(scheduler="dask.distributed"):
+        np.testing.assert_allclose(result_of(model, data), expected, atol=1e-9)
+    assert (tmp_path / "died").exists()
+
+
+class Rescale:
+    """A worker leaves as one pass starts, and another joins as the next does."""
+
+    def __init__(self, cluster):
+        self.cluster, self.sizes = cluster, [2, 1, 2, 1]
+
+    def update(self, name, done, total):
+        if not done and self.sizes:
+            self.cluster.scale(self.sizes.pop())
+
+    def note(self, text):
+        pass
+
+
+@slow
+@pytest.mark.parametrize("model", [own.values[0] for own in MODELS], ids=[own.id for own in MODELS])
+def test_workers_joining_and_leaving_change_no_result(cluster, data, model):
+    expected, rescale = result_of(model, data), Rescale(cluster[0])
+    with cluster[1].as_current(), dask.config.set(scheduler="dask.distributed"), reporting_to(rescale):
+        while rescale.sizes:
+            rescale.update("", 0, 1)
+            np.testing.assert_allclose(result_of(model, data), expected, atol=1e-9)
+
+
+def test_a_worker_with_another_version_is_reported(on_cluster, monkeypatch):
+    monkeypatch.setattr(workers, "__version__", "99.0")
+    monkeypatch.setattr(workers, "_checked", {})
+    with on_cluster(), pytest.raises(InputError, match=r"worker tcp://127.0.0.1:\d+ has rpdask .* Install rpdask 99.0"):
+        CompressiveFLD().fit(*blobs())
+
+
+def test_a_worker_that_cannot_see_the_store_is_reported(rpdask, two_workers, monkeypatch):
+    rpdask("ingest rows.npz store")
+    monkeypatch.setattr(Path, "resolve", lambda path: path)  # a relative path exists only for this process
+    assert "cannot see store" in rpdask(f"fit store model --scheduler {two_workers.scheduler.address}", status=2)
+
+
+@slow
+@pytest.mark.parametrize("fault", ["scheduler killed", "scheduler frozen", "workers killed"])
+def test_a_lost_cluster_ends_with_a_message_and_the_fit_resumes_elsewhere(tmp_path, monkeypatch, fault):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DASK_RPDASK__SCHEDULER_TIMEOUT", "10s")
+    ingest(blobs(20_000, 10), "store")
+    local = "--host 127.0.0.1 --dashboard-address 127.0.0.1:0 --scheduler-file scheduler.json"
+    fit = "fit store model --kernel rbf --C 10"
+    with started(f"scheduler --port 0 {local}", "dask") as scheduler:
+        wait_until(Path("scheduler.json").exists)
+        with started(f"worker --no-nanny {local}", "dask") as worker:
+            read_until(worker, "Registered to")
+            with started(f"{fit} --scheduler-file scheduler.json --worker-timeout 3s") as job:
+                read_until(job, "round 1")
+                victim = worker if fault == "workers killed" else scheduler
+                victim.send_signal(signal.SIGSTOP if "frozen" in fault else signal.SIGKILL)
+                assert ("No worker" if victim is worker else "was lost") in finish(job, status=2)
+    assert "resuming" in command(fit)
