@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rpdask.estimators.evaluation import evaluate as evaluate
     from rpdask.estimators.features import RandomFeatures as RandomFeatures
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
+    from rpdask.estimators.inspection import top_features as top_features
     from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from rpdask.estimators.projection import RandomProjection as RandomProjection
     from rpdask.estimators.scaler import Scaler as Scaler
     from rpdask.estimators.svc import SamplingSVC as SamplingSVC
+    from rpdask.reports.page import write_report as write_report
 
 # Imported on first use, so that a worker loads only what its tasks need.
 _HOMES = {
@@ -34,6 +36,8 @@ _HOMES = {
     "SamplingSVC": "estimators.svc",
     "Scaler": "estimators.scaler",
     "evaluate": "estimators.evaluation",
+    "top_features": "estimators.inspection",
+    "write_report": "reports.page",
     "ingest": "engine.ingestion",
     "load": "estimators.persistence",
     "open_dataset": "engine.stores",

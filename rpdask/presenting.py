@@ -1,8 +1,9 @@
 """Values as people read them, in a terminal and in a notebook."""
 
+from html import escape
 from typing import Any
 
-_MOST_SHOWN = 20
+_MOST_SHOWN, MOST_ROWS = 20, 50
 
 
 def readable(value: Any) -> str:
@@ -22,3 +23,18 @@ def readable(value: Any) -> str:
 def _listed(items: list[str]) -> str:
     more = f", and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
     return ", ".join(items[:_MOST_SHOWN]) + more
+
+
+def _row(tag: str, values: Any) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(readable(value))}</{tag}>" for value in values) + "</tr>"
+
+
+def html_facts(title: str, facts: dict[str, Any]) -> str:
+    rows = "".join(_row("td", pair) for pair in facts.items() if pair[1] not in (None, [], {}))
+    return f'<table class="tex2jax_ignore mathjax_ignore"><caption><b>{escape(title)}</b></caption>{rows}</table>'
+
+
+def html_table(rows: list[dict[str, Any]]) -> str:
+    body = "".join(_row("td", row.values()) for row in rows[:MOST_ROWS])
+    more = _row("td", [f"and {len(rows) - MOST_ROWS:,} more"]) if len(rows) > MOST_ROWS else ""
+    return f'<table class="tex2jax_ignore mathjax_ignore">{_row("th", rows[0])}{body}{more}</table>'

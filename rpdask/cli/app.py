@@ -1,5 +1,6 @@
 """From the command line to a command, and from its end to an exit status."""
 
+import logging
 import signal
 import sys
 import warnings
@@ -82,6 +83,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any label can be printed
+    logging.disable()  # Dask logs tracebacks for faults that are reported here in one message
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that all is cleaned up
     try:

@@ -95,7 +95,8 @@ def show(facts: Facts, in_json: bool = False) -> None:
 
 
 def show_table(rows: list[Facts]) -> None:
-    cells = [list(map(readable, rows[0])), *(list(map(readable, row.values())) for row in rows)]
+    names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    cells = [names, *([readable(row[name]) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")

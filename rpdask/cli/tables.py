@@ -6,13 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rpdask.data.table import ID
 from rpdask.engine.outputs import stream
 from rpdask.errors import InputError, extra
-from rpdask.estimators.evaluation import scored
-from rpdask.estimators.loops import decisions
+from rpdask.estimators.chains import scoring_chain
+from rpdask.estimators.loops.decisions import class_scores
 from rpdask.native.jit import Array
 
 Columns = dict[str, Array]
@@ -20,18 +18,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores: bool) -> Iterator[Columns]:
-    classifier, rows = scored(model, dataset)
-    classes = classifier.classes_
-    if probability and not hasattr(classifier, "predict_proba"):
-        raise InputError("This model gives no probabilities. Use --scores, or fit with --method fld or kfld.")
-    for scores, _, obs in stream(rows, "predict"):
+    classifier, rows = scoring_chain(model, dataset)
+    classes, probabilities = classifier.classes_, classifier._probabilities
+    if probability and not probabilities:
+        raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
+    for scores, _, obs in stream(rows.map(*classifier._scoring()), "predict"):
         columns = {"id": obs[ID]} if ID in obs else {}
         columns |= {"prediction": classes[classifier._decide(scores)]}
-        if probability:
-            columns |= {f"prob_{name}": p for name, p in zip(classes, decisions.probabilities(scores).T, strict=True)}
+        if probability and probabilities:
+            columns |= {f"prob_{name}": p for name, p in zip(classes, probabilities(scores).T, strict=True)}
         if with_scores:
-            scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
-            columns |= {f"score_{name}": score for name, score in zip(classes, scores.T, strict=True)}
+            columns |= {f"score_{name}": score for name, score in zip(classes, class_scores(scores).T, strict=True)}
         yield columns
 
 

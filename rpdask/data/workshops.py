@@ -19,7 +19,7 @@ def workshop(parent: Path, prefix: str, rescue: Callable[[Path], None] = lambda 
         with suppress(OSError), (abandoned / _LOCK).open("rb+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             rescue(abandoned)
-            shutil.rmtree(abandoned)
+            _clear(abandoned)
     folder = Path(mkdtemp(prefix=prefix, dir=parent)).absolute()
     try:
         with (folder / f"{_LOCK}ing").open("wb") as lock:
@@ -28,4 +28,11 @@ def workshop(parent: Path, prefix: str, rescue: Callable[[Path], None] = lambda 
                 Path(lock.name).rename(folder / _LOCK)
             yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    """The lock goes last, so that a kill in the middle leaves a folder that is known to be abandoned."""
+    for own in folder.glob("[!.]*"):
+        shutil.rmtree(own, ignore_errors=True) if own.is_dir() else own.unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -100,6 +100,15 @@ class Converted(Column):
         return self.column.graph()
 
 
+def _recode(codes: Array, new_codes: Array) -> Array:
+    return new_codes[codes]
+
+
+def recoded(codes: Column, new_codes: Array) -> Column:
+    """Class codes, where -1 stays -1."""
+    return Converted(codes, _recode, np.append(new_codes, -1).astype(np.int32))
+
+
 class Chunked(Column):
     """Rows that other tasks give, in a grid of chunks: a Dask array, or rows that were kept."""
 

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from rpdask.data.labels import decode
-from rpdask.data.schemas import alignment
+from rpdask.data.schemas import alignment, match
 from rpdask.data.table import ID
 from rpdask.engine import outputs
+from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
-from rpdask.engine.subsets import held_out, subset
+from rpdask.engine.splits import held_out, held_out_groups
+from rpdask.engine.subsets import Mask, subset
 from rpdask.errors import InputError, check_choice, check_positive
+from rpdask.presenting import html_facts
 
 
 def estimators_of(model: Any) -> list[Any]:
@@ -76,19 +79,39 @@ class Dataset:
         labels = self._rows.labels
         return dict(zip(labels.classes.tolist(), labels.counts.tolist(), strict=True)) if labels else {}
 
-    def __getitem__(self, mask: Any) -> "Dataset":
-        """The rows where a Boolean vector is true. Nothing is copied."""
-        mask = np.asarray(mask)
-        if mask.dtype != bool or mask.shape != (len(self),):
-            raise InputError(
-                f"Select rows with a vector of {len(self):,} Booleans; got {mask.dtype} of shape {mask.shape}."
-            )
-        return Dataset(subset(self._rows, mask))
+    def __getitem__(self, rows: Any) -> "Dataset":
+        """The rows where a Boolean vector is true, or those of rising row numbers. Nothing is copied."""
+        rows = np.asarray(rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows)  # as scikit-learn asks
+        if rows.dtype.kind in "iu" and rows.ndim == 1 and (np.diff(rows, prepend=-1, append=len(self)) > 0).all():
+            rows = np.isin(np.arange(len(self)), rows)
+        if rows.dtype != bool or rows.shape != (len(self),):
+            wanted = f"a vector of {len(self):,} Booleans, or rising row numbers"
+            raise InputError(f"Select rows with {wanted}; got {rows.dtype} of shape {rows.shape}.")
+        return Dataset(subset(self._rows, Mask([rows])))
 
-    def split(self, test_size: float = 0.25, *, random_state: Any = None) -> tuple["Dataset", "Dataset"]:
-        """Random training and test rows, with the same share of each class. Nothing is copied."""
-        mask = held_out(self._rows, check_positive("test_size", test_size, below=1), seed_from(random_state))
-        return self[~mask], self[mask]
+    def split(
+        self, test_size: float = 0.25, *, by: Any = None, random_state: Any = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """Random training and test rows, with the same share of each class. Nothing is copied.
+
+        ``by`` is a kept column's name, or a vector. Rows with the same value in it stay on one side, and the
+        shares are then as near as whole groups allow.
+        """
+        share, seed, rows = check_positive("test_size", test_size, below=1), seed_from(random_state), self._rows
+        mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, self._groups(by), share, seed)
+        return Dataset(subset(rows, ~mask)), Dataset(subset(rows, mask))
+
+    def _groups(self, by: Any) -> Column:
+        if not isinstance(by, str):
+            if (values := np.asarray(by)).shape != (len(self),):
+                raise InputError(f"by must have one value for each of {len(self):,} rows; its shape is {values.shape}.")
+            return InMemory(values)
+        kept = {
+            self._rows.schema.get("id") or name if name == ID else name: own for name, own in self._rows.obs.items()
+        }
+        if not (found := match([by], kept)):
+            raise InputError(f"{by!r} is not a kept column; those are {list(self.obs)}. Ingest with --keep, or keep=.")
+        return list(kept.values())[found[0]]
 
     def align(self, model: Any, missing: str = "error") -> "Dataset":
         """These rows with the columns that ``model`` was trained on. Predicting does this by itself.
@@ -108,6 +131,15 @@ class Dataset:
         sizes = {"n_rows": len(self), "n_features": self.shape[1], "sparse": self._rows.sparse}
         classes = {str(name): count for name, count in self.classes.items()}
         return sizes | {"dtype": self._rows.dtype.name, "classes": classes}
+
+    def _repr_html_(self) -> str:
+        names = None if self.feature_names is None else self.feature_names.tolist()
+        return html_facts(
+            "Dataset", self._facts() | {"feature_names": names, "obs": [own for own in self._rows.obs if own != ID]}
+        )
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise InputError("A Dataset is never loaded whole by accident. Use rpdask's estimators, or .X.compute().")
 
     def __repr__(self) -> str:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"

@@ -10,7 +10,7 @@ from dask.task_spec import TaskRef
 
 from rpdask.data.labels import as_labels, check_class_count, count_classes, encode
 from rpdask.data.matrices import by_rows, check_shape, float_type, is_sparse
-from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn
+from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn, recoded
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
@@ -40,6 +40,18 @@ def as_rows(X: Any, y: Any = None) -> Rows:
         sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
     return replace(data, labels=labels)
+
+
+def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Array]:
+    """Labelled with classes that have no rows here, too. Also gives the places of the ``known`` ones."""
+    parts = [own for own in (known, data.labelled.classes, more) if len(own)]
+    if any(own.dtype.kind == "U" for own in parts):
+        known, parts = known.astype(str), [own.astype(str) for own in parts]
+    classes = np.unique(np.concatenate(parts))
+    places, counts = np.searchsorted(classes, parts[bool(len(known))]), np.zeros(len(classes), np.int64)
+    counts[places] = data.labelled.counts
+    labels = Labels(recoded(data.labelled.codes, places), classes, counts)
+    return replace(data, labels=labels), np.searchsorted(classes, known)
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:

@@ -1,9 +1,11 @@
-"""Where passes and solvers report how far they are. Nobody listens by default."""
+"""Where passes and solvers report how far they are. By default only a notebook listens."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
+
+from rpdask.engine.notebook import notebook_listener
 
 
 class Listener(Protocol):
@@ -26,11 +28,15 @@ def reporting_to(new: Listener) -> Iterator[None]:
         listener.reset(token)
 
 
+def _current() -> Listener | None:
+    return listener.get() or notebook_listener()
+
+
 def note(text: str) -> None:
-    if current := listener.get():
+    if current := _current():
         current.note(text)
 
 
 def update(name: str, done: int, total: int) -> None:
-    if total and (current := listener.get()):
+    if total and (current := _current()):
         current.update(name, done, total)

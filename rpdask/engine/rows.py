@@ -88,7 +88,7 @@ class Rows:
         return replace(self, steps=(*self.steps, *steps))
 
     @cached_property
-    def _made_bytes(self) -> int:
+    def made_bytes(self) -> int:
         """The most that the steps or a pass make of one row."""
         made, sparse = self.working_bytes, self.source_sparse
         for step in self.steps:
@@ -98,18 +98,18 @@ class Rows:
 
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
-        row_bytes = max(self.source_row_bytes, self._made_bytes)
+        row_bytes = max(self.source_row_bytes, self.made_bytes)
         size = min(
             max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, min(2 * self.summary_bytes, BLOCK_BYTES)),
             self.largest_span,
         )
-        most = rows_in(size, self._made_bytes)
+        most = rows_in(size, self.made_bytes)
         parts = pairwise(self.features.edges(rows_in(size, row_bytes)))
         return [(start, min(start + most, stop)) for first, stop in parts for start in range(first, stop, most)]
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.source_width, self.dtype, self.steps, self.trusted, rows_in(BLOCK_BYTES, self._made_bytes))
+        return Recipe(self.source_width, self.dtype, self.steps, self.trusted, rows_in(BLOCK_BYTES, self.made_bytes))
 
     def tasks(self) -> tuple[Graph, list[Task]]:
         """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""

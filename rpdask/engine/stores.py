@@ -9,11 +9,10 @@ from rpdask.data.labels import decode
 from rpdask.data.locations import PathLike
 from rpdask.data.store import CLASSES, CODES, Store, schema_of
 from rpdask.data.table import Batch, Table
-from rpdask.engine.columns import Column, Converted, StoredFeatures, StoredVector
+from rpdask.engine.columns import Column, StoredFeatures, StoredVector, recoded
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.outputs import stream
 from rpdask.engine.rows import Labels, Rows
-from rpdask.native.jit import Array
 
 
 def open_dataset(path: PathLike) -> Dataset:
@@ -23,18 +22,12 @@ def open_dataset(path: PathLike) -> Dataset:
     if manifest["class_counts"]:
         classes, ranks = np.unique(archive.read(CLASSES), return_inverse=True)
         counts = np.bincount(ranks, manifest["class_counts"]).astype(np.int64)
-        labels = Labels(
-            Converted(StoredVector(store, CODES), _recode, np.append(ranks, -1).astype(np.int32)), classes, counts
-        )
+        labels = Labels(recoded(StoredVector(store, CODES), ranks), classes, counts)
     obs: dict[str, Column] = {name: StoredVector(store, f"obs/{key}") for name, key in manifest["obs"].items()}
     features, n_features = StoredFeatures(store), manifest["shape"][1]
     return Dataset(
         Rows(features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema_of(archive))
     )
-
-
-def _recode(codes: Array, ranks: Array) -> Array:
-    return ranks[codes]
 
 
 def as_table(data: Rows) -> Table:

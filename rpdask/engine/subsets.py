@@ -1,19 +1,48 @@
-"""Some of a data set's rows, without a copy of any."""
+"""Some of a data set's rows, without a copy of any. The driver keeps one bit a row."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from rpdask.engine.columns import Column, InMemory, placed_blocks
+from rpdask.engine.columns import Column, placed_blocks, recoded
 from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.scheduling import Graph, compute, new_name
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.random import stream, uniforms
+
+PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
+
+
+class Mask:
+    def __init__(self, pieces: Iterable[Array]) -> None:
+        """From Booleans. The length of every piece but the last is a multiple of 8."""
+        packed, self.length = [], 0
+        for piece in pieces:
+            packed.append(np.packbits(piece))
+            self.length += len(piece)
+        self.packed = np.concatenate(packed)
+        counts = np.pad(np.bitwise_count(self.packed), (0, -len(self.packed) % (_COUNTED_BITS // 8)))
+        self.counted = np.append(0, np.cumsum(counts.reshape(-1, _COUNTED_BITS // 8).sum(axis=1, dtype=np.int64)))
+
+    def __invert__(self) -> "Mask":
+        starts = range(0, self.length, PIECE_ROWS)
+        return Mask(~self.bits(start, min(start + PIECE_ROWS, self.length)) for start in starts)
+
+    def bits(self, start: int, stop: int) -> Array:
+        return np.unpackbits(self.packed[start // 8 : -(-stop // 8)])[start % 8 :][: stop - start].view(bool)
+
+    def chosen_before(self, row: int) -> int:
+        return int(self.counted[row // _COUNTED_BITS] + self.bits(row - row % _COUNTED_BITS, row).sum())
+
+    def row_of(self, number: int) -> int:
+        """Where the chosen row of this number lies."""
+        block = int(np.searchsorted(self.counted, number, "right")) - 1
+        start = block * _COUNTED_BITS
+        return start + int(np.flatnonzero(self.bits(start, start + _COUNTED_BITS))[number - self.counted[block]])
 
 
 class _Masked(NamedTuple):
@@ -32,44 +61,43 @@ def _select(part: Any, packed: Array, count: int) -> Any:
 
 
 class _Subset(Column):
-    def __init__(self, column: Column, chosen: Array) -> None:
-        self.column, self.chosen, self.n_rows, self.row_bytes = column, chosen, len(chosen), column.row_bytes
-        self.dtype = column.dtype
+    def __init__(self, column: Column, mask: Mask) -> None:
+        self.column, self.mask, self.n_rows = column, mask, int(mask.counted[-1])
+        self.dtype, self.row_bytes = column.dtype, column.row_bytes
 
     def graph(self) -> Graph:
         return self.column.graph()
 
     def edges(self, rows: int) -> list[int]:
-        return np.unique(np.searchsorted(self.chosen, self.column.edges(rows))).tolist()
+        return sorted(set(map(self.mask.chosen_before, self.column.edges(rows))))
 
     def part(self, start: int, stop: int) -> Any:
-        first, last = int(self.chosen[start]), int(self.chosen[stop - 1]) + 1
-        mask = np.zeros(last - first, bool)
-        mask[self.chosen[start:stop] - first] = True
-        return Task(None, _select, self.column.part(first, last), DataNode(None, np.packbits(mask)), len(mask))
+        first, last = self.mask.row_of(start), self.mask.row_of(stop - 1) + 1
+        packed = DataNode(None, np.packbits(self.mask.bits(first, last)))
+        return Task(None, _select, self.column.part(first, last), packed, last - first)
 
 
-def gather(data: Rows, column: Column) -> Array:
-    """A column of one small value a row, on the driver."""
-    graph, prefix = dict(column.graph()), new_name("labels")
-    keys = [(prefix, i) for i in range(len(data.spans))]
-    graph |= {key: Task(key, np.asarray, column.part(*span)) for key, span in zip(keys, data.spans, strict=True)}
-    return np.concatenate(compute(graph, keys, name="labels", parts=keys)[0])
+def pieces(column: Column) -> Iterator[Array]:
+    """A column of one small value a row, on the driver, in pieces that do not depend on how it is chunked."""
+    for start in range(0, column.n_rows, PIECE_ROWS):
+        key, part = new_name("labels"), column.part(start, min(start + PIECE_ROWS, column.n_rows))
+        yield compute(column.graph() | {key: Task(key, np.asarray, part)}, [key], name="labels", parts=[])[0][0]
 
 
-def subset(data: Rows, mask: Array) -> Rows:
-    """The rows where ``mask`` is true. The driver keeps their numbers and their class codes."""
-    chosen, labels = np.flatnonzero(mask), None
-    if not len(chosen):
+def subset(data: Rows, mask: Mask) -> Rows:
+    """Classes that lose all their rows are gone."""
+    if not mask.counted[-1]:
         raise InputError("The selection holds no rows.")
+    labels = None
     if data.labels:
-        present, codes, counts = np.unique(
-            gather(data, data.labels.codes)[chosen], return_inverse=True, return_counts=True
-        )
-        real, codes = present >= 0, (codes - (present[0] < 0)).astype(np.min_scalar_type(-len(present)))
-        labels = Labels(InMemory(codes), data.labels.classes[present[real]], counts[real]) if real.any() else None
-    obs: dict[str, Column] = {name: _Subset(column, chosen) for name, column in data.obs.items()}
-    return replace(data, features=_Subset(data.features, chosen), labels=labels, obs=obs)
+        codes, counts = _Subset(data.labels.codes, mask), np.zeros(len(data.labels.classes), np.int64)
+        for number, piece in enumerate(pieces(data.labels.codes)):
+            own = piece[mask.bits(number * PIECE_ROWS, number * PIECE_ROWS + len(piece))]
+            counts += np.bincount(own[own >= 0], minlength=len(counts))
+        if (present := counts > 0).any():
+            labels = Labels(recoded(codes, np.cumsum(present) - 1), data.labels.classes[present], counts[present])
+    obs: dict[str, Column] = {name: _Subset(column, mask) for name, column in data.obs.items()}
+    return replace(data, features=_Subset(data.features, mask), labels=labels, obs=obs)
 
 
 def with_labels(data: Rows) -> Rows:
@@ -77,14 +105,4 @@ def with_labels(data: Rows) -> Rows:
     if not (n_missing := data.n_rows - data.labelled.counts.sum()):
         return data
     warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
-    return subset(data, gather(data, data.labelled.codes) >= 0)
-
-
-def held_out(data: Rows, share: float, seed: int) -> Array:
-    """A random mask over ``share`` of each class, which leaves every class at least one row."""
-    codes = 1 + gather(data, data.labels.codes).astype(np.int32) if data.labels else np.zeros(data.n_rows, np.int8)
-    order, counts = np.lexsort((uniforms(stream(seed, "split"), np.arange(data.n_rows)), codes)), np.bincount(codes)
-    quotas = np.minimum(np.diff(np.rint(np.cumsum(counts) * share), prepend=0), np.maximum(counts - 1, 0))
-    mask = np.empty(data.n_rows, bool)
-    mask[order] = np.arange(data.n_rows) < np.repeat(np.cumsum(counts) - counts + quotas, counts)
-    return mask
+    return subset(data, Mask(piece >= 0 for piece in pieces(data.labelled.codes)))

@@ -1,51 +1,111 @@
 """How well a model classifies labelled data."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from rpdask.engine.dataset import Dataset, estimators_of
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.subsets import with_labels
-from rpdask.errors import InputError
-from rpdask.estimators.base import Classifier, same_class
-from rpdask.estimators.loops.confusion import count_confusions
+from rpdask.estimators.base import Classifier, places_among
+from rpdask.estimators.chains import scoring_chain
+from rpdask.estimators.loops.tallies import Judged, Tally, sampled, tally
+from rpdask.native.jit import Array
+from rpdask.presenting import html_facts, html_table
+from rpdask.solvers.ranking import Curve
+
+METRICS = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss")
+_CURVE_POINTS, _LARGEST_DENSE = 200, 4096
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The metrics are scikit-learn's. One that is undefined, such as a log loss without probabilities, is None."""
+
     n_rows: int
     accuracy: float
     balanced_accuracy: float
     """The mean recall of the classes in the data."""
     unseen_classes: list[Any]
     """Classes in the data that the model does not know. Their rows count as errors."""
+    f1: float
+    """The mean over the classes that occur or are predicted."""
+    roc_auc: float | None
+    average_precision: float | None
+    """With ``roc_auc``: of the second of two classes; else the mean of each class against the rest."""
+    log_loss: float | None
+    per_class: dict[Any, dict[str, Any]]
+    """``n_rows``, ``precision``, ``recall``, ``f1``, ``roc_auc`` and ``average_precision``; unseen classes last."""
+    confusion_matrix: Any = field(compare=False, repr=False)
+    """By true class, then predicted class, in the order of ``per_class``. Past 4,096 classes it is sparse."""
+    _curves: dict[Any, Curve] = field(compare=False, repr=False)
+    _sample: tuple[Array, Array] = field(compare=False, repr=False)
+    """Some rows' scores, and their classes as places in ``per_class``."""
 
+    def _facts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("n_rows", *METRICS, "unseen_classes")}
 
-def scored(model: Any, data: Any, y: Any = None) -> tuple[Classifier, Rows]:
-    """A classifier or a Pipeline's last step, and the lazy scores that it gives the rows."""
-    *transformers, classifier = estimators_of(model)
-    if not isinstance(classifier, Classifier):
-        raise InputError(f"The model is a {type(classifier).__name__}, which does not classify.")
-    if not transformers:
-        return classifier, classifier._scores(data, y)
-    data = Dataset(transformers[0]._rows(data, y))
-    for transformer in transformers:
-        data = transformer.transform(data)
-    return classifier, classifier._scores(data)
+    def _table(self) -> list[dict[str, Any]]:
+        return [{"class": name, **own} for name, own in self.per_class.items()]
+
+    def _repr_html_(self) -> str:
+        return html_facts("Evaluation", self._facts()) + html_table(self._table())
 
 
 def evaluate(model: Any, data: Any, y: Any = None) -> Evaluation:
     """Score a classifier, or a Pipeline of rpdask's estimators, in one pass. A `Dataset` brings its own labels."""
-    classifier, scores = scored(model, data, y)
-    scores = with_labels(scores)
-    labels = scores.labelled
-    hits = same_class(labels.classes, classifier.classes_)
-    correct = np.where(hits, count_confusions(scores, classifier._decide, len(classifier.classes_)), 0).sum(axis=1)
+    classifier, rows = scoring_chain(model, data, y)
+    return evaluate_together([classifier], rows)[0]
+
+
+def evaluate_together(classifiers: Sequence[Classifier], data: Rows) -> list[Evaluation]:
+    data = with_labels(data)
+    labels = data.labelled
+    models = [
+        Judged(
+            own._scoring(),
+            own._decide,
+            own._probabilities,
+            len(own.classes_),
+            places_among(labels.classes, own.classes_),
+        )
+        for own in classifiers
+    ]
+    parts = zip(classifiers, models, tally(data, models), strict=True)
+    return [_evaluation(classifier.classes_, model, labels, found) for classifier, model, found in parts]
+
+
+def _evaluation(known: Array, model: Judged, labels: Labels, found: Tally) -> Evaluation:
+    unseen, n_rows = model.places < 0, int(labels.counts.sum())
+    classes = [*known.tolist(), *labels.classes[unseen].tolist()]
+    places, cells = np.where(unseen, len(known) + np.cumsum(unseen) - 1, model.places), found.confusions.tocoo()
+    confusions = sp.csr_array((cells.data, (places[cells.row], cells.col)), (len(classes),) * 2)
+    correct, true, predicted = confusions.diagonal(), confusions.sum(axis=1), confusions.sum(axis=0)
+    columns = {
+        "n_rows": true,
+        "precision": correct / np.maximum(predicted, 1),
+        "recall": correct / np.maximum(true, 1),
+        "f1": 2 * correct / np.maximum(true + predicted, 1),
+    }
+    curves = {classes[c]: Curve.of(*own) for c, own in enumerate(found.rankings) if 0 < true[c] < n_rows}
+    per_class = {name: {key: column[c].item() for key, column in columns.items()} for c, name in enumerate(classes)}
+    for name, own in per_class.items():
+        own |= {key: getattr(curves.get(name), key, None) for key in ("roc_auc", "average_precision")}
+    ranked = [per_class[name] for name in curves if len(known) > 2 or name == classes[1]]
+    scores, y, _ = sampled(found.sample)
     return Evaluation(
-        n_rows=scores.n_rows,
-        accuracy=float(correct.sum() / scores.n_rows),
-        balanced_accuracy=float(np.mean(correct / labels.counts)),
-        unseen_classes=labels.classes[~hits.any(axis=1)].tolist(),
+        n_rows=n_rows,
+        accuracy=float(correct.sum() / n_rows),
+        balanced_accuracy=float(columns["recall"][true > 0].mean()),
+        unseen_classes=classes[len(known) :],
+        f1=float(columns["f1"][true + predicted > 0].mean()),
+        roc_auc=float(np.mean([own["roc_auc"] for own in ranked])) if ranked else None,
+        average_precision=float(np.mean([own["average_precision"] for own in ranked])) if ranked else None,
+        log_loss=float(found.log_loss / n_rows) if model.probabilities else None,
+        per_class=per_class,
+        confusion_matrix=confusions.toarray() if len(classes) <= _LARGEST_DENSE else confusions,
+        _curves={name: curve.thinned(_CURVE_POINTS) for name, curve in curves.items()},
+        _sample=(scores, places[y]),
     )

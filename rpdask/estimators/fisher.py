@@ -4,19 +4,18 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.errors import InputError
-from rpdask.estimators.base import Classifier, output, transformed
-from rpdask.estimators.loops import decisions
+from rpdask.estimators.base import Classifier, LazyTransformerMixin, transformed
 from rpdask.maps.scores import LinearScores
 from rpdask.native.jit import Array
 from rpdask.solvers.discriminant import Discriminant, coordinates
 
 
-class FisherClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifier):
+class FisherClassifier(LazyTransformerMixin, Classifier):
     shrinkage: float | str
     priors: Any
+    _cheap_to_vary = "shrinkage"
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -33,7 +32,7 @@ class FisherClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
             raise InputError(
                 f"priors must be 'balanced' or {len(counts)} numbers, one a class, none negative; got {given!r}."
             )
-        self.priors_ = priors / priors.sum()
+        self.priors_ = priors * (counts > 0) / priors[counts > 0].sum()
 
     def _finish(self, model: Discriminant, counts: Array, biases: Array | float = 0.0) -> tuple[Array, Array]:
         """Set the way from scores to coordinates, and return the weights and intercepts of the scores."""
@@ -48,13 +47,12 @@ class FisherClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
         self._axes, self._axes_offsets = axes, -at_mean @ axes
         return weights, offsets
 
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's probability under the model and the priors."""
-        return output(X, self._scores(X), "probabilities", decisions.probabilities)
-
     def transform(self, X: Any) -> Any:
         """Fisher's discriminant coordinates, one fewer than the classes, with the best separation first."""
         return transformed(X, self._scores(X).map(LinearScores(self._axes, self._axes_offsets)))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        return self.fit(X, y).transform(X)
 
     @property
     def _n_features_out(self) -> int:

@@ -1,13 +1,22 @@
 """The compressive Fisher linear discriminant."""
 
+import warnings
+from collections.abc import Sequence
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 
+from rpdask.data.labels import as_labels
+from rpdask.data.schemas import alignment
+from rpdask.engine.checkpoints import remembered
+from rpdask.engine.inputs import with_more_classes
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
-from rpdask.errors import check_count
+from rpdask.engine.subsets import with_labels
+from rpdask.errors import InputError, check_count
+from rpdask.estimators.compression import step_of, takes_any_width
 from rpdask.estimators.fisher import FisherClassifier
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops.class_statistics import Statistics, class_statistics
@@ -17,14 +26,10 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 from rpdask.native.rows import times
 from rpdask.solvers.calibration import calibration, left_out_scores
-from rpdask.solvers.discriminant import (
-    Discriminant,
-    automatic_shrinkage,
-    average,
-    discriminant,
-)
+from rpdask.solvers.discriminant import Discriminant, automatic_shrinkage, average, discriminant
 
 AUTO_COMPONENTS = 1024
+_MOST_KEPT_ENTRIES = 2**25
 
 
 class CompressiveFLD(FisherClassifier, LinearClassifier):
@@ -68,6 +73,9 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
     True
     """
 
+    _statistics: list[Any] | None = None
+    """Of all rows so far, for `partial_fit`."""
+
     def __init__(
         self,
         n_components: int | str | None = "auto",
@@ -91,22 +99,76 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
         super()._check_settings()
         check_count("n_projections", self.n_projections)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from X and its labels; a `Dataset` brings its own."""
-        data, k = self._training_rows(X, y), self.n_components
-        shrinkage, n_projections = self._given_shrinkage(), self.n_projections
-        counts = data.labelled.counts
-        self._set_priors(counts)
+    def _fit_together(self, models: Sequence[Any], X: Any, y: Any = None) -> None:
+        data = self._training_rows(models, X, y)
+        self._set_priors(data.labelled.counts)
+        self._choose_maps(data)
+        automatic = [model.shrinkage == "auto" for model in models]
+        if self._will_refine(data):
+            statistics = Statistics.from_plain(remembered(lambda: self._summarise(data, automatic).plain()))
+        else:
+            statistics = self._summarise(data, automatic)
+        for model in models:
+            model._maps = self._maps
+            model._solve(data, statistics)
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Add rows, of new classes too. The model is then the one that a single fit on all rows gives.
+
+        ``classes`` may name classes that have no rows yet.
+        """
+        if self.refine:
+            raise InputError("Refining needs all rows at once, so a refined model cannot be updated. Fit it anew.")
+        model = copy(self)  # a failure leaves this one as it was
+        if self.__sklearn_is_fitted__():
+            data, earlier = model._more_rows(X, y)
+        else:
+            data, earlier = with_labels(model._new_rows(X, y)), None
+            model._choose_maps(data)
+        known = getattr(model, "classes_", data.labelled.classes[:0])
+        data, places = with_more_classes(data, known, known[:0] if classes is None else as_labels(classes))
+        earlier = earlier and earlier.for_classes(places, len(data.labelled.classes))
+        model._solve(data, model._summarise(data, [self.shrinkage == "auto"], earlier), keep=True)
+        self.__dict__.update(vars(model))
+        return self
+
+    def _more_rows(self, X: Any, y: Any) -> tuple[Rows, Statistics]:
+        if self._statistics is None:
+            raise InputError("This model holds no class statistics, so it cannot be updated. Fit it anew.")
+        self._check_settings()
+        earlier, own = Statistics.from_plain(self._statistics), self._as_rows(X, None)
+        if "index_base" in own.schema and "index_base" in self._schema:  # an svmlight file ends at its last feature
+            width = own.n_features + own.schema["index_base"] - self._schema["index_base"]
+            if width > self.n_features_in_ and all(map(takes_any_width, self._maps)):
+                earlier, self._maps = earlier.widened(width, bool(self._maps)), list(map(copy, self._maps))
+                for estimator in self, *self._maps:
+                    estimator.n_features_in_ = width
+        if lossy := alignment(own.schema, own.n_features, self._schema, self.n_features_in_, False)[2]:
+            warnings.warn(f"The model has no place for the column {lossy[0]!r}, or for its new values.", stacklevel=3)
+        return with_labels(self._rows(X, y)), earlier
+
+    def _choose_maps(self, data: Rows) -> None:
+        k = self.n_components
         if k == "auto" and isinstance(self.projection, str):
             k = AUTO_COMPONENTS if data.n_features > AUTO_COMPONENTS else None
-        maps = self._fit_maps(data, k, seed_from(self.random_state), n_projections) or [Densify(data.n_features)]
-        refining = self._will_refine(data)
-        calibrating = shrinkage is None and (refining or len(maps) > 1)
-        # The floor of the automatic shrinkage lies above the rounding of float32 products, which take half the time.
-        statistics = class_statistics(
-            data, maps, data.dtype if shrinkage is None else np.float64, refining, calibrating
-        )
-        model, left_out = self._compressed_model(statistics, maps, shrinkage)
+        self._fit_maps(data, k, seed_from(self.random_state), self.n_projections)
+
+    def _steps(self) -> list[Step]:
+        return list(map(step_of, self._maps)) or [Densify(self.n_features_in_)]
+
+    def _summarise(self, data: Rows, automatic: list[bool], earlier: Statistics | None = None) -> Statistics:
+        """For models that shrink automatically or not. The automatic floor hides the rounding of float32 products."""
+        refining, product_type = self._will_refine(data), data.dtype if all(automatic) else np.float64
+        calibrating = any(automatic) and (refining or len(self._maps) > 1)
+        return class_statistics(data, self._steps(), product_type, refining, calibrating, earlier)
+
+    def _solve(self, data: Rows, statistics: Statistics, keep: bool = False) -> None:
+        shrinkage, refining, counts = self._given_shrinkage(), self._will_refine(data), statistics.moments[0].counts
+        calibrating = shrinkage is None and (refining or len(self._maps) > 1)
+        small = sum(own.scatter.size for own in statistics.moments) <= _MOST_KEPT_ENTRIES
+        self._statistics = statistics.plain() if keep or (small and not refining) else None
+        self._set_priors(counts)
+        model, left_out = self._compressed_model(statistics, self._steps(), shrinkage)
         if refining:
             start, exact = model, left_out
             model, left_out = self._refined_model(data, statistics, start, shrinkage)
@@ -116,7 +178,11 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
                 left_out = exact * (model.gram.trace() / (start.gram.trace() or 1.0))
         factor, biases = calibration(left_out, statistics.sample_y, counts) if calibrating else (1.0, 0.0)
         self._set_model(data.labelled.classes, *self._finish(model.times(factor), counts, biases), lifted=refining)
-        return self
+
+    def _scoring(self) -> list[Step]:
+        if len(self.classes_) < 2:
+            raise InputError("The model has seen only one class so far. Give it rows of another.")
+        return super()._scoring()
 
     def _compressed_model(
         self, statistics: Statistics, maps: list[Step], shrinkage: float | None
@@ -136,7 +202,7 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
     def _refined_model(
         self, data: Rows, statistics: Statistics, start: Discriminant, shrinkage: float | None
     ) -> tuple[Discriminant, Array]:
-        _, columns, sample, y = statistics
+        _, columns, sample, y, _ = statistics
         assert columns is not None
         self.shrinkage_ = (
             automatic_shrinkage(statistics.moments[0], data.n_features) if shrinkage is None else shrinkage

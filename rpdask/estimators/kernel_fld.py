@@ -1,6 +1,7 @@
 """The kernel Fisher discriminant."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rpdask.maps.kernels import Kernel, KernelCombinations
 from rpdask.maps.projections import Gaussian
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
 from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inverse_root
 
 AUTO_COMPONENTS, MAX_COMPONENTS, MAX_GRAM_ROWS = 1024, 10_000, 100_000
@@ -56,6 +58,11 @@ class KernelFLD(FisherClassifier):
     1.0
     """
 
+    _kernel: dict[str, Any]
+    landmarks_: Matrix
+    dual_coef_: Array
+    intercept_: Array
+
     def __init__(
         self,
         n_components: int | str | None = "auto",
@@ -86,11 +93,10 @@ class KernelFLD(FisherClassifier):
         if self.n_components not in (None, "auto"):
             check_count("n_components", self.n_components)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from X and its labels; a `Dataset` brings its own."""
-        data = self._training_rows(X, y)
-        shrinkage, seed = self._given_shrinkage(), seed_from(self.random_state)
-        self._set_priors(data.labelled.counts)
+    def _fit_together(self, models: Sequence[Any], X: Any, y: Any = None) -> None:
+        data, seed = self._training_rows(models, X, y), seed_from(self.random_state)
+        for model in models:
+            model._set_priors(data.labelled.counts)
         k, n_landmarks = self._sizes(data.n_rows)
         kernel = fit_kernel(self, data)
         rows, numbers = random_rows(data, n_landmarks, seed, "landmarks")
@@ -102,11 +108,11 @@ class KernelFLD(FisherClassifier):
             basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures)(rows))
         # The basis is orthonormal in the feature space, so this is the linear discriminant of the rows' coordinates.
         (moments,) = class_statistics(data, [KernelCombinations(kernel, landmarks, basis)], np.float64).moments
-        self.shrinkage_ = automatic_shrinkage(moments) if shrinkage is None else shrinkage
-        weights, self.intercept_ = self._finish(discriminant(moments, self.shrinkage_)[0], moments.counts)
-        self._kernel, self.landmarks_, self.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
-        self.classes_ = data.labelled.classes
-        return self
+        for model in models:
+            model.shrinkage_ = automatic_shrinkage(moments) if model.shrinkage == "auto" else float(model.shrinkage)
+            weights, model.intercept_ = model._finish(discriminant(moments, model.shrinkage_)[0], moments.counts)
+            model._kernel, model.landmarks_, model.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
+            model.classes_ = data.labelled.classes
 
     def _sizes(self, n_rows: int) -> tuple[int, int]:
         """The dimension, and the number of landmarks."""
@@ -121,8 +127,3 @@ class KernelFLD(FisherClassifier):
     def _scoring(self) -> list[Step]:
         combinations = KernelCombinations(Kernel(**self._kernel), self.landmarks_, self.dual_coef_.T)
         return [combinations, LinearScores(np.eye(len(self.intercept_)), self.intercept_)]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        return tags

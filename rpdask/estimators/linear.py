@@ -34,9 +34,8 @@ class LinearClassifier(Classifier):
         if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
             raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
 
-    def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> list[Step]:
+    def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> None:
         self._maps = fit_compressions(self.projection, n_components, seed, count, data)
-        return list(map(step_of, self._maps))
 
     @property
     def projection_(self) -> Compression | None:

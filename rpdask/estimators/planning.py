@@ -22,6 +22,7 @@ from rpdask.estimators.loops.held_out import Folds, Ladder, fold_moments, held_o
 from rpdask.estimators.loops.spectrum import top_eigenvalues
 from rpdask.maps.projections.base import Precise
 from rpdask.native.jit import Array
+from rpdask.presenting import html_facts, html_table
 from rpdask.solvers.moments import merge_moments
 
 _N_EIGENVALUES, _LARGEST_K = 8, 8192
@@ -84,6 +85,9 @@ class Plan:
             }
             for trial in self.trials
         ]
+
+    def _repr_html_(self) -> str:
+        return html_facts("Plan", self._advice() | self._facts()) + html_table(self._table())
 
     def _advice(self) -> dict[str, Any]:
         return {

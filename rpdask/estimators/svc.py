@@ -1,30 +1,35 @@
 """The support vector machine, trained by sampling violators."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from rpdask.engine import progress
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.estimators.compression import step_of
+from rpdask.estimators.compression import Compression, same_settings, step_of
 from rpdask.estimators.kernels import check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops import decisions
-from rpdask.estimators.loops.kernel_svm import fit_kernel_svm
+from rpdask.estimators.loops.kernel_svm import KernelSVM, fit_kernel_svm
 from rpdask.estimators.loops.linear_svm import Start, fit_linear_svms
+from rpdask.estimators.loops.probabilities import calibrate, folds_needed
 from rpdask.estimators.loops.rounds import Rounds
 from rpdask.maps.kernels import Kernel
 from rpdask.maps.step import Step
 from rpdask.maps.votes import PairVotes
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 
 # Rounding a kernel value to float32 moves the gap in proportion to the cost.
 _LARGEST_FLOAT32_COST_OVER_TOL = 3e5
+_CALIBRATION_TOL = 1e-3
 
 
 class SamplingSVC(LinearClassifier):
@@ -59,6 +64,10 @@ class SamplingSVC(LinearClassifier):
         Rows in the working set. By default it is chosen from the data, within 256 MB.
     class_weight : dict or "balanced", optional
         A factor on C for the rows of each class.
+    probability : bool
+        Also calibrate ``predict_proba`` to the true class rates, on held-out rows. It takes one to five more fits.
+    warm_start : bool
+        Start from the last fit, if that had the same classes. The result is the same, within ``tol``.
     random_state : int, RandomState, Generator or None
 
     Attributes
@@ -82,7 +91,15 @@ class SamplingSVC(LinearClassifier):
     (array([[2.]]), array([-3.]))
     """
 
+    _cheap_to_vary = "C"
     _kernel: dict[str, Any] | None
+    _projected: list[Array] | None = None
+    """The weights and intercepts for the projected rows."""
+    _calibration: list[Any] | None = None
+    support_: Array
+    support_vectors_: Matrix
+    n_support_: Array
+    dual_coef_: Array
 
     def __init__(
         self,
@@ -100,6 +117,8 @@ class SamplingSVC(LinearClassifier):
         max_time: float | None = None,
         working_set_size: int | None = None,
         class_weight: Any = None,
+        probability: bool = False,
+        warm_start: bool = False,
         random_state: Any = None,
     ) -> None:
         self.C = C
@@ -115,6 +134,8 @@ class SamplingSVC(LinearClassifier):
         self.max_time = max_time
         self.working_set_size = working_set_size
         self.class_weight = class_weight
+        self.probability = probability
+        self.warm_start = warm_start
         self.random_state = random_state
 
     def _check_settings(self) -> None:
@@ -129,55 +150,106 @@ class SamplingSVC(LinearClassifier):
             check_count("working_set_size", self.working_set_size, least=8)
         if self.kernel == "precomputed" and (self.n_components is not None or not isinstance(self.projection, str)):
             raise InputError("A precomputed kernel cannot be projected. Leave out n_components.")
+        if self.kernel == "precomputed" and self.probability:
+            raise InputError("Probabilities need fits without some rows, which a precomputed kernel does not allow.")
         if self.refine and self.kernel != "linear":
             raise InputError("refine is for the linear kernel. Leave it out.")
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from X and its labels; a `Dataset` brings its own."""
-        data, seed, size = self._training_rows(X, y), seed_from(self.random_state), self.working_set_size
-        rounds = Rounds(self.tol, self.max_rounds, self.max_time)
-        solve = self._fit_linear if self.kernel == "linear" else self._fit_kernel
-        gap = solve(data, self.C * _class_weights(self.class_weight, data.labelled), size, seed, rounds)
-        self.duality_gap_, self.converged_, self.history_ = float(gap), bool(gap <= self.tol), rounds.history
-        if not self.converged_:
-            warnings.warn(
-                f"The SVM stopped after {len(rounds.history)} rounds at a duality gap of {gap:.1e}, above tol="
-                f"{self.tol:g}. Scale the features, lower C, or allow more time or rounds.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
-
-    def _fit_linear(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
-        maps = self._fit_maps(data, self.n_components, seed)
-        refining = self._will_refine(data)
-        with kept(data.map(*maps)) as rows:
-            (model,) = fit_linear_svms(rows, costs[None], size, seed, rounds)
-        if refining:
-            rounds.max_rounds = self.refine
-            with kept(data) as rows:
-                (model,) = fit_linear_svms(
-                    rows, costs[None], size, seed, rounds, [Start(self._lift(model.W), model.b, False)]
+    def _fit_together(self, models: Sequence[Any], X: Any, y: Any = None) -> None:
+        last = copy(self) if self.warm_start and self.__sklearn_is_fitted__() else None
+        data, seed = self._training_rows(models, X, y), seed_from(self.random_state)
+        last = last if last and np.array_equal(last.classes_, data.labelled.classes) else None
+        weights, time = _class_weights(self.class_weight, data.labelled), sum(own.max_time or np.inf for own in models)
+        n_folds = folds_needed(data.labelled.counts) if self.probability else 0
+        rounds = Rounds(self.tol, self.max_rounds, time / 2 if n_folds else time)
+        self._fit_maps(data, self.n_components, seed)
+        if last and self.random_state is None and same_settings(last._maps, self._maps):
+            self._maps = last._maps  # a new random matrix would make the last solution worthless
+        (self._fit_linear if self.kernel == "linear" else self._fit_kernel)(models, data, weights, seed, rounds, last)
+        for model in models:
+            model._maps, model._calibration = self._maps, None
+            model.converged_ = bool(model.duality_gap_ <= self.tol)
+            if n_folds:
+                model._calibrate(data, weights, seed, time / 2 / n_folds / len(models))
+            if not model.converged_:
+                warnings.warn(
+                    f"The SVM with C={model.C:g} stopped after {len(model.history_)} rounds at a duality gap of "
+                    f"{model.duality_gap_:.1e}, above tol={self.tol:g}. Scale the features, lower C, or allow more "
+                    "time or rounds.",
+                    ConvergenceWarning,
+                    stacklevel=3,
                 )
-        self._kernel = None
-        self._set_model(data.labelled.classes, model.W, model.b, lifted=refining)
-        return model.gap
 
-    def _fit_kernel(self, data: Rows, costs: Array, size: int | None, seed: int, rounds: Rounds) -> float:
-        projected = data.map(*self._fit_maps(data, self.n_components, seed))
-        kernel = fit_kernel(
-            self, data if isinstance(self.projection, str) else projected
-        )  # a projection keeps distances
-        self._kernel = kernel._asdict()
-        if kernel.name in ("rbf", "laplacian") and costs.max() / self.tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
-            self._kernel["dtype"] = data.dtype.name
+    def _fit_linear(
+        self, models: Sequence[Any], data: Rows, weights: Array, seed: int, rounds: Rounds, last: Any
+    ) -> None:
+        costs, size = np.outer([model.C for model in models], weights), self.working_set_size
+        refining, steps = self._will_refine(data), list(map(step_of, self._maps))
+        with kept(data.map(*steps)) as rows:
+            start = last and last._linear_start(self._maps, rows.n_features)
+            compressed = fit_linear_svms(rows, costs, size, seed, rounds, [start] * len(models) if start else [])
+        solutions = compressed
+        if refining:
+            rounds.max_rounds, start = self.refine, last and last.refine and last._linear_start([], data.n_features)
+            starts = [start or Start(self._lift(own.W), own.b, False) for own in compressed]
+            with kept(data) as rows:
+                solutions = fit_linear_svms(rows, costs, size, seed, rounds, starts)
+        for model, first, solution in zip(models, compressed, solutions, strict=True):
+            model._maps, model._kernel, model._projected = self._maps, None, [first.W, first.b] if steps else None
+            model._set_model(data.labelled.classes, solution.W, solution.b, lifted=refining)
+            model.duality_gap_, model.history_ = float(solution.gap), rounds.history
+
+    def _linear_start(self, maps: list[Compression], width: int) -> Start | None:
+        """This model, as the start for rows that went through ``maps``."""
+        if maps:
+            alike = same_settings(maps, self._maps) and maps[0].seed_ == self._maps[0].seed_
+            return Start(self._projected[0], self._projected[1], True) if self._projected and alike else None
+        if self._kernel or self._compressed:
+            return None
+        W = np.pad(self._weights[:width], ((0, max(0, width - len(self._weights))), (0, 0)))
+        return Start(W, self.intercept_, True)
+
+    def _fit_kernel(
+        self, models: Sequence[Any], data: Rows, weights: Array, seed: int, rounds: Rounds, last: Any
+    ) -> None:
+        """Each model starts from the one with the next smaller C."""
+        projected, sign = data.map(*map(step_of, self._maps)), -1 if len(weights) == 2 else 1
+        kernel = fit_kernel(self, data if isinstance(self.projection, str) else projected)  # R keeps distances
         with kept(projected) as rows:
-            model = fit_kernel_svm(rows, Kernel(**self._kernel), costs, size, seed, rounds, None)
-        sign = -1 if len(costs) == 2 else 1  # scikit-learn's convention: two classes score for the second
-        self.support_, self.support_vectors_, self.n_support_ = model.support, model.vectors, model.n_support
-        self.dual_coef_, self.intercept_ = sign * model.dual_coef, sign * model.intercepts
-        self.classes_ = data.labelled.classes
-        return model.gap
+            for number, model in enumerate(sorted(models, key=lambda model: model.C)):
+                costs, start, first_round = model.C * weights, None, len(rounds.history)
+                rough = kernel.name in ("rbf", "laplacian") and costs.max() / self.tol <= _LARGEST_FLOAT32_COST_OVER_TOL
+                own = kernel._replace(dtype=data.dtype.name) if rough else kernel
+                if last and last._kernel:
+                    signed = sign * last.dual_coef_, sign * last.intercept_
+                    start = KernelSVM(last.support_, last.support_vectors_, last.n_support_, *signed, 1.0)
+                found = fit_kernel_svm(
+                    rows, own, costs, self.working_set_size, seed, rounds, start, len(models) - number
+                )
+                model.support_, model.support_vectors_, model.n_support_ = found.support, found.vectors, found.n_support
+                # scikit-learn's convention: two classes score for the second.
+                model.dual_coef_, model.intercept_ = sign * found.dual_coef, sign * found.intercepts
+                model.duality_gap_, model.history_ = float(found.gap), rounds.history[first_round:]
+                model._kernel, model.classes_, last = own._asdict(), data.labelled.classes, model
+
+    def _calibrate(self, data: Rows, weights: Array, seed: int, seconds: float) -> None:
+        def fit_fold(rows: Rows) -> list[Step]:
+            progress.note("fitting without a fifth of the rows, to calibrate on those")
+            model, rounds = copy(self), Rounds(max(self.tol, _CALIBRATION_TOL), self.max_rounds, seconds)
+            # No warm start: this model has seen the held-out rows.
+            (model._fit_kernel if self._kernel else model._fit_linear)([model], rows, weights, seed, rounds, None)
+            return model._scoring()
+
+        self._calibration = list(calibrate(data, fit_fold, seed))
+
+    def _gives_probabilities(self) -> bool:
+        if not self.probability:
+            raise AttributeError("predict_proba needs probability=True.")
+        return True
+
+    @property
+    def _probabilities(self) -> Callable[[Array], Array] | None:
+        return partial(decisions.calibrated, *self._calibration) if self._calibration else None
 
     @property
     def coef_(self) -> Array:
@@ -199,11 +271,6 @@ class SamplingSVC(LinearClassifier):
     @property
     def _decide(self) -> decisions.Rule:
         return decisions.most_votes if self._kernel and len(self.classes_) > 2 else decisions.best_codes
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        return tags
 
 
 def _class_weights(given: Any, labels: Labels) -> Array:

@@ -30,13 +30,17 @@ def left_out_scores(
     return -distances / 2
 
 
-def calibration(scores: Array, y: Array, counts: Array) -> tuple[float, Array]:
+def calibration(
+    scores: Array, y: Array, counts: Array, copies: Array | None = None, caution: float = 12
+) -> tuple[float, Array]:
     """The factor on left-out log-likelihoods, and the bias for each class, that give the least log loss.
 
     Biases have a normal prior. As in Platt's scaling, a label counts as slightly less than certain, so that the
-    factor stays finite. A few rows cannot show that scores are worthless, so the factor has a floor.
+    factor stays finite. A few rows cannot show that scores are worthless, so the factor has a floor, in
+    proportion to ``caution``. Each row counts for its ``copies``.
     """
-    scores, y = scores[counts[y] > 1], y[counts[y] > 1]
+    copies = np.ones(len(y)) if copies is None else copies
+    scores, y, copies, counts = scores[counts[y] > 1], y[counts[y] > 1], copies[counts[y] > 1], np.maximum(counts, 1e-9)
     if not len(y) or not np.ptp(scores, axis=1).any():
         return 1.0, np.zeros(len(counts))
     rows, targets = np.arange(len(y)), np.zeros_like(scores)
@@ -44,13 +48,15 @@ def calibration(scores: Array, y: Array, counts: Array) -> tuple[float, Array]:
     rival = np.where(targets > 0, -np.inf, margins).argmax(axis=1)
     targets[rows, rival], unit = 1 / (len(y) + 2), np.abs(margins[rows, rival]).mean() or 1.0
 
+    shares = (copies / copies.mean())[:, None]
+
     def loss(parameters: Array) -> tuple[float, Array]:
         factor, biases = parameters[0] / unit, parameters[1:]
         logs = special.log_softmax(factor * margins + biases + np.log(counts), axis=1)
-        excess = np.exp(logs) - targets
+        excess = shares * (np.exp(logs) - targets)
         gradient = np.append(np.vdot(excess, margins) / unit, excess.sum(axis=0) + biases / _BIAS_VARIANCE)
-        return biases @ biases / (2 * _BIAS_VARIANCE) - np.vdot(targets, logs), gradient
+        return biases @ biases / (2 * _BIAS_VARIANCE) - np.vdot(shares * targets, logs), gradient
 
-    bounds, exact = [(12 / len(y) ** 0.5, None), *[(None, None)] * len(counts)], {"ftol": 0, "gtol": 1e-9}
+    bounds, exact = [(caution / len(y) ** 0.5, None), *[(None, None)] * len(counts)], {"ftol": 0, "gtol": 1e-9}
     best = optimize.minimize(loss, np.append(1, 0 * counts), jac=True, bounds=bounds, options=exact).x
     return best[0] / unit, best[1:]

@@ -30,17 +30,19 @@ class Lottery(NamedTuple):
         best = np.argpartition(self.tickets, losers, axis=1)[:, losers:]
         return Lottery(self.size, *(_pick(field, best) for field in self[1:]))
 
-    def winners(self, draw: int) -> tuple[Array, Array, Array]:
+    def winners(self, draw: int | slice) -> tuple[Array, Array, Array]:
         """The rows in order, their values, and for how many rows each stands (one over its chance)."""
-        line = min(draw, len(self.tickets) - 1)
+        line = min(draw, len(self.tickets) - 1) if isinstance(draw, int) else 0
         tickets = self.tickets[line]
         bar = tickets.min() if len(tickets) > self.size else 0.0
         won = np.flatnonzero(tickets > bar)
         won = won[np.argsort(self.rows[line, won])]
-        return self.rows[line, won], self.values[draw, won], np.maximum(1.0, bar / self.weights[line, won])
+        return self.rows[line, won], self.values[draw][..., won], np.maximum(1.0, bar / self.weights[line, won])
 
 
 def _pick(lines: Array, best: Array) -> Array:
+    if len(best) == 1:
+        return lines.take(best[0], axis=1)
     return np.array([line.take(best[i % len(best)]) for i, line in enumerate(lines)])
 
 

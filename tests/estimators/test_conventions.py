@@ -1,18 +1,69 @@
-from sklearn.utils.estimator_checks import parametrize_with_checks
+import pickle
 
-from rpdask import CompressiveFLD, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks as checks
+
+from rpdask import CompressiveFLD, Dataset, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler, ingest
+from rpdask.engine import rows
+from tests.samples import blobs
+
+TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection()]
+ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf")]
+X, y = blobs(200, 6, 3)
 
 
-@parametrize_with_checks(
-    [
-        CompressiveFLD(),
-        KernelFLD(),
-        Scaler(),
-        RandomFeatures(),
-        RandomProjection(),
-        SamplingSVC(),
-        SamplingSVC(kernel="rbf"),
-    ]
-)
+@checks.parametrize_with_checks(ESTIMATORS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_scikit_learns_check_of_column_names(estimator):
+    checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (does not have valid|has) feature names")
+@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.check_set_output_transform,
+        checks.check_set_output_transform_pandas,
+        checks.check_global_output_transform_pandas,
+        checks.check_transformer_get_feature_names_out,
+        checks.check_transformer_get_feature_names_out_pandas,
+    ],
+)
+def test_scikit_learns_checks_of_outputs(estimator, check):
+    check(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+def test_lazy_rows_stay_lazy_when_frames_are_asked_for(estimator, tmp_path):
+    estimator = clone(estimator).set_output(transform="pandas")
+    assert isinstance(estimator.fit_transform(da.from_array(X), y), da.Array)
+    assert isinstance(estimator.transform(ingest(X, tmp_path / "store")), Dataset)
+
+
+def test_a_search_over_a_pipeline_gives_the_same_on_a_dataset(tmp_path):
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "file")
+    data = ingest(tmp_path / "file", tmp_path / "store", label="y")
+    pipeline = make_pipeline(Scaler(), RandomProjection(4, random_state=0), SamplingSVC(random_state=0))
+    lazy, eager = (GridSearchCV(pipeline, {"samplingsvc__C": [1e-4, 1]}, cv=2).fit(own, y) for own in (data, X))
+    np.testing.assert_allclose(lazy.cv_results_["mean_test_score"], eager.cv_results_["mean_test_score"])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(lazy)).predict(data), eager.predict(X))
+    assert lazy.best_estimator_.feature_names_in_.tolist() == [f"x{j}" for j in range(6)]
+
+
+@pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "predict")], ids=repr)
+def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
+    model = clone(model).fit(X, y)
+    monkeypatch.delattr(rows.Rows, "tasks")
+    np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-9)
+    assert model.predict(X[7:8]) == model.predict(X)[7]

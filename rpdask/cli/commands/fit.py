@@ -1,43 +1,137 @@
-"""`fit`."""
+"""`fit`: validate, choose, train and save."""
 
+import warnings
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import ReadsData
-from rpdask.cli.display import Facts
+from rpdask.cli.display import Facts, show, show_table
 from rpdask.cli.fields import READ, WRITTEN, flat_values, paths
-from rpdask.cli.models import KernelOptions, ModelOptions, describe
-from rpdask.cli.options import Json, Overwrite
+from rpdask.cli.models import KernelOptions, ModelOptions
+from rpdask.cli.options import Json, Overwrite, option
+from rpdask.errors import InputError, check_choice, check_positive
+
+_DEFAULT_HOLDOUT = 0.2
 
 
 @dataclass(kw_only=True)
 class Fit(ReadsData):
-    """Train a classifier and save it. Run again after a kill, it resumes."""
+    """Train a classifier and save it. Run again after a kill, it resumes.
+
+    --C, --k, --gamma and --shrinkage take comma lists. Each setting is tried on held-out rows, and the best refitted.
+    """
 
     model: Annotated[str, Argument(metavar="MODEL", help="The folder to write."), WRITTEN]
+    update: Annotated[
+        str | None, option("Add the rows to this FLD, or start the SVM from this one.", "Model"), READ
+    ] = None
     json: Json = False
     overwrite: Overwrite = False
     model_options: ModelOptions = field(default_factory=ModelOptions)
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
+    holdout: Annotated[
+        float | None, option("First fit without this share of the rows, and score it.", "Validation")
+    ] = None
+    holdout_by: Annotated[str | None, option("Hold out whole groups, by this column.", "Validation")] = None
+    metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", "Validation")] = (
+        None
+    )
 
     def check(self) -> None:
-        self.estimator = self.model_options.build(self.kernel_options)
+        from rpdask.engine.dataset import estimators_of
+        from rpdask.estimators.evaluation import METRICS
+
+        self.grid = [] if self.update else self.model_options.grid(self.kernel_options)
+        if self.holdout is not None:
+            check_positive("--holdout", self.holdout, below=1)
+        if self.update and (self.holdout or self.holdout_by or self.metric):
+            raise InputError("--update cannot hold out rows, since the model may have seen them. Use evaluate.")
+        if self.metric is not None:
+            check_choice("--metric", self.metric, METRICS)
+            if len(self.grid) < 2:
+                raise InputError("--metric chooses among listed settings, such as --C 0.1,1,10. Give a list too.")
+            if self.metric == "log_loss" and not hasattr(estimators_of(self.grid[0][1])[-1], "predict_proba"):
+                raise InputError("--metric log_loss needs probabilities. Add --probability.")
 
     def run(self) -> Facts:
-        from rpdask.engine.checkpoints import checkpointing
-
-        with self.opened(labelled=True) as dataset, checkpointing(self.model, self.identity()):
-            started = perf_counter()
-            self.estimator.fit(dataset)
-            seconds = perf_counter() - started
-            rpdask.save(self.estimator, self.model, overwrite=self.overwrite)
-        return {**describe(self.estimator), "n_rows": sum(dataset.classes.values()), "seconds": seconds}
-
-    def identity(self) -> object:
         from rpdask.data.archive import stamp
+        from rpdask.data.atomic import is_ours
+        from rpdask.engine.checkpoints import checkpointing
+        from rpdask.estimators.inspection import describe
 
-        return list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
+        identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
+        old, validation = self.old_model(), dict[str, Any]()
+        if self.holdout_by and not is_ours(self.data) and self.holdout_by not in (kept := self.reading.keep or []):
+            self.reading.keep = [*kept, self.holdout_by]
+        with self.opened(old, labelled=True) as dataset, checkpointing(self.model, identity):
+            started = perf_counter()
+            if old is not None:
+                model = _updated(old, dataset)
+            elif self.holdout or self.holdout_by or len(self.grid) > 1:
+                model, validation = self.validated(dataset)
+            else:
+                model = self.grid[0][1].fit(dataset)
+            seconds = perf_counter() - started
+            rpdask.save(model, self.model, overwrite=self.overwrite)
+        return {**validation, **describe(model), "n_rows": sum(dataset.classes.values()), "seconds": seconds}
+
+    def old_model(self) -> Any:
+        from rpdask.estimators.chains import classifier_of
+
+        if not self.update:
+            return None
+        classifier_of(old := rpdask.load(self.update))
+        self.model_options.apply_to(old, self.kernel_options)
+        return old
+
+    def validated(self, dataset: "rpdask.Dataset") -> tuple[Any, Facts]:
+        from rpdask.estimators.evaluation import METRICS
+        from rpdask.estimators.tuning import tune
+
+        parts = dataset.split(
+            self.holdout or _DEFAULT_HOLDOUT, by=self.holdout_by, random_state=self.model_options.seed
+        )
+        choices, models = zip(*self.grid, strict=True)
+        best, results = tune(models, dataset, *parts, self.metric or "accuracy")
+        facts = {"holdout": results[best]._facts()}
+        if len(models) > 1:
+            scores = ({name: getattr(result, name) for name in METRICS} for result in results)
+            trials = [choice | own for choice, own in zip(choices, scores, strict=True)]
+            facts |= {"trials": trials, "best": choices[best]}  # type: ignore[dict-item]
+        return models[best], facts
+
+    def show(self, facts: Facts) -> None:
+        if self.json:
+            return super().show(facts)
+        facts = dict(facts)
+        if trials := facts.pop("trials", None):
+            show_table(trials)
+            print()
+        if held_out := facts.pop("holdout", None):
+            show({"best": facts.pop("best", None)} | {f"held-out {name}": value for name, value in held_out.items()})
+            print()
+        show(facts)
+
+
+def _updated(model: Any, dataset: "rpdask.Dataset") -> Any:
+    from rpdask.engine.dataset import estimators_of
+
+    *transformers, classifier = estimators_of(model)
+    if isinstance(classifier, rpdask.SamplingSVC):
+        classifier.set_params(warm_start=True)
+        model.fit(dataset)
+        classifier.set_params(warm_start=False)
+        return model
+    for step in transformers:
+        if (
+            any(getattr(step, name, None) is not None for name in ("scale_", "idf_"))
+            or getattr(step, "gamma", 0) == "scale"
+        ):
+            warnings.warn(f"The {type(step).__name__} keeps the statistics of the first fit's rows.", stacklevel=2)
+        dataset = step.transform(dataset)
+    classifier.partial_fit(dataset)
+    return model

@@ -1,16 +1,20 @@
 """`predict` and `evaluate`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated
 
 from typer import Argument, Option
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
-from rpdask.cli.display import Facts
+from rpdask.cli.display import Facts, show_table
 from rpdask.cli.fields import WRITTEN
 from rpdask.cli.options import Json, Missing, Model, Overwrite
+from rpdask.cli.requirements import Requirement, enforce
 from rpdask.errors import check_choice, check_suffix, extra
+from rpdask.presenting import MOST_ROWS, readable
+
+_LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000
 
 
 @dataclass(kw_only=True)
@@ -51,9 +55,42 @@ class Predict(ReadsData, _ReadsModel):
 class Evaluate(ReadsData, _ReadsModel):
     """Score a model on labelled data."""
 
+    report: Annotated[str | None, Option(metavar="OUT.html", help="Write a page with plots."), WRITTEN] = None
+    require: Annotated[list[str] | None, Option(help='Exit with status 3 unless "METRIC>=VALUE". Repeatable.')] = None
     json: Json = False
+    overwrite: Overwrite = False
+
+    def check(self) -> None:
+        super().check()
+        self.requirements = list(map(Requirement.parse, self.require or []))
+        if self.report:
+            from rpdask.reports.page import check_extras
+
+            check_suffix(self.report, [".html", ".htm"])
+            check_extras()
 
     def run(self) -> Facts:
         model = rpdask.load(self.model)
         with self.opened(model, labelled=True) as dataset:
-            return asdict(rpdask.evaluate(model, dataset.align(model, self.missing_features)))
+            result = rpdask.evaluate(model, dataset.align(model, self.missing_features))
+        if self.report:
+            rpdask.write_report(model, result, self.report, overwrite=self.overwrite)
+        matrix = result.confusion_matrix.tolist() if len(result.per_class) <= _LARGEST_IN_JSON else None
+        return result._facts() | {"per_class": result.per_class, "confusion_matrix": matrix}
+
+    def show(self, facts: Facts) -> None:
+        if self.json:
+            return super().show(facts)
+        super().show({name: value for name, value in facts.items() if name not in ("per_class", "confusion_matrix")})
+        print()
+        show_table([{"class": name, **own} for name, own in list(facts["per_class"].items())[:MOST_ROWS]])
+        if len(classes := list(facts["per_class"])) > MOST_ROWS:
+            print(f"and {len(classes) - MOST_ROWS:,} more classes: see --json or --report")
+        if len(classes) <= _LARGEST_PRINTED:
+            print()
+            headings = ["true \\ predicted", *map(readable, classes)]
+            rows = zip(classes, facts["confusion_matrix"], strict=True)
+            show_table([dict(zip(headings, [name, *row], strict=True)) for name, row in rows])
+
+    def judge(self, facts: Facts) -> None:
+        enforce(self.requirements, facts)

@@ -8,11 +8,12 @@ from typer import Argument, Option
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
-from rpdask.cli.display import Facts
+from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ
-from rpdask.cli.models import KernelOptions, build_map, describe
+from rpdask.cli.models import KernelOptions, build_map
 from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Seed
 from rpdask.errors import InputError
+from rpdask.presenting import MOST_ROWS, readable
 
 
 @dataclass(kw_only=True)
@@ -72,4 +73,14 @@ class Info(Command):
 
         if open_archive(self.path).manifest["kind"] == "store":
             return rpdask.open_dataset(self.path)._facts()
-        return describe(rpdask.load(self.path))
+        from rpdask.estimators.inspection import describe
+
+        return describe(rpdask.load(self.path), with_features=True)
+
+    def show(self, facts: Facts) -> None:
+        if self.json:
+            return super().show(facts)
+        super().show({name: value for name, value in facts.items() if name != "top_features"})
+        if top := facts.get("top_features"):
+            print("\nThe strongest features of each class:")
+            show({readable(label): [name for name, _ in own] or "none" for label, own in list(top.items())[:MOST_ROWS]})

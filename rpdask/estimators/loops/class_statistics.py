@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.data.matrices import BLOCK_BYTES, stack_rows
 from rpdask.engine.blocks import Block
@@ -26,6 +27,39 @@ class Statistics(NamedTuple):
     """Of the rows before any projection."""
     sample: Matrix
     sample_y: Array
+    tickets: Array
+    """The sampled rows' uniform numbers. A smaller share of more rows is those with the lowest."""
+
+    def plain(self) -> list[Any]:
+        return [list(map(list, self.moments)), self.columns and list(self.columns), *self[2:]]
+
+    @classmethod
+    def from_plain(cls, values: list[Any]) -> "Statistics":
+        moments, columns, *rest = values
+        return cls([Moments(*own) for own in moments], columns and ColumnMoments(*columns), *rest)
+
+    def for_classes(self, places: Array, n_classes: int) -> "Statistics":
+        """With the classes at these places among more."""
+
+        def spread(values: Array) -> Array:
+            out = np.zeros((n_classes, *values.shape[1:]), values.dtype)
+            out[places] = values
+            return out
+
+        moments = [own._replace(counts=spread(own.counts), means=spread(own.means)) for own in self.moments]
+        return self._replace(moments=moments, sample_y=places[self.sample_y])
+
+    def widened(self, width: int, projected: bool) -> "Statistics":
+        """As if the rows had more columns, all zero."""
+        more, sample = 0 if projected else width - self.sample.shape[1], sp.csr_array(self.sample, copy=True)
+        sample.resize(sample.shape[0], width)
+        moments = [
+            Moments(
+                counts, np.pad(means, ((0, 0), (0, more))), np.pad(scatter, (0, more)), np.pad(third, (0, more)), fourth
+            )
+            for counts, means, scatter, third, fourth in self.moments
+        ]
+        return self._replace(moments=moments, sample=sample)
 
 
 class _Request(NamedTuple):
@@ -34,6 +68,7 @@ class _Request(NamedTuple):
     product_type: Any
     with_columns: bool
     sampled_share: float
+    first_row: int
 
 
 def _summarise(block: Block, request: _Request) -> Statistics:
@@ -41,12 +76,10 @@ def _summarise(block: Block, request: _Request) -> Statistics:
     moments = [moments_of(step(X), y, request.n_classes, request.product_type) for step in request.maps]
     if not all(np.isfinite(own.fourth) and np.isfinite(own.scatter.trace()) for own in moments):
         raise InputError(f"Values from row {block.start} on are too large to square. Scale them down.")
-    sampled = np.flatnonzero(
-        uniforms(stream(0, "calibration"), block.start + np.arange(len(y))) < request.sampled_share
-    )
-    return Statistics(
-        moments, column_moments(X, y, request.n_classes) if request.with_columns else None, X[sampled], y[sampled]
-    )
+    tickets = uniforms(stream(0, "calibration"), request.first_row + block.start + np.arange(len(y)))
+    sampled = np.flatnonzero(tickets < request.sampled_share)
+    columns = column_moments(X, y, request.n_classes) if request.with_columns else None
+    return Statistics(moments, columns, X[sampled], y[sampled], tickets[sampled])
 
 
 def _merge(a: Statistics, b: Statistics) -> Statistics:
@@ -55,13 +88,19 @@ def _merge(a: Statistics, b: Statistics) -> Statistics:
         a.columns and b.columns and merge_column_moments(a.columns, b.columns),
         stack_rows([a.sample, b.sample]),
         np.append(a.sample_y, b.sample_y),
+        np.append(a.tickets, b.tickets),
     )
 
 
 def class_statistics(
-    data: Rows, maps: list[Step], product_type: Any, with_columns: bool = False, with_sample: bool = False
+    data: Rows,
+    maps: list[Step],
+    product_type: Any,
+    with_columns: bool = False,
+    with_sample: bool = False,
+    earlier: Statistics | None = None,
 ) -> Statistics:
-    """``maps`` give dense rows of one width."""
+    """``maps`` give dense rows of one width. The rows follow those that ``earlier`` sums up."""
     width = maps[0].width
     if width > MAX_WIDTH or len(maps) * width**2 > MAX_COVARIANCE_ENTRIES:
         raise InputError(
@@ -69,8 +108,12 @@ def class_statistics(
             f"{MAX_WIDTH:,}. Project to fewer (n_components, or --k), and refine instead."
         )
     sampled = min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, BLOCK_BYTES / (data.row_bytes if data.features.row_bytes else 1)))
-    request = _Request(
-        maps, len(data.labelled.classes), product_type, with_columns, with_sample * sampled / data.n_rows
-    )
+    first_row = earlier.moments[0].n_rows if earlier else 0
+    share = with_sample * sampled / (first_row + data.n_rows)
+    request = _Request(maps, len(data.labelled.classes), product_type, with_columns, share, first_row)
     data = replace(data, working_bytes=width * data.dtype.itemsize, summary_bytes=8 * len(maps) * width**2)
-    return run_pass(data, _summarise, _merge, request, name="class-stats")
+    found = run_pass(data, _summarise, _merge, request, name="class-stats")
+    if not earlier:
+        return found
+    kept = np.flatnonzero(earlier.tickets < share)
+    return _merge(Statistics(earlier.moments, None, *(field[kept] for field in earlier[2:])), found)

@@ -15,6 +15,11 @@ def decision_values(scores: Array) -> Array:
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
+def class_scores(scores: Array) -> Array:
+    """One column for every class, also for two."""
+    return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+
+
 def best_codes(scores: Array) -> Array:
     return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
@@ -32,3 +37,7 @@ def probabilities(scores: Array) -> Array:
     """The scores are logarithms of odds."""
     scores = scores.astype(np.float64, copy=False)
     return softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, axis=1)
+
+
+def calibrated(factor: float, biases: Array, scores: Array) -> Array:
+    return softmax(factor * class_scores(scores) + biases, axis=1)

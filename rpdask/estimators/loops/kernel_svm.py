@@ -87,10 +87,10 @@ class _Loop:
         self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
         self.diagonal = 1.0
 
-    def run(self, rounds: Rounds, changes: scan.Changes | None) -> KernelSVM:
+    def run(self, rounds: Rounds, changes: scan.Changes | None, share_of_time: float) -> KernelSVM:
         """``changes`` take the multipliers from zero to a start."""
         size = 0
-        if saved := rounds.begin(self.state):
+        if saved := rounds.begin(self.state, share_of_time):
             last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal = saved
             changes = scan.Changes(*last)
         while True:
@@ -251,10 +251,11 @@ def fit_kernel_svm(
     seed: int,
     rounds: Rounds,
     start: KernelSVM | None,
+    fits_left: int,
 ) -> KernelSVM:
     if len(class_costs) > MAX_CLASSES:
         raise InputError(
             f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
         )
     loop = _Loop(data, kernel, class_costs, working_set, seed)
-    return loop.run(rounds, start and loop.start_from(start))
+    return loop.run(rounds, start and loop.start_from(start), 1 / fits_left)

@@ -24,9 +24,9 @@ def not_separable(n_rounds: int | None = None) -> InputError:
 class Rounds:
     """One fit may run several loops, one after the other. A loop's round is a solve and then a scan."""
 
-    def __init__(self, tol: float, max_rounds: int, max_time: float | None) -> None:
+    def __init__(self, tol: float, max_rounds: int, max_time: float) -> None:
         self.tol, self.max_rounds, self.started = tol, max_rounds, monotonic()
-        self.end = self.started + (float("inf") if max_time is None else max_time)
+        self.end = self.started + max_time
         self.history: list[dict[str, Any]] = []
 
     def begin(self, state: RowState, share: float = 1.0) -> Any:

@@ -1,0 +1,71 @@
+"""What a fitted model has learnt."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from rpdask.engine.dataset import estimators_of
+from rpdask.errors import InputError, check_count
+from rpdask.estimators.chains import classifier_of
+from rpdask.estimators.loops.decisions import class_scores
+from rpdask.estimators.projection import RandomProjection
+from rpdask.estimators.scaler import Scaler
+from rpdask.native.jit import Array
+
+_MOST_WEIGHTS, _MOST_DESCRIBED_WEIGHTS = 2**29, 2**26
+
+
+def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
+    """For each class, the ``n`` features that speak for it most, as names and weights, the strongest first.
+
+    The model is linear, perhaps after a `Scaler`; the weights are then those of the scaled features, which makes
+    them comparable. Features without names go by their number in the training file.
+    """
+    check_is_fitted(model)
+    first, classes, n = estimators_of(model)[0], classifier_of(model).classes_, check_count("n", n)
+    names, base = first._schema.get("feature_names"), first._schema.get("index_base", 0)
+    top = {}
+    for label, weights in zip(classes.tolist(), class_scores(_weights(model)).T, strict=True):
+        best = np.argpartition(-weights, min(n, len(weights)) - 1)[:n]
+        best = best[np.lexsort((best, -weights[best]))]
+        top[label] = [(str(base + j if names is None else names[j]), float(weights[j])) for j in best if weights[j] > 0]
+    return top
+
+
+def _weights(model: Any) -> Array:
+    *transformers, classifier = estimators_of(model)
+    try:
+        weights = classifier.coef_.T
+    except AttributeError as error:
+        raise InputError(f"The model has no weight for each feature: {error}") from None
+    for step in (
+        step for step in reversed(transformers) if not isinstance(step, Scaler) or step is not transformers[0]
+    ):
+        if isinstance(step, RandomProjection) and step.n_features_in_ * weights.shape[1] <= _MOST_WEIGHTS:
+            weights = step._step().lift(weights)
+        elif isinstance(step, Scaler):
+            weights = weights if step.scale_ is None else weights / step.scale_[:, None]
+        else:
+            raise InputError(f"The model has no weight for each feature, because of its {type(step).__name__}.")
+    return weights
+
+
+def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
+    first, last = (steps := estimators_of(model))[0], steps[-1]
+    facts = {"model": " -> ".join(" ".join(repr(step).split()) for step in steps), "n_features": first.n_features_in_}
+    if hasattr(last, "classes_"):
+        facts["classes"] = last.classes_.tolist()
+    if projection := getattr(last, "projection_", None):
+        facts |= {"k": projection.n_components_, "projection": projection.kind_}
+    fitted = ("shrinkage", "residual", "duality_gap", "converged")
+    facts |= {name: getattr(last, f"{name}_") for name in fitted if hasattr(last, f"{name}_")}
+    if hasattr(last, "support_"):
+        facts["n_support_vectors"] = len(last.support_)
+    if hasattr(last, "history_"):
+        facts["n_rounds"] = len(last.history_)
+    if with_features and first.n_features_in_ * len(facts.get("classes", ())) <= _MOST_DESCRIBED_WEIGHTS:
+        with suppress(InputError):
+            facts["top_features"] = top_features(model)
+    return facts
