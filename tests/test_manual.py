@@ -1,19 +1,36 @@
-"""The manual's Python examples run."""
+"""The manual's examples run, in the order of their page."""
 
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.datasets import dump_svmlight_file
+from xopen import xopen
+
+from tests.samples import blobs
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+PAGES = {
+    page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 
 
-@pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
-def test_examples_run_and_print_something(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLES[page]), {"__name__": "manual"})
-    assert capsys.readouterr().out
+@pytest.mark.parametrize("page", [page for page, examples in PAGES.items() if examples])
+def test_examples_run_and_print_something(page, rpdask, capsys):
+    X, y = blobs(100, 20)
+    np.savez("train.npz", X=X, y=y)
+    for name in "train", "test":
+        with xopen(f"{name}.svm.gz", "wb") as file:
+            dump_svmlight_file(np.rint(np.abs(X)), y, file)
+    names = {"__name__": "manual"}
+    for language, text in PAGES[page]:
+        if language == "toml":
+            Path("job.toml").write_text(text)
+        elif language == "python":
+            exec(text, names)
+            assert capsys.readouterr().out or "print" not in text
+        for line in re.findall(r"^rpdask (?!demo)(.*)", text, re.MULTILINE) if language == "sh" else ():
+            assert rpdask(" ".join(shlex.split(line, comments=True)))

@@ -5,6 +5,7 @@ dense/NAME.npz                                       X and y
 raetsch/NAME.npz                                     X, y, n_train, and optionally row numbers: train and test
 """
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,16 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 Split = tuple  # X_train, y_train, X_test, y_test
+
+
+class MissingData(SystemExit):
+    pass
+
+
+def folder() -> Path:
+    if "DATA" not in os.environ:
+        raise MissingData("Set DATA to a folder laid out as workflows/datasets.py describes.")
+    return Path(os.environ["DATA"])
 
 
 def _standardised(X: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray) -> Split:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.data.archive import Archive, open_archive
+from rpdask.data.archive import CHUNK_BYTES, Archive, open_archive
 from rpdask.data.locations import Location
 from rpdask.data.matrices import BLOCK_BYTES, csr, rows_in, sparse_edges
 from rpdask.errors import InputError
@@ -72,3 +72,12 @@ class Store:
             entries = int(indptr[first]), int(indptr[last])
             values, indices = self.read("X/data", *entries), self.read("X/indices", *entries)
             yield csr(values, indices, indptr[first : last + 1] - entries[0], self.archive.manifest["shape"][1])
+
+    def pick(self, rows: Array) -> Iterator[Matrix]:
+        """These sorted rows, from only the chunks that hold them."""
+        height = rows_in(CHUNK_BYTES, self.row_bytes) if self.sparse else self.archive.layout("X")["chunk_rows"]
+        for own in np.split(rows, 1 + np.flatnonzero(np.diff(rows // height))):
+            start = int(own[0])
+            for block in self.blocks(start, int(own[-1]) + 1):
+                yield block[own[(own >= start) & (own < start + block.shape[0])] - start]
+                start += block.shape[0]

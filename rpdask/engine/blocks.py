@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows
+from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows, stack_rows
 from rpdask.engine.columns import placed_blocks
 from rpdask.errors import InputError
 from rpdask.maps.step import DenseStep, Step
@@ -77,6 +77,19 @@ class Span(NamedTuple):
                 yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)
 
     def blocks(self, state: Array) -> Iterator[Block]:
+        """Blocks that the maps made narrow and dense are joined, since a summary has a cost of its own."""
+        first, parts = 0, list[Matrix]()
+
+        def joined(stop: int) -> Block:
+            X, parts[:] = stack_rows(parts), []
+            return Block(X, self.labels[first:stop], self.start + first, state[first:stop])
+
         for rows, raw in self.raw_blocks():
-            start = self.start + rows.start
-            yield Block(self.recipe.apply(raw, start), self.labels[rows], start, state[rows])
+            if parts and rows.stop - first > self.recipe.most_rows:
+                yield joined(rows.start)
+            first = first if parts else rows.start
+            parts.append(self.recipe.apply(raw, self.start + rows.start))
+            if not self.recipe.steps or sp.issparse(parts[-1]) or rows.stop - first == self.recipe.most_rows:
+                yield joined(rows.stop)
+        if parts:
+            yield joined(rows.stop)

@@ -23,6 +23,8 @@ class Column(ABC):
     """The mean size of a row, where that is known without computing."""
     dtype: Any = None
     """Of a kept column."""
+    streams = False
+    """Whether a part holds one block at a time, however long it is."""
 
     @abstractmethod
     def part(self, start: int, stop: int) -> Any:
@@ -56,6 +58,9 @@ class _Unread(NamedTuple):
     def blocks(self) -> Iterator[Matrix]:
         return self.store.blocks(self.start, self.stop)
 
+    def pick(self, rows: Array) -> Iterator[Matrix]:
+        return self.store.pick(self.start + rows)
+
 
 def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
     """Each block of a part, with its place in it. A part is a matrix, or reads its blocks one at a time."""
@@ -66,6 +71,8 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
 
 
 class StoredFeatures(Column):
+    streams = True
+
     def __init__(self, store: Store) -> None:
         self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
 

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from rpdask.data.matrices import BLOCK_BYTES, stack_rows
@@ -48,7 +49,7 @@ def run_pass(
     root = _add_tree(graph, parts, merge, name, fan_in=2 if data.summary_bytes > BLOCK_BYTES else 4)
     (summary,), held = compute(graph, [root], name=name, parts=parts, hold=[(kept, i) for i in indices if writes])
     if state and writes:
-        state.replace(indices, held)
+        state.replace(indices, held, sizeof(shared))
     return unless_refused(summary)
 
 
@@ -117,7 +118,9 @@ def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Ar
 
 @returning_refusals
 def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
-    pieces = []
+    labels, pieces = span.labels[rows] if len(span.labels) else span.labels, []
+    if hasattr(span.features, "pick") and not span.recipe.steps:  # a store's rows hold no fault to report
+        return span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels
     for place, raw in span.raw_blocks():
         own = rows[np.searchsorted(rows, place.start) : np.searchsorted(rows, place.stop)] - place.start
         try:
@@ -130,4 +133,4 @@ def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
             raise
         if place.stop > rows[-1]:
             break
-    return stack_rows(pieces), span.labels[rows] if len(span.labels) else span.labels
+    return stack_rows(pieces), labels

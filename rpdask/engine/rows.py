@@ -18,6 +18,8 @@ from rpdask.native.jit import Array
 
 # Spans do not depend on the cluster, so neither does the order of any sum.
 _WANTED_SPANS, _SMALLEST_SPAN, _LARGEST_SPAN = 32, 8 * 2**20, 128 * 2**20
+_MOST_SPANS = 8192
+"""A scheduler gets through some hundreds of tasks a second, so the spans of a huge store grow instead."""
 MAX_VECTOR_WIDTH = 2**27
 NO_LABELS = np.empty(0, np.int32)
 
@@ -99,10 +101,12 @@ class Rows:
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         row_bytes = max(self.source_row_bytes, self.made_bytes)
-        size = min(
-            max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, min(2 * self.summary_bytes, BLOCK_BYTES)),
-            self.largest_span,
+        worth_a_summary = min(2 * self.summary_bytes, BLOCK_BYTES) * (
+            row_bytes / self.row_bytes if self.row_bytes else 1
         )
+        size = min(max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary), self.largest_span)
+        if self.features.streams and self.largest_span == _LARGEST_SPAN:
+            size = max(size, 2 * self.n_rows * row_bytes / _MOST_SPANS)
         most = rows_in(size, self.made_bytes)
         parts = pairwise(self.features.edges(rows_in(size, row_bytes)))
         return [(start, min(start + most, stop)) for first, stop in parts for start in range(first, stop, most)]

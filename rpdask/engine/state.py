@@ -14,7 +14,7 @@ from rpdask.engine.resources import driver_memory, scratch_parent
 from rpdask.engine.scheduling import Graph, compute, map_in_order, new_name, on_threads
 from rpdask.native.jit import Array
 
-_SHARE_OF_MEMORY = 1 / 32
+_SHARE_OF_MEMORY, _LIGHT_LINEAGE = 1 / 32, 32 * 2**20
 
 
 @dataclass
@@ -52,13 +52,18 @@ class RowState:
 
     def __init__(self, spans: Sequence[tuple[int, int]], width: int) -> None:
         self.spans, self.width, self.starts = spans, width, np.array([start for start, _ in spans])
-        self.parts: list[Any] = [Task(None, np.zeros, (stop - start, width)) for start, stop in spans]
-        size = 8 * width * spans[-1][1]
-        if len(spans) > 1 and on_threads() and size > _SHARE_OF_MEMORY * driver_memory():
+        self.size, self.lineage, self.file = 8 * width * spans[-1][1], 0, None
+        if len(spans) > 1 and on_threads() and self.size > _SHARE_OF_MEMORY * driver_memory():
             scratch_parent().mkdir(parents=True, exist_ok=True)
-            file = TemporaryFile(dir=scratch_parent())  # noqa: SIM115  # closed with this object
-            finalize(self, file.close)
-            self.parts = [DataNode(None, _OnDisk(file.fileno(), 8 * width * a, (b - a, width))) for a, b in spans]
+            self.file = TemporaryFile(dir=scratch_parent())  # noqa: SIM115  # closed with this object
+            finalize(self, self.file.close)
+        self.parts = [self._blank(start, stop) for start, stop in spans]
+
+    def _blank(self, start: int, stop: int) -> Any:
+        shape = stop - start, self.width
+        if self.file is None:
+            return Task(None, np.zeros, shape)
+        return DataNode(None, _OnDisk(self.file.fileno(), 8 * self.width * start, shape))
 
     def assign(self, rows: Array, columns: Array, values: Array) -> None:
         owners = np.searchsorted(self.starts, rows, "right") - 1
@@ -70,6 +75,7 @@ class RowState:
     def fill(self, parts: Iterable[Array]) -> None:
         """With one array for each span."""
         for index, values in enumerate(parts):
+            self.parts[index], self.lineage = self._blank(*self.spans[index]), -values.nbytes
             self._change({index: (slice(None), values)})
 
     def values(self) -> Iterator[Array]:
@@ -82,11 +88,16 @@ class RowState:
             (name, i): Task((name, i), _changed, self.parts[i], DataNode(None, change)) for i, change in changes.items()
         }
         if graph:
-            self.replace(list(changes), compute(graph, [], hold=list(graph), name="update", parts=[])[1])
+            size = sum(values.nbytes for _, values in changes.values())
+            self.replace(list(changes), compute(graph, [], hold=list(graph), name="update", parts=[])[1], size)
 
-    def replace(self, indices: Sequence[int], parts: Sequence[Any]) -> None:
+    def replace(self, indices: Sequence[int], parts: Sequence[Any], input_bytes: int) -> None:
+        """A scheduler keeps the inputs of every version. Once they outweigh the state, it starts again from that."""
         for index, part in zip(indices, parts, strict=True):
             self.parts[index] = part
+        self.lineage += input_bytes
+        if self.lineage > max(self.size, _LIGHT_LINEAGE) and not on_threads():
+            self.fill(self.values())
 
 
 def _changed(part: Array | _OnDisk, change: tuple[Any, Array]) -> Array | _OnDisk:

@@ -40,7 +40,7 @@ class FisherClassifier(LazyTransformerMixin, Classifier):
             model.weights,
             model.offsets + biases + np.log(np.maximum(self.priors_, np.finfo(float).tiny)),
         )
-        axes, at_mean = coordinates(model.gram, counts, min(len(counts) - 1, len(weights))), model.at_mean + offsets
+        axes, at_mean = coordinates(model, counts, min(len(counts) - 1, len(weights))), model.at_mean + offsets
         if len(counts) == 2:  # each class's weights are a multiple of their difference
             shares = np.array([[-counts[1], counts[0]]]) / counts.sum()
             weights, offsets, at_mean, axes = np.diff(weights), np.diff(offsets), np.diff(at_mean), shares @ axes

@@ -175,7 +175,7 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
             # Refined left-out scores are estimates, and fail when rows are very few. The start's are exact.
             hits = [np.count_nonzero(own.argmax(axis=1) == statistics.sample_y) for own in (left_out, exact)]
             if hits[0] <= hits[1] + 2 * np.sqrt(len(exact) - hits[1]):
-                left_out = exact * (model.gram.trace() / (start.gram.trace() or 1.0))
+                left_out = exact * (model.separations.sum() / (start.separations.sum() or 1.0))
         factor, biases = calibration(left_out, statistics.sample_y, counts) if calibrating else (1.0, 0.0)
         self._set_model(data.labelled.classes, *self._finish(model.times(factor), counts, biases), lifted=refining)
 

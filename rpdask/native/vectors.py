@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from rpdask.native.jit import Array, compiled
@@ -57,6 +58,19 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
         builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
     return types.void(array, types.intp, Vector(array.dtype)), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Ask for a line to be brought to the second-level cache. Any position is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, args[0], args[1], 1), ir.IntType(8).as_pointer())
+        signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -16,10 +16,11 @@ def left_out_scores(
 
     ``scores`` are the rows times the weights. ``lengths`` are ``u' A^-1 u``, where u is a row minus its class mean.
     """
-    rows, gram = np.arange(len(y)), (model.gram + model.gram.T) / 2
-    spread = scores - model.at_mean - model.gram[y]
+    rows, (classes, places), own = np.arange(len(y)), np.unique(y, return_inverse=True), model.separations
+    forth, back = (model.means[classes] @ model.weights)[places], (model.means @ model.weights[:, classes]).T[places]
+    spread = scores - model.at_mean - forth
     towards = spread[rows, y][:, None] - spread
-    between = gram.diagonal()[y][:, None] - 2 * gram[y] + gram.diagonal()
+    between = own[y][:, None] - forth - back + own
     growth = counts[y] / np.maximum(counts[y] - 1, 1)
     removed = (1 - shrinkage) * growth / counts.sum()
     remainder = np.maximum(1 - removed * lengths, 1e-3)

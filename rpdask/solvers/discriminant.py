@@ -20,16 +20,21 @@ class Discriminant(NamedTuple):
     """One column a class."""
     at_mean: Array
     """The overall mean times the weights."""
-    gram: Array
-    """The class means times the weights."""
+    means: Array
+    """One row a class."""
+
+    @property
+    def separations(self) -> Array:
+        """Each class's mean times its own weights."""
+        return np.einsum("ij,ji->i", self.means, self.weights)
 
     @property
     def offsets(self) -> Array:
         """With the weights they give log-likelihoods, up to a constant for each row."""
-        return -self.gram.diagonal() / 2 - self.at_mean
+        return -self.separations / 2 - self.at_mean
 
     def times(self, factor: float) -> "Discriminant":
-        return Discriminant(factor * self.weights, factor * self.at_mean, factor * self.gram)
+        return Discriminant(factor * self.weights, factor * self.at_mean, self.means)
 
 
 def ledoit_wolf(moments: Moments) -> float:
@@ -81,7 +86,7 @@ def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None
         root = inverse_root(covariance)
         whitened = root.T @ targets
         weights = root @ whitened[:, : len(means)]
-    return Discriminant(weights, mean @ weights, means @ weights), np.square(whitened[:, len(means) :]).sum(axis=0)
+    return Discriminant(weights, mean @ weights, means), np.square(whitened[:, len(means) :]).sum(axis=0)
 
 
 def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:
@@ -93,13 +98,18 @@ def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:
 
 def average(members: Sequence[Discriminant]) -> Discriminant:
     """For the members' features side by side."""
-    weights, at_mean, gram = zip(*members, strict=True)
-    return Discriminant(np.vstack(weights), np.sum(at_mean, axis=0), np.sum(gram, axis=0)).times(1 / len(members))
+    weights, at_mean, means = zip(*members, strict=True)
+    return Discriminant(np.vstack(weights), np.sum(at_mean, axis=0), np.hstack(means)).times(1 / len(members))
 
 
-def coordinates(gram: Array, counts: Array, n_coordinates: int) -> Array:
+def coordinates(model: Discriminant, counts: Array, n_coordinates: int) -> Array:
     """From centred scores, one a class, to Fisher's coordinates, with the best separation first."""
     roots = np.sqrt(counts / counts.sum())
-    axes = inverse_root(roots[:, None] * (gram + gram.T) / 2 * roots, 1e-12)[:, ::-1][:, :n_coordinates]
+    means, weights, basis = roots[:, None] * model.means, model.weights * roots, None
+    if len(means) > len(weights):  # more classes than dimensions: work in the span of their means
+        basis, means = linalg.qr(means, mode="economic")
+        weights = weights @ basis
+    axes = inverse_root(((gram := means @ weights) + gram.T) / 2, 1e-12)[:, ::-1][:, :n_coordinates]
+    axes = axes if basis is None else basis @ axes
     axes = axes * np.where(axes[-1] < 0, -1, 1)  # the last class lies on the positive side
     return np.pad(roots[:, None] * axes, ((0, 0), (0, n_coordinates - axes.shape[1])))

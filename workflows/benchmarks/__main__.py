@@ -1,18 +1,43 @@
-import sys
+import argparse
 
-from workflows.benchmarks.features import random_features
-from workflows.benchmarks.kernels import kernel_svm
-from workflows.benchmarks.linear import large_store, tall_svm
-from workflows.benchmarks.lptype import large_lptype
-from workflows.benchmarks.projections import dense_projection, sparse_projection
-from workflows.benchmarks.reading import ingest_memory, text_ingest
+from workflows.benchmarks import commands, features, kernels, linear, lptype, projections, reading, scale, stores
+from workflows.benchmarks.timing import OUTCOMES
+from workflows.datasets import MissingData
 
-FUNCTIONS = [dense_projection, sparse_projection, random_features, tall_svm, kernel_svm, large_lptype, large_store]
-BENCHMARKS = {function.__name__: function for function in [*FUNCTIONS, text_ingest, ingest_memory]}
+BENCHMARKS = {
+    function.__name__: function
+    for module in (projections, features, linear, kernels, stores, commands, reading, lptype, scale)
+    for function in module.BENCHMARKS
+}
+
+
+def plot(file: str) -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure((9, 1 + 0.28 * len(OUTCOMES)), layout="constrained").subplots()
+    works, speedups, goals = zip(*reversed(OUTCOMES), strict=True)
+    colours = ["tab:blue" if speedup >= goal else "tab:orange" for speedup, goal in zip(speedups, goals, strict=True)]
+    axes.barh(works, [speedup - 1 for speedup in speedups], left=1, color=colours)
+    axes.scatter(goals, works, marker="|", s=200, color="black", label="goal", zorder=3)
+    axes.set(xscale="log", xlabel="the other's time over rpdask's (orange: short of the goal)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(y=0.02)
+    axes.legend()
+    axes.figure.savefig(file, dpi=90)
+
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
-    for name in sys.argv[1:] or BENCHMARKS:
+    parser = argparse.ArgumentParser(epilog=f"benchmarks: {', '.join(BENCHMARKS)}")
+    parser.add_argument("names", nargs="*", help="by default, all")
+    parser.add_argument("--plot", help="draw the results against their goals to this file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    for name in arguments.names or BENCHMARKS:
         print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        BENCHMARKS[name]()
+        try:
+            BENCHMARKS[name]()
+        except MissingData as reason:
+            print(f"  skipped: {reason}")
+    if arguments.plot:
+        plot(arguments.plot)

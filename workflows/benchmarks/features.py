@@ -7,7 +7,7 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.metrics.pairwise import rbf_kernel
 
 from rpdask import RandomFeatures
-from workflows.benchmarks.timing import best_time, report, require
+from workflows.benchmarks.timing import best_time, judge, memory_limit, report, require
 
 
 def random_features() -> None:
@@ -23,10 +23,15 @@ def random_features() -> None:
         contenders["scikit-learn-extra Fastfood"] = Fastfood(
             sigma=(2 * gamma) ** -0.5, n_components=D // 2, tradeoff_mem_accuracy="accuracy"
         )
-    first = None
+    times = {}
     for name, features in contenders.items():
         seconds, Z = best_time(lambda features=features: features.set_params(random_state=0).fit_transform(X))
         error = np.sqrt(np.mean(np.square(Z[:300] @ Z[:300].T - rbf_kernel(X[:300], gamma=gamma))))
         require(error < 2 / D**0.5, f"{name} is off by {error:.3f}")
-        report(name, seconds, first, f"kernel off by {error:.4f}")
-        first = first or seconds
+        times[name] = seconds
+        report(name, seconds, times["rpdask fastfood"], f"kernel off by {error:.4f}")
+    memory_limit(Z.nbytes, times["rpdask fastfood"], "moving the output")
+    judge("Fastfood / RBFSampler", times["rpdask fastfood"], times["RBFSampler"], 12)
+
+
+BENCHMARKS = [random_features]

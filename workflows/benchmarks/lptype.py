@@ -30,3 +30,6 @@ def large_lptype() -> None:
             for name, solve in PROBLEMS.items():
                 seconds, result = best_time(lambda solve=solve, A=A, B=B: solve(A, B), repeats=1)
                 report(f"{name}, {n_rows:,} rows", seconds, remark=f"{result.n_rounds} rounds")
+
+
+BENCHMARKS = [large_lptype]

@@ -92,3 +92,6 @@ def ingest_memory(writers: tuple = (_svmlight, _csv, _parquet, _matrix_market, _
                 command = [sys.executable, "-c", code, f"{folder}/file", f"{folder}/store"]
                 seconds, peak = best_time(lambda command=command: subprocess.check_output(command), repeats=1)
                 report(f"{write.__name__[1:]}, {size:,} MB", seconds, remark=f"peak {int(peak) / 1000:.0f} MB")
+
+
+BENCHMARKS = [text_ingest, ingest_memory]

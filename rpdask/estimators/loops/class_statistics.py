@@ -11,6 +11,7 @@ from rpdask.engine.blocks import Block
 from rpdask.engine.passes import run_pass
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
+from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
@@ -51,7 +52,7 @@ class Statistics(NamedTuple):
 
     def widened(self, width: int, projected: bool) -> "Statistics":
         """As if the rows had more columns, all zero."""
-        more, sample = 0 if projected else width - self.sample.shape[1], sp.csr_array(self.sample, copy=True)
+        more, sample = 0 if projected else width - len(self.moments[0].scatter), sp.csr_array(self.sample, copy=True)
         sample.resize(sample.shape[0], width)
         moments = [
             Moments(
@@ -86,7 +87,7 @@ def _merge(a: Statistics, b: Statistics) -> Statistics:
     return Statistics(
         list(map(merge_moments, a.moments, b.moments)),
         a.columns and b.columns and merge_column_moments(a.columns, b.columns),
-        stack_rows([a.sample, b.sample]),
+        stack_rows([own.sample for own in (a, b) if len(own.tickets)] or [a.sample]),
         np.append(a.sample_y, b.sample_y),
         np.append(a.tickets, b.tickets),
     )
@@ -110,8 +111,14 @@ def class_statistics(
     sampled = min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, BLOCK_BYTES / (data.row_bytes if data.features.row_bytes else 1)))
     first_row = earlier.moments[0].n_rows if earlier else 0
     share = with_sample * sampled / (first_row + data.n_rows)
+    if len(maps) == 1 and not (with_columns or with_sample):  # then the engine can join the projected blocks
+        data, maps = data.map(*maps), [Densify(width)]
     request = _Request(maps, len(data.labelled.classes), product_type, with_columns, share, first_row)
-    data = replace(data, working_bytes=width * data.dtype.itemsize, summary_bytes=8 * len(maps) * width**2)
+    data = replace(
+        data,
+        working_bytes=width * data.dtype.itemsize,
+        summary_bytes=8 * len(maps) * width * (width + request.n_classes),
+    )
     found = run_pass(data, _summarise, _merge, request, name="class-stats")
     if not earlier:
         return found

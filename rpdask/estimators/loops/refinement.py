@@ -86,4 +86,4 @@ def refine(
     # Centring takes a known share from each row and from each probe. Allowing for both matters when rows are few.
     centred_flips = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
     lengths = _dots(targets, solution)[len(means) :].sum() / centred_flips * (1 - 1 / columns.counts[sample_y])
-    return Discriminant(weights, mean @ weights, means @ weights), float(errors[: len(means)].max() ** 0.5), lengths
+    return Discriminant(weights, mean @ weights, means), float(errors[: len(means)].max() ** 0.5), lengths

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from threading import Lock
 from typing import Any
+from weakref import finalize
 
 import numpy as np
 
 from rpdask.maps.projections.base import Projection
 from rpdask.native.jit import Array, Matrix, compiled_sums
 
-_TILE_ENTRIES = 2**20
+_TILE_ENTRIES, _REMEMBERED_BYTES = 2**20, 96 * 2**20
+_drawing, _drawn = Lock(), dict[Any, Array]()
 
 
 class Entrywise(Projection):
@@ -25,7 +28,24 @@ class Entrywise(Projection):
             tile = slice(start, min(start + step, len(columns)))
             yield tile, self.draw(columns[tile]).astype(dtype, copy=False)
 
+    def _whole(self, dtype: Any) -> Array | None:
+        """``sqrt(width) R'``, if it is small and no other map's is in memory. It lives as long as this object."""
+        key, size = (type(self), self.seed, self.width, self.n_features, dtype), self.width * self.n_features
+        with _drawing:
+            if not _drawn and size * dtype.itemsize <= _REMEMBERED_BYTES:
+                whole = np.empty((self.n_features, self.width), dtype)
+                for tile, entries in self.tiles(np.arange(self.n_features), dtype):
+                    whole[tile] = entries
+                _drawn[key] = whole
+                finalize(self, _drawn.clear)
+            return _drawn.get(key)
+
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
+        if (whole := self._whole(X.dtype)) is not None:
+            with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
+                np.matmul(X - origin if len(origin) else X, whole, out=out)
+            out *= self.width**-0.5
+            return
         out[:] = 0
         product = np.empty_like(out)
         with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
