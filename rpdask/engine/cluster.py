@@ -58,6 +58,10 @@ class Cluster:
             name for kind in (core.Job, core.JobQueueCluster, slurm.SLURMJob) for name in signature(kind).parameters
         }
         check_keys("[cluster.slurm]", settings, known - {"n_workers", "job_cls", "loop", "asynchronous", "scheduler"})
+        if not isinstance(settings.get("security", True), bool):
+            raise InputError(f"security must be true or false; got {settings['security']!r}.")
+        if not isinstance(flags := settings.get("worker_extra_args", []), list):
+            raise InputError(f"worker_extra_args must be a list; got {flags!r}.")
         if self.workers is None or not {"cores", "memory"} <= settings.keys():
             raise InputError("SLURM needs workers, the number of jobs, in [cluster]; and cores and memory for each.")
 
@@ -88,18 +92,7 @@ class Cluster:
 
         assert self.workers
         if self.slurm is not None:
-            options = {"dashboard_address": _ANY_PORT} | self.slurm.get("scheduler_options", {})
-            defaults = {"security": True, "shared_temp_directory": str(stack.enter_context(scratch_folder()))}
-            try:
-                cluster = extra("dask_jobqueue", "slurm").SLURMCluster(
-                    **defaults | self.slurm | {"scheduler_options": options}
-                )
-                stack.callback(_close, cluster)
-                cluster.scale(jobs=self.workers)
-                cluster.sync(cluster._correct_state)  # sbatch's refusal is otherwise only logged
-            except (RuntimeError, ValueError, FileNotFoundError) as error:
-                raise InputError(f"The SLURM jobs could not be submitted: {error}") from error
-            return Client(cluster)
+            return Client(self._submit(stack, self.slurm))
         stack.enter_context(dask.config.set({"temporary-directory": str(stack.enter_context(scratch_folder()))}))
         cluster = LocalCluster(
             n_workers=self.workers,
@@ -112,6 +105,35 @@ class Cluster:
         )
         stack.callback(_close, cluster)
         return Client(cluster)
+
+    def _submit(self, stack: ExitStack, given: dict[str, Any]) -> Any:
+        from distributed.core import Status
+
+        slurm = extra("dask_jobqueue.slurm", "slurm")
+
+        class Job(slurm.SLURMJob):  # type: ignore[name-defined]
+            async def close(self) -> None:
+                await super().close()
+                self.status = Status.closed  # a closing cluster asserts this of each job that a traceback keeps alive
+
+        settings = {"security": True, "shared_temp_directory": str(stack.enter_context(scratch_folder()))} | given
+        if settings["security"]:
+            extra("cryptography", "slurm")
+        else:
+            del settings["security"]  # dask-jobqueue takes False for credentials
+        # Status pages are plain HTTP, and by default on every interface.
+        settings["scheduler_options"] = {"dashboard_address": _ANY_PORT} | given.get("scheduler_options", {})
+        flags = given.get("worker_extra_args", dask.config.get("jobqueue.slurm.worker-extra-args", None) or [])
+        settings["worker_extra_args"] = ["--dashboard-address", _ANY_PORT, *flags]
+        try:
+            cluster = slurm.SLURMCluster(job_cls=Job, **settings)
+            stack.callback(_close, cluster)
+            cluster.scale(jobs=self.workers)
+            cluster.sync(_submitted, cluster)
+        except (RuntimeError, ValueError, FileNotFoundError) as error:
+            reason = " ".join(str(error).rpartition("stderr:")[2].split()) or error
+            raise InputError(f"The SLURM jobs could not be submitted: {reason}") from error
+        return cluster
 
     def _join(self) -> Any:
         from distributed import Client
@@ -127,6 +149,13 @@ class Cluster:
                 f"No scheduler answers at {self.scheduler or self.scheduler_file} ({error}). Check that it is "
                 "running, and any TLS settings."
             ) from error
+
+
+async def _submitted(cluster: Any) -> None:
+    """Scaling submits in the background, and only logs sbatch's refusal. Awaiting a refused job raises it."""
+    await cluster
+    for job in list(cluster.workers.values()):
+        await job
 
 
 def _close(closable: Any) -> None:
