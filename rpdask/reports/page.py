@@ -1,15 +1,156 @@
-"""The HTML report."""
+"""The HTML report: what goes into each section of ``page.html.jinja``."""
 
+from base64 import b64encode
+from importlib.resources import files
+from io import BytesIO
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.data.atomic import new_file
 from rpdask.data.locations import PathLike
-from rpdask.estimators.evaluation import Evaluation
+from rpdask.errors import InputError, extra
+from rpdask.estimators.chains import classifier_of
+from rpdask.estimators.evaluation import METRICS, Evaluation
+from rpdask.estimators.inspection import describe
+from rpdask.presenting import readable
+from rpdask.reports import figures
+from rpdask.reports.coordinates import fisher_plane
+
+_LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
+_TITLES = {
+    "f1": "F1",
+    "k": "projected width k",
+    "n_features": "features",
+    "n_rounds": "rounds",
+    "n_support_vectors": "support vectors",
+    "roc_auc": "ROC AUC",
+}
+
+Section = dict[str, Any]
 
 
 def check_extras() -> None:
     """Raises if the report's optional dependencies are missing."""
+    for module in "jinja2", "matplotlib":
+        extra(module, "plot")
 
 
 def write_report(model: Any, evaluation: Evaluation, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write one self-contained page about a model and what `evaluate` found."""
-    raise NotImplementedError
+    """Write one self-contained page about a model and what `evaluate` found.
+
+    It has the metrics, the confusions, curves, a view of the scores, the solver's rounds and each class's strongest
+    features. It runs no script and loads nothing. It needs the ``plot`` extra.
+    """
+    check_extras()
+    if not isinstance(evaluation, Evaluation):
+        raise InputError(f"A report needs the result of rpdask.evaluate; got a {type(evaluation).__name__}.")
+    known = list(evaluation.per_class)[: len(evaluation.per_class) - len(evaluation.unseen_classes)]
+    if not hasattr(classifier := classifier_of(model), "classes_") or classifier.classes_.tolist() != known:
+        raise InputError("The evaluation is not of this model: their classes differ. Fit it, and evaluate it again.")
+    with new_file(path, overwrite) as draft:
+        draft.write_text(_template().render(_sections(model, evaluation, len(known))), encoding="utf-8")
+
+
+def _template() -> Any:
+    jinja2 = extra("jinja2", "plot")
+    jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters |= {
+        "number": "{:,}".format,
+        "data_uri": _data_uri,
+        "heading": lambda key: _TITLES.get(key, key.replace("_", " ")),
+        "label": lambda name: readable(str(name)) if str(name).strip() else repr(name),
+        "metric": lambda value: "-" if value is None else f"{value:.4f}",
+        "readable": lambda value: f"{value:,}" if type(value) is int else readable(value),
+    }
+    return jinja.from_string(files("rpdask.reports").joinpath("page.html.jinja").read_text(encoding="utf-8"))
+
+
+def _data_uri(figure: Any) -> str:
+    figure.savefig(png := BytesIO(), format="png", dpi=150, metadata={"Software": None})
+    return f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
+
+
+def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
+    facts, classifier = describe(model, with_features=True), classifier_of(model)
+    classes = [{"name": name, **own} for name, own in evaluation.per_class.items()]
+    curves = {c: evaluation._curves[own["name"]] for c, own in enumerate(classes) if own["name"] in evaluation._curves}
+    colours = _colours(classes)
+    return {
+        "kind": type(classifier).__name__,
+        "facts": {key: value for key, value in facts.items() if key not in ("classes", "top_features")},
+        "n_rows": evaluation.n_rows,
+        "metrics": {name: getattr(evaluation, name) for name in METRICS},
+        "classes": classes,
+        "n_known": n_known,
+        "colours": colours,
+        "grey": figures.GREY,
+        "confusion": _confusion(sp.coo_array(evaluation.confusion_matrix)),
+        "curves": curves and _curves(curves, colours),
+        "scores": _scores(evaluation, colours),
+        "solver": _solver(classifier),
+        "features": _features(facts.get("top_features", {}), evaluation),
+    }
+
+
+def _colours(classes: list[Section]) -> dict[int, str]:
+    """By place: for all classes in the data, or else for those with the lowest average precision."""
+    places = [place for place, own in enumerate(classes) if own["n_rows"]]
+    if len(places) > len(figures.COLOURS):
+        ranked = [place for place in places if classes[place]["average_precision"] is not None]
+        places = sorted(ranked, key=lambda place: classes[place]["average_precision"])[:_N_WORST]
+    return dict(zip(places, figures.COLOURS, strict=False))
+
+
+def _confusion(cells: sp.coo_array) -> Section:
+    if cells.shape[0] <= _LARGEST_MATRIX:
+        return {"matrix": cells.toarray().tolist()}
+    errors = np.column_stack([*cells.coords, cells.data])[(cells.row != cells.col) & (cells.data > 0)]
+    commonest = errors[np.argsort(-errors[:, 2], kind="stable")[:_MOST_CONFUSIONS]].tolist()
+    pooled = cells.shape[0] > figures.MOST_CELLS
+    return {"matrix": None, "figure": figures.heat_map(cells), "pooled": pooled, "commonest": commonest}
+
+
+def _curves(curves: dict[int, Any], colours: dict[int, str]) -> Section:
+    n_others = len(curves.keys() - colours.keys())
+    return {
+        "figure": figures.curves(curves, colours),
+        "places": [place for place in colours if place in curves],
+        "n_others": n_others,
+        "thinned": n_others > figures.MOST_GREY_CURVES,
+    }
+
+
+def _scores(evaluation: Evaluation, colours: dict[int, str]) -> Section | None:
+    scores, places = evaluation._sample
+    if not (finite := np.isfinite(scores).all(axis=1)).any():
+        return None
+    scores, places, single = scores[finite], places[finite], scores.shape[1] == 1
+    draw, values = (figures.histograms, scores[:, 0]) if single else (figures.scatter, fisher_plane(scores, places))
+    drawn = set(places.tolist())
+    return {
+        "figure": draw(values, places, colours),
+        "single": single,
+        "n_rows": len(places),
+        "places": [place for place in colours if place in drawn],
+        "n_others": len(drawn - colours.keys()),
+    }
+
+
+def _solver(classifier: Any) -> Section | None:
+    if (history := getattr(classifier, "history_", None)) is None:
+        return None
+    return {
+        "converged": classifier.converged_,
+        "gap": classifier.duality_gap_,
+        "tol": classifier.tol,
+        "n_rounds": len(history),
+        "figure": figures.convergence(history, classifier.tol) if history else None,
+    }
+
+
+def _features(top: dict[Any, Any], evaluation: Evaluation) -> Section:
+    """Of very many classes, only the largest."""
+    largest = set(sorted(top, key=lambda name: -evaluation.per_class[name]["n_rows"])[:_MOST_FEATURE_ROWS])
+    return {"rows": [(name, own) for name, own in top.items() if name in largest], "cut": len(largest) < len(top)}

@@ -1,0 +1,97 @@
+"""The report's figures. None holds a label: the page names the colours, so that any text stays readable."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.native.jit import Array
+from rpdask.reports.plots import new_figure
+from rpdask.solvers.ranking import Curve
+
+COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf")
+GREY = "#c8ccd2"
+MOST_GREY_CURVES, MOST_CELLS = 200, 250
+
+
+def _panels(n: int, height: float, width: float = 9.6) -> tuple[Any, Any]:
+    figure = new_figure(figsize=(width, height))
+    panels = figure.subplots(1, n)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _whole_ticks(*axes: Any) -> None:
+    for axis in axes:
+        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+
+
+def heat_map(confusions: sp.coo_array) -> Any:
+    """Each cell is a share of its true class's rows. Past ``MOST_CELLS`` classes, neighbours share a cell."""
+    n = confusions.shape[0]
+    counts = np.zeros((side := min(n, MOST_CELLS), side))
+    np.add.at(counts, tuple(own.astype(np.int64) * side // n for own in confusions.coords), confusions.data)
+    shares = np.ma.masked_equal(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), 0)
+    figure, axes = _panels(1, 6.0, 7.2)
+    edges, least = (0.5, n + 0.5, n + 0.5, 0.5), min(shares.min(), 0.1) / 3  # so that the rarest error is not white
+    image = axes.imshow(shares, cmap="Blues", norm="log", vmin=least, vmax=1, extent=edges, interpolation="nearest")
+    figure.colorbar(image, label="share of the true class's rows", format=lambda share, _: f"{100 * share:g}%")
+    axes.set(xlabel="predicted class (#)", ylabel="true class (#)")
+    _whole_ticks(axes.xaxis, axes.yaxis)
+    return figure
+
+
+def curves(own: dict[int, Curve], colours: dict[int, str]) -> Any:
+    """Both are by the class's place."""
+    figure, (roc, precision) = _panels(2, 4.4)
+    others = [place for place in own if place not in colours]
+    for place in [*others[:: -(-len(others) // MOST_GREY_CURVES) or 1], *filter(own.__contains__, colours)]:
+        curve, style = own[place], {"color": colours.get(place, GREY), "linewidth": 1.6 if place in colours else 0.6}
+        recall = np.append(0, curve.recall)
+        roc.plot(np.append(0, curve.false_positive_rate), recall, **style)
+        precision.plot(recall, np.append(curve.precision[0], curve.precision), drawstyle="steps-pre", **style)
+    roc.plot([0, 1], [0, 1], ":", color="gray", linewidth=1)
+    limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+    roc.set(title="ROC", xlabel="false positive rate", ylabel="recall", **limits)
+    precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", **limits)
+    return figure
+
+
+def scatter(points: Array, places: Array, colours: dict[int, str]) -> Any:
+    figure, axes = _panels(1, 5.4)
+    axes.scatter(*points[~np.isin(places, list(colours))].T, s=10, color=GREY, linewidths=0)
+    for place, colour in colours.items():
+        axes.scatter(*points[places == place].T, s=18, color=colour, alpha=0.75, linewidths=0)
+    axes.set(xlabel="Fisher's first coordinate", ylabel="Fisher's second coordinate")
+    return figure
+
+
+def histograms(scores: Array, places: Array, colours: dict[int, str]) -> Any:
+    figure, axes = _panels(1, 3.6)
+    edges = np.histogram_bin_edges(np.append(scores, 0), int(np.clip(np.sqrt(len(scores)), 10, 50)))
+    groups = [(GREY, ~np.isin(places, list(colours))), *((own, places == place) for place, own in colours.items())]
+    for colour, rows in (group for group in groups if group[1].any()):
+        shares = np.histogram(scores[rows], edges)[0] / rows.sum()
+        axes.stairs(shares, edges, color=colour, alpha=0.3, fill=True)
+        axes.stairs(shares, edges, color=colour, linewidth=1.4)
+    axes.axvline(0, color="gray", linestyle=":")
+    axes.set(xlabel="score", ylabel="share of the class's rows")
+    return figure
+
+
+def convergence(history: Sequence[dict[str, Any]], tol: float) -> Any:
+    figure, (gap, violators) = _panels(2, 3.4)
+    rounds, gaps = np.arange(1, len(history) + 1), np.array([own["duality_gap"] for own in history])
+    style = {"color": COLOURS[0], "marker": "o" if len(history) <= 60 else "", "markersize": 4}
+    gap.plot(rounds, np.maximum(gaps, np.finfo(float).eps), **style)  # a gap of zero has no logarithm
+    gap.axhline(tol, color="gray", linestyle=":")
+    gap.set(title="Duality gap", yscale="log")
+    counts = [own["n_violators"] for own in history]
+    violators.plot(rounds, counts, clip_on=False, **style)
+    violators.set(title="Violators", ylim=(0, 1.05 * max(*counts, 1)))
+    for axes in gap, violators:
+        axes.set(xlabel="round", xlim=(0.5, len(history) + 0.5))
+    _whole_ticks(gap.xaxis, violators.xaxis, violators.yaxis)
+    return figure
