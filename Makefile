@@ -1,30 +1,42 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # numba does not notice a change to a function inlined from another file, so the cache is named after those files.
 export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache/$(shell cat rpdask/native/*.py | cksum | cut -d' ' -f1)
+# Tests start many processes, and each would compile every library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test faults lint bench
+.PHONY: demo test faults lint bench docs lock
 
-demo: .venv/installed
+demo: .venv/with-all
 	$(BIN)/rpdask demo
 
 test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-faults: .venv/installed
+faults: .venv/with-test
 	$(BIN)/pytest -m slow
 
-lint: .venv/installed
+lint: .venv/with-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[bench]"
+bench: .venv/with-bench
 	$(BIN)/python -m workflows.benchmarks $(ONLY)
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[test]"
+docs: .venv/with-docs
+	$(BIN)/mkdocs build
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra test --extra docs --universal --python-version 3.11 \
+		--no-annotate --no-header --upgrade --output-file requirements.lock
+
+.venv/with-%: $(BIN)/uv pyproject.toml requirements.lock
+	$(INSTALL) --constraint requirements.lock --editable ".[$*]"
 	touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv

@@ -15,6 +15,7 @@ from rpdask.data.locations import Location
 from rpdask.engine import progress
 from rpdask.errors import InputError
 
+ANY_PORT, CONNECT_SECONDS = "127.0.0.1:0", 10
 _POLL_SECONDS, _WATCHED_PARTS = 0.5, 100
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
@@ -27,6 +28,12 @@ def _seconds(setting: str, default: str) -> float:
 def _lost(client: Any) -> ConnectionError:
     address = getattr(client.scheduler, "address", "its address")
     return ConnectionError(f"The scheduler at {address} was lost. Start it again, then run the same command.")
+
+
+def close(closable: Any) -> None:
+    """A cluster that is gone cannot answer, and that must not hide the first error."""
+    with suppress(OSError, RuntimeError):
+        closable.close(timeout=CONNECT_SECONDS)
 
 
 def ask(client: Any, question: str, **arguments: Any) -> Any:

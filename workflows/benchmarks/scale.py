@@ -79,7 +79,7 @@ def many_blocks() -> None:
                             (perf_counter(), thread_time(), client.run_on_scheduler(thread_time)), started
                         )
                         tasks, size = sum(map(len, graphs)), sum(len(pickle.dumps(graph)) for graph in graphs)
-                        costs = f"driver {1e3 * driver / tasks:.2f} ms and scheduler {1e3 * scheduler / tasks:.2f} ms a task"
+                        costs = f"ms a task: driver {1e3 * driver / tasks:.2f}, scheduler {1e3 * scheduler / tasks:.2f}"
                         report(
                             f"{name}, {title}",
                             wall,

@@ -21,8 +21,10 @@ MAX_COLUMNS = 500_000
 _DENSE_INDICATORS = 512
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
 Plan = dict[int, str]
-Survey = Callable[[Plan, bool], Sequence[tuple[Path, int, dict[int, Facts]]]]
-"""Surveys every part, or only the head, and gives each one's scratch file, rows and facts."""
+Parts = Sequence[tuple[Path, int, dict[int, Facts]]]
+"""Each part's scratch file, rows and facts."""
+Survey = Callable[[Plan, bool], Parts]
+"""Surveys every part, or only the head."""
 
 
 def _settled(plan: Plan, facts: dict[int, Facts], names: list[str], roles: Roles, final: bool) -> Plan:
@@ -44,15 +46,13 @@ def _settled(plan: Plan, facts: dict[int, Facts], names: list[str], roles: Roles
     return plan
 
 
-def read_frame(
-    names: list[str], survey: Survey, dtype_for: Callable[[Plan], Any], reading: Reading, headless: bool = False
-) -> Table:
-    """The head suggests how to read each column. If later rows contradict that, all are read again."""
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"There are {len(names):,} columns; the limit for a table is {MAX_COLUMNS:,}.")
-    roles = assign_roles(names, reading)
-    if not roles.features:
-        raise InputError(f"No column is left as a feature. The columns are: {', '.join(names[:20])}.")
+def _survey_until_settled(
+    names: list[str], survey: Survey, roles: Roles
+) -> tuple[Plan, Parts, dict[int, Facts], dict[int, str]]:
+    """The head suggests how to read each column. If later rows contradict that, all are read again.
+
+    Also gives, for each column that became text, the cell that made it so.
+    """
     plan = {place: TEXT if place in roles.categorical else PLAIN for place in roles.features}
     plan |= {place: CARRIED for place in (roles.label, roles.id, *roles.keep) if place is not None}
     misfits: dict[int, str] = {}
@@ -65,6 +65,18 @@ def read_frame(
         misfits |= {place: facts[place].misfit for place in plan if plan[place] == TEXT != last[place]}
         if attempt and plan == last:
             break
+    return plan, parts, facts, misfits
+
+
+def read_frame(
+    names: list[str], survey: Survey, dtype_for: Callable[[Plan], Any], reading: Reading, headless: bool = False
+) -> Table:
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"There are {len(names):,} columns; the limit for a table is {MAX_COLUMNS:,}.")
+    roles = assign_roles(names, reading)
+    if not roles.features:
+        raise InputError(f"No column is left as a feature. The columns are: {', '.join(names[:20])}.")
+    plan, parts, facts, misfits = _survey_until_settled(names, survey, roles)
     dtype = np.dtype(dtype_for(plan))
     # A separator at the end of each line makes a column with no name and no values.
     roles = roles._replace(

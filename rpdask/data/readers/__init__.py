@@ -11,7 +11,7 @@ from rpdask.data.readers.annotated import read_anndata_zarr, read_h5ad, read_zar
 from rpdask.data.readers.arrays import joined
 from rpdask.data.readers.label_files import with_label_file
 from rpdask.data.readers.matrix_market import read_10x, read_matrix_market, tenx_file
-from rpdask.data.readers.numpy_files import read_npy, read_npz
+from rpdask.data.readers.numpy_files import SIGNATURE, read_npy, read_npz
 from rpdask.data.readers.svmlight import looks_like_svmlight, read_svmlight
 from rpdask.data.readers.text import head_of
 from rpdask.data.table import Reading, Table
@@ -63,15 +63,11 @@ FORMATS = {
     "zarr array": Format(lambda path: _zarr_node(path) == "array", _one_by_one(read_zarr_array), _MATRIX),
     "AnnData zarr": Format(lambda path: _zarr_node(path) == "group", _one_by_one(read_anndata_zarr), _ANNOTATED),
     "10x": Format(lambda path: path.is_dir() and bool(tenx_file(path, "barcodes.tsv")), _one_by_one(read_10x), _MATRIX),
-    "npy": Format(_starts(b"\x93NUMPY"), _one_by_one(read_npy), _MATRIX),
+    "npy": Format(_starts(SIGNATURE), _one_by_one(read_npy), _MATRIX),
     "npz": Format(_starts(b"PK\x03\x04"), _one_by_one(read_npz), _MATRIX),
     "h5ad": Format(_starts(b"\x89HDF"), _one_by_one(read_h5ad), _ANNOTATED),
     "Parquet": Format(_starts(b"PAR1"), _with_pyarrow("parquet", "read_parquet"), _FRAME),
-    "Matrix Market": Format(
-        _is_matrix_market,
-        _one_by_one(read_matrix_market),
-        _MATRIX,
-    ),
+    "Matrix Market": Format(_is_matrix_market, _one_by_one(read_matrix_market), _MATRIX),
     "svmlight": Format(lambda path: path.is_file() and looks_like_svmlight(head_of(path)), read_svmlight, ()),
     "CSV": Format(Path.is_file, _with_pyarrow("csv_files", "read_csv"), _FRAME),
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rpdask.data.readers.numpy_files import SIGNATURE, mapped_npy
 from rpdask.data.readers.text import whole
 from rpdask.data.table import ID, Batch
 from rpdask.errors import InputError
@@ -15,12 +16,8 @@ from rpdask.native.jit import Array
 def read_label_file(path: Path) -> tuple[Array | None, dict[str, str]]:
     """An ``.npy`` vector, or lines of ``label`` or ``key label``. Gives the labels in order, if it can, and by key."""
     with path.open("rb") as file:
-        is_npy = file.read(6) == b"\x93NUMPY"
-    if is_npy:
-        try:
-            return np.load(path, mmap_mode="r", allow_pickle=False), {}
-        except ValueError as error:
-            raise InputError(f"{path} is damaged, or holds pickled objects, which are not read.") from error
+        if file.read(len(SIGNATURE)) == SIGNATURE:
+            return mapped_npy(path), {}
     lines = (line.strip() for piece in whole(path).pieces() for line in piece.decode(errors="replace").split("\n"))
     labels = [line for line in lines if line and not line.startswith("%")]
     for separator in (s for s in "\t;, " if labels and all(s in line for line in labels)):

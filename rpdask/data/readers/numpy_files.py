@@ -17,6 +17,15 @@ from rpdask.data.table import Reading, Table
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
+SIGNATURE = b"\x93NUMPY"
+
+
+def mapped_npy(file: Path) -> Array:
+    try:
+        return np.load(file, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError, OverflowError) as error:
+        raise InputError(f"{file.name} is damaged, or holds pickled objects, which are not read ({error})") from error
+
 
 class _Npy:
     """An array on disk. Mapping it anew for each slice keeps old blocks out of the process's memory."""
@@ -26,12 +35,7 @@ class _Npy:
         self.shape, self.dtype = self.mapped().shape, self.mapped().dtype
 
     def mapped(self) -> Array:
-        try:
-            return np.load(self.file, mmap_mode="r", allow_pickle=False)
-        except (ValueError, EOFError, OverflowError) as error:
-            raise InputError(
-                f"{self.file.name} is damaged, or holds pickled objects, which are not read ({error})"
-            ) from error
+        return mapped_npy(self.file)
 
     def __getitem__(self, key: Any) -> Array:
         mapped = self.mapped()
