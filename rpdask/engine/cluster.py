@@ -18,9 +18,6 @@ from rpdask.engine.slurm import check_slurm, submit_jobs
 from rpdask.engine.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 from rpdask.errors import InputError, check_count, check_seconds
 
-# Ctrl-C reaches the whole process group. The driver stops its workers, which would otherwise be restarted.
-_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
-
 
 @dataclass
 class Cluster:
@@ -85,7 +82,6 @@ class Cluster:
             dashboard_address=ANY_PORT,
             worker_dashboard_address=ANY_PORT,
             silence_logs=logging.CRITICAL,
-            preload=[_IGNORE_INTERRUPTS],
         )
         stack.callback(close, cluster)
         return Client(cluster)
@@ -104,5 +100,3 @@ class Cluster:
                 f"No scheduler answers at {self.scheduler or self.scheduler_file} ({error}). Check that it is "
                 "running, and any TLS settings."
             ) from error
-
-

@@ -47,7 +47,8 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def scratch_parent() -> Path:
-    return Path(dask.config.get("temporary-directory", None) or gettempdir())
+    (folder := Path(dask.config.get("temporary-directory", None) or gettempdir())).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def working_set_memory() -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import dask
 
-from rpdask.engine.resources import scratch_folder
+from rpdask.engine.resources import scratch_parent
 from rpdask.engine.workers import ANY_PORT, close
 from rpdask.errors import InputError, check_keys, extra
 
@@ -34,7 +34,7 @@ def submit_jobs(given: dict[str, Any], n_jobs: int, stack: ExitStack) -> Any:
             await super().close()
             self.status = Status.closed  # a closing cluster asserts this of each job that a traceback keeps alive
 
-    settings = {"security": True, "shared_temp_directory": str(stack.enter_context(scratch_folder()))} | given
+    settings = {"security": True, "shared_temp_directory": str(scratch_parent())} | given
     if settings["security"]:
         extra("cryptography", "slurm")
     else:

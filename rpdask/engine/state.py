@@ -54,7 +54,6 @@ class RowState:
         self.spans, self.width, self.starts = spans, width, np.array([start for start, _ in spans])
         self.size, self.lineage, self.file = 8 * width * spans[-1][1], 0, None
         if len(spans) > 1 and on_threads() and self.size > _SHARE_OF_MEMORY * driver_memory():
-            scratch_parent().mkdir(parents=True, exist_ok=True)
             self.file = TemporaryFile(dir=scratch_parent())  # noqa: SIM115  # closed with this object
             finalize(self, self.file.close)
         self.parts = [self._blank(start, stop) for start, stop in spans]

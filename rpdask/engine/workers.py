@@ -1,9 +1,12 @@
 """Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
 
+import os
+import signal
 import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from multiprocessing import parent_process
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -64,7 +67,14 @@ def ready_workers(client: Any) -> dict[str, int]:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
+        _run(client, new, _ignore_interrupts_of, os.getpid())
     return workers
+
+
+def _ignore_interrupts_of(driver: int) -> None:
+    """Ctrl-C and a notebook's interrupt reach the whole process group, and would end a local cluster's workers."""
+    if (parent := parent_process()) and parent.pid == driver:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def test_compose_publishes_on_loopback_only_and_never_the_scheduler():
 
 def test_the_manifests_fit_their_schemas():
     report = run("kubernetes-validate", "--strict", *MANIFESTS)
-    assert report.count("Validated") == len(MANIFESTS), report  # an unknown kind is only a warning
+    assert report.count(" passed for resource ") == len(MANIFESTS), report  # an unknown kind is only a warning
 
 
 def test_the_network_policy_covers_and_admits_every_pod():

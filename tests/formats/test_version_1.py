@@ -21,7 +21,7 @@ def test_the_stores_hold_their_rows():
         (dense.X, X),
         (dense.y, ROWS["kind"]),
         (dense.row_ids, ROWS["name"]),
-        (dense.obs["day"], ROWS["day"]),
+        (dense.obs["day"], ROWS["day"].astype(str)),
         (dense.feature_names, X.columns),
         (sparse.X.compute().todense(), X),
         (sparse.y, np.arange(24) % 3),
