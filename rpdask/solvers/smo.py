@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from rpdask.native.jit import Array, compiled
+from rpdask.native.jit import Array, compiled, inlined
 from rpdask.native.rows import weighted_sum
 from rpdask.solvers.linear_svm.newton import Newton
 from rpdask.solvers.linear_svm.subproblem import Solution, Subproblem, effective_costs
 
 _MAX_FACTORED = 3000
+_PLACES = 2**20 - 1
 
 
 class KernelSolution(NamedTuple):
@@ -23,33 +24,48 @@ class KernelSolution(NamedTuple):
     b: float
 
 
+@inlined
+def _ranked(value: float, place: int) -> np.int64:
+    """Orders positive values, and carries ``place`` in its last bits. A search for the largest then vectorises."""
+    return np.float64(value).view(np.int64) & ~_PLACES | place
+
+
 @compiled
 def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: Array, eps: float, budget: int) -> int:
     """Move weight between pairs of the ``active`` rows until their wishes agree within ``eps``."""
-    diagonal = np.array([np.float64(K[row, row]) for row in active])
-    flat = 1e-12 * max(np.abs(diagonal).max(), 1e-288)
+    diagonal, n = np.array([np.float64(K[row, row]) for row in active]), len(active)
+    flat, row_i, row_j = 1e-12 * max(np.abs(diagonal).max(), 1e-288), np.empty(n, K.dtype), np.empty(n, K.dtype)
+    barred_up, barred_down = np.where(beta < high, 0.0, -np.inf), np.where(beta > low, 0.0, -np.inf)
+    floor = wish.min()
     for step in range(budget):
-        i, top = -1, -np.inf
-        for t in range(len(active)):
-            if wish[t] > top and beta[t] < high[t]:
-                i, top = t, wish[t]
-        if i < 0:
+        keenest = np.int64(0)
+        for t in range(n):
+            keenest = max(keenest, _ranked(wish[t] - floor + barred_up[t], t))
+        i, best, widest = keenest & _PLACES, np.int64(0), np.int64(0)
+        top, own = wish[i] + barred_up[i], diagonal[i]
+        _gather(K[active[i]], active, row_i)
+        for t in range(n):
+            rise, curvature = top - wish[t] + barred_down[t], max(own + diagonal[t] - 2 * row_i[t], flat)
+            best, widest = max(best, _ranked(rise * abs(rise) / curvature, t)), max(widest, _ranked(rise, t))
+        j, floor = best & _PLACES, wish[widest & _PLACES]
+        if best <= _PLACES or top - floor <= eps:
             return step
-        row_i, j, best, widest = K[active[i]], -1, -1.0, 0.0
-        for t in range(len(active)):
-            rise = top - wish[t] if beta[t] > low[t] else 0.0
-            curvature, widest = max(diagonal[i] + diagonal[t] - 2 * row_i[active[t]], flat), max(widest, rise)
-            if rise * abs(rise) > best * curvature and rise > 0:
-                j, best = t, rise * rise / curvature
-        if widest <= eps or j < 0:
-            return step
-        move = min(best / (top - wish[j]), high[i] - beta[i], beta[j] - low[j])
+        move = (top - wish[j]) / max(own + diagonal[j] - 2 * row_i[j], flat)
+        move = min(move, high[i] - beta[i], beta[j] - low[j])
         beta[i] = high[i] if move == high[i] - beta[i] else beta[i] + move
         beta[j] = low[j] if move == beta[j] - low[j] else beta[j] - move
-        row_j = K[active[j]]
-        for t in range(len(active)):
-            wish[t] -= move * (np.float64(row_i[active[t]]) - row_j[active[t]])
+        for t in i, j:
+            barred_up[t], barred_down[t] = 0.0 if beta[t] < high[t] else -np.inf, 0.0 if beta[t] > low[t] else -np.inf
+        _gather(K[active[j]], active, row_j)
+        for t in range(n):
+            wish[t] -= move * (np.float64(row_i[t]) - row_j[t])
     return budget
+
+
+@inlined
+def _gather(line: Array, places: Array, out: Array) -> None:
+    for t in range(len(places)):
+        out[t] = line[places[t]]
 
 
 def _intercept(wish: Array, can_rise: Array, can_fall: Array, otherwise: float) -> float:

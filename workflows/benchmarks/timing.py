@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_ENOUGH_SECONDS = 4
+_ENOUGH_SECONDS, _TOO_SLOW_TO_REPEAT = 4, 25
 
 
 class Outcome(NamedTuple):
@@ -22,9 +22,9 @@ OUTCOMES: list[Outcome] = []
 
 
 def best_time(call: Callable[[], Any], repeats: int = 5) -> tuple[float, Any]:
-    """The shortest of a few runs, and the result. A slow call is repeated less."""
+    """The shortest of a few runs, and the result. A slow call is repeated less, but a first may have compiled."""
     times: list[float] = []
-    while len(times) < repeats and sum(times) < _ENOUGH_SECONDS:
+    while len(times) < repeats and sum(times[1:]) < _ENOUGH_SECONDS and sum(times) < _TOO_SLOW_TO_REPEAT:
         result = None  # so that two large results are never alive together
         started = perf_counter()
         result = call()

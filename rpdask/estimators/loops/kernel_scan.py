@@ -4,11 +4,13 @@ Classes are learnt in pairs. A row's state is, against each other class, its ``b
 score without the intercept. In a pair, the earlier class is the positive one.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rpdask.engine.blocks import Block
+from rpdask.estimators.loops.kernel_cache import KernelCache, Panel
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.solvers.lottery import Lottery, enter, merge_lotteries
@@ -29,6 +31,7 @@ class Changes(NamedTuple):
 
 class Request(NamedTuple):
     kernel: Kernel
+    cache: KernelCache
     changes: Changes | None
     intercepts: Array
     free_weight: Array
@@ -63,7 +66,7 @@ def _add_scores(K: Array, y: Array, edges: Array, change: Array, scores: Array) 
             scores[i, other] += total
 
 
-def _apply(block: Block, kernel: Kernel, changes: Changes, members: dict[int, Array]) -> None:
+def _apply(block: Block, request: Request, changes: Changes, members: dict[int, Array]) -> None:
     n_classes = len(changes.beta)
     here = (changes.rows >= block.start) & (changes.rows < block.start + len(block.y))
     other, place = np.nonzero((changes.change != 0) & here)
@@ -72,23 +75,38 @@ def _apply(block: Block, kernel: Kernel, changes: Changes, members: dict[int, Ar
     apart = n_classes > 2 and len(block.y) >= 48 * len(members)
     for own, rows in members.items() if apart else [(0, np.arange(len(block.y)))]:
         needed = np.flatnonzero((changes.change[own] != 0) | (changes.y == own) | (not apart))
-        if len(needed):
-            edges, change = (
-                np.searchsorted(changes.y[needed], np.arange(n_classes + 1)),
-                changes.change.take(needed, axis=1),
-            )
-            X, landmarks = (block.X[rows], changes.landmarks[needed]) if apart else (block.X, changes.landmarks)
-            scores, y = np.zeros((len(rows), n_classes)), block.y[rows].astype(np.int64)
-            for tile, K in kernel.tiles(X, landmarks):
+        scores, y = np.zeros((len(rows), n_classes)), block.y[rows].astype(np.int64)
+        for panel, change in _panels(block.X, rows, (block.start, own), request, changes, needed):
+            edges = np.searchsorted(panel.y, np.arange(n_classes + 1))
+            for tile, K in panel.tiles:
                 _add_scores(K, y[tile], edges, change, scores[tile])
-            block.state[rows, n_classes:] += scores
+        block.state[rows, n_classes:] += scores
+
+
+def _panels(
+    X: Matrix, rows: Array, key: tuple[int, int], request: Request, changes: Changes, needed: Array
+) -> Iterator[tuple[Panel, Array]]:
+    """The kernel between these rows and the ``needed`` changed ones, in parts, each with its changes."""
+    for panel in request.cache.panels[key]:
+        if (known := (places := panel.places_of(changes.rows[needed])) >= 0).any():
+            change = np.zeros((len(changes.change), len(panel.rows)))
+            np.add.at(change.T, places[known], changes.change.T[needed[known]])
+            yield panel, change
+            needed = needed[~known]
+    if len(needed):
+        landmarks = changes.landmarks if len(needed) == len(changes.rows) else changes.landmarks[needed]
+        tiles = request.kernel.tiles(X if len(rows) == X.shape[0] else X[rows], landmarks)
+        panel = Panel(changes.rows[needed], changes.y[needed], tiles)
+        if request.cache.has_room(key, len(needed)):
+            request.cache.panels[key].append(panel := panel._replace(tiles=list(tiles)))
+        yield panel, changes.change.take(needed, axis=1)
 
 
 def find_violators(block: Block, request: Request) -> Findings:
     n_classes = len(request.class_costs)
     members = {int(own): np.flatnonzero(block.y == own) for own in np.unique(block.y)}
     if request.changes:
-        _apply(block, request.kernel, request.changes, members)
+        _apply(block, request, request.changes, members)
     found = Findings(np.zeros((5, n_classes, n_classes)), np.full((n_classes, n_classes), np.inf), {})
     for own, rows in members.items():
         state, cost = np.ascontiguousarray(block.state[rows].T), request.class_costs[own]

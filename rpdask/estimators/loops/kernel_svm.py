@@ -15,6 +15,7 @@ from rpdask.engine.scheduling import map_here
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.estimators.loops import kernel_scan as scan
+from rpdask.estimators.loops.kernel_cache import KernelCache
 from rpdask.estimators.loops.rounds import Rounds, not_separable
 from rpdask.estimators.loops.working_sets import held_together, rows_held
 from rpdask.maps.columns import NoColumns
@@ -82,7 +83,7 @@ class _Loop:
         self.largest = working_set or min(
             self.held, int((working_set_memory() / np.dtype(kernel.dtype).itemsize) ** 0.5)
         )
-        self.state = RowState(self.data.spans, 2 * n_classes)
+        self.state, self.cache = RowState(self.data.spans, 2 * n_classes), KernelCache(data, kernel.dtype)
         self.intercepts, self.n_free, self.full_solves = np.zeros((3, n_classes, n_classes))
         self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
         self.diagonal = 1.0
@@ -134,7 +135,7 @@ class _Loop:
         free_weight = np.where(self.n_free <= 0.7 * self.largest, 1e9, 1.0)  # free rows stay, if there is room
         key = stream(self.seed, "violators", number)
         request = scan.Request(
-            self.kernel, changes, self.intercepts.copy(), free_weight, self.class_costs, self.largest, key
+            self.kernel, self.cache, changes, self.intercepts.copy(), free_weight, self.class_costs, self.largest, key
         )
         found = run_pass(
             self.data,
@@ -150,14 +151,12 @@ class _Loop:
 
     def sample(self, found: scan.Findings, a: int, b: int, first: bool) -> _Sample:
         """The free rows, the violators, and some of the rows near the margin."""
-        wanted = 1.25 * (self.n_free[a, b] + found.sums[scan.N_VIOLATORS, [a, b], [b, a]].sum()) + 150
-        if first:
-            wanted = max(_FIRST_SAMPLE, self.pair_rows[a, b] / 8)
-        size = int(
-            min(
-                self.pair_rows[a, b] if self.pair_rows[a, b] <= max(wanted, 2 * _FIRST_SAMPLE) else wanted, self.largest
-            )
-        )
+        n_rows, n_free = self.pair_rows[a, b], self.n_free[a, b]
+        wanted = n_rows / 8 if first else 1.25 * (n_free + found.sums[scan.N_VIOLATORS, [a, b], [b, a]].sum()) + 150
+        if self.cache.most_landmarks > 2 * n_free:  # scans are then cheap, and several small solves beat a large one
+            wanted = min(wanted, n_free + max(2 * _FIRST_SAMPLE, n_rows / 30))
+        wanted = max(wanted, first * _FIRST_SAMPLE)
+        size = int(min(n_rows if n_rows <= max(wanted, 2 * _FIRST_SAMPLE) else wanted, self.largest))
         lines = [(found.samples[a], b), (found.samples[b], a)]
         tickets = [lottery.tickets[other].copy() for lottery, other in lines]
         for own in tickets:  # a pair can only move if both classes take part
@@ -212,7 +211,7 @@ class _Loop:
         self.diagonal = float(K.diagonal().mean())
         self.full_solves[pair] += complete
         # A sample that leaves much out need not be solved finely.
-        rough = not certificate.lower[pair] or len(sample.rows) == self.largest
+        rough = not certificate.lower[pair] or len(sample.rows) == self.largest or self.cache.most_landmarks > 0
         goal = tol / 20 if complete else max(tol / 4, 0.01 * certificate.gaps[pair] if rough else 0)
         signs, start = np.where(y[places] == pair[0], 1.0, -1.0), KernelSolution(sample.beta, self.intercepts[pair])
         beta, b = solve_kernel_svm(

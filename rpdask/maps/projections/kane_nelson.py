@@ -14,7 +14,7 @@ from rpdask.maps.projections.base import Projection
 from rpdask.native.jit import Array, Matrix, compiled, inlined
 from rpdask.native.random import bits, stream, words
 from rpdask.native.rows import operand
-from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, rows_to_lanes, splat, store
+from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, prefetch, rows_to_lanes, splat, store
 
 _STRIP = 2048  # columns transposed at a time: they stay in the second-level cache
 
@@ -62,19 +62,29 @@ def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
 @compiled
 def _project_dense(X: Array, origin: Array, table: Array, strip: Array, sums: Array, out: Array) -> None:
     """One vector holds one feature of many rows, so each entry of R costs a single vector addition."""
-    lanes, k = lanes_of(X), out.shape[1]
+    lanes, d, k = lanes_of(X), X.shape[1], out.shape[1]
     scale = splat(X, len(table) ** -0.5)
     for row in range(0, len(X), lanes):
         for slot in range(2 * k):
             store(sums, slot * lanes, splat(X, 0.0))
-        for column in range(0, X.shape[1], len(strip)):
-            width = min(len(strip), X.shape[1] - column)
+        for column in range(0, d, len(strip)):
+            width = min(len(strip), d - column)
             rows_to_lanes(X, row, column, width, origin, strip)
-            for g in range(len(table)):  # one group's sums at a time fit the first-level cache
-                slots = table[g, column : column + width]
+            upcoming = row * d + column + width if column + width < d else (row + lanes) * d
+            for g in range(0, len(table), 2):  # two groups' sums at a time fit the first-level cache
+                first, second, paired = (
+                    table[g, column:],
+                    table[min(g + 1, len(table) - 1), column:],
+                    g + 1 < len(table),
+                )
                 for j in range(width):
-                    at = slots[j] * lanes
-                    store(sums, at, load(sums, at) + load(strip, j * lanes))
+                    if j & 3 == 0:  # over four passes, the next strip arrives from memory
+                        line = (g // 2 * width + j) >> 2
+                        prefetch(X, upcoming + (line & (lanes - 1)) * d + (line & -lanes))
+                    feature = load(strip, j * lanes)
+                    store(sums, first[j] * lanes, load(sums, first[j] * lanes) + feature)
+                    if paired:
+                        store(sums, second[j] * lanes, load(sums, second[j] * lanes) + feature)
         for i in range(k):
             store(sums, i * lanes, (load(sums, 2 * i * lanes) - load(sums, (2 * i + 1) * lanes)) * scale)
         lanes_to_rows(sums, k, out, row, 0)
