@@ -1,5 +1,7 @@
 """From the command line to a command, and from its end to an exit status."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -83,6 +85,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any label can be printed
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    atexit.register(gc.freeze)
     logging.disable()  # Dask logs tracebacks for faults that are reported here in one message
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so that all is cleaned up

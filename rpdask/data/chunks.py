@@ -21,7 +21,7 @@ from rpdask.data.matrices import rows_in
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
-_TEXT = "str"
+_TEXT, _PIECE_BYTES = "str", 2**19
 
 
 class Layout(TypedDict):
@@ -129,6 +129,15 @@ class ArrayWriter:
         return Layout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
 
 
+def _fill(payload: Array, opened: Any) -> int:
+    """Returns the checksum, which is taken of each piece while that is in the processor's cache."""
+    checksum = 0
+    for start in range(0, len(payload), _PIECE_BYTES):
+        opened.readinto((piece := payload[start : start + _PIECE_BYTES]).data)
+        checksum = google_crc32c.extend(checksum, piece)
+    return checksum
+
+
 def read_rows(folder: Location, layout: Layout, start: int, stop: int) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified."""
     height, text = layout["chunk_rows"], layout["dtype"] == _TEXT
@@ -140,13 +149,11 @@ def read_rows(folder: Location, layout: Layout, start: int, stop: int) -> Array:
             with file.open("rb") as opened:
                 payload = np.empty(max(0, opened.seek(0, os.SEEK_END) - 4), np.uint8) if text else chunk.reshape(-1)
                 opened.seek(0)
-                payload = payload.view(np.uint8)
-                opened.readinto(payload.data)
-                trailer = opened.read(5)
+                checksum, trailer = _fill(payload := payload.view(np.uint8), opened), opened.read(5)
         except FileNotFoundError:
             raise InputError(f"{file}: this chunk is missing. Restore it, or write the whole again.") from None
         expected = layout["checksums"][index]
-        if trailer != expected.to_bytes(4, "little") or google_crc32c.value(payload) != expected:
+        if trailer != expected.to_bytes(4, "little") or checksum != expected:
             raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
         if text:
             chunk[:] = _text_codec().decode(payload).reshape(chunk.shape)

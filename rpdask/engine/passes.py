@@ -11,6 +11,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from rpdask.data.matrices import BLOCK_BYTES, stack_rows
 from rpdask.engine.blocks import Span
+from rpdask.engine.columns import InMemory
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import Graph, compute, new_name
 from rpdask.engine.state import RowState, read, written
@@ -106,6 +107,14 @@ def _merge_all(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
 
 def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Array]:
     """The features and class codes of these sorted row numbers, on the driver. Only they are mapped."""
+    codes = data.labels and data.labels.codes
+    if (
+        len(rows) == data.n_rows
+        and isinstance(data.features, InMemory)
+        and isinstance(codes, InMemory)
+        and not data.steps
+    ):
+        return data.recipe.apply(data.features.values, 0), codes.values  # with no copy
     graph, nodes = data.tasks()
     prefix, keys = new_name(name), []
     for i, (start, stop) in enumerate(data.spans):

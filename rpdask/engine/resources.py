@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from runpy import run_path
 from tempfile import gettempdir
 
 import dask
@@ -20,15 +17,9 @@ def driver_memory() -> int:
     """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows."""
     if limit := dask.config.get("rpdask.memory-limit", None):
         return parse_bytes(limit)
-    return _machine_memory()
+    from distributed.system import MEMORY_LIMIT  # which knows containers
 
-
-@cache
-def _machine_memory() -> int:
-    """By Dask's own module, which knows containers. Importing all of ``distributed`` would slow a small fit."""
-    package = find_spec("distributed")
-    assert package
-    return run_path(str(Path(str(package.origin)).with_name("system.py")))["MEMORY_LIMIT"]
+    return MEMORY_LIMIT
 
 
 def task_memory() -> int:

@@ -101,10 +101,8 @@ def _judge(
 
 def find_violators(block: Block, candidates: Candidates) -> Findings:
     n_problems, n_rows = len(candidates.positive_class), block.X.shape[0]
-    y, scores = (
-        block.y.astype(np.int32, copy=False),
-        np.add(times(block.X, candidates.W).T, candidates.b[:, None], order="C"),
-    )
+    products = times(block.X, candidates.W) if candidates.W.any() else np.zeros((n_rows, n_problems))
+    y, scores = block.y.astype(np.int32, copy=False), np.add(products.T, candidates.b[:, None], order="C")
     if candidates.probes is not None:
         block.state[:, -1] = mobility(block.X, candidates.probes)
     mobilities = block.state[:, -1].copy()

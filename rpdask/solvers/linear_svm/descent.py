@@ -3,6 +3,7 @@
 The balance is kept near zero by an augmented Lagrangian, whose multiplier is the intercept.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ import numpy as np
 from rpdask.native.jit import Array, compiled
 from rpdask.native.random import bits
 from rpdask.native.rows import add_row, dot, operand
+from rpdask.solvers.linear_svm.compaction import compacted
 from rpdask.solvers.linear_svm.subproblem import Solution, Subproblem
+
+_CACHED_WIDTH, _WORTH_COMPACTING = 2**17, 10
 
 
 @compiled
@@ -62,6 +66,15 @@ def _epochs(
 
 def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64) -> tuple[Solution, bool]:
     """Improve ``start`` with at most ``epochs`` visits a row on average. Also tells whether ``tol`` was reached."""
+    if not (problem.very_sparse and problem.shape[1] > _CACHED_WIDTH and epochs > _WORTH_COMPACTING):
+        return _descend(problem, start, tol, epochs, key)
+    X, total_w = compacted(problem.X, problem.total_w)
+    small = replace(problem, X=X, total_w=total_w)
+    solution, solved = _descend(small if small.very_sparse else problem, start, tol, epochs, key)  # the same centre
+    return solution._replace(w=problem.pull(solution.alpha)[0]), solved
+
+
+def _descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64) -> tuple[Solution, bool]:
     alpha, b, n_rows = start.alpha.copy(), start.b, problem.shape[0]
     held_balance = problem.total_balance - problem.signs @ problem.alpha
     (w, balance), budget = problem.pull(alpha), int(epochs * n_rows)
