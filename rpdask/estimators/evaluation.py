@@ -89,7 +89,7 @@ def _evaluation(known: Array, model: Judged, labels: Labels, found: Tally) -> Ev
         "recall": correct / np.maximum(true, 1),
         "f1": 2 * correct / np.maximum(true + predicted, 1),
     }
-    curves = {classes[c]: Curve.of(*own) for c, own in enumerate(found.rankings) if 0 < true[c] < n_rows}
+    curves = {classes[c]: Curve.of(found.rankings, c) for c in range(len(known)) if 0 < true[c] < n_rows}
     per_class = {name: {key: column[c].item() for key, column in columns.items()} for c, name in enumerate(classes)}
     for name, own in per_class.items():
         own |= {key: getattr(curves.get(name), key, None) for key in ("roc_auc", "average_precision")}

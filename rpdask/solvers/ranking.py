@@ -4,40 +4,82 @@ Neighbouring scores are pooled, in bins that hold a small share of the rows betw
 both tails stay exact, whatever the scores' scale and however rare a class is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, compiled, inlined
 
 
-class Ranking(NamedTuple):
+class Rankings(NamedTuple):
+    """Several lists of scores, end to end. Each rises, and has no score twice."""
+
     scores: Array
-    """Rising, and all different."""
     counts: Array
+    starts: Array
+
+    def line(self, number: int) -> tuple[Array, Array]:
+        own = slice(*self.starts[number : number + 2])
+        return self.scores[own], self.counts[own]
 
 
-def _pooled(scores: Array, counts: Array, coarseness: float) -> Ranking:
-    """From sorted scores. A bin takes its middle row's score, so that large ties stay ties."""
-    firsts = np.flatnonzero(np.diff(scores, prepend=-np.inf))
-    scores, edges = scores[firsts], np.append(0, np.cumsum(counts))[np.append(firsts, len(scores))]
-    if len(scores) * coarseness <= 8:
-        return Ranking(scores, np.diff(edges))
-    reach = np.log1p(coarseness * edges[-1])
-    odds = np.exp(np.arange(-reach, reach, coarseness))
-    marks = (odds * (edges[-1] + 1 / coarseness) - 1 / coarseness) / (1 + odds)
-    bins = edges[np.unique([0, *np.searchsorted(edges, marks[1:]).clip(max=len(scores)), len(scores)])]
-    return Ranking(scores[np.searchsorted(edges, (bins[:-1] + bins[1:]) / 2, "right") - 1], np.diff(bins))
+@inlined
+def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float) -> int:
+    """In place; returns the new stop. A bin takes its middle row's score, so that large ties stay ties."""
+    total, offset, growth = 0, 1 / coarseness, np.exp(coarseness)
+    for i in range(start, stop):
+        total += counts[i]
+    odds, passed, held, first, filled = growth / (1 + coarseness * total), 0, 0, start, start
+    for i in range(start, stop):
+        passed, held = passed + counts[i], held + counts[i]
+        if i + 1 == stop or (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
+            below = counts[first]
+            while 2 * below <= held and first < i:
+                first += 1
+                below += counts[first]
+            scores[filled], counts[filled] = scores[first], held
+            held, first, filled = 0, i + 1, filled + 1
+            while (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
+                odds *= growth
+    return filled
 
 
-def ranking_of(scores: Array, coarseness: float) -> Ranking:
-    return _pooled(np.sort(scores), np.ones(len(scores), np.int64), coarseness)
+@compiled
+def _merge(a: Any, b: Any, coarseness: float, scores: Array, counts: Array, starts: Array) -> None:
+    filled = 0
+    for line in range(len(starts) - 1):
+        i, j = a[2][line], b[2][line]
+        while i < a[2][line + 1] or j < b[2][line + 1]:
+            if j == b[2][line + 1] or (i < a[2][line + 1] and a[0][i] <= b[0][j]):
+                score, count, i = a[0][i], a[1][i], i + 1
+            else:
+                score, count, j = b[0][j], b[1][j], j + 1
+            if filled > starts[line] and score == scores[filled - 1]:
+                counts[filled - 1] += count
+            else:
+                scores[filled], counts[filled], filled = score, count, filled + 1
+        if (filled - starts[line]) * coarseness > 8:
+            filled = _pool(scores, counts, starts[line], filled, coarseness)
+        starts[line + 1] = filled
 
 
-def merge_rankings(a: Ranking, b: Ranking, coarseness: float) -> Ranking:
-    scores, counts = map(np.concatenate, zip(a, b, strict=True))
-    order = np.argsort(scores, kind="stable")
-    return _pooled(scores[order], counts[order], coarseness)
+def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:
+    size = len(a.scores) + len(b.scores)
+    scores, counts, starts = np.empty(size), np.empty(size, np.int64), np.zeros_like(a.starts)
+    _merge(tuple(a), tuple(b), coarseness, scores, counts, starts)
+    return Rankings(scores[: starts[-1]].copy(), counts[: starts[-1]].copy(), starts)
+
+
+def rankings_of(scores: Array, y: Array, coarseness: float) -> Rankings:
+    """For each class, its column's scores for its own rows; then for each, those for the others. y may be -1."""
+    columns, rows = np.array(scores.T, np.float64, order="C"), np.flatnonzero(y >= 0)
+    own, columns[y[rows], rows] = columns[y[rows], rows], np.nan
+    columns.sort()
+    sizes = np.bincount(y[rows], minlength=len(columns))
+    others = columns[np.arange(len(y)) < (len(y) - sizes)[:, None]]
+    values, starts = np.append(own[np.lexsort((own, y[rows]))], others), np.cumsum([0, *sizes, *(len(y) - sizes)])
+    raw = Rankings(values, np.ones(len(values), np.int64), starts)
+    return merge_rankings(raw, Rankings(values[:0], raw.counts[:0], 0 * starts), coarseness)
 
 
 class Curve(NamedTuple):
@@ -47,11 +89,12 @@ class Curve(NamedTuple):
     alarms: Array
 
     @classmethod
-    def of(cls, positives: Ranking, negatives: Ranking) -> "Curve":
-        thresholds = np.union1d(positives.scores, negatives.scores)[::-1]
+    def of(cls, rankings: Rankings, place: int) -> "Curve":
+        sides = rankings.line(place), rankings.line(len(rankings.starts) // 2 + place)
+        thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
         hits, alarms = (
-            own.counts.sum() - np.append(0, np.cumsum(own.counts))[np.searchsorted(own.scores, thresholds)]
-            for own in (positives, negatives)
+            counts.sum() - np.append(0, np.cumsum(counts))[np.searchsorted(scores, thresholds)]
+            for scores, counts in sides
         )
         return cls(hits.astype(float), alarms.astype(float))
 

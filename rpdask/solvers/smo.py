@@ -54,8 +54,9 @@ def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: 
         move = min(move, high[i] - beta[i], beta[j] - low[j])
         beta[i] = high[i] if move == high[i] - beta[i] else beta[i] + move
         beta[j] = low[j] if move == beta[j] - low[j] else beta[j] - move
-        for t in i, j:
-            barred_up[t], barred_down[t] = 0.0 if beta[t] < high[t] else -np.inf, 0.0 if beta[t] > low[t] else -np.inf
+        for moved in i, j:
+            barred_up[moved] = 0.0 if beta[moved] < high[moved] else -np.inf
+            barred_down[moved] = 0.0 if beta[moved] > low[moved] else -np.inf
         _gather(K[active[j]], active, row_j)
         for t in range(n):
             wish[t] -= move * (np.float64(row_i[t]) - row_j[t])

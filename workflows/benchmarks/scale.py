@@ -3,15 +3,18 @@
 import pickle
 import tempfile
 import tracemalloc
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter, thread_time
 from unittest.mock import patch
+from warnings import catch_warnings
 
 import dask.array as da
 import numpy as np
+from distributed import Client
 
-from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest
+from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
 from rpdask.engine import rows, scheduling
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, report
@@ -43,48 +46,43 @@ def growth() -> None:
                 "evaluate": partial(evaluate, fld, data),
                 "SVM": partial(svm.fit, data),
             }
-            for name, call in calls.items():
+            for name, call in list(calls.items())[: 2 if sizes["classes"] > 1000 else None]:  # the SVM takes minutes
                 seconds, _ = best_time(call, 2)
-                if seconds < 30:
-                    tracemalloc.start()
-                    call()
+                tracemalloc.start()
+                call()
                 peak = tracemalloc.get_traced_memory()[1]
                 tracemalloc.stop()
-                report(f"{name}, {change or 'base'}", seconds, remark=f"{peak / 1e6:.0f} MB" if peak else "")
+                report(f"{name}, {change or 'base'}", seconds, remark=f"{peak / 1e6:.0f} MB")
+
+
+def _overhead(client: Client, title: str, fit: Callable[[], object]) -> None:
+    def clocks() -> np.ndarray:
+        """The scheduler shares the driver's process, but has a thread of its own."""
+        return np.array([perf_counter(), thread_time(), client.run_on_scheduler(thread_time)])
+
+    with patch.object(scheduling, "run_graph", wraps=scheduling.run_graph) as run, catch_warnings(action="ignore"):
+        started = clocks()
+        fit()
+        wall, driver, scheduler = clocks() - started
+    graphs = [(call.args[-1], call.args[1]) for call in run.call_args_list]
+    share = 1e3 / sum(len(graph) for _, graph in graphs)
+    report(title, wall, remark=f"ms a task: driver {driver * share:.2f}, scheduler {scheduler * share:.2f}")
+    for name, graph in graphs:
+        print(f"    {name}: {len(graph):,} tasks, {len(pickle.dumps(graph)) / 1e6:.1f} MB")
 
 
 def many_blocks() -> None:
     """20,000 blocks of 32 rows on 16 workers, so that nothing but overhead is left"""
-    graphs, run_graph = [], scheduling.run_graph
-
-    def counted(client, graph, *rest):
-        graphs.append(graph)
-        return run_graph(client, graph, *rest)
-
+    fld, svm = CompressiveFLD(None), SamplingSVC(max_rounds=2, random_state=0)
     with tempfile.TemporaryDirectory() as folder:
-        data = ingest(_classes(640_000, 16, 2), Path(folder) / "rows")
-        with (
-            workers(16) as client,
-            patch.object(scheduling, "run_graph", counted),
-            patch.object(rows, "_WANTED_SPANS", 10**6),
-        ):
+        path = Path(folder) / "rows"
+        ingest(_classes(640_000, 16, 2), path)
+        with workers(16) as client, patch.multiple(rows, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
             client.run(__import__, "rpdask.estimators.loops.linear_svm")
-            for title, limit in ("one task a block", 10**6), ("as shipped", rows._MOST_SPANS):
-                with patch.multiple(rows, _SMALLEST_SPAN=2048, _MOST_SPANS=limit):
-                    for name, model in {"FLD": CompressiveFLD(8), "SVM": SamplingSVC(random_state=0, tol=1e-2)}.items():
-                        graphs.clear()
-                        started = perf_counter(), thread_time(), client.run_on_scheduler(thread_time)
-                        model.fit(data)
-                        wall, driver, scheduler = np.subtract(
-                            (perf_counter(), thread_time(), client.run_on_scheduler(thread_time)), started
-                        )
-                        tasks, size = sum(map(len, graphs)), sum(len(pickle.dumps(graph)) for graph in graphs)
-                        costs = f"ms a task: driver {1e3 * driver / tasks:.2f}, scheduler {1e3 * scheduler / tasks:.2f}"
-                        report(
-                            f"{name}, {title}",
-                            wall,
-                            remark=f"{len(graphs)} graphs, {tasks:,} tasks, {size / 1e6:.1f} MB; {costs}",
-                        )
+            _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
+            _overhead(client, "SVM, two rounds", lambda: svm.fit(open_dataset(path)))
+            with patch.object(rows, "_MOST_SPANS", 10**6):
+                _overhead(client, "FLD, with no limit on the tasks", lambda: fld.fit(open_dataset(path)))
 
 
 BENCHMARKS = [growth, many_blocks]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +16,9 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream
 from rpdask.solvers.lottery import Lottery, enter, merge_lotteries
-from rpdask.solvers.ranking import Ranking, merge_rankings, ranking_of
+from rpdask.solvers.ranking import Rankings, merge_rankings, rankings_of
 
-_SCATTERED_ROWS = 2000
+_SCATTERED_ROWS, _SCATTERED_SCORES = 2000, 2**20
 
 
 class Judged(NamedTuple):
@@ -35,8 +35,7 @@ class Tally(NamedTuple):
     confusions: Matrix
     """By the data's class and the model's."""
     log_loss: float
-    rankings: list[tuple[Ranking, Ranking]]
-    """For each of the model's classes: its scores for its own rows, and for the others."""
+    rankings: Rankings
     sample: Lottery
 
 
@@ -66,14 +65,13 @@ def _tally(block: Block, counts: Array, model: Judged) -> Tally:
         probabilities, eps = model.probabilities(scores), np.finfo(float).eps
         log_loss = -np.log(np.clip((true >= 0) * probabilities[np.arange(len(true)), true], eps, 1 - eps)).sum()
         ranked = probabilities if model.n_classes > 2 else ranked
-    rank = partial(ranking_of, coarseness=_coarseness(model.n_classes))
-    rankings = [(rank(own[true == c]), rank(own[true != c])) for c, own in enumerate(np.ascontiguousarray(ranked.T))]
-    return Tally(confusions, log_loss, rankings, sample_scores(block._replace(X=scores), counts, _SCATTERED_ROWS))
+    rankings = rankings_of(ranked, true, _coarseness(model.n_classes))
+    n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_classes)
+    return Tally(confusions, log_loss, rankings, sample_scores(block._replace(X=scores), counts, n_sampled))
 
 
 def _merge(a: Tally, b: Tally) -> Tally:
-    merge = partial(merge_rankings, coarseness=_coarseness(len(a.rankings)))
-    rankings = [(merge(p, q), merge(m, n)) for (p, m), (q, n) in zip(a.rankings, b.rankings, strict=True)]
+    rankings = merge_rankings(a.rankings, b.rankings, _coarseness(a.confusions.shape[1]))
     return Tally(a.confusions + b.confusions, a.log_loss + b.log_loss, rankings, merge_lotteries(a.sample, b.sample))
 
 
