@@ -12,7 +12,7 @@ demo: .venv/with-all
 	$(BIN)/rpdask demo
 
 test: lint
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 faults: .venv/with-test
 	$(BIN)/pytest -m slow

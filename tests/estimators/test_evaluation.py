@@ -1,3 +1,5 @@
+from functools import partial, reduce
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from sklearn import metrics
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate
 from rpdask.engine.progress import reporting_to
-from rpdask.solvers.ranking import Curve, merge_rankings, ranking_of
+from rpdask.solvers.ranking import Curve, merge_rankings, rankings_of
 from tests.samples import blobs
 
 
@@ -53,14 +55,14 @@ def test_metrics_are_scikit_learns_and_take_one_pass(model, n_classes, small_spa
 def test_curves_hold_for_ties_rare_classes_and_any_scale(share, shift, distort):
     rng = np.random.default_rng(0)
     y = rng.random(60_000) < share
-    scores, sides = distort(rng.normal(size=len(y)) + shift * y), []
-    for own in scores[y], scores[~y]:
-        sides.append(ranking_of(own[:0], 0.002))
-        for part in np.array_split(own, 20):
-            sides[-1] = merge_rankings(sides[-1], ranking_of(part, 0.002), 0.002)
-    assert Curve.of(*sides).roc_auc == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-3)
-    assert Curve.of(*sides).average_precision == pytest.approx(metrics.average_precision_score(y, scores), abs=1e-3)
-    assert max(len(side.scores) for side in sides) < 6000
+    scores = distort(rng.normal(size=len(y)) + shift * y)
+    parts = zip(np.array_split(scores[:, None], 20), np.array_split(y - 1, 20), strict=True)
+    rankings = reduce(partial(merge_rankings, coarseness=0.002), (rankings_of(*part, 0.002) for part in parts))
+    assert Curve.of(rankings, 0).roc_auc == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-3)
+    assert Curve.of(rankings, 0).average_precision == pytest.approx(
+        metrics.average_precision_score(y, scores), abs=1e-3
+    )
+    assert np.diff(rankings.starts).max() < 6000
 
 
 def test_metrics_that_one_class_leaves_undefined_are_none():

@@ -129,3 +129,14 @@ def test_real_data_matches_scikit_learn(name):
         lambda rows: rbf_kernel(X[train][rows], gamma=gamma),
         X[~train],
     )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("room", [150, 10_000])
+def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_spans, monkeypatch):
+    X, y = blobs(1200, 5, n_classes)
+    monkeypatch.setattr("rpdask.engine.rows._WANTED_SPANS", 3)
+    monkeypatch.setattr("rpdask.estimators.loops.kernel_cache._MOST_BYTES", room * 1200 * 8)
+    ours = SamplingSVC(kernel="rbf", tol=1e-7, working_set_size=200, random_state=0).fit(X, y)
+    theirs = SVC(tol=1e-7).fit(X, y)
+    assert np.quantile(np.abs(ours.decision_function(X) - theirs.decision_function(X)), 0.99) < 5e-3

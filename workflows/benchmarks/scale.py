@@ -15,6 +15,7 @@ import numpy as np
 from distributed import Client
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
+from rpdask.data.archive import ArchiveWriter
 from rpdask.engine import rows, scheduling
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, report
@@ -73,14 +74,15 @@ def _overhead(client: Client, title: str, fit: Callable[[], object]) -> None:
 
 def many_blocks() -> None:
     """20,000 blocks of 32 rows on 16 workers, so that nothing but overhead is left"""
-    fld, svm = CompressiveFLD(None), SamplingSVC(max_rounds=2, random_state=0)
+    fld, svm = CompressiveFLD(None), SamplingSVC(max_rounds=1, random_state=0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows"
-        ingest(_classes(640_000, 16, 2), path)
+        with patch.dict(ArchiveWriter.array.__kwdefaults__, chunk_bytes=8192):
+            ingest(_classes(640_000, 16, 2), path)
         with workers(16) as client, patch.multiple(rows, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
             client.run(__import__, "rpdask.estimators.loops.linear_svm")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
-            _overhead(client, "SVM, two rounds", lambda: svm.fit(open_dataset(path)))
+            _overhead(client, "SVM, one round", lambda: svm.fit(open_dataset(path)))
             with patch.object(rows, "_MOST_SPANS", 10**6):
                 _overhead(client, "FLD, with no limit on the tasks", lambda: fld.fit(open_dataset(path)))
 

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
@@ -40,7 +41,8 @@ def workers(count: int, memory_limit: str = "1GB") -> Iterator[Client]:
     """Of one thread each."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     settings = {"n_workers": count, "threads_per_worker": 1, "memory_limit": memory_limit, "silence_logs": 50}
-    with LocalCluster(**settings, **loopback) as cluster, Client(cluster) as client:
+    quiet = dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"})
+    with quiet, LocalCluster(**settings, **loopback) as cluster, Client(cluster) as client:
         yield client
 
 

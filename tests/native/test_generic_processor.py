@@ -1,0 +1,17 @@
+"""The vector code on a processor with nothing newer than SSE2."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+TESTS = ["tests/native/test_hadamard.py", "tests/maps/test_pinned.py", "tests/maps/test_projections.py"]
+
+
+@pytest.mark.slow
+def test_the_maps_are_the_same_without_avx(request):
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    command = [sys.executable, "-m", "pytest", "-q", *TESTS]
+    done = subprocess.run(command, env=generic, cwd=request.config.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
