@@ -11,6 +11,7 @@ from rpdask.cli.app import app
 from rpdask.estimators.evaluation import Evaluation
 from rpdask.estimators.planning import Plan, Trial
 from rpdask.lptype import annulus, ball, ellipsoid, loop, polytopes, programs
+from tests.samples import blobs
 
 
 def parameters(name, function):
@@ -43,6 +44,14 @@ def python_surface():
         yield from members(kind.__name__, kind)
 
 
+def fitted_surface():
+    kinds = [kind for name in rpdask.__all__ if hasattr(kind := getattr(rpdask, name), "fit")]
+    for model in *(kind() for kind in kinds), rpdask.SamplingSVC(kernel="rbf"), rpdask.CompressiveFLD(2, refine=2):
+        name, _ = f"rpdask.{type(model).__name__}", model.fit(*blobs(60))
+        yield from (f"{name}.{own}" for own in vars(model) if own[0] != "_" and own[-1] == "_")
+        yield from (f"{name}.history_[{key}]" for record in getattr(model, "history_", []) for key in record)
+
+
 def command_line_surface():
     for name, command in get_command(app).commands.items():
         arguments = [own for own in command.params if own.param_type_name == "argument"]
@@ -52,4 +61,4 @@ def command_line_surface():
 
 def test_the_public_surface_is_the_pinned_one():
     pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
-    assert {*python_surface(), *command_line_surface()} == set(pinned)
+    assert {*python_surface(), *fitted_surface(), *command_line_surface()} == set(pinned)

@@ -28,6 +28,10 @@ def flat_values(command: Any) -> dict[str, Any]:
     return flat
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value is not False}
+
+
 def has_role(parameter: Parameter, *roles: str) -> bool:
     return any(mark in roles for mark in parameter.annotation.__metadata__ if isinstance(mark, str))
 

@@ -7,6 +7,7 @@ from math import prod
 from typing import Annotated, Any
 
 import rpdask
+from rpdask.cli.fields import given
 from rpdask.cli.options import PROJECTION_HELP, SCALE_HELP, Seed, option
 from rpdask.errors import InputError, check_choice, check_seconds
 
@@ -27,10 +28,6 @@ _KERNELS_WITH = {
 }
 _LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
 _WIDEST_FORMED, _FEATURE_PASSES, _MOST_SETTINGS = 2048, 30, 1000
-
-
-def _given(options: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(options).items() if value is not None and value is not False}
 
 
 def _refuse(flags: list[str], who: str) -> None:
@@ -61,12 +58,12 @@ class KernelOptions:
     def settings(self, default_kernel: str) -> dict[str, Any]:
         """The kernel's parameters, as the estimators name them."""
         kernel = self.kernel or default_kernel
-        given = {name: value for name, value in _given(self).items() if name in _KERNELS_WITH}
-        _refuse([name for name in given if kernel not in _KERNELS_WITH[name]], f"The {kernel} kernel")
+        named = {name: value for name, value in given(vars(self)).items() if name in _KERNELS_WITH}
+        _refuse([name for name in named if kernel not in _KERNELS_WITH[name]], f"The {kernel} kernel")
         _refuse(["nu"] if self.nu and self.random_features is None else [], "An exact kernel")
         if self.feature_kind and self.random_features is None:
             raise InputError("--feature-kind has no effect without --random-features. Give their number too.")
-        return {"kernel": kernel, **given} | ({"gamma": _number("gamma", self.gamma)} if self.gamma else {})
+        return {"kernel": kernel, **named} | ({"gamma": _number("gamma", self.gamma)} if self.gamma else {})
 
     def features(self, seed: int) -> Any:
         kind = self.feature_kind or "auto"
@@ -93,7 +90,9 @@ class ModelOptions:
 
     def grid(self, kernel: KernelOptions) -> list[tuple[dict[str, Any], Any]]:
         """A model for each choice from the comma lists, with that choice."""
-        lists = {flag: text.split(",") for flag, text in (_given(self) | _given(kernel)).items() if flag in _LISTS}
+        lists = {
+            flag: text.split(",") for flag, text in (given(vars(self)) | given(vars(kernel))).items() if flag in _LISTS
+        }
         lists = {flag: list(dict.fromkeys(texts)) for flag, texts in lists.items() if len(texts) > 1}
         if prod(map(len, lists.values())) > _MOST_SETTINGS:
             raise InputError(f"The lists make more than {_MOST_SETTINGS:,} settings. Shorten them.")
@@ -131,14 +130,14 @@ class ModelOptions:
 
     def _classifier_settings(self, method: str) -> dict[str, Any]:
         parameters = _METHODS[method][1]
-        given = {name: value for name, value in _given(self).items() if name not in ("method", "seed", "scale")}
-        _refuse([name for name in given if name not in parameters], f"--method {method}")
+        named = {name: value for name, value in given(vars(self)).items() if name not in ("method", "seed", "scale")}
+        _refuse([name for name in named if name not in parameters], f"--method {method}")
         if method == "svm" and self.k is None and (self.projection or self.refine):
             flag = "refine" if self.refine else "projection"
             raise InputError(f"--{flag} has no effect on the SVM without --k. Give a width too.")
-        given |= {flag: _number(flag, given[flag]) for flag in given.keys() & _LISTS.keys()}
-        given |= {"max_time": check_seconds("--max-time", self.max_time)} if self.max_time is not None else {}
-        return {parameters[name]: "balanced" if name == "balanced" else value for name, value in given.items()}
+        named |= {flag: _number(flag, named[flag]) for flag in named.keys() & _LISTS.keys()}
+        named |= {"max_time": check_seconds("--max-time", self.max_time)} if self.max_time is not None else {}
+        return {parameters[name]: "balanced" if name == "balanced" else value for name, value in named.items()}
 
     def apply_to(self, old: Any, kernel: KernelOptions) -> None:
         """A model that is updated keeps its settings. Flags may repeat them, or change how an SVM is solved."""
@@ -148,15 +147,24 @@ class ModelOptions:
         method = next(name for name, (kind, _) in _METHODS.items() if kind == type(estimators_of(old)[-1]).__name__)
         if method == "kfld":
             raise InputError("A kernel FLD cannot be updated, since its subspace comes from all rows. Fit it anew.")
-        for wanted in estimators_of(replace(self, method=self.method or method).build(kernel)):
+        options = replace(self, method=self.method or method)
+        for wanted in estimators_of(options.build(kernel)):
             if not (step := steps.get(type(wanted))):
                 raise InputError(f"The flags ask for a {type(wanted).__name__}, but the model to update has none.")
             defaults = type(wanted)().get_params() | {"random_state": 0}
+            named = {*options._classifier_settings(self.method or method), *given(vars(kernel))}
             for name, value in wanted.get_params().items():
-                if value != defaults[name] and name in _SVM.values():
+                if value == defaults[name] and name not in ({"kind"} if isinstance(wanted, rpdask.Scaler) else named):
+                    continue
+                if name in _SVM.values():
                     step.set_params(**{name: value})
-                elif value != defaults[name] and value != (had := step.get_params()[name]):
+                elif value != (had := step.get_params()[name]):
                     raise InputError(f"The model to update has {name}={had!r}, which cannot become {value!r}.")
+
+    def check_update(self, kernel: KernelOptions) -> None:
+        """Before the model is read, its method is not known."""
+        fisher = self.shrinkage or self.n_projections or (self.projection and not self.k)
+        replace(self, method=self.method or ("fld" if fisher else "svm")).build(kernel)
 
 
 def build_map(k: int | None, projection: str | None, seed: int, kernel: KernelOptions) -> Any:
@@ -166,5 +174,5 @@ def build_map(k: int | None, projection: str | None, seed: int, kernel: KernelOp
     if k is None:
         _refuse(["projection"] if projection else [], "--random-features")
         return kernel.features(seed)
-    _refuse(list(_given(kernel)), "--k")
+    _refuse(list(given(vars(kernel))), "--k")
     return rpdask.RandomProjection(k, kind=projection or "sparse", random_state=seed)

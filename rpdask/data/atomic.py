@@ -37,12 +37,24 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (
         if overlap(path, source):
             raise InputError(f"{path}: this output is, holds or lies inside the input {source}. Choose another.")
     target = locate(path)
+    _check_writable(target)
     is_folder = target.exists() and not target.is_file()
     held = _contents(target) if is_folder else []
     if not overwrite and (held or target.is_file() or (is_folder and isinstance(target, Path))):
         raise _exists(path)
     if held and not is_ours(target):
         raise InputError(f"{path} is a folder that rpdask did not write, so it is not replaced. Choose another.")
+
+
+def _check_writable(target: Location) -> None:
+    if isinstance(target, Path):
+        folder = next(own for own in target.resolve().parents or [target] if own.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise InputError(f"{target} cannot be written, since {folder} is not a writable folder. Choose another.")
+    elif target.protocol == "s3":
+        with suppress(OSError):  # credentials may allow only a part of the bucket
+            if not (bucket := Remote("/".join(target.url.split("/")[:3]))).exists():
+                raise InputError(f"{target} cannot be written, since there is no bucket {bucket}.")
 
 
 def _contents(folder: Location) -> list[Location]:

@@ -1,7 +1,8 @@
 """Matching a second data set's features to those that a model was trained on.
 
 A schema may hold an svmlight file's ``index_base``; ``feature_names``; and ``columns``, which describes each column
-of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``levels`` or its ``fill``.
+of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``levels`` or its ``fill``. Projected
+rows have an ``origin``, a digest of the map and of the columns that it took.
 """
 
 import zlib
@@ -61,10 +62,21 @@ def _targets(own: dict[str, Any], trained: dict[str, Any]) -> list[int | None]:
     )
 
 
+def joint_width(own: Schema, width: int, trained: Schema, trained_width: int) -> int:
+    """The width for the rows of both. An svmlight file ends at its last feature, so a second may be wider."""
+    numbered = "index_base" in own and "index_base" in trained
+    return max(trained_width, width + own["index_base"] - trained["index_base"] if numbered else 0)
+
+
 def alignment(
     own: Schema, width: int, trained: Schema, trained_width: int, zero_if_missing: bool
 ) -> tuple[Step | None, str, list[str]]:
     """The map to the trained features, or None; a remark for the user; and the columns whose values it drops."""
+    if "origin" in own and own["origin"] != trained.get("origin", own["origin"]):
+        raise InputError(
+            "These rows were projected from other columns, or with another seed, kind or gamma, than the earlier "
+            "ones. Project both alike, or fit the original rows with --k or --random-features."
+        )
     if "index_base" in own and "index_base" in trained:
         shift = own["index_base"] - trained["index_base"]
         return Renumber(trained_width, shift) if shift or width != trained_width else None, "", []
@@ -86,7 +98,7 @@ def alignment(
         listed = ", ".join(missing[:20]) + (", ..." if len(missing) > 20 else "")
         raise InputError(
             f"{len(missing):,} of the {len(theirs):,} training columns are missing: {listed}. To count some "
-            f"as zero, use --missing-features zero."
+            f"as zero, use --missing-features zero, or Dataset.align."
         )
     sources, targets, fills = [], [], {}
     lossy = [column["name"] for place, column in enumerate(ours) if place not in pairs]

@@ -38,10 +38,6 @@ def checkpointing(output: PathLike, identity: object) -> Iterator[None]:
     token = _places.set(own / str(number) for number in count())
     try:
         yield
-    except InputError:  # running it again would not help
-        remove(folder)
-        raise
-    else:
         remove(folder)
     finally:
         _places.reset(token)

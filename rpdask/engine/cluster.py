@@ -42,7 +42,7 @@ class Cluster:
         except ValueError:
             raise InputError(f"--memory-limit takes a size such as 600MB or 4GB; got {self.memory_limit!r}.") from None
         if self.limit is not None and self.limit < 200e6:
-            raise InputError(f"--memory-limit {self.memory_limit} is too little: the libraries alone take 200MB.")
+            raise InputError(f"--memory-limit {self.memory_limit} is too little: the libraries alone take over 200MB.")
         if self.scratch and "://" in self.scratch:
             raise InputError(f"--scratch must be a folder, not a URL; got {self.scratch}.")
         self.patience = self.worker_timeout and check_seconds("--worker-timeout", self.worker_timeout)

@@ -23,8 +23,8 @@ class Column(ABC):
     """The mean size of a row, where that is known without computing."""
     dtype: Any = None
     """Of a kept column."""
-    streams = False
-    """Whether a part holds one block at a time, however long it is."""
+    store: Store | None = None
+    """Where it is stored. A part of stored features holds one block at a time, however long it is."""
 
     @abstractmethod
     def part(self, start: int, stop: int) -> Any:
@@ -71,7 +71,7 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
 
 
 class StoredFeatures(Column):
-    streams = True
+    store: Store
 
     def __init__(self, store: Store) -> None:
         self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
@@ -81,6 +81,8 @@ class StoredFeatures(Column):
 
 
 class StoredVector(Column):
+    store: Store
+
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
         self.dtype = object if (dtype := store.archive.layout(name)["dtype"]) == "str" else dtype

@@ -105,7 +105,7 @@ class Rows:
             row_bytes / self.row_bytes if self.row_bytes else 1
         )
         size = min(max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary), self.largest_span)
-        if self.features.streams and self.largest_span == _LARGEST_SPAN:
+        if self.features.store and self.largest_span == _LARGEST_SPAN:
             size = max(size, 2 * self.n_rows * row_bytes / _MOST_SPANS)
         most = rows_in(size, self.made_bytes)
         parts = pairwise(self.features.edges(rows_in(size, row_bytes)))

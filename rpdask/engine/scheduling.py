@@ -23,7 +23,7 @@ from rpdask.engine import progress
 from rpdask.engine.workers import ready_workers, run_graph
 
 Graph: TypeAlias = dict[Any, Any]
-_LIBRARY_BYTES, _TASK_BYTES = 300 * 10**6, 150 * 10**6
+LIBRARY_BYTES, _TASK_BYTES = 300 * 10**6, 150 * 10**6
 
 
 def active_client() -> Any:
@@ -45,7 +45,7 @@ def local_threads() -> int:
     """As many as there are cores, or as Dask's setting ``rpdask.memory-limit`` has room for."""
     threads = dask.config.get("num_workers", None) or CPU_COUNT
     if limit := dask.config.get("rpdask.memory-limit", None):
-        return max(1, min(threads, (parse_bytes(limit) - _LIBRARY_BYTES) // _TASK_BYTES))
+        return max(1, min(threads, (parse_bytes(limit) - LIBRARY_BYTES) // _TASK_BYTES))
     return threads
 
 

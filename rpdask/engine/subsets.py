@@ -63,7 +63,7 @@ def _select(part: Any, packed: Array, count: int) -> Any:
 class _Subset(Column):
     def __init__(self, column: Column, mask: Mask) -> None:
         self.column, self.mask, self.n_rows = column, mask, int(mask.counted[-1])
-        self.dtype, self.row_bytes, self.streams = column.dtype, column.row_bytes, column.streams
+        self.dtype, self.row_bytes, self.store = column.dtype, column.row_bytes, column.store
 
     def graph(self) -> Graph:
         return self.column.graph()

@@ -11,12 +11,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import dask
-from dask.utils import format_time, parse_timedelta
+from dask.utils import format_time
 
 from rpdask import __version__
 from rpdask.data.locations import Location
 from rpdask.engine import progress
-from rpdask.errors import InputError
+from rpdask.errors import InputError, check_seconds
 
 ANY_PORT, CONNECT_SECONDS = "127.0.0.1:0", 10
 _POLL_SECONDS, _WATCHED_PARTS = 0.5, 100
@@ -25,7 +25,7 @@ _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 def _seconds(setting: str, default: str) -> float:
-    return parse_timedelta(dask.config.get(f"rpdask.{setting}", default))
+    return check_seconds(f"rpdask.{setting}", str(dask.config.get(f"rpdask.{setting}", default)))
 
 
 def _lost(client: Any) -> ConnectionError:
@@ -113,11 +113,12 @@ def run_graph(
         while True:
             with suppress(TimeoutError):
                 wait(wanted + held, timeout=_POLL_SECONDS)
-                if not keys:  # nothing else would report their errors
-                    client.gather([future for future in held if future.status == "error"])
-                # A result is lost if its worker dies just now, so even gathering has a limit.
-                patience = _seconds("scheduler-timeout", "2m")
-                return client.sync(client.gather, wanted, callback_timeout=patience), held
+                if not any(future.status == "error" for future in held):
+                    # A result is lost if its worker dies just now, so even gathering has a limit.
+                    patience = _seconds("scheduler-timeout", "2m")
+                    return client.sync(client.gather, wanted, callback_timeout=patience), held
+            for future in (future for future in wanted + held if future.status == "error"):
+                future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
             ready_workers(client)
             states = list(ask(client, "get_task_status", keys=watched).values())
             if any(states):

@@ -221,7 +221,7 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy."""
         if sample_weight is not None:
-            return super().score(X, y, sample_weight)
+            return super().score(X, X.y if y is None and isinstance(X, Dataset) else y, sample_weight)
         scores = with_labels(self._scores(X, y))
         places = places_among(scores.labelled.classes, self.classes_)
         return run_pass(scores, count_correct, add, self._decide, places, name="evaluate") / scores.n_rows

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from rpdask.data.locations import digest
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
@@ -39,6 +40,15 @@ def takes_any_width(compression: Compression) -> bool:
     return compression.kind_ in ("sparse", "gaussian", "achlioptas", "rademacher") and isinstance(
         compression, RandomProjection
     )
+
+
+def projected(compression: Compression, data: Dataset) -> Dataset:
+    """To be stored. Its schema tells it from rows that another map, or other columns, gave."""
+    rows, source = compression.fit_transform(data)._rows, data._rows.schema
+    columns = [str(name).casefold() for name in source.get("feature_names", ())], source.get("index_base")
+    width = None if takes_any_width(compression) else compression.n_features_in_
+    settings = [compression.kind_, compression.seed_, getattr(compression, "_design", {}) | {"n_features": width}]
+    return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))
 
 
 def same_settings(a: list[Compression], b: list[Compression]) -> bool:

@@ -11,6 +11,8 @@ from rpdask.maps.scores import LinearScores
 from rpdask.native.jit import Array
 from rpdask.solvers.discriminant import Discriminant, coordinates
 
+AUTO_COMPONENTS = 1024
+
 
 class FisherClassifier(LazyTransformerMixin, Classifier):
     shrinkage: float | str

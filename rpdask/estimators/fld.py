@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rpdask.data.labels import as_labels
-from rpdask.data.schemas import alignment
+from rpdask.data.schemas import alignment, joint_width
 from rpdask.engine.checkpoints import remembered
 from rpdask.engine.inputs import with_more_classes
 from rpdask.engine.keeping import kept
@@ -17,7 +17,7 @@ from rpdask.engine.seeds import seed_from
 from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.compression import step_of, takes_any_width
-from rpdask.estimators.fisher import FisherClassifier
+from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops.class_statistics import Statistics, class_statistics
 from rpdask.estimators.loops.refinement import refine
@@ -28,7 +28,6 @@ from rpdask.native.rows import times
 from rpdask.solvers.calibration import calibration, left_out_scores
 from rpdask.solvers.discriminant import Discriminant, automatic_shrinkage, average, discriminant
 
-AUTO_COMPONENTS = 1024
 _MOST_KEPT_ENTRIES = 2**25
 
 
@@ -137,12 +136,11 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
             raise InputError("This model holds no class statistics, so it cannot be updated. Fit it anew.")
         self._check_settings()
         earlier, own = Statistics.from_plain(self._statistics), self._as_rows(X, None)
-        if "index_base" in own.schema and "index_base" in self._schema:  # an svmlight file ends at its last feature
-            width = own.n_features + own.schema["index_base"] - self._schema["index_base"]
-            if width > self.n_features_in_ and all(map(takes_any_width, self._maps)):
-                earlier, self._maps = earlier.widened(width, bool(self._maps)), list(map(copy, self._maps))
-                for estimator in self, *self._maps:
-                    estimator.n_features_in_ = width
+        width = joint_width(own.schema, own.n_features, self._schema, self.n_features_in_)
+        if width > self.n_features_in_ and all(map(takes_any_width, self._maps)):
+            earlier, self._maps = earlier.widened(width, bool(self._maps)), list(map(copy, self._maps))
+            for estimator in self, *self._maps:
+                estimator.n_features_in_ = width
         if lossy := alignment(own.schema, own.n_features, self._schema, self.n_features_in_, False)[2]:
             warnings.warn(f"The model has no place for the column {lossy[0]!r}, or for its new values.", stacklevel=3)
         return with_labels(self._rows(X, y)), earlier

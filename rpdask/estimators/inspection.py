@@ -9,12 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 from rpdask.engine.dataset import estimators_of
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.chains import classifier_of
+from rpdask.estimators.linear import MAX_LIFTED_WEIGHTS
 from rpdask.estimators.loops.decisions import class_scores
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.native.jit import Array
 
-_MOST_WEIGHTS, _MOST_DESCRIBED_WEIGHTS = 2**29, 2**26
+_MOST_DESCRIBED_WEIGHTS = 2**26
 
 
 def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
@@ -43,7 +44,7 @@ def _weights(model: Any) -> Array:
     for step in (
         step for step in reversed(transformers) if not isinstance(step, Scaler) or step is not transformers[0]
     ):
-        if isinstance(step, RandomProjection) and step.n_features_in_ * weights.shape[1] <= _MOST_WEIGHTS:
+        if isinstance(step, RandomProjection) and step.n_features_in_ * weights.shape[1] <= MAX_LIFTED_WEIGHTS:
             weights = step._step().lift(weights)
         elif isinstance(step, Scaler):
             weights = weights if step.scale_ is None else weights / step.scale_[:, None]

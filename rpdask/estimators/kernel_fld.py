@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.engine.scheduling import map_here
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count
-from rpdask.estimators.fisher import FisherClassifier
+from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
 from rpdask.estimators.kernels import check_kernel, fit_kernel
 from rpdask.estimators.loops.class_statistics import class_statistics
 from rpdask.estimators.loops.spread import random_rows
@@ -19,7 +19,7 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inverse_root
 
-AUTO_COMPONENTS, MAX_COMPONENTS, MAX_GRAM_ROWS = 1024, 10_000, 100_000
+MAX_COMPONENTS, MAX_GRAM_ROWS = 10_000, 100_000
 _SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
 
 

@@ -16,7 +16,7 @@ from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 
-_MAX_STORED_WEIGHTS, _MAX_LIFTED_WEIGHTS = 2**24, 2**29
+_MAX_STORED_WEIGHTS, MAX_LIFTED_WEIGHTS = 2**24, 2**29
 
 
 class LinearClassifier(Classifier):
@@ -68,9 +68,9 @@ class LinearClassifier(Classifier):
             return self._weights.T
         if not isinstance(self.projection_, RandomProjection):
             raise AttributeError("A model on random features is not linear in the input, so it has no coef_.")
-        if self.n_features_in_ * self._weights.shape[1] > _MAX_LIFTED_WEIGHTS:
+        if self.n_features_in_ * self._weights.shape[1] > MAX_LIFTED_WEIGHTS:
             raise AttributeError(
-                f"coef_ for {self.n_features_in_:,} features would have more than {_MAX_LIFTED_WEIGHTS:,} entries. "
+                f"coef_ for {self.n_features_in_:,} features would have more than {MAX_LIFTED_WEIGHTS:,} entries. "
                 "The model predicts without it."
             )
         return self._lift(self._weights).T

@@ -15,6 +15,7 @@ from rpdask.data.matrices import BLOCK_BYTES
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
+from rpdask.engine.scheduling import LIBRARY_BYTES
 from rpdask.engine.seeds import seed_from
 from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
@@ -26,7 +27,6 @@ from rpdask.presenting import html_facts, html_table
 from rpdask.solvers.moments import merge_moments
 
 _N_EIGENVALUES, _LARGEST_K = 8, 8192
-_LIBRARY_BYTES = 250 * 2**20
 _PAIR_FAILURE = 0.025
 
 
@@ -137,7 +137,7 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
         corollary_1_k=bounds.fld_dimension(
             len(counts), separation, trace, top, np.clip(best.error, 1 / rows.n_rows, 0.49)
         ),
-        worker_bytes=_LIBRARY_BYTES + 3 * BLOCK_BYTES + 6 * (8 * k * k + refine * per_column),
+        worker_bytes=LIBRARY_BYTES + 3 * BLOCK_BYTES + 6 * (8 * k * k + refine * per_column),
         scratch_bytes=int(rows.n_rows * (rows.source_row_bytes * (1 + rows.source_sparse) + 12)),
     )
 

@@ -50,7 +50,7 @@ class SamplingSVC(LinearClassifier):
     degree : int
     coef0 : float
     n_components : int, "auto" or None
-        Project the rows to this width first.
+        Project the rows to this width first. "auto" is that of `RandomProjection`.
     projection : str, RandomProjection or RandomFeatures
         A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
     refine : int

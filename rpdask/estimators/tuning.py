@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.base import clone
 
 from rpdask.engine import progress
+from rpdask.engine.checkpoints import remembered
 from rpdask.engine.dataset import Dataset, estimators_of
 from rpdask.errors import InputError
 from rpdask.estimators.evaluation import Evaluation, evaluate_together
@@ -29,7 +30,8 @@ def tune(
     values = [getattr(found[number], metric) for number in chains]
     if None in values:
         raise InputError(f"The held-out rows lack a class, so {metric} is undefined. Hold out more, or other groups.")
-    best = values.index(min(values) if metric == "log_loss" else max(values))
+    # Trials that resume may end differently, but the last fit's checkpoints are those of the first choice.
+    best = remembered(lambda: values.index(min(values) if metric == "log_loss" else max(values)))
     progress.note(f"held-out {metric} {values[best]:.4f}; fitting to all rows")
     classifier, limit = estimators_of(models[best])[-1], lambda value: {"max_time": value} if seconds else {}
     classifier.set_params(**limit(seconds and seconds / 2))

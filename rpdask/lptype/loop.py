@@ -13,6 +13,7 @@ from rpdask.engine.blocks import Block
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.passes import run_pass, take
 from rpdask.engine.rows import Rows
+from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_count
 from rpdask.maps.columns import Densify
 from rpdask.native.jit import Array
@@ -114,10 +115,10 @@ def clarkson(problem: Problem, parts: Sequence[Rows], size: int | None = None, s
     return Result(solution, np.sort(rows[basis]), n_rounds)
 
 
-def solve(problem: Problem, X: Any, *, sample_size: int | None = None, random_state: int = 0) -> Result:
+def solve(problem: Problem, X: Any, *, sample_size: int | None = None, random_state: Any = 0) -> Result:
     """Solve a problem of your own over the rows of X. The result has ``solution``, ``basis`` and ``n_rounds``.
 
     ``sample_size`` should be many times the size of a basis. By default it is 4,000, or 20 a column.
     """
     size = None if sample_size is None else check_count("sample_size", sample_size)
-    return clarkson(problem, [as_rows(X)], size, check_count("random_state", random_state, least=0))
+    return clarkson(problem, [as_rows(X)], size, seed_from(random_state))

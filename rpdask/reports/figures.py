@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.errors import extra
 from rpdask.native.jit import Array
-from rpdask.reports.plots import new_figure
 from rpdask.solvers.ranking import Curve
 
 COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf")
 GREY = "#c8ccd2"
 MOST_GREY_CURVES, MOST_CELLS = 200, 250
+
+
+def new_figure(**settings: Any) -> Any:
+    return extra("matplotlib.figure", "plot").Figure(layout="constrained", **settings)
 
 
 def _panels(n: int, height: float, width: float = 9.6) -> tuple[Any, Any]:

@@ -26,10 +26,10 @@ class Rankings(NamedTuple):
 @inlined
 def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float) -> int:
     """In place; returns the new stop. A bin takes its middle row's score, so that large ties stay ties."""
-    total, offset, growth = 0, 1 / coarseness, np.exp(coarseness)
+    total, offset, growth = 0, 0.5 / coarseness, np.exp(coarseness)
     for i in range(start, stop):
         total += counts[i]
-    odds, passed, held, first, filled = growth / (1 + coarseness * total), 0, 0, start, start
+    odds, passed, held, first, filled = growth * offset / (total + offset), 0, 0, start, start
     for i in range(start, stop):
         passed, held = passed + counts[i], held + counts[i]
         if i + 1 == stop or (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):

@@ -137,3 +137,17 @@ def test_a_file_saved_on_windows_reads_alike(rpdask, folder, job):
     job.write_bytes(job.read_text().replace("max_time", "max-time").replace("\n", "\r\n").encode("utf-8-sig"))
     assert "4 steps" in rpdask(f"run {job} --check")
     assert not (folder / "train.zarr").exists()
+
+
+def test_a_store_that_grows_each_night_keeps_its_rows(rpdask):
+    X, y = blobs(90)
+    steps = (
+        '{command="ingest", sources="a.npz", store="s"}, {command="ingest", sources="b.npz", store="s", append=true}'
+    )
+    Path("job.toml").write_text(f"step = [{steps}]")
+    np.savez("a.npz", X=X[:10], y=y[:10])
+    for stop in 20, 30, 40:
+        np.savez("b.npz", X=X[stop - 10 : stop], y=y[stop - 10 : stop])
+        rpdask("run job.toml")
+        assert len(open_dataset("s")) == stop
+    assert rpdask("run job.toml") == ""

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 """Holding out, tuning, updating, requiring and inspecting, from the command line."""
 
 import json
@@ -97,3 +99,27 @@ def test_info_names_the_strongest_features(rpdask):
 def test_mistakes(rpdask, line, cause):
     rpdask("fit store model")
     assert cause in rpdask(line, status=2)
+
+
+def test_an_update_obeys_flags_that_name_the_default(rpdask):
+    rpdask("fit rows.npz old --C 10 --scale maxabs")
+    rpdask("fit rows.npz new --update old --C 1")
+    assert load("new")[-1].C == 1
+    assert "cannot become" in rpdask("fit rows.npz other --update old --scale standard", status=2)
+
+
+def test_stores_that_were_projected_differently_do_not_go_together(rpdask):
+    frame = pd.DataFrame(np.load("rows.npz")["X"]).add_prefix("x").assign(y=np.arange(200) % 2)
+    for name, rows, seed in ("a", frame, 0), ("b", frame[:50], 0), ("c", frame.iloc[:, ::-1], 0), ("d", frame, 1):
+        rows.to_csv(f"{name}.csv", index=False)
+        rpdask(f"project {name}.csv {name} --k 4 --label y --seed {seed}")
+    rpdask("fit a model")
+    assert "accuracy" in rpdask("evaluate model b")
+    for name in "cd":
+        assert "Project both alike" in rpdask(f"evaluate model {name}", status=2)
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_work(rpdask, s3):
+    Path("empty.csv").touch()
+    assert "not a writable folder" in rpdask("fit rows.npz empty.csv/model", status=2)
+    assert "no bucket" in rpdask("fit empty.csv s3://other/model", status=2)

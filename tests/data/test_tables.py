@@ -15,7 +15,7 @@ from pyarrow import parquet
 from rpdask import CompressiveFLD, InputError, ingest
 from rpdask.data.readers import text
 from rpdask.data.table import Options
-from rpdask.engine.ingestion import as_dataset
+from rpdask.engine.sources import as_dataset
 from tests.samples import shared
 
 CLEAN = "key,size,town,day,kind\n007,1.5,Köln,2024-01-31,NA\n8,,Malmö,2024-02-01,None\n9,1200.25,Köln,2024-02-02,NA\n"

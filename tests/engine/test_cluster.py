@@ -67,3 +67,12 @@ def test_rows_too_large_to_keep_in_memory_go_to_scratch_and_are_removed(tmp_path
             assert list(tmp_path.rglob("*.npy"))
             np.testing.assert_allclose(lazy(rows, "rows"), projection(X))
         assert not list(tmp_path.iterdir())
+
+
+def test_a_tasks_own_timeout_is_raised(on_cluster):
+    def time_out(block):
+        raise TimeoutError("the file server is silent")
+
+    X = da.ones((10, 2))
+    with on_cluster(), pytest.raises(TimeoutError, match="file server"):
+        CompressiveFLD().fit(X.map_blocks(time_out, meta=X._meta), np.arange(10) % 2)

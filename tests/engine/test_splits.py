@@ -7,6 +7,7 @@ from rpdask import CompressiveFLD, InputError, ingest
 from rpdask.engine import splits, subsets
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.inputs import as_rows
+from tests.samples import blobs
 
 N = 10_000
 RNG = np.random.default_rng(0)
@@ -68,3 +69,9 @@ def test_rows_out_of_order_are_refused_not_sorted():
     with pytest.raises(InputError, match="rising"):
         NUMBERED[[3, 1]]
     assert CompressiveFLD().fit(NUMBERED[np.arange(0, N, 2)]).n_features_in_ == 1
+
+
+def test_a_subset_cannot_replace_its_own_store(tmp_path):
+    part = ingest(blobs(), tmp_path / "store").split()[0]
+    with pytest.raises(InputError, match="lies inside the input"):
+        ingest(part, tmp_path / "store", overwrite=True)

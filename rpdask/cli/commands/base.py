@@ -56,7 +56,7 @@ class ReadsData(Command):
         """A second file for ``model`` is read as its training file was."""
         from rpdask.data.table import Options
         from rpdask.engine.dataset import estimators_of
-        from rpdask.engine.ingestion import as_dataset
+        from rpdask.engine.sources import as_dataset
 
         options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
         with as_dataset(self.data, options, {} if model is None else estimators_of(model)[0]._schema) as dataset:

@@ -1,6 +1,5 @@
 """`fit`: validate, choose, train and save."""
 
-import warnings
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Annotated, Any
@@ -46,6 +45,8 @@ class Fit(ReadsData):
         from rpdask.estimators.evaluation import METRICS
 
         self.grid = [] if self.update else self.model_options.grid(self.kernel_options)
+        if self.update:
+            self.model_options.check_update(self.kernel_options)
         if self.holdout is not None:
             check_positive("--holdout", self.holdout, below=1)
         if self.update and (self.holdout or self.holdout_by or self.metric):
@@ -62,6 +63,7 @@ class Fit(ReadsData):
         from rpdask.data.atomic import is_ours
         from rpdask.engine.checkpoints import checkpointing
         from rpdask.estimators.inspection import describe
+        from rpdask.estimators.updating import updated
 
         identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
         old, validation = self.old_model(), dict[str, Any]()
@@ -70,7 +72,7 @@ class Fit(ReadsData):
         with self.opened(old, labelled=True) as dataset, checkpointing(self.model, identity):
             started = perf_counter()
             if old is not None:
-                model = _updated(old, dataset)
+                model = updated(old, dataset)
             elif self.holdout or self.holdout_by or len(self.grid) > 1:
                 model, validation = self.validated(dataset)
             else:
@@ -115,23 +117,3 @@ class Fit(ReadsData):
             show({"best": facts.pop("best", None)} | {f"held-out {name}": value for name, value in held_out.items()})
             print()
         show(facts)
-
-
-def _updated(model: Any, dataset: "rpdask.Dataset") -> Any:
-    from rpdask.engine.dataset import estimators_of
-
-    *transformers, classifier = estimators_of(model)
-    if isinstance(classifier, rpdask.SamplingSVC):
-        classifier.set_params(warm_start=True)
-        model.fit(dataset)
-        classifier.set_params(warm_start=False)
-        return model
-    for step in transformers:
-        if (
-            any(getattr(step, name, None) is not None for name in ("scale_", "idf_"))
-            or getattr(step, "gamma", 0) == "scale"
-        ):
-            warnings.warn(f"The {type(step).__name__} keeps the statistics of the first fit's rows.", stacklevel=2)
-        dataset = step.transform(dataset)
-    classifier.partial_fit(dataset)
-    return model

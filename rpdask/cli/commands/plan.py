@@ -28,7 +28,7 @@ class Plan(ReadsData):
     overwrite: Overwrite = False
 
     def check(self) -> None:
-        from rpdask.reports.plots import new_figure
+        from rpdask.reports.figures import new_figure
 
         rpdask.Scaler(self.scale or "standard")._check_settings()
         if self.plot:
@@ -37,7 +37,7 @@ class Plan(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.data.atomic import new_file
-        from rpdask.reports.plots import plan_figure
+        from rpdask.reports.plan_figure import plan_figure
 
         with self.opened(labelled=True) as dataset:
             rows = rpdask.Scaler(self.scale).fit_transform(dataset) if self.scale else dataset
@@ -51,7 +51,7 @@ class Plan(ReadsData):
         return facts | {"command": self.fit_command()}
 
     def fit_command(self) -> str:
-        from rpdask.estimators.fld import AUTO_COMPONENTS
+        from rpdask.estimators.fisher import AUTO_COMPONENTS
 
         plan = self.plan
         k = None if plan.recommended_k == plan.n_features <= AUTO_COMPONENTS else plan.recommended_k

@@ -56,8 +56,10 @@ class Project(ReadsData):
         self.transformer._check_settings()
 
     def run(self) -> Facts:
+        from rpdask.estimators.compression import projected
+
         with self.opened() as dataset:
-            return rpdask.ingest(self.transformer.fit_transform(dataset), self.store, overwrite=self.overwrite)._facts()
+            return rpdask.ingest(projected(self.transformer, dataset), self.store, overwrite=self.overwrite)._facts()
 
 
 @dataclass(kw_only=True)

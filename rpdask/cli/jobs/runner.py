@@ -3,20 +3,21 @@
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from fnmatch import fnmatch
+from itertools import takewhile
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from rpdask import __version__
 from rpdask.cli.display import message_of
-from rpdask.cli.fields import READ, WRITTEN, flat_values, paths
+from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
 from rpdask.cli.jobs.files import Job, Step, blaming, read_job
 from rpdask.cli.jobs.records import Record, earlier_steps, now
 from rpdask.data.archive import stamp
 from rpdask.data.atomic import is_ours, overlap
 from rpdask.data.locations import digest, locate, matches
 from rpdask.engine import progress
-from rpdask.engine.ingestion import check_workers_see
+from rpdask.engine.sources import check_workers_see
 from rpdask.errors import InputError
 
 Entry = dict[str, Any]
@@ -47,7 +48,7 @@ def run_job(path: str, only_check: bool, overwrite: bool) -> None:
     except BaseException as error:
         status = "failed" if isinstance(error, Exception) else "stopped"
         if record.steps and record.steps[-1]["status"] == "running":
-            record.steps[-1]["status"] = status
+            record.steps[-1] |= {"status": status, "outputs": _stamps(record.steps[-1])}
         record.write(status=status, finished=now(), error=message_of(error) if status == "failed" else None)
         raise
     record.write(status="done", finished=now())
@@ -97,17 +98,19 @@ def _stamp_of_output(output: str) -> str | None:
         return None
 
 
+def _stamps(entry: Entry) -> dict[str, str | None]:
+    return {output: _stamp_of_output(output) for output in entry["outputs"]}
+
+
 def _is_the_jobs(output: str, earlier: list[Entry]) -> bool:
-    """It is as a run left it, or the last run that went for it was cut short before it could tell."""
+    """It is as a run left it, or the last run that went for it was killed before it could tell."""
     own, current = [entry for entry in earlier if output in entry["outputs"]], _stamp_of_output(output)
-    cut_short = bool(own) and own[-1].get("status") in ("running", "stopped")
-    return cut_short or any(current and entry["outputs"][output] == current for entry in own)
+    killed = bool(own) and own[-1].get("status") == "running"
+    return killed or any(current and entry["outputs"][output] == current for entry in own)
 
 
 def _entry(step: Step) -> Entry:
-    settings = {
-        key: value for key, value in flat_values(step.command).items() if value is not None and value is not False
-    }
+    settings = given(flat_values(step.command))
     settings.pop("overwrite", None)
     inputs = {source: stamp(source) for source in paths(step.command, READ)}
     key = digest((step.name, settings, inputs, __version__))
@@ -123,9 +126,20 @@ def _entry(step: Step) -> Entry:
 
 
 def _done_before(entry: Entry, earlier: list[Entry]) -> Entry | None:
-    outputs = {output: _stamp_of_output(output) for output in entry["outputs"]}
-    alike = (own for own in reversed(earlier) if own["key"] == entry["key"] and own["outputs"] == outputs)
-    return next((own for own in alike if own.get("status") in ("done", "skipped")), None)
+    stamps = _stamps(entry)
+    for place, own in reversed(list(enumerate(earlier))):
+        alike = own["key"] == entry["key"] and own.get("status") in ("done", "skipped")
+        if alike and all(_holds(own, output, current, earlier[place + 1 :]) for output, current in stamps.items()):
+            return own
+    return None
+
+
+def _holds(entry: Entry, output: str, current: str | None, later: list[Entry]) -> bool:
+    """Whether the output is as this entry left it, but for what later steps appended."""
+    ran = (own for own in later if output in own["outputs"] and own.get("status") != "skipped")
+    appends = list(takewhile(lambda own: own.get("settings", {}).get("append"), ran))
+    killed = any(own.get("status") == "running" for own in appends[-1:])
+    return bool(current) and (killed or current in [own["outputs"][output] for own in (entry, *appends)])
 
 
 def _skip(step: Step, entry: Entry, done: Entry) -> None:

@@ -118,7 +118,8 @@ class _Loop:
             return None
         X, y = (own[np.argsort(order)] for own in take(self.data, start.support[order]))
         same_classes = np.array_equal(y, np.repeat(np.arange(self.n_classes), start.n_support))
-        if not same_classes or type(X) is not type(start.vectors) or (start.vectors != X).sum():
+        same_form = type(X) is type(start.vectors) and X.shape == start.vectors.shape
+        if not (same_classes and same_form) or (start.vectors != X).sum():
             return None
         beta = np.zeros((len(y), self.n_classes))
         beta[np.arange(self.n_classes) != y[:, None]] = start.dual_coef.T.ravel()

@@ -1,13 +1,9 @@
-"""The picture of a plan."""
+"""The figure that `plan --plot` draws."""
 
 from typing import Any
 
-from rpdask.errors import extra
 from rpdask.estimators.planning import Plan
-
-
-def new_figure(**settings: Any) -> Any:
-    return extra("matplotlib.figure", "plot").Figure(layout="constrained", **settings)
+from rpdask.reports.figures import new_figure
 
 
 def plan_figure(plan: Plan) -> Any:

@@ -1,0 +1,88 @@
+"""From source files to a data set that the workers can read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rpdask.data.atomic import is_ours
+from rpdask.data.locations import Location, PathLike, locate
+from rpdask.data.readers import expand, format_of, read_table
+from rpdask.data.readers.label_files import read_label_file
+from rpdask.data.store_writer import write_store
+from rpdask.data.table import Options, Reading
+from rpdask.engine import progress
+from rpdask.engine.dataset import Dataset
+from rpdask.engine.downloads import downloaded
+from rpdask.engine.inputs import as_rows
+from rpdask.engine.resources import scratch_folder
+from rpdask.engine.scheduling import active_client, map_in_order, new_name
+from rpdask.engine.stores import open_dataset
+from rpdask.engine.workers import check_visible
+from rpdask.errors import InputError
+
+
+def check_workers_see(
+    places: Sequence[Location], remedy: str = "Put it where every host has it, under this path."
+) -> None:
+    if client := active_client():
+        check_visible(client, places, remedy)
+
+
+@contextmanager
+def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple[list[Path], Options]]:
+    with downloaded([*sources, *filter(None, [options.label_file])]) as found:
+        label_file = found.pop()[0] if options.label_file else None
+        check_workers_see(paths := expand(path for own in found for path in own))
+        yield paths, replace(options, label_file=label_file)
+
+
+def read_into(
+    folder: Location, paths: list[Path], options: Options, trained: dict[str, Any], fingerprints: list[str]
+) -> None:
+    with scratch_folder() as scratch:
+        check_workers_see([scratch], "Give --scratch a folder that all hosts share.")
+        try:
+            table = read_table(
+                [path.absolute() for path in paths], Reading(options, trained, scratch, map_in_order, progress.note)
+            )
+            write_store(folder, table, fingerprints)
+        except InputError as error:
+            if any(str(path) in str(error) for path in paths):
+                raise
+            raise InputError(f"{paths[0]}{' and the rest' * (len(paths) > 1)}: {error}") from error
+
+
+@contextmanager
+def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> Iterator[Dataset]:
+    """A store or a zarr array as it is; any other source through a temporary store."""
+    if is_ours(source):
+        if given := options.given():
+            raise InputError(
+                f"{source} is a store and has been read already, so --{given[0].replace('_', '-')} would be ignored."
+            )
+        check_workers_see([locate(source)])
+        yield open_dataset(source)
+        return
+    with local_files([source], options) as (paths, options):
+        if (
+            len(paths) == 1
+            and paths[0].is_dir()
+            and format_of(paths[0]) == "zarr array"
+            and set(options.given()) <= {"label_file"}
+        ):
+            yield _in_place(paths[0], options.label_file)
+            return
+        with scratch_folder() as folder:
+            read_into(folder / "rows", paths, options, trained, [])
+            yield open_dataset(folder / "rows")
+
+
+def _in_place(array: Path, label_file: Path | None) -> Dataset:
+    import dask.array as da
+
+    labels = label_file and read_label_file(label_file)[0]
+    if label_file and labels is None:
+        raise InputError(f"{label_file} gives labels by id, but the rows have no ids.")
+    return Dataset(as_rows(da.from_zarr(str(array.absolute()), name=new_name("read")), labels))
