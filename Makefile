@@ -15,7 +15,7 @@ test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 faults: .venv/with-test
-	$(BIN)/pytest -m slow
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 lint: .venv/with-test
 	$(BIN)/ruff check .

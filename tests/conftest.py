@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from rpdask.engine import rows
 from tests.processes import point_s3_at
 from tests.samples import blobs
 
+gc.set_threshold(100_000)  # compiling makes so many objects that collecting would take much of the time
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -45,6 +47,7 @@ def on_cluster(two_workers):
 def small_spans(monkeypatch):
     """Small data is cut into many spans, as large data is."""
     monkeypatch.setattr(rows, "_SMALLEST_SPAN", 256)
+    monkeypatch.setattr(rows, "_WANTED_SPANS", 6)
 
 
 @pytest.fixture

@@ -93,11 +93,11 @@ def test_help_loads_no_heavy_library():
 @pytest.mark.parametrize(
     ("name", "flags", "accuracy"),
     [
-        ("imdb", "--method fld --k 1024", 0.795),
+        pytest.param("imdb", "--method fld --k 1024", 0.795, marks=pytest.mark.slow),
         ("imdb", "--C 0.01", 0.885),
         ("imdb", "--scale tfidf --method fld --refine 10", 0.885),
-        ("imdb", "--scale tfidf --k 512 --refine 5", 0.89),
-        ("reuters_r8", "--scale tfidf --method fld --n-projections 16", 0.96),
+        pytest.param("imdb", "--scale tfidf --k 512 --refine 5", 0.89, marks=pytest.mark.slow),
+        pytest.param("reuters_r8", "--scale tfidf --method fld --n-projections 16", 0.96, marks=pytest.mark.slow),
     ],
 )
 def test_accuracy_on_real_text(rpdask, name, flags, accuracy):

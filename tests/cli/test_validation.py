@@ -1,8 +1,7 @@
-from pathlib import Path
-
 """Holding out, tuning, updating, requiring and inspecting, from the command line."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd

@@ -25,7 +25,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-@pytest.mark.parametrize("make", [blobs, texts])
+@pytest.mark.parametrize("make", [blobs, pytest.param(texts, marks=pytest.mark.slow)])
 def test_workers_give_the_model_that_threads_give(on_cluster, two_workers, model, make, tmp_path):
     X, y = make(700, n_classes=3)
     store = ingest(X, tmp_path / "store", y=y)

@@ -28,11 +28,11 @@ from tests.samples import blobs
 
 slow = pytest.mark.slow
 MODELS = [
-    pytest.param(SamplingSVC(n_components=6, working_set_size=500, random_state=0), "violators", id="svm"),
+    pytest.param(SamplingSVC(n_components=6, working_set_size=500, random_state=0), "violators", id="svm", marks=slow),
     pytest.param(SamplingSVC(kernel="rbf", working_set_size=500, random_state=0), "violators", id="rbf", marks=slow),
     pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld", marks=slow),
     pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld", marks=slow),
-    pytest.param(Scaler(), "column-stats", id="scaler", marks=slow),
+    pytest.param(Scaler(), "column-stats", id="scaler"),
     pytest.param(RandomFeatures(16, random_state=0), "variance", id="features", marks=slow),
     pytest.param(RandomProjection(4, random_state=0), "features", id="projection", marks=slow),
 ]

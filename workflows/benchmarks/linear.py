@@ -103,7 +103,7 @@ def text_svm() -> None:
 def one_row() -> None:
     """predicting one row of 128 features"""
     X, y = tall_rows(5000)
-    models = {"rpdask": SamplingSVC().fit(X, y), "LinearSVC": LinearSVC(loss="hinge").fit(X, y)}
+    models = {"rpdask": SamplingSVC().fit(X, y), "LinearSVC": LinearSVC(loss="hinge", max_iter=10**5).fit(X, y)}
     require(np.mean(np.equal(*(model.predict(X) for model in models.values()))) > 0.99, "the predictions differ")
     times = {name: min(repeat(partial(model.predict, X[:1]), number=1000)) / 1000 for name, model in models.items()}
     for name, seconds in times.items():

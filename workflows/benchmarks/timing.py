@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_ENOUGH_SECONDS, _TOO_SLOW_TO_REPEAT = 4, 25
+_ENOUGH_SECONDS, _TOO_SLOW_TO_REPEAT = 3, 12
 
 
 class Outcome(NamedTuple):
