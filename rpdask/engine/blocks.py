@@ -75,6 +75,7 @@ class Span(NamedTuple):
             for first in range(0, whole.shape[0], self.recipe.most_rows):
                 last = min(first + self.recipe.most_rows, whole.shape[0])
                 yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)
+            del whole
 
     def blocks(self, state: Array) -> Iterator[Block]:
         """Blocks that the maps made narrow and dense are joined, since a summary has a cost of its own."""
@@ -89,6 +90,7 @@ class Span(NamedTuple):
                 yield joined(rows.start)
             first = first if parts else rows.start
             parts.append(self.recipe.apply(raw, self.start + rows.start))
+            del raw
             if not self.recipe.steps or sp.issparse(parts[-1]) or rows.stop - first == self.recipe.most_rows:
                 yield joined(rows.stop)
         if parts:

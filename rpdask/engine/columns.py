@@ -68,6 +68,7 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
     for block in part.blocks() if hasattr(part, "blocks") else split_rows(part):
         start, stop = stop, stop + block.shape[0]
         yield slice(start, stop), block
+        del block  # as in every loop over blocks: or two would be in memory while the next is read
 
 
 class StoredFeatures(Column):

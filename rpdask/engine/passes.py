@@ -90,7 +90,7 @@ def unless_refused(result: Summary | InputError) -> Summary:
 
 @returning_refusals
 def _fold(span: Span, state: Array, summarise: Any, merge: Any, shared: tuple[Any, ...]) -> Any:
-    return reduce(merge, (summarise(block, *shared) for block in span.blocks(state)))
+    return reduce(merge, map(lambda block: summarise(block, *shared), span.blocks(state)))  # noqa: C417  # holds no block
 
 
 def _summarise_span(span: Span, part: Any, job: tuple[Any, ...]) -> Any:

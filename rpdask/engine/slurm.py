@@ -6,7 +6,7 @@ from typing import Any
 
 import dask
 
-from rpdask.engine.resources import scratch_parent
+from rpdask.engine.resources import scratch_folder
 from rpdask.engine.workers import ANY_PORT, close
 from rpdask.errors import InputError, check_keys, extra
 
@@ -34,11 +34,7 @@ def submit_jobs(given: dict[str, Any], n_jobs: int, stack: ExitStack) -> Any:
             await super().close()
             self.status = Status.closed  # a closing cluster asserts this of each job that a traceback keeps alive
 
-    settings = {"security": True, "shared_temp_directory": str(scratch_parent())} | given
-    if settings["security"]:
-        extra("cryptography", "slurm")
-    else:
-        del settings["security"]  # dask-jobqueue takes False for credentials
+    settings = given | {"security": _credentials(stack) if given.get("security", True) else None}
     # Status pages are plain HTTP, and by default on every interface.
     settings["scheduler_options"] = {"dashboard_address": ANY_PORT} | given.get("scheduler_options", {})
     flags = given.get("worker_extra_args", dask.config.get("jobqueue.slurm.worker-extra-args", None) or [])
@@ -52,6 +48,17 @@ def submit_jobs(given: dict[str, Any], n_jobs: int, stack: ExitStack) -> Any:
         reason = " ".join(str(error).rpartition("stderr:")[2].split()) or error
         raise InputError(f"The SLURM jobs could not be submitted: {reason}") from error
     return cluster
+
+
+def _credentials(stack: ExitStack) -> Any:
+    """A key for this run, in a private folder that the workers see."""
+    from distributed import Security
+
+    extra("cryptography", "slurm")
+    made, file = Security.temporary(), stack.enter_context(scratch_folder()) / "credentials.pem"
+    file.write_text(made.tls_worker_key + made.tls_worker_cert)
+    files = {f"tls_{role}_{part}": str(file) for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=str(file), **files)
 
 
 async def _submitted(cluster: Any) -> None:

@@ -53,6 +53,7 @@ class _Masked(NamedTuple):
         for rows, block in placed_blocks(self.part):
             if self.mask[rows].any():
                 yield block[np.flatnonzero(self.mask[rows])]
+            del block
 
 
 def _select(part: Any, packed: Array, count: int) -> Any:

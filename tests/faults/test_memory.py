@@ -1,4 +1,4 @@
-"""A store of ten times the workers' memory."""
+"""A store of ten times the memory limit."""
 
 import json
 import shutil
@@ -28,7 +28,7 @@ METHODS = [
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("stores"), da.random.default_rng(0)
-    for name, size in ("small", 2 * LIMIT), ("large", 20 * LIMIT):
+    for name, size in ("small", LIMIT), ("large", 10 * LIMIT):
         y = rng.integers(0, 2, size // (4 * WIDTH), chunks=8192)
         X = rng.random((len(y), WIDTH), dtype=np.float32, chunks=(8192, -1))
         ingest(X + (y[:, None] * (np.arange(WIDTH) % 2)).astype(np.float32), folder / name, y=y)
@@ -50,12 +50,13 @@ def peaks(line):
 
 
 @pytest.mark.parametrize("flags", METHODS)
-@pytest.mark.parametrize("cluster", [f"--workers 2 --memory-limit {LIMIT}", f"--memory-limit {2 * LIMIT}"])
+@pytest.mark.parametrize("cluster", ["--workers 1", ""], ids=["worker", "threads"])
 def test_memory_does_not_grow_with_the_rows(stores, flags, cluster):
-    (small, _), (large, facts) = (
-        peaks(f"fit {stores / own} {stores}/model {flags} {cluster}") for own in ("small", "large")
+    _, (small, _), (large, facts) = (  # the first may compile, which takes memory
+        peaks(f"fit {stores / own} {stores}/model {flags} {cluster} --memory-limit {LIMIT}")
+        for own in ("small", "small", "large")
     )
     print(f"driver and worker: {small.round()} MB, then {large.round()} MB; {facts['seconds']:.0f} s")
     assert facts.get("converged", True)
     assert (large <= 1.2 * small).all()
-    assert large[0] < 2 * LIMIT
+    assert (1e6 * large < LIMIT).all()
