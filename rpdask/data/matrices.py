@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled
 
-BLOCK_BYTES = 32 * 2**20
+BLOCK_BYTES, _EFFICIENT_ROWS = 32 * 2**20, 2048
 
 
 def is_sparse(X: Any) -> bool:
@@ -34,6 +34,11 @@ def check_shape(shape: tuple[int, ...]) -> None:
 def rows_in(size: float, row_bytes: float) -> int:
     """The most rows that fit in ``size`` bytes, as a power of two so that blocks and chunks line up."""
     return 1 << max(0, int(size / max(row_bytes, 1)).bit_length() - 1)
+
+
+def block_height(row_bytes: float) -> int:
+    """A quarter of the largest block, where that is still enough rows for efficient products."""
+    return min(rows_in(BLOCK_BYTES, row_bytes), max(rows_in(BLOCK_BYTES / 4, row_bytes), _EFFICIENT_ROWS))
 
 
 def size_of(X: Matrix) -> int:

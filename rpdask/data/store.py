@@ -10,7 +10,7 @@ import numpy as np
 
 from rpdask.data.archive import CHUNK_BYTES, Archive, open_archive
 from rpdask.data.locations import Location
-from rpdask.data.matrices import BLOCK_BYTES, csr, rows_in, sparse_edges
+from rpdask.data.matrices import block_height, csr, rows_in, sparse_edges
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 
@@ -64,7 +64,7 @@ class Store:
     def blocks(self, start: int, stop: int) -> Iterator[Matrix]:
         """The features of these rows, one block at a time."""
         if not self.sparse:
-            for edges in pairwise([*range(start, stop, rows_in(BLOCK_BYTES, self.row_bytes)), stop]):
+            for edges in pairwise([*range(start, stop, block_height(self.row_bytes)), stop]):
                 yield self.read("X", *edges)
             return
         indptr = self.read("X/indptr", start, stop + 1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from rpdask.data.matrices import BLOCK_BYTES, rows_in
+from rpdask.data.matrices import BLOCK_BYTES, block_height, rows_in
 from rpdask.engine.blocks import Recipe, Span
 from rpdask.engine.columns import Column
 from rpdask.engine.scheduling import Graph, new_name
@@ -98,12 +98,14 @@ class Rows:
             made = max(made, 0 if sparse else step.width * self.dtype.itemsize)
         return made
 
+    @property
+    def _worth_a_summary(self) -> int:
+        return min(2 * self.summary_bytes, BLOCK_BYTES)
+
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
         row_bytes = max(self.source_row_bytes, self.made_bytes)
-        worth_a_summary = min(2 * self.summary_bytes, BLOCK_BYTES) * (
-            row_bytes / self.row_bytes if self.row_bytes else 1
-        )
+        worth_a_summary = self._worth_a_summary * (row_bytes / self.row_bytes if self.row_bytes else 1)
         size = min(max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary), self.largest_span)
         if self.features.store and self.largest_span == _LARGEST_SPAN:
             size = max(size, 2 * self.n_rows * row_bytes / _MOST_SPANS)
@@ -113,7 +115,8 @@ class Rows:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.source_width, self.dtype, self.steps, self.trusted, rows_in(BLOCK_BYTES, self.made_bytes))
+        most_rows = max(block_height(self.made_bytes), rows_in(self._worth_a_summary, self.made_bytes))
+        return Recipe(self.source_width, self.dtype, self.steps, self.trusted, most_rows)
 
     def tasks(self) -> tuple[Graph, list[Task]]:
         """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""
