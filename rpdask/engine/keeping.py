@@ -19,26 +19,27 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import active_client, compute, new_name
 from rpdask.errors import InputError
 
-_SHARE_OF_MEMORY = 0.25
+_SMALL_SHARE, _LARGEST_SHARE = 0.04, 0.25
 
 
 @contextmanager
 def kept(data: Rows) -> Iterator[Rows]:
     """The same rows, cheap to read again.
 
-    They are held in memory if they fit. If not, they go to disk when the maps made them smaller, and are
-    otherwise mapped anew in every pass. A cluster's workers move what they hold to disk by themselves.
+    Rows that the maps made smaller go to disk unless they are few. Others are held in memory if they fit, and
+    are otherwise mapped anew in every pass. Workers on other hosts move what they hold to disk by themselves.
     """
-    on_cluster = bool(active_client())
-    worth_keeping = bool(data.steps) or (on_cluster and isinstance(data.features, InMemory))
-    fits = worth_keeping and data.n_rows * data.row_bytes <= _SHARE_OF_MEMORY * task_memory()
-    if not (fits or (worth_keeping and data.row_bytes < data.source_row_bytes)):
+    client = active_client()
+    if not (data.steps or (client and isinstance(data.features, InMemory))):
         yield data
-    elif fits or on_cluster:
-        yield _keep(data, None)
-    else:
+        return
+    share, smaller = data.n_rows * data.row_bytes / task_memory(), data.row_bytes < data.source_row_bytes
+    one_host = not client or type(client.cluster).__name__ == "LocalCluster"
+    if smaller and one_host and share > _SMALL_SHARE:
         with scratch_folder() as folder:
             yield _keep(data, folder)
+    else:
+        yield _keep(data, None) if smaller or share <= _LARGEST_SHARE else data
 
 
 def _keep(data: Rows, folder: Path | None) -> Rows:

@@ -128,7 +128,8 @@ class BinarySVM:
         if self.smoothing:
             self.last_step = _Step(self.w, self.b, self.reach, next_objective)
             start, model_is_exact = self._solve_smoothed(working)
-        exact = not self.smoothing or model_is_exact or self.n_solves > _MAX_SMOOTHED_ROUNDS
+        few_support_vectors = self.masses.sum() / working.costs.min() < len(working.costs) / 8
+        exact = not self.smoothing or model_is_exact or few_support_vectors or self.n_solves > _MAX_SMOOTHED_ROUNDS
         alpha = self._solve_exactly(working, start, tol, key) if exact else None
         size = typical_size(dots(working.X, self.w - old_w) + (self.b - old_b))
         self.reach = float(np.clip(0.4 * size, max(0.1 * self.reach, 1e-9), 1.0))
