@@ -11,12 +11,13 @@ from workflows import fashion_mnist
 from workflows.benchmarks.timing import best_time, judge, product_limit, report, require
 
 
-def _race(n_rows: int, peers: dict[str, type]) -> None:
+def _race(n_rows: int) -> None:
     (X, y), X_test = (own[:n_rows] for own in fashion_mnist.load()), fashion_mnist.load("t10k")[0][:1000]
+    peers = {"SVC": SVC}  # ten times slower, so it stands in only where Intel's is missing
     if find_spec("sklearnex"):
         from sklearnex.svm import SVC as IntelSVC
 
-        peers = peers | {"Intel's SVC": IntelSVC}
+        peers = {"Intel's SVC": IntelSVC}
     for task, labels in ("shirts", y == fashion_mnist.SHIRT), ("ten classes", y):
         ours, model = best_time(partial(SamplingSVC(10, kernel="rbf", random_state=0).fit, X, labels))
         report(f"{task}: rpdask", ours, remark=f"{len(model.history_)} rounds, {len(model.support_):,} support vectors")
@@ -33,12 +34,12 @@ def _race(n_rows: int, peers: dict[str, type]) -> None:
 
 def kernel_svm() -> None:
     """20,000 rows"""
-    _race(20_000, {"SVC": SVC})
+    _race(20_000)
 
 
 def large_kernel_svm() -> None:
     """60,000 rows"""
-    _race(60_000, {})
+    _race(60_000)
 
 
 BENCHMARKS = [kernel_svm, large_kernel_svm]
