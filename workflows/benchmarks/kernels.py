@@ -24,11 +24,7 @@ def _race(n_rows: int) -> None:
         for name, kind in peers.items():
             seconds, peer = best_time(partial(kind(C=10, cache_size=4000).fit, X, labels))
             agreement = np.mean(peer.predict(X_test) == model.predict(X_test))
-            # On some processors, Intel's votes among ten classes differ for about one row in a hundred.
-            require(
-                agreement >= (0.995 if kind is SVC or task == "shirts" else 0.985),
-                f"{name} predicts {agreement:.1%} alike",
-            )
+            require(agreement >= 0.995, f"{name} predicts {agreement:.1%} alike")
             report(f"{task}: {name}", seconds, ours, f"predicts {agreement:.1%} alike")
             if kind is not SVC:
                 judge(f"RBF SVM, {n_rows:,} rows, {task} / Intel", ours, seconds, 1.5)
