@@ -1,0 +1,178 @@
+"""What each release wrote, as ``write_samples.py`` made it then. It opens, predicts alike, updates and appends."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import anndata
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from rpdask import ingest, load, open_dataset, save
+from tests.formats.write_samples import STORES, outputs_of
+
+ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
+pytestmark = pytest.mark.filterwarnings("ignore:.*(have no label|looks like an id|Transforming to str index)")
+
+
+def expected_in(archive):
+    with tarfile.open(archive) as opened:
+        return json.load(opened.extractfile("./expected.json"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.parent.name)
+def archive(request):
+    return request.param
+
+
+@pytest.fixture
+def unpack(archive, tmp_path, monkeypatch):
+    """Puts the samples whose names begin so in the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def unpack(*names):
+        with tarfile.open(archive) as opened:
+            members = [own for own in opened if own.name.removeprefix("./").startswith(names)]
+            opened.extractall(members=members, filter="data")
+
+    return unpack
+
+
+def dense(X):
+    X = X.compute()
+    return X if isinstance(X, np.ndarray) else X.todense()
+
+
+def rows_of(*files):
+    frame = pd.concat(map(pd.read_parquet, files))
+    return frame.drop(columns="kind"), frame["kind"]
+
+
+@pytest.mark.parametrize(
+    ("archive", "name", "expected"),
+    [
+        pytest.param(archive, name, expected, id=f"{archive.parent.name}-{name}")
+        for archive in ARCHIVES
+        for name, expected in expected_in(archive).items()
+    ],
+)
+def test_a_model_gives_what_it_gave_also_when_saved_again(name, expected, unpack):
+    unpack(f"{name}.model", store := f"{expected['store']}-second.zarr")
+    save(load(f"{name}.model"), "again")
+    tolerance = 1e-4 if expected["store"] == "float32" else 1e-7
+    for path in f"{name}.model", "again":
+        found = outputs_of(load(path), open_dataset(store))
+        assert found.pop("predict", None) == expected["outputs"].get("predict")
+        assert found.keys() == expected["outputs"].keys() - {"predict"}
+        for method, values in found.items():
+            np.testing.assert_allclose(values, expected["outputs"][method], rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("pipeline", "dense-second.parquet"),
+        ("sparse-pipeline", "sparse-second.svm"),
+        ("table-pipeline", "table-second.csv"),
+    ],
+)
+def test_a_model_reads_a_second_file_as_it_did(name, file, archive, unpack, rpdask):
+    unpack(f"{name}.model", file)
+    rpdask(f"predict {name}.model {file} out.csv --probability")
+    expected, written = expected_in(archive)[name]["outputs"], pd.read_csv("out.csv")
+    assert written["prediction"].tolist() == expected["predict"]
+    np.testing.assert_allclose(written.filter(like="prob_"), expected["predict_proba"], atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["fld", "fld-shrunk", "fld-projected", "fld-averaged", "fld-features"])
+def test_an_updated_fld_is_that_of_all_the_rows(name, unpack, rpdask):
+    unpack(f"{name}.model", "dense-")
+    rpdask(f"fit dense-second.parquet new --update {name}.model")
+    X, y = rows_of("dense-first.parquet", "dense-second.parquet")
+    fresh = clone(old := load(f"{name}.model"))
+    if name == "fld-features":
+        fresh.set_params(projection__gamma=old.projection_.gamma_)
+    np.testing.assert_allclose(load("new").predict_proba(X), fresh.fit(X, y).predict_proba(X), atol=1e-6)
+
+
+def test_an_updated_fld_is_scikit_learns(unpack):
+    unpack("fld-shrunk.model", "dense-")
+    X, y = rows_of("dense-first.parquet", "dense-second.parquet")
+    updated = load("fld-shrunk.model").partial_fit(X[48:], y[48:])
+    peer = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2).fit(X, y)
+    np.testing.assert_allclose(updated.predict_proba(X), peer.predict_proba(X), atol=1e-9)
+
+
+def test_an_fld_of_a_table_is_updated_from_a_second_table(unpack, rpdask):
+    unpack("table")
+    rpdask("fit table-second.csv new --update table-fld.model")
+    both = ingest("table-second.csv", "table.zarr", append=True)
+    fresh = clone(load("table-fld.model")).fit(both)
+    np.testing.assert_allclose(load("new").predict_proba(both), fresh.predict_proba(both), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["svm", "svm-projected", "svm-rbf"])
+def test_an_svm_starts_from_the_old_one_and_ends_at_the_optimum(name, unpack, rpdask):
+    unpack(f"{name}.model", "dense")
+    ingest("dense-second.parquet", "dense.zarr", append=True)
+    rpdask(f"fit dense.zarr new --update {name}.model --tol 1e-9")
+    X, y = rows_of("dense-first.parquet", "dense-second.parquet")
+    fresh = clone(load(f"{name}.model")).set_params(tol=1e-9).fit(X, y)
+    np.testing.assert_allclose(load("new").decision_function(X), fresh.decision_function(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["dense", "float32", "sparse", "table"])
+def test_a_store_takes_new_rows_and_skips_its_own_file(name, unpack):
+    unpack(name)
+    suffix, options = STORES[name]
+    old, second = (open_dataset(f"{name}{part}.zarr") for part in ("", "-second"))
+    X, y = dense(old.X), np.ma.concatenate([old.y.compute(), second.y.compute()])
+    both = ingest([f"{name}-first{suffix}", f"{name}-second{suffix}"], f"{name}.zarr", append=True, **options)
+    assert both.y.compute().tolist() == y.tolist()
+    np.testing.assert_array_equal(dense(both.X)[: len(X)], X)
+    if name != "table":  # whose columns are laid out anew in each store
+        np.testing.assert_array_equal(dense(both.X)[len(X) :], dense(second.X))
+    assert anndata.read_zarr(f"{name}.zarr").shape == both.shape
+
+
+def test_a_tables_columns_keep_their_meaning(unpack):
+    unpack("table")
+    store = ingest("table-second.csv", "table.zarr", append=True)
+    first = pd.read_csv("table-first.csv")
+    frame = pd.concat([first, pd.read_csv("table-second.csv")], ignore_index=True)
+    features = pd.DataFrame(dense(store.X), columns=store.feature_names)
+    np.testing.assert_allclose(features["size"], frame["size"].fillna(first["size"].mean()))
+    np.testing.assert_array_equal(features["day"], frame["day"].to_numpy("datetime64[D]").astype(float))
+    np.testing.assert_array_equal(features["member"], frame["member"])
+    np.testing.assert_array_equal(features["colour=grün"], frame["colour"] == "grün")
+    buckets = features.filter(like="device#").idxmax(axis=1)
+    assert (buckets.groupby(frame["device"]).nunique() == 1).all()
+    assert buckets.nunique() > 250
+    np.testing.assert_array_equal(store.row_ids, frame["name"])
+    np.testing.assert_array_equal(store.obs["site"], frame["site"])
+    np.testing.assert_array_equal(np.asarray(store.obs["batch/no"], int), frame["batch/no"])
+
+
+def test_projected_rows_take_more_of_the_same_projection(unpack, rpdask):
+    unpack("projected", "dense-second.zarr")
+    rpdask("project dense-second.zarr new --k 4")
+    np.testing.assert_allclose(
+        ingest("new", "projected.zarr", append=True).X[48:], open_dataset("projected-second.zarr").X
+    )
+
+
+@pytest.mark.parametrize("place", ["s3", "folder"])
+def test_the_layout_of_object_stores_opens_and_takes_new_rows(place, unpack, request):
+    unpack("objects", "dense-")
+    root = "."
+    if place == "s3":
+        request.getfixturevalue("s3")
+        fsspec.filesystem("s3", skip_instance_cache=True).put("./", root := "s3://bucket", recursive=True)
+    X, y = rows_of("dense-first.parquet", "dense-second.parquet")
+    both = ingest("dense-second.parquet", f"{root}/objects.zarr", append=True)
+    np.testing.assert_array_equal(both.X, X)
+    assert load(f"{root}/objects.model").score(both) == np.mean(load(f"{root}/objects.model").predict(X) == y) > 0.8

@@ -1,0 +1,178 @@
+"""Write a release's samples: stores and models, the files that they came from, and what the models give.
+
+Run it once for each release, on that release's code:  python -m tests.formats.write_samples tests/formats/vN
+"""
+
+import json
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import fsspec
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file
+from sklearn.pipeline import make_pipeline
+
+from rpdask import (
+    CompressiveFLD,
+    KernelFLD,
+    RandomFeatures,
+    RandomProjection,
+    SamplingSVC,
+    Scaler,
+    ingest,
+    open_dataset,
+    save,
+)
+
+SEED = {"random_state": 5}
+OUTPUTS = ("predict", "decision_function", "predict_proba", "transform")
+PROJECTIONS = ("sparse", "gaussian", "achlioptas", "rademacher", "orthogonal", "fjlt", "srht")
+FEATURES = {
+    "fourier": ("rbf", "laplacian", "matern"),
+    "fastfood": ("rbf", "matern"),
+    "sparse": ("rbf", "matern"),
+    "tensorsketch": ("poly",),
+    "exact": ("poly",),
+}
+# By the store that each is fitted to.
+MODELS = {
+    "dense": {
+        **{f"projection-{kind}": RandomProjection(4, kind=kind, **SEED) for kind in PROJECTIONS},
+        **{
+            f"features-{kind}-{kernel}": RandomFeatures(29, kind=kind, kernel=kernel, degree=2, coef0=1, **SEED)
+            for kind, kernels in FEATURES.items()
+            for kernel in kernels
+        },
+        **{f"scaler-{kind}": Scaler(kind) for kind in ("standard", "maxabs", "l2")},
+        "fld": CompressiveFLD(),
+        "fld-shrunk": CompressiveFLD(shrinkage=0.2, priors="balanced"),
+        "fld-projected": CompressiveFLD(4, **SEED),
+        "fld-averaged": CompressiveFLD(3, projection="gaussian", n_projections=3, **SEED),
+        "fld-refined": CompressiveFLD(3, refine=4, **SEED),
+        "fld-features": CompressiveFLD(projection=RandomFeatures(12), **SEED),
+        "kfld-nystrom": KernelFLD(8, **SEED),
+        "kfld-gram": KernelFLD(8, kernel="laplacian", compression="gram", **SEED),
+        "kfld-full": KernelFLD(None, kernel="poly", degree=2, coef0=1, **SEED),
+        "svm": SamplingSVC(class_weight={"x": 2}, **SEED),
+        "svm-projected": SamplingSVC(n_components=4, projection="srht", **SEED),
+        "svm-refined": SamplingSVC(n_components=3, refine=20, **SEED),
+        "svm-features": SamplingSVC(projection=RandomFeatures(12), **SEED),
+        **{f"svm-{kernel}": SamplingSVC(kernel=kernel, **SEED) for kernel in ("rbf", "poly", "laplacian")},
+        "svm-rbf-projected": SamplingSVC(kernel="rbf", n_components=4, probability=True, **SEED),
+        "pipeline": make_pipeline(Scaler(), RandomFeatures(16, **SEED), SamplingSVC(probability=True, **SEED)),
+    },
+    "float32": {
+        "float32-fld": CompressiveFLD(4, **SEED),
+        "float32-svm-rbf": SamplingSVC(kernel="rbf", **SEED),
+    },
+    "gram": {
+        "precomputed-svm": SamplingSVC(kernel="precomputed", **SEED),
+        "precomputed-kfld": KernelFLD(8, kernel="precomputed", **SEED),
+    },
+    "sparse": {
+        **{f"scaler-{kind}": Scaler(kind) for kind in ("tfidf", "lognorm")},
+        "sparse-scaler": Scaler(),
+        "sparse-fld": CompressiveFLD(8, **SEED),
+        "sparse-svm-rbf": SamplingSVC(kernel="rbf", **SEED),
+        "sparse-pipeline": make_pipeline(Scaler("tfidf"), SamplingSVC(probability=True, **SEED)),
+    },
+    "wide": {
+        "wide-fld": CompressiveFLD(8, **SEED),
+        "wide-svm": SamplingSVC(n_components=8, **SEED),
+    },
+    "table": {
+        "table-fld": CompressiveFLD(8, shrinkage=0.1, **SEED),
+        "table-pipeline": make_pipeline(Scaler("maxabs"), SamplingSVC(probability=True, **SEED)),
+    },
+    "projected": {"projected-svm": SamplingSVC(**SEED)},
+}
+# For each store: its files' suffix, and how they are read. The file "first" is in it, and "second" is not.
+STORES = {
+    "dense": (".parquet", {"label": "kind"}),
+    "float32": (".npz", {}),
+    "gram": (".npz", {}),
+    "sparse": (".svm", {}),
+    "wide": (".svm", {}),
+    "table": (".csv", {"label": "kind", "id": "name", "keep": ["site", "batch/no"], "drop": "remark"}),
+}
+
+
+def table(rng, y, part):
+    """Gaps, dates, truth values, indicators, a hashed column, and rows without a label."""
+    n_rows = len(y)
+    frame = pd.DataFrame(
+        {
+            "name": [f"{part}-{number}" for number in range(n_rows)],
+            "size": np.where(rng.random(n_rows) < 0.2, np.nan, (y + rng.normal(size=n_rows)).round(2)),
+            "day": np.datetime64("2024-01-01") + rng.integers(0, 30, n_rows),
+            "member": rng.random(n_rows) < 0.3 + 0.2 * y,
+            "colour": np.array(["red", "grün", "blue", ""])[(y + rng.integers(0, 2, n_rows)) % 4],
+            "device": [f"d{number}" for number in rng.integers(0, 1500, n_rows)],
+            "site": rng.choice(["north", "south"], n_rows),
+            "batch/no": rng.integers(1, 4, n_rows),
+            "remark": "none",
+            "kind": np.array(["x", "ü", "z"])[y],
+        }
+    )
+    frame.loc[::50, "kind"] = ""
+    return frame
+
+
+def write_files(rng):
+    centres, rates, first_rows = rng.normal(size=(3, 6)), rng.random((3, 40)) ** 4, None
+    for part, n_rows in ("first", 48), ("second", 24):
+        y = np.arange(n_rows) % 3
+        X = (centres[y] + rng.normal(size=(n_rows, 6))).round(3)
+        first_rows = X if first_rows is None else first_rows
+        frame = pd.DataFrame(X, columns=list("abcdef")).assign(kind=np.array(["x", "ü", "z"])[y])
+        frame.to_parquet(f"dense-{part}.parquet", index=False)
+        np.savez(f"float32-{part}.npz", X=X.astype(np.float32), y=y == 1)
+        np.savez(f"gram-{part}.npz", X=X @ first_rows.T, y=y)
+        counts = sp.csr_matrix(rng.poisson(3 * rates[y]))
+        dump_svmlight_file(counts, y, f"sparse-{part}.svm", zero_based=False)
+        spread = sp.csr_matrix((counts.data, counts.indices * 2**24, counts.indptr), (n_rows, 2**30))
+        dump_svmlight_file(spread, y == 1, f"wide-{part}.svm", zero_based=False)
+        table(rng, np.arange(400 if part == "first" else 24) % 3, part).to_csv(f"table-{part}.csv", index=False)
+
+
+def write_stores():
+    from rpdask.cli.app import app
+
+    for name, (suffix, options) in STORES.items():
+        ingest(f"{name}-first{suffix}", f"{name}.zarr", **options)
+        ingest(f"{name}-second{suffix}", f"{name}-second.zarr", **options)
+    for part in "", "-second":
+        app(["project", f"dense{part}.zarr", f"projected{part}.zarr", "--k", "4"], standalone_mode=False)
+    ingest("dense-first.parquet", "memory://samples/objects.zarr", label="kind")
+    save(CompressiveFLD().fit(open_dataset("dense.zarr")), "memory://samples/objects.model")
+    fsspec.filesystem("memory").get("/samples/", ".", recursive=True)
+
+
+def outputs_of(model, data):
+    """As lists, by the method that gave them."""
+    found = {name: getattr(model, name)(data) for name in OUTPUTS if hasattr(model, name)}
+    found = {name: getattr(rows, "X", rows).compute() for name, rows in found.items()}
+    return {name: (rows.todense() if hasattr(rows, "todense") else rows).tolist() for name, rows in found.items()}
+
+
+def write_models():
+    expected = {}
+    for store, models in MODELS.items():
+        for name, model in models.items():
+            save(model.fit(open_dataset(f"{store}.zarr")), f"{name}.model")
+            expected[name] = {"store": store, "outputs": outputs_of(model, open_dataset(f"{store}-second.zarr"))}
+    Path("expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        with chdir(folder):
+            write_files(np.random.default_rng(0))
+            write_stores()
+            write_models()
+        shutil.make_archive(str(Path(sys.argv[1], "samples")), "xztar", folder, owner="root", group="root")
