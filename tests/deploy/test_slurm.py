@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -93,6 +94,38 @@ def test_the_job_file_can_do_without_tls(slurm, data, tmp_path):
     slurm.run("rpdask run job.toml", tmp_path)
     assert_same_model(tmp_path / "model", data / "on-threads")
     assert "tcp://" in log_of(tmp_path)
+
+
+def test_paths_with_spaces_stay_whole(slurm, data, tmp_path):
+    paths = 'log_directory = "my logs"\nlocal_directory = "$PWD/my spill"\njob_name = "my fit"'
+    copy_job(tmp_path, "[cluster.slurm]", f"[cluster.slurm]\n{paths}")
+    (job := tmp_path / "job.toml").write_text(job.read_text().replace('"scratch"', '"my scratch; it\'s $HOME"'))
+    slurm.run("rpdask run job.toml", tmp_path)
+    assert_same_model(tmp_path / "model", data / "on-threads")
+    assert f"{tmp_path}/my spill" in "".join(log.read_text() for log in tmp_path.glob("my logs/my fit-*.err"))
+
+
+WAITS_FOR_THE_WALLTIME = """
+import time
+from distributed import get_client
+from rpdask import CompressiveFLD, open_dataset
+from rpdask.engine.cluster import Cluster
+
+slurm = dict(cores={processes}, processes={processes}, memory="2GB", walltime="00:01:00")
+with Cluster(workers=1, slurm=slurm, scratch="scratch", worker_timeout="90s").running():
+    while get_client().nthreads():
+        time.sleep(0.5)
+    print(CompressiveFLD().fit(open_dataset("{data}/train.zarr")).n_features_in_, get_client().scheduler.address)
+"""
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_job_that_reaches_its_walltime_is_replaced_and_the_sites_options_hold(slurm, data, tmp_path, processes):
+    (tmp_path / "wait.py").write_text(WAITS_FOR_THE_WALLTIME.format(processes=processes, data=data))
+    site = """DASK_JOBQUEUE__SLURM__SCHEDULER_OPTIONS="{'port': 18786}" """
+    assert slurm.run(f"{site} {sys.executable} wait.py", tmp_path, seconds=300).strip().endswith(":18786")
+    assert len(list(tmp_path.glob("slurm-*.out"))) == 2
+    assert "DUE TO TIME LIMIT" in log_of(tmp_path)
 
 
 def test_a_refused_submission_is_an_error(slurm, tmp_path):
