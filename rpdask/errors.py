@@ -16,6 +16,10 @@ class UnmetRequirement(Exception):
     """A result is not as good as the user demanded."""
 
 
+def already_exists(path: object) -> FileExistsError:
+    return FileExistsError(f"{path} already exists. Choose another name, or ask to overwrite it (--overwrite).")
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")

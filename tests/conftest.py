@@ -14,6 +14,7 @@ from rpdask.cli.app import main
 from rpdask.engine import rows
 from tests.processes import point_s3_at
 from tests.samples import blobs
+from tests.servers import serving_ftp
 
 gc.set_threshold(100_000)  # compiling makes so many objects that collecting would take much of the time
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -82,3 +83,17 @@ def s3(monkeypatch):
     yield server
     moto_api_backend.reset()
     server.stop()
+
+
+@pytest.fixture(params=["folder", "s3", "memory", "ftp"])
+def root(request, tmp_path):
+    """An empty place for outputs."""
+    if request.param == "memory":
+        yield f"memory://{tmp_path.name}"
+        fsspec.filesystem("memory").store.clear()
+    elif request.param == "ftp":
+        (tmp_path / "served").mkdir()
+        with serving_ftp(tmp_path / "served") as url:
+            yield url
+    else:
+        yield request.getfixturevalue("s3") and "s3://bucket/work" if request.param == "s3" else f"{tmp_path}/work"

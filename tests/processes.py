@@ -53,8 +53,8 @@ def read_until(process, text):
     assert any(text in line for line in process.stderr), f"it ended without printing {text!r}"
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)

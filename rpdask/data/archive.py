@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.data.atomic import MARKER, current_version, is_ours
 from rpdask.data.chunks import ArrayWriter, Layout, read_rows, write_metadata
-from rpdask.data.locations import Location, PathLike, files_stamp, locate
+from rpdask.data.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
+from rpdask.data.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -67,32 +67,58 @@ class Archive:
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         layout = self.layout(name)
-        rows = read_rows(self.folder / name, layout, start, layout["shape"][0] if stop is None else stop)
+        try:
+            rows = read_rows(self.folder / name, layout, start, layout["shape"][0] if stop is None else stop)
+        except InputError:
+            check_unchanged(self.folder, self.checksum)
+            raise
         return rows.astype(np.str_) if rows.dtype == object else rows
+
+
+def check_unchanged(folder: Location, checksum: int) -> None:
+    """Refuse an archive that another has replaced since it was opened."""
+    root = folder.parent if VERSION.fullmatch(folder.name) and is_ours(folder.parent) else folder
+    if not (manifest := manifest_of(root)):
+        raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
+    if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
+        raise InputError(f"{root} has changed since it was opened. Open it again.") from None
 
 
 def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     """Open a ``"store"``, a ``"model"``, or either."""
     folder, wanted = locate(path), kind or "store or model"
-    if not folder.exists():
-        raise FileNotFoundError(f"{path}: there is no such {wanted}.")
-    if not (folder / MARKER).is_file():
-        raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER}.")
-    if version := current_version(marker := (folder / MARKER).read_bytes()):
-        return open_archive(folder / version, kind)
+    if not (manifest := manifest_of(folder)):
+        if not folder.exists():
+            raise FileNotFoundError(f"{path}: there is no such {wanted}.")
+        check_marker(folder)
+        raise InputError(f"{path} is not an rpdask {wanted}: it has no {MARKER} that says so.")
+    if current := version_in(manifest):
+        return open_archive(folder / current, kind)
     try:
-        manifest = json.loads(marker)["attributes"]["rpdask"]
         checksum, version = manifest.pop("checksum"), manifest["format_version"]
         newer, intact = version > FORMAT_VERSION, checksum == _checksum(manifest)
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError):
         newer = intact = False
     if newer:
         raise InputError(f"{path} has format version {version}, from a newer rpdask. Upgrade rpdask to read it.")
     if not intact:
-        raise InputError(f"{folder / MARKER} is damaged, or is not that of an rpdask {wanted}.")
+        raise InputError(f"{folder / MARKER} is damaged. Restore it, or write the {wanted} again.")
     if kind and manifest["kind"] != kind:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
     return Archive(folder.resolve(), manifest, checksum)
+
+
+def stamp_of_draft(draft: Location, target: Location) -> str:
+    """The `stamp` that ``target`` will have."""
+    return stamp(draft) if is_ours(draft) else digest([file_mark(draft, target)])
+
+
+def copy_archive(path: PathLike, draft: Location) -> None:
+    archive = open_archive(path)
+    names = own_files(archive.folder, archive.manifest, names_below(archive.folder))
+    for name in sorted(names, key=MARKER.__eq__):
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_bytes((archive.folder / name).read_bytes())
 
 
 def stamp(path: PathLike) -> str:

@@ -15,9 +15,9 @@ from typing import Any, TypedDict
 import google_crc32c
 import numpy as np
 
-from rpdask.data.atomic import MARKER
 from rpdask.data.locations import Location, Remote
 from rpdask.data.matrices import rows_in
+from rpdask.data.ownership import MARKER
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -52,8 +52,9 @@ def _write(file: Location, *pieces: Any) -> None:
 def _share(old: Location, new: Location) -> None:
     if isinstance(old, Path) and isinstance(new, Path):
         os.link(old, new)
-    else:
-        Remote(str(new)).call("cp_file", str(old), str(new))
+        return
+    with Remote(str(new)).system() as (_, path):
+        Remote(str(old)).call("cp_file", path)
 
 
 def write_metadata(folder: Location, node_type: str, attributes: dict[str, Any] | None, **more: Any) -> None:
@@ -91,7 +92,7 @@ class ArrayWriter:
         if (layout["dtype"] == _TEXT) != self.text:
             raise InputError(f"The column {folder.name!r} holds text on one side and numbers on the other.")
         if height == len(self.chunk) and (self.text or layout["dtype"] == self.chunk.dtype.str):
-            with suppress(OSError):
+            with suppress(OSError):  # the rest is read and written
                 for index in range(n_rows // height):
                     _share(*(_chunk_file(own, index, self.chunk.ndim) for own in (folder, self.folder)))
                     self.checksums.append(layout["checksums"][index])

@@ -3,18 +3,23 @@
 import errno
 import io
 import os
-import shutil
-from contextlib import suppress
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from glob import glob
+from glob import glob, has_magic
 from hashlib import blake2b
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 from rpdask.errors import InputError, extra
 
-# A server that is down or silent is given up on within about a minute.
-_S3_ATTEMPTS = {"retries": {"total_max_attempts": 2}, "read_timeout": 10}
+# botocore retries failed requests with back-off, as often as AWS_MAX_ATTEMPTS says. s3fs repeats all of those, and
+# alone repeats a reply that breaks off. With these, a silent server is given up on within a few minutes.
+_S3_TIMEOUTS, _S3FS_ATTEMPTS = {"read_timeout": 10}, 2
+_FILE_SERVERS = ("ftp", "sftp", "ssh", "smb", "hdfs", "arrow_hdfs", "webhdfs", "local")
+_WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
 
 @dataclass(frozen=True, order=True)
@@ -26,12 +31,19 @@ class Remote:
     def __str__(self) -> str:
         return self.url
 
+    def split(self) -> tuple[str, str]:
+        """The URL up to the end of its path, and the rest: a query, or the URL of the archive that holds it."""
+        path = re.match(r"(?s).*?://.*?(?=\?|$)" if self.on_the_web else r"(?s).*?://.*?(?=::\w+://|$)", self.url)
+        assert path
+        return path[0], self.url[path.end() :]
+
     def __truediv__(self, name: str) -> "Remote":
-        return Remote(f"{self.url}/{name}".rstrip("/"))
+        path, rest = self.split()
+        return Remote((path if not name else path + name if path.endswith("/") else f"{path}/{name}") + rest)
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.split()[0].rpartition("/")[2]
 
     @property
     def suffix(self) -> str:
@@ -39,41 +51,79 @@ class Remote:
 
     @property
     def parent(self) -> "Remote":
-        return Remote(self.url.rpartition("/")[0])
+        path, rest = self.split()
+        folder = path.rpartition("/")[0]
+        return Remote((f"{folder}/" if folder.endswith(":/") else folder) + rest)
 
     @property
     def protocol(self) -> str:
-        return self.url.partition("://")[0]
+        return self.url.partition("://")[0].rpartition("::")[2]
+
+    @property
+    def on_s3(self) -> bool:
+        return self.url.startswith(("s3://", "s3a://"))
+
+    @property
+    def on_the_web(self) -> bool:
+        return self.protocol in ("http", "https")
+
+    @property
+    def has_folders(self) -> bool:
+        """Such a server also renames files. In an object store, an object appears whole by itself."""
+        return self.protocol in _FILE_SERVERS
 
     def resolve(self) -> "Remote":
         return self
 
-    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """A method of fsspec's file system. Every failure becomes an OSError that names this URL."""
+    @contextmanager
+    def system(self) -> Iterator[tuple[Any, str]]:
+        """fsspec's file system, and the path in it. Every failure becomes an OSError that names this URL."""
         import fsspec
 
-        settings: dict[str, Any] = {"use_listings_cache": False}
-        if self.protocol == "s3":
+        settings: dict[str, Any] = {}
+        if self.on_s3:
             extra("s3fs", "s3")
-            settings["config_kwargs"] = _S3_ATTEMPTS | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            settings = {"use_listings_cache": False, "config_kwargs": _S3_TIMEOUTS | configured}
         elif self.protocol not in fsspec.available_protocols():
             raise InputError(f"{self}: fsspec knows no protocol {self.protocol!r}.")
         try:
-            system = fsspec.filesystem(self.protocol, **settings)
-            system.retries = 3
-            return getattr(system, method)(*arguments, **options)
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", self.url) from None
+            system, path = fsspec.url_to_fs(self.url, **settings)
+            system.invalidate_cache()  # other jobs write too
+            if self.on_s3:
+                system.retries = _S3FS_ATTEMPTS
+            yield system, path
         except FileExistsError:
             raise
+        except ImportError as error:
+            raise InputError(f"{self} needs a library that is not installed: {error}") from error
         except Exception as error:  # each backend has exceptions of its own
+            if (fault := self._fault(error)) is None:
+                raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", self.url) from None
             remedy = "Check the server, its address and the credentials"
-            raise OSError(errno.EIO, f"{str(error).rstrip('.') or repr(error)}. {remedy}", self.url) from error
+            raise OSError(errno.EIO, f"{str(fault).rstrip('.') or repr(fault)}. {remedy}", self.url) from error
+
+    def _fault(self, error: Exception) -> BaseException | None:
+        """None if the file is merely missing. On the web, fsspec says so of a failing server too."""
+        if not isinstance(error, FileNotFoundError):
+            return error
+        cause = error.__cause__ if self.on_the_web else None
+        refused = isinstance(cause, FileNotFoundError) or 400 <= getattr(cause, "status", 0) < 500
+        return None if refused else cause
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """A method of the file system that takes the path first."""
+        try:
+            with self.system() as (system, path):
+                return getattr(system, method)(path, *arguments, **options)
+        except OSError as error:
+            failure = OSError(error.errno, error.strerror, self.url) if error.errno else error
+        raise failure  # without its causes, which a worker may be unable to send
 
     def info(self) -> dict[str, Any]:
         """Empty if nothing is there. fsspec's ``isfile`` would also say no for a server that is down."""
         try:
-            return self.call("info", self.url)
+            return self.call("info")
         except FileNotFoundError:
             return {}
 
@@ -81,23 +131,56 @@ class Remote:
         return bool(self.info())
 
     def is_file(self) -> bool:
-        return self.info().get("type") == "file"
+        """A web server shows a folder as a page."""
+        info = self.info()
+        return info.get("type") == "file" and info.get("mimetype") != "text/html"
+
+    def mark(self) -> str:
+        """Changes when the file is written. fsspec takes files on the web for unchanging."""
+        if not self.on_the_web:
+            return self.call("ukey")
+        info = self.info()
+        validators = [info[name] for name in _WEB_VALIDATORS if name in info]
+        return repr([info.get("size"), *validators]) if validators else uuid4().hex
 
     def read_bytes(self) -> bytes:
-        return self.call("cat_file", self.url)
+        return self.call("cat_file")
 
     def write_bytes(self, content: Any, **options: Any) -> None:
-        self.call("pipe_file", self.url, bytes(content), **options)
+        self.call("pipe_file", bytes(content), **options)
 
     def open(self, _mode: str) -> io.BytesIO:
         return io.BytesIO(self.read_bytes())
 
-    def mkdir(self, **_: bool) -> None:
-        """An object store has no folders."""
+    def unlink(self, missing_ok: bool = True) -> None:
+        with suppress(*[FileNotFoundError] * missing_ok):
+            self.call("rm_file")
 
-    def listed(self, method: str) -> list["Remote"]:
-        """What fsspec's ``find``, ``glob`` or ``ls`` gives."""
-        return [Remote(f"{self.protocol}://{path}") for path in self.call(method, self.url, detail=False)]
+    def rmdir(self) -> None:
+        if self.has_folders:
+            self.call("rmdir")
+
+    def mkdir(self, **_: bool) -> None:
+        """With its parents."""
+        if self.has_folders:
+            self.call("makedirs", exist_ok=True)
+
+    def listed(self, deep: bool) -> list[str]:
+        """The names in this folder, or of the files below it. Its own marker on S3 is left out."""
+        with suppress(FileNotFoundError), self.system() as (system, path):
+            prefix = f"{path.strip('/')}/".lstrip("/")
+            entries = system.find(path) if deep else [own["name"] for own in system.ls(path, detail=True)]
+            found = (own.lstrip("/") for own in entries)
+            return sorted({own.removeprefix(prefix) for own in found if own.startswith(prefix)} - {""})
+        return []
+
+    def glob(self) -> list["Remote"]:
+        folder = self
+        while has_magic(folder.split()[0].partition("://")[2]):
+            folder = folder.parent
+        with folder.system() as (_, root):
+            found = self.call("glob")
+        return [folder / own.strip("/").removeprefix(root.strip("/")).lstrip("/") for own in found]
 
 
 Location: TypeAlias = Path | Remote
@@ -106,44 +189,78 @@ PathLike: TypeAlias = str | os.PathLike[str] | Remote
 
 def locate(path: PathLike) -> Location:
     if isinstance(path, str) and "://" in path:
-        return Path(path.removeprefix("file://")) if path.startswith("file://") else Remote(path.rstrip("/"))
+        if path.startswith("file://"):
+            return Path(path.removeprefix("file://"))
+        return Remote(path if path.endswith("://") else path.rstrip("/"))
     return path if isinstance(path, Remote) else Path(path)
 
 
 def matches(pattern: PathLike) -> list[Location]:
     """The path itself if it exists, and otherwise what it matches as a pattern."""
-    if (place := locate(pattern)).exists():
-        return [place]
-    return sorted(place.listed("glob") if isinstance(place, Remote) else map(Path, glob(str(place), recursive=True)))
+    place = locate(pattern)
+    if place.exists() or (isinstance(place, Remote) and place.on_the_web and (place / "zarr.json").exists()):
+        return [place]  # a web server need not show its folders
+    return sorted(place.glob() if isinstance(place, Remote) else map(Path, glob(str(place), recursive=True)))
+
+
+def names_in(folder: Location) -> list[str]:
+    """Of its files and folders."""
+    if isinstance(folder, Remote):
+        return sorted({name.rstrip("/") for name in folder.listed(deep=False)})
+    return sorted(os.listdir(folder)) if folder.is_dir() else []
+
+
+def names_below(folder: Location) -> list[str]:
+    """Of the files at any depth. A link is not followed, and the marker of a folder on S3 is no file."""
+    if isinstance(folder, Path):
+        found = (own for own in folder.rglob("*") if own.is_symlink() or not own.is_dir())
+        return sorted(own.relative_to(folder).as_posix() for own in found)
+    names = folder.listed(deep=True)
+    folders = folders_of(names)
+    return [name for name in names if not name.endswith("/") and name not in folders]
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    """All that hold one of these files."""
+    return {str(parent) for name in names for parent in PurePosixPath(name).parents} - {"."}
 
 
 def files_in(place: Location) -> list[Location]:
     """A file itself, or all the files below a folder."""
-    if isinstance(place, Remote):
-        return sorted(place.listed("find"))
-    return [file for file in (place, *sorted(place.rglob("*"))) if file.is_file()]
+    if isinstance(place, Path):
+        return [file for file in (place, *sorted(place.rglob("*"))) if file.is_file()]
+    return [place] if place.is_file() else [place / name for name in names_below(place)]
 
 
 def files_stamp(pattern: PathLike) -> str:
     """Changes when a file is added, removed or written. No file is read."""
-    marks = [
-        (str(file), file.call("ukey", file.url))
-        if isinstance(file, Remote)
-        else (str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns)
-        for place in matches(pattern)
-        for file in files_in(place)
-    ]
-    return digest(marks)
+    return digest([file_mark(file, file) for place in matches(pattern) for file in files_in(place)])
+
+
+def file_mark(file: Location, name: Location) -> tuple[Any, ...]:
+    """A file's part of a stamp, when it has this name."""
+    if isinstance(file, Remote):
+        return str(name), file.mark()
+    return str(name.resolve()), file.stat().st_size, file.stat().st_mtime_ns
 
 
 def digest(value: object) -> str:
     return blake2b(repr(value).encode(), digest_size=12).hexdigest()
 
 
-def remove(place: Location) -> None:
-    """As much of a folder as can be removed."""
-    if isinstance(place, Path):
-        shutil.rmtree(place, ignore_errors=True)
-        return
+def remove_files(folder: Location, names: Collection[str]) -> None:
+    """As many of these as can be removed, and the folders below ``folder`` that this leaves empty."""
     with suppress(OSError):
-        place.call("rm", place.url, recursive=True)
+        if isinstance(folder, Remote) and names and not any(map(has_magic, [folder.url, *names])):
+            with folder.system() as (system, path):
+                system.rm([f"{path}/{name}" for name in names])  # many in one request, but it would expand patterns
+        else:
+            for name in names:
+                (folder / name).unlink(missing_ok=True)
+    for name in sorted(folders_of(names), reverse=True):
+        remove_if_empty(folder / name)
+
+
+def remove_if_empty(folder: Location) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,6 +1,7 @@
 """Reading a store: rows, labels and annotations in AnnData's zarr layout."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.data.archive import CHUNK_BYTES, Archive, open_archive
+from rpdask.data.archive import CHUNK_BYTES, Archive, check_unchanged, open_archive
 from rpdask.data.locations import Location
 from rpdask.data.matrices import block_height, csr, rows_in, sparse_edges
+from rpdask.data.provenance import SourceFile
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 
@@ -22,14 +24,17 @@ def schema_of(archive: Archive) -> dict[str, Any]:
     return archive.manifest["schema"] | names
 
 
+def files_of(archive: Archive) -> list[SourceFile]:
+    return [SourceFile(**own | {"sample": tuple(own["sample"])}) for own in archive.manifest.get("files", [])]
+
+
 @lru_cache(maxsize=4)
 def _reopen(folder: Location, checksum: int) -> Archive:
-    if not folder.exists():
-        raise InputError(f"{folder} is gone, or a worker cannot see it. Put it where every worker can.")
-    archive = open_archive(folder, "store")
-    if archive.checksum != checksum:
-        raise InputError(f"{folder} was rewritten after it was opened. Open it again.")
-    return archive
+    with suppress(InputError, FileNotFoundError):
+        if (archive := open_archive(folder, "store")).checksum == checksum:
+            return archive
+    check_unchanged(folder, checksum)
+    raise InputError(f"{folder} is incomplete. Restore it, or write it again.")
 
 
 @dataclass(frozen=True)

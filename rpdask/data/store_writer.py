@@ -1,6 +1,8 @@
 """Writing a store, anew or as the continuation of another."""
 
 import re
+from collections.abc import Sequence
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from rpdask.data.chunks import ArrayWriter
 from rpdask.data.labels import LabelCoder
 from rpdask.data.locations import Location
 from rpdask.data.matrices import as_block, check_finite
+from rpdask.data.provenance import SourceFile, row_hashes
 from rpdask.data.store import CLASSES, CODES, FEATURE_NAMES
 from rpdask.data.table import ID, Batch, Table
 from rpdask.errors import InputError
@@ -29,7 +32,7 @@ def _array_encoding(dtype: Any) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self, folder: Location, table: Table, old: Archive | None) -> None:
+    def __init__(self, folder: Location, table: Table, files: Sequence[SourceFile], old: Archive | None) -> None:
         self.archive, self.table, self.old = ArchiveWriter(folder), table, old
         self.n_rows = old.manifest["shape"][0] if old else 0
         self.coder = (
@@ -37,6 +40,10 @@ class _Writer:
         )
         self.obs: dict[str, str] = old.manifest["obs"] if old else {}
         self.labelled = bool(old and CODES in old)
+        starts = accumulate((file.n_rows for file in files), initial=self.n_rows)
+        self.files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
+        self.sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.files)])
+        self.hashes: list[int] = []
 
     def array(self, name: str, dtype: Any, row_shape: tuple[int, ...] = (), **settings: Any) -> ArrayWriter:
         if name not in self.archive.arrays:
@@ -69,9 +76,12 @@ class _Writer:
             self.array(f"obs/{self.obs.get(name, ID)}", column.dtype, chunk_bytes=_PER_ROW_CHUNK).append(column)
         if batch.labels is not None:
             self.array(CODES, np.int32, chunk_bytes=_PER_ROW_CHUNK).append(self.coder(batch.labels))
+        rows = self.sampled[len(self.hashes) : np.searchsorted(self.sampled, self.n_rows + X.shape[0])] - self.n_rows
+        if len(rows):
+            self.hashes += row_hashes(X[rows], {name: column[rows] for name, column in batch.obs.items()}).tolist()
         self.n_rows += X.shape[0]
 
-    def close(self, sources: list[str]) -> None:
+    def close(self, earlier: Sequence[SourceFile]) -> None:
         archive, schema, shape = self.archive, dict(self.table.schema), [self.n_rows, self.table.n_features]
         if self.table.sparse:
             archive.group("X", _encoding("csr_matrix", "0.1.0", shape=shape))
@@ -83,22 +93,31 @@ class _Writer:
         if (names := schema.pop("feature_names", None)) is not None:
             archive.put(FEATURE_NAMES, names, _array_encoding(names.dtype))
             archive.group("var", _encoding("dataframe", "0.2.0", _index=ID, **{"column-order": []}))
+        hashes = iter(self.hashes)
+        files = [file._replace(sample=tuple(islice(hashes, len(file.sampled_rows)))) for file in self.files]
         content = {
             "shape": shape,
             "class_counts": self.coder.counts,
             "schema": schema,
             "obs": self.obs,
-            "sources": sources,
+            "sources": (self.old.manifest["sources"] if self.old else []) + [file.fingerprint for file in files],
+            "files": [file._asdict() for file in (*earlier, *files)],
         }
         archive.close("store", content, _encoding("anndata", "0.1.0"))
 
 
-def write_store(folder: Location, table: Table, sources: list[str], old: Archive | None = None) -> None:
-    """``sources`` are fingerprints of the files that the rows came from. With ``old``, its rows come first."""
-    writer = _Writer(folder, table, old)
+def write_store(
+    folder: Location,
+    table: Table,
+    files: Sequence[SourceFile] = (),
+    old: Archive | None = None,
+    earlier: Sequence[SourceFile] = (),
+) -> None:
+    """The rows came from ``files``, in their order. With ``old``, its rows come first, from the ``earlier`` files."""
+    writer = _Writer(folder, table, files, old)
     for batch in table.batches:
         if batch.X.shape[0]:
             writer.add(batch)
     if not writer.n_rows:
         raise InputError("There are no rows.")
-    writer.close(sources)
+    writer.close(earlier)

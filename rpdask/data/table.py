@@ -34,6 +34,8 @@ class Table:
     batches: Iterable[Batch]
     schema: dict[str, Any] = field(default_factory=dict)
     """How the features were derived from the file. A model keeps it, to read a second file alike."""
+    n_rows: Mapping[Any, int] = field(default_factory=dict)
+    """How many rows come from each path; from a reader of one file, under None."""
 
 
 @dataclass

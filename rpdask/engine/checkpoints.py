@@ -6,7 +6,7 @@ after the data and the settings, so those of another fit are never seen.
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
@@ -17,8 +17,9 @@ import numpy as np
 
 from rpdask import __version__
 from rpdask.data.archive import ArchiveWriter, open_archive
-from rpdask.data.atomic import is_ours, new_folder
-from rpdask.data.locations import Location, PathLike, digest, locate, remove
+from rpdask.data.atomic import new_folder
+from rpdask.data.locations import Location, PathLike, digest, locate, names_in, remove_if_empty
+from rpdask.data.ownership import Manifest, is_ours, manifest_of, remove_archive
 from rpdask.data.values import decode, encode
 from rpdask.engine import progress
 from rpdask.engine.resources import working_set_memory
@@ -35,12 +36,27 @@ def checkpointing(output: PathLike, identity: object) -> Iterator[None]:
     target = locate(output).resolve()
     folder = target.parent / f".{target.name[:100]}.checkpoint"
     own = folder / digest((identity, __version__, working_set_memory()))
+    superseded = _checkpoints_in(folder)
     token = _places.set(own / str(number) for number in count())
     try:
         yield
-        remove(folder)
     finally:
         _places.reset(token)
+    for place, manifest in _checkpoints_in(folder).items():
+        if place.parent == own or superseded.get(place) == manifest:  # a fit that is still running saves anew
+            remove_archive(place)
+            remove_if_empty(place.parent)
+    remove_if_empty(folder)
+
+
+def _checkpoints_in(folder: Location) -> dict[Location, Manifest]:
+    """Of any fit. Failing to tidy up must not fail this one."""
+    found: dict[Location, Manifest] = {}
+    with suppress(OSError, InputError):
+        for fit in (folder / name for name in names_in(folder)):
+            for place in (fit / name for name in names_in(fit) if name.isdecimal() and is_ours(fit / name)):
+                found[place] = manifest_of(place)
+    return found
 
 
 def _not_plain(value: Any) -> Any:

@@ -2,22 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
-
-from rpdask.data.archive import open_archive
-from rpdask.data.atomic import check_output, is_ours, new_folder
-from rpdask.data.locations import PathLike, Remote
-from rpdask.data.schemas import alignment, joint_width
+from rpdask.data.atomic import check_output, new_folder
+from rpdask.data.locations import PathLike, Remote, locate
+from rpdask.data.ownership import check_marker, is_ours
+from rpdask.data.provenance import SourceFile, fingerprint
 from rpdask.data.store_writer import write_store
-from rpdask.data.table import ColumnName, Options
-from rpdask.engine import progress
+from rpdask.data.table import ColumnName, Options, folded
+from rpdask.engine.appending import append_files, append_rows
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.inputs import as_rows
-from rpdask.engine.resources import scratch_folder
 from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import map_in_order
 from rpdask.engine.sources import local_files, read_into
@@ -66,7 +62,7 @@ def ingest(
     transpose : bool
         The file's columns are the rows.
     append : bool
-        Add the rows to an existing store. A file that it holds already is skipped.
+        Add the rows to an existing store. A file that it holds already is skipped, or refused if it has changed.
     overwrite : bool
         Replace an existing store.
     """
@@ -84,72 +80,33 @@ def ingest(
         rows = open_dataset(sources[0])._rows if len(sources) == 1 and is_ours(sources[0]) else None
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
+    if append:
+        check_marker(locate(store))
     if rows is None:
-        check_output(store, overwrite or append, [*sources, *filter(None, [label_file])])
+        check_output(store, overwrite or append, [*sources, *filter(None, [label_file])], folder=True)
         with local_files(sources, options) as (paths, options):
-            _ingest_files(paths, store, options, append and is_ours(store), overwrite)
+            files = _described(paths, options)
+            if append and is_ours(store):
+                append_files(files, store, options)
+            else:
+                with new_folder(store, overwrite) as draft:
+                    read_into(draft, files, options, {})
         return open_dataset(store)
     if options.given():
         raise InputError(
             f"{options.given()[0]} is for files. An array takes its labels as y, and a store has been read already."
         )
-    check_output(store, overwrite or append, [rows.features.store.folder] if rows.features.store else [])
+    check_output(store, overwrite or append, [rows.features.store.folder] if rows.features.store else [], folder=True)
     if append and is_ours(store):
-        _append(rows, store, [])
+        append_rows(rows, store)
     else:
         with new_folder(store, overwrite) as draft:
-            write_store(draft, as_table(rows), [])
+            write_store(draft, as_table(rows))
     return open_dataset(store)
 
 
-def _fingerprint(path: Path) -> str:
-    checksum = size = 0
-    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
-        with file.open("rb") as opened:
-            while piece := opened.read(2**20):
-                checksum, size = google_crc32c.extend(checksum, piece), size + len(piece)
-    return f"{size}-{checksum:08x}"
-
-
-def _ingest_files(paths: list[Path], store: PathLike, options: Options, append: bool, overwrite: bool) -> None:
-    fingerprints = dict(zip(paths, map_in_order(_fingerprint, [(path.absolute(),) for path in paths]), strict=True))
-    if not append:
-        with new_folder(store, overwrite) as draft:
-            read_into(draft, paths, options, {}, list(fingerprints.values()))
-        return
-    held, new = open_archive(store, "store").manifest["sources"], {}
-    for path, fingerprint in fingerprints.items():
-        if fingerprint in held:
-            progress.note(f"{path} is in the store already, and is skipped")
-        else:
-            new[path] = fingerprint
-    if new:
-        with scratch_folder() as folder:
-            read_into(folder / "rows", list(new), options, open_dataset(store)._rows.schema | {"appending": True}, [])
-            _append(open_dataset(folder / "rows")._rows, store, list(new.values()))
-
-
-def _append(new: Rows, store: PathLike, fingerprints: list[str]) -> None:
-    """The longer store is built beside the old one, sharing its full chunks, and then takes its place."""
-    archive = open_archive(store, "store")
-    old = open_dataset(archive.folder)._rows
-    if new.schema.get("index_base", 1) < old.schema.get("index_base", 0):
-        raise InputError(f"The new rows have the index 0, but those of {store} count from 1.")
-    width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
-    step, _, lossy = alignment(new.schema, new.n_features, old.schema, width, False)
-    if lossy:
-        raise InputError(
-            f"{store} has no place for the column {lossy[0]!r} or for some of its values. Drop it, or ingest "
-            f"all files anew."
-        )
-    new = new.map(step) if step else new
-    if new.n_features != width:
-        raise InputError(f"The new rows have {new.n_features:,} columns, but {store} has {width:,}.")
-
-    def verify() -> None:
-        if open_archive(store).checksum != archive.checksum:
-            raise InputError(f"{store} was changed by another job meanwhile. Append again.")
-
-    with new_folder(store, True, verify) as draft:
-        table = replace(as_table(new), dtype=max(old.dtype, new.dtype), sparse=old.sparse, schema=old.schema)
-        write_store(draft, table, archive.manifest["sources"] + fingerprints, archive)
+def _described(paths: list[Path], options: Options) -> dict[Path, SourceFile]:
+    column = None if options.label is None else folded(options.label)
+    labels = fingerprint(options.label_file) if options.label_file else column
+    found = map_in_order(fingerprint, [(path.absolute(),) for path in paths])
+    return {path: SourceFile(own, labels) for path, own in zip(paths, found, strict=True)}

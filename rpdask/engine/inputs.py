@@ -11,6 +11,7 @@ from dask.task_spec import TaskRef
 from rpdask.data.labels import as_labels, check_class_count, count_classes, encode
 from rpdask.data.matrices import by_rows, check_shape, float_type, is_sparse
 from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn, recoded
+from rpdask.engine.dask_inputs import of_each_block, steady_arrays
 from rpdask.engine.dataset import Dataset
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
@@ -23,10 +24,10 @@ def is_lazy(X: Any) -> bool:
 
 def as_rows(X: Any, y: Any = None) -> Rows:
     """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
+    X, y = steady_arrays(X, y)
     if isinstance(X, Dataset):
         data = X._rows
     elif dask.is_dask_collection(X):
-        X = _sized(X)
         check_shape(X.shape)
         data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta))
     else:
@@ -35,7 +36,7 @@ def as_rows(X: Any, y: Any = None) -> Rows:
         data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
     if y is None:
         return data
-    labels = _dask_labels(_sized(y)) if dask.is_dask_collection(y) else _labels(as_labels(y))
+    labels = _dask_labels(y) if dask.is_dask_collection(y) else _labels(as_labels(y))
     if labels.codes.n_rows != data.n_rows:
         sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
@@ -63,16 +64,11 @@ def with_last_column(data: Rows, values: Any) -> Rows:
         last = Constant(data.n_rows, float(np.asarray(values)))
     else:
         values = values.X if isinstance(values, Dataset) else values
-        values = _sized(values) if dask.is_dask_collection(values) else np.asarray(values, float)
+        values = steady_arrays(values)[0] if dask.is_dask_collection(values) else np.asarray(values, float)
         if values.shape not in ((data.n_rows,), (data.n_rows, 1)):
             raise InputError(f"There are {data.n_rows:,} rows, but the vector beside them has shape {values.shape}.")
         last = _chunked(values) if dask.is_dask_collection(values) else InMemory(values)
     return Rows(WithLastColumn(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
-
-
-def _sized(collection: Any) -> Any:
-    array = collection.to_dask_array() if hasattr(collection, "to_dask_array") else collection
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
 def _chunked(array: Any) -> Chunked:
@@ -89,7 +85,7 @@ def _labels(y: Array) -> Labels:
 def _dask_labels(y: Any) -> Labels:
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"y should be a 1d array with one label a row, but its shape is {y.shape}.")
-    found = dask.compute(*map(dask.delayed(count_classes), y.to_delayed(optimize_graph=False).ravel()))
+    found = of_each_block(count_classes, y, "labels")
     found = [(classes, counts) for classes, counts in found if len(classes)] or found
     classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
     check_class_count(len(classes))

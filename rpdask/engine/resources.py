@@ -9,14 +9,19 @@ import dask
 from dask.utils import parse_bytes
 
 from rpdask.data.workshops import workshop
-from rpdask.engine.scheduling import active_client
-from rpdask.engine.workers import ask
+from rpdask.engine.scheduling import active_client, enclosing_worker
+from rpdask.engine.workers import ask, ready_workers
 
 
 def driver_memory() -> int:
-    """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows."""
+    """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows.
+
+    A fit inside a task has its share of the worker's.
+    """
     if limit := dask.config.get("rpdask.memory-limit", None):
         return parse_bytes(limit)
+    if (worker := enclosing_worker()) and worker.memory_manager.memory_limit:
+        return worker.memory_manager.memory_limit // worker.state.nthreads
     from distributed.system import MEMORY_LIMIT  # which knows containers
 
     return MEMORY_LIMIT
@@ -25,8 +30,9 @@ def driver_memory() -> int:
 def task_memory() -> int:
     """The bytes of everything that runs tasks, together."""
     if client := active_client():
+        ready_workers(client)
         workers = ask(client, "identity", n_workers=-1)["workers"].values()
-        return sum(worker["memory_limit"] or driver_memory() for worker in workers)
+        return sum(worker["memory_limit"] or driver_memory() for worker in workers) or driver_memory()
     return driver_memory()
 
 

@@ -1,13 +1,14 @@
 """From source files to a data set that the workers can read."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rpdask.data.atomic import is_ours
-from rpdask.data.locations import Location, PathLike, locate
+from rpdask.data.locations import Location, PathLike, Remote, locate
+from rpdask.data.ownership import is_ours
+from rpdask.data.provenance import SourceFile
 from rpdask.data.readers import expand, format_of, read_table
 from rpdask.data.readers.label_files import read_label_file
 from rpdask.data.store_writer import write_store
@@ -17,37 +18,52 @@ from rpdask.engine.dataset import Dataset
 from rpdask.engine.downloads import downloaded
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.resources import scratch_folder
-from rpdask.engine.scheduling import active_client, map_in_order, new_name
+from rpdask.engine.scheduling import active_client, map_in_order, new_name, only_here
 from rpdask.engine.stores import open_dataset
-from rpdask.engine.workers import check_visible
+from rpdask.engine.workers import find_unseen
 from rpdask.errors import InputError
 
 
 def check_workers_see(
     places: Sequence[Location], remedy: str = "Put it where every host has it, under this path."
 ) -> None:
-    if client := active_client():
-        check_visible(client, places, remedy)
+    if (client := active_client()) and (unseen := find_unseen(client, places)):
+        raise InputError(f"{unseen}. {remedy}")
 
 
 @contextmanager
 def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple[list[Path], Options]]:
-    with downloaded([*sources, *filter(None, [options.label_file])]) as found:
+    places = [locate(source) for source in (*sources, *filter(None, [options.label_file]))]
+    with ExitStack() as stack:
+        if any(isinstance(place, Remote) for place in places):
+            scratch = stack.enter_context(scratch_folder())
+            if (client := active_client()) and find_unseen(client, [scratch]):
+                progress.note(
+                    "The workers do not see the scratch folder, so this process does the work. To use them, give "
+                    "--scratch a folder that all hosts share, or ingest to a store at a URL first."
+                )
+                stack.enter_context(only_here())
+            found = stack.enter_context(downloaded(places, scratch))
+        else:
+            found = [[Path(str(place))] for place in places]
         label_file = found.pop()[0] if options.label_file else None
         check_workers_see(paths := expand(path for own in found for path in own))
         yield paths, replace(options, label_file=label_file)
 
 
 def read_into(
-    folder: Location, paths: list[Path], options: Options, trained: dict[str, Any], fingerprints: list[str]
+    folder: Location, files: Mapping[Path, SourceFile | None], options: Options, trained: dict[str, Any]
 ) -> None:
+    """The store records the files that are described."""
+    paths = list(files)
     with scratch_folder() as scratch:
         check_workers_see([scratch], "Give --scratch a folder that all hosts share.")
         try:
             table = read_table(
                 [path.absolute() for path in paths], Reading(options, trained, scratch, map_in_order, progress.note)
             )
-            write_store(folder, table, fingerprints)
+            counted = [own._replace(n_rows=table.n_rows.get(path.absolute(), 0)) for path, own in files.items() if own]
+            write_store(folder, table, counted)
         except InputError as error:
             if any(str(path) in str(error) for path in paths):
                 raise
@@ -75,7 +91,7 @@ def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> I
             yield _in_place(paths[0], options.label_file)
             return
         with scratch_folder() as folder:
-            read_into(folder / "rows", paths, options, trained, [])
+            read_into(folder / "rows", dict.fromkeys(paths), options, trained)
             yield open_dataset(folder / "rows")
 
 

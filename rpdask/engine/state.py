@@ -1,68 +1,53 @@
 """Numbers that belong to rows, such as multipliers. They stay where their span is computed."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from tempfile import TemporaryFile
-from typing import Any
-from weakref import finalize
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from rpdask.engine.resources import driver_memory, scratch_parent
+from rpdask.engine.resources import task_memory
 from rpdask.engine.scheduling import Graph, compute, map_in_order, new_name, on_threads
+from rpdask.engine.spilling import Spilled
 from rpdask.native.jit import Array
 
 _SHARE_OF_MEMORY, _LIGHT_LINEAGE = 1 / 32, 32 * 2**20
 
 
-@dataclass
-class _OnDisk:
-    """With threads nothing spills or dies, so a large state lies in a nameless file and changes in place."""
-
-    descriptor: int
-    offset: int
+class _Zeros(NamedTuple):
     shape: tuple[int, int]
+    spills: bool
 
 
-def read(part: Array | _OnDisk, writable: bool = False) -> Array:
+Part = Array | Spilled | _Zeros
+
+
+def read(part: Part, writable: bool = False) -> Array:
     if isinstance(part, np.ndarray):
         return part.copy() if writable else part
-    values = np.zeros(part.shape)
-    os.preadv(part.descriptor, [values.data], part.offset)
-    return values
+    return part.load() if isinstance(part, Spilled) else np.zeros(part.shape)
 
 
-def written(part: Array | _OnDisk, values: Array) -> Array | _OnDisk:
-    if isinstance(part, np.ndarray):
-        return values
-    left, offset = np.ascontiguousarray(values).data.cast("B"), part.offset
-    while left:
-        count = os.pwrite(part.descriptor, left, offset)
-        left, offset = left[count:], offset + count
-    return part
+def written(part: Part, values: Array) -> Part:
+    """The next version of ``part``."""
+    return Spilled(values) if isinstance(part, Spilled) or (isinstance(part, _Zeros) and part.spills) else values
 
 
 class RowState:
     """``width`` float64 numbers for each row, zero at first.
 
-    On a cluster each version is the result of a task, so what a dead worker held can be rebuilt.
+    On a cluster each version is the result of a task, so what a dead worker held can be rebuilt. A large
+    state lies on disk, since Dask would let it fill most of a worker's memory before spilling any.
     """
 
     def __init__(self, spans: Sequence[tuple[int, int]], width: int) -> None:
         self.spans, self.width, self.starts = spans, width, np.array([start for start, _ in spans])
-        self.size, self.lineage, self.file = 8 * width * spans[-1][1], 0, None
-        if len(spans) > 1 and on_threads() and self.size > _SHARE_OF_MEMORY * driver_memory():
-            self.file = TemporaryFile(dir=scratch_parent())  # noqa: SIM115  # closed with this object
-            finalize(self, self.file.close)
+        self.size, self.lineage = 8 * width * spans[-1][1], 0
+        self.spills = len(spans) > 1 and self.size > _SHARE_OF_MEMORY * task_memory()
         self.parts = [self._blank(start, stop) for start, stop in spans]
 
     def _blank(self, start: int, stop: int) -> Any:
-        shape = stop - start, self.width
-        if self.file is None:
-            return Task(None, np.zeros, shape)
-        return DataNode(None, _OnDisk(self.file.fileno(), 8 * self.width * start, shape))
+        return Task(None, _Zeros, (stop - start, self.width), self.spills)
 
     def assign(self, rows: Array, columns: Array, values: Array) -> None:
         owners = np.searchsorted(self.starts, rows, "right") - 1
@@ -99,7 +84,7 @@ class RowState:
             self.fill(self.values())
 
 
-def _changed(part: Array | _OnDisk, change: tuple[Any, Array]) -> Array | _OnDisk:
+def _changed(part: Part, change: tuple[Any, Array]) -> Part:
     values = read(part, writable=True)
     values[change[0]] = change[1]
     return written(part, values)

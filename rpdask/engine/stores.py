@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rpdask.data.archive import open_archive
+from rpdask.data.archive import Archive, open_archive
 from rpdask.data.labels import decode
 from rpdask.data.locations import PathLike
 from rpdask.data.store import CLASSES, CODES, Store, schema_of
@@ -17,7 +17,10 @@ from rpdask.engine.rows import Labels, Rows
 
 def open_dataset(path: PathLike) -> Dataset:
     """Open a store. Its rows are read, and verified, when they are used."""
-    archive = open_archive(path, "store")
+    return Dataset(rows_of(open_archive(path, "store")))
+
+
+def rows_of(archive: Archive) -> Rows:
     store, manifest, labels = Store(archive.folder, archive.checksum), archive.manifest, None
     if manifest["class_counts"]:
         classes, ranks = np.unique(archive.read(CLASSES), return_inverse=True)
@@ -25,9 +28,7 @@ def open_dataset(path: PathLike) -> Dataset:
         labels = Labels(recoded(StoredVector(store, CODES), ranks), classes, counts)
     obs: dict[str, Column] = {name: StoredVector(store, f"obs/{key}") for name, key in manifest["obs"].items()}
     features, n_features = StoredFeatures(store), manifest["shape"][1]
-    return Dataset(
-        Rows(features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema_of(archive))
-    )
+    return Rows(features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema_of(archive))
 
 
 def as_table(data: Rows) -> Table:

@@ -78,10 +78,11 @@ class _Subset(Column):
         return Task(None, _select, self.column.part(first, last), packed, last - first)
 
 
-def pieces(column: Column) -> Iterator[Array]:
+def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator[Array]:
     """A column of one small value a row, on the driver, in pieces that do not depend on how it is chunked."""
-    for start in range(0, column.n_rows, PIECE_ROWS):
-        key, part = new_name("labels"), column.part(start, min(start + PIECE_ROWS, column.n_rows))
+    stop = column.n_rows if count is None else first + count
+    for start in range(first, stop, PIECE_ROWS):
+        key, part = new_name("labels"), column.part(start, min(start + PIECE_ROWS, stop))
         yield compute(column.graph() | {key: Task(key, np.asarray, part)}, [key], name="labels", parts=[])[0][0]
 
 

@@ -3,7 +3,9 @@
 import os
 import signal
 import time
+from asyncio import run_coroutine_threadsafe
 from collections.abc import Callable, Hashable, Sequence
+from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from multiprocessing import parent_process
@@ -14,7 +16,7 @@ import dask
 from dask.utils import format_time
 
 from rpdask import __version__
-from rpdask.data.locations import Location
+from rpdask.data.locations import Location, matches
 from rpdask.engine import progress
 from rpdask.errors import InputError, check_seconds
 
@@ -48,18 +50,25 @@ def ask(client: Any, question: str, **arguments: Any) -> Any:
         raise _lost(client) from error
 
 
+def _await_workers(client: Any) -> dict[str, int]:
+    patience, started = _seconds("worker-timeout", "10m"), time.monotonic()
+    progress.note("Waiting for a worker to join.")
+    demand = client.submit(int, pure=False)  # an adaptive cluster grows only for tasks that wait
+    try:
+        while not (workers := ask(client, "ncores")):
+            if time.monotonic() - started > patience:
+                raise ConnectionError(
+                    f"No worker joined in {format_time(patience)}. Start some, or raise --worker-timeout."
+                )
+            time.sleep(_POLL_SECONDS)
+    finally:
+        demand.release()
+    return workers
+
+
 def ready_workers(client: Any) -> dict[str, int]:
     """Each worker's threads. Waits for at least one worker, and refuses any that has another rpdask."""
-    patience, started = _seconds("worker-timeout", "10m"), time.monotonic()
-    if not (workers := ask(client, "ncores")):
-        progress.note("Waiting for a worker to join.")
-    while not workers:
-        if time.monotonic() - started > patience:
-            raise ConnectionError(
-                f"No worker joined in {format_time(patience)}. Start some, or raise --worker-timeout."
-            )
-        time.sleep(_POLL_SECONDS)
-        workers = ask(client, "ncores")
+    workers = ask(client, "ncores") or _await_workers(client)
     if new := workers.keys() - _checked.setdefault(client, set()):
         # A built-in function, since a worker may have no rpdask at all.
         for address, version in _run(client, new, eval, "__import__('rpdask').__version__").items():
@@ -88,15 +97,15 @@ def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: An
 
 def _unseen(places: Sequence[Location]) -> str:
     try:
-        return next((str(place) for place in places if not place.exists()), "")
+        return next((str(place) for place in places if not matches(place)), "")
     except (OSError, InputError) as error:
         return str(error)
 
 
-def check_visible(client: Any, places: Sequence[Location], remedy: str) -> None:
-    for address, unseen in _run(client, ready_workers(client), _unseen, [own.resolve() for own in places]).items():
-        if unseen:
-            raise InputError(f"The worker {address} cannot see {unseen}. {remedy}")
+def find_unseen(client: Any, places: Sequence[Location]) -> str:
+    """Says which worker cannot see which of them. Empty if all see all."""
+    answers = _run(client, ready_workers(client), _unseen, [own.resolve() for own in places])
+    return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
 
 
 def run_graph(
@@ -109,14 +118,21 @@ def run_graph(
     with span(name), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         wanted, held = map(list, client.get(graph, [list(keys), list(hold)], sync=False))
     watched = list(parts[:: 1 + len(parts) // _WATCHED_PARTS])
+
+    async def finished() -> None:
+        await wait(wanted + held)
+
+    # A wait that times out would leave the futures in a cycle, and their results on the workers until it is collected.
+    waiting = run_coroutine_threadsafe(finished(), client.loop.asyncio_loop)
     try:
         while True:
-            with suppress(TimeoutError):
-                wait(wanted + held, timeout=_POLL_SECONDS)
-                if not any(future.status == "error" for future in held):
-                    # A result is lost if its worker dies just now, so even gathering has a limit.
-                    patience = _seconds("scheduler-timeout", "2m")
-                    return client.sync(client.gather, wanted, callback_timeout=patience), held
+            if futures.wait([waiting], _POLL_SECONDS).done:
+                waiting.result()
+                with suppress(TimeoutError):
+                    if not any(future.status == "error" for future in held):
+                        # A result is lost if its worker dies just now, so even gathering has a limit.
+                        patience = _seconds("scheduler-timeout", "2m")
+                        return client.sync(client.gather, wanted, callback_timeout=patience), held
             for future in (future for future in wanted + held if future.status == "error"):
                 future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
             ready_workers(client)
@@ -133,3 +149,5 @@ def run_graph(
         for future in wanted + held:  # a notebook's traceback would keep the tasks running
             future.release()
         raise
+    finally:
+        waiting.cancel()

@@ -1,12 +1,17 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from rpdask import RandomProjection, load, open_dataset
+from rpdask import InputError, RandomProjection, load, open_dataset
+from rpdask.cli.commands import Fit, Predict
+from rpdask.cli.jobs.records import Record
+from rpdask.data.archive import stamp
+from rpdask.data.ownership import is_ours
 from tests.samples import blobs
 
 EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"
@@ -151,3 +156,86 @@ def test_a_store_that_grows_each_night_keeps_its_rows(rpdask):
         rpdask("run job.toml")
         assert len(open_dataset("s")) == stop
     assert rpdask("run job.toml") == ""
+    Path("a.npz").touch()  # the first step must run again, and the earlier nights' files are gone
+    assert "would lose them" in rpdask("run job.toml", status=2)
+    assert len(open_dataset("s")) == 40
+    rpdask("run job.toml --overwrite")
+    Path("a.npz").touch()  # now nothing is lost
+    rpdask("run job.toml")
+    assert (len(open_dataset("s")), statuses(Path())) == (20, ["done", "done"])
+
+
+GATED = """step = [
+    {{command = "fit", data = "rows.npz", model = "{prod}", method = "fld", k = {k}}},
+    {{command = "evaluate", model = "{prod}", data = "rows.npz", require = ["accuracy>=0.4"]}},
+    {{command = "predict", model = "{prod}", data = "rows.npz", out = "early.csv"}},
+    {{command = "evaluate", model = "{prod}/", data = "rows.npz", require = ["accuracy>={least}"]}},
+    {{command = "predict", model = "{prod}", data = "rows.npz", out = "late.csv"}},
+]"""
+
+
+@pytest.mark.parametrize("root", ["folder", "memory"], indirect=True)
+def test_a_model_takes_its_place_only_when_every_requirement_has_passed(rpdask, root):
+    prod, (X, _) = f"{root}/prod", np.load("rows.npz").values()
+
+    def run(k, least, status=0):
+        Path("job.toml").write_text(GATED.format(prod=prod, k=k, least=least))
+        return rpdask("run job.toml", status), "".join(own[0] for own in statuses(Path()))
+
+    def made_by(model, *files):
+        predicted = [f"'{name}" if name[0] == "=" else name for name in load(model).predict(X)]
+        return all(pd.read_csv(file, dtype=str)["prediction"].tolist() == predicted for file in files)
+
+    assert f"{prod} is not written" in run(1, 0.95, status=3)[0]
+    assert not is_ours(prod)
+    assert [run(12, 0.95)[1], run(12, 0.95)[1]] == ["ddddd", "sssss"]
+    good = stamp(prod)
+    assert not is_ours(f"{prod}.candidate")
+    for expected in "dsdf", "sssf":
+        message, steps = run(1, 0.95, status=3)
+        assert f"{prod} is left as it was, and the new model is kept as {prod}.candidate" in message
+        assert (steps, stamp(prod), load(f"{prod}.candidate").n_components) == (expected, good, 1)
+    assert (made_by(f"{prod}.candidate", "early.csv"), made_by(prod, "late.csv")) == (True, True)
+    assert run(1, 0.4)[1] == "ssssd"
+    assert (load(prod).n_components, made_by(prod, "late.csv"), is_ours(f"{prod}.candidate")) == (1, True, False)
+
+
+def test_a_model_in_the_candidates_place_that_the_job_did_not_write_is_kept(rpdask):
+    rpdask("fit rows.npz prod.candidate --method fld")
+    Path("job.toml").write_text(GATED.format(prod="prod", k=12, least=0.9).replace("k = 12", "overwrite = true"))
+    assert "prod.candidate already exists" in rpdask("run job.toml", status=2)
+
+
+@pytest.mark.parametrize("ending", ["failed", "killed"])
+def test_what_appeared_at_an_unfinished_steps_output_is_not_the_jobs(rpdask, monkeypatch, ending):
+    def interrupted(command):
+        Path("out.csv").write_text("corrected by hand")
+        if ending == "killed":
+            monkeypatch.setattr(Record, "write", lambda *_, **__: None)
+        raise InputError("interrupted")
+
+    rpdask("fit rows.npz model --method fld")
+    Path("job.toml").write_text('step = [{command = "predict", model = "model", data = "rows.npz", out = "out.csv"}]')
+    run, write = Predict.run, Record.write
+    monkeypatch.setattr(Predict, "run", interrupted)
+    rpdask("run job.toml", status=2)
+    monkeypatch.setattr(Predict, "run", run), monkeypatch.setattr(Record, "write", write)
+    assert "already exists" in rpdask("run job.toml", status=2)
+    assert Path("out.csv").read_text() == "corrected by hand"
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"),
+    [(Predict, 'command = "predict", model = "model", out = "out.csv"'), (Fit, 'command = "fit", model = "out"')],
+)
+def test_an_output_is_the_jobs_even_if_it_is_killed_just_after_writing_it(rpdask, monkeypatch, kind, step):
+    rpdask("fit rows.npz model --method fld")
+    Path("job.toml").write_text(f'step = [{{{step}, data = "rows.npz"}}]')
+    with monkeypatch.context() as killed:
+        run = kind.run
+        killed.setattr(kind, "run", lambda command: (run(command), killed.setattr(Record, "write", None), sys.exit(9)))
+        with pytest.raises(TypeError):
+            rpdask("run job.toml")
+    assert statuses(Path()) == ["running"]
+    rpdask("run job.toml")
+    assert statuses(Path()) == ["done"]

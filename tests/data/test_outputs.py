@@ -1,7 +1,12 @@
-"""Outputs on a file system and on S3."""
+"""Outputs on a file system and at URLs."""
 
 import io
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from threading import Barrier
 
 import anndata
 import fsspec
@@ -10,60 +15,95 @@ import pandas as pd
 import pytest
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
-from rpdask.data import atomic
-from rpdask.engine import ingestion
+from rpdask.data import atomic, store
 from tests.processes import point_s3_at
 from tests.samples import blobs
 
 X, y = blobs(60, 4)
 
 
-@pytest.fixture(params=["folder", "s3"])
-def root(request, tmp_path):
-    return request.getfixturevalue("s3") and "s3://bucket/work" if request.param == "s3" else str(tmp_path)
-
-
 def names_in(folder):
     system, path = fsspec.url_to_fs(folder, skip_instance_cache=True)
-    return sorted(Path(name).name.partition("-")[0] for name in system.ls(path))
+    return sorted(Path(name).name.partition("-")[0] for name in system.ls(path, detail=False))
 
 
-def meanwhile(monkeypatch, job):
-    """Run another job just after the next store has been drafted."""
-    write = ingestion.write_store
-
-    def write_and_wait(*arguments):
-        monkeypatch.setattr(ingestion, "write_store", write)
-        write(*arguments)
-        job()
-
-    monkeypatch.setattr(ingestion, "write_store", write_and_wait)
+def meanwhile(job):
+    """Run another job just after the next output has been drafted."""
+    jobs = [job]
+    return atomic.witnessed_by(lambda *_: jobs and jobs.pop()())
 
 
-def test_of_two_jobs_that_create_a_store_the_slower_is_refused(root, monkeypatch):
-    meanwhile(monkeypatch, lambda: ingest(X + 1, f"{root}/store"))
-    with pytest.raises(FileExistsError):
+def test_of_two_jobs_that_create_a_store_the_slower_is_refused(root):
+    with meanwhile(lambda: ingest(X + 1, f"{root}/store")), pytest.raises(FileExistsError):
         ingest(X, f"{root}/store")
     np.testing.assert_array_equal(open_dataset(f"{root}/store").X, X + 1)
 
 
-def test_of_two_jobs_that_overwrite_the_slower_wins_and_nothing_is_left_over(root, monkeypatch):
+def test_of_two_jobs_that_overwrite_the_slower_wins_and_nothing_is_left_over(root):
     ingest(X + 2, f"{root}/store")
     before = names_in(f"{root}/store")
-    meanwhile(monkeypatch, lambda: ingest(X + 1, f"{root}/store", overwrite=True))
-    np.testing.assert_array_equal(ingest(X, f"{root}/store", overwrite=True).X, X)
+    with meanwhile(lambda: ingest(X + 1, f"{root}/store", overwrite=True)):
+        np.testing.assert_array_equal(ingest(X, f"{root}/store", overwrite=True).X, X)
     assert (names_in(root), names_in(f"{root}/store")) == (["store"], before)
 
 
-def test_of_two_jobs_that_append_neither_loses_rows_silently(root, monkeypatch):
+def test_of_two_jobs_that_append_neither_loses_rows_silently(root):
     ingest(X, f"{root}/store", y=y)
-    meanwhile(monkeypatch, lambda: ingest(X + 1, f"{root}/store", y=y, append=True))
-    with pytest.raises(InputError, match="Append again"):
+    with meanwhile(lambda: ingest(X + 1, f"{root}/store", y=y, append=True)), pytest.raises(InputError, match="again"):
         ingest(X + 2, f"{root}/store", y=y, append=True)
     np.testing.assert_array_equal(ingest(X + 2, f"{root}/store", y=y, append=True).X, np.vstack([X, X + 1, X + 2]))
 
 
+def test_many_jobs_that_append_at_once_are_each_refused_or_kept(root, monkeypatch):
+    """Each dawdles between its last check and its commit, where another could slip in."""
+    check = atomic.check_output
+    monkeypatch.setattr(atomic, "check_output", lambda *args, **kwargs: (check(*args, **kwargs), time.sleep(0.05)))
+    ingest(X[:1], path := f"{root}/store")
+    drafted = Barrier(3)
+
+    def append(number):
+        with atomic.witnessed_by(lambda *_: drafted.wait(60)), suppress(InputError):
+            ingest(X[number : number + 1], path, append=True)
+            return number
+
+    with ThreadPoolExecutor(3) as pool:
+        (kept,) = filter(None, pool.map(append, [1, 2, 3]))
+    np.testing.assert_array_equal(open_dataset(path).X, X[[0, kept]])
+
+
+@pytest.mark.parametrize("change", [{"append": True}, {"overwrite": True}], ids=["append", "overwrite"])
+def test_a_store_that_changed_is_not_called_damaged(root, change):
+    opened, model = ingest(X, f"{root}/store", y=y), CompressiveFLD()
+    model.fit(opened)
+    ingest(X + 1, f"{root}/store", y=y, **change)
+    for cached in True, False:  # as on the driver, and on a new worker
+        cached or store._reopen.cache_clear()
+        with pytest.raises(InputError, match="store has changed since it was opened"):
+            model.fit(opened)
+
+
+@pytest.mark.parametrize("content", [None, b"", b'{"zarr_format": 3, "attributes": {"rpdask": {', b"{}", b"3"])
+@pytest.mark.parametrize("root", ["folder", "memory"], indirect=True)
+def test_a_lost_marker_gives_one_message_and_loses_nothing(rpdask, root, content):
+    rpdask(f"ingest rows.npz {root}/store"), rpdask(f"fit rows.npz {root}/model --method fld")
+    system, path = fsspec.url_to_fs(root)
+    for marker in f"{path}/store/zarr.json", f"{path}/model/zarr.json":
+        system.rm(marker) if content is None else system.pipe(marker, content)
+    before = system.find(path)
+    for line in (
+        "info {}/store",
+        "fit {}/store new",
+        "ingest {}/store new",
+        "ingest rows.npz {}/store --append",
+        "predict {}/model rows.npz out.csv",
+    ):
+        message = rpdask(line.format(root), status=2)
+        assert f"is incomplete: its zarr.json is {'missing' if content is None else 'empty or damaged'}" in message
+    assert system.find(path) == before
+
+
 @pytest.mark.parametrize("output", ["work/store", "work/store/inner", "work"])
+@pytest.mark.parametrize("root", ["folder", "s3"], indirect=True)
 def test_an_output_that_overlaps_its_input_is_refused(rpdask, root, output):
     rpdask(f"ingest rows.npz {root}/work/store")
     assert "is, holds or lies inside" in rpdask(
@@ -74,7 +114,7 @@ def test_an_output_that_overlaps_its_input_is_refused(rpdask, root, output):
 def test_a_model_that_was_moved_aside_by_a_killed_job_comes_back(tmp_path):
     """Where folders cannot be exchanged in one step, as on NFS."""
     (abandoned := tmp_path / ".model.partial-x").mkdir()
-    (abandoned / ".lock").touch()
+    (abandoned / ".lock").write_text(f"rpdask on {socket.gethostname()}\n")
     save(CompressiveFLD().fit(X, y), abandoned / "old")
     with pytest.raises(ZeroDivisionError), atomic.new_folder(tmp_path / "model", True):
         _ = 1 / 0
@@ -117,5 +157,6 @@ def test_faults_of_s3_name_the_url(rpdask, s3, monkeypatch):
     assert f"s3://{chunk}: this chunk is missing" in rpdask("fit s3://bucket/store model", status=2)
     assert "s3://nowhere/model" in rpdask("fit rows.npz s3://nowhere/model --method fld", status=2)
     s3.stop()
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     point_s3_at(monkeypatch, s3.get_host_and_port()[1])
     assert "Check the server" in rpdask("info s3://bucket/store", status=2)

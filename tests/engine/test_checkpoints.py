@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from rpdask import SamplingSVC, load
 from rpdask.cli import display
 from rpdask.engine import state
+from rpdask.engine.spilling import Spilled
 from rpdask.estimators.loops import linear_svm, rounds
 from rpdask.solvers import smo
 from rpdask.solvers.linear_svm import subproblem
@@ -95,11 +96,11 @@ def test_max_time_ends_a_fit_in_time_with_a_useful_model(monkeypatch, kernel, ma
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_with_little_memory_threads_keep_multipliers_in_scratch(monkeypatch, tmp_path, small_spans, kernel):
-    (X, y), files, opener = blobs(1500, 4, 3), [], state.TemporaryFile
+    (X, y), folders, spill = blobs(1500, 4, 3), set(), Spilled.__init__
     model = SamplingSVC(kernel=kernel, working_set_size=500, random_state=0)
     expected = model.fit(X, y).decision_function(X)
-    monkeypatch.setattr(state, "driver_memory", lambda: 1000)
-    monkeypatch.setattr(state, "TemporaryFile", lambda dir: files.append(dir) or opener(dir=dir))
+    monkeypatch.setattr(state, "task_memory", lambda: 1000)
+    monkeypatch.setattr(Spilled, "__init__", lambda own, value: spill(own, value) or folders.add(own.file.parents[1]))
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         np.testing.assert_array_equal(model.fit(X, y).decision_function(X), expected)
-    assert (files, list(tmp_path.iterdir())) == ([tmp_path], [])
+    assert (folders, list(tmp_path.iterdir())) == ({tmp_path}, [])

@@ -1,17 +1,29 @@
 """Passes on worker processes."""
 
+import gc
+import pickle
 import sys
+import time
+from contextlib import nullcontext
+from functools import partial
 
 import dask
 import dask.array as da
+import joblib
 import numpy as np
 import pytest
+from distributed import Client, worker_client
+from sklearn.model_selection import GridSearchCV
 
 from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
+from rpdask.engine import state
 from rpdask.engine.inputs import as_rows
 from rpdask.engine.keeping import kept
 from rpdask.engine.outputs import lazy
+from rpdask.engine.spilling import Spilled
 from rpdask.maps.projections import PROJECTIONS
+from tests.conftest import local_cluster
+from tests.processes import PATIENCE, wait_until
 from tests.samples import blobs, texts
 
 MODELS = {
@@ -76,3 +88,83 @@ def test_a_tasks_own_timeout_is_raised(on_cluster):
     X = da.ones((10, 2))
     with on_cluster(), pytest.raises(TimeoutError, match="file server"):
         CompressiveFLD().fit(X.map_blocks(time_out, meta=X._meta), np.arange(10) % 2)
+
+
+def test_a_slow_fit_leaves_nothing_on_the_workers(on_cluster, two_workers):
+    def slowly(block):
+        time.sleep(0.7)  # longer than the driver waits between looks at the cluster
+        return block
+
+    X, y = blobs()
+    tasks = two_workers.cluster.scheduler.tasks
+    before = set(tasks)
+    gc.disable()
+    try:
+        with on_cluster():
+            SamplingSVC(n_components=4).fit(da.from_array(X).map_blocks(slowly, meta=X[:0]), y)
+        wait_until(lambda: set(tasks) <= before, seconds=20)
+    finally:
+        gc.enable()
+
+
+def test_an_adaptive_cluster_with_no_workers_grows_for_a_fit(tmp_path):
+    X, y = blobs()
+    with local_cluster(0) as cluster, Client(cluster), dask.config.set({"rpdask.worker-timeout": "60s"}):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=2)
+        model = SamplingSVC(n_components=4, random_state=0).fit(ingest(X, tmp_path / "store", y=y))
+        wait_until(lambda: not cluster.scheduler.workers)
+        accuracy = model.score(da.from_array(X), da.from_array(y))
+    assert accuracy == SamplingSVC(n_components=4, random_state=0).fit(X, y).score(X, y)
+
+
+@pytest.fixture(scope="module")
+def one_slot():
+    """A fit that waited there for a task of its own would wait for ever. Its worker may load scikit-learn."""
+    with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def test_a_grid_search_under_joblibs_dask_backend_finishes(one_slot):
+    X, y = blobs()
+    search = GridSearchCV(SamplingSVC(), {"C": [0.001, 1]}, cv=2)
+    expected = search.fit(X, y).cv_results_["mean_test_score"]
+    with joblib.parallel_config("dask", client=one_slot):
+        search.set_params(n_jobs=-1).fit(X, y)
+    np.testing.assert_array_equal(search.cv_results_["mean_test_score"], expected)
+
+
+@pytest.mark.parametrize("form", ["array", "store", "lazy", "persisted", "worker client"])
+def test_a_fit_inside_a_task_finishes(one_slot, form, tmp_path):
+    (X, y), model = blobs(), SamplingSVC(n_components=4, random_state=0)
+
+    def fit(arguments):
+        with worker_client() if form == "worker client" else nullcontext():
+            if form == "store":
+                arguments = [ingest(X, tmp_path / "store", y=y)]
+            return model.fit(*arguments).coef_
+
+    lazy = da.from_array(X, chunks=100) + 0, da.from_array(y, chunks=70) + 0
+    arguments = (X, y) if form == "array" else one_slot.persist(lazy) if form == "persisted" else lazy
+    before = one_slot.run(lambda dask_worker: dask_worker.state.executed_count)
+    found = one_slot.submit(partial(fit, arguments)).result(timeout=PATIENCE)
+    np.testing.assert_allclose(found, model.fit(X, y).coef_, atol=1e-6)
+    (n_tasks,) = np.subtract(
+        [*one_slot.run(lambda dask_worker: dask_worker.state.executed_count).values()], [*before.values()]
+    )
+    assert form == "persisted" or (n_tasks > 1) == (form == "worker client")
+
+
+def test_large_row_state_lies_on_the_workers_disks_and_gives_the_same_model(on_cluster, small_spans, monkeypatch):
+    (X, y), model = blobs(700), MODELS["kernel svm"]
+    expected = model.fit(da.from_array(X, chunks=100), y).decision_function(X)
+    monkeypatch.setattr(state, "_SHARE_OF_MEMORY", 0)
+    with on_cluster():
+        np.testing.assert_allclose(model.fit(da.from_array(X, chunks=100), y).decision_function(X), expected)
+
+
+def test_a_spilled_value_travels_and_leaves_no_file(tmp_path):
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        moved = pickle.loads(pickle.dumps(Spilled(np.arange(3))))
+    assert (moved.load().tolist(), len(list(tmp_path.glob("*/[!.]*")))) == ([0, 1, 2], 1)
+    del moved
+    assert not list(tmp_path.iterdir())

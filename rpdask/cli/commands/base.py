@@ -19,6 +19,7 @@ class Command:
     cluster_flags: Mapping[str, Any] = {}
     computes = True
     """Whether it takes the options of a cluster."""
+    writes_folder = False
 
     def check(self) -> None:
         """Refuse bad settings, without looking at any file."""
@@ -34,7 +35,7 @@ class Command:
         from rpdask.data.atomic import check_output
 
         for output in paths(self, WRITTEN):
-            check_output(output, overwrite, paths(self, READ))
+            check_output(output, overwrite, paths(self, READ), folder=self.writes_folder)
 
     def run(self) -> Facts:
         raise NotImplementedError

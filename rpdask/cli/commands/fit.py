@@ -39,6 +39,7 @@ class Fit(ReadsData):
     metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", "Validation")] = (
         None
     )
+    writes_folder = True
 
     def check(self) -> None:
         from rpdask.engine.dataset import estimators_of
@@ -60,7 +61,7 @@ class Fit(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.data.archive import stamp
-        from rpdask.data.atomic import is_ours
+        from rpdask.data.ownership import is_ours
         from rpdask.engine.checkpoints import checkpointing
         from rpdask.estimators.inspection import describe
         from rpdask.estimators.updating import updated

@@ -25,6 +25,7 @@ class Ingest(Command):
     append: Annotated[bool, Option("--append", help="Add the rows to the store.")] = False
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)
+    writes_folder = True
 
     def check(self) -> None:
         if self.append and self.overwrite:
@@ -50,6 +51,7 @@ class Project(ReadsData):
     seed: Seed = 0
     overwrite: Overwrite = False
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
+    writes_folder = True
 
     def check(self) -> None:
         self.transformer = build_map(self.k, self.projection, self.seed, self.kernel_options)

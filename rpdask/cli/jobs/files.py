@@ -12,6 +12,7 @@ from typing import Any, get_args
 from rpdask.cli.commands import COMMANDS, Command
 from rpdask.cli.fields import READ, WRITTEN, build, has_role, parameters
 from rpdask.cli.options import ClusterOptions, ReadOptions
+from rpdask.data.locations import locate
 from rpdask.engine.cluster import Cluster
 from rpdask.errors import InputError, check_count, check_keys
 
@@ -118,4 +119,5 @@ def _path(value: Any, folder: Path) -> Any:
     """Paths count from the job file's folder."""
     if isinstance(value, list):
         return [_path(item, folder) for item in value]
-    return value if "://" in value else os.path.abspath(folder / os.path.expanduser(value))
+    place = locate(value)
+    return os.path.abspath(folder / os.path.expanduser(place)) if isinstance(place, Path) else place.url

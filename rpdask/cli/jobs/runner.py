@@ -1,80 +1,188 @@
 """Running a job's steps, and skipping those that were done."""
 
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import asdict, replace
 from fnmatch import fnmatch
-from itertools import takewhile
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from rpdask import __version__
+from rpdask.cli.commands import Command, Evaluate, Fit, Predict
 from rpdask.cli.display import message_of
 from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
 from rpdask.cli.jobs.files import Job, Step, blaming, read_job
+from rpdask.cli.jobs.gates import Gate, gates_of
+from rpdask.cli.jobs.history import Entry, History, stamp_of_output
 from rpdask.cli.jobs.records import Record, earlier_steps, now
-from rpdask.data.archive import stamp
-from rpdask.data.atomic import is_ours, overlap
-from rpdask.data.locations import digest, locate, matches
+from rpdask.data.archive import stamp, stamp_of_draft
+from rpdask.data.atomic import check_output, overlap, witnessed_by
+from rpdask.data.locations import Location, digest, locate, matches
+from rpdask.data.ownership import is_ours
 from rpdask.engine import progress
 from rpdask.engine.sources import check_workers_see
-from rpdask.errors import InputError
-
-Entry = dict[str, Any]
+from rpdask.errors import InputError, UnmetRequirement
 
 
 def run_job(path: str, only_check: bool, overwrite: bool) -> None:
     job = read_job(Path(path))
-    earlier = earlier_steps(job.records)
+    run = _Run(job, History(earlier_steps(job.records)), gates_of(job.steps), overwrite)
     with blaming(path):
-        _check_files(job, earlier, overwrite, path)
+        run.check_files(path)
     if only_check:
         print(f"{path}: {len(job.steps)} steps, nothing amiss")
         return
     record = Record(job.records, job=str(Path(path).absolute()), seed=job.seed, cluster=asdict(job.cluster))
     record.write()
     try:
-        with ExitStack() as stack:
-            started = False
-            for step in job.steps:
-                entry = _entry(step)
-                if not (done := _done_before(entry, earlier)) and not started:
-                    stack.enter_context(job.cluster.running())
-                    check_workers_see(_needed_by_workers(job))
-                    started = True
-                record.steps.append(entry)
-                with blaming(step):
-                    _skip(step, entry, done) if done else _run(step, entry, record)
+        run.go(record)
     except BaseException as error:
         status = "failed" if isinstance(error, Exception) else "stopped"
         if record.steps and record.steps[-1]["status"] == "running":
-            record.steps[-1] |= {"status": status, "outputs": _stamps(record.steps[-1])}
+            record.steps[-1]["status"] = status
         record.write(status=status, finished=now(), error=message_of(error) if status == "failed" else None)
         raise
     record.write(status="done", finished=now())
     progress.note(f"done; the record is {record.path}")
 
 
-def _check_files(job: Job, earlier: list[Entry], overwrite: bool, path: str) -> None:
-    """Every input exists or is written by an earlier step, and no output destroys anything."""
-    read: list[str] = [path]
-    written: list[str] = []
-    for step in job.steps:
-        with blaming(step):
-            command = step.command
-            if not any(source in written or is_ours(source) for source in _sources(step)):
-                command.reading = replace(command.reading, **step.defaults)  # type: ignore[attr-defined]
-            for source in paths(command, READ):
-                if not (matches(source) or any(fnmatch(output, source) for output in written)):
-                    raise InputError(f"There is no {source}, and no earlier step writes it.")
-            outputs = paths(command, WRITTEN)
-            for output in outputs:
-                others = [own for own in (*read, *written) if not (getattr(command, "append", False) and own == output)]
-                if clash := next((own for own in (*others, job.records) if overlap(output, own)), None):
-                    raise InputError(f"The output {output} is, holds or lies inside {clash}, which the job also uses.")
-            command.overwrite |= overwrite or all(_is_the_jobs(own, earlier) for own in outputs)
-            command.check_outputs(command.overwrite)
-            read, written = read + paths(command, READ), written + outputs
+class _Run:
+    def __init__(self, job: Job, history: History, gates: list[Gate], overwrite: bool) -> None:
+        self.job, self.history, self.gates, self.overwrite = job, history, gates, overwrite
+        self.waiting: list[Gate] = []
+        """The gates whose candidates stand in for their models just now."""
+
+    def check_files(self, path: str) -> None:
+        """Every input exists or is written by an earlier step, and no output destroys anything."""
+        read: list[str] = [path]
+        written: list[str] = []
+        for step in self.job.steps:
+            with blaming(step):
+                command = step.command
+                if not any(source in written or is_ours(source) for source in _sources(step)):
+                    command.reading = replace(command.reading, **step.defaults)  # type: ignore[attr-defined]
+                for source in paths(command, READ):
+                    if not (matches(source) or any(fnmatch(output, source) for output in written)):
+                        raise InputError(f"There is no {source}, and no earlier step writes it.")
+                outputs = paths(command, WRITTEN) + [gate.candidate for gate in self.gates if gate.fit is step]
+                for output in outputs:
+                    others = [own for own in (*read, *written) if not (_appends(step) and own == output)]
+                    if clash := next((own for own in (*others, self.job.records) if overlap(output, own)), None):
+                        raise InputError(
+                            f"The output {output} is, holds or lies inside {clash}, which the job also uses."
+                        )
+                self.check_outputs(step)
+                read, written = read + paths(command, READ), written + outputs
+
+    def may_replace(self, step: Step) -> bool:
+        return self.overwrite or step.command.overwrite or all(map(self.history.wrote, paths(step.command, WRITTEN)))
+
+    def check_outputs(self, step: Step) -> None:
+        step.command.check_outputs(self.may_replace(step))
+        for gate in (gate for gate in self.gates if gate.fit is step):
+            ours = self.overwrite or self.history.wrote(gate.model, at=gate.candidate)
+            check_output(gate.candidate, ours, paths(step.command, READ), folder=True)
+
+    def go(self, record: Record) -> None:
+        with ExitStack() as stack:
+            started = False
+            for step in self.job.steps:
+                entry = self.entry_for(step)
+                if not (done := self.done_before(step, entry)) and not started:
+                    stack.enter_context(self.job.cluster.running())
+                    check_workers_see(_needed_by_workers(self.job))
+                    started = True
+                record.steps.append(entry)
+                with blaming(step):
+                    if done:
+                        progress.note(f"{step}: skipped, since its inputs and settings are unchanged")
+                        entry |= {"status": "skipped", "outputs": done["outputs"], "results": done.get("results")}
+                    else:
+                        self.run(step, entry, record)
+                    self.history.entries.append(entry)
+                    for gate in [gate for gate in self.waiting if gate.last is step]:
+                        gate.let_pass(self.may_replace(gate.fit))
+                        self.waiting.remove(gate)
+
+    def entry_for(self, step: Step) -> Entry:
+        """It names a model by its place, even while a candidate stands in for it."""
+        settings = given(flat_values(step.command))
+        settings.pop("overwrite", None)
+        inputs = {source: stamp(self.place_of(source)) for source in paths(step.command, READ)}
+        return {
+            "command": step.name,
+            "status": "running",
+            "settings": settings,
+            "inputs": inputs,
+            "outputs": dict.fromkeys(paths(step.command, WRITTEN)),
+            "key": digest((step.name, settings, inputs, __version__)),
+        }
+
+    def place_of(self, path: str) -> str:
+        return next((gate.candidate for gate in self.waiting if gate.guards(path)), path)
+
+    def done_before(self, step: Step, entry: Entry) -> Entry | None:
+        stamps = {output: stamp_of_output(output) for output in entry["outputs"]}
+        if done := self.history.done(entry["key"], stamps):
+            return done
+        for gate in (gate for gate in self.gates if gate.fit is step):
+            self.waiting.append(gate)
+            return self.history.done(entry["key"], {gate.model: stamp_of_output(gate.candidate)})
+        return None
+
+    def command_for(self, step: Step) -> Command:
+        """With candidates in place of their models, and leave to replace what the job wrote."""
+        command = copy(step.command)
+        command.overwrite = self.may_replace(step)
+        if isinstance(command, Fit):
+            command.overwrite |= self.place_of(command.model) != command.model
+            command.update = command.update and self.place_of(command.update)
+        if isinstance(command, Fit | Evaluate | Predict):
+            command.model = self.place_of(command.model)
+        return command
+
+    def run(self, step: Step, entry: Entry, record: Record) -> None:
+        def witness(target: Location, draft: Location) -> None:
+            """So that even after a kill, the next run can tell this output from any other."""
+            for output in (own for own in entry["outputs"] if locate(self.place_of(own)).resolve() == target.resolve()):
+                entry["outputs"][output] = stamp_of_draft(draft, target)
+                record.write()
+
+        self.check_outputs(step)  # again, since hours may have passed
+        if not (self.overwrite or step.command.overwrite or _appends(step)):
+            self.check_appended_rows(step)
+        progress.note(f"{step}: started")
+        entry["started"], started, command = now(), perf_counter(), self.command_for(step)
+        record.write()
+        with witnessed_by(witness):
+            facts = command.run()
+        entry["outputs"] = {own: stamp(self.place_of(own)) for own in entry["outputs"]}
+        entry |= {"seconds": perf_counter() - started, "results": facts}
+        print(f"# {step}")
+        command.show(facts)
+        try:
+            command.judge(facts)
+        except UnmetRequirement as error:
+            raise UnmetRequirement(" ".join([str(error), *(gate.rejection() for gate in self.waiting)])) from None
+        entry["status"] = "done"
+        record.write()
+
+    def check_appended_rows(self, step: Step) -> None:
+        """A store is written anew only if the job's later steps can append again all that it gained."""
+        for store in filter(is_ours, paths(step.command, WRITTEN)):
+            appending = (own for own in self.job.steps if _appends(own) and store in paths(own.command, WRITTEN))
+            at_hand = {source: stamp(source) for own in appending for source in _sources(own) if matches(source)}
+            for source, then in self.history.appended_to(store):
+                if at_hand.get(source) != then:
+                    raise InputError(
+                        f"{store} holds rows that were appended from {source}, which has changed since. Writing the "
+                        "store anew would lose them. Give this step append = true, or ask for that with --overwrite."
+                    )
+
+
+def _appends(step: Step) -> bool:
+    return getattr(step.command, "append", False)
 
 
 def _sources(step: Step) -> list[str]:
@@ -89,73 +197,3 @@ def _needed_by_workers(job: Job) -> list[Any]:
         found, place = matches(source), locate(source)
         places += found or ([next(own for own in place.parents if own.exists())] if isinstance(place, Path) else [])
     return places
-
-
-def _stamp_of_output(output: str) -> str | None:
-    try:
-        return stamp(output) if locate(output).exists() else None
-    except InputError:
-        return None
-
-
-def _stamps(entry: Entry) -> dict[str, str | None]:
-    return {output: _stamp_of_output(output) for output in entry["outputs"]}
-
-
-def _is_the_jobs(output: str, earlier: list[Entry]) -> bool:
-    """It is as a run left it, or the last run that went for it was killed before it could tell."""
-    own, current = [entry for entry in earlier if output in entry["outputs"]], _stamp_of_output(output)
-    killed = bool(own) and own[-1].get("status") == "running"
-    return killed or any(current and entry["outputs"][output] == current for entry in own)
-
-
-def _entry(step: Step) -> Entry:
-    settings = given(flat_values(step.command))
-    settings.pop("overwrite", None)
-    inputs = {source: stamp(source) for source in paths(step.command, READ)}
-    key = digest((step.name, settings, inputs, __version__))
-    outputs = dict.fromkeys(paths(step.command, WRITTEN))
-    return {
-        "command": step.name,
-        "status": "running",
-        "settings": settings,
-        "inputs": inputs,
-        "outputs": outputs,
-        "key": key,
-    }
-
-
-def _done_before(entry: Entry, earlier: list[Entry]) -> Entry | None:
-    stamps = _stamps(entry)
-    for place, own in reversed(list(enumerate(earlier))):
-        alike = own["key"] == entry["key"] and own.get("status") in ("done", "skipped")
-        if alike and all(_holds(own, output, current, earlier[place + 1 :]) for output, current in stamps.items()):
-            return own
-    return None
-
-
-def _holds(entry: Entry, output: str, current: str | None, later: list[Entry]) -> bool:
-    """Whether the output is as this entry left it, but for what later steps appended."""
-    ran = (own for own in later if output in own["outputs"] and own.get("status") != "skipped")
-    appends = list(takewhile(lambda own: own.get("settings", {}).get("append"), ran))
-    killed = any(own.get("status") == "running" for own in appends[-1:])
-    return bool(current) and (killed or current in [own["outputs"][output] for own in (entry, *appends)])
-
-
-def _skip(step: Step, entry: Entry, done: Entry) -> None:
-    progress.note(f"{step}: skipped, since its inputs and settings are unchanged")
-    entry |= {"status": "skipped", "outputs": done["outputs"], "results": done.get("results")}
-
-
-def _run(step: Step, entry: Entry, record: Record) -> None:
-    progress.note(f"{step}: started")
-    entry["started"], started, command = now(), perf_counter(), step.command
-    record.write()
-    facts = command.run()
-    entry |= {"outputs": {own: stamp(own) for own in entry["outputs"]}, "seconds": perf_counter() - started}
-    entry["results"] = facts
-    print(f"# {step}")
-    command.show(facts)
-    command.judge(facts)
-    entry["status"] = "done"
-    record.write()

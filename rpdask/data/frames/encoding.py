@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ MAX_COLUMNS = 500_000
 _DENSE_INDICATORS = 512
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
 Plan = dict[int, str]
-Parts = Sequence[tuple[Path, int, dict[int, Facts]]]
-"""Each part's scratch file, rows and facts."""
+Parts = Sequence[tuple[Path, Path, int, dict[int, Facts]]]
+"""Each part's source, scratch file, rows and facts."""
 Survey = Callable[[Plan, bool], Parts]
 """Surveys every part, or only the head."""
 
@@ -58,7 +59,7 @@ def _survey_until_settled(
     misfits: dict[int, str] = {}
     for attempt in range(len(plan) + 3):
         parts, facts = survey(plan, attempt == 0), {place: Facts() for place in plan}
-        for _, _, found in parts:
+        for *_, found in parts:
             for place, own in found.items():
                 facts[place].add(own, names[place])
         plan, last = _settled(plan, facts, names, roles, final=attempt > 0), plan
@@ -89,7 +90,10 @@ def read_frame(
         if how not in (TEXT, CARRIED)
         for _ in range(facts[place].width or 1)
     ]
-    n_rows, columns, first = sum(rows for _, rows, _ in parts), {}, 0
+    rows_by_source = Counter[Path]()
+    for source, _, rows, _ in parts:
+        rows_by_source[source] += rows
+    n_rows, columns, first = rows_by_source.total(), {}, 0
     for place in roles.features:
         columns[place] = _describe(
             names[place], plan[place], facts[place], n_rows, first, dtype, roles.trained.get(place, {})
@@ -111,10 +115,10 @@ def read_frame(
     sparse = first - n_numbers > max(_DENSE_INDICATORS, n_numbers)
     batches = (
         assemble(spooled, columns, first, sparse, names, roles)
-        for file, _, _ in parts
+        for _, file, _, _ in parts
         for spooled in unspool(file, np.array(used, bool))
     )
-    return Table(first, dtype, sparse, batches, schema)
+    return Table(first, dtype, sparse, batches, schema, rows_by_source)
 
 
 def _check_text(name: str, levels: set[str], misfit: str | None) -> None:

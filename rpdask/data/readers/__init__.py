@@ -7,6 +7,7 @@ from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
+from rpdask.data.ownership import check_marker
 from rpdask.data.readers.annotated import read_anndata_zarr, read_h5ad, read_zarr_array
 from rpdask.data.readers.arrays import joined
 from rpdask.data.readers.label_files import with_label_file
@@ -37,6 +38,7 @@ def _starts(signature: bytes) -> Callable[[Path], bool]:
 
 
 def _zarr_node(path: Path) -> str | None:
+    check_marker(path)
     if (path / "zarr.json").is_file():
         return json.loads((path / "zarr.json").read_bytes()).get("node_type")
     return "array" if (path / ".zarray").is_file() else "group" if (path / ".zgroup").is_file() else None

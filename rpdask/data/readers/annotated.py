@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.data.atomic import is_ours
+from rpdask.data.ownership import is_ours
 from rpdask.data.readers.arrays import dense_blocks, matrix_table
 from rpdask.data.readers.compressed import compressed_blocks
 from rpdask.data.table import ID, Reading, Table, find_column

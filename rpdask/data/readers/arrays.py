@@ -51,7 +51,7 @@ def matrix_table(
                 block, None if labels is None else labels[rows], {name: values[rows] for name, values in obs.items()}
             )
 
-    return Table(shape[1], float_type(dtype), sparse, batches(), schema)
+    return Table(shape[1], float_type(dtype), sparse, batches(), schema, {None: shape[0]})
 
 
 def _mapped(step: Step, batch: Batch) -> Batch:
@@ -67,4 +67,6 @@ def joined(tables: dict[Path, Table]) -> Table:
         step = alignment(table.schema, table.n_features, first.schema, first.n_features, False)[0]
         parts.append(map(partial(_mapped, step), table.batches) if step else table.batches)
     dtype = np.result_type(*(table.dtype for table in tables.values()))
-    return Table(first.n_features, dtype, any(table.sparse for table in tables.values()), chain(*parts), first.schema)
+    sparse = any(table.sparse for table in tables.values())
+    n_rows = {path: table.n_rows[None] for path, table in tables.items()}
+    return Table(first.n_features, dtype, sparse, chain(*parts), first.schema, n_rows)

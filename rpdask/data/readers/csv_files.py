@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from rpdask.data.frames.cells import MISSING, PLAIN
-from rpdask.data.frames.encoding import Plan, read_frame
-from rpdask.data.frames.survey import Facts, survey
+from rpdask.data.frames.encoding import Parts, Plan, read_frame
+from rpdask.data.frames.survey import survey
 from rpdask.data.readers.csv_layout import Layout, find_layout
 from rpdask.data.readers.text import MAX_LINE_BYTES, Part, head_of, parts, whole
 from rpdask.data.schemas import match
@@ -130,7 +130,7 @@ def read_csv(paths: list[Path], reading: Reading) -> Table:
     if odd := [path for path in paths if not len(orders[path]) == len(layouts[path].names) == len(names)]:
         raise InputError(f"{odd[0]} has other columns than {paths[0]}, so they are not one data set.")
 
-    def survey_all(plan: Plan, head_only: bool) -> list[tuple[Path, int, dict[int, Facts]]]:
+    def survey_all(plan: Plan, head_only: bool) -> Parts:
         surveyed, n_lines = [], Counter[Path]()
         chosen = (
             [whole(paths[0])._replace(encoding=splits[paths[0]][0].encoding)]
@@ -152,7 +152,7 @@ def read_csv(paths: list[Path], reading: Reading) -> Table:
                 line = f", line {n_lines[part.path] + found.args[0]}" if isinstance(found.args[0], int) else ""
                 raise InputError(f"{part.path}{line}: {found.args[-1]}")
             n_lines[part.path] += lines
-            surveyed.append((file, found[0], found[1]))
+            surveyed.append((part.path, file, found[0], found[1]))
         return surveyed
 
     if layouts[paths[0]].headless and not reading.trained:

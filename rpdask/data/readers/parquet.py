@@ -9,8 +9,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from rpdask.data.frames.cells import TEXT
-from rpdask.data.frames.encoding import Plan, read_frame
-from rpdask.data.frames.survey import CARRIED, Facts, survey
+from rpdask.data.frames.encoding import Parts, Plan, read_frame
+from rpdask.data.frames.survey import CARRIED, survey
 from rpdask.data.table import MAX_DECOMPRESSED_BYTES, Reading, Table
 from rpdask.errors import InputError
 
@@ -69,7 +69,7 @@ def read_parquet(paths: list[Path], reading: Reading) -> Table:
         numbers = [kind for place, how in plan.items() if how not in (TEXT, CARRIED) for kind in types[names[place]]]
         return np.float32 if all(kind in narrow for kind in numbers) else np.float64
 
-    def survey_all(plan: Plan, head_only: bool) -> list[tuple[Path, int, dict[int, Facts]]]:
+    def survey_all(plan: Plan, head_only: bool) -> Parts:
         jobs = [
             (*part, plan, names, dtype_for(plan), head_only, reading.scratch / f"{i}.part")
             for i, part in enumerate(parts[: 1 if head_only else None])
@@ -77,6 +77,6 @@ def read_parquet(paths: list[Path], reading: Reading) -> Table:
         results = list(reading.map(_survey_part, jobs))
         if refusals := [result for result in results if isinstance(result, InputError)]:
             raise refusals[0]
-        return [(job[-1], n_rows, facts) for job, (n_rows, facts) in zip(jobs, results, strict=True)]
+        return [(job[0], job[-1], n_rows, facts) for job, (n_rows, facts) in zip(jobs, results, strict=True)]
 
     return read_frame(names, survey_all, dtype_for, reading)

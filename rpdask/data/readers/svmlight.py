@@ -31,13 +31,14 @@ class _Parsed(NamedTuple):
     path: Path
     file: Path
     n_lines: int
+    n_rows: int
     fault: str
     lowest: int
     highest: int
 
 
 def _parse_part(part: Part, file: Path) -> _Parsed:
-    all_lines, lowest, highest = 0, 1, 0
+    all_lines, all_rows, lowest, highest = 0, 0, 1, 0
     with file.open("wb") as out:
         for text in part.pieces():
             characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
@@ -45,10 +46,10 @@ def _parse_part(part: Part, file: Path) -> _Parsed:
             labels, starts = np.empty(most_rows), np.empty(most_rows + 1, np.int64)
             indices, values = np.empty(most_entries, np.int64), np.empty(most_entries)
             n_rows, n_lines, fault = parse(characters, labels, starts, indices, values)
-            all_lines += n_lines
+            all_lines, all_rows = all_lines + n_lines, all_rows + n_rows
             if fault:
                 line = text.split(b"\n", n_lines + 1)[n_lines][:60].decode(errors="replace")
-                return _Parsed(part.path, file, all_lines, f"{FAULTS[fault]} The line begins {line!r}.", 0, 0)
+                return _Parsed(part.path, file, all_lines, all_rows, f"{FAULTS[fault]} The line begins {line!r}.", 0, 0)
             indices, values = indices[: starts[n_rows]], values[: starts[n_rows]]
             lowest, highest = int(indices.min(initial=lowest)), int(indices.max(initial=highest))
             for array in (
@@ -58,7 +59,7 @@ def _parse_part(part: Part, file: Path) -> _Parsed:
                 values,
             ):
                 np.save(out, array)
-    return _Parsed(part.path, file, all_lines, "", lowest, highest)
+    return _Parsed(part.path, file, all_lines, all_rows, "", lowest, highest)
 
 
 def read_svmlight(paths: list[Path], reading: Reading) -> Table:
@@ -66,9 +67,10 @@ def read_svmlight(paths: list[Path], reading: Reading) -> Table:
         (part, reading.scratch / f"{number}.part")
         for number, part in enumerate(p for path in paths for p in parts(path))
     ]
-    parsed, n_lines = [], Counter[Path]()
+    parsed, n_lines, n_rows = [], Counter[Path](), Counter[Path]()
     for part in reading.map(_parse_part, jobs):
         n_lines[part.path] += part.n_lines
+        n_rows[part.path] += part.n_rows
         if part.fault:
             raise InputError(f"{part.path}, line {n_lines[part.path] + 1}: {part.fault}")
         parsed.append(part)
@@ -85,4 +87,4 @@ def read_svmlight(paths: list[Path], reading: Reading) -> Table:
                     yield Batch(csr(values, indices, starts, n_features), labels.astype(np.int64) if whole else labels)
             part.file.unlink()
 
-    return Table(n_features, np.dtype(np.float64), True, batches(), {"index_base": base})
+    return Table(n_features, np.dtype(np.float64), True, batches(), {"index_base": base}, n_rows)

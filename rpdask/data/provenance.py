@@ -1,0 +1,80 @@
+"""Which files a store's rows came from, so that none is added twice, not even after an edit.
+
+A fingerprint tells the same bytes. Hashes of a few rows, without their labels, tell a file that was edited, grew or
+was sorted since.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import google_crc32c
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.random import bits, stream
+
+SAMPLED_ROWS = 32
+# An unrelated file holds a given row exactly once with a chance of at most 1 / e. So it passes for the old file with
+# a chance of at most 0.002 given 16 different rows, and of 0.00001 given 32.
+_FEWEST_TELLING_ROWS, _SHARE_FOUND = 16, 0.75
+
+
+class SourceFile(NamedTuple):
+    fingerprint: str
+    labels: str | None
+    """The label file's fingerprint, or the label column as it was given."""
+    n_rows: int = 0
+    start: int = 0
+    sample: tuple[int, ...] = ()
+    """The hashes of its `sampled_rows`."""
+
+    @property
+    def sampled_rows(self) -> Array:
+        count = min(SAMPLED_ROWS, self.n_rows)
+        return self.start + np.arange(count) * self.n_rows // max(count, 1)
+
+    def is_repeated_by(self, new: "SourceFile", counts: Mapping[int, int]) -> bool:
+        """``counts`` tell how many of the new file's rows have each of this sample's hashes."""
+        own = Counter(self.sample)
+        if self.n_rows == new.n_rows and tuple(self.sample) == tuple(new.sample) and len(own) > 1:
+            return True
+        n_found = sum(counts.get(row) == count for row, count in own.items())
+        return len(own) >= _FEWEST_TELLING_ROWS and n_found >= _SHARE_FOUND * len(own)
+
+
+def fingerprint(path: Path) -> str:
+    """A folder's has a second sum, since zarr's chunks may end in their own CRC32C, which cancels the first."""
+    crc32c = crc32 = size = 0
+    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        with file.open("rb") as opened:
+            while piece := opened.read(2**20):
+                crc32c, size = google_crc32c.extend(crc32c, piece), size + len(piece)
+                crc32 = zlib.crc32(piece, crc32) if file != path else 0
+    return f"{size}-{crc32c:08x}" + (f"-{crc32:08x}" if path.is_dir() else "")
+
+
+@compiled
+def _add_hashes(key: np.uint64, patterns: Array, columns: Array, starts: Array, hashes: Array) -> None:
+    for i in range(len(hashes)):
+        for entry in range(starts[i], starts[i + 1]):
+            if patterns[entry] << np.uint64(1):  # neither zero nor minus zero
+                column = columns[entry] if len(columns) else entry - starts[i]
+                hashes[i] += bits(key ^ patterns[entry], column)
+
+
+def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
+    """Of each row's features, id and kept columns. They depend on neither the type nor the sparsity of X."""
+    hashes = np.zeros(X.shape[0], np.uint64)
+    for name, values in {"": X, **obs}.items():
+        if issparse(values):
+            values, columns, starts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
+        else:
+            values = values if values.dtype.kind in "biuf" else np.array(values, str).view(np.uint32)
+            columns, starts = np.empty(0, np.int64), np.arange(len(hashes) + 1) * (values.size // len(hashes))
+        patterns = np.array(values, np.float64).reshape(-1).view(np.uint64)
+        _add_hashes(stream(0, "rows", name), patterns, columns, starts, hashes)
+    return (hashes >> np.uint64(11)).astype(np.int64)  # as many bits as every reader of JSON keeps
