@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-# numba does not notice a change to a function inlined from another file, so the cache is named after those files.
-export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache/$(shell cat rpdask/native/*.py | cksum | cut -d' ' -f1)
+export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache
 # Tests start many processes, and each would compile every library anew.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.native.jit import Array, compiled_sums, inlined
+from rpdask.native.jit import Array, compiled, compiled_sums, inlined
 
 
 @inlined
@@ -60,3 +60,17 @@ def decay(x: Array) -> Array:
     coefficients = tuple(x.dtype.type(log(2) ** n / factorial(n)) for n in range(degree, -1, -1))
     _decay(flat, flat.view(f"i{x.itemsize}"), coefficients, np.finfo(x.dtype).nmant)
     return x
+
+
+@compiled
+def write_waves(phases: Array, scales: Array, out: Array) -> None:
+    """Cosines, then sines. With an odd width the last frequency gives their sum, which is unbiased too."""
+    pairs, amplitude = out.shape[1] // 2, out.dtype.type(len(scales) ** -0.5)
+    for row in range(len(out)):
+        own, cosines, sines = phases[row], out[row, :pairs], out[row, pairs:]
+        for i in range(pairs):
+            sine, cosine = sine_cosine(own[i] * scales[i])
+            cosines[i], sines[i] = amplitude * cosine, amplitude * sine
+        if len(scales) > pairs:
+            sine, cosine = sine_cosine(own[pairs] * scales[pairs])
+            sines[pairs] = amplitude * (cosine + sine)

@@ -4,7 +4,9 @@ Every compiled function is serial and releases the GIL; Dask's threads supply th
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
+from zlib import crc32
 
 import numba
 import numpy.typing as npt
@@ -17,8 +19,13 @@ Matrix: TypeAlias = Any
 REORDERED_SUMS = {"reassoc", "contract"}
 
 
+# numba notices a change to a function's own file, but not to this folder's, whose code it inlines.
+_SOURCES = f"{crc32(b''.join(file.read_bytes() for file in sorted(Path(__file__).parent.glob('*.py')))):08x}"
+
+
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_SOURCES}"  # numba names its cache after this
         try:
             return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
         except RuntimeError:  # no folder is writable, as in a read-only install

@@ -133,6 +133,22 @@ def group_sums(X: Matrix, factors: Array, groups: Array, n_groups: int, rows: Ar
     return out
 
 
+@compiled
+def _add_offsets(X: Array, groups: Array, out: Array) -> None:
+    for i in range(len(X)):
+        sums = out[groups[i]]
+        for j in range(X.shape[1]):
+            sums[j] += np.float64(X[i, j]) - X[0, j]
+
+
+def group_means(X: Matrix, groups: Array, counts: Array) -> Array:
+    """Zero for an empty group. Dense rows are summed as offsets from the first, so a constant column stays exact."""
+    if issparse(X):
+        return group_sums(X, np.ones(len(groups)), groups, len(counts)) / np.maximum(counts, 1)[:, None]
+    _add_offsets(X, groups, sums := np.zeros((len(counts), X.shape[1])))
+    return np.where(counts[:, None] > 0, X[:1] + sums / np.maximum(counts, 1)[:, None], 0)
+
+
 def weighted_sum(X: Matrix, factors: Array, rows: Array | None = None) -> Array:
     """``factors @ X[rows]``."""
     return group_sums(X, factors, np.zeros(len(factors), np.intp), 1, rows)[0]

@@ -7,8 +7,9 @@ from scipy.sparse import issparse
 
 from rpdask.errors import InputError
 from rpdask.maps.features.design import Design
-from rpdask.maps.features.waves import chi_squared, turns_per_unit, write_waves
+from rpdask.maps.features.waves import chi_squared, turns_per_unit
 from rpdask.maps.step import DenseStep
+from rpdask.native.elementary import write_waves
 from rpdask.native.hadamard import padded, signed_transform
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.random import normals, signs, stream, words

@@ -8,8 +8,8 @@ from scipy.special import gammaincinv
 
 from rpdask.maps.features.design import Design
 from rpdask.maps.step import DenseStep
-from rpdask.native.elementary import sine_cosine
-from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.elementary import write_waves
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
 
 
@@ -41,17 +41,3 @@ class Waves(DenseStep):
     def into(self, X: Matrix, out: Array) -> None:
         phases, scales = self.phases(X)
         write_waves(phases, (scales * turns_per_unit(self.design)).astype(X.dtype), out)
-
-
-@compiled
-def write_waves(phases: Array, scales: Array, out: Array) -> None:
-    """Cosines, then sines. With an odd width the last frequency gives their sum, which is unbiased too."""
-    pairs, amplitude = out.shape[1] // 2, out.dtype.type(len(scales) ** -0.5)
-    for row in range(len(out)):
-        own, cosines, sines = phases[row], out[row, :pairs], out[row, pairs:]
-        for i in range(pairs):
-            sine, cosine = sine_cosine(own[i] * scales[i])
-            cosines[i], sines[i] = amplitude * cosine, amplitude * sine
-        if len(scales) > pairs:
-            sine, cosine = sine_cosine(own[pairs] * scales[pairs])
-            sines[pairs] = amplitude * (cosine + sine)

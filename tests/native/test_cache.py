@@ -1,0 +1,39 @@
+"""numba's cache never serves code that has since changed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from numba.core.dispatcher import Dispatcher
+
+import rpdask
+
+PACKAGE = Path(rpdask.__file__).parent
+
+
+def test_after_an_upgrade_the_new_inlined_code_runs(tmp_path):
+    """The file that inlines it keeps its content and its time."""
+    shutil.copytree(PACKAGE, tmp_path / "rpdask", ignore=shutil.ignore_patterns("__pycache__"))
+    code = "from rpdask.native.random import *; print(normals(np.uint64(1), np.arange(1), 1)[0, 0])"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}
+
+    def draw():
+        return float(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment))
+
+    before, file = draw(), tmp_path / "rpdask" / "native" / "elementary.py"
+    file.write_text(file.read_text().replace("(cosine - sine) * (cosine + sine)", "-(cosine - sine) * (cosine + sine)"))
+    assert list((tmp_path / "cache").rglob("*.nbc"))
+    assert draw() == -before != 0
+
+
+def test_compiled_code_inlines_only_what_the_cache_is_named_after():
+    names = (".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts) for file in PACKAGE.rglob("[!_]*.py"))
+    found = [own for name in names for own in vars(import_module(name)).values() if isinstance(own, Dispatcher)]
+    assert len(found) > 50
+    for function in (own.py_func for own in found):
+        for used in (function.__globals__.get(name) for name in function.__code__.co_names):
+            if isinstance(used, Dispatcher):
+                assert used.__module__.startswith(("rpdask.native", function.__module__)), function
