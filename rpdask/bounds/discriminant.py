@@ -94,16 +94,20 @@ def noisy_subspace_error_bounds(
     return lower, _upper((1 - eps) * k * separation**2 / most, failure + shrink_probability(k, eps))
 
 
+def _failure(n_classes: int, k: int, eps: float, eigenvalue: Bound) -> float:
+    """That the distance of some pair of means shrinks too much, or that the eigenvalue passes its bound."""
+    return n_classes * (n_classes - 1) / 2 * shrink_probability(k, eps) + 1 - eigenvalue.confidence
+
+
 def _over_classes(k: int, separation: Any, eigenvalue: Bound, eps: float, priors: Any) -> Bound:
     distances = np.asarray(separation, float) if np.ndim(separation) else separation * (1 - np.eye(2))
     m = len(distances)
     priors = np.full(m, 1 / m) if priors is None else np.asarray(priors, float)
     if distances.shape != (m, m) or priors.shape != (m,):
         raise InputError("separation must be a number or a square matrix, with one prior for each of its rows.")
-    failure = m * (m - 1) / 2 * shrink_probability(k, eps) + 1 - eigenvalue.confidence
     confusions = ndtr(-distances * sqrt((1 - eps) * k / eigenvalue.value) / 2) * (1 - np.eye(m))
     error = min(1.0, priors @ confusions.sum(axis=1))
-    return bound(error, failure, error >= 0.9 * (1 - priors.max()))
+    return bound(error, _failure(m, k, eps, eigenvalue), error >= 0.9 * (1 - priors.max()))
 
 
 def fld_error_bound(
@@ -131,18 +135,27 @@ def gordon_error_bound(
 
 
 def fld_dimension(
-    n_classes: int, separation: float, trace: float, top_eigenvalue: float, error: float, eps: float = 0.5
+    n_classes: int,
+    separation: float,
+    trace: float,
+    top_eigenvalue: float,
+    error: float,
+    eps: float = 0.5,
+    delta: float = 0.05,
 ) -> int | None:
-    """Corollary 1: the least k that meets equation 15 for this ``error``, or None if no k does, as is common.
+    """Corollary 1: the least k at which Theorem 2 gives this ``error`` with confidence ``1 - delta``, or None if no k
+    does, as is common.
 
-    ``separation`` is the smallest between two classes. The constants depend on k, so the equation
-    ``(1 - eps) k separation^2 >= 8 E log((n_classes - 1) / (2 error))`` is solved numerically. `fld_error_bound`
-    gives E and the confidence at that k.
+    ``separation`` is the smallest between two classes. The constants depend on k, so equation 15,
+    ``(1 - eps) k separation^2 >= 8 E log((n_classes - 1) / (2 error))``, is solved numerically. E is
+    `effective_rank_eigenvalue_bound`.
     """
     needed = 8 * log((check_count("n_classes", n_classes, 2) - 1) / (2 * check_positive("error", error, below=1)))
     signal = (1 - check_positive("eps", eps, below=1)) * separation**2
+    check_positive("delta", delta, below=1)
 
     def enough(k: int) -> bool:
-        return signal * k >= needed * effective_rank_eigenvalue_bound(k, trace, top_eigenvalue).value
+        eigenvalue = effective_rank_eigenvalue_bound(k, trace, top_eigenvalue)
+        return signal * k >= needed * eigenvalue.value and _failure(n_classes, k, eps, eigenvalue) <= delta
 
     return 1 + bisect_left(range(1, 2**50), True, key=enough) if enough(2**50) else None

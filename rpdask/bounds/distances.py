@@ -95,6 +95,9 @@ def kane_nelson_sparsity(eps: float, delta: float) -> int:
 def margin_dimension(n_points: int, margin: float, radius: float, eps: float, delta: float = 0.05) -> int:
     """A k at which classes with this ``margin`` keep ``1 - eps`` of it, but for a chance of ``delta``.
 
+    The margin is the distance from the hyperplane to the nearest point, ``1 / |w|`` for an SVM. The slides' margin,
+    ``2 / |w|``, is the whole gap between the classes: pass half of it.
+
     The points lie within ``radius`` of some centre. It suffices to keep the ``2 n + 1`` squared lengths of w and
     ``w +- x / radius`` within ``2 eps margin / (3 radius)``, so k grows as ``(radius / margin)^2``.
     """

@@ -96,3 +96,11 @@ def test_many_classes_and_corollary_1():
         distances = np.linalg.norm(((means[y] + rng.normal(size=(400, d))) @ whiten)[:, None] - means @ whiten, axis=2)
         assert np.mean(distances.argmin(axis=1) != y) <= bound.value
     assert bounds.fld_dimension(4, 5, d, 1, error=0.1) is None
+
+
+@pytest.mark.parametrize("delta", [0.05, 1e-6])
+def test_corollary_1_meets_the_theorems_confidence_too(delta):
+    k, separations = bounds.fld_dimension(10, 100, 100, 1, 0.05, delta=delta), 100 * (1 - np.eye(10))
+    fewer, enough = (bounds.fld_error_bound(own, separations, 100, 1) for own in (k - 1, k))
+    assert k == np.ceil(16 * np.log(45 / delta))  # 45 pairs, each failing with exp(-k eps^2 / 4)
+    assert (enough.value <= 0.05, fewer.confidence < 1 - delta <= enough.confidence) == (True, True)
