@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpdask.engine.inputs import as_rows
 from rpdask.errors import InputError
-from rpdask.lptype.frames import affine_hull, distances, rounding_at
-from rpdask.lptype.loop import solve
+from rpdask.lptype.frames import column_units
+from rpdask.lptype.loop import clarkson
 from rpdask.native.jit import Array
 from rpdask.solvers.optimal_design import optimal_design
 
 MAX_COLUMNS = 100
 _TOLERANCE = 1e-7
+_THINNEST = 1e-7  # a matrix holds the squares of the axes, so it cannot tell a thinner one
+_ROUNDINGS = 2  # rows are mostly computed, and so rounded more than once
 
 
 @dataclass(frozen=True)
@@ -29,37 +32,71 @@ class Ellipsoid:
 class _Shape(NamedTuple):
     center: Array
     to_ball: Array
+    units: Array
     axes: Array
+    """Of the affine hull, orthonormal in those units."""
     thickness: float
 
+    def off_hull(self, X: Array) -> Array:
+        points = (X - self.center) / self.units
+        return np.abs(points - points @ self.axes.T @ self.axes).max(axis=1)
 
+
+@dataclass
 class _Problem:
+    precision: float
+    """Of the rows as they were given. What rounding adds is no dimension."""
+
     def basis(self, X: Array) -> tuple[_Shape, Array]:
         if X.shape[1] > MAX_COLUMNS:
             raise InputError(f"The ellipsoid takes at most {MAX_COLUMNS} columns; got {X.shape[1]:,}. Project first.")
-        hull = affine_hull(X)
-        if not len(hull.axes):
-            return _Shape(hull.origin, hull.axes.T, hull.axes, hull.thickness), np.array([0])
-        whiten = hull.axes.T / hull.spreads
-        points = (X - hull.origin) @ whiten
-        weights = optimal_design(points, _TOLERANCE / 10)
-        mean = weights @ points
-        to_ball = whiten @ np.linalg.inv(np.linalg.cholesky((points - mean).T * weights @ (points - mean))).T
-        center = hull.origin + (mean * hull.spreads) @ hull.axes
-        to_ball /= np.linalg.norm((X - center) @ to_ball, axis=1).max()
-        return _Shape(center, to_ball, hull.axes, hull.thickness), np.flatnonzero(weights)
+        origin, (units, rounding) = X[0] + (X - X[0]).mean(axis=0), column_units(X, self.precision)
+        _, spreads, axes = np.linalg.svd(points := (X - origin) / units, full_matrices=False)
+        extents = np.abs(points @ axes.T).max(axis=0)
+        real = extents > np.maximum(_ROUNDINGS * np.abs(axes) @ rounding, _THINNEST * extents.max())
+        axes, spreads = axes[real], spreads[real] / len(X) ** 0.5
+        center, to_ball, basis = origin, axes.T, np.array([0])
+        if real.any():
+            points = points @ axes.T / spreads
+            weights = optimal_design(points, _TOLERANCE / 10)
+            mean, basis = weights @ points, np.flatnonzero(weights)
+            root = np.linalg.cholesky((points - mean).T * weights @ (points - mean))
+            center = origin + (mean * spreads) @ axes * units
+            to_ball = _within(axes * units, axes.T / spreads / units[:, None] @ np.linalg.inv(root).T)
+            to_ball /= np.linalg.norm((X - center) @ to_ball, axis=1).max()
+        shape = _Shape(center, to_ball, units, axes, 0.0)
+        return shape._replace(thickness=2 * shape.off_hull(X).max() + rounding.max() + _THINNEST), basis
 
     def violates(self, shape: _Shape, X: Array) -> Array:
-        offsets = X - shape.center
-        limit = 1 + _TOLERANCE + rounding_at(shape.center) * np.linalg.norm(shape.to_ball)
-        outside = distances(offsets @ shape.to_ball, np.zeros(len(shape.axes))) > limit
-        if len(shape.axes) < X.shape[1]:
-            outside |= distances(offsets, offsets @ shape.axes.T @ shape.axes) > shape.thickness
-        return outside
+        rounding = np.finfo(float).eps * np.linalg.norm(np.abs(shape.center) @ np.abs(shape.to_ball))
+        outside = np.linalg.norm((X - shape.center) @ shape.to_ball, axis=1) > 1 + _TOLERANCE / 4 + 8 * rounding
+        return outside if len(shape.axes) == X.shape[1] else outside | (shape.off_hull(X) > shape.thickness)
+
+
+def _within(directions: Array, to_ball: Array) -> Array:
+    """The same on the hull, and zero at right angles to it; unless units differ too much for those to be found."""
+    sizes = np.abs(directions).max(axis=0)
+    sizes = sizes[np.abs(to_ball).max(axis=1) * sizes > _THINNEST]
+    if len(directions) == len(to_ball) or sizes.min() < _THINNEST * sizes.max():
+        return to_ball
+    basis = np.linalg.qr(directions.T)[0]
+    return basis @ (basis.T @ to_ball)
+
+
+def _as_matrix(shape: _Shape) -> Array:
+    """Allowing for its rounding: that would leave rows outside a thin one, and give a flat one negative eigenvalues."""
+    matrix, rounding = shape.to_ball @ shape.to_ball.T, len(shape.center) * np.finfo(float).eps
+    terms = shape.units * np.sqrt(matrix.diagonal())  # at most, over the rows
+    ridge = np.square(np.minimum(terms.max() / shape.units, np.sqrt(matrix.diagonal().max())))
+    return (matrix + np.diag(rounding * ridge)) / (1 + rounding * (terms.sum() ** 2 + len(terms) * terms.max() ** 2))
 
 
 def enclosing_ellipsoid(X: Any) -> Ellipsoid:
-    """The ellipsoid ``(x - center)' matrix (x - center) <= 1`` of least volume that holds every row, to 1e-7."""
-    result = solve(_Problem(), X)
+    """The ellipsoid ``(x - center)' matrix (x - center) <= 1`` of least volume that holds every row, to 1e-7.
+
+    A direction counts as flat if the rows' rounding explains it, or if it is under 1e-7 of the columns' ranges.
+    """
+    rows = as_rows(X)
+    result = clarkson(_Problem(float(np.finfo(rows.dtype).eps)), [rows])
     shape = result.solution
-    return Ellipsoid(shape.center, shape.to_ball @ shape.to_ball.T, len(shape.axes), result.basis, result.n_rounds)
+    return Ellipsoid(shape.center, _as_matrix(shape), len(shape.axes), result.basis, result.n_rounds)

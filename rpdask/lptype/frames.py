@@ -7,6 +7,8 @@ import numpy as np
 from rpdask.native.jit import Array
 
 TOLERANCE = 1e-9
+_LARGEST_ROUNDING = 1e-3  # so that a column that holds nothing else stays small beside the others
+_SMALLEST_UNIT = 1e-150  # of a column of zeros
 
 
 def rounding_at(point: Array) -> float:
@@ -26,14 +28,19 @@ def normalised(X: Array) -> tuple[Array, Array, float]:
     return (X - origin) / unit, origin, unit
 
 
+def column_units(X: Array, precision: float) -> tuple[Array, Array]:
+    """Units in which all columns span about the same, and each column's rounding in them."""
+    rounding = precision * np.abs(X).max(axis=0)
+    units = np.maximum(np.ptp(X, axis=0), np.maximum(rounding / _LARGEST_ROUNDING, _SMALLEST_UNIT))
+    return units, rounding / units
+
+
 class Hull(NamedTuple):
     """The affine hull of some points: orthonormal ``axes`` (rows), and the points' spread along each."""
 
     origin: Array
     axes: Array
     spreads: Array
-    thickness: float
-    """What counts as lying in it."""
 
 
 def affine_hull(X: Array) -> Hull:
@@ -41,10 +48,4 @@ def affine_hull(X: Array) -> Hull:
     _, values, axes = np.linalg.svd(X - origin, full_matrices=False)
     spreads = values / len(X) ** 0.5
     real = spreads > 1e-12 * spreads[0] + rounding_at(origin)
-    outside = X - origin - (X - origin) @ axes[real].T @ axes[real]
-    return Hull(
-        origin,
-        axes[real],
-        spreads[real],
-        2 * np.linalg.norm(outside, axis=1).max() + 1e-11 * spreads[0] + rounding_at(origin),
-    )
+    return Hull(origin, axes[real], spreads[real])

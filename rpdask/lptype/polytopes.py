@@ -1,16 +1,19 @@
 """The distance between the convex hulls of two sets of points."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.engine.inputs import as_rows, with_last_column
 from rpdask.errors import InputError
-from rpdask.lptype.frames import TOLERANCE, normalised, rounding_at
+from rpdask.lptype.frames import TOLERANCE, column_units, normalised, rounding_at
 from rpdask.lptype.loop import clarkson
 from rpdask.native.jit import Array
 from rpdask.solvers.simplex_qp import simplex_qp
+
+# Shares of the points' range. The solver works with squares, so a small distance may be its rounding.
+_DOUBTFUL, _TOUCHING = 1e-5, 1e-11
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,46 @@ class Separation:
     n_rounds: int
 
 
+class _Pair(NamedTuple):
+    a: Array
+    b: Array
+    basis: Array
+
+    @property
+    def distance(self) -> float:
+        return float(np.linalg.norm(self.a - self.b))
+
+
+def _nearest(points: Array, mapped: Array, sides: Array) -> _Pair:
+    """The points of the two hulls that are nearest when ``mapped``."""
+    basis, weights = simplex_qp(sides[:, None] * mapped, np.zeros(len(points)), sides)
+    origin = points[basis].mean(axis=0)
+    a, b = (origin + (weights * (sides[basis] == side)) @ (points[basis] - origin) for side in (1, -1))
+    return _Pair(a, b, basis)
+
+
+def _made_round(points: Array) -> Array:
+    """No change of axes alters whether hulls meet, and round ones show it where thin ones do not."""
+    units = column_units(points, np.finfo(float).eps)[0]
+    axes, spreads, _ = np.linalg.svd((points - points.mean(axis=0)) / units, full_matrices=False)
+    return normalised(axes * np.minimum(1, spreads / (_DOUBTFUL * spreads[0] or 1)))[0]
+
+
 class _Problem:
     """A row is a point, then +1 for A or -1 for B. A solution is the two nearest points and a slack."""
 
     def basis(self, X: Array) -> tuple[tuple[Array, Array, float], Array]:
-        (points, origin, unit), sides = normalised(X[:, :-1]), X[:, -1]
-        basis, weights = simplex_qp(sides[:, None] * points, np.zeros(len(X)), sides)
-        a, b = (origin + unit * (weights * (sides[basis] == side)) @ points[basis] for side in (1, -1))
-        if (distance := np.linalg.norm(a - b)) <= 1e-11 * unit + rounding_at(origin):
-            return (a, a, 0.0), basis
-        return (a, b, max(0.0, 2 * self._intrusions(a, b, X).max()) + TOLERANCE * distance**2), basis
+        points, sides = X[:, :-1], X[:, -1]
+        scaled, origin, unit = normalised(points)
+        found = [_nearest(points, scaled, sides)]
+        if found[0].distance <= _DOUBTFUL * unit + rounding_at(origin):
+            found.append(_nearest(points, _made_round(points), sides))
+        rounding = _TOUCHING * np.ptp(points, axis=0) + 8 * np.finfo(float).eps * np.abs(origin)
+        for a, b, basis in found:
+            if (np.abs(a - b) <= rounding).all():
+                return (a, a, 0.0), basis
+        a, b, basis = best = min(found, key=lambda own: own.distance)
+        return (a, b, max(0.0, 2 * self._intrusions(a, b, X).max()) + TOLERANCE * best.distance**2), basis
 
     def _intrusions(self, a: Array, b: Array, X: Array) -> Array:
         """How far each point lies past the plane through its own set's nearest point, times the distance."""

@@ -175,3 +175,30 @@ def test_a_bad_row_in_a_sample_is_named_by_its_own_number():
     X[5000:] = np.nan
     with pytest.raises(InputError, match="Row 5000 "):
         lptype.enclosing_ball(X)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("n_points", [60, 9000])
+def test_float32_points_on_a_line_have_an_ellipsoid_of_rank_one(seed, n_points):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(n_points, 1)) * rng.normal(size=5) + 10**seed / 10 * rng.normal(size=5)).astype(np.float32)
+    ellipsoid = lptype.enclosing_ellipsoid(X)
+    lengths = np.einsum("ij,jk,ik->i", X - ellipsoid.center, ellipsoid.matrix, X - ellipsoid.center)
+    assert (ellipsoid.rank, np.linalg.eigvalsh(ellipsoid.matrix)[0] >= 0) == (1, True)
+    assert 1 - 1e-6 < lengths.max() <= 1 + 1e-7
+
+
+@pytest.mark.parametrize("thickness", [1e-3, 1e-6, 1e-8, 1e-11])
+def test_a_thin_ellipsoid_at_an_angle_holds_its_rows(thickness):
+    X = ball_with_poles(500, 3) * [1, 1, thickness] @ np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    ellipsoid = lptype.enclosing_ellipsoid(X)
+    lengths = np.einsum("ij,jk,ik->i", X - ellipsoid.center, ellipsoid.matrix, X - ellipsoid.center)
+    assert (ellipsoid.rank, 0.98 < lengths.max() <= 1 + 1e-7) == (2 + (thickness > 1e-7), True)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_overlapping_hulls_far_from_zero_in_any_units_have_no_distance(seed):
+    rng = np.random.default_rng(seed)
+    A, B = rng.normal(size=(2, 30, 5))
+    units = 10 ** rng.uniform(-4, 4, 5)
+    assert lptype.polytope_distance(A * units + 2e4, (B - B.mean(axis=0) + A.mean(axis=0)) * units + 2e4).distance == 0
