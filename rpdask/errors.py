@@ -7,9 +7,14 @@ from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
 
+from rpdask.presenting import printable
+
 
 class InputError(ValueError):
     """Data, a file or a setting cannot be used. The message gives the cause."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UnmetRequirement(Exception):
@@ -30,9 +35,11 @@ def check_suffix(path: str, suffixes: Collection[str]) -> str:
     return suffix
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
+def check_count(name: str, value: Any, least: int = 1, most: float = float("inf")) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} may be at most {most:,}; got {value:,}.")
     return int(value)
 
 

@@ -20,6 +20,11 @@ def readable(value: Any) -> str:
     return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal
 
 
+def printable(text: str) -> str:
+    """A message with escape codes and the like spelt out, since names in it come from users' files."""
+    return text if text.isprintable() else "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
+
+
 def _listed(items: list[str]) -> str:
     more = f", and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
     return ", ".join(items[:_MOST_SHOWN]) + more

@@ -19,6 +19,7 @@ from rpdask.cli.display import message_of, showing_progress
 from rpdask.cli.fields import build, parameters
 from rpdask.cli.options import ClusterOptions
 from rpdask.errors import InputError, UnmetRequirement
+from rpdask.presenting import printable
 
 USER_ERROR, UNMET = 2, 3
 
@@ -80,7 +81,7 @@ def run(
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
@@ -93,5 +94,5 @@ def main() -> None:
     try:
         app(prog_name="rpdask")
     except (InputError, OSError, MemoryError, UnmetRequirement) as error:
-        print(f"error: {message_of(error)}", file=sys.stderr)
+        print(f"error: {printable(message_of(error))}", file=sys.stderr)
         sys.exit(UNMET if isinstance(error, UnmetRequirement) else USER_ERROR)

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from rpdask.data.table import ID
@@ -15,6 +16,7 @@ from rpdask.native.jit import Array
 
 Columns = dict[str, Array]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_CELL_ENDS = "\r\n\t;"  # in some spreadsheet or other
 
 
 def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores: bool) -> Iterator[Columns]:
@@ -35,12 +37,14 @@ def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores:
 def _as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula. Signed numbers are harmless."""
     signed_number = cell[:1] in "+-" and cell[1:].replace(".", "", 1).isdigit()
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and not signed_number else cell
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) and not signed_number else cell
 
 
 def write_csv(path: Path, parts: Iterable[Columns]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
+        # The writer quotes a cell that holds any character of its line terminator, which is then taken off again.
+        lines = SimpleNamespace(write=lambda line: file.write(line[: -len(_CELL_ENDS)] + "\n"))
+        writer = csv.writer(lines, lineterminator=_CELL_ENDS)
         for number, columns in enumerate(parts):
             if number == 0:
                 writer.writerow(columns)

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from rpdask.engine.notebook import notebook_listener
+from rpdask.presenting import printable
 
 
 class Listener(Protocol):
@@ -34,7 +35,7 @@ def _current() -> Listener | None:
 
 def note(text: str) -> None:
     if current := _current():
-        current.note(text)
+        current.note(printable(text))
 
 
 def update(name: str, done: int, total: int) -> None:
