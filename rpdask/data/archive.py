@@ -91,7 +91,7 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         if not folder.exists():
             raise FileNotFoundError(f"{path}: there is no such {wanted}.")
         check_marker(folder)
-        raise InputError(f"{path} is not an rpdask {wanted}: it has no {MARKER} that says so.")
+        raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
     try:

@@ -11,6 +11,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled
 
 BLOCK_BYTES, _EFFICIENT_ROWS = 32 * 2**20, 2048
+_LARGEST_SQUARABLE = 1e75  # solvers multiply sums of squares
 
 
 def is_sparse(X: Any) -> bool:
@@ -135,6 +136,16 @@ def _any_with_bits(patterns: Array, mask: Any) -> bool:
     for i in range(len(patterns)):
         found |= (patterns[i] & mask) == mask
     return found
+
+
+def check_squarable(X: Matrix, first_row: int) -> None:
+    values = X.data if sp.issparse(X) else X
+    if values.dtype != np.float32 and max(values.max(initial=0), -values.min(initial=0)) > _LARGEST_SQUARABLE:
+        raise too_large(first_row)
+
+
+def too_large(first_row: int) -> InputError:
+    return InputError(f"Values from row {first_row} on are too large to square. Scale them down.")
 
 
 def check_finite(X: Matrix, first_row: int) -> None:

@@ -62,8 +62,8 @@ def check_marker(folder: Location) -> None:
         if not any((folder / name / MARKER).is_file() for name in inner + ["obs/_index"] * ("obs" in names)):
             return
     raise InputError(
-        f"{folder} is incomplete: its {MARKER} is {'empty or damaged' if MARKER in names else 'missing'}. Restore "
-        "that file, or remove the folder and write it again."
+        f"{folder / MARKER} is {'empty or damaged' if MARKER in names else 'missing'}, so the folder is incomplete. "
+        "Restore that file, or remove the folder and write it again."
     )
 
 

@@ -18,6 +18,8 @@ from rpdask.engine.slurm import check_slurm, submit_jobs
 from rpdask.engine.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 from rpdask.errors import InputError, check_count, check_seconds
 
+MAX_LOCAL_WORKERS, MAX_JOBS = 1024, 100_000
+
 
 @dataclass
 class Cluster:
@@ -36,7 +38,7 @@ class Cluster:
         if sum(choice is not None for choice in (self.workers, self.scheduler, self.scheduler_file)) > 1:
             raise InputError("Give only one of --workers, --scheduler and --scheduler-file.")
         if self.workers is not None:
-            check_count("--workers", self.workers)
+            check_count("--workers", self.workers, most=MAX_LOCAL_WORKERS if self.slurm is None else MAX_JOBS)
         try:
             self.limit = parse_bytes(self.memory_limit) if self.memory_limit else None
         except ValueError:

@@ -31,6 +31,7 @@ def run_pass(
     state: RowState | None = None,
     writes: bool = False,
     spans: Sequence[int] | None = None,
+    beside: "Taking | None" = None,
 ) -> Summary:
     """``summarise(block, *shared)`` for every block, merged in row order.
 
@@ -48,7 +49,10 @@ def run_pass(
             graph[kept, i] = Task((kept, i), itemgetter(1), TaskRef((leaf, i)))
     parts = [(part if writes else leaf, i) for i in indices]
     root = _add_tree(graph, parts, merge, name, fan_in=2 if data.summary_bytes > BLOCK_BYTES else 4)
-    (summary,), held = compute(graph, [root], name=name, parts=parts, hold=[(kept, i) for i in indices if writes])
+    graph, keys = (graph | beside.graph, [root, *beside.keys]) if beside else (graph, [root])
+    (summary, *taken), held = compute(graph, keys, name=name, parts=parts, hold=[(kept, i) for i in indices if writes])
+    if beside:
+        beside.parts = taken
     if state and writes:
         state.replace(indices, held, sizeof(shared))
     return unless_refused(summary)
@@ -115,14 +119,24 @@ def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Ar
         and not data.steps
     ):
         return data.recipe.apply(data.features.values, 0), codes.values  # with no copy
-    graph, nodes = data.tasks()
-    prefix, keys = new_name(name), []
-    for i, (start, stop) in enumerate(data.spans):
-        if len(own := rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)]):
-            keys.append((prefix, i))
-            graph[prefix, i] = Task((prefix, i), _take_from_span, nodes[i], own - start)
-    parts = [unless_refused(part) for part in compute(graph, keys, name=name, parts=keys)[0]]
-    return stack_rows([X for X, _ in parts]), np.concatenate([y for _, y in parts])
+    return Taking(data, rows, name).result()
+
+
+class Taking:
+    """A `take` that may run beside a pass, so that the blocks of a Dask array are still computed only once."""
+
+    def __init__(self, data: Rows, rows: Array, name: str) -> None:
+        (self.graph, nodes), prefix = data.tasks(), new_name(name)
+        self.name, self.keys, self.parts = name, list[Any](), list[Any]()
+        for i, (start, stop) in enumerate(data.spans):
+            if len(own := rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)]):
+                self.keys.append((prefix, i))
+                self.graph[prefix, i] = Task((prefix, i), _take_from_span, nodes[i], own - start)
+
+    def result(self) -> tuple[Matrix, Array]:
+        found = self.parts or compute(self.graph, self.keys, name=self.name, parts=self.keys)[0]
+        parts = list(map(unless_refused, found))
+        return stack_rows([X for X, _ in parts]), np.concatenate([y for _, y in parts])
 
 
 @returning_refusals

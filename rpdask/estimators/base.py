@@ -23,6 +23,7 @@ from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.tallies import count_correct
+from rpdask.estimators.loops.units import end_rows, warn_of_units
 from rpdask.maps.columns import NoColumns
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
@@ -63,6 +64,9 @@ class Estimator(BaseEstimator):
             if hasattr(self, "feature_names_in_"):
                 self._schema = {"feature_names": self.feature_names_in_.astype(str)}
         return data
+
+    def _warn_of_units(self, data: Rows, cause: str) -> None:
+        warn_of_units(end_rows(data), self._schema, cause)
 
     def _rows(self, X: Any, y: Any = None) -> Rows:
         """X with the columns of the fit."""
@@ -132,16 +136,31 @@ class Transformer(LazyTransformerMixin, Estimator):
     def _step(self) -> Step:
         raise NotImplementedError
 
+    def _mixer(self, lazy: bool) -> str | None:
+        """What to call this map in a warning about the columns' units, if it looks for them."""
+        return None
+
+    def _checked_rows(self, X: Any) -> Rows:
+        data = self._new_rows(X)
+        if mixer := self._mixer(is_lazy(X)):
+            self._warn_of_units(data, mixer)
+        return data
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix the map for data like X. ``y`` is ignored."""
-        data = self._new_rows(X)
+        data = self._checked_rows(X)
         if not is_lazy(X):
             outputs.in_memory(data.map(NoColumns()))  # only to check the values
         self._fit(data)
         return self
 
+    def _fit_quietly(self, data: Rows) -> Self:
+        """For a classifier, which gives any warning once."""
+        self._fit(self._new_rows(Dataset(replace(data, schema={}))))
+        return self
+
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        data = self._new_rows(X)
+        data = self._checked_rows(X)
         self._fit(data)
         return transformed(X, data.map(self._step()))
 

@@ -27,8 +27,7 @@ def fit_compressions(projection: Any, n_components: Any, seed: int, count: int, 
     width = projection.n_components if n_components in (None, "auto") else n_components
     first = seed if projection.random_state is None else seed_from(projection.random_state)
     seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
-    rows = Dataset(replace(data, schema={}))
-    return [clone(projection).set_params(n_components=width, random_state=own).fit(rows) for own in seeds]
+    return [clone(projection).set_params(n_components=width, random_state=own)._fit_quietly(data) for own in seeds]
 
 
 def step_of(compression: Compression) -> Step:

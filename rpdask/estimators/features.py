@@ -8,7 +8,7 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.base import Transformer
-from rpdask.estimators.kernels import check_gamma
+from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
 from rpdask.estimators.loops.spread import random_rows, resolve_gamma
 from rpdask.estimators.projection import check_width
 from rpdask.maps.features import FEATURES, Design, fastfood
@@ -84,12 +84,15 @@ class RandomFeatures(Transformer):
         check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *self._kinds()])
         check_width(self.n_components)
         check_gamma(self.gamma)
-        check_count("degree", self.degree)
+        check_count("degree", self.degree, most=MAX_DEGREE)
         check_positive("coef0, if not zero,", self.coef0 or 1)
         check_positive("nu", self.nu)
 
     def _kinds(self) -> list[str]:
         return [kind for kind, (_, kernels) in FEATURES.items() if self.kernel in kernels]
+
+    def _mixer(self, lazy: bool) -> str | None:
+        return "the kernel"
 
     def _fit(self, data: Rows) -> None:
         design = Design(

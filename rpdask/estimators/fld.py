@@ -21,13 +21,21 @@ from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops.class_statistics import Statistics, class_statistics
 from rpdask.estimators.loops.refinement import refine
+from rpdask.estimators.loops.units import end_rows, warn_of_units
 from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 from rpdask.native.rows import times
 from rpdask.solvers.calibration import calibration, left_out_scores
-from rpdask.solvers.discriminant import Discriminant, automatic_shrinkage, average, discriminant
+from rpdask.solvers.discriminant import (
+    Discriminant,
+    automatic_shrinkage,
+    average,
+    discriminant,
+    discriminant_of_columns,
+)
 
+MAX_PROJECTIONS = 10_000
 _MOST_KEPT_ENTRIES = 2**25
 
 
@@ -46,7 +54,8 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
         Average the discriminants of this many independent projections, gathered in the same pass.
     shrinkage : float or "auto"
         From 0 to 1: how far the covariance is blended towards a multiple of the identity. "auto" is Ledoit and
-        Wolf's estimate with a floor, and also calibrates the scores of an averaged or refined model.
+        Wolf's estimate with a floor. Without a projection it blends towards the diagonal instead, so that the
+        columns' units do not matter. It also calibrates the scores of an averaged or refined model.
     priors : array or "balanced", optional
         The classes' probabilities, in sorted order. By default, their frequencies.
     refine : int
@@ -96,7 +105,7 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_count("n_projections", self.n_projections)
+        check_count("n_projections", self.n_projections, most=MAX_PROJECTIONS)
 
     def _fit_together(self, models: Sequence[Any], X: Any, y: Any = None) -> None:
         data = self._training_rows(models, X, y)
@@ -158,7 +167,11 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
         """For models that shrink automatically or not. The automatic floor hides the rounding of float32 products."""
         refining, product_type = self._will_refine(data), data.dtype if all(automatic) else np.float64
         calibrating = any(automatic) and (refining or len(self._maps) > 1)
-        return class_statistics(data, self._steps(), product_type, refining, calibrating, earlier)
+        sample = end_rows(data) if self._maps and not earlier else None
+        statistics = class_statistics(data, self._steps(), product_type, refining, calibrating, earlier, sample)
+        if sample:
+            warn_of_units(sample, self._schema, "the projection")
+        return statistics
 
     def _solve(self, data: Rows, statistics: Statistics, keep: bool = False) -> None:
         shrinkage, refining, counts = self._given_shrinkage(), self._will_refine(data), statistics.moments[0].counts
@@ -187,6 +200,9 @@ class CompressiveFLD(FisherClassifier, LinearClassifier):
     ) -> tuple[Discriminant, Array]:
         """The average over the projections, and its scores for the sampled rows had each been left out."""
         members, left_out, y = [], [], statistics.sample_y
+        if not self._maps:
+            model, self.shrinkage_ = discriminant_of_columns(statistics.moments[0], shrinkage)
+            return model, np.empty((0, len(model.means)))
         self.shrinkage_ = (
             float(np.mean(list(map(automatic_shrinkage, statistics.moments)))) if shrinkage is None else shrinkage
         )

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
+from rpdask.engine.resources import driver_memory
+from rpdask.engine.rows import Rows
 from rpdask.engine.scheduling import map_here
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
-from rpdask.estimators.kernels import check_kernel, fit_kernel
+from rpdask.estimators.kernels import KERNELS_WITH_GAMMA, check_kernel, fit_kernel
 from rpdask.estimators.loops.class_statistics import class_statistics
 from rpdask.estimators.loops.spread import random_rows
+from rpdask.estimators.loops.working_sets import measured_row_bytes
 from rpdask.maps.kernels import Kernel, KernelCombinations
 from rpdask.maps.projections import Gaussian
 from rpdask.maps.scores import LinearScores
@@ -21,6 +25,7 @@ from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inver
 
 MAX_COMPONENTS, MAX_GRAM_ROWS = 10_000, 100_000
 _SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
+_SHARE_OF_MEMORY = 1 / 4  # for the landmarks, since gathering, ordering and centring them each make a copy
 
 
 class KernelFLD(FisherClassifier):
@@ -37,6 +42,7 @@ class KernelFLD(FisherClassifier):
         "nystrom" takes the top k directions of a few more than k random rows; its cost is linear in the rows.
         "gram" spans the subspace by k Gaussian combinations of all rows, which is Kabán and Durrant's random
         compression of the Gram matrix; its cost is quadratic, and it takes at most 100,000 rows.
+        The rows that either keeps, with their weights, may take a quarter of the memory.
     shrinkage, priors
         As for `CompressiveFLD`.
     random_state : int, RandomState, Generator or None
@@ -97,7 +103,9 @@ class KernelFLD(FisherClassifier):
         data, seed = self._training_rows(models, X, y), seed_from(self.random_state)
         for model in models:
             model._set_priors(data.labelled.counts)
-        k, n_landmarks = self._sizes(data.n_rows)
+        k, n_landmarks = self._sizes(data)
+        if self.kernel in ("linear", *KERNELS_WITH_GAMMA):
+            self._warn_of_units(data, "the kernel")
         kernel = fit_kernel(self, data)
         rows, numbers = random_rows(data, n_landmarks, seed, "landmarks")
         landmarks = kernel.landmarks(rows, numbers)
@@ -114,15 +122,23 @@ class KernelFLD(FisherClassifier):
             model._kernel, model.landmarks_, model.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
             model.classes_ = data.labelled.classes
 
-    def _sizes(self, n_rows: int) -> tuple[int, int]:
+    def _sizes(self, data: Rows) -> tuple[int, int]:
         """The dimension, and the number of landmarks."""
+        n_rows = data.n_rows
         k = min(AUTO_COMPONENTS if self.n_components == "auto" else int(self.n_components or n_rows), n_rows)
         if k > MAX_COMPONENTS or (self.compression == "gram" and n_rows > MAX_GRAM_ROWS):
             raise InputError(
                 f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "
                 f"most {MAX_GRAM_ROWS:,} rows. Use 'nystrom' with a smaller n_components, or --k."
             )
-        return k, n_rows if self.compression == "gram" else min(n_rows, k + min(k, _SPARE_LANDMARKS))
+        n_landmarks = n_rows if self.compression == "gram" else min(n_rows, k + min(k, _SPARE_LANDMARKS))
+        size, limit = n_landmarks * (measured_row_bytes(data) + 8 * k), _SHARE_OF_MEMORY * driver_memory()
+        if size > limit:
+            raise InputError(
+                f"The kernel FLD would hold {n_landmarks:,} rows and their weights, {format_bytes(int(size))}, and "
+                f"may take {format_bytes(int(limit))}. Use 'nystrom' with a smaller n_components, or --k."
+            )
+        return k, n_landmarks
 
     def _scoring(self) -> list[Step]:
         combinations = KernelCombinations(Kernel(**self._kernel), self.landmarks_, self.dual_coef_.T)

@@ -10,7 +10,8 @@ from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.loops.spread import resolve_gamma
 from rpdask.maps.kernels import KERNELS, Kernel
 
-_WITH_GAMMA = ("poly", "rbf", "laplacian")
+MAX_DEGREE = 100
+KERNELS_WITH_GAMMA = ("poly", "rbf", "laplacian")
 
 
 def check_gamma(gamma: Any) -> None:
@@ -21,11 +22,11 @@ def check_gamma(gamma: Any) -> None:
 
 
 def check_kernel(estimator: Any) -> None:
-    if estimator.kernel in _WITH_GAMMA:
+    if estimator.kernel in KERNELS_WITH_GAMMA:
         check_gamma(estimator.gamma)
     if not callable(estimator.kernel):
         check_choice("The kernel, if not a function,", estimator.kernel, KERNELS)
-    check_count("degree", estimator.degree)
+    check_count("degree", estimator.degree, most=MAX_DEGREE)
     if not isinstance(estimator.coef0, Real) or not np.isfinite(float(estimator.coef0)):
         raise InputError(f"coef0 must be a number; got {estimator.coef0!r}.")
 
@@ -35,5 +36,5 @@ def fit_kernel(estimator: Any, data: Rows) -> Kernel:
         raise InputError(
             f"A precomputed kernel must be a square matrix; this is {data.n_rows:,} x {data.n_features:,}."
         )
-    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in _WITH_GAMMA else 1.0
+    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in KERNELS_WITH_GAMMA else 1.0
     return Kernel(estimator.kernel, float(gamma), int(estimator.degree), float(estimator.coef0))

@@ -5,7 +5,7 @@ from typing import Any
 from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.engine.seeds import seed_from
-from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.base import Transformer
 from rpdask.maps.projections import PROJECTIONS, Projection
 
@@ -13,8 +13,7 @@ MAX_COMPONENTS = 2**20
 
 
 def check_width(n_components: Any) -> None:
-    if check_count("n_components", n_components) > MAX_COMPONENTS:
-        raise InputError(f"n_components may be at most {MAX_COMPONENTS:,}; got {n_components:,}.")
+    check_count("n_components", n_components, most=MAX_COMPONENTS)
 
 
 class RandomProjection(Transformer):
@@ -59,6 +58,9 @@ class RandomProjection(Transformer):
         check_positive("eps", self.eps, below=1)
         if self.n_components != "auto":
             check_width(self.n_components)
+
+    def _mixer(self, lazy: bool) -> str | None:
+        return None if lazy else "the projection"  # fitting computes no lazy row
 
     def _fit(self, data: Rows) -> None:
         if self.n_components == "auto":

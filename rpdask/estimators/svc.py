@@ -15,7 +15,7 @@ from rpdask.engine.rows import Labels, Rows
 from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.compression import Compression, same_settings, step_of
-from rpdask.estimators.kernels import check_kernel, fit_kernel
+from rpdask.estimators.kernels import KERNELS_WITH_GAMMA, check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
 from rpdask.estimators.loops import decisions
 from rpdask.estimators.loops.kernel_svm import KernelSVM, fit_kernel_svm
@@ -163,6 +163,8 @@ class SamplingSVC(LinearClassifier):
         n_folds = folds_needed(data.labelled.counts) if self.probability else 0
         rounds = Rounds(self.tol, self.max_rounds, time / 2 if n_folds else time)
         self._fit_maps(data, self.n_components, seed)
+        if self._maps or self.kernel in KERNELS_WITH_GAMMA:
+            self._warn_of_units(data, "the projection" if self._maps else "the kernel")
         if last and self.random_state is None and same_settings(last._maps, self._maps):
             self._maps = last._maps  # a new random matrix would make the last solution worthless
         (self._fit_linear if self.kernel == "linear" else self._fit_kernel)(models, data, weights, seed, rounds, last)

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.errors import InputError
-from rpdask.maps.pairs import pairs_with, squared_distances
+from rpdask.maps.pairs import Exponents, pairs_with
 from rpdask.maps.step import Step
 from rpdask.native.elementary import decay
 from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.rows import squared_norms
 
 _TILE_ENTRIES = 2**20
 Values = Callable[[Matrix], Array]
@@ -114,19 +113,13 @@ def _poly(kernel: Kernel, Z: Matrix) -> Values:
 
 
 def _rbf(kernel: Kernel, Z: Matrix) -> Values:
-    pairs = pairs_with(Z, kernel.dtype, centred=True)
-    norms = squared_norms(pairs.Z)
-
-    def values(X: Matrix) -> Array:
-        X = pairs.prepare(X)
-        return decay(squared_distances(pairs.products(X), X, norms, -kernel.gamma))
-
-    return values
+    exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=False)
+    return lambda X: decay(exponents(X))
 
 
 def _laplacian(kernel: Kernel, Z: Matrix) -> Values:
-    pairs = pairs_with(Z, kernel.dtype, centred=False)
-    return lambda X: decay(-kernel.gamma * pairs.manhattan(pairs.prepare(X)))
+    exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=True)
+    return lambda X: decay(exponents(X))
 
 
 def _precomputed(_: Kernel, row_numbers: Array) -> Values:

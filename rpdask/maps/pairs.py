@@ -9,6 +9,10 @@ from rpdask.native.jit import Array, Matrix, compiled, compiled_sums
 from rpdask.native.rows import operand, squared_norms
 
 _NARROW, _DENSE_ENOUGH = 4096, 0.02
+# Of a kernel value: some ten times the rounding of rows of ordinary length, so that those are left alone.
+_TOLERANCE = {"float32": 2e-6, "float64": 1e-11}
+_WORST_ROUNDING = 32  # times the typical one, in a long sum
+_ENTRIES_AT_ONCE = 2**20
 
 
 class DensePairs:
@@ -52,7 +56,11 @@ class SparsePairs:
         return self._over_shared_columns(X, False)
 
     def manhattan(self, X: Matrix) -> Array:
-        return self._over_shared_columns(X, True) + abs(X).sum(axis=1)[:, None] + abs(self.Z).sum(axis=1)
+        return self._over_shared_columns(X, True) + _absolute_sums(X)[:, None] + _absolute_sums(self.Z)
+
+
+def _absolute_sums(X: Matrix) -> Array:
+    return abs(X.astype(float, copy=False)).sum(axis=1)
 
 
 def pairs_with(Z: Matrix, dtype: Any, centred: bool) -> DensePairs | SparsePairs:
@@ -61,11 +69,45 @@ def pairs_with(Z: Matrix, dtype: Any, centred: bool) -> DensePairs | SparsePairs
     return DensePairs(Z, dtype, centred)
 
 
-def squared_distances(products: Array, X: Matrix, norms: Array, factor: float) -> Array:
-    """``factor |x - z|^2``, written over the products. ``norms`` are the squared lengths of the z."""
-    real = products.dtype.type
-    _to_distances(products, squared_norms(X).astype(real), norms.astype(real), real(factor))
-    return products
+class Exponents:
+    """``-gamma`` times the squared or the ``manhattan`` distances between rows and landmarks.
+
+    They mostly come from the rows' lengths and what the rows share, so their rounding grows with those lengths. For
+    near pairs of long rows, as a sentinel or a column in large units makes them, they come from the differences.
+    """
+
+    def __init__(self, Z: Matrix, gamma: float, dtype: Any, manhattan: bool) -> None:
+        self.Z, self.gamma, self.manhattan = Z, gamma, manhattan
+        self.pairs, self.tolerance = pairs_with(Z, dtype, centred=not manhattan), _TOLERANCE[np.dtype(dtype).name]
+        self.lengths = self._lengths(self.pairs.Z)
+
+    def _lengths(self, X: Matrix) -> Array:
+        """Dense Manhattan distances come from differences anyway."""
+        if not self.manhattan:
+            return squared_norms(X)
+        return _absolute_sums(X) if sp.issparse(X) else np.zeros(len(X))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def __call__(self, X: Matrix) -> Array:
+        lengths = self._lengths(prepared := self.pairs.prepare(X))
+        if self.manhattan:
+            out = -self.gamma * self.pairs.manhattan(prepared)
+        else:
+            real = (out := self.pairs.products(prepared)).dtype.type
+            _to_distances(out, lengths.astype(real), self.lengths.astype(real), real(-self.gamma))
+        rounding = self.gamma * float(np.finfo(out.dtype).eps)
+        rows, columns = _doubtful(out, rounding * lengths, rounding * self.lengths, self.tolerance)
+        if len(rows):
+            out[rows, columns] = -self.gamma * self._from_differences(X, rows, columns)
+        return out
+
+    def _from_differences(self, X: Matrix, rows: Array, columns: Array) -> Array:
+        if not (sp.issparse(X) or sp.issparse(self.Z)):
+            return _dense_distances(X, self.Z, rows, columns)
+        X, Z = sp.csr_array(X, dtype=float), sp.csr_array(self.Z, dtype=float)
+        size = max(1, int(_ENTRIES_AT_ONCE / (1 + X.nnz / X.shape[0] + Z.nnz / Z.shape[0])))
+        parts = (slice(start, start + size) for start in range(0, len(rows), size))
+        return np.concatenate([self._lengths(X[rows[part]] - Z[columns[part]]) for part in parts])
 
 
 @compiled
@@ -74,6 +116,32 @@ def _to_distances(products: Array, left: Array, right: Array, factor: float) -> 
     for i in range(len(left)):
         for j in range(len(right)):
             products[i, j] = factor * max((left[i] - products[i, j]) + (right[j] - products[i, j]), zero)
+
+
+@compiled
+def _doubtful(exponents: Array, left: Array, right: Array, tolerance: float) -> tuple[Array, Array]:
+    """The pairs whose exponential may be off by the tolerance, given each side's share of the rounding."""
+    count, largest = 0, right.max() if len(right) else 0.0
+    suspects = np.flatnonzero(left + largest > tolerance)
+    rows, columns = np.empty(len(suspects) * len(right), np.int32), np.empty(len(suspects) * len(right), np.int32)
+    for i in suspects:
+        negligible = np.log(tolerance / min(left[i] + largest, 1.0))
+        for j in range(len(right)):
+            error, value = left[i] + right[j], exponents[i, j]
+            rows[count], columns[count] = i, j
+            count += error > tolerance and not (-np.inf < value < negligible - _WORST_ROUNDING * error)
+    return rows[:count], columns[:count]
+
+
+@compiled_sums
+def _dense_distances(X: Array, Z: Array, rows: Array, columns: Array) -> Array:
+    out = np.empty(len(rows))
+    for pair in range(len(rows)):
+        x, z, total = X[rows[pair]], Z[columns[pair]], 0.0
+        for j in range(len(x)):
+            total += (np.float64(x[j]) - np.float64(z[j])) ** 2
+        out[pair] = total
+    return out
 
 
 @compiled_sums
@@ -96,5 +164,5 @@ def _shared(values: Array, places: Array, starts: Array, index: Any, manhattan: 
         for entry in range(starts[i], starts[i + 1]):
             x, place = np.float64(values[entry]), places[entry]
             for other in range(firsts[place], firsts[place + 1]):
-                z = others[other]
+                z = np.float64(others[other])
                 out[i, owners[other]] += abs(x - z) - abs(x) - abs(z) if manhattan else x * z

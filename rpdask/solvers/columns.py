@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.rows import group_sums
+from rpdask.native.rows import group_means
 
 
 class ColumnMoments(NamedTuple):
@@ -43,8 +43,7 @@ def _sparse_squares(values: Array, columns: Array, starts: Array, groups: Array,
 def column_moments(X: Matrix, groups: Array, n_groups: int) -> ColumnMoments:
     groups = groups.astype(np.intp)
     counts = np.bincount(groups, minlength=n_groups)
-    means = group_sums(X, np.ones(len(groups)), groups, n_groups)
-    means /= np.maximum(counts, 1)[:, None]
+    means = group_means(X, groups, counts)
     if issparse(X):
         return ColumnMoments(counts, means, _sparse_squares(X.data, X.indices, X.indptr, groups, means, counts))
     return ColumnMoments(counts, means, _dense_squares(X, groups, means))

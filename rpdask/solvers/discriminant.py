@@ -13,6 +13,9 @@ from rpdask.native.jit import Array
 from rpdask.solvers.moments import Moments
 
 _LEAST_SHRINKAGE = 1e-4
+_NO_SHRINKAGE = 1e-10  # below it, a singular covariance stays singular after rounding
+_ROUNDING = 1e-13  # a spread below this share of a column's values is none
+_WIDEST_UNITS = 1e3  # a pseudo-inverse would take the variance of columns that are much smaller for rounding
 
 
 class Discriminant(NamedTuple):
@@ -78,7 +81,7 @@ def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None
     covariance, means = moments.scatter * (on_covariance / n), moments.means - mean
     covariance[np.diag_indices(k)] += on_identity
     targets = (means if probes is None else np.vstack([means, probes])).T
-    if shrinkage > 1e-10:
+    if shrinkage > _NO_SHRINKAGE:
         factor = linalg.cholesky(covariance.T, overwrite_a=True, check_finite=False)
         whitened = linalg.solve_triangular(factor, targets, trans="T", check_finite=False)
         weights = linalg.solve_triangular(factor, whitened[:, : len(means)], check_finite=False)
@@ -87,6 +90,39 @@ def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None
         whitened = root.T @ targets
         weights = root @ whitened[:, : len(means)]
     return Discriminant(weights, mean @ weights, means), np.square(whitened[:, len(means) :]).sum(axis=0)
+
+
+def discriminant_of_columns(moments: Moments, shrinkage: float | None) -> tuple[Discriminant, float]:
+    """Of rows that were not projected, and its shrinkage. The automatic one does not depend on the columns' units.
+
+    Each column is measured in its spread within the classes, so that the covariance shrinks towards its diagonal.
+    """
+    if shrinkage is not None and shrinkage > _NO_SHRINKAGE:
+        return discriminant(moments, shrinkage)[0], shrinkage
+    n, means = moments.n_rows, moments.means - moments.mean
+    within, between = np.sqrt(moments.scatter.diagonal() / n), np.sqrt(moments.counts @ np.square(means) / n)
+    rounding = _ROUNDING * np.abs(moments.means).max(axis=0)
+    if not (varies := np.maximum(within, between) > rounding).any():
+        return Discriminant(0 * means.T, np.zeros(len(means)), means), 1.0 if shrinkage is None else shrinkage
+    # A column that is constant in each class gets the spread that it would have if one row strayed.
+    units = np.where(within > rounding, within, between / np.sqrt(n))[varies]
+    if shrinkage is not None:
+        units = np.minimum(1, _WIDEST_UNITS * units / units.max())
+    scaled = _in_units(moments, varies, units)
+    shrinkage = automatic_shrinkage(scaled) if shrinkage is None else shrinkage
+    weights = np.zeros_like(means.T)
+    weights[varies] = discriminant(scaled, shrinkage)[0].weights / units[:, None]
+    return Discriminant(weights, moments.mean @ weights, means), shrinkage
+
+
+def _in_units(moments: Moments, columns: Array, units: Array) -> Moments:
+    """One pass cannot give the fourth moment in units that it has yet to find. That of normal rows is taken."""
+    scatter = moments.scatter[np.ix_(columns, columns)]
+    scatter /= units
+    scatter /= units[:, None]
+    scaled = Moments(moments.counts, moments.means[:, columns] / units, scatter, np.empty(0), 0.0)
+    kurtosis = 1 + 2 * np.vdot(scatter, scatter) / (np.trace(scatter) or 1.0) ** 2
+    return scaled._replace(fourth=kurtosis * scaled.total_spread**2 / moments.n_rows)
 
 
 def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:

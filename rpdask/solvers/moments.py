@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.native.jit import Array, compiled_sums
-from rpdask.native.rows import group_sums, weighted_sum
+from rpdask.native.rows import group_means, weighted_sum
+
+_SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
 
 
 class Moments(NamedTuple):
@@ -54,12 +56,21 @@ def moments_of(X: Array, y: Array, n_classes: int, product_type: Any = np.float6
     """The centred rows are multiplied in ``product_type``; all else is float64."""
     y = y.astype(np.intp)
     counts = np.bincount(y, minlength=n_classes)
-    means = group_sums(X, np.ones(len(X)), y, n_classes) / np.maximum(counts, 1)[:, None]
+    means = group_means(X, y, counts)
     mean = counts @ means / len(X)
     centred, lengths = np.empty(X.shape, product_type), np.empty(len(X))
     _centre(X, y, means, mean, centred, lengths)
     third = weighted_sum(centred, lengths) + np.bincount(y, lengths, n_classes) @ (means - mean)
-    return Moments(counts, means, (centred.T @ centred).astype(np.float64, copy=False), third, float(lengths @ lengths))
+    with np.errstate(over="ignore", invalid="ignore"):
+        scatter = centred.T @ centred
+    if product_type == np.float32 and _out_of_range(scatter.diagonal(), centred):
+        return moments_of(X, y, n_classes)
+    return Moments(counts, means, scatter.astype(np.float64, copy=False), third, float(lengths @ lengths))
+
+
+def _out_of_range(squares: Array, centred: Array) -> bool:
+    """Whether the squares of some column are too large or too small for float32."""
+    return not np.isfinite(squares).all() or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
 
 
 def merge_moments(a: Moments, b: Moments) -> Moments:

@@ -98,7 +98,7 @@ def test_a_lost_marker_gives_one_message_and_loses_nothing(rpdask, root, content
         "predict {}/model rows.npz out.csv",
     ):
         message = rpdask(line.format(root), status=2)
-        assert f"is incomplete: its zarr.json is {'missing' if content is None else 'empty or damaged'}" in message
+        assert f"/zarr.json is {'missing' if content is None else 'empty or damaged'}" in message
     assert system.find(path) == before
 
 

@@ -134,8 +134,8 @@ def test_a_commit_whose_reply_is_lost_counts_once(s3, attempts, monkeypatch):
 
 
 @pytest.mark.parametrize("status", ["500", "500 after"])
-@pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.slow)])
-def test_a_server_that_fails_from_any_request_on_leaves_the_old_model_or_the_new(s3, status, step, monkeypatch):
+@pytest.mark.slow
+def test_a_server_that_fails_from_any_request_on_leaves_the_old_model_or_the_new(s3, status, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     models, left = [CompressiveFLD(2, random_state=seed).fit(X, y) for seed in (0, 1)], [np.inf]
 
@@ -147,7 +147,7 @@ def test_a_server_that_fails_from_any_request_on_leaves_the_old_model_or_the_new
     outcomes = []
     while not outcomes or outcomes[-1] != "untouched":
         save(models[0], path := f"s3://bucket/{len(outcomes)}")
-        left[0], failed = step * len(outcomes), False
+        left[0], failed = len(outcomes), False
         try:
             save(models[1], path, overwrite=True)
         except OSError:

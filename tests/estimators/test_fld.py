@@ -2,7 +2,9 @@ import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
+from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import cross_val_score
 
 from rpdask import CompressiveFLD, InputError, RandomProjection
 from rpdask.maps.projections import PROJECTIONS
@@ -65,3 +67,32 @@ def test_float32_rows_far_from_zero_lose_nothing(kind, small_spans):
     near = far.astype(float) - 1e6
     model = CompressiveFLD(20, projection=kind, random_state=0)
     np.testing.assert_allclose(model.fit(far, y).predict_proba(far), model.fit(near, y).predict_proba(near), atol=1e-3)
+
+
+def test_unscaled_wine_scores_as_with_lda():
+    X, y = load_wine(return_X_y=True)
+    peer = cross_val_score(LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"), X, y).mean()
+    assert cross_val_score(CompressiveFLD(), X, y).mean() >= peer - 1e-9 > 0.96
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("unit", [1e-28, 30_000, 1e25])
+def test_a_columns_unit_does_not_change_the_default_model(unit, dtype, small_spans):
+    X = np.random.default_rng(0).normal(size=(20_000, 5)).astype(dtype)
+    y, scaled = X[:, 1] > 0, X * np.array([unit, 1, 1, 1, 1], dtype)
+    model = CompressiveFLD().fit(scaled[:9000], y[:9000]).partial_fit(scaled[9000:], y[9000:])
+    np.testing.assert_allclose(model.predict_proba(scaled), CompressiveFLD().fit(X, y).predict_proba(X), atol=1e-4)
+    assert model.score(scaled, y) > 0.99
+
+
+@pytest.mark.parametrize("shrinkage", [0, "auto"])
+def test_constant_columns_change_nothing(shrinkage):
+    X, y = blobs(200_000, 2)
+    wider, model = np.column_stack([X, np.full((len(X), 3), [0, 0.1, 1e9 / 3])]), CompressiveFLD(shrinkage=shrinkage)
+    np.testing.assert_allclose(model.fit(wider, y).coef_, np.pad(model.fit(X, y).coef_, ((0, 0), (0, 3))))
+
+
+def test_a_column_that_parts_one_class_by_far_still_tells_the_others_apart():
+    y = np.arange(900) % 3
+    X = np.random.default_rng(0).normal(size=(900, 4)) + np.outer(np.array([0, 6, 1e6])[y], [1, 0, 0, 0])
+    assert CompressiveFLD().fit(X, y).score(X, y) > 0.99

@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, pairwise_kernels, rbf_ker
 from sklearn.svm import SVC
 
 from rpdask import InputError, RandomProjection, SamplingSVC, load, save
+from rpdask.estimators.loops import kernel_svm
 from tests.samples import blobs, every_form, shared, texts
 
 
@@ -140,3 +141,17 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_spans, 
     ours = SamplingSVC(kernel="rbf", tol=1e-7, working_set_size=200, random_state=0).fit(X, y)
     theirs = SVC(tol=1e-7).fit(X, y)
     assert np.quantile(np.abs(ours.decision_function(X) - theirs.decision_function(X)), 0.99) < 5e-3
+
+
+def test_the_order_in_which_pairs_are_solved_changes_nothing(monkeypatch):
+    """Threads solve them side by side. One pair's rows are far longer, but that must not pass for the others' scale."""
+    X, y = np.array([[0], [1e-3], [2e-3], [3e-3], [1e3], [2e3]]), [0, 0, 1, 1, 2, 2]
+    model, scales = SamplingSVC(np.inf, kernel=lambda A, B: A @ B.T), []
+    check = kernel_svm._Loop.check_separable
+    monkeypatch.setattr(
+        kernel_svm._Loop, "check_separable", lambda loop, *a: (scales.append(loop.diagonal.copy()), check(loop, *a))
+    )
+    for order in 1, -1:
+        monkeypatch.setattr(kernel_svm, "map_here", lambda f, items, *_, o=order: list(map(f, items[::o]))[::o])
+        assert model.fit(X, y).score(X, y) == 1
+    np.testing.assert_array_equal(scales[: len(scales) // 2], scales[len(scales) // 2 :])

@@ -15,14 +15,15 @@ from tests.processes import started
 
 pytestmark = pytest.mark.slow
 WIDTH, LIMIT = 1000, 600 * 10**6
-METHODS = [
-    "--method fld",
-    "--method fld --k 64 --refine 2 --scale standard",
-    "--method kfld --k 128",
-    "--method svm",
-    "--method svm --k 128",
-    "--method svm --k 16 --kernel rbf --max-time 3m",
-]
+# With the MB that the manual allows the driver beside workers, to which the limit does not apply.
+METHODS = {
+    "--method fld": 600,
+    "--method fld --k 64 --refine 2 --scale standard": 600,
+    "--method kfld --k 128": 600,
+    "--method svm": 1500,
+    "--method svm --k 128": 1500,
+    "--method svm --k 16 --kernel rbf --max-time 3m": 1500,
+}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_memory_does_not_grow_with_the_rows(stores, flags, cluster):
     )
     print(f"driver and worker: {small.round()} MB, then {large.round()} MB; {facts['seconds']:.0f} s")
     assert facts.get("converged", True)
-    assert 1e6 * large[int(bool(cluster))] < LIMIT
-    if "rbf" in flags and cluster and large[1] > 1.2 * small[1]:
-        pytest.xfail("a worker holds its rows' scores in memory until Dask spills them")
+    driver, worker = large
+    assert driver < (METHODS[flags] if cluster else LIMIT / 1e6)
+    assert worker < LIMIT / 1e6
     assert (large <= 1.2 * small).all()

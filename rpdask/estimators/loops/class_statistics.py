@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.matrices import BLOCK_BYTES, stack_rows
+from rpdask.data.matrices import BLOCK_BYTES, stack_rows, too_large
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass
+from rpdask.engine.passes import Taking, run_pass
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
@@ -74,9 +74,10 @@ class _Request(NamedTuple):
 
 def _summarise(block: Block, request: _Request) -> Statistics:
     X, y = block.X, block.y
-    moments = [moments_of(step(X), y, request.n_classes, request.product_type) for step in request.maps]
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = [moments_of(step(X), y, request.n_classes, request.product_type) for step in request.maps]
     if not all(np.isfinite(own.fourth) and np.isfinite(own.scatter.trace()) for own in moments):
-        raise InputError(f"Values from row {block.start} on are too large to square. Scale them down.")
+        raise too_large(block.start)
     tickets = uniforms(stream(0, "calibration"), request.first_row + block.start + np.arange(len(y)))
     sampled = np.flatnonzero(tickets < request.sampled_share)
     columns = column_moments(X, y, request.n_classes) if request.with_columns else None
@@ -100,6 +101,7 @@ def class_statistics(
     with_columns: bool = False,
     with_sample: bool = False,
     earlier: Statistics | None = None,
+    beside: Taking | None = None,
 ) -> Statistics:
     """``maps`` give dense rows of one width. The rows follow those that ``earlier`` sums up."""
     width = maps[0].width
@@ -119,7 +121,7 @@ def class_statistics(
         working_bytes=width * data.dtype.itemsize,
         summary_bytes=8 * len(maps) * width * (width + request.n_classes),
     )
-    found = run_pass(data, _summarise, _merge, request, name="class-stats")
+    found = run_pass(data, _summarise, _merge, request, name="class-stats", beside=beside)
     if not earlier:
         return found
     kept = np.flatnonzero(earlier.tickets < share)

@@ -6,6 +6,7 @@ from operator import add
 import numpy as np
 from scipy.sparse import issparse
 
+from rpdask.data.matrices import too_large
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import run_pass
 from rpdask.engine.rows import Rows
@@ -20,7 +21,10 @@ def _over_columns(data: Rows) -> Rows:
 
 
 def _moments(block: Block) -> tuple[ColumnMoments, bool]:
-    return column_moments(block.X, np.zeros(block.X.shape[0]), 1), issparse(block.X)
+    moments = column_moments(block.X, np.zeros(block.X.shape[0]), 1)
+    if not np.isfinite(moments.squares).all():
+        raise too_large(block.start)
+    return moments, issparse(block.X)
 
 
 def _merge(a: tuple[ColumnMoments, bool], b: tuple[ColumnMoments, bool]) -> tuple[ColumnMoments, bool]:

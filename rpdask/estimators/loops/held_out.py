@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.data.matrices import check_squarable
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import run_pass
 from rpdask.engine.rows import Rows
@@ -18,7 +19,7 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
 from rpdask.solvers.columns import ColumnMoments, column_moments, merge_column_moments
-from rpdask.solvers.discriminant import automatic_shrinkage, discriminant
+from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, discriminant_of_columns
 from rpdask.solvers.moments import Moments, merge_moments, moments_of
 
 N_FOLDS, _SMALLEST_K = 5, 16
@@ -52,6 +53,7 @@ def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
 
 
 def _summarise(block: Block, ladder: Ladder, n_classes: int) -> Folds:
+    check_squarable(block.X, block.start)
     rows, folds = ladder.widest(block.X), ladder.folds(block)
     moments = {
         int(f): moments_of(rows[folds == f], block.y[folds == f], n_classes, block.X.dtype) for f in np.unique(folds)
@@ -94,7 +96,10 @@ def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
         training, weights, offsets = reduce(merge_moments, (m for f, m in folds.moments.items() if f != fold)), [], []
         for rung in ladder.rungs.values():
             moments = _projected(training, rung)
-            model = discriminant(moments, automatic_shrinkage(moments))[0]
+            if isinstance(ladder.widest, Densify) and rung.shape[0] == ladder.widest.width:
+                model = discriminant_of_columns(moments, None)[0]
+            else:
+                model = discriminant(moments, automatic_shrinkage(moments))[0]
             weights.append(rung.T @ model.weights)
             offsets.append(
                 np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.counts, 1)), -np.inf)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.data.matrices import check_squarable
 from rpdask.engine.blocks import Block
 from rpdask.estimators.loops.kernel_cache import KernelCache, Panel
 from rpdask.maps.kernels import Kernel
@@ -107,6 +108,8 @@ def find_violators(block: Block, request: Request) -> Findings:
     members = {int(own): np.flatnonzero(block.y == own) for own in np.unique(block.y)}
     if request.changes:
         _apply(block, request, request.changes, members)
+    else:
+        check_squarable(block.X, block.start)
     found = Findings(np.zeros((5, n_classes, n_classes)), np.full((n_classes, n_classes), np.inf), {})
     for own, rows in members.items():
         state, cost = np.ascontiguousarray(block.state[rows].T), request.class_costs[own]

@@ -86,13 +86,14 @@ class _Loop:
         self.state, self.cache = RowState(self.data.spans, 2 * n_classes), KernelCache(data, kernel.dtype)
         self.intercepts, self.n_free, self.full_solves = np.zeros((3, n_classes, n_classes))
         self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
-        self.diagonal = 1.0
+        self.diagonal = np.ones((n_classes, n_classes))
+        """The typical kernel value of a row with itself. Pairs are solved side by side, so each has its own."""
 
     def run(self, rounds: Rounds, changes: scan.Changes | None, share_of_time: float) -> KernelSVM:
         """``changes`` take the multipliers from zero to a start."""
         size = 0
         if saved := rounds.begin(self.state, share_of_time):
-            last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal = saved
+            last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal[:] = saved
             changes = scan.Changes(*last)
         while True:
             found = self.find(changes, rounds.number)
@@ -209,7 +210,7 @@ class _Loop:
         places, complete = np.searchsorted(rows, sample.rows), len(sample.rows) == self.pair_rows[pair]
         own = X[places]
         K = self.kernel.gram(own, self.kernel.landmarks(own, sample.rows), map_here if len(samples) == 1 else map)
-        self.diagonal = float(K.diagonal().mean())
+        self.diagonal[pair] = self.diagonal[pair[::-1]] = K.diagonal().mean()
         self.full_solves[pair] += complete
         # A sample that leaves much out need not be solved finely.
         rough = not certificate.lower[pair] or len(sample.rows) == self.largest or self.cache.most_landmarks > 0

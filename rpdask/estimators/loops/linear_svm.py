@@ -120,7 +120,7 @@ class _Loop:
             gaps = np.array([problem.gap for problem in self.problems])
             bounds = [(problem.lower, problem.upper) for problem in self.problems]
             rounds.certified(bounds, gaps.max(), found.n_violators.sum(), self.sizes.sample)
-            if gaps.max() <= rounds.tol or rounds.over():
+            if gaps.max() <= rounds.tol or rounds.over(self.sizes.sample == self.data.n_rows):
                 break
             self.solve(found, gaps > rounds.tol, rounds, (sweep,))
             self.adapt(gaps, rounds)
@@ -190,6 +190,7 @@ class _Loop:
             shared_sample=not self.thorough or self.sizes.sample == self.data.n_rows,
             key=stream(self.seed, "violators", *when),
             probes=self.probes,
+            first=when == (0,),
         )
         self.probes = None
         smoothed = [problem for problem in problems if problem.smoothing]

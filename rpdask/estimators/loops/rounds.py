@@ -10,7 +10,7 @@ from rpdask.engine.checkpoints import Checkpoint
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 
-_PATIENCE = 40
+_PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 40, 5
 
 
 def not_separable(n_rounds: int | None = None) -> InputError:
@@ -70,9 +70,10 @@ class Rounds:
         """Fetching a working set can take as long as a scan. The first round is always run."""
         return self.number > self.max_rounds or (self.number > 1 and monotonic() + self.scan_seconds >= self.deadline)
 
-    def over(self) -> bool:
-        """Whether rounds or time are spent, or the bounds have stalled."""
+    def over(self, solved_fully: bool = False) -> bool:
+        """Whether rounds or time are spent, or the bounds have stalled. Full solves of all rows soon show that."""
+        patience = _PATIENCE_WITH_FULL_SOLVES if solved_fully else _PATIENCE
         bounds = self.bounds
         return self.spent() or (
-            len(bounds) > _PATIENCE and np.allclose(bounds[-1], bounds[-_PATIENCE], 0.01 * self.tol, 0)
+            len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], 0.01 * self.tol, 0)
         )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from rpdask.data.matrices import too_large
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import run_pass, take
 from rpdask.engine.rows import Rows
@@ -32,7 +33,10 @@ def _mean_and_squares(values: Array, count: float) -> tuple[float, float]:
 
 def _spread(block: Block) -> _Spread:
     count = float(block.X.shape[0]) * block.X.shape[1]
-    return _Spread(count, *_mean_and_squares(block.X.data if issparse(block.X) else block.X.ravel(), count))
+    mean, squares = _mean_and_squares(block.X.data if issparse(block.X) else block.X.ravel(), count)
+    if not np.isfinite(squares):
+        raise too_large(block.start)
+    return _Spread(count, mean, squares)
 
 
 def _merge(a: _Spread, b: _Spread) -> _Spread:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.data.matrices import check_squarable
 from rpdask.engine.blocks import Block
 from rpdask.native.jit import Array, compiled, inlined
 from rpdask.native.rows import group_sums, times
@@ -33,6 +34,7 @@ class Candidates(NamedTuple):
     key: np.uint64
     probes: Array | None
     """Given once: they measure each row's mobility, which is then kept in the state's last column."""
+    first: bool
 
 
 class Findings(NamedTuple):
@@ -101,6 +103,8 @@ def _judge(
 
 def find_violators(block: Block, candidates: Candidates) -> Findings:
     n_problems, n_rows = len(candidates.positive_class), block.X.shape[0]
+    if candidates.first:
+        check_squarable(block.X, block.start)
     products = times(block.X, candidates.W) if candidates.W.any() else np.zeros((n_rows, n_problems))
     y, scores = block.y.astype(np.int32, copy=False), np.add(products.T, candidates.b[:, None], order="C")
     if candidates.probes is not None:

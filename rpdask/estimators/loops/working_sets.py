@@ -14,12 +14,15 @@ from rpdask.native.jit import Array
 Name = TypeVar("Name")
 
 
+def measured_row_bytes(data: Rows) -> float:
+    if data.features.row_bytes is not None:
+        return data.row_bytes
+    head = take(data, np.arange(min(1000, data.spans[0][1])))[0]  # a Dask array does not say how sparse it is
+    return size_of(head) / head.shape[0]
+
+
 def rows_held(data: Rows) -> int:
-    row_bytes = data.row_bytes
-    if data.features.row_bytes is None:  # a Dask array does not say how sparse it is
-        head = take(data, np.arange(min(1000, data.spans[0][1])))[0]
-        row_bytes = size_of(head) / head.shape[0]
-    return max(64, int(working_set_memory() / (row_bytes + 64)))
+    return max(64, int(working_set_memory() / (measured_row_bytes(data) + 64)))
 
 
 def _union(a: Array, b: Array) -> Array:

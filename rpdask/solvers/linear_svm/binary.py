@@ -151,7 +151,7 @@ class BinarySVM:
         problem = self.subproblem(working, np.ones(len(working.signs)))
         solution, rank, solved = problem.centred(Solution(start, self.w, self.b)), min(problem.shape), False
         thorough, epochs = working.thorough, 0.0
-        if not self.tall and (rank > _ALWAYS_NEWTON or not thorough):
+        if not self.tall and ((rank > _ALWAYS_NEWTON and not len(problem.large)) or not thorough):
             # Descent gets about the time that Newton's method would take, and mostly needs far less.
             epochs = (20 + min(rank, MAX_FACTORED) / 8) if thorough else 6
             solution, solved = descend(problem, solution, tol / 2, epochs, key)
@@ -170,7 +170,7 @@ class BinarySVM:
         self.smoothing = 0.0
         if self.hard and self.masses.min() > 0:
             between = self.pulls[1] / self.masses[1] - self.pulls[0] / self.masses[0]
-            self.inseparable = hulls_touch(between, 2.0, 0.0, problem.typical_length)
+            self.inseparable = hulls_touch(between, 2.0, 0.0, problem.ordinary_length)
         return alpha
 
 

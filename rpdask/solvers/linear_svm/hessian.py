@@ -1,7 +1,8 @@
 """Newton's linear system for the smoothed SVM.
 
 Its matrix is ``D + sharpness * A' U A``. A holds the centred rows whose multiplier is strictly inside its
-bounds (the *band*) with a column of ones, U their weights, and D is the identity but for the intercept.
+bounds (the *band*) with a column of ones, U their weights, and D is the identity but for the intercept
+and any columns in very large units.
 """
 
 from time import monotonic
@@ -16,6 +17,7 @@ from rpdask.native.rows import dots, weighted_sum
 from rpdask.solvers.linear_svm.subproblem import Subproblem
 
 MAX_FACTORED = 4096
+_STIFFEST_COLUMN = 1e8  # D grows so that no large column outweighs it by more, which rounding can bear
 _TILE_BYTES = 4 * 2**20
 
 
@@ -29,6 +31,7 @@ class Hessian:
     def solve(self, band: Array, sharpness: float, damping: float, target: Array) -> Array:
         """``damping`` is D's entry for the intercept, which comes last in ``target``."""
         diagonal = np.append(np.ones(self.problem.shape[1]), damping)
+        diagonal[self.problem.large] = np.maximum(1, sharpness * self.problem.large_variances / _STIFFEST_COLUMN)
         size, width = int(band.sum()), self.problem.shape[1]
         if not size:
             return target / diagonal
@@ -40,6 +43,9 @@ class Hessian:
             return _solve_positive(matrix, target)
         chosen = np.flatnonzero(band)  # Woodbury's identity: a system with one equation a row
         matrix = self._row_products(chosen) + 1 / damping
+        if len(large := self.problem.large):
+            apart = _dense(self.problem.X[chosen][:, large]) - self.problem.centre[large]
+            matrix += apart / diagonal[large] @ apart.T
         matrix[np.diag_indices(size)] += 1 / (sharpness * self.weights[chosen])
         factors = _solve_positive(matrix, self._times(chosen, target / diagonal))
         return (target - self._transposed_times(chosen, factors)) / diagonal
@@ -75,14 +81,19 @@ class Hessian:
         return self.by_feature
 
     def _row_products(self, chosen: Array) -> Array:
+        """Without the large columns."""
         n_rows, width = self.problem.shape
         if n_rows > min(MAX_FACTORED, width):
-            rows = self._centred(chosen)
-            return _dense(rows @ rows.T)
+            return self._ordinary_products(chosen)
         if self.by_row is None:
-            rows = self._centred(np.arange(n_rows))
-            self.by_row = _dense(rows @ rows.T)
+            self.by_row = self._ordinary_products(np.arange(n_rows))
         return self.by_row[np.ix_(chosen, chosen)]
+
+    def _ordinary_products(self, chosen: Array) -> Array:
+        rows = self._centred(chosen)
+        if len(self.problem.large):
+            rows = rows[:, np.delete(np.arange(rows.shape[1]), self.problem.large)]
+        return _dense(rows @ rows.T)
 
     def _iterate(self, chosen: Array, sharpness: float, diagonal: Array, target: Array) -> Array:
         weights = sharpness * self.weights[chosen]
@@ -92,7 +103,10 @@ class Hessian:
 
         started, matrix = monotonic(), LinearOperator((len(target),) * 2, product)  # which tries one product
         affordable = self.problem.time_left / max(monotonic() - started, 1e-6)
-        return cg(matrix, target, rtol=1e-2, maxiter=int(np.clip(affordable, 5, 300)))[0]
+        units = np.ones(len(target))
+        units[self.problem.large] = np.sqrt(weights.sum() * self.problem.large_variances)
+        scaled = LinearOperator(matrix.shape, lambda z: product(z / units) / units, dtype=float)
+        return cg(scaled, target / units, rtol=1e-2, maxiter=int(np.clip(affordable, 5, 300)))[0] / units
 
 
 def _dense(products: Matrix) -> Array:
@@ -106,6 +120,6 @@ def _solve_positive(matrix: Array, target: Array) -> Array:
         try:
             return linalg.cho_solve((np.linalg.cholesky(matrix).T, False), target, check_finite=False)
         except np.linalg.LinAlgError:
-            matrix[np.diag_indices(len(matrix))] = np.abs(diagonal) + extra * np.abs(diagonal).max()
+            matrix[np.diag_indices(len(matrix))] = np.abs(diagonal) * (1 + extra)
             extra *= 100
     return target / np.abs(diagonal)

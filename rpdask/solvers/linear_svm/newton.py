@@ -71,7 +71,7 @@ class Newton:
                 best, least = solution, gap
             if gap <= tol or gap > 100 * least or problem.time_left < 0:  # the second: rounding has taken over
                 break
-            if finished and sharpness * problem.typical_length < _MAX_CONDITION:
+            if finished and sharpness * problem.ordinary_length < _MAX_CONDITION:
                 sharpness *= _SHARPENING
         return best
 
@@ -81,9 +81,9 @@ class Newton:
         problem, (anchor, w, b) = self.problem, start
         costs, slopes = problem.costs, sharpness * self.stiffness
         # A slight pull towards the old intercept keeps it finite when no row is in the band.
-        damping = 1e-4 * min(sharpness, 1 / problem.typical_length)
+        damping = 1e-4 * min(sharpness, 1 / problem.ordinary_length)
         residuals, last_pieces, length = problem.residuals(w, b), None, 0.0
-        first_residuals, out_of_reach = residuals, False
+        first_residuals, out_of_reach, last_error = residuals, False, np.inf
         for steps in range(_MAX_STEPS + 1):
             raw = anchor + slopes * residuals
             alpha, pieces = np.clip(raw, 0, costs), (raw > 0).astype(np.int8) + (raw >= costs)
@@ -92,6 +92,9 @@ class Newton:
             error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
             progress = problem.copies @ (np.square(alpha - anchor) / slopes)
             on_last_piece = abs(length - 1) < 1e-3 and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
+            if on_last_piece and len(problem.large):  # their damped steps are not exact: go on while that pays
+                on_last_piece = error > last_error / 4
+            last_error = error
             spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
             if error <= sloppiness * progress or on_last_piece or out_of_reach or spent:
                 break

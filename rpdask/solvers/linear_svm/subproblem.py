@@ -14,8 +14,10 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.rows import dots, squared_norms, weighted_sum
+from rpdask.solvers.columns import column_moments
 
 _DENSE_ENOUGH = 0.05
+_LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
 
 
 class Solution(NamedTuple):
@@ -43,6 +45,8 @@ class Subproblem:
     """With the two above: the sums of ``alpha * sign * x``, ``alpha * sign`` and ``alpha`` over all the data."""
     deadline: float = np.inf
     """On the monotonic clock. After it, solvers return what they have."""
+    has_units: bool = True
+    """Small columns are as precise as large ones. Not so in a factor of a kernel matrix."""
 
     def __post_init__(self) -> None:
         X, self.shape = self.X, self.X.shape
@@ -55,6 +59,22 @@ class Subproblem:
         uncentred = squared_norms(X)
         self.lengths = np.maximum(uncentred - 2 * self.along_centre + self.centre @ self.centre, 1e-15 * uncentred)
         self.typical_length = float(self.lengths.mean()) or 1.0
+        self._find_large_columns()
+
+    def _find_large_columns(self) -> None:
+        """Those in such large units that beside them, rounding hides the other columns and the penalty on w."""
+        self.large, self.large_variances, self.ordinary_length = np.empty(0, int), np.empty(0), self.typical_length
+        cost = self.costs.max()
+        if not self.has_units or cost * self.typical_length < _LARGE:
+            return
+        _, means, squares = column_moments(self.X, np.zeros(self.shape[0]), 1)
+        variances = squares / self.shape[0] + np.square(means[0] - self.centre)
+        if not (varying := np.sort(variances[variances > 0])).size:
+            return
+        usual = max(1 / cost, varying[(len(varying) - 1) // 4] if np.isinf(cost) else 0)
+        if (large := variances > _LARGE * usual).any():
+            self.large, self.large_variances = np.flatnonzero(large), variances[large]
+            self.ordinary_length = float(variances[~large].sum()) or float(usual)
 
     @property
     def time_left(self) -> float:
@@ -83,7 +103,7 @@ class Subproblem:
         return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, 1e-300)) if mass > 0 else 1.0
 
     def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
-        return hulls_touch(pulled, self.mass(alpha), balance, self.typical_length)
+        return hulls_touch(pulled, self.mass(alpha), balance, self.ordinary_length)
 
     def best_intercept(self, w: Array, b: float, held_balance: float) -> float:
         """The intercept of least objective for this w; the middle one if a range is equally good."""
