@@ -8,9 +8,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from rpdask import bounds as bounds
     from rpdask import lptype as lptype
-    from rpdask.engine.dataset import Dataset as Dataset
-    from rpdask.engine.ingestion import ingest as ingest
-    from rpdask.engine.stores import open_dataset as open_dataset
+    from rpdask.datasets.dataset import Dataset as Dataset
+    from rpdask.datasets.ingestion import ingest as ingest
+    from rpdask.datasets.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
     from rpdask.estimators.evaluation import evaluate as evaluate
     from rpdask.estimators.features import RandomFeatures as RandomFeatures
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that a worker loads only what its tasks need.
 _HOMES = {
     "CompressiveFLD": "estimators.fld",
-    "Dataset": "engine.dataset",
+    "Dataset": "datasets.dataset",
     "InputError": "errors",
     "KernelFLD": "estimators.kernel_fld",
     "RandomFeatures": "estimators.features",
@@ -38,9 +38,9 @@ _HOMES = {
     "evaluate": "estimators.evaluation",
     "top_features": "estimators.inspection",
     "write_report": "reports.page",
-    "ingest": "engine.ingestion",
+    "ingest": "datasets.ingestion",
     "load": "estimators.persistence",
-    "open_dataset": "engine.stores",
+    "open_dataset": "datasets.stores",
     "plan": "estimators.planning",
     "save": "estimators.persistence",
 }

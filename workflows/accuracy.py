@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from rpdask import CompressiveFLD, KernelFLD, SamplingSVC, Scaler
-from rpdask.engine.progress import reporting_to
+from rpdask.runtime.progress import reporting_to
 from workflows import datasets
 
 

@@ -40,7 +40,7 @@ def _start(
 
 
 def _execute(command: Command, options: ClusterOptions) -> None:
-    from rpdask.engine.cluster import Cluster
+    from rpdask.runtime.cluster import Cluster
 
     if isinstance(command, Demo) and not (options.scheduler or options.scheduler_file or options.workers is not None):
         options.workers = 2

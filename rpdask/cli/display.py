@@ -50,7 +50,7 @@ class _Bar:
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    from rpdask.engine.progress import reporting_to
+    from rpdask.runtime.progress import reporting_to
 
     listener = _Bar() if sys.stderr.isatty() else _Lines()
     try:

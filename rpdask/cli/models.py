@@ -141,7 +141,7 @@ class ModelOptions:
 
     def apply_to(self, old: Any, kernel: KernelOptions) -> None:
         """A model that is updated keeps its settings. Flags may repeat them, or change how an SVM is solved."""
-        from rpdask.engine.dataset import estimators_of
+        from rpdask.datasets.dataset import estimators_of
 
         steps = {type(step): step for step in estimators_of(old)}
         method = next(name for name, (kind, _) in _METHODS.items() if kind == type(estimators_of(old)[-1]).__name__)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.matrices import as_block, check_finite, is_finite, slice_rows, stack_rows
 from rpdask.engine.columns import placed_blocks
 from rpdask.errors import InputError
 from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import as_block, check_finite, is_finite, slice_rows, stack_rows
 
 
 class Block(NamedTuple):

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from rpdask import __version__
-from rpdask.data.archive import ArchiveWriter, open_archive
-from rpdask.data.atomic import new_folder
-from rpdask.data.locations import Location, PathLike, digest, locate, names_in, remove_if_empty
-from rpdask.data.ownership import Manifest, is_ours, manifest_of, remove_archive
-from rpdask.data.values import decode, encode
-from rpdask.engine import progress
-from rpdask.engine.resources import working_set_memory
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
+from rpdask.runtime import progress
+from rpdask.runtime.resources import working_set_memory
+from rpdask.store.archive import ArchiveWriter, open_archive
+from rpdask.store.atomic import new_folder
+from rpdask.store.locations import Location, PathLike, digest, locate, names_in, remove_if_empty
+from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archive
+from rpdask.store.values import decode, encode
 
 _WORK_PER_SAVE = 4
 _places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)

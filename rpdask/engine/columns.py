@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import DataNode, List, Task
 
-from rpdask.data.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
-from rpdask.data.store import Store
-from rpdask.engine.scheduling import Graph
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
+from rpdask.runtime.scheduling import Graph
+from rpdask.store.reading import Store
 
 
 class Column(ABC):
@@ -48,20 +48,6 @@ class InMemory(Column):
         return DataNode(None, slice_rows(self.values, start, stop))
 
 
-class _Unread(NamedTuple):
-    """Stored features, which a task reads one block at a time."""
-
-    store: Store
-    start: int
-    stop: int
-
-    def blocks(self) -> Iterator[Matrix]:
-        return self.store.blocks(self.start, self.stop)
-
-    def pick(self, rows: Array) -> Iterator[Matrix]:
-        return self.store.pick(self.start + rows)
-
-
 def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
     """Each block of a part, with its place in it. A part is a matrix, or reads its blocks one at a time."""
     stop = 0
@@ -69,27 +55,6 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
         start, stop = stop, stop + block.shape[0]
         yield slice(start, stop), block
         del block  # as in every loop over blocks: or two would be in memory while the next is read
-
-
-class StoredFeatures(Column):
-    store: Store
-
-    def __init__(self, store: Store) -> None:
-        self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
-
-    def part(self, start: int, stop: int) -> Any:
-        return Task(None, _Unread, self.store, start, stop)
-
-
-class StoredVector(Column):
-    store: Store
-
-    def __init__(self, store: Store, name: str) -> None:
-        self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
-        self.dtype = object if (dtype := store.archive.layout(name)["dtype"]) == "str" else dtype
-
-    def part(self, start: int, stop: int) -> Any:
-        return Task(None, self.store.read, self.name, start, stop)
 
 
 @dataclass

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from rpdask.data.matrices import BLOCK_BYTES
 from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Chunked, InMemory
 from rpdask.engine.outputs import mapped
 from rpdask.engine.passes import returning_refusals, unless_refused
-from rpdask.engine.resources import scratch_folder, task_memory
 from rpdask.engine.rows import Rows
-from rpdask.engine.scheduling import active_client, compute, new_name
 from rpdask.errors import InputError
+from rpdask.native.matrices import BLOCK_BYTES
+from rpdask.runtime.resources import scratch_folder, task_memory
+from rpdask.runtime.scheduling import active_client, compute, new_name
 
 _SMALL_SHARE, _LARGEST_SHARE = 0.04, 0.25
 

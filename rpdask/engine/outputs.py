@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task
 
-from rpdask.data.matrices import BLOCK_BYTES, is_sparse, slice_rows, stack_rows
 from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.passes import returning_refusals, unless_refused
 from rpdask.engine.rows import NO_LABELS, Rows
-from rpdask.engine.scheduling import Graph, compute, map_here, n_threads, new_name
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import BLOCK_BYTES, is_sparse, slice_rows, stack_rows
+from rpdask.runtime.scheduling import Graph, compute, map_here, n_threads, new_name
 
 Finish = Callable[[Matrix], Matrix]
 

@@ -9,14 +9,14 @@ import numpy as np
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
-from rpdask.data.matrices import BLOCK_BYTES, stack_rows
 from rpdask.engine.blocks import Span
 from rpdask.engine.columns import InMemory
 from rpdask.engine.rows import Rows
-from rpdask.engine.scheduling import Graph, compute, new_name
 from rpdask.engine.state import RowState, read, written
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import BLOCK_BYTES, stack_rows
+from rpdask.runtime.scheduling import Graph, compute, new_name
 
 Summary = TypeVar("Summary")
 Arguments = ParamSpec("Arguments")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from rpdask.data.matrices import BLOCK_BYTES, block_height, rows_in
 from rpdask.engine.blocks import Recipe, Span
 from rpdask.engine.columns import Column
-from rpdask.engine.scheduling import Graph, new_name
 from rpdask.errors import InputError
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
+from rpdask.native.matrices import BLOCK_BYTES, block_height, rows_in
+from rpdask.runtime.scheduling import Graph, new_name
 
 # Spans do not depend on the cluster, so neither does the order of any sum.
 _WANTED_SPANS, _SMALLEST_SPAN, _LARGEST_SPAN = 32, 8 * 2**20, 128 * 2**20

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from rpdask.engine.resources import task_memory
-from rpdask.engine.scheduling import Graph, compute, map_in_order, new_name, on_threads
-from rpdask.engine.spilling import Spilled
 from rpdask.native.jit import Array
+from rpdask.runtime.resources import task_memory
+from rpdask.runtime.scheduling import Graph, compute, map_in_order, new_name, on_threads
+from rpdask.runtime.spilling import Spilled
 
 _SHARE_OF_MEMORY, _LIGHT_LINEAGE = 1 / 32, 32 * 2**20
 

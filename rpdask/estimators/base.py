@@ -13,20 +13,20 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rpdask.data.matrices import is_sparse
+from rpdask.algorithms.preparing.units import end_rows, warn_of_units
+from rpdask.algorithms.scoring.tallies import count_correct
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.inputs import as_rows, is_lazy
+from rpdask.datasets.subsets import with_labels
 from rpdask.engine import outputs
-from rpdask.engine.dataset import Dataset
-from rpdask.engine.inputs import as_rows, is_lazy
 from rpdask.engine.passes import run_pass
 from rpdask.engine.rows import Rows
-from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
-from rpdask.estimators.loops import decisions
-from rpdask.estimators.loops.tallies import count_correct
-from rpdask.estimators.loops.units import end_rows, warn_of_units
 from rpdask.maps.columns import NoColumns
 from rpdask.maps.step import Step
+from rpdask.models import heads as decisions
 from rpdask.native.jit import Array
+from rpdask.native.matrices import is_sparse
 
 
 class Estimator(BaseEstimator):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rpdask.engine.dataset import Dataset, estimators_of
+from rpdask.datasets.dataset import Dataset, estimators_of
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Classifier, Estimator

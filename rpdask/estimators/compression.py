@@ -5,15 +5,14 @@ from typing import Any
 
 from sklearn.base import clone
 
-from rpdask.data.locations import digest
-from rpdask.engine.dataset import Dataset
+from rpdask.datasets.dataset import Dataset
 from rpdask.engine.rows import Rows
-from rpdask.engine.seeds import seed_from
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.projection import RandomProjection
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.step import Step
-from rpdask.native.random import stream
+from rpdask.native.random import seed_from, stream
+from rpdask.store.locations import digest
 
 Compression = RandomProjection | RandomFeatures
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.algorithms.scoring.tallies import Judged, Tally, sampled, tally
+from rpdask.datasets.subsets import with_labels
 from rpdask.engine.rows import Labels, Rows
-from rpdask.engine.subsets import with_labels
 from rpdask.estimators.base import Classifier, places_among
 from rpdask.estimators.chains import scoring_chain
-from rpdask.estimators.loops.tallies import Judged, Tally, sampled, tally
 from rpdask.native.jit import Array
 from rpdask.presenting import html_facts, html_table
-from rpdask.solvers.ranking import Curve
+from rpdask.summaries.ranking import Curve
 
 METRICS = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss")
 _CURVE_POINTS, _LARGEST_DENSE = 200, 4096

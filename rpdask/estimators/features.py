@@ -4,17 +4,17 @@ from typing import Any
 
 from scipy.sparse import issparse
 
+from rpdask.algorithms.preparing.spread import random_rows, resolve_gamma
 from rpdask.engine.rows import Rows
-from rpdask.engine.seeds import seed_from
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.base import Transformer
 from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
-from rpdask.estimators.loops.spread import random_rows, resolve_gamma
 from rpdask.estimators.projection import check_width
 from rpdask.maps.features import FEATURES, Design, fastfood
 from rpdask.maps.features.exact import n_monomials
 from rpdask.maps.features.sparse import nonzeros_for
 from rpdask.maps.step import Step
+from rpdask.native.random import seed_from
 
 _SAMPLED_ROWS = 256
 _FASTFOOD_FROM = 64

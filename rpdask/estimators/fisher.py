@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.algorithms.fisher.discriminant import Discriminant, coordinates
 from rpdask.errors import InputError
 from rpdask.estimators.base import Classifier, LazyTransformerMixin, transformed
 from rpdask.maps.scores import LinearScores
 from rpdask.native.jit import Array
-from rpdask.solvers.discriminant import Discriminant, coordinates
 
 AUTO_COMPONENTS = 1024
 

@@ -7,33 +7,33 @@ from typing import Any, Self
 
 import numpy as np
 
-from rpdask.data.labels import as_labels
-from rpdask.data.schemas import alignment, joint_width
-from rpdask.engine.checkpoints import remembered
-from rpdask.engine.inputs import with_more_classes
-from rpdask.engine.keeping import kept
-from rpdask.engine.rows import Rows
-from rpdask.engine.seeds import seed_from
-from rpdask.engine.subsets import with_labels
-from rpdask.errors import InputError, check_count
-from rpdask.estimators.compression import step_of, takes_any_width
-from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
-from rpdask.estimators.linear import LinearClassifier
-from rpdask.estimators.loops.class_statistics import Statistics, class_statistics
-from rpdask.estimators.loops.refinement import refine
-from rpdask.estimators.loops.units import end_rows, warn_of_units
-from rpdask.maps.columns import Densify
-from rpdask.maps.step import Step
-from rpdask.native.jit import Array
-from rpdask.native.rows import times
-from rpdask.solvers.calibration import calibration, left_out_scores
-from rpdask.solvers.discriminant import (
+from rpdask.algorithms.fisher.discriminant import (
     Discriminant,
     automatic_shrinkage,
     average,
     discriminant,
     discriminant_of_columns,
 )
+from rpdask.algorithms.fisher.refinement import refine
+from rpdask.algorithms.fisher.statistics import Statistics, class_statistics
+from rpdask.algorithms.preparing.units import end_rows, warn_of_units
+from rpdask.algorithms.scoring.calibration import calibration, left_out_scores
+from rpdask.datasets.inputs import with_more_classes
+from rpdask.datasets.subsets import with_labels
+from rpdask.engine.checkpoints import remembered
+from rpdask.engine.keeping import kept
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
+from rpdask.estimators.compression import step_of, takes_any_width
+from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
+from rpdask.estimators.linear import LinearClassifier
+from rpdask.maps.columns import Densify
+from rpdask.maps.step import Step
+from rpdask.models.schemas import alignment, joint_width
+from rpdask.native.jit import Array
+from rpdask.native.random import seed_from
+from rpdask.native.rows import times
+from rpdask.store.labels import as_labels
 
 MAX_PROJECTIONS = 10_000
 _MOST_KEPT_ENTRIES = 2**25

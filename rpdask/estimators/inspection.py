@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.engine.dataset import estimators_of
+from rpdask.datasets.dataset import estimators_of
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.chains import classifier_of
 from rpdask.estimators.linear import MAX_LIFTED_WEIGHTS
-from rpdask.estimators.loops.decisions import class_scores
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
+from rpdask.models.heads import class_scores
 from rpdask.native.jit import Array
 
 _MOST_DESCRIBED_WEIGHTS = 2**26

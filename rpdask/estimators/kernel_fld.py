@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from rpdask.engine.resources import driver_memory
+from rpdask.algorithms.fisher.discriminant import automatic_shrinkage, discriminant, inverse_root
+from rpdask.algorithms.fisher.statistics import class_statistics
+from rpdask.algorithms.preparing.spread import random_rows
 from rpdask.engine.rows import Rows
-from rpdask.engine.scheduling import map_here
-from rpdask.engine.seeds import seed_from
+from rpdask.engine.working_sets import measured_row_bytes
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
 from rpdask.estimators.kernels import KERNELS_WITH_GAMMA, check_kernel, fit_kernel
-from rpdask.estimators.loops.class_statistics import class_statistics
-from rpdask.estimators.loops.spread import random_rows
-from rpdask.estimators.loops.working_sets import measured_row_bytes
 from rpdask.maps.kernels import Kernel, KernelCombinations
 from rpdask.maps.projections import Gaussian
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
-from rpdask.solvers.discriminant import automatic_shrinkage, discriminant, inverse_root
+from rpdask.native.random import seed_from
+from rpdask.runtime.resources import driver_memory
+from rpdask.runtime.scheduling import map_here
 
 MAX_COMPONENTS, MAX_GRAM_ROWS = 10_000, 100_000
 _SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.algorithms.preparing.spread import resolve_gamma
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.estimators.loops.spread import resolve_gamma
 from rpdask.maps.kernels import KERNELS, Kernel
 
 MAX_DEGREE = 100

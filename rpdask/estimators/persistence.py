@@ -8,10 +8,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask import __version__
-from rpdask.data.archive import Archive, ArchiveWriter, open_archive
-from rpdask.data.atomic import new_folder
-from rpdask.data.locations import PathLike
-from rpdask.data.values import decode, encode
 from rpdask.errors import InputError
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
@@ -19,6 +15,10 @@ from rpdask.estimators.kernel_fld import KernelFLD
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
+from rpdask.store.archive import Archive, ArchiveWriter, open_archive
+from rpdask.store.atomic import new_folder
+from rpdask.store.locations import PathLike
+from rpdask.store.values import decode, encode
 
 _ESTIMATORS = {
     kind.__name__: kind for kind in (CompressiveFLD, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler)

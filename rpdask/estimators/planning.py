@@ -11,20 +11,20 @@ from scipy import linalg
 from scipy.spatial.distance import pdist, squareform
 
 from rpdask import bounds
-from rpdask.data.matrices import BLOCK_BYTES
-from rpdask.engine.inputs import as_rows
+from rpdask.algorithms.planning.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
+from rpdask.algorithms.planning.spectrum import top_eigenvalues
+from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.subsets import with_labels
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
-from rpdask.engine.scheduling import LIBRARY_BYTES
-from rpdask.engine.seeds import seed_from
-from rpdask.engine.subsets import with_labels
 from rpdask.errors import InputError, check_count
-from rpdask.estimators.loops.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
-from rpdask.estimators.loops.spectrum import top_eigenvalues
 from rpdask.maps.projections.base import Precise
 from rpdask.native.jit import Array
+from rpdask.native.matrices import BLOCK_BYTES
+from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts, html_table
-from rpdask.solvers.moments import merge_moments
+from rpdask.runtime.scheduling import LIBRARY_BYTES
+from rpdask.summaries.moments import merge_moments
 
 _N_EIGENVALUES, _LARGEST_K = 8, 8192
 _PAIR_FAILURE = 0.025

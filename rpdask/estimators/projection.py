@@ -4,10 +4,10 @@ from typing import Any
 
 from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
-from rpdask.engine.seeds import seed_from
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.base import Transformer
 from rpdask.maps.projections import PROJECTIONS, Projection
+from rpdask.native.random import seed_from
 
 MAX_COMPONENTS = 2**20
 

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
+from rpdask.algorithms.preparing.scalers import document_frequencies, largest_magnitudes, means_and_deviations
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.base import Transformer
-from rpdask.estimators.loops.column_statistics import document_frequencies, largest_magnitudes, means_and_deviations
 from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from rpdask.engine import progress
+from rpdask.algorithms.kernel_svm.loop import KernelSVM, fit_kernel_svm
+from rpdask.algorithms.linear.loop import Start, fit_linear_svms
+from rpdask.algorithms.rounds import Rounds
+from rpdask.algorithms.scoring.folds import calibrate, folds_needed
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Labels, Rows
-from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.compression import Compression, same_settings, step_of
 from rpdask.estimators.kernels import KERNELS_WITH_GAMMA, check_kernel, fit_kernel
 from rpdask.estimators.linear import LinearClassifier
-from rpdask.estimators.loops import decisions
-from rpdask.estimators.loops.kernel_svm import KernelSVM, fit_kernel_svm
-from rpdask.estimators.loops.linear_svm import Start, fit_linear_svms
-from rpdask.estimators.loops.probabilities import calibrate, folds_needed
-from rpdask.estimators.loops.rounds import Rounds
 from rpdask.maps.kernels import Kernel
 from rpdask.maps.step import Step
 from rpdask.maps.votes import PairVotes
+from rpdask.models import heads as decisions
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.random import seed_from
+from rpdask.runtime import progress
 
 # Rounding a kernel value to float32 moves the gap in proportion to the cost.
 _LARGEST_FLOAT32_COST_OVER_TOL = 3e5

@@ -5,11 +5,11 @@ from typing import Any
 
 from sklearn.base import clone
 
-from rpdask.engine import progress
+from rpdask.datasets.dataset import Dataset, estimators_of
 from rpdask.engine.checkpoints import remembered
-from rpdask.engine.dataset import Dataset, estimators_of
 from rpdask.errors import InputError
 from rpdask.estimators.evaluation import Evaluation, evaluate_together
+from rpdask.runtime import progress
 
 
 def tune(

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from rpdask.engine.dataset import Dataset, estimators_of
+from rpdask.datasets.dataset import Dataset, estimators_of
 from rpdask.estimators.svc import SamplingSVC
 
 

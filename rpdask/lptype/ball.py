@@ -7,8 +7,8 @@ import numpy as np
 
 from rpdask.lptype.frames import TOLERANCE, distances, normalised, rounding_at
 from rpdask.lptype.loop import solve
+from rpdask.lptype.simplex_qp import simplex_qp
 from rpdask.native.jit import Array
-from rpdask.solvers.simplex_qp import simplex_qp
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.inputs import as_rows
+from rpdask.datasets.inputs import as_rows
 from rpdask.errors import InputError
 from rpdask.lptype.frames import column_units
 from rpdask.lptype.loop import clarkson
+from rpdask.lptype.optimal_design import optimal_design
 from rpdask.native.jit import Array
-from rpdask.solvers.optimal_design import optimal_design
 
 MAX_COLUMNS = 100
 _TOLERANCE = 1e-7

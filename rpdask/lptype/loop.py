@@ -8,17 +8,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rpdask.engine import progress
+from rpdask.datasets.inputs import as_rows
 from rpdask.engine.blocks import Block
-from rpdask.engine.inputs import as_rows
 from rpdask.engine.passes import run_pass, take
 from rpdask.engine.rows import Rows
-from rpdask.engine.seeds import seed_from
 from rpdask.errors import InputError, check_count
 from rpdask.maps.columns import Densify
 from rpdask.native.jit import Array
-from rpdask.native.random import distinct, stream
-from rpdask.solvers.lottery import Lottery, enter, merge_lotteries
+from rpdask.native.random import distinct, seed_from, stream
+from rpdask.runtime import progress
+from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 MAX_COLUMNS = 2048
 _GROWTH_LIMIT, _MAX_ROUNDS = 4, 500

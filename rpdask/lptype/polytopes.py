@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.inputs import as_rows, with_last_column
+from rpdask.datasets.inputs import as_rows, with_last_column
 from rpdask.errors import InputError
 from rpdask.lptype.frames import TOLERANCE, column_units, normalised, rounding_at
 from rpdask.lptype.loop import clarkson
+from rpdask.lptype.simplex_qp import simplex_qp
 from rpdask.native.jit import Array
-from rpdask.solvers.simplex_qp import simplex_qp
 
 # Shares of the points' range. The solver works with squares, so a small distance may be its rounding.
 _DOUBTFUL, _TOUCHING = 1e-5, 1e-11

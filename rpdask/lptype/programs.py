@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.inputs import as_rows, with_last_column
+from rpdask.datasets.inputs import as_rows, with_last_column
 from rpdask.errors import InputError
 from rpdask.lptype.frames import TOLERANCE
 from rpdask.lptype.loop import clarkson

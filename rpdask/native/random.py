@@ -4,9 +4,11 @@ Saved models hold seeds instead of matrices, so every value here is part of the 
 """
 
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
+from rpdask.errors import check_count
 from rpdask.native.elementary import logarithm, sine_cosine
 from rpdask.native.jit import Array, compiled, inlined
 
@@ -99,3 +101,12 @@ def distinct(key: np.uint64, count: int, limit: int) -> Array:
         return np.argsort(words(key, limit))[:count].astype(np.uint64)
     draws = words(key, 2 * count + 64) % np.uint64(limit)  # at most an eighth are repeats, so these are enough
     return draws[np.sort(np.unique(draws, return_index=True)[1])[:count]]
+
+
+def seed_from(random_state: Any) -> int:
+    """From scikit-learn's ``random_state``."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int((random_state or np.random).randint(2**63, dtype=np.int64))
+    return check_count("random_state", random_state, least=0)

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.data.atomic import new_file
-from rpdask.data.locations import PathLike
 from rpdask.errors import InputError, extra
 from rpdask.estimators.chains import classifier_of
 from rpdask.estimators.evaluation import METRICS, Evaluation
@@ -17,6 +15,8 @@ from rpdask.estimators.inspection import describe
 from rpdask.presenting import readable
 from rpdask.reports import figures
 from rpdask.reports.coordinates import fisher_plane
+from rpdask.store.atomic import new_file
+from rpdask.store.locations import PathLike
 
 _LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
 _TITLES = {

@@ -10,8 +10,8 @@ import pytest
 from rpdask import InputError, RandomProjection, load, open_dataset
 from rpdask.cli.commands import Fit, Predict
 from rpdask.cli.jobs.records import Record
-from rpdask.data.archive import stamp
-from rpdask.data.ownership import is_ours
+from rpdask.store.archive import stamp
+from rpdask.store.ownership import is_ours
 from tests.samples import blobs
 
 EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"

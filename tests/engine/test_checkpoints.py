@@ -9,12 +9,13 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from rpdask import SamplingSVC, load
+from rpdask.algorithms import rounds
+from rpdask.algorithms.kernel_svm import smo
+from rpdask.algorithms.linear import loop as linear_svm
+from rpdask.algorithms.linear import subproblem
 from rpdask.cli import display
 from rpdask.engine import state
-from rpdask.engine.spilling import Spilled
-from rpdask.estimators.loops import linear_svm, rounds
-from rpdask.solvers import smo
-from rpdask.solvers.linear_svm import subproblem
+from rpdask.runtime.spilling import Spilled
 from tests.samples import blobs, svm_objective, texts
 
 FITS = {

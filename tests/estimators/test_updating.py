@@ -4,14 +4,14 @@ from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest, load, save
-from rpdask.estimators.loops import class_statistics
+from rpdask.algorithms.fisher import statistics
 from tests.samples import blobs, svm_objective, texts
 
 
 @pytest.mark.parametrize("make", [blobs, texts])
 @pytest.mark.parametrize("settings", [{}, {"n_projections": 3}, {"shrinkage": 0.1, "priors": "balanced"}], ids=str)
 def test_batches_give_the_model_of_one_fit(make, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(class_statistics, "_SAMPLED_ROWS", 250)
+    monkeypatch.setattr(statistics, "_SAMPLED_ROWS", 250)
     X, y = make(900, n_classes=4)
     X, y = X[np.argsort(-y)], np.array(list("abcd"))[np.sort(y)[::-1]]  # each batch brings new classes
     model = CompressiveFLD(6, random_state=0, **settings)

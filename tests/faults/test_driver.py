@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from rpdask import ingest, load
-from rpdask.data.archive import stamp
+from rpdask.store.archive import stamp
 from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
 from tests.samples import blobs
 

@@ -20,8 +20,8 @@ from rpdask import (
     Scaler,
     ingest,
 )
-from rpdask.engine import workers
-from rpdask.engine.progress import reporting_to
+from rpdask.runtime import workers
+from rpdask.runtime.progress import reporting_to
 from tests.conftest import local_cluster
 from tests.processes import command, finish, read_until, started, wait_until
 from tests.samples import blobs

@@ -15,8 +15,9 @@ import numpy as np
 from distributed import Client
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
-from rpdask.data.archive import ArchiveWriter
-from rpdask.engine import rows, scheduling
+from rpdask.engine import rows
+from rpdask.runtime import scheduling
+from rpdask.store.archive import ArchiveWriter
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, report
 
@@ -80,7 +81,7 @@ def many_blocks() -> None:
         with patch.dict(ArchiveWriter.array.__kwdefaults__, chunk_bytes=8192):
             ingest(_classes(640_000, 16, 2), path)
         with workers(16) as client, patch.multiple(rows, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
-            client.run(__import__, "rpdask.estimators.loops.linear_svm")
+            client.run(__import__, "rpdask.algorithms.linear.loop")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
             _overhead(client, "SVM, one round", lambda: svm.fit(open_dataset(path)))
             with patch.object(rows, "_MOST_SPANS", 10**6):

@@ -11,7 +11,7 @@ from rpdask.cli.options import Data, ReadOptions
 from rpdask.errors import InputError
 
 if TYPE_CHECKING:
-    from rpdask.engine.dataset import Dataset
+    from rpdask.datasets.dataset import Dataset
 
 
 class Command:
@@ -25,14 +25,14 @@ class Command:
         """Refuse bad settings, without looking at any file."""
 
     def check_files(self) -> None:
-        from rpdask.data.locations import matches
+        from rpdask.store.locations import matches
 
         if missing := [path for path in paths(self, READ) if not matches(path)]:
             raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
         self.check_outputs(self.overwrite)
 
     def check_outputs(self, overwrite: bool) -> None:
-        from rpdask.data.atomic import check_output
+        from rpdask.store.atomic import check_output
 
         for output in paths(self, WRITTEN):
             check_output(output, overwrite, paths(self, READ), folder=self.writes_folder)
@@ -55,9 +55,9 @@ class ReadsData(Command):
     @contextmanager
     def opened(self, model: Any = None, *, labelled: bool = False) -> Iterator["Dataset"]:
         """A second file for ``model`` is read as its training file was."""
-        from rpdask.data.table import Options
-        from rpdask.engine.dataset import estimators_of
-        from rpdask.engine.sources import as_dataset
+        from rpdask.datasets.dataset import estimators_of
+        from rpdask.datasets.sources import as_dataset
+        from rpdask.readers.options import Options
 
         options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
         with as_dataset(self.data, options, {} if model is None else estimators_of(model)[0]._schema) as dataset:

@@ -42,7 +42,7 @@ class Fit(ReadsData):
     writes_folder = True
 
     def check(self) -> None:
-        from rpdask.engine.dataset import estimators_of
+        from rpdask.datasets.dataset import estimators_of
         from rpdask.estimators.evaluation import METRICS
 
         self.grid = [] if self.update else self.model_options.grid(self.kernel_options)
@@ -60,11 +60,11 @@ class Fit(ReadsData):
                 raise InputError("--metric log_loss needs probabilities. Add --probability.")
 
     def run(self) -> Facts:
-        from rpdask.data.archive import stamp
-        from rpdask.data.ownership import is_ours
         from rpdask.engine.checkpoints import checkpointing
         from rpdask.estimators.inspection import describe
         from rpdask.estimators.updating import updated
+        from rpdask.store.archive import stamp
+        from rpdask.store.ownership import is_ours
 
         identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
         old, validation = self.old_model(), dict[str, Any]()

@@ -36,8 +36,8 @@ class Plan(ReadsData):
             new_figure()  # a missing extra is reported before the work
 
     def run(self) -> Facts:
-        from rpdask.data.atomic import new_file
         from rpdask.reports.plan_figure import plan_figure
+        from rpdask.store.atomic import new_file
 
         with self.opened(labelled=True) as dataset:
             rows = rpdask.Scaler(self.scale).fit_transform(dataset) if self.scale else dataset

@@ -41,8 +41,8 @@ class Predict(ReadsData, _ReadsModel):
             extra("pyarrow", "tables")
 
     def run(self) -> Facts:
-        from rpdask.cli.tables import WRITERS, prediction_columns
-        from rpdask.data.atomic import new_file
+        from rpdask.reports.tables import WRITERS, prediction_columns
+        from rpdask.store.atomic import new_file
 
         model = rpdask.load(self.model)
         with self.opened(model) as dataset, new_file(self.out, self.overwrite) as draft:

@@ -73,7 +73,7 @@ class Info(Command):
     computes = False
 
     def run(self) -> Facts:
-        from rpdask.data.archive import open_archive
+        from rpdask.store.archive import open_archive
 
         if open_archive(self.path).manifest["kind"] == "store":
             return rpdask.open_dataset(self.path)._facts()

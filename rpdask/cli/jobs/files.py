@@ -12,9 +12,9 @@ from typing import Any, get_args
 from rpdask.cli.commands import COMMANDS, Command
 from rpdask.cli.fields import READ, WRITTEN, build, has_role, parameters
 from rpdask.cli.options import ClusterOptions, ReadOptions
-from rpdask.data.locations import locate
-from rpdask.engine.cluster import Cluster
 from rpdask.errors import InputError, check_count, check_keys
+from rpdask.runtime.cluster import Cluster
+from rpdask.store.locations import locate
 
 STEPS = ("ingest", "project", "fit", "evaluate", "predict")
 _MAX_BYTES = 2**20

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from rpdask.cli.commands import Evaluate, Fit
 from rpdask.cli.jobs.files import Step
-from rpdask.data.archive import copy_archive
-from rpdask.data.atomic import new_folder
-from rpdask.data.locations import locate
-from rpdask.data.ownership import is_ours, remove_archive
-from rpdask.engine import progress
+from rpdask.runtime import progress
+from rpdask.store.archive import copy_archive
+from rpdask.store.atomic import new_folder
+from rpdask.store.locations import locate
+from rpdask.store.ownership import is_ours, remove_archive
 
 
 @dataclass

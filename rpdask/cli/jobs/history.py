@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from rpdask.data.archive import stamp
-from rpdask.data.locations import locate
 from rpdask.errors import InputError
+from rpdask.store.archive import stamp
+from rpdask.store.locations import locate
 
 Entry = dict[str, Any]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from rpdask import __version__
 from rpdask.cli.display import as_json
-from rpdask.data.atomic import new_file
-from rpdask.data.locations import files_in, locate
+from rpdask.store.atomic import new_file
+from rpdask.store.locations import files_in, locate
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy")
 

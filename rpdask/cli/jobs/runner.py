@@ -16,13 +16,13 @@ from rpdask.cli.jobs.files import Job, Step, blaming, read_job
 from rpdask.cli.jobs.gates import Gate, gates_of
 from rpdask.cli.jobs.history import Entry, History, stamp_of_output
 from rpdask.cli.jobs.records import Record, earlier_steps, now
-from rpdask.data.archive import stamp, stamp_of_draft
-from rpdask.data.atomic import check_output, overlap, witnessed_by
-from rpdask.data.locations import Location, digest, locate, matches
-from rpdask.data.ownership import is_ours
-from rpdask.engine import progress
-from rpdask.engine.sources import check_workers_see
+from rpdask.datasets.sources import check_workers_see
 from rpdask.errors import InputError, UnmetRequirement
+from rpdask.runtime import progress
+from rpdask.store.archive import stamp, stamp_of_draft
+from rpdask.store.atomic import check_output, overlap, witnessed_by
+from rpdask.store.locations import Location, digest, locate, matches
+from rpdask.store.ownership import is_ours
 
 
 def run_job(path: str, only_check: bool, overwrite: bool) -> None:

@@ -1,0 +1,151 @@
+"""Fisher's linear discriminant, from moments.
+
+With the shrunk covariance A and the class means m (measured from the overall mean), the weights are ``A^-1 m``.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from rpdask.native.jit import Array
+from rpdask.summaries.moments import Moments
+
+_LEAST_SHRINKAGE = 1e-4
+_NO_SHRINKAGE = 1e-10  # below it, a singular covariance stays singular after rounding
+_ROUNDING = 1e-13  # a spread below this share of a column's values is none
+_WIDEST_UNITS = 1e3  # a pseudo-inverse would take the variance of columns that are much smaller for rounding
+
+
+class Discriminant(NamedTuple):
+    weights: Array
+    """One column a class."""
+    at_mean: Array
+    """The overall mean times the weights."""
+    means: Array
+    """One row a class."""
+
+    @property
+    def separations(self) -> Array:
+        """Each class's mean times its own weights."""
+        return np.einsum("ij,ji->i", self.means, self.weights)
+
+    @property
+    def offsets(self) -> Array:
+        """With the weights they give log-likelihoods, up to a constant for each row."""
+        return -self.separations / 2 - self.at_mean
+
+    def times(self, factor: float) -> "Discriminant":
+        return Discriminant(factor * self.weights, factor * self.at_mean, self.means)
+
+
+def ledoit_wolf(moments: Moments) -> float:
+    """Ledoit and Wolf's (2004) weight for the identity.
+
+    It needs the mean fourth power of the distances to the class means, which one pass cannot give. That is
+    taken from their mean square and the kurtosis of the distances to the overall mean.
+    """
+    n, k = moments.n_rows, len(moments.scatter)
+    trace, squared_norm = np.trace(moments.scatter) / n, np.vdot(moments.scatter, moments.scatter) / n**2
+    distance_to_target = squared_norm - trace**2 / k
+    if distance_to_target <= 0:
+        return 1.0
+    kurtosis = n * moments.fourth / moments.total_spread**2
+    return float(np.clip((kurtosis * trace**2 - squared_norm) / n / distance_to_target, 0, 1))
+
+
+def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
+    """For these moments, or for rows of another ``width`` of which they are a projection.
+
+    Ledoit and Wolf estimate the covariance well, but a classifier inverts it and needs more shrinkage. The floor
+    adds ``trace / n`` to every eigenvalue, as if one more row lay along each axis. It fades out below one row a
+    dimension, where their estimate is large by itself and more would drown the small eigenvalues.
+    """
+    n, k = moments.n_rows, len(moments.scatter)
+    pseudo_rows = (width or k) * min(1.0, n / k) ** 2
+    return max(ledoit_wolf(moments), pseudo_rows / (n + pseudo_rows), _LEAST_SHRINKAGE)
+
+
+def blend(within: float, total: float, width: int, shrinkage: float) -> tuple[float, float]:
+    """The factors on the pooled covariance and on the identity, given its trace and that of the total one."""
+    if within <= 1e-24 * total:  # no class varies: the nearest mean decides, with all but certainty
+        return 0.0, 1e-6 * total / width or 1.0
+    return 1 - shrinkage, shrinkage * within / width
+
+
+def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None) -> tuple[Discriminant, Array]:
+    """Also gives ``u' A^-1 u`` for each row u of ``probes``."""
+    n, k, mean = moments.n_rows, len(moments.scatter), moments.mean
+    on_covariance, on_identity = blend(np.trace(moments.scatter) / n, moments.total_spread / n, k, shrinkage)
+    covariance, means = moments.scatter * (on_covariance / n), moments.means - mean
+    covariance[np.diag_indices(k)] += on_identity
+    targets = (means if probes is None else np.vstack([means, probes])).T
+    if shrinkage > _NO_SHRINKAGE:
+        factor = linalg.cholesky(covariance.T, overwrite_a=True, check_finite=False)
+        whitened = linalg.solve_triangular(factor, targets, trans="T", check_finite=False)
+        weights = linalg.solve_triangular(factor, whitened[:, : len(means)], check_finite=False)
+    else:
+        root = inverse_root(covariance)
+        whitened = root.T @ targets
+        weights = root @ whitened[:, : len(means)]
+    return Discriminant(weights, mean @ weights, means), np.square(whitened[:, len(means) :]).sum(axis=0)
+
+
+def discriminant_of_columns(moments: Moments, shrinkage: float | None) -> tuple[Discriminant, float]:
+    """Of rows that were not projected, and its shrinkage. The automatic one does not depend on the columns' units.
+
+    Each column is measured in its spread within the classes, so that the covariance shrinks towards its diagonal.
+    """
+    if shrinkage is not None and shrinkage > _NO_SHRINKAGE:
+        return discriminant(moments, shrinkage)[0], shrinkage
+    n, means = moments.n_rows, moments.means - moments.mean
+    within, between = np.sqrt(moments.scatter.diagonal() / n), np.sqrt(moments.counts @ np.square(means) / n)
+    rounding = _ROUNDING * np.abs(moments.means).max(axis=0)
+    if not (varies := np.maximum(within, between) > rounding).any():
+        return Discriminant(0 * means.T, np.zeros(len(means)), means), 1.0 if shrinkage is None else shrinkage
+    # A column that is constant in each class gets the spread that it would have if one row strayed.
+    units = np.where(within > rounding, within, between / np.sqrt(n))[varies]
+    if shrinkage is not None:
+        units = np.minimum(1, _WIDEST_UNITS * units / units.max())
+    scaled = _in_units(moments, varies, units)
+    shrinkage = automatic_shrinkage(scaled) if shrinkage is None else shrinkage
+    weights = np.zeros_like(means.T)
+    weights[varies] = discriminant(scaled, shrinkage)[0].weights / units[:, None]
+    return Discriminant(weights, moments.mean @ weights, means), shrinkage
+
+
+def _in_units(moments: Moments, columns: Array, units: Array) -> Moments:
+    """One pass cannot give the fourth moment in units that it has yet to find. That of normal rows is taken."""
+    scatter = moments.scatter[np.ix_(columns, columns)]
+    scatter /= units
+    scatter /= units[:, None]
+    scaled = Moments(moments.counts, moments.means[:, columns] / units, scatter, np.empty(0), 0.0)
+    kurtosis = 1 + 2 * np.vdot(scatter, scatter) / (np.trace(scatter) or 1.0) ** 2
+    return scaled._replace(fourth=kurtosis * scaled.total_spread**2 / moments.n_rows)
+
+
+def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:
+    """B such that ``B B'`` is the pseudo-inverse, leaving out eigenvalues below ``tolerance`` times the largest."""
+    values, vectors = linalg.eigh(matrix, driver="evd")
+    real = values > max(values[-1], 0) * max(tolerance, len(values) * np.finfo(float).eps)
+    return vectors[:, real] / np.sqrt(values[real]) if real.any() else 0 * vectors[:, :1]
+
+
+def average(members: Sequence[Discriminant]) -> Discriminant:
+    """For the members' features side by side."""
+    weights, at_mean, means = zip(*members, strict=True)
+    return Discriminant(np.vstack(weights), np.sum(at_mean, axis=0), np.hstack(means)).times(1 / len(members))
+
+
+def coordinates(model: Discriminant, counts: Array, n_coordinates: int) -> Array:
+    """From centred scores, one a class, to Fisher's coordinates, with the best separation first."""
+    roots = np.sqrt(counts / counts.sum())
+    means, weights, basis = roots[:, None] * model.means, model.weights * roots, None
+    if len(means) > len(weights):  # more classes than dimensions: work in the span of their means
+        basis, means = linalg.qr(means, mode="economic")
+        weights = weights @ basis
+    axes = inverse_root(((gram := means @ weights) + gram.T) / 2, 1e-12)[:, ::-1][:, :n_coordinates]
+    axes = axes if basis is None else basis @ axes
+    axes = axes * np.where(axes[-1] < 0, -1, 1)  # the last class lies on the positive side
+    return np.pad(roots[:, None] * axes, ((0, 0), (0, n_coordinates - axes.shape[1])))

@@ -1,0 +1,128 @@
+"""The discriminant's pass: class statistics under every projection at once."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.engine.blocks import Block
+from rpdask.engine.passes import Taking, run_pass
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.maps.columns import Densify
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import BLOCK_BYTES, stack_rows, too_large
+from rpdask.native.random import stream, uniforms
+from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
+from rpdask.summaries.moments import Moments, merge_moments, moments_of
+
+MAX_WIDTH, MAX_COVARIANCE_ENTRIES = 16_384, 2**28
+_SAMPLED_ROWS, _FEWEST_SAMPLED = 2000, 200
+
+
+class Statistics(NamedTuple):
+    moments: list[Moments]
+    columns: ColumnMoments | None
+    """Of the rows before any projection."""
+    sample: Matrix
+    sample_y: Array
+    tickets: Array
+    """The sampled rows' uniform numbers. A smaller share of more rows is those with the lowest."""
+
+    def plain(self) -> list[Any]:
+        return [list(map(list, self.moments)), self.columns and list(self.columns), *self[2:]]
+
+    @classmethod
+    def from_plain(cls, values: list[Any]) -> "Statistics":
+        moments, columns, *rest = values
+        return cls([Moments(*own) for own in moments], columns and ColumnMoments(*columns), *rest)
+
+    def for_classes(self, places: Array, n_classes: int) -> "Statistics":
+        """With the classes at these places among more."""
+
+        def spread(values: Array) -> Array:
+            out = np.zeros((n_classes, *values.shape[1:]), values.dtype)
+            out[places] = values
+            return out
+
+        moments = [own._replace(counts=spread(own.counts), means=spread(own.means)) for own in self.moments]
+        return self._replace(moments=moments, sample_y=places[self.sample_y])
+
+    def widened(self, width: int, projected: bool) -> "Statistics":
+        """As if the rows had more columns, all zero."""
+        more, sample = 0 if projected else width - len(self.moments[0].scatter), sp.csr_array(self.sample, copy=True)
+        sample.resize(sample.shape[0], width)
+        moments = [
+            Moments(
+                counts, np.pad(means, ((0, 0), (0, more))), np.pad(scatter, (0, more)), np.pad(third, (0, more)), fourth
+            )
+            for counts, means, scatter, third, fourth in self.moments
+        ]
+        return self._replace(moments=moments, sample=sample)
+
+
+class _Request(NamedTuple):
+    maps: list[Step]
+    n_classes: int
+    product_type: Any
+    with_columns: bool
+    sampled_share: float
+    first_row: int
+
+
+def _summarise(block: Block, request: _Request) -> Statistics:
+    X, y = block.X, block.y
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = [moments_of(step(X), y, request.n_classes, request.product_type) for step in request.maps]
+    if not all(np.isfinite(own.fourth) and np.isfinite(own.scatter.trace()) for own in moments):
+        raise too_large(block.start)
+    tickets = uniforms(stream(0, "calibration"), request.first_row + block.start + np.arange(len(y)))
+    sampled = np.flatnonzero(tickets < request.sampled_share)
+    columns = column_moments(X, y, request.n_classes) if request.with_columns else None
+    return Statistics(moments, columns, X[sampled], y[sampled], tickets[sampled])
+
+
+def _merge(a: Statistics, b: Statistics) -> Statistics:
+    return Statistics(
+        list(map(merge_moments, a.moments, b.moments)),
+        a.columns and b.columns and merge_column_moments(a.columns, b.columns),
+        stack_rows([own.sample for own in (a, b) if len(own.tickets)] or [a.sample]),
+        np.append(a.sample_y, b.sample_y),
+        np.append(a.tickets, b.tickets),
+    )
+
+
+def class_statistics(
+    data: Rows,
+    maps: list[Step],
+    product_type: Any,
+    with_columns: bool = False,
+    with_sample: bool = False,
+    earlier: Statistics | None = None,
+    beside: Taking | None = None,
+) -> Statistics:
+    """``maps`` give dense rows of one width. The rows follow those that ``earlier`` sums up."""
+    width = maps[0].width
+    if width > MAX_WIDTH or len(maps) * width**2 > MAX_COVARIANCE_ENTRIES:
+        raise InputError(
+            f"{len(maps)} covariance matrices of {width:,} dimensions are too large: the limit is one of "
+            f"{MAX_WIDTH:,}. Project to fewer (n_components, or --k), and refine instead."
+        )
+    sampled = min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, BLOCK_BYTES / (data.row_bytes if data.features.row_bytes else 1)))
+    first_row = earlier.moments[0].n_rows if earlier else 0
+    share = with_sample * sampled / (first_row + data.n_rows)
+    if len(maps) == 1 and not (with_columns or with_sample):  # then the engine can join the projected blocks
+        data, maps = data.map(*maps), [Densify(width)]
+    request = _Request(maps, len(data.labelled.classes), product_type, with_columns, share, first_row)
+    data = replace(
+        data,
+        working_bytes=width * data.dtype.itemsize,
+        summary_bytes=8 * len(maps) * width * (width + request.n_classes),
+    )
+    found = run_pass(data, _summarise, _merge, request, name="class-stats", beside=beside)
+    if not earlier:
+        return found
+    kept = np.flatnonzero(earlier.tickets < share)
+    return _merge(Statistics(earlier.moments, None, *(field[kept] for field in earlier[2:])), found)

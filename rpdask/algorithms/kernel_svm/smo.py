@@ -1,0 +1,131 @@
+"""The kernel SVM on a working set, by sequential minimal optimisation (Platt; Fan, Chen and Lin's choice of pairs).
+
+The variables are ``beta = sign * alpha``, each between a ``low`` and a ``high`` bound, with a fixed sum.
+A row's ``wish = sign - score`` is the intercept that would put it on the margin.
+"""
+
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from rpdask.algorithms.linear.newton import Newton
+from rpdask.algorithms.linear.subproblem import Solution, Subproblem, effective_costs
+from rpdask.native.jit import Array, compiled, inlined
+from rpdask.native.rows import weighted_sum
+
+_MAX_FACTORED = 3000
+_PLACES = 2**20 - 1
+
+
+class KernelSolution(NamedTuple):
+    beta: Array
+    b: float
+
+
+@inlined
+def _ranked(value: float, place: int) -> np.int64:
+    """Orders positive values, and carries ``place`` in its last bits. A search for the largest then vectorises."""
+    return np.float64(value).view(np.int64) & ~_PLACES | place
+
+
+@compiled
+def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: Array, eps: float, budget: int) -> int:
+    """Move weight between pairs of the ``active`` rows until their wishes agree within ``eps``."""
+    diagonal, n = np.array([np.float64(K[row, row]) for row in active]), len(active)
+    flat, row_i, row_j = 1e-12 * max(np.abs(diagonal).max(), 1e-288), np.empty(n, K.dtype), np.empty(n, K.dtype)
+    barred_up, barred_down = np.where(beta < high, 0.0, -np.inf), np.where(beta > low, 0.0, -np.inf)
+    floor = wish.min()
+    for step in range(budget):
+        keenest = np.int64(0)
+        for t in range(n):
+            keenest = max(keenest, _ranked(wish[t] - floor + barred_up[t], t))
+        i, best, widest = keenest & _PLACES, np.int64(0), np.int64(0)
+        top, own = wish[i] + barred_up[i], diagonal[i]
+        _gather(K[active[i]], active, row_i)
+        for t in range(n):
+            rise, curvature = top - wish[t] + barred_down[t], max(own + diagonal[t] - 2 * row_i[t], flat)
+            best, widest = max(best, _ranked(rise * abs(rise) / curvature, t)), max(widest, _ranked(rise, t))
+        j, floor = best & _PLACES, wish[widest & _PLACES]
+        if best <= _PLACES or top - floor <= eps:
+            return step
+        move = (top - wish[j]) / max(own + diagonal[j] - 2 * row_i[j], flat)
+        move = min(move, high[i] - beta[i], beta[j] - low[j])
+        beta[i] = high[i] if move == high[i] - beta[i] else beta[i] + move
+        beta[j] = low[j] if move == beta[j] - low[j] else beta[j] - move
+        for moved in i, j:
+            barred_up[moved] = 0.0 if beta[moved] < high[moved] else -np.inf
+            barred_down[moved] = 0.0 if beta[moved] > low[moved] else -np.inf
+        _gather(K[active[j]], active, row_j)
+        for t in range(n):
+            wish[t] -= move * (np.float64(row_i[t]) - row_j[t])
+    return budget
+
+
+@inlined
+def _gather(line: Array, places: Array, out: Array) -> None:
+    for t in range(len(places)):
+        out[t] = line[places[t]]
+
+
+def _intercept(wish: Array, can_rise: Array, can_fall: Array, otherwise: float) -> float:
+    if (can_rise & can_fall).any():
+        return float(wish[can_rise & can_fall].mean())
+    ends = [pick(wish[rows]) for rows, pick in ((can_rise, np.max), (can_fall, np.min)) if rows.any()]
+    return float(np.mean(ends)) if ends else otherwise
+
+
+def solve_kernel_svm(
+    K: Array,
+    signs: Array,
+    costs: Array,
+    start: KernelSolution,
+    scores: Array,
+    dual: float,
+    tol: float,
+    complete: bool,
+    deadline: float,
+) -> KernelSolution:
+    """Bring these rows' share of the relative gap down to ``tol``.
+
+    ``scores`` (without the intercept) and ``dual`` (the objective) include the rows that are held fixed.
+    """
+    low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
+    beta, wish, b = start.beta.copy(), signs - scores, start.b
+    budget = full_budget = 20_000 + 60 * len(K)
+    eps = 0.3
+    while budget > 0 and eps > 1e-13 and (budget > full_budget - len(K) or monotonic() < deadline):
+        can_rise, can_fall = beta < high, beta > low
+        b = _intercept(wish, can_rise, can_fall, b)
+        residuals = signs * (wish - b)
+        gained = dual + (beta - start.beta) @ (wish + signs - scores) / 2
+        if effective_costs(costs, 2 * gained) @ np.maximum(residuals, 0) - np.abs(beta) @ residuals < tol * gained:
+            return KernelSolution(beta, b)
+        top, bottom = wish[can_rise].max(initial=-np.inf), wish[can_fall].min(initial=np.inf)
+        if top - bottom <= 1e-13:
+            return KernelSolution(beta, b)
+        eps = min(eps, 0.3 * (top - bottom))
+        active = np.flatnonzero((can_rise & (wish >= bottom - eps)) | (can_fall & (wish <= top + eps)))
+        moved = beta[active]
+        allowance = min(budget, max(200, len(active) // 3))
+        budget -= 10 + _steps(
+            K, active.astype(np.uint32), low[active], high[active], moved, wish[active], eps, allowance
+        )
+        wish -= weighted_sum(K, moved - beta[active], active)
+        beta[active] = moved
+    if complete and len(K) <= _MAX_FACTORED and monotonic() < deadline:
+        return _by_newton(K, signs, costs, tol, deadline)
+    return KernelSolution(beta, _intercept(wish, beta < high, beta > low, b))
+
+
+def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float) -> KernelSolution:
+    """Pairs converge slowly when K is ill conditioned. A square root of K makes it a linear SVM."""
+    values, vectors = linalg.eigh(K.astype(np.float64), driver="evd")
+    kept = values >= min(values[-1], 1e-15 * values[-1])
+    X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
+    zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
+    problem = Subproblem(X, signs, costs, zeros + 1, zeros, origin, 0.0, 0.0, deadline, has_units=False)
+    alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), tol / 10))
+    masses = np.bincount(signs > 0, alpha, 2)
+    return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, 1e-300))[(signs > 0).astype(int)], b)

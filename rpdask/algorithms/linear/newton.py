@@ -1,0 +1,111 @@
+"""Newton's method on a smoothed hinge, and the method of multipliers that makes it exact.
+
+With the hinge smoothed about multipliers ``anchor``, a row's multiplier is
+``clip(anchor + sharpness * residual, 0, cost)`` and the objective is piecewise quadratic. Moving the anchor
+to the result and solving again converges to the SVM, however badly the features are scaled.
+"""
+
+import numpy as np
+
+from rpdask.algorithms.linear.hessian import Hessian
+from rpdask.algorithms.linear.subproblem import Solution, Subproblem
+from rpdask.native.jit import Array, compiled_sums
+
+_MAX_STEPS, _MAX_ANCHORS, _SHARPENING = 60, 40, 5.0
+_MAX_CONDITION = 1e13
+
+
+@compiled_sums
+def _line_search(raw: Array, slopes: Array, costs: Array, pulls: Array, descent: float, curvature: float) -> float:
+    """The root of the derivative along a step, which is piecewise linear and rises from ``descent``."""
+    low, high, length = 0.0, np.inf, 1.0
+    for _ in range(60):
+        derivative, second = descent + length * curvature, curvature
+        for i in range(len(raw)):
+            moved = raw[i] + length * slopes[i]
+            derivative += pulls[i] * (min(max(moved, 0.0), costs[i]) - min(max(raw[i], 0.0), costs[i]))
+            second += pulls[i] * slopes[i] * ((moved > 0) & (moved < costs[i]))
+        if abs(derivative) <= -1e-6 * descent:
+            break
+        low, high = (length, high) if derivative < 0 else (low, length)
+        length -= derivative / second
+        if not low < length < high:
+            length = (low + high) / 2 if high < np.inf else 2 * low
+    return length
+
+
+def typical_size(values: Array) -> float:
+    """The standard deviation if they were normal, unmoved by a few huge ones."""
+    return 1.5 * float(np.median(np.abs(values[:: 1 + len(values) // 1000])))
+
+
+class Newton:
+    """Solutions here are about the problem's centre."""
+
+    def __init__(self, problem: Subproblem) -> None:
+        self.problem, hard = problem, np.isinf(problem.costs).any()
+        self.unit_cost = np.inf if hard else problem.costs.max()
+        # Rows of any cost get the same width of smoothing.
+        self.stiffness = np.ones(problem.shape[0]) if hard else problem.costs / self.unit_cost
+        self.hessian = Hessian(problem, problem.copies * self.stiffness)
+
+    def smoothed(self, start: Solution, width: float, radius: float) -> tuple[Solution, bool]:
+        """Minimise with the corner rounded over ``width``. Also tells whether a move of ``radius`` cut it short."""
+        solution, *_, finished = self._minimise(
+            start._replace(alpha=self.problem.costs / 2), self.unit_cost / width, 0.0, radius
+        )
+        return solution, not finished
+
+    def exact(self, start: Solution, tol: float, width: float | None = None) -> Solution:
+        """``width`` is the smoothing that gave ``start``, if it is a good one."""
+        problem, solution = self.problem, start
+        scale = problem.typical_length * problem.copies.mean()
+        sharpness = self.unit_cost / width if width else min(self.unit_cost, 1 / scale)
+        best, least = start, np.inf
+        for _ in range(_MAX_ANCHORS):
+            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness, 0.1)
+            gap = problem.gap(solution.alpha, solution.w, residuals, pulled, balance)
+            if np.isinf(self.unit_cost) and problem.hulls_touch(solution.alpha, pulled, balance):
+                return solution
+            if gap < least or gap > 1e-3:
+                best, least = solution, gap
+            if gap <= tol or gap > 100 * least or problem.time_left < 0:  # the second: rounding has taken over
+                break
+            if finished and sharpness * problem.ordinary_length < _MAX_CONDITION:
+                sharpness *= _SHARPENING
+        return best
+
+    def _minimise(
+        self, start: Solution, sharpness: float, sloppiness: float, radius: float = np.inf
+    ) -> tuple[Solution, Array, Array, float, bool]:
+        problem, (anchor, w, b) = self.problem, start
+        costs, slopes = problem.costs, sharpness * self.stiffness
+        # A slight pull towards the old intercept keeps it finite when no row is in the band.
+        damping = 1e-4 * min(sharpness, 1 / problem.ordinary_length)
+        residuals, last_pieces, length = problem.residuals(w, b), None, 0.0
+        first_residuals, out_of_reach, last_error = residuals, False, np.inf
+        for steps in range(_MAX_STEPS + 1):
+            raw = anchor + slopes * residuals
+            alpha, pieces = np.clip(raw, 0, costs), (raw > 0).astype(np.int8) + (raw >= costs)
+            pulled, balance = problem.pull(alpha)
+            gradient = np.append(w - pulled, damping * (b - start.b) - balance)
+            error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
+            progress = problem.copies @ (np.square(alpha - anchor) / slopes)
+            on_last_piece = abs(length - 1) < 1e-3 and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
+            if on_last_piece and len(problem.large):  # their damped steps are not exact: go on while that pays
+                on_last_piece = error > last_error / 4
+            last_error = error
+            spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
+            if error <= sloppiness * progress or on_last_piece or out_of_reach or spent:
+                break
+            step = -self.hessian.solve(pieces == 1, sharpness, damping, gradient)
+            if not gradient @ step < 0:
+                break
+            change = -problem.signs * problem.scores(step[:-1], step[-1])
+            curvature = step[:-1] @ step[:-1] + damping * step[-1] ** 2
+            length = _line_search(raw, slopes * change, costs, problem.copies * change, gradient @ step, curvature)
+            if radius < np.inf and (moved := typical_size(residuals - first_residuals + length * change)) > radius:
+                length, out_of_reach = length * radius / moved, True
+            w, b, last_pieces = w + length * step[:-1], b + length * step[-1], pieces
+            residuals = residuals + length * change
+        return Solution(alpha, w, b), residuals, pulled, balance, steps < _MAX_STEPS and not out_of_reach

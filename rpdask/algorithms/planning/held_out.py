@@ -1,0 +1,108 @@
+"""The cross-validated error of the compressive FLD at many k: one pass for the moments, and one to count."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.algorithms.fisher.discriminant import automatic_shrinkage, discriminant, discriminant_of_columns
+from rpdask.engine.blocks import Block
+from rpdask.engine.passes import run_pass
+from rpdask.engine.rows import Rows
+from rpdask.maps.columns import Densify
+from rpdask.maps.projections import KaneNelson
+from rpdask.maps.projections.base import Precise
+from rpdask.maps.step import Step
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import check_squarable
+from rpdask.native.random import stream, uniforms
+from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
+from rpdask.summaries.moments import Moments, merge_moments, moments_of
+
+N_FOLDS, _SMALLEST_K = 5, 16
+
+
+class Folds(NamedTuple):
+    moments: dict[int, Moments]
+    columns: ColumnMoments
+
+
+class Ladder(NamedTuple):
+    """The rows are mapped once, to the largest k. Each rung is a matrix from there to a smaller k."""
+
+    seed: int
+    widest: Step
+    rungs: dict[int, Matrix]
+
+    def folds(self, block: Block) -> Array:
+        return (N_FOLDS * uniforms(stream(self.seed, "folds"), block.start + np.arange(len(block.y)))).astype(np.intp)
+
+
+def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
+    top = n_features if n_features <= max_k else 1 << (max_k.bit_length() - 1)
+    widths = [k for k in (_SMALLEST_K << i for i in range(top.bit_length())) if k < top]
+    if n_features <= max_k:
+        rungs = {k: sp.csr_array(KaneNelson(seed, k, top).lift(np.eye(k)).T) for k in widths}
+        return Ladder(seed, Densify(top), rungs | {top: sp.eye_array(top, format="csr")})
+    # Adding neighbouring rows of a Kane-Nelson matrix gives a smaller one.
+    rungs = {k: sp.csr_array((np.ones(top), (np.arange(top) * k // top, np.arange(top)))) for k in [*widths, top]}
+    return Ladder(seed, Precise(KaneNelson(seed, top, n_features)), rungs)
+
+
+def _summarise(block: Block, ladder: Ladder, n_classes: int) -> Folds:
+    check_squarable(block.X, block.start)
+    rows, folds = ladder.widest(block.X), ladder.folds(block)
+    moments = {
+        int(f): moments_of(rows[folds == f], block.y[folds == f], n_classes, block.X.dtype) for f in np.unique(folds)
+    }
+    return Folds(moments, column_moments(block.X, block.y, n_classes))
+
+
+def _merge(a: Folds, b: Folds) -> Folds:
+    both = {fold: merge_moments(a.moments[fold], b.moments[fold]) for fold in a.moments.keys() & b.moments.keys()}
+    return Folds(a.moments | b.moments | both, merge_column_moments(a.columns, b.columns))
+
+
+def _sized(data: Rows, ladder: Ladder) -> Rows:
+    width = ladder.widest.width
+    return replace(data, working_bytes=width * data.dtype.itemsize, summary_bytes=8 * N_FOLDS * width**2)
+
+
+def fold_moments(data: Rows, ladder: Ladder) -> Folds:
+    return run_pass(_sized(data, ladder), _summarise, _merge, ladder, len(data.labelled.classes), name="class-stats")
+
+
+def _projected(moments: Moments, rung: Matrix) -> Moments:
+    """The kurtosis, which only shrinkage needs, is taken to be unchanged."""
+    smaller = Moments(moments.counts, moments.means @ rung.T, rung @ (rung @ moments.scatter).T, np.empty(0), 0.0)
+    return smaller._replace(fourth=moments.fourth * (smaller.total_spread / (moments.total_spread or 1)) ** 2)
+
+
+def _count_errors(block: Block, ladder: Ladder, models: dict[int, tuple[Array, Array]]) -> Array:
+    rows, folds, errors = ladder.widest(block.X), ladder.folds(block), np.zeros(len(ladder.rungs))
+    for fold, (weights, offsets) in models.items():
+        scores = rows[folds == fold] @ weights + offsets[:, None]
+        errors += (scores.argmax(axis=2) != block.y[folds == fold]).sum(axis=1)
+    return errors
+
+
+def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
+    """For each rung, the share of rows that the discriminant of the other folds gets wrong."""
+    models = {}
+    for fold in folds.moments:
+        training, weights, offsets = reduce(merge_moments, (m for f, m in folds.moments.items() if f != fold)), [], []
+        for rung in ladder.rungs.values():
+            moments = _projected(training, rung)
+            if isinstance(ladder.widest, Densify) and rung.shape[0] == ladder.widest.width:
+                model = discriminant_of_columns(moments, None)[0]
+            else:
+                model = discriminant(moments, automatic_shrinkage(moments))[0]
+            weights.append(rung.T @ model.weights)
+            offsets.append(
+                np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.counts, 1)), -np.inf)
+            )
+        models[fold] = np.array(weights), np.array(offsets)
+    return run_pass(_sized(data, ladder), _count_errors, add, ladder, models, name="held-out") / data.n_rows

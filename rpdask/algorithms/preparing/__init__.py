@@ -1,0 +1,1 @@
+"""Fitting the maps that come before a classifier: scalers, a kernel's gamma, random features."""

@@ -1,0 +1,58 @@
+"""A projection or a kernel mixes columns, so those in much larger units drown the rest."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.engine.passes import Taking
+from rpdask.engine.rows import Rows
+from rpdask.native.jit import Array, Matrix
+from rpdask.presenting import readable
+from rpdask.summaries.columns import column_moments
+
+# Rows from both ends cost two blocks, and show the range of a column by which the rows are sorted.
+_SAMPLED_BYTES, _FEWEST_ROWS, _MOST_ROWS = 2**21, 32, 2000
+# Word counts and pixels stay well short of these; scikit-learn's unscaled wine and cancer data pass them.
+_NEARLY_ALL, _FEW, _FEW_AS_A_SHARE = 0.95, 10, 0.01
+_LEAST_RATIO = 100  # of the largest variance to that of a typical other column
+
+
+def end_rows(data: Rows) -> Taking:
+    count = int(np.clip(_SAMPLED_BYTES / data.source_row_bytes, _FEWEST_ROWS, _MOST_ROWS))
+    ends = np.union1d(np.arange(count // 2), data.n_rows - 1 - np.arange(count // 2))
+    return Taking(data, ends[(ends >= 0) & (ends < data.n_rows)], "sample-rows")
+
+
+def warn_of_units(sample: Taking, schema: dict[str, Any], cause: str) -> None:
+    """``cause`` names what mixes the columns."""
+    columns, share = dominant_columns(sample.result()[0])
+    if not len(columns):
+        return
+    names, base = schema.get("feature_names"), schema.get("index_base", 0)
+    listed = readable([base + j if names is None else repr(str(names[j])) for j in columns.tolist()])
+    warnings.warn(
+        f"The column{'s' * (len(columns) > 1)} {listed} hold{'s' * (len(columns) == 1)} {share:.1%} of the variance, "
+        f"so {cause} will hardly see the others. Scale them first: --scale standard, or a Scaler.",
+        stacklevel=2,
+    )
+
+
+def dominant_columns(X: Matrix) -> tuple[Array, float]:
+    """The few that hold nearly all the variance, largest first, and their share. There may be none."""
+    numbers = np.arange(0 if sp.issparse(X) else X.shape[1])
+    if sp.issparse(X):  # which may be too wide for a vector
+        numbers, places = np.unique(X.indices, return_inverse=True)
+        X = sp.csr_array((X.data, places, X.indptr), (X.shape[0], max(1, len(numbers))))
+    squares = column_moments(X, np.zeros(X.shape[0]), 1).squares
+    order = np.argsort(-squares, kind="stable")[: np.count_nonzero(squares)]
+    if len(order) < 2 or not np.isfinite(squares.sum()):
+        return numbers[:0], 0.0
+    shares = np.cumsum(squares[order]) / squares.sum()
+    needed = 1 + int(np.searchsorted(shares, _NEARLY_ALL))
+    most = min(max(_FEW, int(_FEW_AS_A_SHARE * len(order))), max(needed, 2 * len(order) // 3), len(order) - 1)
+    for count in range(needed, most + 1):
+        if squares[order[0]] >= _LEAST_RATIO * squares[order[(count + len(order)) // 2]]:
+            return numbers[order[:count]], float(shares[count - 1])
+    return numbers[:0], 0.0

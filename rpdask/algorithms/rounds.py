@@ -1,0 +1,79 @@
+"""When an iterative fit must stop, the record of its rounds, and their checkpoints."""
+
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from rpdask.engine.checkpoints import Checkpoint
+from rpdask.engine.state import RowState
+from rpdask.errors import InputError
+from rpdask.runtime import progress
+
+_PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 40, 5
+
+
+def not_separable(n_rounds: int | None = None) -> InputError:
+    """Proven, or else not disproven in ``n_rounds``."""
+    finding = "No hyperplane separates"
+    if n_rounds is not None:
+        finding = f"In {n_rounds} rounds, no hyperplane was found that separates"
+    return InputError(f"{finding} the classes, so there is no hard margin. Give C a finite value.")
+
+
+class Rounds:
+    """One fit may run several loops, one after the other. A loop's round is a solve and then a scan."""
+
+    def __init__(self, tol: float, max_rounds: int, max_time: float) -> None:
+        self.tol, self.max_rounds, self.started = tol, max_rounds, monotonic()
+        self.end = self.started + max_time
+        self.history: list[dict[str, Any]] = []
+
+    def begin(self, state: RowState, share: float = 1.0) -> Any:
+        """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
+        self.checkpoint, self.state, self.bounds = Checkpoint.claim(), state, list[Any]()
+        self.scanned = self.scan_began = monotonic()
+        self.loop_end = self.scanned + share * (self.end - self.scanned)
+        if (saved := self.checkpoint.load(state)) is None:
+            return None
+        values, self.history, self.bounds = saved
+        self.started = monotonic() - (self.history[-1]["seconds"] if self.history else 0)
+        progress.note(f"resuming from the checkpoint of round {len(self.history) + 1}")
+        return values
+
+    @property
+    def number(self) -> int:
+        """Of the round under way. Round 0 only scans."""
+        return len(self.bounds)
+
+    def solved(self, values: Any) -> None:
+        """Between a solve and its scan: ``values`` and the state are all that the loop needs to go on."""
+        self.checkpoint.save([values, self.history, self.bounds], self.state)
+        self.scan_began = monotonic()
+
+    def certified(self, bounds: Any, gap: float, n_violators: int, working_set: int) -> None:
+        """After a scan, with the bounds that it put on the objectives."""
+        self.scanned = monotonic()
+        self.scan_seconds = self.scanned - self.scan_began
+        self.bounds.append(np.asarray(bounds).tolist())
+        if self.number > 1:
+            record = {"duality_gap": float(gap), "n_violators": int(n_violators), "working_set": int(working_set)}
+            self.history.append({"round": len(self.history) + 1, **record, "seconds": self.scanned - self.started})
+            progress.note(f"round {len(self.history)}: duality gap {gap:.1e}, {n_violators:,.0f} violators")
+
+    @property
+    def deadline(self) -> float:
+        """When solving must stop, to leave time for the scan that certifies it."""
+        return self.loop_end - self.scan_seconds
+
+    def spent(self) -> bool:
+        """Fetching a working set can take as long as a scan. The first round is always run."""
+        return self.number > self.max_rounds or (self.number > 1 and monotonic() + self.scan_seconds >= self.deadline)
+
+    def over(self, solved_fully: bool = False) -> bool:
+        """Whether rounds or time are spent, or the bounds have stalled. Full solves of all rows soon show that."""
+        patience = _PATIENCE_WITH_FULL_SOLVES if solved_fully else _PATIENCE
+        bounds = self.bounds
+        return self.spent() or (
+            len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], 0.01 * self.tol, 0)
+        )

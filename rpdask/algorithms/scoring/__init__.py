@@ -1,0 +1,1 @@
+"""Judging a model's scores against the labels: metrics, and calibrated probabilities."""

@@ -1,1 +1,0 @@
-"""The file readers and the zarr store."""

@@ -1,1 +1,0 @@
-"""From files with named, typed columns (CSV and Parquet) to features."""

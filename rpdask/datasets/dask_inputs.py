@@ -1,0 +1,106 @@
+"""Dask frames and arrays as arrays of known sizes, whose rows come in the same order in every pass."""
+
+import warnings
+from collections.abc import Callable
+from itertools import product
+from operator import methodcaller
+from typing import Any
+
+import dask
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from rpdask.runtime.scheduling import compute, new_name
+from rpdask.runtime.spilling import Spilled
+
+_DISK_SHUFFLE = "zpartd"  # the name of its first task. It gives rows in the order in which threads wrote them.
+
+
+def steady_arrays(X: Any, y: Any = None) -> tuple[Any, Any]:
+    """Each that is a Dask collection becomes such an array. Row i of the one stays with row i of the other."""
+    arrays = [_as_array(own) for own in (X, y)]
+    lazy = [place for place, own in enumerate(arrays) if dask.is_dask_collection(own)]
+    if len(lazy) == 2 and all(_tasks_named("shuffle", own) for own in arrays):
+        if all(hasattr(own, "to_dask_array") for own in (X, y)) and X.npartitions == y.npartitions:
+            arrays = _from_one_shuffle(X, y, arrays)
+        elif _tasks_named(_DISK_SHUFFLE, arrays[0]) != _tasks_named(_DISK_SHUFFLE, arrays[1]):
+            warnings.warn(
+                "X and y are each shuffled on their own, so their rows may not match. Pass the columns of the Dask "
+                "frame themselves, or persist the frame first.",
+                stacklevel=2,
+            )
+    if unsteady := [place for place in lazy if _tasks_named(_DISK_SHUFFLE, arrays[place])]:
+        for place, array in zip(unsteady, _computed_once([arrays[place] for place in unsteady]), strict=True):
+            arrays[place] = array
+    for place in lazy:
+        arrays[place] = _sized(arrays[place])
+    return arrays[0], arrays[1]
+
+
+def block_keys(array: Any) -> list[tuple[Any, ...]]:
+    return [(array.name, *index) for index in product(*map(range, array.numblocks))]
+
+
+def of_each_block(function: Callable[[Any], Any], array: Any, name: str) -> list[Any]:
+    prefix = new_name(name)
+    tasks = {(prefix, i): Task((prefix, i), function, TaskRef(key)) for i, key in enumerate(block_keys(array))}
+    return compute(dict(array.__dask_graph__()) | tasks, list(tasks), name=name, parts=list(tasks))[0]
+
+
+def _as_array(values: Any) -> Any:
+    return values.to_dask_array() if hasattr(values, "to_dask_array") else values
+
+
+def _tasks_named(word: str, array: Any) -> set[Any]:
+    return {key for key in array.__dask_graph__() if word in (key[0] if isinstance(key, tuple) else str(key))}
+
+
+def _like(array: Any, graph: dict[Any, Any], name: str, chunks: Any = None) -> Any:
+    return type(array)(graph, name, chunks or array.chunks, meta=array._meta)
+
+
+def _paired(X: Any, y: Any) -> Any:
+    """A partition of one cell."""
+    import pandas as pd
+
+    return pd.Series([(X.to_numpy(), y.to_numpy())])
+
+
+def _side(pair: Any, place: int) -> Any:
+    return pair.iloc[0][place]
+
+
+def _from_one_shuffle(X: Any, y: Any, arrays: list[Any]) -> list[Any]:
+    """Dask plans each collection by itself, and would shuffle the features and the labels apart."""
+    pairs = X.map_partitions(_paired, y, meta=(None, object), align_dataframes=False, enforce_metadata=False).optimize()
+    sides = []
+    for place, array in enumerate(arrays):
+        name, graph, rest = new_name("columns"), dict(pairs.__dask_graph__()), (0,) * (array.ndim - 1)
+        for i, key in enumerate(pairs.__dask_keys__()):
+            graph[name, i, *rest] = Task((name, i, *rest), _side, TaskRef(key), place)
+        sides.append(_like(array, graph, name, ((np.nan,) * pairs.npartitions, *array.chunks[1:])))
+    return sides
+
+
+def _computed_once(arrays: list[Any]) -> list[Any]:
+    """All in one graph, with their blocks kept on disk."""
+    graph, names = dict[Any, Any](), [new_name("shuffled") for _ in arrays]
+    keys = {(name, *key[1:]): key for name, array in zip(names, arrays, strict=True) for key in block_keys(array)}
+    for array in arrays:
+        graph |= dict(array.__dask_graph__())
+    graph |= {new: Task(new, Spilled, TaskRef(old)) for new, old in keys.items()}
+    held = dict(zip(keys, compute(graph, [], hold=list(keys), name="shuffle", parts=list(keys))[1], strict=True))
+    results = []
+    for spilled, array in zip(names, arrays, strict=True):
+        name, indices = new_name("read"), [key[1:] for key in block_keys(array)]
+        reads = {(name, *at): Task((name, *at), methodcaller("load"), held[spilled, *at]) for at in indices}
+        results.append(_like(array, reads, name))
+    return results
+
+
+def _sized(array: Any) -> Any:
+    if not np.isnan(array.shape).any():
+        return array
+    shapes = np.array(of_each_block(np.shape, array, "sizes")).reshape(*array.numblocks, array.ndim)
+    lines = (np.moveaxis(shapes[..., axis], axis, 0).reshape(count, -1) for axis, count in enumerate(array.numblocks))
+    return _like(array, array.__dask_graph__(), array.name, tuple(tuple(line[:, 0].tolist()) for line in lines))

@@ -1,0 +1,148 @@
+"""The data set that users hold."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.splits import held_out, held_out_groups
+from rpdask.datasets.subsets import Mask, subset
+from rpdask.engine import outputs
+from rpdask.engine.columns import Column, InMemory
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_choice, check_positive
+from rpdask.models.schemas import alignment
+from rpdask.native.random import seed_from
+from rpdask.presenting import html_facts
+from rpdask.readers.names import match
+from rpdask.store.labels import decode
+from rpdask.store.table import ID
+
+
+def estimators_of(model: Any) -> list[Any]:
+    """A Pipeline's steps, or the one estimator."""
+    return [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+
+
+class Dataset:
+    """Lazy rows and their labels. Get one from `ingest` or `open_dataset`, and pass it as ``X``."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._rows.n_rows, self._rows.n_features
+
+    def __len__(self) -> int:
+        return self._rows.n_rows
+
+    @property
+    def X(self) -> Any:
+        """The features as a Dask array. Sparse data has pydata/sparse blocks."""
+        return outputs.lazy(self._rows, "features")
+
+    @property
+    def y(self) -> Any:
+        """The labels as a Dask array, or None. It is masked where a row has no label."""
+        if (labels := self._rows.labels) is None:
+            return None
+        return outputs.lazy_column(
+            self._rows, labels.codes, "labels", partial(decode, labels.classes), labels.classes[:0]
+        )
+
+    @property
+    def feature_names(self) -> Any:
+        """A NumPy array of names, or None."""
+        return self._rows.schema.get("feature_names")
+
+    @property
+    def row_ids(self) -> Any:
+        """The ids as a Dask array of text, or None."""
+        return self._column(ID) if ID in self._rows.obs else None
+
+    @property
+    def obs(self) -> dict[str, Any]:
+        """The kept columns, each a Dask array."""
+        return {name: self._column(name) for name in self._rows.obs if name != ID}
+
+    def _column(self, name: str) -> Any:
+        column = self._rows.obs[name]
+        return outputs.lazy_column(
+            self._rows, column, "obs", partial(np.asarray, dtype=column.dtype), np.empty(0, column.dtype)
+        )
+
+    @property
+    def classes(self) -> dict[Any, int]:
+        """Each class and its number of rows."""
+        labels = self._rows.labels
+        return dict(zip(labels.classes.tolist(), labels.counts.tolist(), strict=True)) if labels else {}
+
+    def __getitem__(self, rows: Any) -> "Dataset":
+        """The rows where a Boolean vector is true, or those of rising row numbers. Nothing is copied."""
+        rows = np.asarray(rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows)  # as scikit-learn asks
+        if rows.dtype.kind in "iu" and rows.ndim == 1 and (np.diff(rows, prepend=-1, append=len(self)) > 0).all():
+            rows = np.isin(np.arange(len(self)), rows)
+        if rows.dtype != bool or rows.shape != (len(self),):
+            wanted = f"a vector of {len(self):,} Booleans, or rising row numbers"
+            raise InputError(f"Select rows with {wanted}; got {rows.dtype} of shape {rows.shape}.")
+        return Dataset(subset(self._rows, Mask([rows])))
+
+    def split(
+        self, test_size: float = 0.25, *, by: Any = None, random_state: Any = None
+    ) -> tuple["Dataset", "Dataset"]:
+        """Random training and test rows, with the same share of each class. Nothing is copied.
+
+        ``by`` is a kept column's name, or a vector. Rows with the same value in it stay on one side, and the
+        shares are then as near as whole groups allow.
+        """
+        share, seed, rows = check_positive("test_size", test_size, below=1), seed_from(random_state), self._rows
+        mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, self._groups(by), share, seed)
+        return Dataset(subset(rows, ~mask)), Dataset(subset(rows, mask))
+
+    def _groups(self, by: Any) -> Column:
+        if not isinstance(by, str):
+            if (values := np.asarray(by)).shape != (len(self),):
+                raise InputError(f"by must have one value for each of {len(self):,} rows; its shape is {values.shape}.")
+            return InMemory(values)
+        kept = {
+            self._rows.schema.get("id") or name if name == ID else name: own for name, own in self._rows.obs.items()
+        }
+        if not (found := match([by], kept)):
+            raise InputError(f"{by!r} is not a kept column; those are {list(self.obs)}. Ingest with --keep, or keep=.")
+        return list(kept.values())[found[0]]
+
+    def align(self, model: Any, missing: str = "error") -> "Dataset":
+        """These rows with the columns that ``model`` was trained on. Predicting does this by itself.
+
+        Named columns are matched by name. Those that are ``missing`` are an "error", or count as "zero".
+        """
+        check_choice("missing", missing, ["error", "zero"])
+        first, rows = estimators_of(model)[0], self._rows
+        step, remark, _ = alignment(
+            rows.schema, rows.n_features, first._schema, first.n_features_in_, missing == "zero"
+        )
+        if remark:
+            warnings.warn(remark, stacklevel=2)
+        return Dataset(replace(rows.map(step), schema=first._schema)) if step else self
+
+    def _facts(self) -> dict[str, Any]:
+        sizes = {"n_rows": len(self), "n_features": self.shape[1], "sparse": self._rows.sparse}
+        classes = {str(name): count for name, count in self.classes.items()}
+        return sizes | {"dtype": self._rows.dtype.name, "classes": classes}
+
+    def _repr_html_(self) -> str:
+        names = None if self.feature_names is None else self.feature_names.tolist()
+        return html_facts(
+            "Dataset", self._facts() | {"feature_names": names, "obs": [own for own in self._rows.obs if own != ID]}
+        )
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise InputError("A Dataset is never loaded whole by accident. Use rpdask's estimators, or .X.compute().")
+
+    def __repr__(self) -> str:
+        form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"
+        labels = f"{len(self.classes)} classes" if self.classes else "no labels"
+        return f"<Dataset: {len(self):,} rows, {self.shape[1]:,} features, {form}, {labels}>"

@@ -1,0 +1,47 @@
+"""Sources at URLs. Readers seek in their files and map them, so they get copies in scratch space."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rpdask.errors import InputError
+from rpdask.runtime.scheduling import map_in_order
+from rpdask.store.locations import Location, Remote, digest, files_in, matches
+from rpdask.store.ownership import check_marker
+
+
+def _download(file: Remote, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    file.call("get_file", str(copy))
+
+
+@contextmanager
+def downloaded(places: Sequence[Location], folder: Path) -> Iterator[list[list[Path]]]:
+    """For each source, the local paths that stand for it. Messages name the URLs."""
+    folder, urls = folder.resolve(), {}
+
+    def copy_of(remote: Remote) -> Path:
+        (path, rest), scheme = remote.split(), remote.url.partition("://")[0]
+        root = folder / (f"{remote.protocol}-{digest(rest)}" if rest else remote.protocol)  # a query tells files apart
+        if not (copy := Path(f"{root}/{path.partition('://')[2]}").resolve()).is_relative_to(root):
+            raise InputError(f"{remote}: a name with '..' in it cannot be read.")
+        urls[f"{root}/"] = f"{scheme}://"
+        return copy
+
+    found: dict[Location, Any] = {place: matches(place) for place in places if isinstance(place, Remote)}
+    if missing := [place for place, own in found.items() if not own]:
+        raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
+    files: list[Any] = []
+    for match in (match for own in found.values() for match in own):
+        if (inside := files_in(match)) != [match]:
+            check_marker(match)  # before a whole store is fetched in vain
+        files += inside
+    list(map_in_order(_download, [(file, copy_of(file)) for file in sorted(set(files))], "download"))
+    try:
+        yield [[place] if isinstance(place, Path) else list(map(copy_of, found[place])) for place in places]
+    except InputError as error:
+        message = str(error)
+        for root, scheme in urls.items():
+            message = message.replace(root, scheme)
+        raise InputError(message) from error

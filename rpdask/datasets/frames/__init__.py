@@ -1,0 +1,1 @@
+"""From the typed columns of a CSV or Parquet file to features."""

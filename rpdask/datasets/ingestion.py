@@ -1,0 +1,113 @@
+"""From files and arrays to stores."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rpdask.datasets.appending import append_files, append_rows
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.sources import local_files, read_into
+from rpdask.datasets.stores import as_table, open_dataset
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.readers.names import ColumnName, folded
+from rpdask.readers.options import Options
+from rpdask.runtime.scheduling import map_in_order
+from rpdask.store.atomic import check_output, new_folder
+from rpdask.store.locations import PathLike, Remote, locate
+from rpdask.store.ownership import check_marker, is_ours
+from rpdask.store.provenance import SourceFile, fingerprint
+from rpdask.store.writing import write_store
+
+Columns = ColumnName | Sequence[ColumnName]
+
+
+def ingest(
+    source: Any,
+    store: PathLike,
+    *,
+    y: Any = None,
+    label: ColumnName | None = None,
+    label_file: PathLike | None = None,
+    id: ColumnName | None = None,
+    keep: Columns = (),
+    drop: Columns = (),
+    categorical: Columns = (),
+    layer: str | None = None,
+    transpose: bool = False,
+    append: bool = False,
+    overwrite: bool = False,
+) -> Dataset:
+    """Write ``source`` to a store, one block at a time, and open it.
+
+    A column is given by its name, without regard to case, or by its position; -1 is the last.
+
+    Parameters
+    ----------
+    source : path, list of paths, array, Dataset, or a pair ``(X, y)``
+        Files, folders or patterns in any format that rpdask reads, or anything that ``fit`` takes as X.
+    store : path
+        The folder to write. It appears, or changes, only when the whole has succeeded.
+    y : array, optional
+        The labels of an array.
+    label, id : column, optional
+        The labels, and the ids that predictions carry.
+    label_file : path, optional
+        The labels of a file that has none: an ``.npy`` vector, or text with one label a line.
+    keep, drop, categorical : columns
+        To store beside the rows, to leave out, and to treat as text although they are numbers.
+    layer : str, optional
+        Of AnnData: "raw" or a layer's name, instead of X.
+    transpose : bool
+        The file's columns are the rows.
+    append : bool
+        Add the rows to an existing store. A file that it holds already is skipped, or refused if it has changed.
+    overwrite : bool
+        Replace an existing store.
+    """
+    keep, drop, categorical = (
+        [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical)
+    )
+    options = Options(label, label_file, id, keep, drop, categorical, layer, transpose)
+    rows: Rows | None
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    if not all(isinstance(path, str | os.PathLike | Remote) for path in sources):
+        rows = as_rows(*source) if isinstance(source, tuple) and len(source) == 2 and y is None else as_rows(source, y)
+    elif y is not None:
+        raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
+    else:
+        rows = open_dataset(sources[0])._rows if len(sources) == 1 and is_ours(sources[0]) else None
+    if append and overwrite:
+        raise InputError("Ask either to append or to overwrite.")
+    if append:
+        check_marker(locate(store))
+    if rows is None:
+        check_output(store, overwrite or append, [*sources, *filter(None, [label_file])], folder=True)
+        with local_files(sources, options) as (paths, options):
+            files = _described(paths, options)
+            if append and is_ours(store):
+                append_files(files, store, options)
+            else:
+                with new_folder(store, overwrite) as draft:
+                    read_into(draft, files, options, {})
+        return open_dataset(store)
+    if options.given():
+        raise InputError(
+            f"{options.given()[0]} is for files. An array takes its labels as y, and a store has been read already."
+        )
+    check_output(store, overwrite or append, [rows.features.store.folder] if rows.features.store else [], folder=True)
+    if append and is_ours(store):
+        append_rows(rows, store)
+    else:
+        with new_folder(store, overwrite) as draft:
+            write_store(draft, as_table(rows))
+    return open_dataset(store)
+
+
+def _described(paths: list[Path], options: Options) -> dict[Path, SourceFile]:
+    column = None if options.label is None else folded(options.label)
+    labels = fingerprint(options.label_file) if options.label_file else column
+    found = map_in_order(fingerprint, [(path.absolute(),) for path in paths])
+    return {path: SourceFile(own, labels) for path, own in zip(paths, found, strict=True)}

@@ -1,0 +1,93 @@
+"""From what users pass as X and y to `Rows`."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import dask
+import numpy as np
+from dask.task_spec import TaskRef
+
+from rpdask.datasets.dask_inputs import of_each_block, steady_arrays
+from rpdask.datasets.dataset import Dataset
+from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn, recoded
+from rpdask.engine.rows import Labels, Rows
+from rpdask.errors import InputError
+from rpdask.native.jit import Array
+from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
+from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
+
+
+def is_lazy(X: Any) -> bool:
+    return isinstance(X, Dataset) or dask.is_dask_collection(X)
+
+
+def as_rows(X: Any, y: Any = None) -> Rows:
+    """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
+    X, y = steady_arrays(X, y)
+    if isinstance(X, Dataset):
+        data = X._rows
+    elif dask.is_dask_collection(X):
+        check_shape(X.shape)
+        data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta))
+    else:
+        X = X if is_sparse(X) else by_rows(X)
+        check_shape(X.shape)
+        data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
+    if y is None:
+        return data
+    labels = _dask_labels(y) if dask.is_dask_collection(y) else _labels(as_labels(y))
+    if labels.codes.n_rows != data.n_rows:
+        sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
+        raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
+    return replace(data, labels=labels)
+
+
+def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Array]:
+    """Labelled with classes that have no rows here, too. Also gives the places of the ``known`` ones."""
+    parts = [own for own in (known, data.labelled.classes, more) if len(own)]
+    if any(own.dtype.kind == "U" for own in parts):
+        known, parts = known.astype(str), [own.astype(str) for own in parts]
+    classes = np.unique(np.concatenate(parts))
+    places, counts = np.searchsorted(classes, parts[bool(len(known))]), np.zeros(len(classes), np.int64)
+    counts[places] = data.labelled.counts
+    labels = Labels(recoded(data.labelled.codes, places), classes, counts)
+    return replace(data, labels=labels), np.searchsorted(classes, known)
+
+
+def with_last_column(data: Rows, values: Any) -> Rows:
+    """The rows in float64, each followed by its entry of a vector, or by a constant."""
+    if data.steps:
+        data = as_rows(Dataset(data).X)
+    last: Column
+    if np.isscalar(values):
+        last = Constant(data.n_rows, float(np.asarray(values)))
+    else:
+        values = values.X if isinstance(values, Dataset) else values
+        values = steady_arrays(values)[0] if dask.is_dask_collection(values) else np.asarray(values, float)
+        if values.shape not in ((data.n_rows,), (data.n_rows, 1)):
+            raise InputError(f"There are {data.n_rows:,} rows, but the vector beside them has shape {values.shape}.")
+        last = _chunked(values) if dask.is_dask_collection(values) else InMemory(values)
+    return Rows(WithLastColumn(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
+
+
+def _chunked(array: Any) -> Chunked:
+    others = list(product(*map(range, array.numblocks[1:])))
+    grid = [[TaskRef((array.name, i, *other)) for other in others] for i in range(array.numblocks[0])]
+    return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=1 if is_sparse(array._meta) else 4)
+
+
+def _labels(y: Array) -> Labels:
+    classes, counts = count_classes(y)
+    return Labels(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts)
+
+
+def _dask_labels(y: Any) -> Labels:
+    if y.shape[1:] not in ((), (1,)):
+        raise InputError(f"y should be a 1d array with one label a row, but its shape is {y.shape}.")
+    found = of_each_block(count_classes, y, "labels")
+    found = [(classes, counts) for classes, counts in found if len(classes)] or found
+    classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
+    check_class_count(len(classes))
+    counts = np.bincount(codes, np.concatenate([counts for _, counts in found])).astype(np.int64)
+    return Labels(Converted(_chunked(y), encode, classes), classes, counts)

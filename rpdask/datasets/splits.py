@@ -1,0 +1,83 @@
+"""Choosing rows to hold out. Each choice is random, seeded, and keeps the classes' shares."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces
+from rpdask.engine.columns import Column, Constant
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.native.jit import Array
+from rpdask.native.random import stream, uniforms
+
+
+def _strata(data: Rows) -> tuple[Iterator[Array], Array]:
+    """Each row's stratum, in pieces, and their sizes. Rows without a label are stratum 0."""
+    codes, counts = (
+        (data.labels.codes, data.labels.counts) if data.labels else (Constant(data.n_rows, -1), np.empty(0, int))
+    )
+    sizes = np.array([data.n_rows - counts.sum(), *counts])
+    return (1 + piece.astype(np.int32) for piece in pieces(codes)), sizes
+
+
+def _shuffled(strata: Iterator[Array], n_strata: int, seed: int) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """For each piece: the strata, each row's random rank in its own, and their rows before and after the piece."""
+    before = np.zeros(n_strata, np.int64)
+    for number, own in enumerate(strata):
+        order = np.argsort(uniforms(stream(seed, "split"), number * PIECE_ROWS + np.arange(len(own))))
+        order, counts = order[np.argsort(own[order], kind="stable")], np.bincount(own, minlength=n_strata)
+        ranks = np.empty(len(own), np.int64)
+        ranks[order] = np.arange(len(own)) - np.repeat(np.cumsum(counts) - counts, counts)
+        yield own, ranks, before, (before := before + counts)
+
+
+def held_out(data: Rows, share: float, seed: int) -> Mask:
+    """``share`` of each class, which leaves every class at least one row."""
+    strata, sizes = _strata(data)
+    quotas = np.minimum(np.diff(np.rint(np.cumsum(sizes) * share), prepend=0), np.maximum(sizes - 1, 0))
+    rates = quotas / np.maximum(sizes, 1)
+    return Mask(
+        ranks < (np.rint(after * rates) - np.rint(before * rates))[own]
+        for own, ranks, before, after in _shuffled(strata, len(sizes), seed)
+    )
+
+
+def fold(data: Rows, number: int, n_folds: int, seed: int) -> Mask:
+    """A class of one row is in no fold."""
+    strata, sizes = _strata(data)
+    return Mask(
+        ((before[own] + ranks + own) % n_folds == number) & (sizes[own] > 1)
+        for own, ranks, before, _ in _shuffled(strata, len(sizes), seed)
+    )
+
+
+def _named(groups: Array) -> tuple[list[Any], Array]:
+    """The different groups, and each row's. Missing ones count as one group."""
+    names, places = np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)
+    return [name if name == name else None for name in names.tolist()], places
+
+
+def held_out_groups(data: Rows, groups: Column, share: float, seed: int) -> Mask:
+    """Whole groups, with about ``share`` of the rows."""
+    (strata, sizes), cells = _strata(data), Counter[tuple[Any, int]]()
+    for own, (names, places) in zip(strata, map(_named, pieces(groups)), strict=True):
+        found, counts = np.unique(places * len(sizes) + own, return_counts=True)
+        pairs = (divmod(cell, len(sizes)) for cell in found.tolist())
+        cells.update({(names[place], stratum): n for (place, stratum), n in zip(pairs, counts.tolist(), strict=True)})
+    n_rows, leaning = Counter[Any](), dict[Any, int]()
+    for (name, stratum), count in sorted(cells.items(), key=lambda cell: cell[1] / sizes[cell[0][1]]):
+        n_rows[name], leaning[name] = n_rows[name] + count, stratum
+    if len(n_rows) < 2:
+        raise InputError("All rows are in one group, so none can be held out.")
+    # Groups are lined up by the class that they hold most of, and taken whenever the held-out side falls behind.
+    line, chosen, owed = sorted(n_rows, key=str), set(), 0.0
+    line = [line[i] for i in np.argsort(uniforms(stream(seed, "split"), np.arange(len(line))))]
+    for name in sorted(line, key=leaning.__getitem__):
+        if (owed := owed + share * n_rows[name]) >= n_rows[name] / 2:
+            chosen.add(name)
+            owed -= n_rows[name]
+    chosen = {line[0]} if not chosen else chosen - {line[0]} if len(chosen) == len(line) else chosen
+    return Mask(np.array([name in chosen for name in names])[places] for names, places in map(_named, pieces(groups)))

@@ -1,0 +1,40 @@
+"""Opening a store, and turning any data set back into a table."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.stored_columns import StoredFeatures, StoredVector
+from rpdask.engine.columns import Column, recoded
+from rpdask.engine.outputs import stream
+from rpdask.engine.rows import Labels, Rows
+from rpdask.store.archive import Archive, open_archive
+from rpdask.store.labels import decode
+from rpdask.store.locations import PathLike
+from rpdask.store.reading import CLASSES, CODES, Store, schema_of
+from rpdask.store.table import Batch, Table
+
+
+def open_dataset(path: PathLike) -> Dataset:
+    """Open a store. Its rows are read, and verified, when they are used."""
+    return Dataset(rows_of(open_archive(path, "store")))
+
+
+def rows_of(archive: Archive) -> Rows:
+    store, manifest, labels = Store(archive.folder, archive.checksum), archive.manifest, None
+    if manifest["class_counts"]:
+        classes, ranks = np.unique(archive.read(CLASSES), return_inverse=True)
+        counts = np.bincount(ranks, manifest["class_counts"]).astype(np.int64)
+        labels = Labels(recoded(StoredVector(store, CODES), ranks), classes, counts)
+    obs: dict[str, Column] = {name: StoredVector(store, f"obs/{key}") for name, key in manifest["obs"].items()}
+    features, n_features = StoredFeatures(store), manifest["shape"][1]
+    return Rows(features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema_of(archive))
+
+
+def as_table(data: Rows) -> Table:
+    def batches() -> Iterator[Batch]:
+        for X, codes, obs in stream(data, "write"):
+            yield Batch(X, decode(data.labels.classes, codes) if data.labels else None, obs)
+
+    return Table(data.n_features, data.dtype, data.sparse, batches(), data.schema)

@@ -1,1 +1,0 @@
-"""The algorithms, each a loop of passes. Workers import these, so they do without scikit-learn."""

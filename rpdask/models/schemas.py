@@ -1,0 +1,100 @@
+"""Matching a second data set's features to those that a model was trained on.
+
+A schema may hold an svmlight file's ``index_base``; ``feature_names``; and ``columns``, which describes each column
+of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``levels`` or its ``fill``. Projected
+rows have an ``origin``, a digest of the map and of the columns that it took.
+"""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from rpdask.errors import InputError
+from rpdask.maps.columns import Rearrange, Renumber
+from rpdask.maps.step import Step
+from rpdask.readers.names import match
+
+Schema = dict[str, Any]
+HASH_BUCKETS = 1024
+
+
+def bucket(value: str) -> int:
+    return zlib.crc32(value.encode()) % HASH_BUCKETS
+
+
+def _columns(schema: Schema) -> list[dict[str, Any]]:
+    names = enumerate(schema["feature_names"])
+    return schema.get("columns") or [{"name": str(name), "kind": "number", "first": j, "width": 1} for j, name in names]
+
+
+def _targets(own: dict[str, Any], trained: dict[str, Any]) -> list[int | None]:
+    """For each of a column's features, its place among the trained column's."""
+    if own["kind"] == trained["kind"] != "text" and own["width"] == trained["width"]:
+        return list(range(own["width"]))
+    if own["kind"] == "text" and trained["kind"] in ("text", "hashed"):
+        find = bucket if trained["kind"] == "hashed" else {level: i for i, level in enumerate(trained["levels"])}.get
+        return [find(level) for level in own["levels"]]
+    if own.get("empty"):
+        return [0 if "fill" in trained else None]
+    raise InputError(
+        f"The column {own['name']!r} was {trained['kind']} (width {trained['width']}) before, but is {own['kind']} "
+        f"(width {own['width']}) here. Check its values, or give the file itself instead of a store made from it."
+    )
+
+
+def joint_width(own: Schema, width: int, trained: Schema, trained_width: int) -> int:
+    """The width for the rows of both. An svmlight file ends at its last feature, so a second may be wider."""
+    numbered = "index_base" in own and "index_base" in trained
+    return max(trained_width, width + own["index_base"] - trained["index_base"] if numbered else 0)
+
+
+def alignment(
+    own: Schema, width: int, trained: Schema, trained_width: int, zero_if_missing: bool
+) -> tuple[Step | None, str, list[str]]:
+    """The map to the trained features, or None; a remark for the user; and the columns whose values it drops."""
+    if "origin" in own and own["origin"] != trained.get("origin", own["origin"]):
+        raise InputError(
+            "These rows were projected from other columns, or with another seed, kind or gamma, than the earlier "
+            "ones. Project both alike, or fit the original rows with --k or --random-features."
+        )
+    if "index_base" in own and "index_base" in trained:
+        shift = own["index_base"] - trained["index_base"]
+        return Renumber(trained_width, shift) if shift or width != trained_width else None, "", []
+    if "feature_names" not in own or "feature_names" not in trained:
+        return None, "", []
+    ours, theirs = _columns(own), _columns(trained)
+    if ours == theirs:
+        return None, "", []
+    if own.get("headless") or trained.get("headless"):
+        if len(ours) != len(theirs):
+            raise InputError(
+                f"Without a header, columns go by position: there are {len(ours)}, but training had {len(theirs)}."
+            )
+        pairs = {place: place for place in range(len(ours))}
+    else:
+        pairs = match((column["name"] for column in ours), (column["name"] for column in theirs))
+    missing = [theirs[place]["name"] for place in sorted(set(range(len(theirs))) - set(pairs.values()))]
+    if missing and (not zero_if_missing or len(missing) == len(theirs)):
+        listed = ", ".join(missing[:20]) + (", ..." if len(missing) > 20 else "")
+        raise InputError(
+            f"{len(missing):,} of the {len(theirs):,} training columns are missing: {listed}. To count some "
+            f"as zero, use --missing-features zero, or Dataset.align."
+        )
+    sources, targets, fills = [], [], {}
+    lossy = [column["name"] for place, column in enumerate(ours) if place not in pairs]
+    for column, wanted in ((ours[place], theirs[other]) for place, other in pairs.items()):
+        for offset, place in enumerate(places := _targets(column, wanted)):
+            if place is not None:
+                sources.append(column["first"] + offset)
+                targets.append(wanted["first"] + place)
+        if None in places and not column.get("empty"):
+            lossy.append(column["name"])
+        if column.get("n_missing") and "fill" in wanted:
+            fills[wanted["first"]] = column["fill"], wanted["fill"]
+    remark = (
+        f"{len(theirs) - len(missing):,} of {len(theirs):,} training columns matched; the rest count as zero."
+        if missing
+        else ""
+    )
+    return Rearrange(trained_width, width, np.array(sources, int), np.array(targets, int), fills), remark, lossy

@@ -1,0 +1,105 @@
+"""Matrix Market files, and 10x Genomics folders around one."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from rpdask.errors import InputError
+from rpdask.native.jit import Array
+from rpdask.readers.arrays import dense_blocks, matrix_table
+from rpdask.readers.options import Reading
+from rpdask.readers.text import head_of, whole
+from rpdask.readers.triplets import rows_from_entries
+from rpdask.store.table import ID, Table
+
+_MAX_ROWS = 2**36
+
+
+def _numbers(path: Path, n_columns: int, skipped: int) -> Iterator[Array]:
+    n_lines = 0
+    for piece in whole(path).pieces():
+        lines = piece.decode(errors="replace").split("\n")[skipped:]
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about a piece without entries
+                numbers = np.loadtxt(lines, comments="%", ndmin=2)
+            if numbers.size and (numbers.shape[1] != n_columns or (numbers[:, :2] % 1).any()):
+                raise ValueError
+        except ValueError:
+            entry = re.compile(rf"\s*(\d+\s+\d+(\s+[-+.\deE]+){{{n_columns - 2}}})?\s*(%.*)?")
+            line = n_lines + skipped + 1 + next((i for i, line in enumerate(lines) if not entry.fullmatch(line)), 0)
+            raise InputError(
+                f"{path}, line {line}: an entry is not a row, a column{' and a value' * (n_columns - 2)}."
+            ) from None
+        yield numbers.reshape(-1, n_columns)
+        n_lines, skipped = n_lines + piece.count(b"\n"), 0
+
+
+def read_matrix_market(path: Path, reading: Reading, ids: Array | None = None, names: Array | None = None) -> Table:
+    lines, transpose = head_of(path).split("\n"), reading.options.transpose or reading.trained.get("transpose", False)
+    try:
+        skipped = next(
+            number for number, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("%")
+        )
+        n_rows, n_columns, n_entries, form, field, symmetry = scipy.io.mminfo(
+            io.StringIO("\n".join([*lines[:skipped], ""]))
+        )
+    except (ValueError, StopIteration, OverflowError) as error:
+        raise InputError(f"Its Matrix Market header is damaged ({error}).") from error
+    shape = (n_columns, n_rows) if transpose else (n_rows, n_columns)
+    if field == "complex" or shape[0] > _MAX_ROWS:
+        raise InputError(f"It holds complex numbers, or claims more than {_MAX_ROWS:,} rows.")
+    if ids is not None and names is not None and (len(ids), len(names)) != shape:
+        raise InputError(
+            f"There are {len(ids):,} barcodes and {len(names):,} features, but the matrix is {shape[1]:,} x "
+            f"{shape[0]:,}."
+        )
+    if form == "array":
+        X = scipy.io.mmread(io.BytesIO(b"".join(whole(path).pieces())))
+        return matrix_table(dense_blocks(X, transpose), shape, np.float64, False, transpose=transpose)
+
+    def entries() -> Iterator[tuple[Array, Array, Array]]:
+        count = 0
+        for numbers in _numbers(path, 2 if field == "pattern" else 3, skipped):
+            rows, columns = (numbers[:, :2].astype(np.int64) - 1).T[:: -1 if transpose else 1]
+            values, count = np.ones(len(rows)) if field == "pattern" else numbers[:, 2], count + len(rows)
+            yield rows, columns, values
+            if symmetry != "general":
+                yield (
+                    columns[rows != columns],
+                    rows[rows != columns],
+                    values[rows != columns] * (-1 if "skew" in symmetry else 1),
+                )
+        if count != n_entries:
+            raise InputError(f"It has {count:,} entries, but its header says {n_entries:,}. It may be cut off.")
+
+    blocks = rows_from_entries(entries(), shape, n_entries, np.float64, reading.scratch)
+    schema = {"transpose": transpose} if names is None else {"feature_names": names}
+    return matrix_table(blocks, shape, np.float64, True, None, {} if ids is None else {ID: ids}, **schema)
+
+
+def tenx_file(folder: Path, *names: str) -> Path | None:
+    found = [file for name in names for file in folder.glob(f"*{name}*") if not file.name.startswith(".")]
+    if len({file.name.partition(".")[0] for file in found}) > 1:
+        raise InputError(f"{folder} holds several 10x samples. Put each in a folder of its own, and give all of those.")
+    return min(found, default=None)
+
+
+def read_10x(folder: Path, reading: Reading) -> Table:
+    """Cells are rows, with their barcodes as ids. Genes go by their symbols."""
+    matrix, *lists = (
+        tenx_file(folder, *names) for names in (["matrix.mtx"], ["barcodes.tsv"], ["features.tsv", "genes.tsv"])
+    )
+    if not (matrix and lists[0] and lists[1]):
+        raise InputError("A 10x folder needs matrix.mtx, barcodes.tsv, and features.tsv or genes.tsv.")
+    barcodes, genes = (
+        [line.split("\t") for line in b"".join(whole(file).pieces()).decode().splitlines() if line]
+        for file in (lists[0], lists[1])
+    )
+    ids, names = np.array([cells[0] for cells in barcodes]), np.array([cells[:2][-1] for cells in genes])
+    return read_matrix_market(matrix, replace(reading, options=replace(reading.options, transpose=True)), ids, names)

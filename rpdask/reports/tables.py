@@ -1,0 +1,62 @@
+"""The table that `predict` writes."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from rpdask.engine.outputs import stream
+from rpdask.errors import InputError, extra
+from rpdask.estimators.chains import scoring_chain
+from rpdask.models.heads import class_scores
+from rpdask.native.jit import Array
+from rpdask.store.table import ID
+
+Columns = dict[str, Array]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_CELL_ENDS = "\r\n\t;"  # in some spreadsheet or other
+
+
+def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores: bool) -> Iterator[Columns]:
+    classifier, rows = scoring_chain(model, dataset)
+    classes, probabilities = classifier.classes_, classifier._probabilities
+    if probability and not probabilities:
+        raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
+    for scores, _, obs in stream(rows.map(*classifier._scoring()), "predict"):
+        columns = {"id": obs[ID]} if ID in obs else {}
+        columns |= {"prediction": classes[classifier._decide(scores)]}
+        if probability and probabilities:
+            columns |= {f"prob_{name}": p for name, p in zip(classes, probabilities(scores).T, strict=True)}
+        if with_scores:
+            columns |= {f"score_{name}": score for name, score in zip(classes, class_scores(scores).T, strict=True)}
+        yield columns
+
+
+def _as_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signed numbers are harmless."""
+    signed_number = cell[:1] in "+-" and cell[1:].replace(".", "", 1).isdigit()
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) and not signed_number else cell
+
+
+def write_csv(path: Path, parts: Iterable[Columns]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        # The writer quotes a cell that holds any character of its line terminator, which is then taken off again.
+        lines = SimpleNamespace(write=lambda line: file.write(line[: -len(_CELL_ENDS)] + "\n"))
+        writer = csv.writer(lines, lineterminator=_CELL_ENDS)
+        for number, columns in enumerate(parts):
+            if number == 0:
+                writer.writerow(columns)
+            cells = (map(_as_text, c.tolist()) if c.dtype.kind == "U" else c.tolist() for c in columns.values())
+            writer.writerows(zip(*cells, strict=True))
+
+
+def write_parquet(path: Path, parts: Iterable[Columns]) -> None:
+    tables = map(extra("pyarrow", "tables").table, parts)
+    with extra("pyarrow.parquet", "tables").ParquetWriter(path, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+WRITERS = {".csv": write_csv, ".parquet": write_parquet}

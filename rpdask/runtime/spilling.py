@@ -1,0 +1,41 @@
+"""Results of tasks that lie on the disk of the process that holds them."""
+
+import pickle
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Lock
+from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary, finalize
+
+from rpdask.runtime.resources import scratch_folder, scratch_parent
+
+
+class _Folder:
+    """It lasts as long as a value lies in it."""
+
+    def __init__(self) -> None:
+        finalize(self, (stack := ExitStack()).close)
+        self.path = stack.enter_context(scratch_folder())
+
+
+_opening, _folders = Lock(), WeakValueDictionary[Path, _Folder]()
+
+
+class Spilled:
+    """A value in a file, which goes with this object. Sent to another worker, it moves to that one's disk."""
+
+    def __init__(self, value: Any) -> None:
+        with _opening:
+            self.folder = _folders.get(parent := scratch_parent()) or _folders.setdefault(parent, _Folder())
+        self.file = self.folder.path / uuid4().hex
+        finalize(self, self.file.unlink, missing_ok=True)
+        with self.file.open("wb") as out:
+            pickle.dump(value, out, protocol=5)
+
+    def load(self) -> Any:
+        with self.file.open("rb") as opened:
+            return pickle.load(opened)  # written by this process, in a private folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spilled, (self.load(),)

@@ -1,0 +1,153 @@
+"""Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
+
+import os
+import signal
+import time
+from asyncio import run_coroutine_threadsafe
+from collections.abc import Callable, Hashable, Sequence
+from concurrent import futures
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from multiprocessing import parent_process
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dask
+from dask.utils import format_time
+
+from rpdask import __version__
+from rpdask.errors import InputError, check_seconds
+from rpdask.runtime import progress
+from rpdask.store.locations import Location, matches
+
+ANY_PORT, CONNECT_SECONDS = "127.0.0.1:0", 10
+_POLL_SECONDS, _WATCHED_PARTS = 0.5, 100
+_UNFINISHED = ("waiting", "no-worker", "queued", "processing")
+_checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+def _seconds(setting: str, default: str) -> float:
+    return check_seconds(f"rpdask.{setting}", str(dask.config.get(f"rpdask.{setting}", default)))
+
+
+def _lost(client: Any) -> ConnectionError:
+    address = getattr(client.scheduler, "address", "its address")
+    return ConnectionError(f"The scheduler at {address} was lost. Start it again, then run the same command.")
+
+
+def close(closable: Any) -> None:
+    """A cluster that is gone cannot answer, and that must not hide the first error."""
+    with suppress(OSError, RuntimeError):
+        closable.close(timeout=CONNECT_SECONDS)
+
+
+def ask(client: Any, question: str, **arguments: Any) -> Any:
+    """A call to the scheduler, which fails if that is gone or frozen."""
+    try:
+        call = getattr(client.scheduler, question)
+        return client.sync(call, callback_timeout=_seconds("scheduler-timeout", "2m"), **arguments)
+    except (OSError, RuntimeError, AttributeError, CancelledError) as error:
+        raise _lost(client) from error
+
+
+def _await_workers(client: Any) -> dict[str, int]:
+    patience, started = _seconds("worker-timeout", "10m"), time.monotonic()
+    progress.note("Waiting for a worker to join.")
+    demand = client.submit(int, pure=False)  # an adaptive cluster grows only for tasks that wait
+    try:
+        while not (workers := ask(client, "ncores")):
+            if time.monotonic() - started > patience:
+                raise ConnectionError(
+                    f"No worker joined in {format_time(patience)}. Start some, or raise --worker-timeout."
+                )
+            time.sleep(_POLL_SECONDS)
+    finally:
+        demand.release()
+    return workers
+
+
+def ready_workers(client: Any) -> dict[str, int]:
+    """Each worker's threads. Waits for at least one worker, and refuses any that has another rpdask."""
+    workers = ask(client, "ncores") or _await_workers(client)
+    if new := workers.keys() - _checked.setdefault(client, set()):
+        # A built-in function, since a worker may have no rpdask at all.
+        for address, version in _run(client, new, eval, "__import__('rpdask').__version__").items():
+            if version != __version__:
+                has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
+                raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
+            _checked[client].add(address)
+        _run(client, new, _ignore_interrupts_of, os.getpid())
+    return workers
+
+
+def _ignore_interrupts_of(driver: int) -> None:
+    """Ctrl-C and a notebook's interrupt reach the whole process group, and would end a local cluster's workers."""
+    if (parent := parent_process()) and parent.pid == driver:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """The answers of the workers that are still there."""
+    answers: dict[str, Any] = {}
+    with suppress(OSError, KeyError):
+        patience = _seconds("scheduler-timeout", "2m")
+        answers = client.run(function, *arguments, workers=list(workers), on_error="return", callback_timeout=patience)
+    return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
+
+
+def _unseen(places: Sequence[Location]) -> str:
+    try:
+        return next((str(place) for place in places if not matches(place)), "")
+    except (OSError, InputError) as error:
+        return str(error)
+
+
+def find_unseen(client: Any, places: Sequence[Location]) -> str:
+    """Says which worker cannot see which of them. Empty if all see all."""
+    answers = _run(client, ready_workers(client), _unseen, [own.resolve() for own in places])
+    return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
+
+
+def run_graph(
+    client: Any, graph: Any, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
+) -> tuple[list[Any], list[Any]]:
+    from distributed import KilledWorker, span, wait
+
+    ready_workers(client)
+    # Weights and working sets go in the graph on purpose: scattered data would be lost with its worker.
+    with span(name), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        wanted, held = map(list, client.get(graph, [list(keys), list(hold)], sync=False))
+    watched = list(parts[:: 1 + len(parts) // _WATCHED_PARTS])
+
+    async def finished() -> None:
+        await wait(wanted + held)
+
+    # A wait that times out would leave the futures in a cycle, and their results on the workers until it is collected.
+    waiting = run_coroutine_threadsafe(finished(), client.loop.asyncio_loop)
+    try:
+        while True:
+            if futures.wait([waiting], _POLL_SECONDS).done:
+                waiting.result()
+                with suppress(TimeoutError):
+                    if not any(future.status == "error" for future in held):
+                        # A result is lost if its worker dies just now, so even gathering has a limit.
+                        patience = _seconds("scheduler-timeout", "2m")
+                        return client.sync(client.gather, wanted, callback_timeout=patience), held
+            for future in (future for future in wanted + held if future.status == "error"):
+                future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
+            ready_workers(client)
+            states = list(ask(client, "get_task_status", keys=watched).values())
+            if any(states):
+                progress.update(name, sum(state not in _UNFINISHED for state in states), len(states))
+    except KilledWorker as error:
+        raise MemoryError(
+            f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k."
+        ) from error
+    except CancelledError as error:
+        raise _lost(client) from error
+    except BaseException:
+        for future in wanted + held:  # a notebook's traceback would keep the tasks running
+            future.release()
+        raise
+    finally:
+        waiting.cancel()

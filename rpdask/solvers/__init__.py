@@ -1,1 +1,0 @@
-"""Small problems, solved in memory."""

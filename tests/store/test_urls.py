@@ -1,0 +1,175 @@
+"""Sources and stores behind servers, some of which fail."""
+
+import os
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+
+from rpdask import CompressiveFLD, ingest, load, open_dataset, save
+from rpdask.store.archive import stamp
+from rpdask.store.locations import locate
+from tests.processes import command
+from tests.samples import blobs
+from tests.servers import interfere, serving_http
+
+X, y = blobs(60, 4)
+FRAME = pd.DataFrame(X.round(3)).add_prefix("x").assign(y=y)
+
+
+@pytest.fixture
+def web(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for number, part in enumerate([FRAME[:40], FRAME[40:]]):
+        part.to_csv(tmp_path / "raw" / f"part {number}.csv", index=False)
+    with serving_http(tmp_path) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [["raw"], ["raw/"], ["raw/*.csv"], ["raw/part%200.csv", "raw/part%201.csv?signature=a/b"]],
+    ids=["folder", "slash", "pattern", "files"],
+)
+def test_files_on_the_web_are_read(web, sources, tmp_path):
+    store = ingest([f"{web.url}/{source}" for source in sources], tmp_path / "store", label="y")
+    np.testing.assert_array_equal(store.X, X.round(3))
+
+
+def test_a_store_and_a_model_on_the_web_are_read_in_place(web, rpdask):
+    rpdask("ingest raw store --label y"), rpdask(f"fit {web.url}/store model --method fld")
+    np.testing.assert_allclose(load(f"{web.url}/model").coef_, CompressiveFLD().fit(X.round(3), y).coef_)
+    assert "only read" in rpdask(f"fit store {web.url}/new", status=2)
+
+
+def test_a_missing_file_is_told_from_a_failing_web_server(web, rpdask):
+    assert "no such file" in rpdask(f"ingest {web.url}/absent.csv store", status=2)
+    web.status = 503
+    assert "Check the server" in rpdask(f"ingest {web.url}/rows.npz store", status=2)
+
+
+def test_a_job_notices_that_a_file_on_the_web_has_changed(web):
+    before = stamp(url := f"{web.url}/raw/part%200.csv")
+    assert stamp(url) == before
+    os.utime(web.RequestHandlerClass.keywords["directory"] / "raw" / "part 0.csv", (0, 0))
+    assert stamp(url) != before
+
+
+def test_every_path_of_a_command_may_be_a_url_of_any_protocol(root, rpdask):
+    system, path = fsspec.url_to_fs(root)
+    system.makedirs(f"{path}/raw")
+    for number, part in enumerate([FRAME[:40], FRAME[40:]]):
+        system.pipe_file(f"{path}/raw/{number}.csv", part.to_csv(index=False).encode())
+    rpdask(f"ingest {root}/raw/0.csv {root}/store --label y")
+    rpdask(f"ingest {root}/raw/*.csv {root}/store --append")
+    rpdask(f"fit {root}/store {root}/model --method fld")
+    rpdask(f"predict {root}/model {root}/raw {root}/out.csv")
+    with system.open(f"{path}/out.csv") as file:
+        assert pd.read_csv(file)["prediction"].tolist() == CompressiveFLD().fit(X.round(3), y).predict(X).tolist()
+
+
+def test_a_file_in_an_archive_is_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "rows.zip", "w") as archive:
+        archive.writestr("inner/rows.csv", FRAME.to_csv(index=False))
+    store = ingest(f"zip://inner/*.csv::file://{tmp_path}/rows.zip", tmp_path / "store", label="y")
+    np.testing.assert_array_equal(store.X, X.round(3))
+
+
+@pytest.mark.parametrize("protocol", ["sftp", "hdfs"])
+def test_the_host_of_a_url_reaches_its_file_system(protocol, monkeypatch):
+    """Neither has a server that is easily started, so a file system in memory stands in."""
+    from fsspec.registry import _registry
+
+    class Recorded(fsspec.get_filesystem_class("memory")):
+        _get_kwargs_from_urls = staticmethod(fsspec.get_filesystem_class("ftp")._get_kwargs_from_urls)
+        _strip_protocol = classmethod(lambda cls, path: fsspec.utils.infer_storage_options(path)["path"])
+
+    monkeypatch.setitem(_registry, protocol, Recorded)
+    with locate(f"{protocol}://me@127.0.0.1:9/data/rows.csv").system() as (system, path):
+        assert (system.storage_options, path) == ({"host": "127.0.0.1", "port": 9, "username": "me"}, "/data/rows.csv")
+
+
+def failing(times, when=lambda method, path: True, status="500"):
+    """Each request that is chosen fails so many times in a row. Also gives the count of those requests."""
+    seen = Counter()
+
+    def status_for(method, path):
+        if when(method, path):
+            seen[method, path] += 1
+            return status if seen[method, path] <= times else None
+        return None
+
+    return status_for, seen
+
+
+def test_failed_requests_to_s3_are_tried_again_also_in_tasks(s3, tmp_path):
+    status_for, seen = failing(2, lambda method, path: method != "HEAD" and path.endswith("/X/c.0.0"))
+    interfere(s3, status_for)
+    ingest(X, "s3://bucket/store", y=y)
+    command(f"fit s3://bucket/store {tmp_path}/model --method fld --workers 1")
+    np.testing.assert_allclose(load(tmp_path / "model").coef_, CompressiveFLD().fit(X, y).coef_)
+    assert list(seen.values()) == [3, 3]
+
+
+@pytest.mark.parametrize("attempts", [1, 3])
+def test_the_users_number_of_attempts_holds(s3, attempts, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
+    status_for, seen = failing(99, lambda method, path: method == "PUT" and path.endswith("c.0.0"))
+    interfere(s3, status_for)
+    with pytest.raises(OSError, match="s3://bucket/store"):
+        ingest(X, "s3://bucket/store")
+    assert list(seen.values()) == [attempts]
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_a_commit_whose_reply_is_lost_counts_once(s3, attempts, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
+    ingest(X, "s3://bucket/store")
+    interfere(s3, failing(1, lambda *request: request == ("PUT", "/bucket/store/zarr.json"), "500 after")[0])
+    np.testing.assert_array_equal(ingest(X + 1, "s3://bucket/store", append=True).X, np.vstack([X, X + 1]))
+
+
+@pytest.mark.parametrize("status", ["500", "500 after"])
+@pytest.mark.slow
+def test_a_server_that_fails_from_any_request_on_leaves_the_old_model_or_the_new(s3, status, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    models, left = [CompressiveFLD(2, random_state=seed).fit(X, y) for seed in (0, 1)], [np.inf]
+
+    def status_for(*_):
+        left[0] -= 1
+        return status if left[0] < 0 else None
+
+    interfere(s3, status_for)
+    outcomes = []
+    while not outcomes or outcomes[-1] != "untouched":
+        save(models[0], path := f"s3://bucket/{len(outcomes)}")
+        left[0], failed = len(outcomes), False
+        try:
+            save(models[1], path, overwrite=True)
+        except OSError:
+            failed = True
+        untouched, left[0] = left[0] >= 0, np.inf
+        is_new = [np.array_equal(load(path).coef_, model.coef_) for model in models].index(True)
+        assert is_new or failed
+        outcomes.append("untouched" if untouched else is_new)
+    assert outcomes[0] == 0
+
+
+def test_workers_that_share_no_disk_with_the_driver_can_use_a_source_at_a_url(web, rpdask, two_workers, monkeypatch):
+    """A relative path exists only for this process."""
+    monkeypatch.setattr(Path, "resolve", lambda path: Path(os.path.relpath(path)))
+    rpdask(f"fit {web.url}/raw model --label y --method fld --scheduler {two_workers.scheduler.address}")
+    rpdask(f"ingest {web.url}/raw store --label y --scheduler {two_workers.scheduler.address}")
+    np.testing.assert_allclose(load("model").coef_, CompressiveFLD().fit(open_dataset("store")).coef_)
+
+
+@pytest.mark.slow
+def test_a_workers_failure_to_reach_s3_is_one_message(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    ingest(X, "s3://bucket/store", y=y)
+    interfere(s3, failing(99, lambda method, path: path.endswith("/X/c.0.0"))[0])
+    assert "/X/c.0.0" in command(f"fit s3://bucket/store {tmp_path}/model --method fld --workers 1", status=2)
