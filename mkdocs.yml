@@ -18,6 +18,7 @@ nav:
   - theory.md
   - performance.md
   - formats.md
+  - model-format.md
   - api.md
   - architecture.md
 validation:

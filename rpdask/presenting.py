@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-_MOST_SHOWN, MOST_ROWS = 20, 50
+_MOST_SHOWN, MOST_ROWS = 20, 50  # items of a list and rows of a table: about one screen
 
 
 def readable(value: Any) -> str:

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from hypothesis import settings
 
 from rpdask.cli.app import main
-from rpdask.engine import rows
+from rpdask.engine import layout
 from tests.processes import point_s3_at
 from tests.samples import blobs
 from tests.servers import serving_ftp
@@ -47,8 +47,8 @@ def on_cluster(two_workers):
 @pytest.fixture
 def small_spans(monkeypatch):
     """Small data is cut into many spans, as large data is."""
-    monkeypatch.setattr(rows, "_SMALLEST_SPAN", 256)
-    monkeypatch.setattr(rows, "_WANTED_SPANS", 6)
+    monkeypatch.setattr(layout, "_SMALLEST_SPAN", 256)
+    monkeypatch.setattr(layout, "_WANTED_SPANS", 6)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """When an iterative fit must stop, the record of its rounds, and their checkpoints."""
 
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
@@ -10,7 +11,10 @@ from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.runtime import progress
 
+VIOLATION = 1e-3  # of the margin. A smaller one is not counted; it is LIBSVM's default tolerance.
+# Rounds without progress. Sampled working sets may miss the rows that matter for a while; solves of all rows cannot.
 _PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 40, 5
+_PROGRESS = 0.01  # of the tolerance: at that pace, the rounds would not end
 
 
 def not_separable(n_rounds: int | None = None) -> InputError:
@@ -21,17 +25,26 @@ def not_separable(n_rounds: int | None = None) -> InputError:
     return InputError(f"{finding} the classes, so there is no hard margin. Give C a finite value.")
 
 
+@dataclass(frozen=True)
+class Limits:
+    tol: float
+    max_rounds: int
+    seconds: float
+    started: float = field(default_factory=lambda: monotonic())
+
+
 class Rounds:
     """One fit may run several loops, one after the other. A loop's round is a solve and then a scan."""
 
-    def __init__(self, tol: float, max_rounds: int, max_time: float) -> None:
-        self.tol, self.max_rounds, self.started = tol, max_rounds, monotonic()
-        self.end = self.started + max_time
+    def __init__(self, limits: Limits) -> None:
+        self.tol, self.max_rounds, self.started = limits.tol, limits.max_rounds, limits.started
+        self.end = limits.started + limits.seconds
         self.history: list[dict[str, Any]] = []
 
     def begin(self, state: RowState, share: float = 1.0) -> Any:
         """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
-        self.checkpoint, self.state, self.bounds = Checkpoint.claim(), state, list[Any]()
+        self.checkpoint, self.state = Checkpoint.claim(), state
+        self.bounds: list[Any] = []
         self.scanned = self.scan_began = monotonic()
         self.loop_end = self.scanned + share * (self.end - self.scanned)
         if (saved := self.checkpoint.load(state)) is None:
@@ -75,5 +88,5 @@ class Rounds:
         patience = _PATIENCE_WITH_FULL_SOLVES if solved_fully else _PATIENCE
         bounds = self.bounds
         return self.spent() or (
-            len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], 0.01 * self.tol, 0)
+            len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], _PROGRESS * self.tol, 0)
         )

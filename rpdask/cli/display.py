@@ -12,7 +12,7 @@ from typing import Any
 from rpdask.presenting import readable
 
 Facts = dict[str, Any]
-_QUIET_SECONDS = 10
+_QUIET_SECONDS = 10  # between lines of progress, so that a long job's log stays readable
 
 
 class _Lines:

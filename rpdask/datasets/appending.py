@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from rpdask.datasets.dataset import rows_of
 from rpdask.datasets.sources import read_into
-from rpdask.datasets.stores import as_table, open_dataset, rows_of
+from rpdask.datasets.stores import as_table, open_dataset, stored_rows
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces, subset
 from rpdask.engine.outputs import stream
 from rpdask.engine.rows import Rows
@@ -17,7 +18,7 @@ from rpdask.models.schemas import alignment, joint_width
 from rpdask.readers.names import folded
 from rpdask.readers.options import Options
 from rpdask.runtime import progress
-from rpdask.runtime.resources import scratch_folder
+from rpdask.runtime.scratch import scratch_folder
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
 from rpdask.store.locations import PathLike
@@ -33,19 +34,19 @@ _REMEDY = (
 
 def append_rows(new: Rows, store: PathLike) -> None:
     archive = open_archive(store, "store")
-    _write(_aligned(new, rows_of(archive), store), store, archive, [], files_of(archive))
+    _write(_aligned(new, stored_rows(archive), store), store, archive, [], files_of(archive))
 
 
 def append_files(files: dict[Path, SourceFile], store: PathLike, options: Options) -> None:
     archive = open_archive(store, "store")
-    old = rows_of(archive)
+    old = stored_rows(archive)
     earlier = files_of(archive) or _unrecorded_files(archive, old)
     wanted = _worth_reading(files, archive, earlier, options)
     if not wanted:
         return
     with scratch_folder() as folder:
         read_into(folder / "rows", wanted, options, old.schema | {"appending": True})
-        new = _aligned(open_dataset(folder / "rows")._rows, old, store)
+        new = _aligned(rows_of(open_dataset(folder / "rows")), old, store)
         read = dict(zip(wanted, files_of(open_archive(folder / "rows")), strict=True))
         held = _held(read, archive)
         for path, file in held.items():
@@ -154,7 +155,7 @@ def _aligned(new: Rows, old: Rows, store: PathLike) -> Rows:
 
 def _write(new: Rows, store: PathLike, archive: Archive, files: list[SourceFile], earlier: list[SourceFile]) -> None:
     """The longer store is built beside the old one, sharing its full chunks, and then takes its place."""
-    old = rows_of(archive)
+    old = stored_rows(archive)
 
     def verify() -> None:
         if open_archive(store).checksum != archive.checksum:

@@ -2,24 +2,29 @@
 
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from itertools import product
 from operator import methodcaller
 from typing import Any
 
-import dask
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
-from rpdask.runtime.scheduling import compute, new_name
-from rpdask.runtime.spilling import Spilled
+from rpdask.runtime.graphs import add_task, call, new_name, result_of
+from rpdask.runtime.scheduling import compute
+from rpdask.runtime.scratch import Spilled
 
 _DISK_SHUFFLE = "zpartd"  # the name of its first task. It gives rows in the order in which threads wrote them.
+
+
+def is_dask(values: Any) -> bool:
+    """Dask is imported only for what looks like its own."""
+    return hasattr(values, "__dask_graph__") and import_module("dask").is_dask_collection(values)
 
 
 def steady_arrays(X: Any, y: Any = None) -> tuple[Any, Any]:
     """Each that is a Dask collection becomes such an array. Row i of the one stays with row i of the other."""
     arrays = [_as_array(own) for own in (X, y)]
-    lazy = [place for place, own in enumerate(arrays) if dask.is_dask_collection(own)]
+    lazy = [place for place, own in enumerate(arrays) if is_dask(own)]
     if len(lazy) == 2 and all(_tasks_named("shuffle", own) for own in arrays):
         if all(hasattr(own, "to_dask_array") for own in (X, y)) and X.npartitions == y.npartitions:
             arrays = _from_one_shuffle(X, y, arrays)
@@ -43,7 +48,7 @@ def block_keys(array: Any) -> list[tuple[Any, ...]]:
 
 def of_each_block(function: Callable[[Any], Any], array: Any, name: str) -> list[Any]:
     prefix = new_name(name)
-    tasks = {(prefix, i): Task((prefix, i), function, TaskRef(key)) for i, key in enumerate(block_keys(array))}
+    tasks = {(prefix, i): call(function, result_of(key), key=(prefix, i)) for i, key in enumerate(block_keys(array))}
     return compute(dict(array.__dask_graph__()) | tasks, list(tasks), name=name, parts=list(tasks))[0]
 
 
@@ -77,7 +82,7 @@ def _from_one_shuffle(X: Any, y: Any, arrays: list[Any]) -> list[Any]:
     for place, array in enumerate(arrays):
         name, graph, rest = new_name("columns"), dict(pairs.__dask_graph__()), (0,) * (array.ndim - 1)
         for i, key in enumerate(pairs.__dask_keys__()):
-            graph[name, i, *rest] = Task((name, i, *rest), _side, TaskRef(key), place)
+            add_task(graph, (name, i, *rest), _side, result_of(key), place)
         sides.append(_like(array, graph, name, ((np.nan,) * pairs.npartitions, *array.chunks[1:])))
     return sides
 
@@ -88,12 +93,12 @@ def _computed_once(arrays: list[Any]) -> list[Any]:
     keys = {(name, *key[1:]): key for name, array in zip(names, arrays, strict=True) for key in block_keys(array)}
     for array in arrays:
         graph |= dict(array.__dask_graph__())
-    graph |= {new: Task(new, Spilled, TaskRef(old)) for new, old in keys.items()}
+    graph |= {new: call(Spilled, result_of(old), key=new) for new, old in keys.items()}
     held = dict(zip(keys, compute(graph, [], hold=list(keys), name="shuffle", parts=list(keys))[1], strict=True))
     results = []
     for spilled, array in zip(names, arrays, strict=True):
         name, indices = new_name("read"), [key[1:] for key in block_keys(array)]
-        reads = {(name, *at): Task((name, *at), methodcaller("load"), held[spilled, *at]) for at in indices}
+        reads = {(name, *at): call(methodcaller("load"), held[spilled, *at], key=(name, *at)) for at in indices}
         results.append(_like(array, reads, name))
     return results
 

@@ -13,17 +13,12 @@ from rpdask.engine import outputs
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_positive
-from rpdask.models.schemas import alignment
+from rpdask.models.schemas import Schema, alignment, trained_columns
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
 from rpdask.readers.names import match
 from rpdask.store.labels import decode
 from rpdask.store.table import ID
-
-
-def estimators_of(model: Any) -> list[Any]:
-    """A Pipeline's steps, or the one estimator."""
-    return [step for _, step in model.steps] if hasattr(model, "steps") else [model]
 
 
 class Dataset:
@@ -120,24 +115,13 @@ class Dataset:
         Named columns are matched by name. Those that are ``missing`` are an "error", or count as "zero".
         """
         check_choice("missing", missing, ["error", "zero"])
-        first, rows = estimators_of(model)[0], self._rows
-        step, remark, _ = alignment(
-            rows.schema, rows.n_features, first._schema, first.n_features_in_, missing == "zero"
-        )
-        if remark:
-            warnings.warn(remark, stacklevel=2)
-        return Dataset(replace(rows.map(step), schema=first._schema)) if step else self
-
-    def _facts(self) -> dict[str, Any]:
-        sizes = {"n_rows": len(self), "n_features": self.shape[1], "sparse": self._rows.sparse}
-        classes = {str(name): count for name, count in self.classes.items()}
-        return sizes | {"dtype": self._rows.dtype.name, "classes": classes}
+        rows = aligned(self._rows, *trained_columns(model), zero_if_missing=missing == "zero")
+        return self if rows is self._rows else Dataset(rows)
 
     def _repr_html_(self) -> str:
         names = None if self.feature_names is None else self.feature_names.tolist()
-        return html_facts(
-            "Dataset", self._facts() | {"feature_names": names, "obs": [own for own in self._rows.obs if own != ID]}
-        )
+        kept = [name for name in self._rows.obs if name != ID]
+        return html_facts("Dataset", describe_dataset(self) | {"feature_names": names, "obs": kept})
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise InputError("A Dataset is never loaded whole by accident. Use rpdask's estimators, or .X.compute().")
@@ -146,3 +130,24 @@ class Dataset:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"
         labels = f"{len(self.classes)} classes" if self.classes else "no labels"
         return f"<Dataset: {len(self):,} rows, {self.shape[1]:,} features, {form}, {labels}>"
+
+
+def rows_of(dataset: Dataset) -> Rows:
+    """A data set's inside, which is no part of its public face."""
+    return dataset._rows  # noqa: SLF001
+
+
+def describe_dataset(dataset: Dataset) -> dict[str, Any]:
+    rows, classes = rows_of(dataset), {str(name): count for name, count in dataset.classes.items()}
+    sizes = {"n_rows": rows.n_rows, "n_features": rows.n_features}
+    return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes}
+
+
+def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool = False) -> Rows:
+    """With the columns that a model was trained on."""
+    step, remark, _ = alignment(rows.schema, rows.n_features, schema, n_features, zero_if_missing)
+    if remark:
+        warnings.warn(remark, stacklevel=3)
+    if not step:
+        return rows
+    return replace(rows.map(step), schema={key: value for key, value in schema.items() if key != "from_frame"})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rpdask.datasets.appending import append_files, append_rows
-from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.sources import local_files, read_into
 from rpdask.datasets.stores import as_table, open_dataset
@@ -78,7 +78,7 @@ def ingest(
     elif y is not None:
         raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
     else:
-        rows = open_dataset(sources[0])._rows if len(sources) == 1 and is_ours(sources[0]) else None
+        rows = rows_of(open_dataset(sources[0])) if len(sources) == 1 and is_ours(sources[0]) else None
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if append:
@@ -97,7 +97,7 @@ def ingest(
         raise InputError(
             f"{options.given()[0]} is for files. An array takes its labels as y, and a store has been read already."
         )
-    check_output(store, overwrite or append, [rows.features.store.folder] if rows.features.store else [], folder=True)
+    check_output(store, overwrite or append, filter(None, [rows.features.folder]), folder=True)
     if append and is_ours(store):
         append_rows(rows, store)
     else:

@@ -4,30 +4,31 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import dask
 import numpy as np
-from dask.task_spec import TaskRef
 
-from rpdask.datasets.dask_inputs import of_each_block, steady_arrays
-from rpdask.datasets.dataset import Dataset
-from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn, recoded
+from rpdask.datasets.dask_inputs import is_dask, of_each_block, steady_arrays
+from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
+from rpdask.runtime.graphs import result_of
 from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
+
+_SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 
 
 def is_lazy(X: Any) -> bool:
-    return isinstance(X, Dataset) or dask.is_dask_collection(X)
+    return isinstance(X, Dataset) or is_dask(X)
 
 
 def as_rows(X: Any, y: Any = None) -> Rows:
     """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
     X, y = steady_arrays(X, y)
     if isinstance(X, Dataset):
-        data = X._rows
-    elif dask.is_dask_collection(X):
+        data = rows_of(X)
+    elif is_dask(X):
         check_shape(X.shape)
         data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta))
     else:
@@ -36,23 +37,11 @@ def as_rows(X: Any, y: Any = None) -> Rows:
         data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
     if y is None:
         return data
-    labels = _dask_labels(y) if dask.is_dask_collection(y) else _labels(as_labels(y))
+    labels = _dask_labels(y) if is_dask(y) else _labels(as_labels(y))
     if labels.codes.n_rows != data.n_rows:
         sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
     return replace(data, labels=labels)
-
-
-def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Array]:
-    """Labelled with classes that have no rows here, too. Also gives the places of the ``known`` ones."""
-    parts = [own for own in (known, data.labelled.classes, more) if len(own)]
-    if any(own.dtype.kind == "U" for own in parts):
-        known, parts = known.astype(str), [own.astype(str) for own in parts]
-    classes = np.unique(np.concatenate(parts))
-    places, counts = np.searchsorted(classes, parts[bool(len(known))]), np.zeros(len(classes), np.int64)
-    counts[places] = data.labelled.counts
-    labels = Labels(recoded(data.labelled.codes, places), classes, counts)
-    return replace(data, labels=labels), np.searchsorted(classes, known)
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:
@@ -64,17 +53,18 @@ def with_last_column(data: Rows, values: Any) -> Rows:
         last = Constant(data.n_rows, float(np.asarray(values)))
     else:
         values = values.X if isinstance(values, Dataset) else values
-        values = steady_arrays(values)[0] if dask.is_dask_collection(values) else np.asarray(values, float)
+        values = steady_arrays(values)[0] if is_dask(values) else np.asarray(values, float)
         if values.shape not in ((data.n_rows,), (data.n_rows, 1)):
             raise InputError(f"There are {data.n_rows:,} rows, but the vector beside them has shape {values.shape}.")
-        last = _chunked(values) if dask.is_dask_collection(values) else InMemory(values)
+        last = _chunked(values) if is_dask(values) else InMemory(values)
     return Rows(WithLastColumn(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
 
 
 def _chunked(array: Any) -> Chunked:
     others = list(product(*map(range, array.numblocks[1:])))
-    grid = [[TaskRef((array.name, i, *other)) for other in others] for i in range(array.numblocks[0])]
-    return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=1 if is_sparse(array._meta) else 4)
+    grid = [[result_of((array.name, i, *other)) for other in others] for i in range(array.numblocks[0])]
+    splits = 1 if is_sparse(array._meta) else _SPLITS_OF_A_CHUNK
+    return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=splits)
 
 
 def _labels(y: Array) -> Labels:

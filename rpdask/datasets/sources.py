@@ -15,8 +15,9 @@ from rpdask.errors import InputError
 from rpdask.readers.label_files import read_label_file
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
-from rpdask.runtime.resources import scratch_folder
-from rpdask.runtime.scheduling import active_client, map_in_order, new_name, only_here
+from rpdask.runtime.graphs import new_name
+from rpdask.runtime.scheduling import active_client, map_in_order, only_here
+from rpdask.runtime.scratch import scratch_folder
 from rpdask.runtime.workers import find_unseen
 from rpdask.store.locations import Location, PathLike, Remote, locate
 from rpdask.store.ownership import is_ours

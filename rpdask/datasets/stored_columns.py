@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dask.task_spec import Task
-
 from rpdask.engine.columns import Column
 from rpdask.native.jit import Array, Matrix
+from rpdask.runtime.graphs import call
 from rpdask.store.reading import Store
 
 
@@ -25,21 +24,18 @@ class _Unread(NamedTuple):
 
 
 class StoredFeatures(Column):
-    store: Store
-
     def __init__(self, store: Store) -> None:
-        self.store, self.n_rows, self.row_bytes = store, store.archive.manifest["shape"][0], store.row_bytes
+        self.store, self.folder = store, store.folder
+        self.n_rows, self.row_bytes = store.archive.manifest["shape"][0], store.row_bytes
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, _Unread, self.store, start, stop)
+        return call(_Unread, self.store, start, stop)
 
 
 class StoredVector(Column):
-    store: Store
-
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
         self.dtype = object if (dtype := store.archive.layout(name)["dtype"]) == "str" else dtype
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, self.store.read, self.name, start, stop)
+        return call(self.store.read, self.name, start, stop)

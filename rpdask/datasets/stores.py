@@ -18,10 +18,10 @@ from rpdask.store.table import Batch, Table
 
 def open_dataset(path: PathLike) -> Dataset:
     """Open a store. Its rows are read, and verified, when they are used."""
-    return Dataset(rows_of(open_archive(path, "store")))
+    return Dataset(stored_rows(open_archive(path, "store")))
 
 
-def rows_of(archive: Archive) -> Rows:
+def stored_rows(archive: Archive) -> Rows:
     store, manifest, labels = Store(archive.folder, archive.checksum), archive.manifest, None
     if manifest["class_counts"]:
         classes, ranks = np.unique(archive.read(CLASSES), return_inverse=True)

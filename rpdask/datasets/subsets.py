@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.task_spec import DataNode, Task
 
 from rpdask.engine.columns import Column, placed_blocks, recoded
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.runtime.scheduling import Graph, compute, new_name
+from rpdask.runtime.graphs import Graph, call, literal, new_name
+from rpdask.runtime.scheduling import compute
 
+# a few MB on the driver at a time; a running count for each 512 bytes of a mask
 PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
 
 
@@ -64,7 +65,7 @@ def _select(part: Any, packed: Array, count: int) -> Any:
 class _Subset(Column):
     def __init__(self, column: Column, mask: Mask) -> None:
         self.column, self.mask, self.n_rows = column, mask, int(mask.counted[-1])
-        self.dtype, self.row_bytes, self.store = column.dtype, column.row_bytes, column.store
+        self.dtype, self.row_bytes, self.folder = column.dtype, column.row_bytes, column.folder
 
     def graph(self) -> Graph:
         return self.column.graph()
@@ -74,8 +75,8 @@ class _Subset(Column):
 
     def part(self, start: int, stop: int) -> Any:
         first, last = self.mask.row_of(start), self.mask.row_of(stop - 1) + 1
-        packed = DataNode(None, np.packbits(self.mask.bits(first, last)))
-        return Task(None, _select, self.column.part(first, last), packed, last - first)
+        packed = literal(np.packbits(self.mask.bits(first, last)))
+        return call(_select, self.column.part(first, last), packed, last - first)
 
 
 def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator[Array]:
@@ -83,7 +84,7 @@ def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator
     stop = column.n_rows if count is None else first + count
     for start in range(first, stop, PIECE_ROWS):
         key, part = new_name("labels"), column.part(start, min(start + PIECE_ROWS, stop))
-        yield compute(column.graph() | {key: Task(key, np.asarray, part)}, [key], name="labels", parts=[])[0][0]
+        yield compute(column.graph() | {key: call(np.asarray, part, key=key)}, [key], name="labels", parts=[])[0][0]
 
 
 def subset(data: Rows, mask: Mask) -> Rows:

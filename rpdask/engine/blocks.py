@@ -43,21 +43,23 @@ class Recipe(NamedTuple):
         if not (self.trusted or check_output):
             check_finite(X, start)
         with np.errstate(invalid="ignore", over="ignore"):
-            for step in self.steps[: None if out is None else -1]:
-                X = step(X)
-            if out is not None:
-                X = _finish(self.steps[-1], X, out)
+            X = _mapped(self.steps, X, out)
         if check_output and not is_finite(X):
             check_finite(source, start)
             raise InputError(f"Values from row {start} on are too large for {self.dtype}. Scale them down.")
         return X
 
 
-def _finish(step: Step, X: Matrix, out: Array) -> Array:
-    if isinstance(step, DenseStep) and X.dtype == out.dtype:
-        step.into(X, out)
-    else:
-        out[:] = step(X)
+def _mapped(steps: tuple[Step, ...], X: Matrix, out: Array | None) -> Matrix:
+    """The last step writes straight to ``out`` if it can."""
+    for number, step in enumerate(steps, 1):
+        if number == len(steps) and out is not None and isinstance(step, DenseStep) and X.dtype == out.dtype:
+            step.into(X, out)
+            return out
+        X = step(X)
+    if out is None:
+        return X
+    out[:] = X
     return out
 
 

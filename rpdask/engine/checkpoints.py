@@ -1,7 +1,7 @@
 """Checkpoints, so that a fit that was killed goes on from its last round.
 
 A fit is a fixed sequence of stages, and each stage claims the next numbered checkpoint. They lie in a folder named
-after the data and the settings, so those of another fit are never seen.
+after the data, the settings and the versions, so those of another fit or of another format are never seen.
 """
 
 import warnings
@@ -19,14 +19,15 @@ from rpdask import __version__
 from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.runtime import progress
-from rpdask.runtime.resources import working_set_memory
-from rpdask.store.archive import ArchiveWriter, open_archive
+from rpdask.runtime.memory import working_set_memory
+from rpdask.store.archive import FORMAT_VERSIONS, ArchiveWriter, open_archive
 from rpdask.store.atomic import new_folder
-from rpdask.store.locations import Location, PathLike, digest, locate, names_in, remove_if_empty
+from rpdask.store.locations import Location, PathLike, digest, hidden_name, locate, names_in, remove_if_empty
 from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archive
 from rpdask.store.values import decode, encode
 
-_WORK_PER_SAVE = 4
+_WORK_PER_SAVE = 4  # so that saving takes at most a fifth of the time
+_STATE_CHUNK_BYTES = 2**20  # spans cut the state anywhere, and little should be read twice
 _places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
 
 
@@ -34,8 +35,8 @@ _places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", defau
 def checkpointing(output: PathLike, identity: object) -> Iterator[None]:
     """Keep checkpoints beside ``output`` until all has succeeded. ``identity`` tells the data and the settings."""
     target = locate(output).resolve()
-    folder = target.parent / f".{target.name[:100]}.checkpoint"
-    own = folder / digest((identity, __version__, working_set_memory()))
+    folder = target.parent / hidden_name(target, "checkpoint")
+    own = folder / digest((identity, __version__, FORMAT_VERSIONS["checkpoint"], working_set_memory()))
     superseded = _checkpoints_in(folder)
     token = _places.set(own / str(number) for number in count())
     try:
@@ -59,10 +60,6 @@ def _checkpoints_in(folder: Location) -> dict[Location, Manifest]:
     return found
 
 
-def _not_plain(value: Any) -> Any:
-    raise TypeError(f"a checkpoint holds only plain values, not {type(value).__name__}")
-
-
 @dataclass
 class Checkpoint:
     """One stage's. With no ``place``, nothing is kept."""
@@ -83,10 +80,10 @@ class Checkpoint:
             with new_folder(self.place, overwrite=True) as draft:
                 archive = ArchiveWriter(draft)
                 if state:
-                    rows = archive.array("state", np.float64, (state.width,), chunk_bytes=2**20)
+                    rows = archive.array("state", np.float64, (state.width,), chunk_bytes=_STATE_CHUNK_BYTES)
                     for part in state.values():
                         rows.append(part)
-                archive.close("checkpoint", {"values": encode(values, archive, _not_plain)})
+                archive.close("checkpoint", {"values": encode(values, archive, "values")})
         except ConnectionError:
             raise
         except (OSError, InputError) as error:
@@ -100,7 +97,7 @@ class Checkpoint:
             return None
         try:
             archive = open_archive(self.place, "checkpoint")
-            values = decode(archive.manifest["values"], archive, _not_plain)
+            values = decode(archive.manifest["values"], archive)
             spans = state.spans if state and "state" in archive else []
             for span in spans:  # verified first, so that damage leaves the state untouched
                 archive.read("state", *span)

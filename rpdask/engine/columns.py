@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from dask.task_spec import DataNode, List, Task
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
-from rpdask.runtime.scheduling import Graph
-from rpdask.store.reading import Store
+from rpdask.runtime.graphs import Graph, call, literal
 
 
 class Column(ABC):
@@ -23,8 +21,10 @@ class Column(ABC):
     """The mean size of a row, where that is known without computing."""
     dtype: Any = None
     """Of a kept column."""
-    store: Store | None = None
-    """Where it is stored. A part of stored features holds one block at a time, however long it is."""
+    folder: Any = None
+    """Of its store, if it has one. A part of stored features holds one block at a time, however long it is."""
+    largest_part: int | None = None
+    """In bytes, where a part is copied together from smaller ones."""
 
     @abstractmethod
     def part(self, start: int, stop: int) -> Any:
@@ -45,7 +45,7 @@ class InMemory(Column):
         self.row_bytes = size_of(values) / max(self.n_rows, 1)
 
     def part(self, start: int, stop: int) -> Any:
-        return DataNode(None, slice_rows(self.values, start, stop))
+        return literal(slice_rows(self.values, start, stop))
 
 
 def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
@@ -69,7 +69,7 @@ class Converted(Column):
         self.n_rows = self.column.n_rows
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, self.convert, self.column.part(start, stop), DataNode(None, self.argument))
+        return call(self.convert, self.column.part(start, stop), literal(self.argument))
 
     def graph(self) -> Graph:
         return self.column.graph()
@@ -108,11 +108,15 @@ class Chunked(Column):
     def part(self, start: int, stop: int) -> Any:
         first, last = np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)
         pieces = [
-            Task(None, _join, max(0, start - low), min(stop, high) - low, high - low, *self.grid[index])
+            call(_join, max(0, start - low), min(stop, high) - low, high - low, *self.grid[index])
             for index, (low, high) in enumerate(pairwise(self.starts[first : last + 1].tolist()), int(first))
             if high > low
         ]
-        return Task(None, stack_rows, List(*pieces))
+        return call(_stacked, *pieces)
+
+
+def _stacked(*pieces: Matrix) -> Matrix:
+    return stack_rows(pieces)
 
 
 def _join(start: int, stop: int, height: int, *chunks: Any) -> Matrix:
@@ -150,7 +154,7 @@ class WithLastColumn(Column):
         return self.features.edges(rows)
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, _Widened, self.features.part(start, stop), self.last.part(start, stop))
+        return call(_Widened, self.features.part(start, stop), self.last.part(start, stop))
 
 
 @dataclass
@@ -159,4 +163,4 @@ class Constant(Column):
     value: float
 
     def part(self, start: int, stop: int) -> Any:
-        return Task(None, np.full, stop - start, self.value)
+        return call(np.full, stop - start, self.value)

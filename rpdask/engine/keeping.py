@@ -1,4 +1,4 @@
-"""Keeping mapped rows for an algorithm that reads them many times."""
+"""What stays at hand from one pass to the next. An algorithm says what it would like to keep, and this decides."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,65 +7,129 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
 from rpdask.engine.blocks import Span
-from rpdask.engine.columns import Chunked, InMemory
-from rpdask.engine.outputs import mapped
-from rpdask.engine.passes import returning_refusals, unless_refused
+from rpdask.engine.columns import Chunked, Column, InMemory
+from rpdask.engine.layout import Layout
+from rpdask.engine.outputs import check_values, fill, mapped
+from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
+from rpdask.engine.taking import measured_row_bytes
 from rpdask.errors import InputError
-from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.resources import scratch_folder, task_memory
-from rpdask.runtime.scheduling import active_client, compute, new_name
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
+from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
+from rpdask.runtime.memory import spare_memory, working_set_memory
+from rpdask.runtime.scheduling import compute, on_one_host, on_threads
+from rpdask.runtime.scratch import scratch_folder
 
-_SMALL_SHARE, _LARGEST_SHARE = 0.04, 0.25
+_SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
+_FEWEST_HELD = 64  # with fewer, a working set would hardly move
+_BYTES_BESIDE_A_ROW = 64  # its multiplier, cost, sign, score and the like
+
+
+def room() -> float:
+    return _SHARE_OF_SPARE * spare_memory()
 
 
 @contextmanager
 def kept(data: Rows) -> Iterator[Rows]:
-    """The same rows, cheap to read again.
+    """The same rows, as cheap to read again as memory allows.
 
-    Rows that the maps made smaller go to disk unless they are few. Others are held in memory if they fit, and
-    are otherwise mapped anew in every pass. Workers on other hosts move what they hold to disk by themselves.
+    Rows that fit are held in memory, whatever they came from. Larger ones go to disk if the maps made them smaller,
+    and are otherwise read anew in every pass. Workers on other hosts move what they hold to disk by themselves.
     """
-    client = active_client()
-    if not (data.steps or (client and isinstance(data.features, InMemory))):
+    features = data.features
+    if on_threads() and isinstance(features, InMemory) and not data.steps and is_block(features.values, data.dtype):
+        check_values(data)
+        yield replace(data, trusted=True)
+    elif data.n_rows * data.row_bytes <= room():
+        yield _gathered(data) if on_threads() else _in_parts(data, None)
+    elif data.row_bytes >= data.source_row_bytes:
         yield data
-        return
-    share, smaller = data.n_rows * data.row_bytes / task_memory(), data.row_bytes < data.source_row_bytes
-    one_host = not client or type(client.cluster).__name__ == "LocalCluster"
-    if smaller and one_host and share > _SMALL_SHARE:
+    elif on_one_host():
         with scratch_folder() as folder:
-            yield _keep(data, folder)
+            yield _in_parts(data, folder)
     else:
-        yield _keep(data, None) if smaller or share <= _LARGEST_SHARE else data
+        yield _in_parts(data, None)
 
 
-def _keep(data: Rows, folder: Path | None) -> Rows:
+def cache_bytes(data: Rows, wanted: float) -> float:
+    """How much of a cache that all tasks share and fill may be had, for rows that were `kept`.
+
+    There is none beside rows that do not fit themselves, and none for so few that one task takes them all.
+    """
+    return min(wanted, room()) if _is_at_hand(data) and len(Layout(data).spans) > 1 else 0
+
+
+def rows_fetched(data: Rows) -> int:
+    """How many rows the driver may copy for a working set."""
+    return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
+
+
+def rows_held(data: Rows) -> int:
+    """How many rows the driver may work on at once: all of them if that takes no copy."""
+    return data.n_rows if _is_at_hand(data) else rows_fetched(data)
+
+
+def _is_at_hand(data: Rows) -> bool:
+    """Whether this process holds the rows as one checked matrix, so that taking them all copies nothing."""
+    return isinstance(data.features, InMemory) and data.trusted and not data.steps
+
+
+def _layout(data: Rows) -> Layout:
+    """Each span gives about one block of mapped rows."""
     shrinkage = max(1.0, data.source_row_bytes / data.row_bytes)
-    source = replace(data, labels=None, largest_span=min(data.largest_span, int(BLOCK_BYTES * shrinkage)))
-    (graph, nodes), prefix = source.tasks(), new_name("project")
-    keys = [(prefix, i) for i in range(len(nodes))]
-    verdicts = [(f"check-{prefix}", i) for i in range(len(nodes))]
+    return Layout(data, largest_span=int(BLOCK_BYTES * shrinkage))
+
+
+def _as_mapped(data: Rows, features: Column) -> Rows:
+    return replace(
+        data, features=features, source_width=data.n_features, source_sparse=data.sparse, steps=(), trusted=True
+    )
+
+
+def _gathered(data: Rows) -> Rows:
+    """As one matrix. Where its type is known beforehand, as that of a dense store is, tasks write straight to it."""
+    known = data.trusted and not (data.steps or data.sparse)
+    out = np.empty((data.n_rows, data.n_features), data.dtype) if known else None
+    (graph, nodes), name = _layout(data).tasks(), new_name(_name(data))
+    keys = [(name, i) for i in range(len(nodes))]
+    for key, node in zip(keys, nodes, strict=True):
+        add_task(graph, key, _mapped_with_labels, node, literal(out))
+    parts, codes = zip(*map(unless_refused, compute(graph, keys, name=_name(data), parts=keys)[0]), strict=True)
+    labels = data.labels and replace(data.labels, codes=InMemory(np.concatenate(codes)))
+    return _as_mapped(replace(data, labels=labels), InMemory(stack_rows(parts) if out is None else out))
+
+
+def _in_parts(data: Rows, folder: Path | None) -> Rows:
+    """Each stays with the task that made it, or in a file."""
+    layout, name = _layout(replace(data, labels=None)), new_name(_name(data))
+    graph, nodes = layout.tasks()
+    keys = [(name, i) for i in range(len(nodes))]
+    verdicts = [(f"check-{name}", i) for i in range(len(nodes))]
     for key, verdict, node in zip(keys, verdicts, nodes, strict=True):
-        graph[key] = Task(key, _mapped_or_saved, node, folder and folder / f"{key[1]}.npy")
-        graph[verdict] = Task(verdict, _refusal, TaskRef(key))
-    refusals, held = compute(graph, verdicts, hold=keys, name="project", parts=keys)
+        add_task(graph, key, _mapped_or_saved, node, folder and folder / f"{key[1]}.npy")
+        add_task(graph, verdict, _refusal, result_of(key))
+    refusals, held = compute(graph, verdicts, hold=keys, name=_name(data), parts=keys)
     for refusal in refusals:
         unless_refused(refusal)
-    grid = [[Task(None, np.load, part) if folder else part] for part in held]
-    column = Chunked([stop - start for start, stop in source.spans], grid, {})
-    column.row_bytes = data.row_bytes
-    return replace(
-        data,
-        features=column,
-        source_width=data.n_features,
-        source_sparse=data.sparse,
-        steps=(),
-        trusted=True,
-        largest_span=BLOCK_BYTES,
-    )
+    grid = [[call(np.load, part) if folder else part] for part in held]
+    column = Chunked([stop - start for start, stop in layout.spans], grid, {})
+    column.row_bytes, column.largest_part = data.row_bytes, BLOCK_BYTES
+    return _as_mapped(data, column)
+
+
+def _name(data: Rows) -> str:
+    return "project" if data.steps else "keep"
+
+
+@returning_refusals
+def _mapped_with_labels(span: Span, out: Array | None) -> tuple[Matrix, Array]:
+    if out is None:
+        return mapped(span), span.labels
+    fill(span, out)
+    return None, span.labels
 
 
 @returning_refusals

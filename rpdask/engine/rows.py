@@ -1,27 +1,17 @@
-"""A data set as the engine sees it: columns, the maps to apply, and the spans that tasks take."""
+"""A data set as the engine sees it: its columns, and the maps to apply to each block."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
 
-from rpdask.engine.blocks import Recipe, Span
-from rpdask.engine.columns import Column
+from rpdask.engine.columns import Column, recoded
 from rpdask.errors import InputError
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-from rpdask.native.matrices import BLOCK_BYTES, block_height, rows_in
-from rpdask.runtime.scheduling import Graph, new_name
 
-# Spans do not depend on the cluster, so neither does the order of any sum.
-_WANTED_SPANS, _SMALLEST_SPAN, _LARGEST_SPAN = 32, 8 * 2**20, 128 * 2**20
-_MOST_SPANS = 8192
-"""A scheduler gets through some hundreds of tasks a second, so the spans of a huge store grow instead."""
-MAX_VECTOR_WIDTH = 2**27
-NO_LABELS = np.empty(0, np.int32)
+MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
 
 
 @dataclass(frozen=True)
@@ -43,12 +33,8 @@ class Rows:
     """Kept columns, and the ids."""
     steps: tuple[Step, ...] = ()
     trusted: bool = False
+    """The rows are known to be finite, with no repeated entries."""
     schema: dict[str, Any] = field(default_factory=dict)
-    working_bytes: int = 0
-    """What a pass makes of each row. Blocks shrink so that this, too, stays within a block's size."""
-    summary_bytes: int = 0
-    """The size of a pass's summary. Spans grow so that making and merging summaries stays the smaller cost."""
-    largest_span: int = _LARGEST_SPAN
 
     @property
     def n_rows(self) -> int:
@@ -91,45 +77,21 @@ class Rows:
 
     @cached_property
     def made_bytes(self) -> int:
-        """The most that the steps or a pass make of one row."""
-        made, sparse = self.working_bytes, self.source_sparse
+        """The most that the steps make of one row."""
+        made, sparse = 0, self.source_sparse
         for step in self.steps:
             sparse = sparse and step.keeps_sparse
             made = max(made, 0 if sparse else step.width * self.dtype.itemsize)
         return made
 
-    @property
-    def _worth_a_summary(self) -> int:
-        return min(2 * self.summary_bytes, BLOCK_BYTES)
 
-    @cached_property
-    def spans(self) -> list[tuple[int, int]]:
-        row_bytes = max(self.source_row_bytes, self.made_bytes)
-        worth_a_summary = self._worth_a_summary * (row_bytes / self.row_bytes if self.row_bytes else 1)
-        size = min(max(self.n_rows * row_bytes / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary), self.largest_span)
-        if self.features.store and self.largest_span == _LARGEST_SPAN:
-            size = max(size, 2 * self.n_rows * row_bytes / _MOST_SPANS)
-        most = rows_in(size, self.made_bytes)
-        parts = pairwise(self.features.edges(rows_in(size, row_bytes)))
-        return [(start, min(start + most, stop)) for first, stop in parts for start in range(first, stop, most)]
-
-    @property
-    def recipe(self) -> Recipe:
-        most_rows = max(block_height(self.made_bytes), rows_in(self._worth_a_summary, self.made_bytes))
-        return Recipe(self.source_width, self.dtype, self.steps, self.trusted, most_rows)
-
-    def tasks(self) -> tuple[Graph, list[Task]]:
-        """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""
-        recipe, codes = new_name("maps"), self.labels.codes if self.labels else None
-        graph = {**self.features.graph(), **(codes.graph() if codes else {}), recipe: DataNode(recipe, self.recipe)}
-        return graph, [
-            Task(
-                None,
-                Span,
-                TaskRef(recipe),
-                start,
-                self.features.part(start, stop),
-                codes.part(start, stop) if codes else NO_LABELS,
-            )
-            for start, stop in self.spans
-        ]
+def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Array]:
+    """Labelled with classes that have no rows here, too. Also gives the places of the ``known`` ones."""
+    parts = [own for own in (known, data.labelled.classes, more) if len(own)]
+    if any(own.dtype.kind == "U" for own in parts):
+        known, parts = known.astype(str), [own.astype(str) for own in parts]
+    classes = np.unique(np.concatenate(parts))
+    places, counts = np.searchsorted(classes, parts[bool(len(known))]), np.zeros(len(classes), np.int64)
+    counts[places] = data.labelled.counts
+    labels = Labels(recoded(data.labelled.codes, places), classes, counts)
+    return replace(data, labels=labels), np.searchsorted(classes, known)

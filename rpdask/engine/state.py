@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.task_spec import DataNode, Task
 
+from rpdask.engine.layout import Layout
 from rpdask.native.jit import Array
-from rpdask.runtime.resources import task_memory
-from rpdask.runtime.scheduling import Graph, compute, map_in_order, new_name, on_threads
-from rpdask.runtime.spilling import Spilled
+from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name
+from rpdask.runtime.memory import task_memory
+from rpdask.runtime.scheduling import compute, map_in_order, on_threads
+from rpdask.runtime.scratch import Spilled
 
-_SHARE_OF_MEMORY, _LIGHT_LINEAGE = 1 / 32, 32 * 2**20
+_SHARE_OF_MEMORY = 1 / 32  # above it the state lies on disk: two versions are alive at once, beside everything else
+_LIGHT_LINEAGE = 32 * 2**20  # of earlier inputs, which a scheduler may as well keep
 
 
 class _Zeros(NamedTuple):
@@ -40,14 +42,17 @@ class RowState:
     state lies on disk, since Dask would let it fill most of a worker's memory before spilling any.
     """
 
-    def __init__(self, spans: Sequence[tuple[int, int]], width: int) -> None:
-        self.spans, self.width, self.starts = spans, width, np.array([start for start, _ in spans])
-        self.size, self.lineage = 8 * width * spans[-1][1], 0
+    def __init__(self, layout: Layout, width: int) -> None:
+        self.layout, self.width = layout, width
+        self.spans = spans = layout.spans
+        self.starts = np.array([start for start, _ in spans])
+        self.size = 8 * width * layout.data.n_rows
+        self.lineage = 0
         self.spills = len(spans) > 1 and self.size > _SHARE_OF_MEMORY * task_memory()
         self.parts = [self._blank(start, stop) for start, stop in spans]
 
     def _blank(self, start: int, stop: int) -> Any:
-        return Task(None, _Zeros, (stop - start, self.width), self.spills)
+        return call(_Zeros, (stop - start, self.width), self.spills)
 
     def assign(self, rows: Array, columns: Array, values: Array) -> None:
         owners = np.searchsorted(self.starts, rows, "right") - 1
@@ -68,18 +73,20 @@ class RowState:
 
     def _change(self, changes: dict[int, tuple[Any, Array]]) -> None:
         name = new_name("update")
-        graph: Graph = {
-            (name, i): Task((name, i), _changed, self.parts[i], DataNode(None, change)) for i, change in changes.items()
-        }
+        graph: Graph = {}
+        for i, change in changes.items():
+            add_task(graph, (name, i), _changed, self.parts[i], literal(change))
         if graph:
-            size = sum(values.nbytes for _, values in changes.values())
-            self.replace(list(changes), compute(graph, [], hold=list(graph), name="update", parts=[])[1], size)
+            held = compute(graph, [], hold=list(graph), name="update", parts=[])[1]
+            self.replace(list(changes), held, [values for _, values in changes.values()])
 
-    def replace(self, indices: Sequence[int], parts: Sequence[Any], input_bytes: int) -> None:
+    def replace(self, indices: Sequence[int], parts: Sequence[Any], inputs: Any) -> None:
         """A scheduler keeps the inputs of every version. Once they outweigh the state, it starts again from that."""
+        from dask.sizeof import sizeof
+
         for index, part in zip(indices, parts, strict=True):
             self.parts[index] = part
-        self.lineage += input_bytes
+        self.lineage += sizeof(inputs)
         if self.lineage > max(self.size, _LIGHT_LINEAGE) and not on_threads():
             self.fill(self.values())
 

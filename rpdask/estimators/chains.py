@@ -1,27 +1,53 @@
-"""A model as a chain: any transformers, then a classifier."""
+"""An estimator or a Pipeline, as the chain of its steps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from rpdask.datasets.dataset import Dataset, estimators_of
+from sklearn.pipeline import Pipeline
+
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.estimators.base import Classifier, Estimator
+from rpdask.estimators.base import Estimator, fitted_of, rows_for
+from rpdask.estimators.classifier import Classifier
+from rpdask.models.model import Model, chained
+from rpdask.models.schemas import Schema, trained_columns
+
+
+def estimators_of(model: Any) -> list[Any]:
+    """A Pipeline's steps, with those of inner ones and without "passthrough"; or the one estimator."""
+    if not isinstance(model, Pipeline):
+        return [] if model is None or isinstance(model, str) else [model]
+    return [estimator for _, step in model.steps for estimator in estimators_of(step)]
+
+
+@trained_columns.register
+def _(pipeline: Pipeline) -> tuple[Schema, int]:
+    return trained_columns(estimators_of(pipeline)[0])
 
 
 def classifier_of(model: Any) -> Classifier:
-    *_, last = steps = estimators_of(model)
+    steps = estimators_of(model) or [model]
     if foreign := [step for step in steps if not isinstance(step, Estimator)]:
         raise InputError(f"The model holds a {type(foreign[0]).__name__}, which is not one of rpdask's estimators.")
-    if not isinstance(last, Classifier):
-        raise InputError(f"The model is a {type(last).__name__}, which does not classify.")
-    return last
+    if not isinstance(steps[-1], Classifier):
+        raise InputError(f"The model is a {type(steps[-1]).__name__}, which does not classify.")
+    return steps[-1]
 
 
-def scoring_chain(model: Any, data: Any, y: Any = None) -> tuple[Classifier, Rows]:
-    """The classifier, and the lazy rows that reach it."""
-    classifier, (*transformers, _) = classifier_of(model), estimators_of(model)
-    if transformers:
-        data, y = Dataset(transformers[0]._rows(data, y)), None
-    for transformer in transformers:
-        data = transformer.transform(data)
-    return classifier, classifier._rows(data, y)
+def scoring_chain(model: Any, data: Any, y: Any = None) -> tuple[Model, Rows]:
+    """The last step's model, and the lazy rows that reach it."""
+    last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
+    whole = chained([fitted_of(step).model for step in steps])
+    return last, rows_for(steps[0], data, y).map(*whole.steps[: len(steps) - 1])
+
+
+@contextmanager
+def settings_changed(estimator: Estimator, settings: dict[str, Any]) -> Iterator[None]:
+    """For one fit. The model is then saved with the settings that its user gave."""
+    before = {name: getattr(estimator, name) for name in settings}
+    estimator.set_params(**settings)
+    try:
+        yield
+    finally:
+        estimator.set_params(**before)

@@ -1,55 +1,105 @@
-"""A classifier's ``projection``: the name of a kind, or a `RandomProjection` or `RandomFeatures`."""
+"""Classifiers with a ``projection``: the name of a kind, or a `RandomProjection` or `RandomFeatures`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_choice, check_count
+from rpdask.estimators.base import adopt, fitted_of
+from rpdask.estimators.classifier import Classifier
 from rpdask.estimators.features import RandomFeatures
-from rpdask.estimators.projection import RandomProjection
-from rpdask.maps.projections.base import Precise
+from rpdask.estimators.projection import RandomProjection, check_width
+from rpdask.estimators.transformer import step_for
+from rpdask.maps.compression import are_projections
+from rpdask.maps.features.design import FeatureMap
+from rpdask.maps.projections import PROJECTIONS
+from rpdask.maps.projections.base import Projection
 from rpdask.maps.step import Step
+from rpdask.models.linear import input_weights
+from rpdask.models.model import Fitted, Model
+from rpdask.native.jit import Array
 from rpdask.native.random import seed_from, stream
 from rpdask.store.locations import digest
 
 Compression = RandomProjection | RandomFeatures
 
 
-def fit_compressions(projection: Any, n_components: Any, seed: int, count: int, data: Rows) -> list[Compression]:
-    """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""
-    if not isinstance(projection, Compression):
-        if n_components is None:
-            return []
-        projection = RandomProjection(n_components, kind=projection)
-    width = projection.n_components if n_components in (None, "auto") else n_components
-    first = seed if projection.random_state is None else seed_from(projection.random_state)
-    seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
-    return [clone(projection).set_params(n_components=width, random_state=own)._fit_quietly(data) for own in seeds]
+class Maps(NamedTuple):
+    steps: Sequence[Step] = ()
+    settings: dict[str, Any] | None = None
+    """Of the estimator that made the first."""
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Maps":
+        return cls(fitted.maps, fitted.facts.get("map_settings"))
+
+    def noted_in(self, fitted: Fitted) -> Fitted:
+        return fitted.with_facts(map_settings=self.settings) if self.steps else fitted
+
+    def are_like(self, other: "Maps") -> bool:
+        """Whether they were made with the same settings, but for their seeds."""
+        ours, theirs = ((own.settings or {}) | {"random_state": 0} for own in (self, other))
+        return ours == theirs
 
 
-def step_of(compression: Compression) -> Step:
-    return Precise(compression._step()) if isinstance(compression, RandomProjection) else compression._step()
+class CompressingClassifier(Classifier):
+    n_components: Any
+    projection: Any
+    refine: int
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.projection, Compression):
+            check_choice("The projection", self.projection, PROJECTIONS)
+        if self.n_components not in (None, "auto"):
+            check_width(self.n_components)
+        if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
+            raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
 
-def takes_any_width(compression: Compression) -> bool:
-    """Whether the columns of its matrix stay the same when more are added."""
-    return compression.kind_ in ("sparse", "gaussian", "achlioptas", "rademacher") and isinstance(
-        compression, RandomProjection
-    )
+    def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> Maps:
+        """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""
+        template = self.projection
+        if not isinstance(template, Compression):
+            if n_components is None:
+                return Maps()
+            template = RandomProjection(n_components, kind=template)
+        width = template.n_components if n_components in (None, "auto") else n_components
+        first = seed if template.random_state is None else seed_from(template.random_state)
+        seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
+        makers = [clone(template).set_params(n_components=width, random_state=own) for own in seeds]
+        return Maps([step_for(maker, data) for maker in makers], makers[0].get_params())
+
+    def _refining(self, data: Rows, maps: Maps) -> int:
+        """How often to go over the uncompressed rows. Without a projection, the first answer is theirs already."""
+        if not (self.refine and maps.steps):
+            return 0
+        data.check_width("Refining")
+        return self.refine
+
+    @property
+    def projection_(self) -> Compression | None:
+        steps, settings = Maps.of(fitted := fitted_of(self))
+        if not settings:
+            return None
+        kind = RandomProjection if are_projections(steps) else RandomFeatures
+        return adopt(kind(**settings), Fitted(Model(fitted.model.n_features, {}, steps[:1])))
+
+    @property
+    def coef_(self) -> Array:
+        """The weights in the input space, one row a class; a single row for two classes."""
+        return input_weights(fitted_of(self)).T
 
 
 def projected(compression: Compression, data: Dataset) -> Dataset:
     """To be stored. Its schema tells it from rows that another map, or other columns, gave."""
-    rows, source = compression.fit_transform(data)._rows, data._rows.schema
+    rows, source = rows_of(compression.fit_transform(data)), rows_of(data).schema
+    step = fitted_of(compression).model.as_step()
     columns = [str(name).casefold() for name in source.get("feature_names", ())], source.get("index_base")
-    width = None if takes_any_width(compression) else compression.n_features_in_
-    settings = [compression.kind_, compression.seed_, getattr(compression, "_design", {}) | {"n_features": width}]
+    width = None if isinstance(step, Projection) and step.takes_any_width else compression.n_features_in_
+    design = step.design._asdict() if isinstance(step, FeatureMap) else {}
+    settings = [compression.kind_, compression.seed_, design | {"n_features": width}]
     return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))
-
-
-def same_settings(a: list[Compression], b: list[Compression]) -> bool:
-    """But for their seeds."""
-    left, right = ([(type(m), m.n_features_in_, m.get_params() | {"random_state": 0}) for m in own] for own in (a, b))
-    return left == right

@@ -10,14 +10,15 @@ import scipy.sparse as sp
 from rpdask.algorithms.scoring.tallies import Judged, Tally, sampled, tally
 from rpdask.datasets.subsets import with_labels
 from rpdask.engine.rows import Labels, Rows
-from rpdask.estimators.base import Classifier, places_among
 from rpdask.estimators.chains import scoring_chain
+from rpdask.models.model import Model
 from rpdask.native.jit import Array
 from rpdask.presenting import html_facts, html_table
 from rpdask.summaries.ranking import Curve
 
 METRICS = ("accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss")
-_CURVE_POINTS, _LARGEST_DENSE = 200, 4096
+_CURVE_POINTS = 200  # as many as a plot shows
+_LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
 
 
 @dataclass(frozen=True)
@@ -44,43 +45,41 @@ class Evaluation:
     _sample: tuple[Array, Array] = field(compare=False, repr=False)
     """Some rows' scores, and their classes as places in ``per_class``."""
 
-    def _facts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("n_rows", *METRICS, "unseen_classes")}
-
-    def _table(self) -> list[dict[str, Any]]:
-        return [{"class": name, **own} for name, own in self.per_class.items()]
-
     def _repr_html_(self) -> str:
-        return html_facts("Evaluation", self._facts()) + html_table(self._table())
+        table = [{"class": name, **own} for name, own in self.per_class.items()]
+        return html_facts("Evaluation", summary_of(self)) + html_table(table)
+
+
+def summary_of(evaluation: Evaluation) -> dict[str, Any]:
+    return {name: getattr(evaluation, name) for name in ("n_rows", *METRICS, "unseen_classes")}
+
+
+def curves_of(evaluation: Evaluation) -> dict[Any, Curve]:
+    return evaluation._curves  # noqa: SLF001
+
+
+def sampled_scores_of(evaluation: Evaluation) -> tuple[Array, Array]:
+    return evaluation._sample  # noqa: SLF001
 
 
 def evaluate(model: Any, data: Any, y: Any = None) -> Evaluation:
     """Score a classifier, or a Pipeline of rpdask's estimators, in one pass. A `Dataset` brings its own labels."""
-    classifier, rows = scoring_chain(model, data, y)
-    return evaluate_together([classifier], rows)[0]
+    last, rows = scoring_chain(model, data, y)
+    return evaluate_together([last], rows)[0]
 
 
-def evaluate_together(classifiers: Sequence[Classifier], data: Rows) -> list[Evaluation]:
+def evaluate_together(models: Sequence[Model], data: Rows) -> list[Evaluation]:
     data = with_labels(data)
-    labels = data.labelled
-    models = [
-        Judged(
-            own._scoring(),
-            own._decide,
-            own._probabilities,
-            len(own.classes_),
-            places_among(labels.classes, own.classes_),
-        )
-        for own in classifiers
-    ]
-    parts = zip(classifiers, models, tally(data, models), strict=True)
-    return [_evaluation(classifier.classes_, model, labels, found) for classifier, model, found in parts]
+    judged = [Judged.on(data, model) for model in models]
+    return [_evaluation(own, data.labelled, found) for own, found in zip(judged, tally(data, judged), strict=True)]
 
 
-def _evaluation(known: Array, model: Judged, labels: Labels, found: Tally) -> Evaluation:
+def _evaluation(model: Judged, labels: Labels, found: Tally) -> Evaluation:
+    known = model.head.classes
     unseen, n_rows = model.places < 0, int(labels.counts.sum())
     classes = [*known.tolist(), *labels.classes[unseen].tolist()]
-    places, cells = np.where(unseen, len(known) + np.cumsum(unseen) - 1, model.places), found.confusions.tocoo()
+    places = np.where(unseen, len(known) + np.cumsum(unseen) - 1, model.places)
+    cells = found.confusions.tocoo()
     confusions = sp.csr_array((cells.data, (places[cells.row], cells.col)), (len(classes),) * 2)
     correct, true, predicted = confusions.diagonal(), confusions.sum(axis=1), confusions.sum(axis=0)
     columns = {
@@ -103,7 +102,7 @@ def _evaluation(known: Array, model: Judged, labels: Labels, found: Tally) -> Ev
         f1=float(columns["f1"][true + predicted > 0].mean()),
         roc_auc=float(np.mean([own["roc_auc"] for own in ranked])) if ranked else None,
         average_precision=float(np.mean([own["average_precision"] for own in ranked])) if ranked else None,
-        log_loss=float(found.log_loss / n_rows) if model.probabilities else None,
+        log_loss=float(found.log_loss / n_rows) if model.head.probabilities else None,
         per_class=per_class,
         confusion_matrix=confusions.toarray() if len(classes) <= _LARGEST_DENSE else confusions,
         _curves={name: curve.thinned(_CURVE_POINTS) for name, curve in curves.items()},

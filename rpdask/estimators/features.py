@@ -2,23 +2,21 @@
 
 from typing import Any
 
-from scipy.sparse import issparse
-
-from rpdask.algorithms.preparing.spread import random_rows, resolve_gamma
+from rpdask.algorithms.preparing.features import fit_features, kinds_for
+from rpdask.algorithms.preparing.kernels import resolve_gamma
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
-from rpdask.estimators.base import Transformer
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.base import fitted_of
 from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
 from rpdask.estimators.projection import check_width
-from rpdask.maps.features import FEATURES, Design, fastfood
-from rpdask.maps.features.exact import n_monomials
-from rpdask.maps.features.sparse import nonzeros_for
+from rpdask.estimators.transformer import Transformer
+from rpdask.maps.features import FEATURES
+from rpdask.maps.features.design import Design
 from rpdask.maps.step import Step
 from rpdask.native.random import seed_from
 
-_SAMPLED_ROWS = 256
-_FASTFOOD_FROM = 64
-_SPARSE_UP_TO = 1 / 8
+_KINDS: dict[type, str] = {features: kind for kind, (features, _) in FEATURES.items()}
 
 
 class RandomFeatures(Transformer):
@@ -57,6 +55,10 @@ class RandomFeatures(Transformer):
     0.4
     """
 
+    gamma_ = FittedField("model.steps.0.design.gamma")
+    nonzeros_ = FittedField("model.steps.0.design.nonzeros")
+    seed_ = FittedField("model.steps.0.design.seed")
+
     def __init__(
         self,
         n_components: int = 1024,
@@ -81,20 +83,17 @@ class RandomFeatures(Transformer):
     def _check_settings(self) -> None:
         super()._check_settings()
         check_choice("The kernel", self.kernel, dict.fromkeys(k for _, kernels in FEATURES.values() for k in kernels))
-        check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *self._kinds()])
+        check_choice(f"The kind of features for the {self.kernel} kernel", self.kind, ["auto", *kinds_for(self.kernel)])
         check_width(self.n_components)
         check_gamma(self.gamma)
         check_count("degree", self.degree, most=MAX_DEGREE)
         check_positive("coef0, if not zero,", self.coef0 or 1)
         check_positive("nu", self.nu)
 
-    def _kinds(self) -> list[str]:
-        return [kind for kind, (_, kernels) in FEATURES.items() if self.kernel in kernels]
-
     def _mixer(self, lazy: bool) -> str | None:
         return "the kernel"
 
-    def _fit(self, data: Rows) -> None:
+    def _fit_step(self, data: Rows) -> Step:
         design = Design(
             seed=seed_from(self.random_state),
             width=int(self.n_components),
@@ -106,30 +105,8 @@ class RandomFeatures(Transformer):
             gamma=resolve_gamma(self.gamma, data),
             nonzeros=0,
         )
-        sparse = False
-        if "sparse" in self._kinds() and (
-            self.kind == "sparse" or (self.kind == "auto" and data.n_features > design.width)
-        ):
-            rows = random_rows(data, _SAMPLED_ROWS, design.seed, "sample-rows")[0]
-            differences = rows[1:] - rows[:-1] if data.n_rows > 1 else rows
-            design, sparse = (
-                design._replace(nonzeros=nonzeros_for(differences, design.gamma, design.n_frequencies)),
-                issparse(rows),
-            )
-        self.kind_ = _best_kind(design, sparse) if self.kind == "auto" else self.kind
-        self._design = design._asdict()
-        self.n_components_, self.gamma_, self.nonzeros_ = self._step().width, design.gamma, design.nonzeros
-        self.seed_ = design.seed
+        return fit_features(self.kind, design, data)
 
-    def _step(self) -> Step:
-        return FEATURES[self.kind_][0](Design(**self._design))
-
-
-def _best_kind(design: Design, wide_and_sparse: bool) -> str:
-    if design.kernel == "poly":
-        return "exact" if n_monomials(design) <= design.width else "tensorsketch"
-    if design.kernel == "laplacian":
-        return "fourier"
-    if wide_and_sparse or design.n_features > fastfood.MAX_FEATURES:
-        return "sparse" if design.nonzeros <= _SPARSE_UP_TO * design.n_frequencies else "fourier"
-    return "fastfood" if design.n_features >= _FASTFOOD_FROM else "fourier"
+    @property
+    def kind_(self) -> str:
+        return _KINDS[type(fitted_of(self).model.as_step())]

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.datasets.dataset import estimators_of
 from rpdask.errors import InputError, check_count
-from rpdask.estimators.chains import classifier_of
-from rpdask.estimators.linear import MAX_LIFTED_WEIGHTS
+from rpdask.estimators.base import fitted_of
+from rpdask.estimators.chains import classifier_of, estimators_of
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
+from rpdask.maps.compression import lift
 from rpdask.models.heads import class_scores
+from rpdask.models.linear import MAX_LIFTED_WEIGHTS
+from rpdask.models.schemas import trained_columns
 from rpdask.native.jit import Array
 
-_MOST_DESCRIBED_WEIGHTS = 2**26
+_MOST_DESCRIBED_WEIGHTS = 2**26  # lifting and sorting more would keep `info` for many seconds
 
 
 def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
@@ -25,8 +27,9 @@ def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
     them comparable. Features without names go by their number in the training file.
     """
     check_is_fitted(model)
-    first, classes, n = estimators_of(model)[0], classifier_of(model).classes_, check_count("n", n)
-    names, base = first._schema.get("feature_names"), first._schema.get("index_base", 0)
+    classes, n = classifier_of(model).classes_, check_count("n", n)
+    schema = trained_columns(model)[0]
+    names, base = schema.get("feature_names"), schema.get("index_base", 0)
     top = {}
     for label, weights in zip(classes.tolist(), class_scores(_weights(model)).T, strict=True):
         best = np.argpartition(-weights, min(n, len(weights)) - 1)[:n]
@@ -41,11 +44,11 @@ def _weights(model: Any) -> Array:
         weights = classifier.coef_.T
     except AttributeError as error:
         raise InputError(f"The model has no weight for each feature: {error}") from None
-    for step in (
-        step for step in reversed(transformers) if not isinstance(step, Scaler) or step is not transformers[0]
-    ):
+    if transformers and isinstance(transformers[0], Scaler):
+        del transformers[0]
+    for step in reversed(transformers):
         if isinstance(step, RandomProjection) and step.n_features_in_ * weights.shape[1] <= MAX_LIFTED_WEIGHTS:
-            weights = step._step().lift(weights)
+            weights = lift(fitted_of(step).model.steps, weights)
         elif isinstance(step, Scaler):
             weights = weights if step.scale_ is None else weights / step.scale_[:, None]
         else:

@@ -3,29 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from dask.utils import format_bytes
-
-from rpdask.algorithms.fisher.discriminant import automatic_shrinkage, discriminant, inverse_root
-from rpdask.algorithms.fisher.statistics import class_statistics
-from rpdask.algorithms.preparing.spread import random_rows
+from rpdask.algorithms.fisher.kernel import KernelDiscriminant
 from rpdask.engine.rows import Rows
-from rpdask.engine.working_sets import measured_row_bytes
-from rpdask.errors import InputError, check_choice, check_count
-from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier
-from rpdask.estimators.kernels import KERNELS_WITH_GAMMA, check_kernel, fit_kernel
-from rpdask.maps.kernels import Kernel, KernelCombinations
-from rpdask.maps.projections import Gaussian
-from rpdask.maps.scores import LinearScores
-from rpdask.maps.step import Step
-from rpdask.native.jit import Array, Matrix
+from rpdask.errors import check_choice, check_count
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier, shrinkage_of
+from rpdask.estimators.kernels import check_kernel, kernel_of
+from rpdask.models.model import Fitted
 from rpdask.native.random import seed_from
-from rpdask.runtime.resources import driver_memory
-from rpdask.runtime.scheduling import map_here
-
-MAX_COMPONENTS, MAX_GRAM_ROWS = 10_000, 100_000
-_SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
-_SHARE_OF_MEMORY = 1 / 4  # for the landmarks, since gathering, ordering and centring them each make a copy
 
 
 class KernelFLD(FisherClassifier):
@@ -64,10 +49,8 @@ class KernelFLD(FisherClassifier):
     1.0
     """
 
-    _kernel: dict[str, Any]
-    landmarks_: Matrix
-    dual_coef_: Array
-    intercept_: Array
+    landmarks_ = FittedField("model.head.scores.landmarks")
+    dual_coef_ = FittedField("model.head.scores.dual_coef")
 
     def __init__(
         self,
@@ -99,47 +82,13 @@ class KernelFLD(FisherClassifier):
         if self.n_components not in (None, "auto"):
             check_count("n_components", self.n_components)
 
-    def _fit_together(self, models: Sequence[Any], X: Any, y: Any = None) -> None:
-        data, seed = self._training_rows(models, X, y), seed_from(self.random_state)
-        for model in models:
-            model._set_priors(data.labelled.counts)
-        k, n_landmarks = self._sizes(data)
-        if self.kernel in ("linear", *KERNELS_WITH_GAMMA):
-            self._warn_of_units(data, "the kernel")
-        kernel = fit_kernel(self, data)
-        rows, numbers = random_rows(data, n_landmarks, seed, "landmarks")
-        landmarks = kernel.landmarks(rows, numbers)
-        if self.compression == "nystrom" or n_landmarks == k:
-            basis = inverse_root(kernel.gram(rows, landmarks, map_here))[:, -k:]
-        else:
-            mixtures = Gaussian(seed, k, n_landmarks).lift(np.eye(k))
-            basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures)(rows))
-        # The basis is orthonormal in the feature space, so this is the linear discriminant of the rows' coordinates.
-        (moments,) = class_statistics(data, [KernelCombinations(kernel, landmarks, basis)], np.float64).moments
-        for model in models:
-            model.shrinkage_ = automatic_shrinkage(moments) if model.shrinkage == "auto" else float(model.shrinkage)
-            weights, model.intercept_ = model._finish(discriminant(moments, model.shrinkage_)[0], moments.counts)
-            model._kernel, model.landmarks_, model.dual_coef_ = kernel._asdict(), landmarks, (basis @ weights).T
-            model.classes_ = data.labelled.classes
-
-    def _sizes(self, data: Rows) -> tuple[int, int]:
-        """The dimension, and the number of landmarks."""
-        n_rows = data.n_rows
-        k = min(AUTO_COMPONENTS if self.n_components == "auto" else int(self.n_components or n_rows), n_rows)
-        if k > MAX_COMPONENTS or (self.compression == "gram" and n_rows > MAX_GRAM_ROWS):
-            raise InputError(
-                f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "
-                f"most {MAX_GRAM_ROWS:,} rows. Use 'nystrom' with a smaller n_components, or --k."
-            )
-        n_landmarks = n_rows if self.compression == "gram" else min(n_rows, k + min(k, _SPARE_LANDMARKS))
-        size, limit = n_landmarks * (measured_row_bytes(data) + 8 * k), _SHARE_OF_MEMORY * driver_memory()
-        if size > limit:
-            raise InputError(
-                f"The kernel FLD would hold {n_landmarks:,} rows and their weights, {format_bytes(int(size))}, and "
-                f"may take {format_bytes(int(limit))}. Use 'nystrom' with a smaller n_components, or --k."
-            )
-        return k, n_landmarks
-
-    def _scoring(self) -> list[Step]:
-        combinations = KernelCombinations(Kernel(**self._kernel), self.landmarks_, self.dual_coef_.T)
-        return [combinations, LinearScores(np.eye(len(self.intercept_)), self.intercept_)]
+    def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
+        wanted = AUTO_COMPONENTS if self.n_components == "auto" else int(self.n_components or data.n_rows)
+        algorithm = KernelDiscriminant(
+            kernel_of(self),
+            k=min(wanted, data.n_rows),
+            from_all_rows=self.compression == "gram",
+            priors=self.priors,
+            seed=seed_from(self.random_state),
+        )
+        return algorithm.fit(data, list(map(shrinkage_of, variants)))

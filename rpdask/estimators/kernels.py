@@ -1,17 +1,15 @@
-"""From an estimator's kernel parameters to a `Kernel`."""
+"""An estimator's kernel parameters."""
 
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from rpdask.algorithms.preparing.spread import resolve_gamma
-from rpdask.engine.rows import Rows
+from rpdask.algorithms.preparing.kernels import KERNELS_WITH_GAMMA, KernelChoice
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.maps.kernels import KERNELS, Kernel
+from rpdask.maps.kernels import KERNELS
 
-MAX_DEGREE = 100
-KERNELS_WITH_GAMMA = ("poly", "rbf", "laplacian")
+MAX_DEGREE = 100  # each is a product of all kernel values, and few inputs survive so many
 
 
 def check_gamma(gamma: Any) -> None:
@@ -31,10 +29,5 @@ def check_kernel(estimator: Any) -> None:
         raise InputError(f"coef0 must be a number; got {estimator.coef0!r}.")
 
 
-def fit_kernel(estimator: Any, data: Rows) -> Kernel:
-    if estimator.kernel == "precomputed" and data.n_rows != data.n_features:
-        raise InputError(
-            f"A precomputed kernel must be a square matrix; this is {data.n_rows:,} x {data.n_features:,}."
-        )
-    gamma = resolve_gamma(estimator.gamma, data) if estimator.kernel in KERNELS_WITH_GAMMA else 1.0
-    return Kernel(estimator.kernel, float(gamma), int(estimator.degree), float(estimator.coef0))
+def kernel_of(estimator: Any) -> KernelChoice:
+    return KernelChoice(estimator.kernel, estimator.gamma, estimator.degree, estimator.coef0)

@@ -1,24 +1,22 @@
-"""Models as zarr arrays and JSON. Loading runs no code: only the classes listed here are ever built."""
+"""Saving and loading estimators. Loading runs no code: only the classes listed here are ever built."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask import __version__
-from rpdask.errors import InputError
+from rpdask.estimators.base import adopt, fitted_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
-from rpdask.store.archive import Archive, ArchiveWriter, open_archive
-from rpdask.store.atomic import new_folder
+from rpdask.models.files import read_model, unknown_content, write_model
+from rpdask.models.records import Record, Saved, notes_among
 from rpdask.store.locations import PathLike
-from rpdask.store.values import decode, encode
+from rpdask.store.values import cannot_save
 
 _ESTIMATORS = {
     kind.__name__: kind for kind in (CompressiveFLD, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler)
@@ -28,44 +26,59 @@ _ESTIMATORS = {
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a fitted estimator, or a Pipeline of them, to a folder that appears only when it is complete."""
     check_is_fitted(model)
-    with new_folder(path, overwrite) as draft:
-        archive = ArchiveWriter(draft)
-        archive.close("model", {"model": _encode(model, archive), "written_by": __version__})
+    records: list[Record] = []
+
+    def numbered(part: Any) -> Any:
+        if type(part) is Pipeline:
+            return [(name, numbered(step)) for name, step in part.steps]
+        if part is None or isinstance(part, str):
+            return part
+        records.append(_record(part))
+        return len(records) - 1
+
+    write_model(Saved(records, numbered(model)), path, overwrite)
 
 
 def load(path: PathLike) -> Any:
     """Read what `save` wrote."""
-    archive = open_archive(path, "model")
+    records, pipeline = read_model(path)
+
+    def built(part: Any) -> Any:
+        if isinstance(part, list):
+            return Pipeline([(name, built(step)) for name, step in part])
+        return _restored(records[part]) if isinstance(part, int) else part
+
     try:
-        return _decode(archive.manifest["model"], archive)
+        return built(pipeline)
     except (KeyError, TypeError) as error:
-        raise InputError(f"{path} holds something that this rpdask does not know ({error}). Upgrade it.") from error
+        raise unknown_content(path, error) from error
 
 
-def _encode(value: Any, archive: ArchiveWriter) -> Any:
-    return encode(value, archive, partial(_encode_object, archive))
+def _record(estimator: Any) -> Record:
+    if type(estimator) not in _ESTIMATORS.values():
+        raise cannot_save(estimator)
+    settings, attributes = _settings(estimator), vars(estimator)
+    output = attributes.get("_sklearn_output_config", {}).get("transform")
+    return Record(type(estimator).__name__, settings, fitted_of(estimator), output, notes_among(attributes, settings))
 
 
-def _encode_object(archive: ArchiveWriter, value: Any) -> Any:
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return None  # only a fit draws from it; what it drew is among the fitted attributes
-    if type(value) is Pipeline:
-        return {"Pipeline": _encode(value.steps, archive)}
-    if type(value) in _ESTIMATORS.values():
-        return {type(value).__name__: {name: _encode(item, archive) for name, item in vars(value).items()}}
-    raise InputError(
-        f"A {type(value).__name__} cannot be saved: a model holds only rpdask's estimators and plain values."
-    )
+def _settings(estimator: Any) -> dict[str, Any]:
+    settings = estimator.get_params(deep=False)
+    if isinstance(settings.get("random_state"), np.random.RandomState | np.random.Generator):
+        settings["random_state"] = None  # only a fit draws from it, and what it drew is in the model
+    if type(projection := settings.get("projection")) in _ESTIMATORS.values():
+        settings["projection"] = {"class": type(projection).__name__, "settings": _settings(projection)}
+    return settings
 
 
-def _decode(value: Any, archive: Archive) -> Any:
-    return decode(value, archive, partial(_decode_object, archive))
+def _unfitted(name: str, settings: dict[str, Any]) -> Any:
+    """Parameters that were added since it was saved keep their defaults."""
+    if isinstance(projection := settings.get("projection"), dict):
+        settings = settings | {"projection": _unfitted(projection["class"], projection["settings"])}
+    return _ESTIMATORS[name](**settings)
 
 
-def _decode_object(archive: Archive, value: dict[str, Any]) -> Any:
-    ((kind, content),) = value.items()
-    if kind == "Pipeline":
-        return Pipeline([tuple(step) for step in _decode(content, archive)])
-    model = _ESTIMATORS[kind]()  # parameters added since the model was saved keep their defaults
-    model.__dict__.update({name: _decode(item, archive) for name, item in content.items()})
-    return model
+def _restored(record: Record) -> Any:
+    estimator = adopt(_unfitted(record.name, record.settings), record.fitted)
+    vars(estimator).update(record.notes)
+    return estimator.set_output(transform=record.output) if record.output else estimator

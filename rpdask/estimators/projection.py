@@ -5,11 +5,14 @@ from typing import Any
 from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
-from rpdask.estimators.base import Transformer
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.base import fitted_of
+from rpdask.estimators.transformer import Transformer
 from rpdask.maps.projections import PROJECTIONS, Projection
 from rpdask.native.random import seed_from
 
-MAX_COMPONENTS = 2**20
+MAX_COMPONENTS = 2**20  # a block of 8 such rows
+_KINDS: dict[type, str] = {projection: kind for kind, projection in PROJECTIONS.items()}
 
 
 def check_width(n_components: Any) -> None:
@@ -44,6 +47,8 @@ class RandomProjection(Transformer):
     (1000, 64)
     """
 
+    seed_ = FittedField("model.steps.0.seed")
+
     def __init__(
         self, n_components: int | str = "auto", *, kind: str = "sparse", eps: float = 0.1, random_state: Any = None
     ) -> None:
@@ -62,13 +67,13 @@ class RandomProjection(Transformer):
     def _mixer(self, lazy: bool) -> str | None:
         return None if lazy else "the projection"  # fitting computes no lazy row
 
-    def _fit(self, data: Rows) -> None:
+    def _fit_step(self, data: Rows) -> Projection:
         if self.n_components == "auto":
             width = min(data.n_features, jl_dimension(data.n_rows, self.eps), MAX_COMPONENTS)
         else:
             width = int(self.n_components)
-        PROJECTIONS[self.kind](0, width, data.n_features)  # a kind refuses sizes that it cannot do
-        self.kind_, self.n_components_, self.seed_ = self.kind, width, seed_from(self.random_state)
+        return PROJECTIONS[self.kind](seed_from(self.random_state), width, data.n_features)
 
-    def _step(self) -> Projection:
-        return PROJECTIONS[self.kind_](self.seed_, self.n_components_, self.n_features_in_)
+    @property
+    def kind_(self) -> str:
+        return _KINDS[type(fitted_of(self).model.as_step())]

@@ -2,19 +2,15 @@
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
-from rpdask.algorithms.preparing.scalers import document_frequencies, largest_magnitudes, means_and_deviations
+from rpdask.algorithms.preparing.scalers import SCALERS, fit_scaler
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
-from rpdask.estimators.base import Transformer
-from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.transformer import Transformer
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-
-KINDS = ("standard", "maxabs", "l2", "tfidf", "lognorm")
-_WIDEST_CENTRED_SPARSE = 2**16
 
 
 class Scaler(Transformer):
@@ -44,9 +40,10 @@ class Scaler(Transformer):
            [ 1.,  0.]])
     """
 
-    mean_: Array | None
-    scale_: Array | None
-    idf_: Array | None
+    kind_ = FittedField("facts.kind")
+    mean_ = FittedField("model.steps.0.means", optional=True)
+    scale_ = FittedField("model.steps.0.scales", optional=True)
+    idf_ = FittedField("model.steps.0.idf", optional=True)
 
     def __init__(self, kind: str = "standard", *, center: bool | str = "auto") -> None:
         self.kind = kind
@@ -59,32 +56,15 @@ class Scaler(Transformer):
         )
 
     def _check_settings(self) -> None:
-        check_choice("The kind of scaling", self.kind, KINDS)
+        check_choice("The kind of scaling", self.kind, SCALERS)
         if self.center not in (True, False, "auto") or (self.center is True and self.kind != "standard"):
             raise InputError(f"center must be 'auto' or False, or with 'standard' also True; got {self.center!r}.")
 
-    def _fit(self, data: Rows) -> None:
-        self.mean_ = self.scale_ = self.idf_ = None
-        if self.kind == "standard":
-            means, deviations, sparse = means_and_deviations(data)
-            varies = deviations > 1e-13 * np.abs(means)  # by more than rounding
-            self.scale_ = np.where(varies, deviations, 1.0)
-            self.mean_ = means if (not sparse if self.center == "auto" else self.center) else None
-            if sparse and self.mean_ is not None and data.n_features > _WIDEST_CENTRED_SPARSE:
-                raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
-        elif self.kind == "maxabs":
-            largest = largest_magnitudes(data)
-            self.scale_ = np.where(largest > 0, largest, 1.0)
-        elif self.kind == "tfidf":
-            self.idf_ = 1 + np.log((1 + data.n_rows) / (1 + document_frequencies(data)))
-        self.kind_, self.n_components_ = self.kind, data.n_features
+    def _fit_step(self, data: Rows) -> Step:
+        return fit_scaler(self.kind, None if self.center == "auto" else bool(self.center), data)
 
-    def _step(self) -> Step:
-        if self.scale_ is not None:
-            return ScaleColumns(1 / self.scale_, self.mean_)
-        if self.idf_ is not None:
-            return TfIdf(self.idf_)
-        return (UnitLength if self.kind_ == "l2" else LogNorm)(self.n_features_in_)
+    def _facts(self) -> dict[str, Any]:
+        return {"kind": self.kind}
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The input's names."""

@@ -1,31 +1,47 @@
 """Trying many models on held-out rows, with as much of the work shared as can be."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from rpdask.datasets.dataset import Dataset, estimators_of
+from rpdask.datasets.dataset import Dataset
 from rpdask.engine.checkpoints import remembered
-from rpdask.errors import InputError
-from rpdask.estimators.evaluation import Evaluation, evaluate_together
+from rpdask.errors import InputError, check_choice
+from rpdask.estimators.base import fitted_of, rows_for
+from rpdask.estimators.chains import classifier_of, estimators_of, settings_changed
+from rpdask.estimators.classifier import cheap_setting, fit_together
+from rpdask.estimators.evaluation import METRICS, Evaluation, evaluate_together
 from rpdask.runtime import progress
+
+_DEFAULT_HOLDOUT = 0.2  # one fold of five
+Chains = dict[int, list[Any]]
+
+
+class Tuned(NamedTuple):
+    best: int
+    """Its place among the models. It is now fitted to all rows."""
+    evaluations: list[Evaluation]
+
+
+def check_metric(metric: str, models: Sequence[Any]) -> None:
+    check_choice("--metric", metric, METRICS)
+    if len(models) < 2:
+        raise InputError("--metric chooses among listed settings, such as --C 0.1,1,10. Give a list too.")
+    if metric == "log_loss" and not hasattr(classifier_of(models[0]), "predict_proba"):
+        raise InputError("--metric log_loss needs probabilities. Add --probability.")
 
 
 def tune(
-    models: Sequence[Any], data: Dataset, train: Dataset, test: Dataset, metric: str
-) -> tuple[int, list[Evaluation]]:
-    """Try each model or Pipeline, and fit the best to all of ``data``. Gives its place, and the evaluations.
+    models: Sequence[Any], data: Dataset, *, holdout: float | None, by: str | None, metric: str | None, seed: int
+) -> Tuned:
+    """Try each model or Pipeline without the held-out rows, and fit the best to all of ``data``.
 
     The trials together, and the last fit, each get half of an SVM's ``max_time``.
     """
-    chains = {number: estimators_of(clone(model)) for number, model in enumerate(models)}
-    seconds = getattr(chains[0][-1], "max_time", None)
-    for *_, classifier in chains.values():
-        if seconds:
-            classifier.max_time = seconds / 2 / len(models)
-        if len(models) > 1 and metric != "log_loss" and getattr(classifier, "probability", False):
-            classifier.probability = False  # calibrating costs several fits, and changes no prediction
+    train, test = data.split(holdout or _DEFAULT_HOLDOUT, by=by, random_state=seed)
+    metric = metric or "accuracy"
+    chains = {number: _for_trial(model, len(models), metric) for number, model in enumerate(models)}
     found = _try(chains, train, test)
     values = [getattr(found[number], metric) for number in chains]
     if None in values:
@@ -33,25 +49,34 @@ def tune(
     # Trials that resume may end differently, but the last fit's checkpoints are those of the first choice.
     best = remembered(lambda: values.index(min(values) if metric == "log_loss" else max(values)))
     progress.note(f"held-out {metric} {values[best]:.4f}; fitting to all rows")
-    classifier, limit = estimators_of(models[best])[-1], lambda value: {"max_time": value} if seconds else {}
-    classifier.set_params(**limit(seconds and seconds / 2))
-    models[best].fit(data)
-    classifier.set_params(**limit(seconds))
-    return best, [found[number] for number in chains]
+    classifier = classifier_of(models[best])
+    seconds = getattr(classifier, "max_time", None)
+    with settings_changed(classifier, {"max_time": seconds / 2} if seconds else {}):
+        models[best].fit(data)
+    return Tuned(best, [found[number] for number in chains])
 
 
-def _groups(chains: dict[int, list[Any]], ignored: Callable[[Any], str | None]) -> list[dict[int, list[Any]]]:
-    """Chains whose first steps have the same settings, but for one."""
-    groups: dict[str, dict[int, list[Any]]] = {}
-    for number, chain in chains.items():
-        settings = {name: value for name, value in chain[0].get_params().items() if name != ignored(chain[0])}
-        groups.setdefault(repr((type(chain[0]), settings)), {})[number] = chain
+def _for_trial(model: Any, n_models: int, metric: str) -> list[Any]:
+    *_, classifier = chain = estimators_of(clone(model))
+    if getattr(classifier, "max_time", None):
+        classifier.set_params(max_time=classifier.max_time / 2 / n_models)
+    if n_models > 1 and metric != "log_loss" and getattr(classifier, "probability", False):
+        classifier.set_params(probability=False)  # calibrating costs several fits, and changes no prediction
+    return chain
+
+
+def _groups(chains: Chains) -> list[Chains]:
+    """Chains whose first steps have the same settings, but for one that is cheap to vary."""
+    groups: dict[str, Chains] = {}
+    for number, (first, *rest) in chains.items():
+        settings = {name: value for name, value in first.get_params().items() if name != cheap_setting(first)}
+        groups.setdefault(repr((type(first), settings)), {})[number] = [first, *rest]
     return list(groups.values())
 
 
-def _try(chains: dict[int, list[Any]], train: Dataset, test: Dataset) -> dict[int, Evaluation]:
+def _try(chains: Chains, train: Dataset, test: Dataset) -> dict[int, Evaluation]:
     found: dict[int, Evaluation] = {}
-    for group in _groups(chains, lambda step: getattr(step, "_cheap_to_vary", None)):
+    for group in _groups(chains):
         first, *rest = next(iter(group.values()))
         if rest:
             tails = {number: chain[1:] for number, chain in group.items()}
@@ -59,6 +84,7 @@ def _try(chains: dict[int, list[Any]], train: Dataset, test: Dataset) -> dict[in
             continue
         classifiers = [chain[0] for chain in group.values()]
         progress.note(f"trying {', '.join(' '.join(repr(own).split()) for own in classifiers)}")
-        first._fit_together(classifiers, train)
-        found |= zip(group, evaluate_together(classifiers, first._rows(test)), strict=True)
+        fit_together(classifiers, train)
+        models = [fitted_of(own).model for own in classifiers]
+        found |= zip(group, evaluate_together(models, rows_for(first, test)), strict=True)
     return found

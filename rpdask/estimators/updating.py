@@ -3,7 +3,8 @@
 import warnings
 from typing import Any
 
-from rpdask.datasets.dataset import Dataset, estimators_of
+from rpdask.datasets.dataset import Dataset
+from rpdask.estimators.chains import estimators_of, settings_changed
 from rpdask.estimators.svc import SamplingSVC
 
 
@@ -11,10 +12,8 @@ def updated(model: Any, dataset: Dataset) -> Any:
     """An SVM takes all the rows, and starts from where it is. An FLD takes only the new ones."""
     *transformers, classifier = estimators_of(model)
     if isinstance(classifier, SamplingSVC):
-        classifier.set_params(warm_start=True)
-        model.fit(dataset)
-        classifier.set_params(warm_start=False)
-        return model
+        with settings_changed(classifier, {"warm_start": True}):
+            return model.fit(dataset)
     for step in transformers:
         has_statistics = any(getattr(step, name, None) is not None for name in ("scale_", "idf_"))
         if has_statistics or getattr(step, "gamma", None) == "scale":

@@ -7,15 +7,19 @@ import numpy as np
 
 from rpdask.datasets.inputs import as_rows
 from rpdask.errors import InputError
-from rpdask.lptype.frames import column_units
+from rpdask.lptype.frames import ROUNDING, column_units
 from rpdask.lptype.loop import clarkson
 from rpdask.lptype.optimal_design import optimal_design
 from rpdask.native.jit import Array
 
-MAX_COLUMNS = 100
-_TOLERANCE = 1e-7
+MAX_COLUMNS = 100  # a basis has up to half their square in rows
+_TOLERANCE = 1e-7  # Khachiyan's method converges only linearly, so it is looser than the others'
 _THINNEST = 1e-7  # a matrix holds the squares of the axes, so it cannot tell a thinner one
 _ROUNDINGS = 2  # rows are mostly computed, and so rounded more than once
+_SOLVING_SHARE, _TESTING_SHARE = (
+    1 / 10,
+    1 / 4,
+)  # of the tolerance: a solved row must pass the test, and that the promise
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class _Problem:
         center, to_ball, basis = origin, axes.T, np.array([0])
         if real.any():
             points = points @ axes.T / spreads
-            weights = optimal_design(points, _TOLERANCE / 10)
+            weights = optimal_design(points, _SOLVING_SHARE * _TOLERANCE)
             mean, basis = weights @ points, np.flatnonzero(weights)
             root = np.linalg.cholesky((points - mean).T * weights @ (points - mean))
             center = origin + (mean * spreads) @ axes * units
@@ -68,8 +72,10 @@ class _Problem:
         return shape._replace(thickness=2 * shape.off_hull(X).max() + rounding.max() + _THINNEST), basis
 
     def violates(self, shape: _Shape, X: Array) -> Array:
-        rounding = np.finfo(float).eps * np.linalg.norm(np.abs(shape.center) @ np.abs(shape.to_ball))
-        outside = np.linalg.norm((X - shape.center) @ shape.to_ball, axis=1) > 1 + _TOLERANCE / 4 + 8 * rounding
+        rounding = ROUNDING * np.linalg.norm(np.abs(shape.center) @ np.abs(shape.to_ball))
+        outside = (
+            np.linalg.norm((X - shape.center) @ shape.to_ball, axis=1) > 1 + _TESTING_SHARE * _TOLERANCE + rounding
+        )
         return outside if len(shape.axes) == X.shape[1] else outside | (shape.off_hull(X) > shape.thickness)
 
 

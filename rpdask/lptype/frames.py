@@ -6,14 +6,16 @@ import numpy as np
 
 from rpdask.native.jit import Array
 
-TOLERANCE = 1e-9
+TOLERANCE = 1e-9  # relative; ten times what the linear programs are solved to
 _LARGEST_ROUNDING = 1e-3  # so that a column that holds nothing else stays small beside the others
 _SMALLEST_UNIT = 1e-150  # of a column of zeros
+ROUNDING = 8 * np.finfo(float).eps  # of a value that took a few operations
+_FLAT = 1e-12  # of the widest spread: what a singular value decomposition cannot resolve
 
 
 def rounding_at(point: Array) -> float:
     """How finely positions near ``point`` can be told apart."""
-    return 8 * np.finfo(float).eps * float(np.linalg.norm(point))
+    return ROUNDING * float(np.linalg.norm(point))
 
 
 def distances(X: Array, point: Array) -> Array:
@@ -47,5 +49,5 @@ def affine_hull(X: Array) -> Hull:
     origin = X[0] + (X - X[0]).mean(axis=0)
     _, values, axes = np.linalg.svd(X - origin, full_matrices=False)
     spreads = values / len(X) ** 0.5
-    real = spreads > 1e-12 * spreads[0] + rounding_at(origin)
+    real = spreads > _FLAT * spreads[0] + rounding_at(origin)
     return Hull(origin, axes[real], spreads[real])

@@ -10,8 +10,9 @@ import numpy as np
 
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass, take
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
+from rpdask.engine.taking import take
 from rpdask.errors import InputError, check_count
 from rpdask.maps.columns import Densify
 from rpdask.native.jit import Array
@@ -19,8 +20,10 @@ from rpdask.native.random import distinct, seed_from, stream
 from rpdask.runtime import progress
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
-MAX_COLUMNS = 2048
-_GROWTH_LIMIT, _MAX_ROUNDS = 4, 500
+MAX_COLUMNS = 2048  # the driver's sample then reaches some GB
+_LEAST_SAMPLE, _SAMPLED_A_COLUMN = 4000, 20  # a larger sample saves rounds, but its basis takes longer
+_GROWTH_LIMIT = 4  # samples' worth of rows, beyond which solving takes longer than reweighting
+_MAX_ROUNDS = 500  # far more than the theory needs, so that a faulty violation test ends
 
 
 class Problem(Protocol):
@@ -77,28 +80,28 @@ def clarkson(problem: Problem, parts: Sequence[Rows], size: int | None = None, s
     width = parts[0].n_features
     if width > MAX_COLUMNS:
         raise InputError(f"LP-type problems take at most {MAX_COLUMNS:,} columns; got {width:,}. Project first.")
-    size = size or max(4000, 20 * width)
-    parts = [replace(part, labels=None, working_bytes=8 * width) for part in parts]
+    size = size or max(_LEAST_SAMPLE, _SAMPLED_A_COLUMN * width)
+    parts = [replace(part, labels=None) for part in parts]
+    find_violators = Reduction("violators", _violators, _merge, working_bytes=8 * width)
     offsets = np.cumsum([0, *(part.n_rows for part in parts)]).tolist()
     located = list(zip(parts, offsets, strict=False))
     firsts = [
         offset + distinct(stream(seed, "sample"), min(size, part.n_rows), part.n_rows).astype(np.int64)
         for part, offset in located
     ]
-    rows, X, new = np.empty(0, np.int64), np.empty((0, width)), np.sort(np.concatenate(firsts))
+    rows, X = np.empty(0, np.int64), np.empty((0, width))
+    new = np.sort(np.concatenate(firsts))
     earlier: list[Any] = []
     for n_rounds in count(1):
         owned = [(part, new[(new >= offset) & (new < offset + part.n_rows)] - offset) for part, offset in located]
-        rows, X = (
-            np.append(rows, new),
-            np.vstack([X, *(_as_points(take(part, own)[0]) for part, own in owned if len(own))]),
-        )
+        rows = np.append(rows, new)
+        X = np.vstack([X, *(_as_points(take(part, own)[0]) for part, own in owned if len(own))])
         solution, basis = problem.basis(X)
         basis = np.unique(np.arange(len(X))[np.asarray(basis)] if len(basis) else np.empty(0, np.intp))
         crowded = len(rows) > _GROWTH_LIMIT * size
         earlier += [solution] if crowded or earlier else []
         scan = _Scan(problem, solution, earlier, size, stream(seed, "violators", n_rounds))
-        found = (run_pass(part, _violators, _merge, scan, offset, name="violators") for part, offset in located)
+        found = (find_violators.over(part, scan, offset) for part, offset in located)
         n_violators, lottery = reduce(_merge, found)
         progress.note(f"round {n_rounds}: {n_violators:,} violators")
         if not n_violators:

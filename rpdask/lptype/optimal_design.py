@@ -8,7 +8,9 @@ import numpy as np
 from rpdask.native.jit import Array, compiled_sums
 from rpdask.native.rows import dot
 
-_MAX_PASSES, _STEPS = 3000, 2000
+_MAX_PASSES, _STEPS = 3000, 2000  # the first guards against a cycle; after the second, the inverse is formed anew
+_NEXT_EXCESS = 0.01  # of the last, which the steps on the active points aim for
+_NEARLY_ZERO = 1e-200  # a divisor whose quotients still cannot overflow
 
 
 @compiled_sums
@@ -23,7 +25,7 @@ def _steps(Q: Array, inverse: Array, lengths: Array, weights: Array, tol: float)
             return
         i = far if lengths[far] - n > n - lengths[near] else near
         limit = -weights[i] / (1 - weights[i])
-        step = max((lengths[i] - n) / (n * max(lengths[i] - 1, 1e-200)), limit)
+        step = max((lengths[i] - n) / (n * max(lengths[i] - 1, _NEARLY_ZERO)), limit)
         factor, weight = step / (1 - step + step * lengths[i]), 0.0 if step == limit else (1 - step) * weights[i] + step
         for a in range(n):
             direction[a] = dot(inverse, a, Q[i])
@@ -57,6 +59,6 @@ def optimal_design(points: Array, tol: float) -> Array:
             break
         active = np.union1d(np.flatnonzero(weights), np.argsort(lengths)[-n * n :])
         own = weights[active]
-        _steps(Q[active], inverse, lengths[active], own, max(tol / 2, excess / 100))
+        _steps(Q[active], inverse, lengths[active], own, max(tol / 2, _NEXT_EXCESS * excess))
         weights[active] = own / own.sum()
     return weights

@@ -7,7 +7,7 @@ import numpy as np
 
 from rpdask.datasets.inputs import as_rows, with_last_column
 from rpdask.errors import InputError
-from rpdask.lptype.frames import TOLERANCE, column_units, normalised, rounding_at
+from rpdask.lptype.frames import ROUNDING, TOLERANCE, column_units, normalised, rounding_at
 from rpdask.lptype.loop import clarkson
 from rpdask.lptype.simplex_qp import simplex_qp
 from rpdask.native.jit import Array
@@ -60,7 +60,7 @@ class _Problem:
         found = [_nearest(points, scaled, sides)]
         if found[0].distance <= _DOUBTFUL * unit + rounding_at(origin):
             found.append(_nearest(points, _made_round(points), sides))
-        rounding = _TOUCHING * np.ptp(points, axis=0) + 8 * np.finfo(float).eps * np.abs(origin)
+        rounding = _TOUCHING * np.ptp(points, axis=0) + ROUNDING * np.abs(origin)
         for a, b, basis in found:
             if (np.abs(a - b) <= rounding).all():
                 return (a, a, 0.0), basis

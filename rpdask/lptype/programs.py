@@ -12,6 +12,8 @@ from rpdask.lptype.loop import clarkson
 from rpdask.native.jit import Array
 
 _OPTIMAL, _INFEASIBLE = 0, 2
+_FEASIBILITY = 1e-10  # the finest that HiGHS takes
+_SMALL_BOUND = 0.1  # the quantile of the bounds that sets the unit of length, since tolerances are absolute
 
 
 class InfeasibleError(InputError):
@@ -41,7 +43,11 @@ class _Candidate(NamedTuple):
 def highs(c: Array, A: Array, b: Array, bounds: tuple[Any, Any] = (None, None)) -> Any:
     from scipy.optimize import linprog
 
-    options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+    options = {
+        "primal_feasibility_tolerance": _FEASIBILITY,
+        "dual_feasibility_tolerance": _FEASIBILITY,
+        "presolve": False,
+    }
     return linprog(c, A, b, bounds=bounds, method="highs-ds", options=options)
 
 
@@ -61,7 +67,7 @@ class _Problem:
         units = 1 / _sizes(X[:, :-1], 0)
         rows = _sizes(X[:, :-1] * units, 1)
         A, b, c = X[:, :-1] * units / rows[:, None], X[:, -1] / rows, self.c * units / _sizes(self.c * units)
-        length = float(np.quantile(np.abs(b[b != 0]), 0.1)) if b.any() else 1.0
+        length = float(np.quantile(np.abs(b[b != 0]), _SMALL_BOUND)) if b.any() else 1.0
         b, units = b / length, units * length
         if (answer := highs(c, A, b)).status == _OPTIMAL:
             return _Candidate(answer.x * units, None, units), np.flatnonzero(answer.ineqlin.marginals)

@@ -8,22 +8,28 @@ import numpy as np
 
 from rpdask.native.jit import Array
 
+_LEAST_PIVOTS, _PIVOTS_A_COLUMN = 1000, 100  # a guard against a cycle of rounding; a few a column are usual
+_ROUNDING = 1e-13  # of a sum of products of unit size
+_NO_WEIGHT = 1e-12  # a row that yields less does not limit a step
+_NEARLY_ZERO = 1e-200  # a divisor whose quotients still cannot overflow
+_SINGULAR = 1e-15  # a few units in the last place
+
 
 def simplex_qp(P: Array, c: Array, groups: Array) -> tuple[Array, Array]:
     """The rows of a basis, and their weights. P should have entries of about unit size."""
     members = np.equal.outer(groups, np.unique(groups)).astype(float)
     basis = members.argmax(axis=0)
     weights = np.ones(len(basis))
-    for _ in range(1000 + 100 * P.shape[1]):
+    for _ in range(_LEAST_PIVOTS + _PIVOTS_A_COLUMN * P.shape[1]):
         gradient = P @ (weights @ P[basis]) - c
         reduced = gradient - members @ ((weights * gradient[basis]) @ members[basis])
         entering = int(reduced.argmin())
-        if entering in basis or reduced[entering] >= -1e-13 * np.abs(gradient).max() - 1e-26:
+        if entering in basis or reduced[entering] >= -_ROUNDING * (np.abs(gradient).max() + _ROUNDING):
             break
         # The basis makes way for the new row along the flattest direction, which exists even if they are dependent.
         yielded = _solve(P[basis], members[basis], P[basis] @ P[entering], members[entering])
-        curvature = max(np.square(P[entering] - yielded @ P[basis]).sum(), 1e-200)
-        room = np.where(yielded > 1e-12, weights / np.maximum(yielded, 1e-12), np.inf)
+        curvature = max(np.square(P[entering] - yielded @ P[basis]).sum(), _NEARLY_ZERO)
+        room = np.where(yielded > _NO_WEIGHT, weights / np.maximum(yielded, _NO_WEIGHT), np.inf)
         step = min(-reduced[entering] / curvature, room.min())
         basis, weights = np.append(basis, entering), np.append(np.where(room > step, weights - step * yielded, 0), step)
         weights = _settle(P, c, members, basis, weights)
@@ -38,7 +44,7 @@ def _settle(P: Array, c: Array, members: Array, basis: Array, weights: Array) ->
         live = np.flatnonzero(weights > 0)
         rows, sums = P[basis[live]], members[basis[live]]
         change = _solve(rows, sums, c[basis[live]] - rows @ (weights[live] @ rows), 1 - weights[live] @ sums)
-        room = np.where(change < 0, weights[live] / np.maximum(-change, 1e-200), np.inf)
+        room = np.where(change < 0, weights[live] / np.maximum(-change, _NEARLY_ZERO), np.inf)
         weights[live] += min(1.0, room.min()) * change
         if room.min() >= 1:
             return weights
@@ -48,4 +54,4 @@ def _settle(P: Array, c: Array, members: Array, basis: Array, weights: Array) ->
 def _solve(rows: Array, sums: Array, products: Array, totals: Array) -> Array:
     """Weights whose combination of ``rows`` best matches ``products``, with these ``totals`` in the groups."""
     system = np.block([[rows @ rows.T, sums], [sums.T, np.zeros((len(totals), len(totals)))]])
-    return np.linalg.lstsq(system, np.append(products, totals), rcond=1e-15)[0][: len(rows)]
+    return np.linalg.lstsq(system, np.append(products, totals), rcond=_SINGULAR)[0][: len(rows)]

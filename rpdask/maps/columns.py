@@ -17,19 +17,6 @@ class Densify(Step):
         return X.toarray() if sp.issparse(X) else X
 
 
-@dataclass
-class SideBySide(Step):
-    """The dense outputs of several maps."""
-
-    steps: list[Step]
-
-    def __post_init__(self) -> None:
-        self.width = sum(step.width for step in self.steps)
-
-    def __call__(self, X: Matrix) -> Array:
-        return self.steps[0](X) if len(self.steps) == 1 else np.hstack([step(X) for step in self.steps])
-
-
 class NoColumns(Step):
     width = 0
 

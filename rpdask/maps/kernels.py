@@ -13,8 +13,10 @@ from rpdask.maps.step import Step
 from rpdask.native.elementary import decay
 from rpdask.native.jit import Array, Matrix, compiled
 
-_TILE_ENTRIES = 2**20
 Values = Callable[[Matrix], Array]
+_TILE_ENTRIES, _LEAST_TILE_SIDE = 2**20, 256  # a tile stays in the cache, but is still an efficient product
+_PANELS = 12  # of a Gram matrix. More waste less on the diagonal, but each prepares the rows again.
+_MIRRORED_ROWS = 64  # at a time, so that a column of them stays in the first-level cache
 
 
 class Kernel(NamedTuple):
@@ -31,7 +33,7 @@ class Kernel(NamedTuple):
 
     def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
         values = (_callable if callable(self.name) else KERNELS[self.name])(self, landmarks)
-        height = max(256, _TILE_ENTRIES // max(1, landmarks.shape[0]))
+        height = max(_LEAST_TILE_SIDE, _TILE_ENTRIES // max(1, landmarks.shape[0]))
         for start in range(0, X.shape[0], height):
             rows = slice(start, min(start + height, X.shape[0]))
             yield rows, np.ascontiguousarray(values(X[rows]), self.dtype)
@@ -45,7 +47,7 @@ class Kernel(NamedTuple):
     def gram(self, X: Matrix, landmarks: Matrix, map_panels: Callable[..., Iterable[bool]] = map) -> Array:
         """`matrix` for rows that are their own landmarks, at about half the cost."""
         n = X.shape[0]
-        out, width = np.empty((n, n), self.dtype), max(256, n // 12)
+        out, width = np.empty((n, n), self.dtype), max(_LEAST_TILE_SIDE, n // _PANELS)
 
         def fill(start: int) -> bool:
             finite = True
@@ -63,8 +65,8 @@ class Kernel(NamedTuple):
 def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
     """At this position of a symmetric matrix, and mirrored."""
     height, width = tile.shape
-    for first in range(0, height, 64):
-        rows = tile[first : first + 64]
+    for first in range(0, height, _MIRRORED_ROWS):
+        rows = tile[first : first + _MIRRORED_ROWS]
         for j in range(width):
             mirrored = out[column + j, row + first :]
             for i in range(len(rows)):
@@ -77,19 +79,21 @@ def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
 
 @dataclass
 class KernelCombinations(Step):
-    """``kernel(X, landmarks) @ weights``, in float64."""
+    """``kernel(X, landmarks) @ dual_coef.T + intercepts``, in float64."""
 
     kernel: Kernel
     landmarks: Matrix
-    weights: Array
+    dual_coef: Array
+    intercepts: Array | float = 0.0
 
     def __post_init__(self) -> None:
-        self.width = self.weights.shape[1]
+        self.width = len(self.dual_coef)
 
     def __call__(self, X: Matrix) -> Array:
         out = np.empty((X.shape[0], self.width))
         for rows, tile in self.kernel.tiles(X, self.landmarks):
-            out[rows] = tile @ self.weights
+            np.matmul(tile, self.dual_coef.T, out=out[rows])
+        out += self.intercepts
         return out
 
 

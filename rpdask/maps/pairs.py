@@ -8,11 +8,13 @@ import scipy.sparse as sp
 from rpdask.native.jit import Array, Matrix, compiled, compiled_sums
 from rpdask.native.rows import operand, squared_norms
 
-_NARROW, _DENSE_ENOUGH = 4096, 0.02
+_NARROW, _DENSE_ENOUGH = 4096, 0.02  # up to this width, and from this share of entries, a dense product wins
 # Of a kernel value: some ten times the rounding of rows of ordinary length, so that those are left alone.
 _TOLERANCE = {"float32": 2e-6, "float64": 1e-11}
 _WORST_ROUNDING = 32  # times the typical one, in a long sum
-_ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**20  # of sparse differences, to bound their memory
+_ROWS_FOR_ORIGIN = 256  # any point near the rows will do
+_CACHED_ROWS = 16  # stay in the cache while Z streams by
 
 
 class DensePairs:
@@ -20,7 +22,10 @@ class DensePairs:
 
     def __init__(self, Z: Matrix, dtype: Any, centred: bool) -> None:
         Z = Z.toarray() if sp.issparse(Z) else Z
-        self.dtype, self.origin = dtype, Z[:256].mean(axis=0, dtype=np.float64).astype(dtype) if centred else None
+        self.dtype, self.origin = (
+            dtype,
+            Z[:_ROWS_FOR_ORIGIN].mean(axis=0, dtype=np.float64).astype(dtype) if centred else None,
+        )
         self.Z = self.prepare(Z)
 
     def prepare(self, X: Matrix) -> Array:
@@ -147,9 +152,9 @@ def _dense_distances(X: Array, Z: Array, rows: Array, columns: Array) -> Array:
 @compiled_sums
 def _manhattan(X: Array, Z: Array) -> Array:
     out = np.empty((len(X), len(Z)), X.dtype)
-    for first in range(0, len(X), 16):  # these rows stay in the cache while Z streams by
+    for first in range(0, len(X), _CACHED_ROWS):
         for j in range(len(Z)):
-            for i in range(first, min(first + 16, len(X))):
+            for i in range(first, min(first + _CACHED_ROWS, len(X))):
                 total = X.dtype.type(0)
                 for column in range(X.shape[1]):
                     total += abs(X[i, column] - Z[j, column])

@@ -1,6 +1,7 @@
 """Maps that rescale columns or rows. All but centring keep zeros at zero."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -11,7 +12,7 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.rows import squared_norms
 
-LOGNORM_TOTAL = 10_000
+LOGNORM_TOTAL = 10_000  # the custom in single-cell work
 
 
 def _values(X: Matrix) -> Array:
@@ -48,11 +49,17 @@ def _standardise(X: Array, means: Array, factors: Array) -> Array:
 
 @dataclass
 class ScaleColumns(Step):
-    factors: Array
+    """Subtracts any ``means``, and divides by ``scales``."""
+
+    scales: Array
     means: Array | None = None
 
     def __post_init__(self) -> None:
-        self.width, self.keeps_sparse = len(self.factors), self.means is None
+        self.width, self.keeps_sparse = len(self.scales), self.means is None
+
+    @cached_property
+    def factors(self) -> Array:
+        return 1 / self.scales
 
     def __call__(self, X: Matrix) -> Matrix:
         if self.means is None:

@@ -9,14 +9,14 @@ from rpdask.native.rows import times
 
 @dataclass
 class LinearScores(Step):
-    """``X @ weights + offsets``, in float64 so that float32 rows far from the origin lose nothing."""
+    """``X @ weights + intercepts``, in float64 so that float32 rows far from the origin lose nothing."""
 
     weights: Array
-    offsets: Array
+    intercepts: Array
     linear = True
 
     def __post_init__(self) -> None:
-        self.width = len(self.offsets)
+        self.width = len(self.intercepts)
 
     def __call__(self, X: Matrix) -> Array:
-        return times(X, self.weights) + self.offsets
+        return times(X, self.weights) + self.intercepts

@@ -1,6 +1,7 @@
 """What the engine needs to know of a map."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,6 +21,12 @@ class Step(ABC):
 
     @abstractmethod
     def __call__(self, X: Matrix) -> Matrix: ...
+
+
+def applied(steps: Iterable[Step], X: Matrix) -> Matrix:
+    for step in steps:
+        X = step(X)
+    return X
 
 
 class DenseStep(Step):

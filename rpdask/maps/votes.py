@@ -16,7 +16,9 @@ class PairVotes(Step):
     its decision values squeezed to less than a third of a vote."""
 
     kernel: Kernel
-    landmarks: Matrix
+    support: Array
+    """The training rows' numbers, by class."""
+    vectors: Matrix
     n_support: Array
     dual_coef: Array
     intercepts: Array
@@ -26,7 +28,7 @@ class PairVotes(Step):
 
     def __call__(self, X: Matrix) -> Array:
         out = np.empty((X.shape[0], self.width))
-        for rows, tile in self.kernel.tiles(X, self.landmarks):
+        for rows, tile in self.kernel.tiles(X, self.kernel.landmarks(self.vectors, self.support)):
             out[rows] = tile @ self.dual_coef.T + self.intercepts if self.width == 1 else self._votes(tile)
         return out
 

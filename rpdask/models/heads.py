@@ -1,18 +1,19 @@
-"""From a block's scores to what a classifier returns. Two classes have a single score, for the second."""
+"""The end of a classifier: from rows to scores, and from scores to classes and probabilities.
 
-from collections.abc import Callable
+Two classes have a single score, which is positive for the second.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from rpdask.maps.kernels import KernelCombinations
+from rpdask.maps.scores import LinearScores
+from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array
-
-Rule = Callable[[Array], Array]
-
-
-def decision_values(scores: Array) -> Array:
-    scores = scores.astype(np.float64, copy=False)
-    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 def class_scores(scores: Array) -> Array:
@@ -20,24 +21,56 @@ def class_scores(scores: Array) -> Array:
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
-def best_codes(scores: Array) -> Array:
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
-def most_votes(scores: Array) -> Array:
-    """As in LIBSVM, a tie goes to the first class."""
-    return np.rint(scores).argmax(axis=1)
-
-
-def classes_by(rule: Rule, classes: Array, scores: Array) -> Array:
-    return classes[rule(scores)]
-
-
-def probabilities(scores: Array) -> Array:
-    """The scores are logarithms of odds."""
+def decision_values(scores: Array) -> Array:
+    """As scikit-learn's ``decision_function`` gives them."""
     scores = scores.astype(np.float64, copy=False)
-    return softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, axis=1)
+    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-def calibrated(factor: float, biases: Array, scores: Array) -> Array:
-    return softmax(factor * class_scores(scores) + biases, axis=1)
+@dataclass(frozen=True)
+class Probabilities:
+    factor: float
+    biases: Array
+
+    @classmethod
+    def of_log_odds(cls, n_classes: int) -> "Probabilities":
+        """For scores that need no calibration. Two classes share theirs, so each gets half."""
+        return cls(0.5 if n_classes == 2 else 1.0, np.zeros(n_classes))
+
+    def __call__(self, scores: Array) -> Array:
+        return softmax(self.factor * class_scores(scores) + self.biases, axis=1)
+
+
+@dataclass(frozen=True)
+class Head:
+    classes: Array
+    scores: LinearScores | KernelCombinations | PairVotes
+    probabilities: Probabilities | None = None
+    coordinates: LinearScores | None = None
+    """From the scores to Fisher's discriminant coordinates."""
+
+    def decide(self, scores: Array) -> Array:
+        """Each row's place among the classes. As in LIBSVM, a tie in votes goes to the first class."""
+        if scores.shape[1] == 1:
+            return (scores[:, 0] > 0).astype(np.intp)
+        return (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
+
+    def predict(self, scores: Array) -> Array:
+        return self.classes[self.decide(scores)]
+
+
+def places_among(true: Array, known: Array) -> Array:
+    """For each of the data's classes its place among the model's, or -1."""
+    if "U" not in (true.dtype.kind, known.dtype.kind):
+        true, known = (own.astype(np.result_type(true, known)) for own in (true, known))
+    by_text, by_number = {str(name): place for place, name in enumerate(known.tolist())}, {}
+    with suppress(ValueError):  # a number may be spelt another way, such as 1.0 or +1
+        by_number = {number: place for place, number in enumerate(known.astype(float).tolist())}
+
+    def place_of(name: Any) -> int:
+        with suppress(ValueError):
+            if str(name) not in by_text and "U" in (true.dtype.kind, known.dtype.kind):
+                return by_number.get(float(name), -1)
+        return by_text.get(str(name), -1)
+
+    return np.array(list(map(place_of, true.tolist())))

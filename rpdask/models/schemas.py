@@ -2,10 +2,12 @@
 
 A schema may hold an svmlight file's ``index_base``; ``feature_names``; and ``columns``, which describes each column
 of a table by its ``kind``, its ``first`` feature, its ``width``, and its ``levels`` or its ``fill``. Projected
-rows have an ``origin``, a digest of the map and of the columns that it took.
+rows have an ``origin``, a digest of the map and of the columns that it took. Names that are ``from_frame`` follow
+scikit-learn's rule: a second frame must have the same ones, in the same order.
 """
 
 import zlib
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,17 @@ import numpy as np
 from rpdask.errors import InputError
 from rpdask.maps.columns import Rearrange, Renumber
 from rpdask.maps.step import Step
+from rpdask.presenting import readable
 from rpdask.readers.names import match
 
 Schema = dict[str, Any]
-HASH_BUCKETS = 1024
+HASH_BUCKETS = 1024  # part of the formats: a stored column's buckets are these
+
+
+@singledispatch
+def trained_columns(model: Any) -> tuple[Schema, int]:
+    """The schema and the width of the rows that a model was trained on. Each kind of model registers its way."""
+    raise InputError(f"A {type(model).__name__} is not one of rpdask's estimators, so its columns are not known.")
 
 
 def bucket(value: str) -> int:
@@ -76,9 +85,8 @@ def alignment(
         pairs = match((column["name"] for column in ours), (column["name"] for column in theirs))
     missing = [theirs[place]["name"] for place in sorted(set(range(len(theirs))) - set(pairs.values()))]
     if missing and (not zero_if_missing or len(missing) == len(theirs)):
-        listed = ", ".join(missing[:20]) + (", ..." if len(missing) > 20 else "")
         raise InputError(
-            f"{len(missing):,} of the {len(theirs):,} training columns are missing: {listed}. To count some "
+            f"{len(missing):,} of the {len(theirs):,} training columns are missing: {readable(missing)}. To count some "
             f"as zero, use --missing-features zero, or Dataset.align."
         )
     sources, targets, fills = [], [], {}

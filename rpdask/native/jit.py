@@ -15,6 +15,8 @@ Array: TypeAlias = npt.NDArray[Any]
 # A C-ordered NumPy array or a SciPy CSR array. SciPy ships no types to say so.
 Matrix: TypeAlias = Any
 
+TINY = 1e-300  # stands in for zero where that would be divided by
+
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
 REORDERED_SUMS = {"reassoc", "contract"}
 

@@ -10,7 +10,9 @@ import scipy.sparse as sp
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled
 
-BLOCK_BYTES, _EFFICIENT_ROWS = 32 * 2**20, 2048
+BLOCK_BYTES = 32 * 2**20  # the most that the allocator reuses; a larger array is mapped anew, page by page
+_EFFICIENT_ROWS = 2048  # from about here, BLAS multiplies at its full speed
+_BYTES_AN_ENTRY = 12  # of a sparse matrix: a float64 and its column
 _LARGEST_SQUARABLE = 1e75  # solvers multiply sums of squares
 
 
@@ -92,7 +94,7 @@ def stack_rows(parts: Sequence[Matrix]) -> Matrix:
 
 def sparse_edges(indptr: Array, entries: int | None = None) -> list[int]:
     """Row numbers that cut sparse rows into blocks."""
-    marks = np.arange(int(indptr[0]), int(indptr[-1]), entries or BLOCK_BYTES // 12)[1:]
+    marks = np.arange(int(indptr[0]), int(indptr[-1]), entries or BLOCK_BYTES // _BYTES_AN_ENTRY)[1:]
     return np.unique([0, *np.searchsorted(indptr, marks), len(indptr) - 1]).tolist()
 
 
@@ -115,6 +117,13 @@ def as_block(X: Matrix, dtype: Any, *, summed: bool = True) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def is_block(X: Matrix, dtype: Any) -> bool:
+    """Whether `as_block` would copy none of its values."""
+    if not sp.issparse(X):
+        return X.dtype == dtype and X.flags.c_contiguous
+    return X.dtype == dtype and as_block(X, dtype, summed=False).has_canonical_format
 
 
 def _check_indices(X: Matrix, limit: int) -> None:

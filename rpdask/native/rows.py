@@ -9,7 +9,8 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import REORDERED_SUMS, Array, Matrix, compiled, compiled_sums
 
-_TILE_BYTES = 2**20
+_TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
+_LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product; and for one that is then added up
 
 
 def operand(X: Matrix) -> Any:
@@ -161,7 +162,7 @@ def times(X: Matrix, W: Array) -> Array:
     if issparse(X) or X.dtype == np.float64:
         return X @ W
     out = np.empty((len(X), W.shape[1]))
-    height = max(64, _TILE_BYTES // (8 * X.shape[1]))
+    height = max(_LEAST_ROWS, _TILE_BYTES // (8 * X.shape[1]))
     for start in range(0, len(X), height):
         np.matmul(X[start : start + height].astype(np.float64), W, out=out[start : start + height])
     return out
@@ -171,7 +172,7 @@ def transposed_times(X: Matrix, T: Array) -> Array:
     """``X.T @ T`` in float64, for a float64 matrix T."""
     if issparse(X) or X.dtype == np.float64:
         return X.T @ T
-    out, height = np.zeros((X.shape[1], T.shape[1])), max(256, _TILE_BYTES // (8 * X.shape[1]))
+    out, height = np.zeros((X.shape[1], T.shape[1])), max(_LEAST_SUMMED_ROWS, _TILE_BYTES // (8 * X.shape[1]))
     for start in range(0, len(X), height):
         out += X[start : start + height].astype(np.float64).T @ T[start : start + height]
     return out

@@ -21,7 +21,7 @@ from rpdask.readers.options import Reading
 from rpdask.readers.survey import Frame, Parts, Plan, survey
 from rpdask.readers.text import MAX_LINE_BYTES, Part, head_of, parts, whole
 
-_HEAD_BYTES = 2**16
+_HEAD_BYTES = 2**16  # enough rows to guess the columns' kinds, which the full read then checks
 _NOT_TEXT = "it is not text in UTF-8, UTF-16 or cp1252, and is in no other format that rpdask reads."
 
 

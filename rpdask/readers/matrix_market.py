@@ -18,7 +18,7 @@ from rpdask.readers.text import head_of, whole
 from rpdask.readers.triplets import rows_from_entries
 from rpdask.store.table import ID, Table
 
-_MAX_ROWS = 2**36
+_MAX_ROWS = 2**36  # more in a header is damage
 
 
 def _numbers(path: Path, n_columns: int, skipped: int) -> Iterator[Array]:

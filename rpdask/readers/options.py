@@ -7,7 +7,7 @@ from typing import Any
 
 from rpdask.readers.names import ColumnName
 
-MAX_DECOMPRESSED_BYTES = 4 * 2**30
+MAX_DECOMPRESSED_BYTES = 4 * 2**30  # of a piece that a library can only read whole
 
 
 @dataclass

@@ -13,7 +13,7 @@ from rpdask.readers.cells import TEXT
 from rpdask.readers.options import MAX_DECOMPRESSED_BYTES, Reading
 from rpdask.readers.survey import CARRIED, Frame, Parts, Plan, survey
 
-_BATCH_VALUES, _PART_BYTES = 2**21, 32 * 2**20
+_BATCH_VALUES, _PART_BYTES = 2**21, 32 * 2**20  # converted at a time; and about a block for each task
 
 
 def _open(path: Path) -> Any:

@@ -14,7 +14,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.readers.cells import NUMBERS, PLAIN, SPELLINGS, TEXT, read_cells
 
-MAX_LEVELS = 256
+MAX_LEVELS = 256  # a text column with more values is hashed, so that its width has a limit
 CARRIED = "carried"
 """Beside the spellings and `TEXT`, how a column may be read: as it is, for labels, ids and kept columns."""
 

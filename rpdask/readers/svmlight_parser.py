@@ -15,7 +15,7 @@ FAULTS = (
 _BAD_LABEL, _MANY_LABELS, _BAD_ENTRY, _BAD_VALUE = 1, 2, 3, 4
 _NEWLINE, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _COLON, _E, _Q, _I, _D = b"\n #+,-.0:eqid"
 _POWERS = 10.0 ** np.arange(23)
-_MAX_DIGITS = 40
+_MAX_DIGITS = 40  # more than twice what float64 holds
 _MAX_INDEX = 2**63 - 2
 _strtod = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
 

@@ -12,9 +12,9 @@ from xopen import xopen
 
 from rpdask.errors import InputError
 
-PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20
-MAX_LINE_BYTES = 256 * 2**20
-_HEAD_BYTES = 2**18
+PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20  # parsed at a time; and about a block for each task
+MAX_LINE_BYTES = 256 * 2**20  # a line must be held whole
+_HEAD_BYTES = 2**18  # enough lines to tell the format, the encoding and the layout
 
 
 @contextmanager

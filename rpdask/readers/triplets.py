@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 
-BIN_ENTRIES = 2**20
+BIN_ENTRIES = 2**20  # sorted in memory at a time
 
 
 def rows_from_entries(

@@ -5,8 +5,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from rpdask.native.jit import Array
 
-_MOST_AXES, _ROWS_PER_AXIS = 128, 4
-_ROUNDING = 1e-5
+_MOST_AXES, _ROWS_PER_AXIS = 128, 4  # more axes cost time; fewer rows an axis show separation by chance
+_ROUNDING = 1e-5  # of the widest spread, as float32 scores have it
+_TIE_BREAK = 1e-9  # far below any separation, and far above rounding
 
 
 def fisher_plane(scores: Array, places: Array) -> Array:
@@ -26,6 +27,6 @@ def fisher_plane(scores: Array, places: Array) -> Array:
     sums = np.zeros((len(counts), len(spreads)))
     np.add.at(sums, classes, white)
     # Fewer than three classes leave an axis open, and the scores' spread then chooses it.
-    between = sums.T @ (sums / counts[:, None]) + 1e-9 * np.diag(spreads)
+    between = sums.T @ (sums / counts[:, None]) + _TIE_BREAK * np.diag(spreads)
     points = np.sqrt(len(scores)) * white @ np.linalg.eigh(between)[1][:, ::-1][:, :2]
     return np.pad(points, ((0, 0), (0, 2 - points.shape[1])))

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError, extra
 from rpdask.estimators.chains import classifier_of
-from rpdask.estimators.evaluation import METRICS, Evaluation
+from rpdask.estimators.evaluation import METRICS, Evaluation, curves_of, sampled_scores_of
 from rpdask.estimators.inspection import describe
 from rpdask.presenting import readable
 from rpdask.reports import figures
@@ -18,6 +18,7 @@ from rpdask.reports.coordinates import fisher_plane
 from rpdask.store.atomic import new_file
 from rpdask.store.locations import PathLike
 
+# As many classes, pairs, rows of features and coloured curves as a page can show legibly.
 _LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
 _TITLES = {
     "f1": "F1",
@@ -75,7 +76,8 @@ def _data_uri(figure: Any) -> str:
 def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
     facts, classifier = describe(model, with_features=True), classifier_of(model)
     classes = [{"name": name, **own} for name, own in evaluation.per_class.items()]
-    curves = {c: evaluation._curves[own["name"]] for c, own in enumerate(classes) if own["name"] in evaluation._curves}
+    by_name = curves_of(evaluation)
+    curves = {place: by_name[own["name"]] for place, own in enumerate(classes) if own["name"] in by_name}
     colours = _colours(classes)
     return {
         "kind": type(classifier).__name__,
@@ -123,7 +125,7 @@ def _curves(curves: dict[int, Any], colours: dict[int, str]) -> Section:
 
 
 def _scores(evaluation: Evaluation, colours: dict[int, str]) -> Section | None:
-    scores, places = evaluation._sample
+    scores, places = sampled_scores_of(evaluation)
     if not (finite := np.isfinite(scores).all(axis=1)).any():
         return None
     scores, places, single = scores[finite], places[finite], scores.shape[1] == 1

@@ -1,37 +1,17 @@
-"""The table that `predict` writes."""
+"""Writing a table of predictions as CSV or Parquet."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-from rpdask.engine.outputs import stream
-from rpdask.errors import InputError, extra
-from rpdask.estimators.chains import scoring_chain
-from rpdask.models.heads import class_scores
+from rpdask.errors import extra
 from rpdask.native.jit import Array
-from rpdask.store.table import ID
 
 Columns = dict[str, Array]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CELL_ENDS = "\r\n\t;"  # in some spreadsheet or other
-
-
-def prediction_columns(model: Any, dataset: Any, probability: bool, with_scores: bool) -> Iterator[Columns]:
-    classifier, rows = scoring_chain(model, dataset)
-    classes, probabilities = classifier.classes_, classifier._probabilities
-    if probability and not probabilities:
-        raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
-    for scores, _, obs in stream(rows.map(*classifier._scoring()), "predict"):
-        columns = {"id": obs[ID]} if ID in obs else {}
-        columns |= {"prediction": classes[classifier._decide(scores)]}
-        if probability and probabilities:
-            columns |= {f"prob_{name}": p for name, p in zip(classes, probabilities(scores).T, strict=True)}
-        if with_scores:
-            columns |= {f"score_{name}": score for name, score in zip(classes, class_scores(scores).T, strict=True)}
-        yield columns
 
 
 def _as_text(cell: str) -> str:

@@ -14,11 +14,12 @@ from dask.utils import parse_bytes
 
 from rpdask.errors import InputError, check_count, check_seconds
 from rpdask.runtime import progress
-from rpdask.runtime.resources import scratch_folder
+from rpdask.runtime.scratch import scratch_folder
 from rpdask.runtime.slurm import check_slurm, submit_jobs
 from rpdask.runtime.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 
-MAX_LOCAL_WORKERS, MAX_JOBS = 1024, 100_000
+MAX_LOCAL_WORKERS, MAX_JOBS = 1024, 100_000  # beyond any machine or queue, so that a typing error is refused
+_LEAST_MEMORY = 200e6  # the libraries alone take more
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Cluster:
             self.limit = parse_bytes(self.memory_limit) if self.memory_limit else None
         except ValueError:
             raise InputError(f"--memory-limit takes a size such as 600MB or 4GB; got {self.memory_limit!r}.") from None
-        if self.limit is not None and self.limit < 200e6:
+        if self.limit is not None and self.limit < _LEAST_MEMORY:
             raise InputError(f"--memory-limit {self.memory_limit} is too little: the libraries alone take over 200MB.")
         if self.scratch and "://" in self.scratch:
             raise InputError(f"--scratch must be a folder, not a URL; got {self.scratch}.")

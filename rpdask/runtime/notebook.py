@@ -6,7 +6,7 @@ from html import escape
 from time import monotonic
 from typing import Any
 
-_FIRST_SECONDS, _REDRAW_SECONDS = 1.0, 0.2
+_FIRST_SECONDS, _REDRAW_SECONDS = 1.0, 0.2  # a quick cell shows nothing, and a slow one does not flood the page
 
 
 class _CellProgress:

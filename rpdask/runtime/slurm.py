@@ -15,10 +15,10 @@ import dask
 from dask.utils import parse_timedelta
 
 from rpdask.errors import InputError, check_keys, extra
-from rpdask.runtime.resources import scratch_folder
+from rpdask.runtime.scratch import scratch_folder
 from rpdask.runtime.workers import ANY_PORT, close
 
-_WATCH_SECONDS = 1
+_WATCH_SECONDS = 1  # a look costs nothing beside the wait for a new job
 
 
 def check_slurm(settings: dict[str, Any], n_jobs: int | None) -> None:

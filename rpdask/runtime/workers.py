@@ -12,22 +12,18 @@ from multiprocessing import parent_process
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import dask
-from dask.utils import format_time
-
 from rpdask import __version__
-from rpdask.errors import InputError, check_seconds
+from rpdask.errors import InputError
 from rpdask.runtime import progress
+from rpdask.runtime.settings import scheduler_timeout, worker_timeout
 from rpdask.store.locations import Location, matches
 
-ANY_PORT, CONNECT_SECONDS = "127.0.0.1:0", 10
-_POLL_SECONDS, _WATCHED_PARTS = 0.5, 100
+ANY_PORT = "127.0.0.1:0"
+CONNECT_SECONDS = 10  # a scheduler that is up answers at once
+_POLL_SECONDS = 0.5  # as often as progress is worth showing; results do not wait for it
+_WATCHED_PARTS = 100  # enough to tell progress in per cent
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
-
-
-def _seconds(setting: str, default: str) -> float:
-    return check_seconds(f"rpdask.{setting}", str(dask.config.get(f"rpdask.{setting}", default)))
 
 
 def _lost(client: Any) -> ConnectionError:
@@ -45,13 +41,15 @@ def ask(client: Any, question: str, **arguments: Any) -> Any:
     """A call to the scheduler, which fails if that is gone or frozen."""
     try:
         call = getattr(client.scheduler, question)
-        return client.sync(call, callback_timeout=_seconds("scheduler-timeout", "2m"), **arguments)
+        return client.sync(call, callback_timeout=scheduler_timeout(), **arguments)
     except (OSError, RuntimeError, AttributeError, CancelledError) as error:
         raise _lost(client) from error
 
 
 def _await_workers(client: Any) -> dict[str, int]:
-    patience, started = _seconds("worker-timeout", "10m"), time.monotonic()
+    from dask.utils import format_time
+
+    patience, started = worker_timeout(), time.monotonic()
     progress.note("Waiting for a worker to join.")
     demand = client.submit(int, pure=False)  # an adaptive cluster grows only for tasks that wait
     try:
@@ -90,7 +88,7 @@ def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: An
     """The answers of the workers that are still there."""
     answers: dict[str, Any] = {}
     with suppress(OSError, KeyError):
-        patience = _seconds("scheduler-timeout", "2m")
+        patience = scheduler_timeout()
         answers = client.run(function, *arguments, workers=list(workers), on_error="return", callback_timeout=patience)
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
@@ -111,6 +109,7 @@ def find_unseen(client: Any, places: Sequence[Location]) -> str:
 def run_graph(
     client: Any, graph: Any, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
 ) -> tuple[list[Any], list[Any]]:
+    import dask
     from distributed import KilledWorker, span, wait
 
     ready_workers(client)
@@ -131,7 +130,7 @@ def run_graph(
                 with suppress(TimeoutError):
                     if not any(future.status == "error" for future in held):
                         # A result is lost if its worker dies just now, so even gathering has a limit.
-                        patience = _seconds("scheduler-timeout", "2m")
+                        patience = scheduler_timeout()
                         return client.sync(client.gather, wanted, callback_timeout=patience), held
             for future in (future for future in wanted + held if future.status == "error"):
                 future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting

@@ -13,8 +13,8 @@ from rpdask.store.chunks import ArrayWriter, Layout, read_rows, write_metadata
 from rpdask.store.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 
-FORMAT_VERSION = 1
-CHUNK_BYTES = 8 * 2**20
+FORMAT_VERSIONS = {"store": 1, "model": 2, "checkpoint": 2}
+CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
@@ -49,7 +49,7 @@ class ArchiveWriter:
     def close(self, kind: str, content: dict[str, Any], attributes: dict[str, Any] | None = None) -> None:
         """Write the manifest, last: without it the folder does not open."""
         layouts = {name: writer.close(extra) for name, (writer, extra) in self.arrays.items()}
-        manifest = {"kind": kind, "format_version": FORMAT_VERSION, "arrays": layouts, **content}
+        manifest = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "arrays": layouts, **content}
         self.group("", {**(attributes or {}), "rpdask": {**manifest, "checksum": _checksum(manifest)}})
 
 
@@ -96,7 +96,7 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         return open_archive(folder / current, kind)
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]
-        newer, intact = version > FORMAT_VERSION, checksum == _checksum(manifest)
+        newer, intact = version > FORMAT_VERSIONS.get(manifest["kind"], 0), checksum == _checksum(manifest)
     except (ValueError, KeyError, TypeError):
         newer = intact = False
     if newer:

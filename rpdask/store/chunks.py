@@ -21,7 +21,8 @@ from rpdask.native.matrices import rows_in
 from rpdask.store.locations import Location, Remote
 from rpdask.store.ownership import MARKER
 
-_TEXT, _PIECE_BYTES = "str", 2**19
+_TEXT = "str"
+_PIECE_BYTES = 2**19  # read at a time: its checksum is then taken from the second-level cache
 
 
 class Layout(TypedDict):

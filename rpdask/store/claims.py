@@ -19,6 +19,7 @@ from rpdask.store.locations import Location, digest, names_in
 CLAIM = re.compile(r"_claim-(?P<host>[0-9a-f]{24})-(?P<process>\d{1,9})-(?P<made>\d+)-[0-9a-f]{8}")
 _PATIENCE_SECONDS = 30  # a turn takes a few requests
 _EXPIRY_SECONDS = 3600  # of another host's claim: far longer than a turn, and than clocks differ
+_PAUSE_SECONDS = 0.01, 0.3  # at random between these, so that two jobs soon stop meeting
 
 
 def _this_host() -> str:
@@ -70,4 +71,4 @@ def claimed(folder: Location) -> Iterator[None]:
             if other is None:
                 raise InputError(f"{folder} cannot be written safely, since its listing does not show new files.")
             raise InputError(f"Another job is writing {folder}. If none is, remove {folder / other}.")
-        time.sleep(random.SystemRandom().uniform(0.01, 0.3))  # jobs may share a seed
+        time.sleep(random.SystemRandom().uniform(*_PAUSE_SECONDS))  # jobs may share a seed

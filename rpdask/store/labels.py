@@ -12,7 +12,7 @@ import numpy as np
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
-MAX_CLASSES = 100_000
+MAX_CLASSES = 100_000  # a column with more values holds ids
 
 
 def as_labels(y: Any) -> Array:

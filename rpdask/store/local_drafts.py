@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.claims import CLAIM, claimed
-from rpdask.store.locations import names_below
+from rpdask.store.locations import hidden_name, names_below
 from rpdask.store.ownership import manifest_of, own_files
 from rpdask.store.temporary import locked_folder
 
@@ -27,7 +27,7 @@ def local_draft(path: Path, overwrite: bool, check: Callable[[], None]) -> Itera
             (folder / "old").rename(target)
 
     try:
-        with locked_folder(target.parent, f".{target.name[:100]}.partial-", restore) as folder:
+        with locked_folder(target.parent, hidden_name(target, "partial-"), restore) as folder:
             yield (draft := folder / f"new{target.suffix}")
             if target.exists():
                 _flush(draft)  # or a power cut could lose both the old output and the new

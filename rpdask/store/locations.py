@@ -18,6 +18,7 @@ from rpdask.errors import InputError, extra
 # botocore retries failed requests with back-off, as often as AWS_MAX_ATTEMPTS says. s3fs repeats all of those, and
 # alone repeats a reply that breaks off. With these, a silent server is given up on within a few minutes.
 _S3_TIMEOUTS, _S3FS_ATTEMPTS = {"read_timeout": 10}, 2
+_LONGEST_STEM = 100  # so that a name with more added to it stays within what file systems take
 _FILE_SERVERS = ("ftp", "sftp", "ssh", "smb", "hdfs", "arrow_hdfs", "webhdfs", "local")
 _WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
@@ -193,6 +194,11 @@ def locate(path: PathLike) -> Location:
             return Path(path.removeprefix("file://"))
         return Remote(path if path.endswith("://") else path.rstrip("/"))
     return path if isinstance(path, Remote) else Path(path)
+
+
+def hidden_name(target: Location, purpose: str) -> str:
+    """Of something that lies beside ``target`` for a while."""
+    return f".{target.name[:_LONGEST_STEM]}.{purpose}"
 
 
 def matches(pattern: PathLike) -> list[Location]:

@@ -26,6 +26,7 @@ from rpdask.store.locations import (
 MARKER = "zarr.json"
 VERSION = re.compile(r"version-(?P<began>\d+)-[0-9a-f]{12}")
 _CHUNK = re.compile(r"c\.(?P<index>\d+)(\.0)*")
+_OF_A_MODEL = re.compile(r"array-0|head\.classes|steps\.0\.\w+")  # an array that a model of format 1 or 2 has
 Manifest = dict[str, Any]
 
 
@@ -58,7 +59,7 @@ def check_marker(folder: Location) -> None:
             if "node_type" in json.loads((folder / MARKER).read_bytes()):
                 return
     else:
-        inner = [name for name in names if VERSION.fullmatch(name) or name == "array-0"]
+        inner = [name for name in names if VERSION.fullmatch(name) or _OF_A_MODEL.fullmatch(name)]
         if not any((folder / name / MARKER).is_file() for name in inner + ["obs/_index"] * ("obs" in names)):
             return
     raise InputError(

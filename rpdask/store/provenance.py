@@ -17,7 +17,7 @@ from scipy.sparse import issparse
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.random import bits, stream
 
-SAMPLED_ROWS = 32
+SAMPLED_ROWS = 32  # see below for what so many can tell
 # An unrelated file holds a given row exactly once with a chance of at most 1 / e. So it passes for the old file with
 # a chance of at most 0.002 given 16 different rows, and of 0.00001 given 32.
 _FEWEST_TELLING_ROWS, _SHARE_FOUND = 16, 0.75

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.claims import claimed, new_claim
-from rpdask.store.locations import Remote, names_below, names_in, remove_files
+from rpdask.store.locations import Remote, hidden_name, names_below, names_in, remove_files
 from rpdask.store.ownership import (
     MARKER,
     VERSION,
@@ -32,7 +32,7 @@ def put_whole(file: Path, target: Remote, overwrite: bool) -> None:
     if not overwrite and target.exists():
         raise already_exists(target)
     options = {"mode": "create"} if target.on_s3 and not overwrite else {}
-    with _appearing(target, f".{target.name[:100]}.partial-{uuid4().hex}") as upload, upload.system() as (system, path):
+    with _appearing(target, hidden_name(target, f"partial-{uuid4().hex}")) as upload, upload.system() as (system, path):
         system.put_file(str(file), path, **options)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from rpdask.native.jit import Array, compiled, inlined
 
+_BINS_BEFORE_POOLING = 8  # over the coarseness: about as many as pooling would leave
+
 
 class Rankings(NamedTuple):
     """Several lists of scores, end to end. Each rises, and has no score twice."""
@@ -58,7 +60,7 @@ def _merge(a: Any, b: Any, coarseness: float, scores: Array, counts: Array, star
                 counts[filled - 1] += count
             else:
                 scores[filled], counts[filled], filled = score, count, filled + 1
-        if (filled - starts[line]) * coarseness > 8:
+        if (filled - starts[line]) * coarseness > _BINS_BEFORE_POOLING:
             filled = _pool(scores, counts, starts[line], filled, coarseness)
         starts[line + 1] = filled
 

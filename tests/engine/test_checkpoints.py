@@ -15,7 +15,8 @@ from rpdask.algorithms.linear import loop as linear_svm
 from rpdask.algorithms.linear import subproblem
 from rpdask.cli import display
 from rpdask.engine import state
-from rpdask.runtime.spilling import Spilled
+from rpdask.runtime.scratch import Spilled
+from rpdask.store.archive import FORMAT_VERSIONS
 from tests.samples import blobs, svm_objective, texts
 
 FITS = {
@@ -105,3 +106,11 @@ def test_with_little_memory_threads_keep_multipliers_in_scratch(monkeypatch, tmp
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         np.testing.assert_array_equal(model.fit(X, y).decision_function(X), expected)
     assert (folders, list(tmp_path.iterdir())) == ({tmp_path}, [])
+
+
+def test_a_checkpoint_of_another_format_version_means_a_fresh_start(rpdask, notes, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setitem(FORMAT_VERSIONS, "checkpoint", 1)
+        interrupt(rpdask, notes, "tall")
+    rpdask("fit big.npz model")
+    assert (resumed(notes), load("model").converged_, list(Path().glob(".*"))) == (False, True, [])

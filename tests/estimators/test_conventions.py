@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as checks
 
 from rpdask import CompressiveFLD, Dataset, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler, ingest
-from rpdask.engine import rows
+from rpdask.engine.layout import Layout
 from tests.samples import blobs
 
 TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection()]
@@ -64,6 +64,6 @@ def test_a_search_over_a_pipeline_gives_the_same_on_a_dataset(tmp_path):
 @pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "predict")], ids=repr)
 def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
     model = clone(model).fit(X, y)
-    monkeypatch.delattr(rows.Rows, "tasks")
+    monkeypatch.delattr(Layout, "tasks")
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-9)
     assert model.predict(X[7:8]) == model.predict(X)[7]

@@ -69,3 +69,22 @@ def test_evaluation_counts_unseen_classes_as_errors(tmp_path):
     assert result.accuracy == pytest.approx(np.mean(model.predict(X) == true))
     assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(true, model.predict(X)))
     assert result.unseen_classes == ["new"]
+
+
+def test_fitted_attributes_can_be_set_and_are_then_saved(tmp_path):
+    model = make_pipeline(Scaler(), SamplingSVC()).fit(X, y)
+    expected = (X - model[0].mean_) / (2 * model[0].scale_) @ model[1].coef_.T + model[1].intercept_ + [0, 0, 1]
+    model[0].scale_ *= 2
+    model[1].intercept_ = model[1].intercept_ + np.array([0, 0, 1])
+    model[1].classes_ = np.array(["p", "q", "r"])
+    save(model, tmp_path / "model")
+    for own in model, load(tmp_path / "model"):
+        np.testing.assert_allclose(own.decision_function(X), expected)
+        np.testing.assert_array_equal(own.predict(X), np.array(["p", "q", "r"])[expected.argmax(axis=1)])
+
+
+def test_steps_whose_widths_do_not_meet_are_refused(tmp_path):
+    model = make_pipeline(RandomProjection(3).fit(X), CompressiveFLD().fit(X, y))
+    for use in lambda: evaluate(model, X, y), lambda: save(model, tmp_path / "model"):
+        with pytest.raises(InputError, match="gives 3 features, but the next is expecting 20"):
+            use()

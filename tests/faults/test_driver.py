@@ -24,7 +24,7 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = blobs(20_000, 500)
     np.savez("new.npz", X=X, y=y)
-    np.savez("old.npz", X=X[:100], y=y[:100])
+    np.savez("old.npz", X=-X[:100], y=y[:100])  # not rows of the new file, which could not be appended then
     ingest(blobs(20_000, 10), "narrow")
 
 

@@ -59,7 +59,7 @@ def cluster():
 
 @pytest.fixture
 def data(tmp_path, small_spans, monkeypatch):
-    monkeypatch.setattr("rpdask.engine.rows._WANTED_SPANS", 4)
+    monkeypatch.setattr("rpdask.engine.layout._WANTED_SPANS", 4)
     return ingest(blobs(1500), tmp_path / "store")
 
 

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from rpdask import ingest, load, open_dataset, save
-from tests.formats.write_samples import STORES, outputs_of
+from tests.formats.write_samples import STORES, frame_and_labels, outputs_of, python_models
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*(have no label|looks like an id|Transforming to str index)")
@@ -176,3 +176,23 @@ def test_the_layout_of_object_stores_opens_and_takes_new_rows(place, unpack, req
     both = ingest("dense-second.parquet", f"{root}/objects.zarr", append=True)
     np.testing.assert_array_equal(both.X, X)
     assert load(f"{root}/objects.model").score(both) == np.mean(load(f"{root}/objects.model").predict(X) == y) > 0.8
+
+
+@pytest.mark.parametrize("name", python_models())
+def test_a_model_made_in_python_keeps_its_form_also_when_saved_again(name, archive, tmp_path):
+    with tarfile.open(archive.with_name("python.tar.xz")) as opened:
+        opened.extractall(tmp_path, filter="data")
+    X, made = frame_and_labels()[0], python_models()[name]
+    save(load(tmp_path / name), tmp_path / "again")
+    for model in load(tmp_path / name), load(tmp_path / "again"):
+        np.testing.assert_allclose(model.decision_function(X), np.load(tmp_path / f"{name}.npy"), atol=1e-9)
+        with pytest.raises(ValueError, match="same order"):
+            model.predict(X.iloc[:, ::-1])
+        if name == "odd-settings":
+            assert model.get_params() == made.get_params() | {"random_state": None}
+            assert model.trained_by == made.trained_by
+        else:
+            assert repr(model) == repr(made)
+        if name == "frames":
+            assert model.transform(X).columns.tolist() == ["kernelfld0", "kernelfld1"]
+            assert model[-1].feature_names_in_.tolist() == list("abcdef")

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.datasets import dump_svmlight_file
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from rpdask import (
     CompressiveFLD,
@@ -169,10 +169,44 @@ def write_models():
     Path("expected.json").write_text(json.dumps(expected))
 
 
-if __name__ == "__main__":
+def python_models():
+    """What only Python makes: odd Pipelines, models of a frame, and settings that are not plain values."""
+    inner = make_pipeline(Scaler(), RandomProjection(5, **SEED))
+    models = {
+        "nested": Pipeline([("inner", inner), ("skipped", "passthrough"), ("svm", SamplingSVC(**SEED))]),
+        "discriminant-first": make_pipeline(CompressiveFLD(4, **SEED), SamplingSVC(kernel="rbf", **SEED)),
+        "frames": make_pipeline(Scaler(), KernelFLD(8, **SEED)).set_output(transform="pandas"),
+        "odd-settings": SamplingSVC(max_time=np.inf, class_weight={0: 2}, random_state=np.random.RandomState(0)),
+    }
+    models["odd-settings"].trained_by = "the night shift"
+    return models
+
+
+def frame_and_labels():
+    y = np.arange(48) % 3
+    return pd.DataFrame(np.cos(np.arange(48 * 6).reshape(48, 6) ** 2) + y[:, None], columns=list("abcdef")), y
+
+
+def write_python_models():
+    X, y = frame_and_labels()
+    for name, model in python_models().items():
+        save(model.fit(X, y), name)
+        np.save(f"{name}.npy", model.decision_function(X))
+
+
+def write_samples():
+    write_files(np.random.default_rng(0))
+    write_stores()
+    write_models()
+
+
+def pack(write, archive):
     with TemporaryDirectory() as folder:
         with chdir(folder):
-            write_files(np.random.default_rng(0))
-            write_stores()
-            write_models()
-        shutil.make_archive(str(Path(sys.argv[1], "samples")), "xztar", folder, owner="root", group="root")
+            write()
+        shutil.make_archive(str(archive), "xztar", folder, owner="root", group="root")
+
+
+if __name__ == "__main__":
+    pack(write_samples, Path(sys.argv[1], "samples"))
+    pack(write_python_models, Path(sys.argv[1], "python"))

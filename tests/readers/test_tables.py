@@ -145,7 +145,7 @@ def test_a_second_store_is_matched_by_name_and_filled_with_the_training_mean(rea
 
 def test_anndata_opens_a_store_with_names_ids_and_kept_columns(read):
     dataset = read(CLEAN.replace("day", "../day"), label="kind", id="key", keep=["town", "../day"])
-    table = anndata.read_zarr(dataset._rows.features.store.folder)
+    table = anndata.read_zarr(dataset._rows.features.folder)
     assert (table.obs_names.tolist(), table.var_names.tolist(), table.obs["town"].iloc[1]) == (
         ["007", "8", "9"],
         ["size"],
@@ -213,7 +213,7 @@ def test_a_label_file_goes_by_id_before_row_number(read, tmp_path):
 def test_a_second_file_is_read_as_the_first(read, tmp_path, training, options, second, rows):
     model = CompressiveFLD().fit(read(training, label="y" if "y" in training else -1, **options))
     (tmp_path / "second").write_text(second)
-    with as_dataset(tmp_path / "second", Options(), model._schema) as dataset:
+    with as_dataset(tmp_path / "second", Options(), model._fitted.model.schema) as dataset:
         np.testing.assert_allclose(dataset.align(model).X, rows)
 
 

@@ -16,12 +16,8 @@ from distributed import Client, worker_client
 from sklearn.model_selection import GridSearchCV
 
 from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
-from rpdask.datasets.inputs import as_rows
 from rpdask.engine import state
-from rpdask.engine.keeping import kept
-from rpdask.engine.outputs import lazy
-from rpdask.maps.projections import PROJECTIONS
-from rpdask.runtime.spilling import Spilled
+from rpdask.runtime.scratch import Spilled
 from tests.conftest import local_cluster
 from tests.processes import PATIENCE, wait_until
 from tests.samples import blobs, texts
@@ -70,15 +66,6 @@ def test_workers_do_not_load_scikit_learn(on_cluster, two_workers):
         SamplingSVC(n_components=4).fit(*blobs()).score(*blobs())
     assert not any(two_workers.run(eval, "'sklearn' in __import__('sys').modules").values())
     assert "sklearn" in sys.modules
-
-
-def test_rows_too_large_to_keep_in_memory_go_to_scratch_and_are_removed(tmp_path, small_spans):
-    X, projection = blobs(200, 30)[0], PROJECTIONS["sparse"](0, 4, 30)
-    with dask.config.set({"rpdask.memory-limit": 1000, "temporary-directory": str(tmp_path)}):
-        with kept(as_rows(X).map(projection)) as rows:
-            assert list(tmp_path.rglob("*.npy"))
-            np.testing.assert_allclose(lazy(rows, "rows"), projection(X))
-        assert not list(tmp_path.iterdir())
 
 
 def test_a_tasks_own_timeout_is_raised(on_cluster):

@@ -15,7 +15,7 @@ import numpy as np
 from distributed import Client
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
-from rpdask.engine import rows
+from rpdask.engine import layout
 from rpdask.runtime import scheduling
 from rpdask.store.archive import ArchiveWriter
 from workflows.benchmarks.stores import workers
@@ -80,11 +80,11 @@ def many_blocks() -> None:
         path = Path(folder) / "rows"
         with patch.dict(ArchiveWriter.array.__kwdefaults__, chunk_bytes=8192):
             ingest(_classes(640_000, 16, 2), path)
-        with workers(16) as client, patch.multiple(rows, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
+        with workers(16) as client, patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
             client.run(__import__, "rpdask.algorithms.linear.loop")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
             _overhead(client, "SVM, one round", lambda: svm.fit(open_dataset(path)))
-            with patch.object(rows, "_MOST_SPANS", 10**6):
+            with patch.object(layout, "_MOST_SPANS", 10**6):
                 _overhead(client, "FLD, with no limit on the tasks", lambda: fld.fit(open_dataset(path)))
 
 

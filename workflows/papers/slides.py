@@ -8,7 +8,8 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 from rpdask import InputError, RandomFeatures, RandomProjection, SamplingSVC, bounds
-from rpdask.maps.features import Design, SparseFourier
+from rpdask.maps.features import SparseFourier
+from rpdask.maps.features.design import Design
 from rpdask.maps.projections import PROJECTIONS, KaneNelson
 
 RNG = np.random.default_rng(0)

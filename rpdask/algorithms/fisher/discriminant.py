@@ -12,10 +12,13 @@ from scipy import linalg
 from rpdask.native.jit import Array
 from rpdask.summaries.moments import Moments
 
-_LEAST_SHRINKAGE = 1e-4
+_LEAST_SHRINKAGE = 1e-4  # it hides the rounding of float32 products
 _NO_SHRINKAGE = 1e-10  # below it, a singular covariance stays singular after rounding
 _ROUNDING = 1e-13  # a spread below this share of a column's values is none
 _WIDEST_UNITS = 1e3  # a pseudo-inverse would take the variance of columns that are much smaller for rounding
+_NO_SPREAD = 1e-24  # of the total variance: the square of rounding
+_SPREAD_IF_NONE = 1e-6  # of the total variance: the nearest mean then decides, with all but certainty
+_NO_SEPARATION = 1e-12  # of the best one: the class means span fewer dimensions than their number
 
 
 class Discriminant(NamedTuple):
@@ -69,8 +72,8 @@ def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
 
 def blend(within: float, total: float, width: int, shrinkage: float) -> tuple[float, float]:
     """The factors on the pooled covariance and on the identity, given its trace and that of the total one."""
-    if within <= 1e-24 * total:  # no class varies: the nearest mean decides, with all but certainty
-        return 0.0, 1e-6 * total / width or 1.0
+    if within <= _NO_SPREAD * total:
+        return 0.0, _SPREAD_IF_NONE * total / width or 1.0
     return 1 - shrinkage, shrinkage * within / width
 
 
@@ -141,11 +144,12 @@ def average(members: Sequence[Discriminant]) -> Discriminant:
 def coordinates(model: Discriminant, counts: Array, n_coordinates: int) -> Array:
     """From centred scores, one a class, to Fisher's coordinates, with the best separation first."""
     roots = np.sqrt(counts / counts.sum())
-    means, weights, basis = roots[:, None] * model.means, model.weights * roots, None
+    means, weights = roots[:, None] * model.means, model.weights * roots
+    basis = None
     if len(means) > len(weights):  # more classes than dimensions: work in the span of their means
         basis, means = linalg.qr(means, mode="economic")
         weights = weights @ basis
-    axes = inverse_root(((gram := means @ weights) + gram.T) / 2, 1e-12)[:, ::-1][:, :n_coordinates]
+    axes = inverse_root(((gram := means @ weights) + gram.T) / 2, _NO_SEPARATION)[:, ::-1][:, :n_coordinates]
     axes = axes if basis is None else basis @ axes
     axes = axes * np.where(axes[-1] < 0, -1, 1)  # the last class lies on the positive side
     return np.pad(roots[:, None] * axes, ((0, 0), (0, n_coordinates - axes.shape[1])))

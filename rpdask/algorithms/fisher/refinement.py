@@ -1,13 +1,11 @@
 """The uncompressed discriminant by conjugate gradients. A pass multiplies by the covariance, which is never formed."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from rpdask.algorithms.fisher.discriminant import Discriminant, blend
 from rpdask.engine.blocks import Block
 from rpdask.engine.checkpoints import remembered
-from rpdask.engine.passes import add_each, run_pass
+from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import signs, stream
@@ -15,8 +13,9 @@ from rpdask.native.rows import group_sums, times, transposed_times
 from rpdask.runtime import progress
 from rpdask.summaries.columns import ColumnMoments
 
-_PROBES = 4
-_SOLVED = 1e-10
+N_PROBES = 4  # each adds a column to every pass; together they estimate a mean over thousands of rows
+_SOLVED = 1e-10  # a relative residual below which rounding would steer the steps
+_NO_VARIANCE = 1e-20  # of the largest: a column that only rounding moves
 
 
 def _scatter_times(block: Block, vectors: Array, at_class_means: Array) -> tuple[Array, Array]:
@@ -26,8 +25,8 @@ def _scatter_times(block: Block, vectors: Array, at_class_means: Array) -> tuple
 
 def covariance_times(data: Rows, class_means: Array, vectors: Array) -> Array:
     """The pooled within-class covariance times each column of ``vectors``."""
-    data = replace(data, working_bytes=8 * vectors.shape[1], summary_bytes=vectors.nbytes)
-    products, sums = run_pass(data, _scatter_times, add_each, vectors, class_means @ vectors, name="covariance-product")
+    product = Reduction("covariance-product", _scatter_times, add_each, 8 * vectors.shape[1], vectors.nbytes)
+    products, sums = product.over(data, vectors, class_means @ vectors)
     return (products - class_means.T @ sums) / data.n_rows  # the sums are zero but for rounding, which this cancels
 
 
@@ -51,7 +50,9 @@ def refine(
     total = within + columns.counts @ np.square(means).sum(axis=1) / n
     on_covariance, on_identity = blend(within, total, data.n_features, shrinkage)
     diagonal = on_covariance * columns.squares / n + on_identity
-    preconditioner = _ratio(np.ones_like(diagonal), np.where(diagonal > 1e-20 * diagonal.max(), diagonal, 0))[:, None]
+    preconditioner = _ratio(np.ones_like(diagonal), np.where(diagonal > _NO_VARIANCE * diagonal.max(), diagonal, 0))[
+        :, None
+    ]
 
     def product(vectors: Array) -> Array:
         return (
@@ -59,17 +60,18 @@ def refine(
         )
 
     # Hutchinson's estimate: sums of the sample's rows with random signs are solved for beside the class means.
-    flips = signs(stream(0, "probes"), np.arange(len(sample_y) * _PROBES)).reshape(-1, _PROBES).astype(float)
+    flips = signs(stream(0, "probes"), np.arange(len(sample_y) * N_PROBES)).reshape(-1, N_PROBES).astype(float)
     flip_sums = group_sums(flips, np.ones(len(flips)), sample_y, len(means))
     probes = transposed_times(sample, flips) - columns.means.T @ flip_sums
-    targets = np.hstack([means.T, probes[:, : _PROBES if len(sample_y) else 0]])
+    targets = np.hstack([means.T, probes[:, : N_PROBES if len(sample_y) else 0]])
     start = np.hstack([start, preconditioner * targets[:, len(means) :]])
 
     # Later directions are kept conjugate to the start, so its weight stays the best one as the solution improves.
     pushed_start = product(start)
     energy = _dots(start, pushed_start)
     weight = _ratio(_dots(start, targets), energy)
-    solution, residual, direction, size = weight * start, targets - weight * pushed_start, 0 * start, 0 * energy
+    solution, residual = weight * start, targets - weight * pushed_start
+    direction, size = np.zeros_like(start), np.zeros_like(energy)
     full_size = _dots(targets, preconditioner * targets)
     for number in range(1, n_passes):
         progress.note(f"round {number} of {n_passes} on the uncompressed rows")
@@ -82,7 +84,8 @@ def refine(
         pushed = product(direction)
         step = unsolved * _ratio(_dots(residual, direction), _dots(direction, pushed))
         solution, residual = solution + step * direction, residual - step * pushed
-    weights, errors = solution[:, : len(means)], _ratio(_dots(residual, preconditioner * residual), full_size)
+    weights = solution[:, : len(means)]
+    errors = _ratio(_dots(residual, preconditioner * residual), full_size)
     # Centring takes a known share from each row and from each probe. Allowing for both matters when rows are few.
     centred_flips = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
     lengths = _dots(targets, solution)[len(means) :].sum() / centred_flips * (1 - 1 / columns.counts[sample_y])

@@ -1,14 +1,14 @@
 """The discriminant's pass: class statistics under every projection at once."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import Taking, run_pass
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
+from rpdask.engine.taking import Taking, measured_row_bytes
 from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
@@ -18,7 +18,9 @@ from rpdask.native.random import stream, uniforms
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
 from rpdask.summaries.moments import Moments, merge_moments, moments_of
 
-MAX_WIDTH, MAX_COVARIANCE_ENTRIES = 16_384, 2**28
+MAX_WIDTH = 16_384  # a covariance of 2 GB
+MAX_COVARIANCE_ENTRIES = MAX_WIDTH**2
+# For calibrating: more rows change the fitted factor little, and wide ones are cut down to about a block.
 _SAMPLED_ROWS, _FEWEST_SAMPLED = 2000, 200
 
 
@@ -31,13 +33,14 @@ class Statistics(NamedTuple):
     tickets: Array
     """The sampled rows' uniform numbers. A smaller share of more rows is those with the lowest."""
 
-    def plain(self) -> list[Any]:
-        return [list(map(list, self.moments)), self.columns and list(self.columns), *self[2:]]
+    def plain(self) -> dict[str, Any]:
+        columns = self.columns and self.columns._asdict()
+        return self._asdict() | {"moments": [own._asdict() for own in self.moments], "columns": columns}
 
     @classmethod
-    def from_plain(cls, values: list[Any]) -> "Statistics":
-        moments, columns, *rest = values
-        return cls([Moments(*own) for own in moments], columns and ColumnMoments(*columns), *rest)
+    def from_plain(cls, values: dict[str, Any]) -> "Statistics":
+        columns = values["columns"] and ColumnMoments(**values["columns"])
+        return cls(**values)._replace(moments=[Moments(**own) for own in values["moments"]], columns=columns)
 
     def for_classes(self, places: Array, n_classes: int) -> "Statistics":
         """With the classes at these places among more."""
@@ -52,12 +55,11 @@ class Statistics(NamedTuple):
 
     def widened(self, width: int, projected: bool) -> "Statistics":
         """As if the rows had more columns, all zero."""
-        more, sample = 0 if projected else width - len(self.moments[0].scatter), sp.csr_array(self.sample, copy=True)
+        sample = sp.csr_array(self.sample, copy=True)
         sample.resize(sample.shape[0], width)
+        more = (0, 0 if projected else width - len(self.moments[0].scatter))
         moments = [
-            Moments(
-                counts, np.pad(means, ((0, 0), (0, more))), np.pad(scatter, (0, more)), np.pad(third, (0, more)), fourth
-            )
+            Moments(counts, np.pad(means, ((0, 0), more)), np.pad(scatter, more), np.pad(third, more), fourth)
             for counts, means, scatter, third, fourth in self.moments
         ]
         return self._replace(moments=moments, sample=sample)
@@ -94,6 +96,10 @@ def _merge(a: Statistics, b: Statistics) -> Statistics:
     )
 
 
+def _rows_to_sample(data: Rows) -> float:
+    return min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, BLOCK_BYTES / measured_row_bytes(data)))
+
+
 def class_statistics(
     data: Rows,
     maps: list[Step],
@@ -110,18 +116,13 @@ def class_statistics(
             f"{len(maps)} covariance matrices of {width:,} dimensions are too large: the limit is one of "
             f"{MAX_WIDTH:,}. Project to fewer (n_components, or --k), and refine instead."
         )
-    sampled = min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, BLOCK_BYTES / (data.row_bytes if data.features.row_bytes else 1)))
     first_row = earlier.moments[0].n_rows if earlier else 0
-    share = with_sample * sampled / (first_row + data.n_rows)
+    share = _rows_to_sample(data) / (first_row + data.n_rows) if with_sample else 0.0
     if len(maps) == 1 and not (with_columns or with_sample):  # then the engine can join the projected blocks
         data, maps = data.map(*maps), [Densify(width)]
     request = _Request(maps, len(data.labelled.classes), product_type, with_columns, share, first_row)
-    data = replace(
-        data,
-        working_bytes=width * data.dtype.itemsize,
-        summary_bytes=8 * len(maps) * width * (width + request.n_classes),
-    )
-    found = run_pass(data, _summarise, _merge, request, name="class-stats", beside=beside)
+    sizes = width * data.dtype.itemsize, 8 * len(maps) * width * (width + request.n_classes)
+    found = Reduction("class-stats", _summarise, _merge, *sizes).over(data, request, beside=beside)
     if not earlier:
         return found
     kept = np.flatnonzero(earlier.tickets < share)

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.engine.columns import InMemory
+from rpdask.engine.keeping import cache_bytes
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array
-from rpdask.runtime.resources import driver_memory
-from rpdask.runtime.scheduling import on_threads
 
-_SHARE_OF_MEMORY, _MOST_BYTES = 0.25, 4 * 2**30
+_MOST_BYTES = 4 * 2**30  # room for 17,000 landmarks of 60,000 float32 rows. Each scan reads what it needs of it.
 
 
 class Panel(NamedTuple):
@@ -30,11 +28,8 @@ class Panel(NamedTuple):
 
 
 class KernelCache:
-    """Only rows that the caller holds in memory get one. A store's fit must not grow with its rows."""
-
     def __init__(self, data: Rows, dtype: str) -> None:
-        at_hand = isinstance(data.features, InMemory) and on_threads() and len(data.spans) > 1
-        size = at_hand * min(_SHARE_OF_MEMORY * driver_memory(), _MOST_BYTES)
+        size = cache_bytes(data, _MOST_BYTES)
         self.most_landmarks = size / (data.n_rows * np.dtype(dtype).itemsize)
         self.panels = defaultdict[tuple[int, int], list[Panel]](list)
 

@@ -1,120 +1,158 @@
-"""The kernel SVM by sampling: solve a working set, find the violators, sample them, repeat."""
+"""The kernel SVM's rounds: find the violators, sample a working set from them, solve it, repeat."""
 
-from dataclasses import replace
-from functools import partial
+from math import isqrt
 from operator import add
-from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.algorithms.kernel_svm import violators as scan
 from rpdask.algorithms.kernel_svm.cache import KernelCache
-from rpdask.algorithms.kernel_svm.smo import KernelSolution, solve_kernel_svm
+from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls_of_a_pair_touch
+from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
+from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
+from rpdask.algorithms.kernel_svm.violators import (
+    N_FREE,
+    N_VIOLATORS,
+    Changes,
+    Findings,
+    Request,
+    find_violators,
+    merge_findings,
+    support_of,
+)
 from rpdask.algorithms.rounds import Rounds, not_separable
-from rpdask.engine.passes import run_pass, take
+from rpdask.algorithms.working_sets import held_together
+from rpdask.engine.keeping import rows_fetched
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.state import RowState
-from rpdask.engine.working_sets import held_together, rows_held
-from rpdask.errors import InputError
+from rpdask.engine.taking import take
 from rpdask.maps.columns import NoColumns
 from rpdask.maps.kernels import Kernel
+from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import stack_rows
+from rpdask.native.matrices import size_of, stack_rows
 from rpdask.native.random import stream
-from rpdask.runtime.resources import working_set_memory, working_sets_at_once
-from rpdask.runtime.scheduling import map_here
+from rpdask.runtime.memory import working_set_memory, working_sets_at_once
+from rpdask.runtime.threads import map_here
 
-MAX_CLASSES = 500
-_FIRST_SAMPLE, _SOLVES_OF_ALL_ROWS = 768, 3
-Pair = tuple[int, int]
-
-
-class KernelSVM(NamedTuple):
-    """In LIBSVM's layout."""
-
-    support: Array
-    vectors: Matrix
-    n_support: Array
-    dual_coef: Array
-    intercepts: Array
-    gap: float
+_BYTES_A_CLASS = 64  # that a scan makes of each row
+_SOLVES_OF_ALL_ROWS = 3  # after so many, only rounding keeps a pair from its tolerance
+# What a solve aims for: as shares of the tolerance, on all rows and on a sample; and of the gap, where it is rough.
+_GOAL_OF_ALL, _GOAL_OF_SAMPLE, _ROUGH_GOAL = 1 / 20, 1 / 4, 0.01
 
 
-class _Sample(NamedTuple):
-    rows: Array
-    beta: Array
-    scores: Array
+class Loop:
+    """Arrays of the shape (classes, classes) have one entry for each pair. Its earlier class is the positive one."""
 
-
-class _Certificate(NamedTuple):
-    """One entry for each pair of classes. ``scale`` and ``shift`` turn the candidate into the model certified."""
-
-    lower: Array
-    upper: Array
-    scale: Array
-    shift: Array
-
-    @property
-    def gaps(self) -> Array:
-        return np.triu(np.clip(1 - self.lower / self.upper, 0, 1), 1)
-
-
-def _certify(found: scan.Findings, class_costs: Array) -> _Certificate:
-    mass, length = (found.sums[index] + found.sums[index].T for index in (scan.MASS, scan.LENGTH))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        loss = np.where(found.sums[scan.LOSS] > 0, class_costs[:, None] * found.sums[scan.LOSS], 0)
-        upper, room = length / 2 + loss + loss.T, (found.edges + found.edges.T) / 2
-        # If it separates, scaling removes all loss. That must keep the multipliers within their costs.
-        scaled = (
-            (room > 0)
-            & (length / 2 / room**2 < upper)
-            & (mass / 2 / room <= np.minimum.outer(class_costs, class_costs))
-        )
-        upper, scale = np.where(scaled, length / 2 / room**2, upper), np.where(scaled, 1 / room, 1.0)
-    return _Certificate(mass - length / 2, upper, scale, np.where(scaled, (found.edges.T - found.edges) / 2, 0.0))
-
-
-class _Loop:
     def __init__(self, data: Rows, kernel: Kernel, class_costs: Array, working_set: int | None, seed: int) -> None:
+        self.data, self.kernel, self.class_costs, self.seed = data, kernel, class_costs, seed
         self.n_classes = n_classes = len(class_costs)
-        self.data = replace(data, working_bytes=64 * n_classes)
-        self.kernel, self.class_costs, self.seed = kernel, class_costs, seed
-        self.held = working_set or rows_held(data)
-        self.largest = working_set or min(
-            self.held, int((working_set_memory() / np.dtype(kernel.dtype).itemsize) ** 0.5)
-        )
-        self.state, self.cache = RowState(self.data.spans, 2 * n_classes), KernelCache(data, kernel.dtype)
-        self.intercepts, self.n_free, self.full_solves = np.zeros((3, n_classes, n_classes))
+        self.pairs = np.triu_indices(n_classes, 1)
         self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
+        self.held = working_set or rows_fetched(data)
+        self.largest = working_set or min(self.held, isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize))
+        self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_CLASS * n_classes)
+        self.state = self.violators.new_state(data, 2 * n_classes)
+        self.cache = KernelCache(data, kernel.dtype)
+        self.intercepts, self.n_free, self.full_solves = np.zeros((3, n_classes, n_classes))
         self.diagonal = np.ones((n_classes, n_classes))
         """The typical kernel value of a row with itself. Pairs are solved side by side, so each has its own."""
 
-    def run(self, rounds: Rounds, changes: scan.Changes | None, share_of_time: float) -> KernelSVM:
-        """``changes`` take the multipliers from zero to a start."""
-        size = 0
+    def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
+        """The model, and its largest gap."""
+        changes, size = self.start_from(start) if start else None, 0
         if saved := rounds.begin(self.state, share_of_time):
-            last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal[:] = saved
-            changes = scan.Changes(*last)
+            last, size, self.intercepts, self.n_free, self.full_solves, self.diagonal = saved
+            changes = Changes(*last)
         while True:
-            found = self.find(changes, rounds.number)
-            certificate = _certify(found, self.class_costs)
-            gaps, upper = certificate.gaps, np.triu(np.ones_like(certificate.lower, bool), 1)
-            n_violators = found.sums[scan.N_VIOLATORS][(gaps + gaps.T) > 0].sum()
-            rounds.certified([certificate.lower[upper], certificate.upper[upper]], gaps.max(), n_violators, size)
-            self.check_separable(found)
-            unsolved = np.argwhere((gaps > rounds.tol) & (self.full_solves < _SOLVES_OF_ALL_ROWS)).tolist()
-            if not unsolved or rounds.over():
+            found = self.scan(changes, rounds.number)
+            certificate = certify(found, self.class_costs)
+            self.report(found, certificate, size, rounds)
+            unsolved = (certificate.gaps > rounds.tol) & (self.full_solves < _SOLVES_OF_ALL_ROWS)
+            if not unsolved.any() or rounds.over():
                 break
-            samples = {(a, b): self.sample(found, a, b, first=changes is None) for a, b in unsolved}
-            changes, size = self.solve(samples, certificate, rounds), max(len(s.rows) for s in samples.values())
+            samples = {(a, b): self.sample(found, (a, b), changes is None) for a, b in np.argwhere(unsolved).tolist()}
+            changes = self.solve(samples, certificate, rounds)
+            size = max(len(sample.rows) for sample in samples.values())
             rounds.solved([changes, size, self.intercepts, self.n_free, self.full_solves, self.diagonal])
-        if np.isinf(certificate.upper[upper]).any():
+        if np.isinf(certificate.upper[self.pairs]).any():
             raise not_separable(rounds.number - 1)
-        return self.model(certificate)
+        return self.model(certificate), float(certificate.gaps.max())
 
-    def start_from(self, start: KernelSVM) -> scan.Changes | None:
+    def scan(self, changes: Changes | None, number: int) -> Findings:
+        request = Request(
+            kernel=self.kernel,
+            cache=self.cache,
+            changes=changes,
+            intercepts=self.intercepts.copy(),
+            free_weight=weight_of_free_rows(self.n_free, self.largest),
+            class_costs=self.class_costs,
+            sample_size=self.largest,
+            key=stream(self.seed, "violators", number),
+        )
+        found = self.violators.with_state(self.state, request, writes=True)
+        self.n_free = found.of_pairs(N_FREE)
+        return found
+
+    def report(self, found: Findings, certificate: Certificate, size: int, rounds: Rounds) -> None:
+        gaps, bounds = certificate.gaps, [certificate.lower[self.pairs], certificate.upper[self.pairs]]
+        rounds.certified(bounds, gaps.max(), found.sums[N_VIOLATORS][(gaps + gaps.T) > 0].sum(), size)
+        if np.isinf(self.class_costs).any() and hulls_of_a_pair_touch(found, self.diagonal):
+            raise not_separable()
+
+    def sample(self, found: Findings, pair: Pair, first: bool) -> Sample:
+        wanted = sample_size(found, pair, self.pair_rows[pair], first, self.cache.most_landmarks)
+        return draw(found, pair, int(min(wanted, self.largest)))
+
+    def solve(self, samples: dict[Pair, Sample], certificate: Certificate, rounds: Rounds) -> Changes:
+        groups = held_together({pair: sample.rows for pair, sample in samples.items()}, self.held)
+        parts = [
+            self.solve_together(rows, {pair: samples[pair] for pair in group}, certificate, rounds, len(samples) == 1)
+            for group, rows in groups
+        ]
+        rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
+        order = np.argsort(y, kind="stable")
+        return Changes(rows[order], y[order], landmarks[order], beta[order].T.copy(), change[order].T.copy())
+
+    def solve_together(
+        self, rows: Array, samples: dict[Pair, Sample], certificate: Certificate, rounds: Rounds, alone: bool
+    ) -> tuple[Array, Array, Matrix, Array, Array]:
+        """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`, with one row for each that moved."""
+        X, y = take(self.data, rows)
+        places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
+
+        def solve_one(pair: Pair) -> Array:
+            own, sample = X[places[pair]], samples[pair]
+            K = self.kernel.gram(own, self.kernel.landmarks(own, sample.rows), map_here if alone else map)
+            return self.solve_pair(pair, sample, K, y[places[pair]], certificate, rounds)
+
+        beta, change = np.zeros((2, len(rows), self.n_classes))
+        solved = map_here(solve_one, list(samples), working_sets_at_once(size_of(X)))
+        for (pair, sample), new in zip(samples.items(), solved, strict=True):
+            cells = places[pair], sum(pair) - y[places[pair]].astype(np.intp)  # each row, against its opponent
+            beta[cells], change[cells] = new, new - sample.beta
+        moved = np.flatnonzero(change.any(axis=1))
+        return rows[moved], y[moved], self.kernel.landmarks(X[moved], rows[moved]), beta[moved], change[moved]
+
+    def solve_pair(
+        self, pair: Pair, sample: Sample, K: Array, y: Array, certificate: Certificate, rounds: Rounds
+    ) -> Array:
+        complete = len(sample.rows) == self.pair_rows[pair]
+        self.diagonal[pair] = self.diagonal[pair[::-1]] = K.diagonal().mean()
+        self.full_solves[pair] += complete
+        goal = rounds.tol * (_GOAL_OF_ALL if complete else _GOAL_OF_SAMPLE)
+        # A sample that leaves much out need not be solved finely.
+        rough = not certificate.lower[pair] or len(sample.rows) == self.largest or self.cache.most_landmarks > 0
+        if rough and not complete:
+            goal = max(goal, _ROUGH_GOAL * certificate.gaps[pair])
+        signs = np.where(y == pair[0], 1.0, -1.0)
+        problem = KernelProblem(K, signs, self.class_costs[y], sample.scores, certificate.lower[pair], complete)
+        beta, b = solve_kernel_svm(problem, KernelSolution(sample.beta, self.intercepts[pair]), goal, rounds.deadline)
+        self.intercepts[pair] = self.intercepts[pair[::-1]] = b
+        return beta
+
+    def start_from(self, start: PairVotes) -> Changes | None:
         """An earlier model's multipliers are feasible if its support vectors are still these rows."""
-        order, pairs = np.argsort(start.support), np.triu_indices(self.n_classes, 1)
+        order = np.argsort(start.support)
         if self.kernel.name == "precomputed" or not len(order) or start.support.max() >= self.data.n_rows:
             return None
         X, y = (own[np.argsort(order)] for own in take(self.data, start.support[order]))
@@ -123,140 +161,29 @@ class _Loop:
         if not (same_classes and same_form) or (start.vectors != X).sum():
             return None
         beta = np.zeros((len(y), self.n_classes))
-        beta[np.arange(self.n_classes) != y[:, None]] = start.dual_coef.T.ravel()
+        beta[np.arange(self.n_classes) != y[:, None]] = self.sign * start.dual_coef.T.ravel()
         beta = beta.T.copy() * min(1.0, (self.class_costs[y] / np.abs(beta).max(axis=1)).min())
-        self.intercepts[pairs] = self.intercepts[pairs[::-1]] = start.intercepts
-        return scan.Changes(start.support, y, X, beta, beta)
+        self.intercepts[self.pairs] = self.intercepts[self.pairs[::-1]] = self.sign * start.intercepts
+        return Changes(start.support, y, X, beta, beta)
 
-    def check_separable(self, found: scan.Findings) -> None:
-        mass, length = (found.sums[index] + found.sums[index].T for index in (scan.MASS, scan.LENGTH))
-        if np.isinf(self.class_costs).any() and ((mass > 0) & (length < self.diagonal * (1e-7 * mass) ** 2)).any():
-            raise not_separable()
+    @property
+    def sign(self) -> int:
+        """As in scikit-learn, a model of two classes scores for the second."""
+        return -1 if self.n_classes == 2 else 1
 
-    def find(self, changes: scan.Changes | None, number: int) -> scan.Findings:
-        free_weight = np.where(self.n_free <= 0.7 * self.largest, 1e9, 1.0)  # free rows stay, if there is room
-        key = stream(self.seed, "violators", number)
-        request = scan.Request(
-            self.kernel, self.cache, changes, self.intercepts.copy(), free_weight, self.class_costs, self.largest, key
-        )
-        found = run_pass(
-            self.data,
-            scan.find_violators,
-            scan.merge_findings,
-            request,
-            name="violators",
-            state=self.state,
-            writes=True,
-        )
-        self.n_free = found.sums[scan.N_FREE] + found.sums[scan.N_FREE].T
-        return found
-
-    def sample(self, found: scan.Findings, a: int, b: int, first: bool) -> _Sample:
-        """The free rows, the violators, and some of the rows near the margin."""
-        n_rows, n_free = self.pair_rows[a, b], self.n_free[a, b]
-        wanted = n_rows / 8 if first else 1.25 * (n_free + found.sums[scan.N_VIOLATORS, [a, b], [b, a]].sum()) + 150
-        if self.cache.most_landmarks > 2 * n_free:  # scans are then cheap, and several small solves beat a large one
-            wanted = min(wanted, n_free + max(2 * _FIRST_SAMPLE, n_rows / 30))
-        wanted = max(wanted, first * _FIRST_SAMPLE)
-        size = int(min(n_rows if n_rows <= max(wanted, 2 * _FIRST_SAMPLE) else wanted, self.largest))
-        lines = [(found.samples[a], b), (found.samples[b], a)]
-        tickets = [lottery.tickets[other].copy() for lottery, other in lines]
-        for own in tickets:  # a pair can only move if both classes take part
-            own[np.argsort(own)[-max(1, size // 8) :]] = np.inf
-        fields = [
-            (lottery.rows[other], lottery.values[other], lottery.values[self.n_classes + other])
-            for lottery, other in lines
-        ]
-        rows, beta, scores = map(np.concatenate, zip(*fields, strict=True))
-        chosen = np.argsort(np.concatenate(tickets))[-size:]
-        chosen = chosen[np.argsort(rows[chosen])]
-        return _Sample(rows[chosen], beta[chosen], scores[chosen])
-
-    def solve(self, samples: dict[Pair, _Sample], certificate: _Certificate, rounds: Rounds) -> scan.Changes:
-        parts = []
-        for group, rows in held_together({pair: sample.rows for pair, sample in samples.items()}, self.held):
-            X, y = take(self.data, rows)
-            beta, change = np.zeros((2, self.n_classes, len(rows)))
-            solve_pair = partial(self.solve_pair, X, y, rows, samples, certificate, rounds)
-            for (a, b), new in zip(group, map_here(solve_pair, group, working_sets_at_once()), strict=True):
-                places = np.searchsorted(rows, samples[a, b].rows)
-                opponents = a + b - y[places].astype(np.intp)
-                beta[opponents, places], change[opponents, places] = new, new - samples[a, b].beta
-            moved = np.flatnonzero(change.any(axis=0))
-            parts.append(
-                (
-                    rows[moved],
-                    y[moved],
-                    self.kernel.landmarks(X[moved], rows[moved]),
-                    beta[:, moved].T,
-                    change[:, moved].T,
-                )
-            )
-        rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
-        order = np.argsort(y, kind="stable")
-        return scan.Changes(rows[order], y[order], landmarks[order], beta[order].T.copy(), change[order].T.copy())
-
-    def solve_pair(
-        self,
-        X: Matrix,
-        y: Array,
-        rows: Array,
-        samples: dict[Pair, _Sample],
-        certificate: _Certificate,
-        rounds: Rounds,
-        pair: Pair,
-    ) -> Array:
-        sample, tol = samples[pair], rounds.tol
-        places, complete = np.searchsorted(rows, sample.rows), len(sample.rows) == self.pair_rows[pair]
-        own = X[places]
-        K = self.kernel.gram(own, self.kernel.landmarks(own, sample.rows), map_here if len(samples) == 1 else map)
-        self.diagonal[pair] = self.diagonal[pair[::-1]] = K.diagonal().mean()
-        self.full_solves[pair] += complete
-        # A sample that leaves much out need not be solved finely.
-        rough = not certificate.lower[pair] or len(sample.rows) == self.largest or self.cache.most_landmarks > 0
-        goal = tol / 20 if complete else max(tol / 4, 0.01 * certificate.gaps[pair] if rough else 0)
-        signs, start = np.where(y[places] == pair[0], 1.0, -1.0), KernelSolution(sample.beta, self.intercepts[pair])
-        beta, b = solve_kernel_svm(
-            K,
-            signs,
-            self.class_costs[y[places]],
-            start,
-            sample.scores,
-            certificate.lower[pair],
-            goal,
-            complete,
-            rounds.deadline,
-        )
-        self.intercepts[pair] = self.intercepts[pair[::-1]] = b
-        return beta
-
-    def model(self, certificate: _Certificate) -> KernelSVM:
-        found = run_pass(self.data, scan.support_of, add, name="support", state=self.state)
+    def model(self, certificate: Certificate) -> PairVotes:
+        found = Reduction("support", support_of, add).with_state(self.state)
         support, beta = map(np.concatenate, zip(*found, strict=True))
         precomputed = self.kernel.name == "precomputed"  # its rows are as long as the data, and are not needed
         vectors, y = take(self.data.map(NoColumns()) if precomputed else self.data, support, "support")
-        order, pairs = np.argsort(y, kind="stable"), np.triu_indices(self.n_classes, 1)
         dual_coef = (beta * certificate.scale[y])[np.arange(self.n_classes) != y[:, None]].reshape(len(y), -1)
-        intercepts = ((self.intercepts + certificate.shift) * certificate.scale)[pairs]
-        n_support = np.bincount(y, minlength=self.n_classes)
-        return KernelSVM(
-            support[order], vectors[order], n_support, dual_coef[order].T.copy(), intercepts, certificate.gaps.max()
+        intercepts = ((self.intercepts + certificate.shift) * certificate.scale)[self.pairs]
+        order = np.argsort(y, kind="stable")
+        return PairVotes(
+            self.kernel,
+            support[order],
+            vectors[order],
+            np.bincount(y, minlength=self.n_classes),
+            self.sign * dual_coef[order].T.copy(),
+            self.sign * intercepts,
         )
-
-
-def fit_kernel_svm(
-    data: Rows,
-    kernel: Kernel,
-    class_costs: Array,
-    working_set: int | None,
-    seed: int,
-    rounds: Rounds,
-    start: KernelSVM | None,
-    fits_left: int,
-) -> KernelSVM:
-    if len(class_costs) > MAX_CLASSES:
-        raise InputError(
-            f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
-        )
-    loop = _Loop(data, kernel, class_costs, working_set, seed)
-    return loop.run(rounds, start and loop.start_from(start), 1 / fits_left)

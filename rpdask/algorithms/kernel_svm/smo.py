@@ -12,11 +12,30 @@ from scipy import linalg
 
 from rpdask.algorithms.linear.newton import Newton
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem, effective_costs
-from rpdask.native.jit import Array, compiled, inlined
+from rpdask.native.jit import TINY, Array, compiled, inlined
 from rpdask.native.rows import weighted_sum
 
-_MAX_FACTORED = 3000
-_PLACES = 2**20 - 1
+_MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
+_PLACES = 2**20 - 1  # more rows than any kernel matrix in memory has
+_LEAST_STEPS, _STEPS_A_ROW = 20_000, 60  # a well-conditioned problem needs a few a row; more mean that pairs crawl
+_STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 3, 10  # a look at all rows renews the active ones
+_TIGHTENING = 0.3  # of the widest disagreement, which the next steps aim for
+_AGREED = 1e-13  # wishes that differ by rounding
+_FLAT = 1e-12  # of the diagonal: the curvature of a pair of equal rows
+_LEAST_EIGENVALUE = 1e-15  # of the largest; the rest are rounding
+_FINER = 0.1  # Newton's tolerance, since making its multipliers feasible loses a little
+
+
+class KernelProblem(NamedTuple):
+    K: Array
+    signs: Array
+    costs: Array
+    scores: Array
+    """Without the intercept."""
+    dual: float
+    """The objective. It and the scores are those of the start, and include the rows that are held fixed."""
+    complete: bool
+    """No rows are held fixed."""
 
 
 class KernelSolution(NamedTuple):
@@ -34,7 +53,8 @@ def _ranked(value: float, place: int) -> np.int64:
 def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: Array, eps: float, budget: int) -> int:
     """Move weight between pairs of the ``active`` rows until their wishes agree within ``eps``."""
     diagonal, n = np.array([np.float64(K[row, row]) for row in active]), len(active)
-    flat, row_i, row_j = 1e-12 * max(np.abs(diagonal).max(), 1e-288), np.empty(n, K.dtype), np.empty(n, K.dtype)
+    flat = max(_FLAT * np.abs(diagonal).max(), TINY)
+    row_i, row_j = np.empty(n, K.dtype), np.empty(n, K.dtype)
     barred_up, barred_down = np.where(beta < high, 0.0, -np.inf), np.where(beta > low, 0.0, -np.inf)
     floor = wish.min()
     for step in range(budget):
@@ -76,26 +96,14 @@ def _intercept(wish: Array, can_rise: Array, can_fall: Array, otherwise: float) 
     return float(np.mean(ends)) if ends else otherwise
 
 
-def solve_kernel_svm(
-    K: Array,
-    signs: Array,
-    costs: Array,
-    start: KernelSolution,
-    scores: Array,
-    dual: float,
-    tol: float,
-    complete: bool,
-    deadline: float,
-) -> KernelSolution:
-    """Bring these rows' share of the relative gap down to ``tol``.
-
-    ``scores`` (without the intercept) and ``dual`` (the objective) include the rows that are held fixed.
-    """
+def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, deadline: float) -> KernelSolution:
+    """Bring these rows' share of the relative gap down to ``tol``."""
+    K, signs, costs, scores, dual, complete = problem
     low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
     beta, wish, b = start.beta.copy(), signs - scores, start.b
-    budget = full_budget = 20_000 + 60 * len(K)
-    eps = 0.3
-    while budget > 0 and eps > 1e-13 and (budget > full_budget - len(K) or monotonic() < deadline):
+    budget = full_budget = _LEAST_STEPS + _STEPS_A_ROW * len(K)
+    eps = _TIGHTENING
+    while budget > 0 and eps > _AGREED and (budget > full_budget - len(K) or monotonic() < deadline):
         can_rise, can_fall = beta < high, beta > low
         b = _intercept(wish, can_rise, can_fall, b)
         residuals = signs * (wish - b)
@@ -103,13 +111,13 @@ def solve_kernel_svm(
         if effective_costs(costs, 2 * gained) @ np.maximum(residuals, 0) - np.abs(beta) @ residuals < tol * gained:
             return KernelSolution(beta, b)
         top, bottom = wish[can_rise].max(initial=-np.inf), wish[can_fall].min(initial=np.inf)
-        if top - bottom <= 1e-13:
+        if top - bottom <= _AGREED:
             return KernelSolution(beta, b)
-        eps = min(eps, 0.3 * (top - bottom))
+        eps = min(eps, _TIGHTENING * (top - bottom))
         active = np.flatnonzero((can_rise & (wish >= bottom - eps)) | (can_fall & (wish <= top + eps)))
         moved = beta[active]
-        allowance = min(budget, max(200, len(active) // 3))
-        budget -= 10 + _steps(
+        allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(active) // _ROWS_PER_STEP))
+        budget -= _COST_OF_A_LOOK + _steps(
             K, active.astype(np.uint32), low[active], high[active], moved, wish[active], eps, allowance
         )
         wish -= weighted_sum(K, moved - beta[active], active)
@@ -122,10 +130,10 @@ def solve_kernel_svm(
 def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float) -> KernelSolution:
     """Pairs converge slowly when K is ill conditioned. A square root of K makes it a linear SVM."""
     values, vectors = linalg.eigh(K.astype(np.float64), driver="evd")
-    kept = values >= min(values[-1], 1e-15 * values[-1])
+    kept = values >= min(values[-1], _LEAST_EIGENVALUE * values[-1])
     X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
     zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
     problem = Subproblem(X, signs, costs, zeros + 1, zeros, origin, 0.0, 0.0, deadline, has_units=False)
-    alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), tol / 10))
+    alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), _FINER * tol))
     masses = np.bincount(signs > 0, alpha, 2)
-    return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, 1e-300))[(signs > 0).astype(int)], b)
+    return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, TINY))[(signs > 0).astype(int)], b)

@@ -10,14 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.algorithms.kernel_svm.cache import KernelCache, Panel
+from rpdask.algorithms.rounds import VIOLATION
 from rpdask.engine.blocks import Block
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.matrices import check_squarable
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
-MASS, LENGTH, LOSS, N_FREE, N_VIOLATORS = range(5)
-_NEAR = 0.1
+N_SUMS = 5
+MASS, LENGTH, LOSS, N_FREE, N_VIOLATORS = range(N_SUMS)
+# A row's weight in the sample falls away over this distance from the margin, and a violator's grows by it.
+_NEAR, _VIOLATOR_WEIGHT = 0.1, 3
+_ROWS_OF_A_CLASS = 48  # with fewer in a block, products of each class on its own are too small to be fast
 
 
 class Changes(NamedTuple):
@@ -50,6 +54,10 @@ class Findings(NamedTuple):
     edges: Array
     samples: dict[int, Lottery]
 
+    def of_pairs(self, index: int) -> Array:
+        """One of the sums, over both classes of each pair."""
+        return self.sums[index] + self.sums[index].T
+
 
 @compiled_sums
 def _add_scores(K: Array, y: Array, edges: Array, change: Array, scores: Array) -> None:
@@ -58,10 +66,8 @@ def _add_scores(K: Array, y: Array, edges: Array, change: Array, scores: Array) 
         for other in range(len(change)):
             total = 0.0
             for group, opponent in ((other, np.int64(own)), (np.int64(own), other)):
-                values, factors = (
-                    K[i, edges[group] : edges[group + 1]],
-                    change[opponent, edges[group] : edges[group + 1]],
-                )
+                values = K[i, edges[group] : edges[group + 1]]
+                factors = change[opponent, edges[group] : edges[group + 1]]
                 for j in range(len(values) if other != own else 0):
                     total += values[j] * factors[j]
             scores[i, other] += total
@@ -73,7 +79,7 @@ def _apply(block: Block, request: Request, changes: Changes, members: dict[int, 
     other, place = np.nonzero((changes.change != 0) & here)
     block.state[changes.rows[place] - block.start, other] = changes.beta[other, place]
     # A class needs the kernel only with rows that changed in its own pairs. That pays if it has enough rows here.
-    apart = n_classes > 2 and len(block.y) >= 48 * len(members)
+    apart = n_classes > 2 and len(block.y) >= _ROWS_OF_A_CLASS * len(members)
     for own, rows in members.items() if apart else [(0, np.arange(len(block.y)))]:
         needed = np.flatnonzero((changes.change[own] != 0) | (changes.y == own) | (not apart))
         scores, y = np.zeros((len(rows), n_classes)), block.y[rows].astype(np.int64)
@@ -110,7 +116,7 @@ def find_violators(block: Block, request: Request) -> Findings:
         _apply(block, request, request.changes, members)
     else:
         check_squarable(block.X, block.start)
-    found = Findings(np.zeros((5, n_classes, n_classes)), np.full((n_classes, n_classes), np.inf), {})
+    found = Findings(np.zeros((N_SUMS, n_classes, n_classes)), np.full((n_classes, n_classes), np.inf), {})
     for own, rows in members.items():
         state, cost = np.ascontiguousarray(block.state[rows].T), request.class_costs[own]
         beta, scores = state[:n_classes], state[n_classes:]
@@ -119,11 +125,12 @@ def find_violators(block: Block, request: Request) -> Findings:
         free = (alpha > 0) & (alpha < cost)
         violations = np.where(free, np.abs(residuals), np.where(alpha > 0, -residuals, residuals))
         hinge = np.maximum(residuals, 0)
-        for index, values in enumerate((alpha, beta * scores, hinge, free, violations > 1e-3)):
+        for index, values in enumerate((alpha, beta * scores, hinge, free, violations > VIOLATION)):
             found.sums[index, own] = values.sum(axis=1)
         found.edges[own] = margins.min(axis=1)
-        weights = np.where(violations > 0, 3 + 3 * violations / _NEAR, (1 + np.square(violations / _NEAR)) ** -2)
-        weights = np.where(free, request.free_weight[own][:, None] * np.maximum(weights, 3), weights)
+        of_violators = _VIOLATOR_WEIGHT + _VIOLATOR_WEIGHT * violations / _NEAR
+        weights = np.where(violations > 0, of_violators, (1 + np.square(violations / _NEAR)) ** -2)
+        weights = np.where(free, request.free_weight[own][:, None] * np.maximum(weights, _VIOLATOR_WEIGHT), weights)
         found.samples[own] = enter(weights, state, block.start + rows, request.sample_size, request.key)
     return found
 

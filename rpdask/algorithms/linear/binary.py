@@ -9,11 +9,20 @@ from rpdask.algorithms.linear.descent import descend
 from rpdask.algorithms.linear.hessian import MAX_FACTORED
 from rpdask.algorithms.linear.newton import Newton, typical_size
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem, hulls_touch
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.rows import dots, group_sums
 
-_ALWAYS_NEWTON = 256
-_MAX_SMOOTHED_ROUNDS = 30
+_ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the epochs of descent that it saves
+_MAX_SMOOTHED_ROUNDS = 30  # smoothed rounds give no lower bound, so exact ones must follow
+_FEW_SUPPORT_VECTORS = 1 / 8  # of a working set. They all fit in one, so exact rounds can begin.
+_NEARLY_EXACT = 0.05  # the share of moved rows that a sample may have missed, for its model to count as exact
+_SHORTENED = 0.3  # what is kept of a step that made matters worse
+# The next step moves the residuals by about this share of the last; the estimate shrinks no faster than the second.
+_NEXT_REACH, _FASTEST_FALL, _LEAST_REACH = 0.4, 0.1, 1e-9
+_SMOOTHING_A_REACH, _TRUSTED_REACHES = 0.7, 4  # how wide the hinge is rounded, and how far a step may go
+_FIRST_TOL = 0.1  # of the first sample's solution, which is only a start
+_FINE_SHARE, _ROUGH_SHARE = 1e-4, 0.1  # of the tolerance, for Newton's method where it is cheap, and where it is not
+_LEAST_EPOCHS, _RANK_AN_EPOCH, _QUICK_EPOCHS = 20, 8, 6  # descent gets about the time that Newton's method would take
 
 
 @dataclass
@@ -66,7 +75,7 @@ class BinarySVM:
 
     @property
     def next_smoothing(self) -> float:
-        return min(self.smoothing, 0.7 * self.reach)
+        return min(self.smoothing, _SMOOTHING_A_REACH * self.reach)
 
     @property
     def misled(self) -> bool:
@@ -98,7 +107,7 @@ class BinarySVM:
         if self.masses.min() > 0:  # scaling the heavier class's multipliers down makes them feasible
             mass = self.masses.min()
             w = self.pulls[1] * (mass / self.masses[1]) - self.pulls[0] * (mass / self.masses[0])
-            scale = min(np.inf if self.hard else 1.0, 2 * mass / max(w @ w, 1e-300))
+            scale = min(np.inf if self.hard else 1.0, 2 * mass / max(w @ w, TINY))
             self.lower = max(self.lower, scale * (2 * mass - scale * (w @ w) / 2))
 
     def solve(self, working: WorkingSet, smoothed_losses: Array, tol: float, key: np.uint64) -> Array | None:
@@ -112,12 +121,12 @@ class BinarySVM:
         if self.tall and not self.hard and self.n_solves == 1:
             problem = self.subproblem(working, working.copies)
             _, self.w, self.b = problem.uncentred(
-                Newton(problem).exact(problem.centred(Solution(start, self.w, self.b)), 0.1)
+                Newton(problem).exact(problem.centred(Solution(start, self.w, self.b)), _FIRST_TOL)
             )
             self._start_smoothing(problem.shape[0])
             return None
         if self.smoothing and (last := self.last_step) and objective > last.objective:
-            kept = 0.0 if last.shortened else 0.3  # shorten the step, then give it up
+            kept = 0.0 if last.shortened else _SHORTENED  # shorten the step, then give it up
             self.w, self.b, self.reach = (
                 last.w + kept * (self.w - last.w),
                 last.b + kept * (self.b - last.b),
@@ -128,20 +137,20 @@ class BinarySVM:
         if self.smoothing:
             self.last_step = _Step(self.w, self.b, self.reach, next_objective)
             start, model_is_exact = self._solve_smoothed(working)
-        few_support_vectors = self.masses.sum() / working.costs.min() < len(working.costs) / 8
+        few_support_vectors = self.masses.sum() / working.costs.min() < _FEW_SUPPORT_VECTORS * len(working.costs)
         exact = not self.smoothing or model_is_exact or few_support_vectors or self.n_solves > _MAX_SMOOTHED_ROUNDS
         alpha = self._solve_exactly(working, start, tol, key) if exact else None
         size = typical_size(dots(working.X, self.w - old_w) + (self.b - old_b))
-        self.reach = float(np.clip(0.4 * size, max(0.1 * self.reach, 1e-9), 1.0))
+        self.reach = float(np.clip(_NEXT_REACH * size, max(_FASTEST_FALL * self.reach, _LEAST_REACH), 1.0))
         return alpha
 
     def _solve_smoothed(self, working: WorkingSet) -> tuple[Array, bool]:
-        problem, radius = self.subproblem(working, working.copies), 4 * self.reach + self.smoothing
+        problem, radius = self.subproblem(working, working.copies), _TRUSTED_REACHES * self.reach + self.smoothing
         start, self.smoothing = problem.centred(Solution(working.alpha, self.w, self.b)), self.next_smoothing
         solution, cut_short = Newton(problem).smoothed(start, self.smoothing, radius)
         alpha, self.w, self.b = problem.uncentred(solution)
         moved = (alpha != working.alpha) | ((alpha > 0) & (alpha < working.costs))
-        return alpha, not cut_short and (working.copies[moved] - 1).sum() <= 0.05 * np.count_nonzero(moved)
+        return alpha, not cut_short and (working.copies[moved] - 1).sum() <= _NEARLY_EXACT * np.count_nonzero(moved)
 
     def subproblem(self, working: WorkingSet, copies: Array) -> Subproblem:
         totals = self.pulls[1] - self.pulls[0], self.masses[1] - self.masses[0], self.masses.sum()
@@ -152,11 +161,12 @@ class BinarySVM:
         solution, rank, solved = problem.centred(Solution(start, self.w, self.b)), min(problem.shape), False
         thorough, epochs = working.thorough, 0.0
         if not self.tall and ((rank > _ALWAYS_NEWTON and not len(problem.large)) or not thorough):
-            # Descent gets about the time that Newton's method would take, and mostly needs far less.
-            epochs = (20 + min(rank, MAX_FACTORED) / 8) if thorough else 6
+            epochs = (_LEAST_EPOCHS + min(rank, MAX_FACTORED) / _RANK_AN_EPOCH) if thorough else _QUICK_EPOCHS
             solution, solved = descend(problem, solution, tol / 2, epochs, key)
         if thorough and not solved and not (epochs and problem.time_left < 0):
-            solution = Newton(problem).exact(solution, tol * (1e-4 if rank <= _ALWAYS_NEWTON else 0.1), self.smoothing)
+            solution = Newton(problem).exact(
+                solution, tol * (_FINE_SHARE if rank <= _ALWAYS_NEWTON else _ROUGH_SHARE), self.smoothing
+            )
         if thorough:
             held_balance = problem.total_balance - problem.signs @ problem.alpha
             solution = solution._replace(b=problem.best_intercept(solution.w, solution.b, held_balance))

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.rows import operand
 
-_MANY = 255
+_MANY = 255  # counts stop here, so that each takes one byte
 
 
 @compiled

@@ -10,11 +10,17 @@ import numpy as np
 
 from rpdask.algorithms.linear.compaction import compacted
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
-from rpdask.native.jit import Array, compiled
+from rpdask.native.jit import TINY, Array, compiled
 from rpdask.native.random import bits
 from rpdask.native.rows import add_row, dot, operand
 
-_CACHED_WIDTH, _WORTH_COMPACTING = 2**17, 10
+_CACHED_WIDTH = 2**17  # a w of 1 MB stays in the second-level cache
+_WORTH_COMPACTING = 10  # epochs, over which its cost is won back
+_PENALTY = 0.1  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
+# Epochs between looks at all rows: before the first, with a deadline to watch, and otherwise.
+_FIRST_EPOCHS, _WATCHFUL_EPOCHS, _EPOCHS = 3, 6, 30
+_NEXT_GAP = 0.03  # of the last, which those epochs aim for
+_MOST_ROOM = 1e6  # in goals: it stands in for the infinite cost of a hard margin
 
 
 @compiled
@@ -54,7 +60,7 @@ def _epochs(
             active[kept], kept = i, kept + 1
             new = min(max(alpha[i] + residual / (lengths[i] + penalty), 0.0), costs[i])
             if new != alpha[i]:
-                gap += abs(residual) * (alpha[i] if residual < 0 else min(costs[i] - alpha[i], goal * 1e6))
+                gap += abs(residual) * (alpha[i] if residual < 0 else min(costs[i] - alpha[i], goal * _MOST_ROOM))
                 change, alpha[i], worst = signs[i] * (new - alpha[i]), new, max(worst, abs(residual))
                 add_row(X, i, change, total)
                 balance, centre_total = balance + change, centre_total + change * along_centre[i]
@@ -78,10 +84,11 @@ def _descend(problem: Subproblem, start: Solution, tol: float, epochs: float, ke
     alpha, b, n_rows = start.alpha.copy(), start.b, problem.shape[0]
     held_balance = problem.total_balance - problem.signs @ problem.alpha
     (w, balance), budget = problem.pull(alpha), int(epochs * n_rows)
-    total, penalty = w + balance * problem.centre, 0.1 * problem.typical_length
+    total, penalty = w + balance * problem.centre, _PENALTY * problem.typical_length
     goal, active = 0.0, np.arange(n_rows)
+    between_looks = _EPOCHS if np.isinf(problem.deadline) else _WATCHFUL_EPOCHS
     while True:
-        allowance = min(budget, (30 if np.isinf(problem.deadline) else 6) * n_rows if goal else 3 * n_rows)
+        allowance = min(budget, (between_looks if goal else _FIRST_EPOCHS) * n_rows)
         b, visits = _epochs(
             operand(problem.X),
             problem.signs,
@@ -95,7 +102,7 @@ def _descend(problem: Subproblem, start: Solution, tol: float, epochs: float, ke
             total,
             balance,
             b,
-            goal or 1e-300,
+            goal or TINY,
             allowance,
             np.uint64(bits(key, budget)),
         )
@@ -105,6 +112,6 @@ def _descend(problem: Subproblem, start: Solution, tol: float, epochs: float, ke
         gap = problem.gap(alpha, w, residuals, w, balance)
         if gap <= tol or budget <= 0 or problem.time_left < 0:
             return Solution(alpha, w, b), gap <= tol
-        goal = max(0.5 * tol, 0.03 * min(gap, 1)) * max(problem.mass(alpha) - w @ w / 2, problem.mass(alpha) / 2)
+        goal = max(0.5 * tol, _NEXT_GAP * min(gap, 1)) * max(problem.mass(alpha) - w @ w / 2, problem.mass(alpha) / 2)
         settled = np.where(residuals < 0, alpha == 0, alpha == problem.costs)
         active = np.flatnonzero(~settled | (np.abs(residuals) <= np.abs(residuals[~settled]).max(initial=0)))

@@ -16,9 +16,13 @@ from rpdask.algorithms.linear.subproblem import Subproblem
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.rows import dots, weighted_sum
 
-MAX_FACTORED = 4096
+MAX_FACTORED = 4096  # a matrix of 128 MB; a larger system is solved by conjugate gradients
 _STIFFEST_COLUMN = 1e8  # D grows so that no large column outweighs it by more, which rounding can bear
-_TILE_BYTES = 4 * 2**20
+_TILE_BYTES, _LEAST_TILE_ROWS = 4 * 2**20, 1024  # centred at a time: little memory, but still an efficient product
+_NARROW = 64  # columns, whose system is cheap however few rows are in the band
+_ROUGH_STEP = 1e-2  # the residual of conjugate gradients: the line search forgives that much
+_FEWEST_PRODUCTS, _MOST_PRODUCTS, _CLOCK_TICK = 5, 300, 1e-6  # between them, as many as the deadline allows
+_LEAST_RIDGE, _RIDGE_GROWTH, _MOST_RIDGE = 1e-14, 100, 10  # from rounding up to the size of the diagonal
 
 
 class Hessian:
@@ -37,7 +41,7 @@ class Hessian:
             return target / diagonal
         if min(size, width) > MAX_FACTORED:
             return self._iterate(np.flatnonzero(band), sharpness, diagonal, target)
-        if width <= min(2 * size, MAX_FACTORED) or width <= 64:
+        if width <= min(2 * size, MAX_FACTORED) or width <= _NARROW:
             matrix = sharpness * self.feature_products(band)
             matrix[np.diag_indices(width + 1)] += diagonal
             return _solve_positive(matrix, target)
@@ -69,7 +73,7 @@ class Hessian:
         width = self.problem.shape[1]
         if self.by_feature is None or np.count_nonzero(band != self.counted) > np.count_nonzero(band):
             self.by_feature, self.counted = np.zeros((width + 1, width + 1)), np.zeros_like(band)
-        height = len(band) if self.problem.very_sparse else max(1024, _TILE_BYTES // (8 * width))
+        height = len(band) if self.problem.very_sparse else max(_LEAST_TILE_ROWS, _TILE_BYTES // (8 * width))
         for combine, changed in (np.add, band & ~self.counted), (np.subtract, self.counted & ~band):
             chosen, products = np.flatnonzero(changed), self.by_feature
             for start in range(0, len(chosen), height):
@@ -102,11 +106,12 @@ class Hessian:
             return diagonal * z + self._transposed_times(chosen, weights * self._times(chosen, z))
 
         started, matrix = monotonic(), LinearOperator((len(target),) * 2, product)  # which tries one product
-        affordable = self.problem.time_left / max(monotonic() - started, 1e-6)
+        affordable = self.problem.time_left / max(monotonic() - started, _CLOCK_TICK)
         units = np.ones(len(target))
         units[self.problem.large] = np.sqrt(weights.sum() * self.problem.large_variances)
         scaled = LinearOperator(matrix.shape, lambda z: product(z / units) / units, dtype=float)
-        return cg(scaled, target / units, rtol=1e-2, maxiter=int(np.clip(affordable, 5, 300)))[0] / units
+        n_products = int(np.clip(affordable, _FEWEST_PRODUCTS, _MOST_PRODUCTS))
+        return cg(scaled, target / units, rtol=_ROUGH_STEP, maxiter=n_products)[0] / units
 
 
 def _dense(products: Matrix) -> Array:
@@ -115,11 +120,11 @@ def _dense(products: Matrix) -> Array:
 
 def _solve_positive(matrix: Array, target: Array) -> Array:
     """Rounding can make the matrix indefinite. A slightly larger diagonal still gives a way downhill."""
-    diagonal, extra = matrix.diagonal().copy(), 1e-14
-    while extra < 10:
+    diagonal, extra = matrix.diagonal().copy(), _LEAST_RIDGE
+    while extra < _MOST_RIDGE:
         try:
             return linalg.cho_solve((np.linalg.cholesky(matrix).T, False), target, check_finite=False)
         except np.linalg.LinAlgError:
             matrix[np.diag_indices(len(matrix))] = np.abs(diagonal) * (1 + extra)
-            extra *= 100
+            extra *= _RIDGE_GROWTH
     return target / np.abs(diagonal)

@@ -9,14 +9,16 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import normals
 from rpdask.native.rows import times
 
-_DIRECTIONS = 8
+_DIRECTIONS = 8  # each is a column of one scan; together they tell a length to about a quarter
+_RIDGE = 1e-10  # keeps the matrix positive after rounding
+_ORDINARY, _MOST_UNUSUAL = 1.3, 1e3  # the first allows for that error; the second keeps one row from filling a sample
 
 
 def leverage_probes(sample: Subproblem, key: np.uint64) -> Array:
     """Random steps, whitened by the sample, as columns whose last entry is the intercept."""
     width = sample.shape[1]
     matrix = Hessian(sample, sample.copies * sample.costs).feature_products(np.ones(sample.shape[0], bool))[:-1, :-1]
-    matrix[np.diag_indices(width)] += 1 + 1e-10 * matrix.diagonal()
+    matrix[np.diag_indices(width)] += 1 + _RIDGE * matrix.diagonal()
     draws = normals(key, np.arange(width), _DIRECTIONS).astype(np.float64)
     steps = linalg.solve_triangular(linalg.cholesky(matrix), draws)
     probes = np.vstack([steps, -sample.centre @ steps])
@@ -30,4 +32,4 @@ def _movement(X: Matrix, probes: Array) -> Array:
 
 def mobility(X: Matrix, probes: Array) -> Array:
     """How far each row moves compared with a typical one; at least 1."""
-    return np.clip(_movement(X, probes) / 1.3, 1.0, 1e3)
+    return np.clip(_movement(X, probes) / _ORDINARY, 1.0, _MOST_UNUSUAL)

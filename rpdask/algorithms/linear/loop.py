@@ -1,7 +1,6 @@
 """The linear SVM by sampling: solve a working set, find the violators, sample them, repeat."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
@@ -21,20 +20,32 @@ from rpdask.algorithms.linear.violators import (
     merge_findings,
 )
 from rpdask.algorithms.rounds import Rounds, not_separable
-from rpdask.engine.columns import InMemory
-from rpdask.engine.passes import run_pass, take
+from rpdask.algorithms.working_sets import held_together
+from rpdask.engine.keeping import rows_fetched, rows_held
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.state import RowState
-from rpdask.engine.working_sets import held_together, rows_held
+from rpdask.engine.taking import take
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import size_of
 from rpdask.native.random import stream, uniforms
-from rpdask.runtime.resources import working_sets_at_once
-from rpdask.runtime.scheduling import map_here
+from rpdask.runtime.memory import working_sets_at_once
+from rpdask.runtime.threads import map_here
 
-_PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24
-_SCANNED_PER_CHOSEN = 4
-_SLOW = 8
-_WORTH_OF_WARM_START = 16
+_PROBLEMS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**24  # in one scan: each is a column of state, and of 128 MB that is sent
+_BYTES_A_PROBLEM = 32  # that a scan makes of each row
+_LEAST_SAMPLE = 6000  # a smaller one would be quicker to solve, but need more scans
+# Rows a column: at which a sample is tall, the fewest that fix a hyperplane well, and as many as pay.
+_TALL, _FEWEST_A_COLUMN, _ROWS_A_COLUMN = 4, 8, 30
+_SCANNED_PER_CHOSEN = 4  # in a partial scan, so that a working set is chosen and not just taken
+_SLOW_ROUNDS, _SLOW_FALL = 8, 0.7  # gaps that fall to no less than this, in so many rounds, call for full solves
+_WORTH_OF_WARM_START = 16  # in samples: it was solved on nearly all the rows
+# The least share of all weight that a kind of row is taken to have, so that a rare kind does not fill the sample.
+_LEAST_SHARE_SMOOTHED, _LEAST_SHARE_EXACT = 0.03, 1e-3
+_FEW_FREE, _FREE_SHARES, _CERTAIN = (
+    1 / 4,
+    1.5,
+    1e6,
+)  # of the sample; for more, their shares of it; for few, their weight
 
 
 class Sizes(NamedTuple):
@@ -46,7 +57,7 @@ class Sizes(NamedTuple):
     """A working set has many more rows than features, but is still only a part of the data."""
 
 
-class LinearSVM(NamedTuple):
+class Hyperplanes(NamedTuple):
     W: Array
     b: Array
     gap: float
@@ -62,19 +73,18 @@ class Start(NamedTuple):
 def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     n, d = data.n_rows, data.n_features
     if requested:
-        return Sizes(min(requested, n), requested, 4 * (d + 1) <= requested < n and d <= MAX_FACTORED)
-    held = rows_held(data)
-    sample = max(8 * d, min(held, max(6000, 30 * d)))
-    if d <= MAX_FACTORED and 2 * sample < n + (sample if n > held else 0):
-        return Sizes(sample, max(held, sample), True)
-    at_hand = isinstance(data.features, InMemory) and not data.steps
-    held = n if at_hand or (d <= MAX_FACTORED and n <= sample) else held
+        return Sizes(min(requested, n), requested, _TALL * (d + 1) <= requested < n and d <= MAX_FACTORED)
+    fetched = rows_fetched(data)
+    sample = max(_FEWEST_A_COLUMN * d, min(fetched, max(_LEAST_SAMPLE, _ROWS_A_COLUMN * d)))
+    if d <= MAX_FACTORED and 2 * sample < n + (sample if n > fetched else 0):
+        return Sizes(sample, max(fetched, sample), True)
+    held = n if d <= MAX_FACTORED and n <= sample else rows_held(data)
     return Sizes(min(held, n), held, False)
 
 
-def fit_linear_svms(
-    data: Rows, costs: Array, working_set: int | None, seed: int, rounds: Rounds, starts: Sequence[Start] = ()
-) -> list[LinearSVM]:
+def find_hyperplanes(
+    data: Rows, costs: Array, working_set: int | None, seed: int, rounds: Rounds, starts: Sequence[Start | None]
+) -> list[Hyperplanes]:
     """One model for each row of ``costs``, which has one column a class. All share the same passes.
 
     A model is one problem for two classes; else one a class, against the rest. It is no worse than its start.
@@ -87,22 +97,25 @@ def fit_linear_svms(
     for first in range(0, len(todo), at_once):
         models, columns, own = np.array(todo[first : first + at_once]).T
         loop = _Loop(data, own, costs[models], sizes, seed)
-        for problem, model, column in zip(loop.problems, models, columns, strict=True) if starts else ():
-            W, b, near = starts[model]
-            problem.start_from(W[:, column], b[column], near * _WORTH_OF_WARM_START * sizes.sample)
+        for problem, model, column in zip(loop.problems, models, columns, strict=True):
+            if start := starts[model]:
+                problem.start_from(
+                    start.W[:, column], start.b[column], start.near * _WORTH_OF_WARM_START * sizes.sample
+                )
         problems = loop.run(rounds, len(own) / (len(todo) - first))
         solved += [(problem.best_w, problem.best_b, problem.gap) for problem in problems]
     by_model = (zip(*solved[i : i + len(positives)], strict=True) for i in range(0, len(todo), len(positives)))
-    return [LinearSVM(np.column_stack(W), np.array(b), max(gaps)) for W, b, gaps in by_model]
+    return [Hyperplanes(np.column_stack(W), np.array(b), max(gaps)) for W, b, gaps in by_model]
 
 
 class _Loop:
     def __init__(self, data: Rows, positives: Array, class_costs: Array, sizes: Sizes, seed: int) -> None:
         """Each problem has its positive class, and its row of ``class_costs``."""
-        self.data = replace(data, working_bytes=32 * len(positives))
+        self.data = data
+        self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_PROBLEM * len(positives))
         self.positives, self.class_costs, self.sizes, self.seed = positives, class_costs, sizes, seed
         self.problems = [BinarySVM(data.n_features, sizes.tall, bool(np.isinf(own).any())) for own in class_costs]
-        self.multipliers = RowState(self.data.spans, len(positives) + 1)
+        self.multipliers = self.violators.new_state(data, len(positives) + 1)
         self.probes: Array | None = None
         self.thorough = sizes.tall or sizes.sample == data.n_rows
         self.unsolved: Array = np.arange(len(positives))
@@ -145,14 +158,16 @@ class _Loop:
     def adapt(self, gaps: Array, rounds: Rounds) -> None:
         """Solve more finely if the gaps fall slowly, and sample more if a sample misled."""
         self.unsolved = np.flatnonzero(gaps > rounds.tol)
-        if rounds.number > _SLOW + 1:
-            self.thorough |= gaps.sum() > 0.7 * sum(1 - lower / upper for lower, upper in rounds.bounds[-_SLOW])
+        if rounds.number > _SLOW_ROUNDS + 1:
+            self.thorough |= gaps.sum() > _SLOW_FALL * sum(
+                1 - lower / upper for lower, upper in rounds.bounds[-_SLOW_ROUNDS]
+            )
         if any(self.problems[p].misled for p in self.unsolved):
             self.sizes = self.sizes._replace(sample=min(2 * self.sizes.sample, self.sizes.held, self.data.n_rows))
 
     def partial_scans(self, sweep: int) -> list[list[int]]:
         """With a small working set, reading everything to fill it once is a waste: go through the spans in groups."""
-        n_spans = len(self.data.spans)
+        n_spans = len(self.multipliers.spans)
         n_groups = min(n_spans // 2, self.data.n_rows // (_SCANNED_PER_CHOSEN * self.sizes.sample))
         if self.thorough or n_groups < 2:
             return []
@@ -166,13 +181,13 @@ class _Loop:
         problem, weights = self.problems[p], self.weights[p]
         if problem.smoothing and problem.n_solves == 1:
             return np.ones(N_KINDS)
-        emphasis = 1 / np.maximum(
-            weights, (0.03 if problem.smoothing else 1e-3) * weights.sum() if problem.n_solves else 1.0
-        )
+        least_share = _LEAST_SHARE_SMOOTHED if problem.smoothing else _LEAST_SHARE_EXACT
+        emphasis = 1 / np.maximum(weights, least_share * weights.sum() if problem.n_solves else 1.0)
         if problem.smoothing:
             emphasis[FREE] = max(emphasis[FREE], np.median(emphasis[:FREE]))
         else:  # the free rows fix the solution, so if they are few they all stay
-            emphasis[FREE] = (1e6 if problem.n_free <= self.sizes.sample / 4 else 1.5) / max(problem.n_free, 1)
+            few = problem.n_free <= _FEW_FREE * self.sizes.sample
+            emphasis[FREE] = (_CERTAIN if few else _FREE_SHARES) / max(problem.n_free, 1)
         return emphasis
 
     def scan(self, when: tuple[int, ...], spans: Sequence[int] | None = None) -> Findings:
@@ -194,22 +209,11 @@ class _Loop:
         )
         self.probes = None
         smoothed = [problem for problem in problems if problem.smoothing]
-        found = run_pass(
-            self.data,
-            find_violators,
-            merge_findings,
-            candidates,
-            name="violators",
-            state=self.multipliers,
-            writes=bool(smoothed),
-            spans=spans,
-        )
+        found = self.violators.with_state(self.multipliers, candidates, writes=bool(smoothed), spans=spans)
         for problem, pulls, masses in zip(smoothed, found.pulls, found.masses, strict=True):
             problem.pulls, problem.masses = problem.pulls + pulls, problem.masses + masses
         if spans is None:
             self.weights[chosen] = found.weights
-            if not self.data.trusted and isinstance(self.data.features, InMemory) and not self.data.source_sparse:
-                self.data = replace(self.data, trusted=self.data.features.values.dtype == self.data.dtype)
         return found
 
     def solve(self, found: Findings, wanted: Array, rounds: Rounds, when: tuple[int, ...]) -> None:
@@ -220,8 +224,10 @@ class _Loop:
         }
         changes = []
         for group, rows in held_together({p: sample[0] for p, sample in samples.items()}, self.sizes.held):
-            solve_one = partial(self.solve_one, *take(self.data, rows), rows, samples, rounds, when)
-            changes += map_here(solve_one, group, working_sets_at_once())
+            X, y = take(self.data, rows)
+            solve_one = partial(self.solve_one, X, y, rows, samples, rounds, when)
+            changes += map_here(solve_one, group, working_sets_at_once(size_of(X)))
+            del X, solve_one  # before the next group's rows are fetched
         self.multipliers.assign(*map(np.concatenate, zip(*changes, strict=True)))
 
     def solve_one(

@@ -11,21 +11,32 @@ from rpdask.algorithms.linear.hessian import Hessian
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.native.jit import Array, compiled_sums
 
-_MAX_STEPS, _MAX_ANCHORS, _SHARPENING = 60, 40, 5.0
-_MAX_CONDITION = 1e13
+_MAX_STEPS, _MAX_ANCHORS = 60, 40  # guards against a cycle of rounding; a problem needs a few of each
+_SHARPENING = 5.0  # a sharper hinge needs fewer anchors, but more steps for each
+_MAX_CONDITION = 1e13  # beyond it, a Cholesky factor in float64 gives no useful step
+_SLOPPINESS = 0.1  # the error that an anchor's solution may keep, as a share of its progress
+_MAX_BISECTIONS, _FLAT = 60, 1e-6  # of the line search: more than float64 has digits; a slope that counts as zero
+_WHOLE_STEP = 1e-3  # so near to length 1, a step that changes no row's piece has solved the problem
+_DAMPING = 1e-4  # a slight pull towards the old intercept keeps it finite when no row is in the band
+_NEAR_THE_END, _RELAPSE = (
+    1e-3,
+    100,
+)  # below this gap the best solution is kept; this much worse, rounding has taken over
+_PAYS = 4  # the fall in the error for which another damped step is taken
+_SAMPLED_VALUES, _MEDIAN_TO_DEVIATION = 1000, 1.5  # enough for a median, and the ratio for normal values
 
 
 @compiled_sums
 def _line_search(raw: Array, slopes: Array, costs: Array, pulls: Array, descent: float, curvature: float) -> float:
     """The root of the derivative along a step, which is piecewise linear and rises from ``descent``."""
     low, high, length = 0.0, np.inf, 1.0
-    for _ in range(60):
+    for _ in range(_MAX_BISECTIONS):
         derivative, second = descent + length * curvature, curvature
         for i in range(len(raw)):
             moved = raw[i] + length * slopes[i]
             derivative += pulls[i] * (min(max(moved, 0.0), costs[i]) - min(max(raw[i], 0.0), costs[i]))
             second += pulls[i] * slopes[i] * ((moved > 0) & (moved < costs[i]))
-        if abs(derivative) <= -1e-6 * descent:
+        if abs(derivative) <= -_FLAT * descent:
             break
         low, high = (length, high) if derivative < 0 else (low, length)
         length -= derivative / second
@@ -36,7 +47,7 @@ def _line_search(raw: Array, slopes: Array, costs: Array, pulls: Array, descent:
 
 def typical_size(values: Array) -> float:
     """The standard deviation if they were normal, unmoved by a few huge ones."""
-    return 1.5 * float(np.median(np.abs(values[:: 1 + len(values) // 1000])))
+    return _MEDIAN_TO_DEVIATION * float(np.median(np.abs(values[:: 1 + len(values) // _SAMPLED_VALUES])))
 
 
 class Newton:
@@ -63,13 +74,13 @@ class Newton:
         sharpness = self.unit_cost / width if width else min(self.unit_cost, 1 / scale)
         best, least = start, np.inf
         for _ in range(_MAX_ANCHORS):
-            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness, 0.1)
+            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness, _SLOPPINESS)
             gap = problem.gap(solution.alpha, solution.w, residuals, pulled, balance)
             if np.isinf(self.unit_cost) and problem.hulls_touch(solution.alpha, pulled, balance):
                 return solution
-            if gap < least or gap > 1e-3:
+            if gap < least or gap > _NEAR_THE_END:
                 best, least = solution, gap
-            if gap <= tol or gap > 100 * least or problem.time_left < 0:  # the second: rounding has taken over
+            if gap <= tol or gap > _RELAPSE * least or problem.time_left < 0:
                 break
             if finished and sharpness * problem.ordinary_length < _MAX_CONDITION:
                 sharpness *= _SHARPENING
@@ -80,8 +91,7 @@ class Newton:
     ) -> tuple[Solution, Array, Array, float, bool]:
         problem, (anchor, w, b) = self.problem, start
         costs, slopes = problem.costs, sharpness * self.stiffness
-        # A slight pull towards the old intercept keeps it finite when no row is in the band.
-        damping = 1e-4 * min(sharpness, 1 / problem.ordinary_length)
+        damping = _DAMPING * min(sharpness, 1 / problem.ordinary_length)
         residuals, last_pieces, length = problem.residuals(w, b), None, 0.0
         first_residuals, out_of_reach, last_error = residuals, False, np.inf
         for steps in range(_MAX_STEPS + 1):
@@ -91,9 +101,9 @@ class Newton:
             gradient = np.append(w - pulled, damping * (b - start.b) - balance)
             error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
             progress = problem.copies @ (np.square(alpha - anchor) / slopes)
-            on_last_piece = abs(length - 1) < 1e-3 and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
+            on_last_piece = abs(length - 1) < _WHOLE_STEP and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
             if on_last_piece and len(problem.large):  # their damped steps are not exact: go on while that pays
-                on_last_piece = error > last_error / 4
+                on_last_piece = error > last_error / _PAYS
             last_error = error
             spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
             if error <= sloppiness * progress or on_last_piece or out_of_reach or spent:

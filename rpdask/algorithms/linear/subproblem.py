@@ -12,12 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.rows import dots, squared_norms, weighted_sum
 from rpdask.summaries.columns import column_moments
 
-_DENSE_ENOUGH = 0.05
+_DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and are multiplied as they are.
 _LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
+_ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
+_LEAST_LENGTH = 1e-15  # of a squared length: what centring can lose to rounding
+_COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
+_LEVEL = 1e-9  # of the least cost: a slope that counts as zero
+_TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
 
 
 class Solution(NamedTuple):
@@ -57,7 +62,9 @@ class Subproblem:
             self.centre = weighted_sum(X, self.copies / self.copies.sum())
             self.along_centre = dots(X, self.centre)
         uncentred = squared_norms(X)
-        self.lengths = np.maximum(uncentred - 2 * self.along_centre + self.centre @ self.centre, 1e-15 * uncentred)
+        self.lengths = np.maximum(
+            uncentred - 2 * self.along_centre + self.centre @ self.centre, _LEAST_LENGTH * uncentred
+        )
         self.typical_length = float(self.lengths.mean()) or 1.0
         self._find_large_columns()
 
@@ -71,7 +78,7 @@ class Subproblem:
         variances = squares / self.shape[0] + np.square(means[0] - self.centre)
         if not (varying := np.sort(variances[variances > 0])).size:
             return
-        usual = max(1 / cost, varying[(len(varying) - 1) // 4] if np.isinf(cost) else 0)
+        usual = max(1 / cost, varying[(len(varying) - 1) // _ORDINARY_COLUMN] if np.isinf(cost) else 0)
         if (large := variances > _LARGE * usual).any():
             self.large, self.large_variances = np.flatnonzero(large), variances[large]
             self.ordinary_length = float(variances[~large].sum()) or float(usual)
@@ -99,8 +106,8 @@ class Subproblem:
         """These rows' share of the duality gap, relative to the objective."""
         mass = self.mass(alpha)
         slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
-        gap = self.copies @ slack + 0.5 * np.square(w - pulled).sum() + 4 * abs(balance)
-        return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, 1e-300)) if mass > 0 else 1.0
+        gap = self.copies @ slack + 0.5 * np.square(w - pulled).sum() + _COST_OF_BALANCE * abs(balance)
+        return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, TINY)) if mass > 0 else 1.0
 
     def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
         return hulls_touch(pulled, self.mass(alpha), balance, self.ordinary_length)
@@ -112,7 +119,7 @@ class Subproblem:
             low, high = kinks[self.signs > 0].max(initial=-np.inf), kinks[self.signs < 0].min(initial=np.inf)
             return float(low + high) / 2 if np.isfinite([low, high]).all() else b
         order, rises = np.argsort(kinks), self.costs * self.copies
-        first_slope, rounding = -held_balance - rises[self.signs > 0].sum(), 1e-9 * rises.min()
+        first_slope, rounding = -held_balance - rises[self.signs > 0].sum(), _LEVEL * rises.min()
         slopes = first_slope + np.cumsum(rises[order])
         if first_slope >= -rounding or slopes[-1] <= rounding:
             return b
@@ -132,4 +139,4 @@ def effective_costs(costs: Array, mass: float) -> Array:
 
 def hulls_touch(w: Array, mass: float, balance: float, typical_length: float) -> bool:
     """Whether multipliers pick a point in each class's hull, with the two as good as equal."""
-    return bool(mass > 0 and 4 * (w @ w / typical_length + balance**2) < (1e-8 * mass) ** 2)
+    return bool(mass > 0 and 4 * (w @ w / typical_length + balance**2) < (_TOUCHING * mass) ** 2)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.algorithms.linear.leverage import mobility
+from rpdask.algorithms.rounds import VIOLATION
 from rpdask.engine.blocks import Block
 from rpdask.native.jit import Array, compiled, inlined
 from rpdask.native.matrices import check_squarable
@@ -13,7 +14,8 @@ from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 AT_ZERO, AT_COST, FREE, N_KINDS = 0, 2, 4, 5
 """Kinds of row, by where the multiplier is. The first two come once for each side: add 1 for the positive."""
-_SATISFIED = 0.2
+_SATISFIED = 0.2  # the most that a row weighs which does not object, beside 1 for one that just does
+_WORST = 10.0  # beyond so many reaches a violation adds no weight, so that outliers do not fill the sample
 
 
 class Candidates(NamedTuple):
@@ -92,8 +94,8 @@ def _judge(
         else:
             at_zero, at_cost = alpha[i] <= 0, alpha[i] >= cost
             violation = (residual if at_zero else -residual if at_cost else abs(residual)) / own_reach
-            weight = 1 + min(violation, 10.0) if violation >= 0 else _SATISFIED / (1 + violation * violation)
-            n_violators += violation * own_reach > 1e-3
+            weight = 1 + min(violation, _WORST) if violation >= 0 else _SATISFIED / (1 + violation * violation)
+            n_violators += violation * own_reach > VIOLATION
         kind = AT_ZERO + side if alpha[i] <= 0 else AT_COST + side if alpha[i] >= cost else FREE
         totals[kind] += mobility * weight
         weights[i] += emphasis[kind] * mobility * weight

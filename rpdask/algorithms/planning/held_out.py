@@ -1,6 +1,5 @@
 """The cross-validated error of the compressive FLD at many k: one pass for the moments, and one to count."""
 
-from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from rpdask.algorithms.fisher.discriminant import automatic_shrinkage, discriminant, discriminant_of_columns
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.maps.columns import Densify
 from rpdask.maps.projections import KaneNelson
@@ -22,7 +21,8 @@ from rpdask.native.random import stream, uniforms
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
 from rpdask.summaries.moments import Moments, merge_moments, moments_of
 
-N_FOLDS, _SMALLEST_K = 5, 16
+N_FOLDS = 5  # each has a covariance of its own in every task
+SMALLEST_K = 16  # twice the entries in a column of the sparse projection
 
 
 class Folds(NamedTuple):
@@ -43,7 +43,7 @@ class Ladder(NamedTuple):
 
 def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
     top = n_features if n_features <= max_k else 1 << (max_k.bit_length() - 1)
-    widths = [k for k in (_SMALLEST_K << i for i in range(top.bit_length())) if k < top]
+    widths = [k for k in (SMALLEST_K << i for i in range(top.bit_length())) if k < top]
     if n_features <= max_k:
         rungs = {k: sp.csr_array(KaneNelson(seed, k, top).lift(np.eye(k)).T) for k in widths}
         return Ladder(seed, Densify(top), rungs | {top: sp.eye_array(top, format="csr")})
@@ -66,13 +66,15 @@ def _merge(a: Folds, b: Folds) -> Folds:
     return Folds(a.moments | b.moments | both, merge_column_moments(a.columns, b.columns))
 
 
-def _sized(data: Rows, ladder: Ladder) -> Rows:
+def _sizes(data: Rows, ladder: Ladder) -> tuple[int, int]:
+    """What a pass makes of a row, and the size of its summary."""
     width = ladder.widest.width
-    return replace(data, working_bytes=width * data.dtype.itemsize, summary_bytes=8 * N_FOLDS * width**2)
+    return width * data.dtype.itemsize, 8 * N_FOLDS * width**2
 
 
 def fold_moments(data: Rows, ladder: Ladder) -> Folds:
-    return run_pass(_sized(data, ladder), _summarise, _merge, ladder, len(data.labelled.classes), name="class-stats")
+    gather = Reduction("class-stats", _summarise, _merge, *_sizes(data, ladder))
+    return gather.over(data, ladder, len(data.labelled.classes))
 
 
 def _projected(moments: Moments, rung: Matrix) -> Moments:
@@ -93,7 +95,8 @@ def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
     """For each rung, the share of rows that the discriminant of the other folds gets wrong."""
     models = {}
     for fold in folds.moments:
-        training, weights, offsets = reduce(merge_moments, (m for f, m in folds.moments.items() if f != fold)), [], []
+        training = reduce(merge_moments, (own for other, own in folds.moments.items() if other != fold))
+        weights, offsets = [], []
         for rung in ladder.rungs.values():
             moments = _projected(training, rung)
             if isinstance(ladder.widest, Densify) and rung.shape[0] == ladder.widest.width:
@@ -105,4 +108,4 @@ def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
                 np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.counts, 1)), -np.inf)
             )
         models[fold] = np.array(weights), np.array(offsets)
-    return run_pass(_sized(data, ladder), _count_errors, add, ladder, models, name="held-out") / data.n_rows
+    return Reduction("held-out", _count_errors, add, *_sizes(data, ladder)).over(data, ladder, models) / data.n_rows

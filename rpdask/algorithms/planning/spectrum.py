@@ -7,14 +7,15 @@ from rpdask.algorithms.fisher.refinement import covariance_times
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array
 
-_MAX_PASSES, _MAX_BASIS_ENTRIES = 10, 2**27
-_SETTLED = 0.005
+_FEWEST_PASSES, _MAX_PASSES = 4, 10  # each brings the estimates nearer, and reads all rows again
+_MAX_BASIS_ENTRIES = 2**27  # 1 GB on the driver
+_SETTLED = 0.005  # of the top eigenvalue, which the bounds need only roughly
 
 
 def top_eigenvalues(data: Rows, class_means: Array, start: Array) -> Array:
     """One for each column of ``start``, largest first. The estimates rise towards the true values from below."""
     width, values = start.shape[1], np.zeros(start.shape[1])
-    n_passes = int(np.clip(_MAX_BASIS_ENTRIES // start.size, 4, _MAX_PASSES))
+    n_passes = int(np.clip(_MAX_BASIS_ENTRIES // start.size, _FEWEST_PASSES, _MAX_PASSES))
     blocks, small = [linalg.qr(start, mode="economic")[0]], np.zeros((n_passes * width,) * 2)
     for size in range(width, len(small) + 1, width):
         product = covariance_times(data, class_means, blocks[-1])

@@ -1,26 +1,56 @@
-"""The scaler's passes."""
+"""Fitting a scaler, in at most one pass."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from operator import add
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.maps.scalers import check_counts
+from rpdask.errors import InputError
+from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
+from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 from rpdask.native.matrices import too_large
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
 
+SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm")
+_ROUNDING = 1e-13  # a spread below this share of a column's mean is none
+_WIDEST_CENTRED_SPARSE = 2**16  # a dense block of wider rows would hold too few to be worth a task
 
-def _over_columns(data: Rows) -> Rows:
+
+def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
+    """With no ``center`` given, "standard" centres dense rows only."""
+    if kind == "standard":
+        return _standardiser(center, data)
+    if kind == "maxabs":
+        largest = _over_columns(data, _largest, _larger).astype(float)
+        return ScaleColumns(np.where(largest > 0, largest, 1.0))
+    if kind == "tfidf":
+        return TfIdf(1 + np.log((1 + data.n_rows) / (1 + _over_columns(data, _present, add))))
+    return (UnitLength if kind == "l2" else LogNorm)(data.n_features)
+
+
+def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
+    moments, sparse = _over_columns(data, _moments, _merge)
+    means, deviations = moments.means[0], np.sqrt(moments.squares / data.n_rows)
+    centred = not sparse if center is None else center
+    if sparse and centred and data.n_features > _WIDEST_CENTRED_SPARSE:
+        raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
+    varies = deviations > _ROUNDING * np.abs(means)
+    return ScaleColumns(np.where(varies, deviations, 1.0), means if centred else None)
+
+
+def _over_columns(data: Rows, summarise: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
     data.check_width("Scaling columns")
-    return replace(data, summary_bytes=8 * data.n_features)
+    return Reduction("column-stats", summarise, merge, summary_bytes=8 * data.n_features).over(data)
 
 
 def _moments(block: Block) -> tuple[ColumnMoments, bool]:
+    """Also tells whether the block is sparse, which a Dask array may not know."""
     moments = column_moments(block.X, np.zeros(block.X.shape[0]), 1)
     if not np.isfinite(moments.squares).all():
         raise too_large(block.start)
@@ -29,12 +59,6 @@ def _moments(block: Block) -> tuple[ColumnMoments, bool]:
 
 def _merge(a: tuple[ColumnMoments, bool], b: tuple[ColumnMoments, bool]) -> tuple[ColumnMoments, bool]:
     return merge_column_moments(a[0], b[0]), a[1] or b[1]
-
-
-def means_and_deviations(data: Rows) -> tuple[Array, Array, bool]:
-    """Also tells whether the blocks were sparse, which a Dask array may not know."""
-    moments, sparse = run_pass(_over_columns(data), _moments, _merge, name="column-stats")
-    return moments.means[0], np.sqrt(moments.squares / data.n_rows), sparse
 
 
 def _largest(block: Block) -> Array:
@@ -49,16 +73,8 @@ def _larger(a: Array, b: Array) -> Array:
     return np.maximum(a, b)
 
 
-def largest_magnitudes(data: Rows) -> Array:
-    return run_pass(_over_columns(data), _largest, _larger, name="column-stats").astype(float)
-
-
 def _present(block: Block) -> Array:
     check_counts(block.X, "tfidf")
     if issparse(block.X):
         return np.bincount(block.X.indices[block.X.data != 0], minlength=block.X.shape[1])
     return np.count_nonzero(block.X, axis=0)
-
-
-def document_frequencies(data: Rows) -> Array:
-    return run_pass(_over_columns(data), _present, add, name="column-stats")

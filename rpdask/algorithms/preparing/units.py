@@ -1,13 +1,12 @@
 """A projection or a kernel mixes columns, so those in much larger units drown the rest."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.passes import Taking
 from rpdask.engine.rows import Rows
+from rpdask.engine.taking import Taking
 from rpdask.native.jit import Array, Matrix
 from rpdask.presenting import readable
 from rpdask.summaries.columns import column_moments
@@ -16,6 +15,7 @@ from rpdask.summaries.columns import column_moments
 _SAMPLED_BYTES, _FEWEST_ROWS, _MOST_ROWS = 2**21, 32, 2000
 # Word counts and pixels stay well short of these; scikit-learn's unscaled wine and cancer data pass them.
 _NEARLY_ALL, _FEW, _FEW_AS_A_SHARE = 0.95, 10, 0.01
+_MOST_AS_A_SHARE = 2 / 3  # so that enough columns are left to tell a typical one
 _LEAST_RATIO = 100  # of the largest variance to that of a typical other column
 
 
@@ -25,12 +25,12 @@ def end_rows(data: Rows) -> Taking:
     return Taking(data, ends[(ends >= 0) & (ends < data.n_rows)], "sample-rows")
 
 
-def warn_of_units(sample: Taking, schema: dict[str, Any], cause: str) -> None:
-    """``cause`` names what mixes the columns."""
-    columns, share = dominant_columns(sample.result()[0])
+def warn_of_units(data: Rows, cause: str, sample: Taking | None = None) -> None:
+    """``cause`` names what mixes the columns. The `end_rows` may have been taken beside a pass already."""
+    columns, share = dominant_columns((sample or end_rows(data)).result()[0])
     if not len(columns):
         return
-    names, base = schema.get("feature_names"), schema.get("index_base", 0)
+    names, base = data.schema.get("feature_names"), data.schema.get("index_base", 0)
     listed = readable([base + j if names is None else repr(str(names[j])) for j in columns.tolist()])
     warnings.warn(
         f"The column{'s' * (len(columns) > 1)} {listed} hold{'s' * (len(columns) == 1)} {share:.1%} of the variance, "
@@ -51,7 +51,9 @@ def dominant_columns(X: Matrix) -> tuple[Array, float]:
         return numbers[:0], 0.0
     shares = np.cumsum(squares[order]) / squares.sum()
     needed = 1 + int(np.searchsorted(shares, _NEARLY_ALL))
-    most = min(max(_FEW, int(_FEW_AS_A_SHARE * len(order))), max(needed, 2 * len(order) // 3), len(order) - 1)
+    most = min(
+        max(_FEW, int(_FEW_AS_A_SHARE * len(order))), max(needed, int(_MOST_AS_A_SHARE * len(order))), len(order) - 1
+    )
     for count in range(needed, most + 1):
         if squares[order[0]] >= _LEAST_RATIO * squares[order[(count + len(order)) // 2]]:
             return numbers[order[:count]], float(shares[count - 1])

@@ -1,34 +1,43 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.maps.step import Step
-from rpdask.models.heads import Rule, class_scores
+from rpdask.maps.step import Step, applied
+from rpdask.models.heads import Head, class_scores, places_among
+from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 from rpdask.summaries.ranking import Rankings, merge_rankings, rankings_of
 
-_SCATTERED_ROWS, _SCATTERED_SCORES = 2000, 2**20
+_SCATTERED_ROWS, _SCATTERED_SCORES = 2000, 2**20  # for the report's scatter plot, which more would only blacken
+# The share of rows in one bin of a ranking. The finest keeps a curve's area within 0.001.
+_FINEST, _COARSEST, _COARSER_A_CLASS = 0.002, 0.02, 1 / 50_000
+_BYTES_A_SCORE = 32  # it is ranked, turned into a probability and sampled
+_RANKING_BYTES = 50_000  # of one class, at the finest
 
 
 class Judged(NamedTuple):
-    """A model, and for each of the data's classes its place among the model's, or -1."""
+    """A model without its schema, and for each of the data's classes its place among the model's, or -1."""
 
     steps: list[Step]
-    decide: Rule
-    probabilities: Callable[[Array], Array] | None
-    n_classes: int
+    head: Head
     places: Array
+
+    @classmethod
+    def on(cls, data: Rows, model: Model) -> "Judged":
+        return cls(model.scoring, model.classifier, places_among(data.labelled.classes, model.classifier.classes))
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.head.classes)
 
 
 class Tally(NamedTuple):
@@ -41,7 +50,7 @@ class Tally(NamedTuple):
 
 def _coarseness(n_classes: int) -> float:
     """Errors average out over many classes, so those get smaller summaries."""
-    return float(np.clip(n_classes / 50_000, 0.002, 0.02))
+    return float(np.clip(n_classes * _COARSER_A_CLASS, _FINEST, _COARSEST))
 
 
 def sample_scores(block: Block, counts: Array, size: int) -> Lottery:
@@ -57,12 +66,12 @@ def sampled(lottery: Lottery) -> tuple[Array, Array, Array]:
 
 
 def _tally(block: Block, counts: Array, model: Judged) -> Tally:
-    scores, true = reduce(lambda X, step: step(X), model.steps, block.X), model.places[block.y]
-    cells = block.y.astype(np.intp), model.decide(scores)
+    scores, true = applied(model.steps, block.X), model.places[block.y]
+    cells = block.y.astype(np.intp), model.head.decide(scores)
     confusions = sp.csr_array((np.ones(len(true), np.int64), cells), (len(counts), model.n_classes))
     ranked, log_loss = class_scores(scores), 0.0
-    if model.probabilities:
-        probabilities, eps = model.probabilities(scores), np.finfo(float).eps
+    if model.head.probabilities:
+        probabilities, eps = model.head.probabilities(scores), np.finfo(float).eps
         log_loss = -np.log(np.clip((true >= 0) * probabilities[np.arange(len(true)), true], eps, 1 - eps)).sum()
         ranked = probabilities if model.n_classes > 2 else ranked
     rankings = rankings_of(ranked, true, _coarseness(model.n_classes))
@@ -84,10 +93,15 @@ def _merge_each(a: list[Tally], b: list[Tally]) -> list[Tally]:
 
 
 def tally(data: Rows, models: list[Judged]) -> list[Tally]:
-    made = max(max(data.map(*model.steps).made_bytes, 32 * model.n_classes) for model in models)
-    data = replace(data, working_bytes=made, summary_bytes=50_000 * sum(model.n_classes for model in models))
-    return run_pass(data, _tally_each, _merge_each, data.labelled.counts, models, name="evaluate")
+    made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in models)
+    size = _RANKING_BYTES * sum(model.n_classes for model in models)
+    return Reduction("evaluate", _tally_each, _merge_each, made, size).over(data, data.labelled.counts, models)
 
 
-def count_correct(block: Block, decide: Rule, places: Array) -> int:
-    return int(np.count_nonzero(decide(block.X) == places[block.y]))
+def _count_correct(block: Block, head: Head, places: Array) -> int:
+    return int(np.count_nonzero(head.decide(block.X) == places[block.y]))
+
+
+def accuracy(data: Rows, model: Model) -> float:
+    steps, head, places = Judged.on(data, model)
+    return Reduction("evaluate", _count_correct, add).over(data.map(*steps), head, places) / data.n_rows

@@ -55,12 +55,12 @@ class ReadsData(Command):
     @contextmanager
     def opened(self, model: Any = None, *, labelled: bool = False) -> Iterator["Dataset"]:
         """A second file for ``model`` is read as its training file was."""
-        from rpdask.datasets.dataset import estimators_of
         from rpdask.datasets.sources import as_dataset
+        from rpdask.models.schemas import trained_columns
         from rpdask.readers.options import Options
 
         options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
-        with as_dataset(self.data, options, {} if model is None else estimators_of(model)[0]._schema) as dataset:
+        with as_dataset(self.data, options, {} if model is None else trained_columns(model)[0]) as dataset:
             if labelled and not dataset.classes:
                 raise InputError(
                     f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."

@@ -24,7 +24,7 @@ class Demo(ReadsData):
         import numpy as np
         from sklearn.datasets import load_digits
 
-        from rpdask.runtime.resources import scratch_folder
+        from rpdask.runtime.scratch import scratch_folder
 
         with scratch_folder() as folder:
             if not self.data:

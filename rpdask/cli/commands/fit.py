@@ -10,11 +10,9 @@ import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show, show_table
 from rpdask.cli.fields import READ, WRITTEN, flat_values, paths
-from rpdask.cli.models import KernelOptions, ModelOptions
+from rpdask.cli.models import KernelOptions, ModelOptions, parsed
 from rpdask.cli.options import Json, Overwrite, option
-from rpdask.errors import InputError, check_choice, check_positive
-
-_DEFAULT_HOLDOUT = 0.2
+from rpdask.errors import InputError, check_positive
 
 
 @dataclass(kw_only=True)
@@ -42,22 +40,19 @@ class Fit(ReadsData):
     writes_folder = True
 
     def check(self) -> None:
-        from rpdask.datasets.dataset import estimators_of
-        from rpdask.estimators.evaluation import METRICS
+        from rpdask.estimators.choosing import check_update, grid
+        from rpdask.estimators.tuning import check_metric
 
-        self.grid = [] if self.update else self.model_options.grid(self.kernel_options)
+        self.choices = parsed(vars(self.model_options) | vars(self.kernel_options))
+        self.grid = [] if self.update else grid(self.choices)
         if self.update:
-            self.model_options.check_update(self.kernel_options)
+            check_update(self.choices)
         if self.holdout is not None:
             check_positive("--holdout", self.holdout, below=1)
         if self.update and (self.holdout or self.holdout_by or self.metric):
             raise InputError("--update cannot hold out rows, since the model may have seen them. Use evaluate.")
         if self.metric is not None:
-            check_choice("--metric", self.metric, METRICS)
-            if len(self.grid) < 2:
-                raise InputError("--metric chooses among listed settings, such as --C 0.1,1,10. Give a list too.")
-            if self.metric == "log_loss" and not hasattr(estimators_of(self.grid[0][1])[-1], "predict_proba"):
-                raise InputError("--metric log_loss needs probabilities. Add --probability.")
+            check_metric(self.metric, [model for _, model in self.grid])
 
     def run(self) -> Facts:
         from rpdask.engine.checkpoints import checkpointing
@@ -83,28 +78,26 @@ class Fit(ReadsData):
         return {**validation, **describe(model), "n_rows": sum(dataset.classes.values()), "seconds": seconds}
 
     def old_model(self) -> Any:
-        from rpdask.estimators.chains import classifier_of
+        from rpdask.estimators.choosing import apply_to
 
         if not self.update:
             return None
-        classifier_of(old := rpdask.load(self.update))
-        self.model_options.apply_to(old, self.kernel_options)
+        apply_to(old := rpdask.load(self.update), self.choices)
         return old
 
     def validated(self, dataset: "rpdask.Dataset") -> tuple[Any, Facts]:
-        from rpdask.estimators.evaluation import METRICS
+        from rpdask.estimators.evaluation import METRICS, summary_of
         from rpdask.estimators.tuning import tune
 
-        parts = dataset.split(
-            self.holdout or _DEFAULT_HOLDOUT, by=self.holdout_by, random_state=self.model_options.seed
+        settings, models = zip(*self.grid, strict=True)
+        best, results = tune(
+            models, dataset, holdout=self.holdout, by=self.holdout_by, metric=self.metric, seed=self.model_options.seed
         )
-        choices, models = zip(*self.grid, strict=True)
-        best, results = tune(models, dataset, *parts, self.metric or "accuracy")
-        facts = {"holdout": results[best]._facts()}
+        facts: Facts = {"holdout": summary_of(results[best])}
         if len(models) > 1:
             scores = ({name: getattr(result, name) for name in METRICS} for result in results)
-            trials = [choice | own for choice, own in zip(choices, scores, strict=True)]
-            facts |= {"trials": trials, "best": choices[best]}  # type: ignore[dict-item]
+            trials = [choice | own for choice, own in zip(settings, scores, strict=True)]
+            facts |= {"trials": trials, "best": settings[best]}
         return models[best], facts
 
     def show(self, facts: Facts) -> None:

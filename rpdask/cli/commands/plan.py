@@ -13,8 +13,6 @@ from rpdask.cli.fields import WRITTEN
 from rpdask.cli.options import SCALE_HELP, Json, Overwrite, Seed
 from rpdask.errors import check_suffix
 
-_REFINING_PASSES = 10
-
 
 @dataclass(kw_only=True)
 class Plan(ReadsData):
@@ -28,9 +26,10 @@ class Plan(ReadsData):
     overwrite: Overwrite = False
 
     def check(self) -> None:
+        from rpdask.estimators.base import check_settings
         from rpdask.reports.figures import new_figure
 
-        rpdask.Scaler(self.scale or "standard")._check_settings()
+        check_settings(rpdask.Scaler(self.scale or "standard"))
         if self.plot:
             check_suffix(self.plot, [".png", ".svg", ".pdf"])
             new_figure()  # a missing extra is reported before the work
@@ -51,27 +50,27 @@ class Plan(ReadsData):
         return facts | {"command": self.fit_command()}
 
     def fit_command(self) -> str:
-        from rpdask.estimators.fisher import AUTO_COMPONENTS
+        from rpdask.estimators.planning import recommended_choices
 
-        plan = self.plan
-        k = None if plan.recommended_k == plan.n_features <= AUTO_COMPONENTS else plan.recommended_k
-        flags = {"method": "fld", "k": k, "refine": plan.refine and _REFINING_PASSES, "scale": self.scale}
+        flags = recommended_choices(self.plan) | {"scale": self.scale}
         flags |= {"seed": self.seed, **asdict(self.reading), **self.cluster_flags}
         words = [word for name, value in flags.items() for word in _words(f"--{name.replace('_', '-')}", value)]
         return shlex.join(["rpdask", "fit", f"./{self.data}" if self.data[0] == "-" else self.data, "MODEL", *words])
 
     def show(self, facts: Facts) -> None:
+        from rpdask.estimators.planning import advice_of, findings_of, table_of_trials
+
         if self.json:
             return super().show(facts)
         plan = self.plan
-        show(plan._facts())
+        show(findings_of(plan))
         print()
-        show_table(plan._table())
+        show_table(table_of_trials(plan))
         corollary = f"asks for k = {plan.corollary_1_k:,}" if plan.corollary_1_k else "is met by no k"
         print("\nThe bounds assume Gaussian classes and leave out the error of estimation.")
         print(f"The JL lemma asks for k = {plan.jl_dimension:,} to keep distances within 10%. Corollary 1 {corollary}.")
         print()
-        show(plan._advice())
+        show(advice_of(plan))
         print(f"\n{facts['command']}")
 
 

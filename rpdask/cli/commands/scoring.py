@@ -14,7 +14,7 @@ from rpdask.cli.requirements import Requirement, enforce
 from rpdask.errors import check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, readable
 
-_LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000
+_LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,8 @@ class Predict(ReadsData, _ReadsModel):
             extra("pyarrow", "tables")
 
     def run(self) -> Facts:
-        from rpdask.reports.tables import WRITERS, prediction_columns
+        from rpdask.estimators.predictions import prediction_columns
+        from rpdask.reports.tables import WRITERS
         from rpdask.store.atomic import new_file
 
         model = rpdask.load(self.model)
@@ -70,13 +71,15 @@ class Evaluate(ReadsData, _ReadsModel):
             check_extras()
 
     def run(self) -> Facts:
+        from rpdask.estimators.evaluation import summary_of
+
         model = rpdask.load(self.model)
         with self.opened(model, labelled=True) as dataset:
             result = rpdask.evaluate(model, dataset.align(model, self.missing_features))
         if self.report:
             rpdask.write_report(model, result, self.report, overwrite=self.overwrite)
         matrix = result.confusion_matrix.tolist() if len(result.per_class) <= _LARGEST_IN_JSON else None
-        return result._facts() | {"per_class": result.per_class, "confusion_matrix": matrix}
+        return summary_of(result) | {"per_class": result.per_class, "confusion_matrix": matrix}
 
     def show(self, facts: Facts) -> None:
         if self.json:

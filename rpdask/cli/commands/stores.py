@@ -10,7 +10,7 @@ import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ
-from rpdask.cli.models import KernelOptions, build_map
+from rpdask.cli.models import KernelOptions, parsed
 from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Seed
 from rpdask.errors import InputError
 from rpdask.presenting import MOST_ROWS, readable
@@ -37,8 +37,10 @@ class Ingest(Command):
         super().check_outputs(overwrite or self.append)
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import describe_dataset
+
         mode: Facts = {"append": self.append, "overwrite": self.overwrite and not self.append}
-        return rpdask.ingest(self.sources, self.store, **mode, **asdict(self.reading))._facts()
+        return describe_dataset(rpdask.ingest(self.sources, self.store, **mode, **asdict(self.reading)))
 
 
 @dataclass(kw_only=True)
@@ -54,14 +56,18 @@ class Project(ReadsData):
     writes_folder = True
 
     def check(self) -> None:
-        self.transformer = build_map(self.k, self.projection, self.seed, self.kernel_options)
-        self.transformer._check_settings()
+        from rpdask.estimators.choosing import build_map
+
+        flags = {"k": self.k, "projection": self.projection, "seed": self.seed} | vars(self.kernel_options)
+        self.transformer = build_map(parsed(flags))
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import describe_dataset
         from rpdask.estimators.compression import projected
 
         with self.opened() as dataset:
-            return rpdask.ingest(projected(self.transformer, dataset), self.store, overwrite=self.overwrite)._facts()
+            store = rpdask.ingest(projected(self.transformer, dataset), self.store, overwrite=self.overwrite)
+        return describe_dataset(store)
 
 
 @dataclass(kw_only=True)
@@ -73,10 +79,11 @@ class Info(Command):
     computes = False
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import describe_dataset
         from rpdask.store.archive import open_archive
 
         if open_archive(self.path).manifest["kind"] == "store":
-            return rpdask.open_dataset(self.path)._facts()
+            return describe_dataset(rpdask.open_dataset(self.path))
         from rpdask.estimators.inspection import describe
 
         return describe(rpdask.load(self.path), with_features=True)

@@ -17,7 +17,7 @@ from rpdask.runtime.cluster import Cluster
 from rpdask.store.locations import locate
 
 STEPS = ("ingest", "project", "fit", "evaluate", "predict")
-_MAX_BYTES = 2**20
+_MAX_BYTES = 2**20  # thousands of steps; more is a data file given by mistake
 
 
 @dataclass

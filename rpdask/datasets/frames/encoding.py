@@ -18,8 +18,8 @@ from rpdask.readers.roles import Roles, assign_roles
 from rpdask.readers.survey import CARRIED, MAX_LEVELS, Facts, Frame, Parts, Plan, Survey
 from rpdask.store.table import Table
 
-MAX_COLUMNS = 500_000
-_DENSE_INDICATORS = 512
+MAX_COLUMNS = 500_000  # each is described in the manifest, which every worker reads
+_DENSE_INDICATORS = 512  # with more, and more than numbers, a sparse store is the smaller
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
 
 

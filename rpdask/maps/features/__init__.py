@@ -1,17 +1,14 @@
-"""The random feature maps, by the names that users give them. Each is built from a `Design`."""
+"""The random feature maps, by the names that users give them. Each is a `FeatureMap`."""
 
-from collections.abc import Callable
-
-from rpdask.maps.features.design import Design
+from rpdask.maps.features.design import FeatureMap
 from rpdask.maps.features.exact import Monomials
 from rpdask.maps.features.fastfood import Fastfood
 from rpdask.maps.features.fourier import Fourier
 from rpdask.maps.features.sparse import SparseFourier
 from rpdask.maps.features.tensorsketch import TensorSketch
-from rpdask.maps.step import Step
 
 # With the kernels that each approximates.
-FEATURES: dict[str, tuple[Callable[[Design], Step], tuple[str, ...]]] = {
+FEATURES: dict[str, tuple[type[FeatureMap], tuple[str, ...]]] = {
     "fourier": (Fourier, ("rbf", "laplacian", "matern")),
     "fastfood": (Fastfood, ("rbf", "matern")),
     "sparse": (SparseFourier, ("rbf", "matern")),

@@ -1,6 +1,9 @@
 """Everything that fixes a feature map."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from rpdask.maps.step import Step
 
 
 class Design(NamedTuple):
@@ -17,3 +20,11 @@ class Design(NamedTuple):
     @property
     def n_frequencies(self) -> int:
         return -(-self.width // 2)
+
+
+@dataclass
+class FeatureMap(Step):
+    design: Design
+
+    def __post_init__(self) -> None:
+        self.width = self.design.width

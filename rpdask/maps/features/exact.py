@@ -9,8 +9,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
-from rpdask.maps.features.design import Design
-from rpdask.maps.step import Step
+from rpdask.maps.features.design import Design, FeatureMap
 from rpdask.native.jit import Array, Matrix
 
 
@@ -25,10 +24,10 @@ def _monomials(n_variables: int, degree: int) -> tuple[Array, Array]:
     return np.array(terms).T, np.sqrt(coefficients)
 
 
-class Monomials(Step):
-    def __init__(self, design: Design) -> None:
-        self.design, self.width = design, n_monomials(design)
-        if self.width > design.width:
+class Monomials(FeatureMap):
+    def __post_init__(self) -> None:
+        self.width = n_monomials(self.design)
+        if self.width > self.design.width:
             raise InputError(
                 f"The exact map has {self.width:,} features, more than n_components. Choose 'tensorsketch'."
             )

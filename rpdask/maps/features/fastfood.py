@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.errors import InputError
-from rpdask.maps.features.design import Design
+from rpdask.maps.features.design import Design, FeatureMap
 from rpdask.maps.features.waves import chi_squared, turns_per_unit
 from rpdask.maps.step import DenseStep
 from rpdask.native.elementary import write_waves
@@ -15,9 +15,10 @@ from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.random import normals, signs, stream, words
 from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, rows_to_lanes, store
 
-MAX_FEATURES = 2**17
-_SMALLEST_ORDER = 16
-_DENSE_ENTRIES = 2**21
+MAX_FEATURES = 2**17  # its three buffers then take 24 MB
+_SMALLEST_ORDER = 16  # smaller blocks give frequencies that are far from normal
+_DENSE_ENTRIES = 2**21  # of sparse rows that are made dense at a time
+_MOST_LANES = 16  # rows that are transformed together
 
 
 @lru_cache(maxsize=4)
@@ -33,16 +34,16 @@ def _diagonals(design: Design) -> tuple[Array, Array, Array, Array]:
     return flips, shuffles.astype(np.int32), gaussians, scales * turns_per_unit(design)
 
 
-class Fastfood(DenseStep):
-    def __init__(self, design: Design) -> None:
-        if design.n_features > MAX_FEATURES:
+class Fastfood(FeatureMap, DenseStep):
+    def __post_init__(self) -> None:
+        if self.design.n_features > MAX_FEATURES:
             raise InputError(f"Fastfood takes at most {MAX_FEATURES:,} columns. Choose the kind 'sparse' or 'fourier'.")
-        self.design, self.width = design, design.width
+        super().__post_init__()
 
     def into(self, X: Matrix, out: Array) -> None:
         flips, shuffles, gaussians, scales = _diagonals(self.design)
         lines = tuple(empty_lines(shuffles.shape[1], X.dtype) for _ in range(3))
-        height = max(16, _DENSE_ENTRIES // shuffles.shape[1]) if issparse(X) else len(out)
+        height = max(_MOST_LANES, _DENSE_ENTRIES // shuffles.shape[1]) if issparse(X) else len(out)
         for start in range(0, len(out), height):
             rows = X[start : start + height].toarray() if issparse(X) else X
             _fastfood(rows, flips, shuffles, gaussians, scales.astype(X.dtype), *lines, out[start : start + height])

@@ -8,11 +8,13 @@ from rpdask.maps.projections.gaussian import Gaussian
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import normals, stream
 
+_LEAST_DIVISOR = np.float32(1e-9)  # keeps a quotient finite
+
 
 class _Cauchy(Entrywise):
     def draw(self, columns: Array) -> Array:
         above, below = (normals(stream(self.seed, "cauchy", part), columns, self.width) for part in (0, 1))
-        return above / np.maximum(np.abs(below), np.float32(1e-9))
+        return above / np.maximum(np.abs(below), _LEAST_DIVISOR)
 
 
 class Fourier(Waves):

@@ -27,4 +27,4 @@ def nonzeros_for(differences: Matrix, gamma: float, n_frequencies: int) -> int:
     squares = gamma * differences.astype(np.float64) ** 2
     spikiness = np.mean(np.exp(-squares.sum(axis=1)) * (squares**2).sum(axis=1))
     share = spikiness / 3 * (2 * n_frequencies) ** 0.5
-    return min(padded(max(8, int(share * n_frequencies))), max(1, int(DENSEST * n_frequencies)))
+    return min(padded(max(KaneNelson.nonzeros, int(share * n_frequencies))), max(1, int(DENSEST * n_frequencies)))

@@ -4,17 +4,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import fft
 
-from rpdask.maps.features.design import Design
+from rpdask.maps.features.design import FeatureMap
 from rpdask.maps.projections.kane_nelson import KaneNelson
-from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream
 
 
-class TensorSketch(Step):
-    def __init__(self, design: Design) -> None:
-        self.design, self.width = design, design.width
-
+class TensorSketch(FeatureMap):
     def __call__(self, X: Matrix) -> Array:
         design, spectrum = self.design, 1
         d = design.n_features

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import gammaincinv
 
-from rpdask.maps.features.design import Design
+from rpdask.maps.features.design import Design, FeatureMap
 from rpdask.maps.step import DenseStep
 from rpdask.native.elementary import write_waves
 from rpdask.native.jit import Array, Matrix
@@ -30,10 +30,7 @@ def turns_per_unit(design: Design) -> Array:
     return scales / (2 * np.pi)
 
 
-class Waves(DenseStep):
-    def __init__(self, design: Design) -> None:
-        self.design, self.width = design, design.width
-
+class Waves(FeatureMap, DenseStep):
     @abstractmethod
     def phases(self, X: Matrix) -> tuple[Array, Array | float]:
         """The rows' products with the frequencies, and what makes those frequencies standard."""

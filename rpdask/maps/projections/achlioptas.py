@@ -10,6 +10,8 @@ from rpdask.native.random import choices, stream
 class Achlioptas(Entrywise):
     """Zero with probability 2/3, else +-sqrt(3)."""
 
+    takes_any_width = True
+
     def draw(self, columns: Array) -> Array:
         values = np.float32(3**0.5) * np.array([1, -1, 0, 0, 0, 0], np.float32)
         return choices(stream(self.seed, "achlioptas"), columns, self.width, values)
@@ -17,6 +19,8 @@ class Achlioptas(Entrywise):
 
 class Rademacher(Entrywise):
     """+-1."""
+
+    takes_any_width = True
 
     def draw(self, columns: Array) -> Array:
         return choices(stream(self.seed, "rademacher"), columns, self.width, np.array([1, -1], np.float32))

@@ -9,6 +9,9 @@ from scipy.sparse import issparse
 from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
 
+_TYPICAL_OF = 5  # rows: their median is safe from two outliers
+_FAR = 100  # a squared offset over the variance. From here, a float32 product loses a digit.
+
 
 @dataclass
 class Projection(DenseStep):
@@ -21,6 +24,8 @@ class Projection(DenseStep):
     width: int
     n_features: int
     linear = True
+    takes_any_width = False
+    """Whether the columns of R stay the same when more are added."""
 
     @abstractmethod
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
@@ -54,10 +59,10 @@ def typical_row(X: Matrix) -> Array | None:
     """An origin for float32 rows that lie far from zero compared with their spread; else None."""
     if issparse(X) or X.dtype != np.float32:
         return None
-    rows = X[:: max(1, len(X) // 5)][:5].astype(np.float64)
+    rows = X[:: max(1, len(X) // _TYPICAL_OF)][:_TYPICAL_OF].astype(np.float64)
     if not np.isfinite(rows).all():
         return None
-    far = np.square(rows.mean(axis=0)).sum() > 100 * rows.var(axis=0).sum()
+    far = np.square(rows.mean(axis=0)).sum() > _FAR * rows.var(axis=0).sum()
     return np.median(rows, axis=0).astype(np.float32) if far else None
 
 

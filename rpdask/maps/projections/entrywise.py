@@ -11,6 +11,7 @@ import numpy as np
 from rpdask.maps.projections.base import Projection
 from rpdask.native.jit import Array, Matrix, compiled_sums
 
+# drawn at a time; and a whole matrix that a small worker can spare room for
 _TILE_ENTRIES, _REMEMBERED_BYTES = 2**20, 96 * 2**20
 _drawing, _drawn = Lock(), dict[Any, Array]()
 

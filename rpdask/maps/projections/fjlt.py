@@ -8,6 +8,7 @@ from rpdask.native.random import normals, stream, words
 
 # With m entries a row, a squared length varies by at most (2 + 6/m) / k, against 2/k for the Gaussian matrix.
 _ENTRIES = 16
+_GRID = 2**18  # few enough binary digits that sums are exact, so that dense and sparse rows get the same R
 
 
 class FJLT(SampledHadamard):
@@ -16,5 +17,4 @@ class FJLT(SampledHadamard):
     def sampler(self, order: int) -> tuple[Array, Array]:
         picks = words(stream(self.seed, "fjlt places"), _ENTRIES * self.width) & np.uint64(order - 1)
         values = normals(stream(self.seed, "fjlt values"), np.arange(_ENTRIES), self.width) * np.float32(_ENTRIES**-0.5)
-        # Few enough binary digits that their sums are exact, so that dense and sparse rows get the same R.
-        return picks.reshape(_ENTRIES, self.width), np.rint(values * 2**18) / 2**18
+        return picks.reshape(_ENTRIES, self.width), np.rint(values * _GRID) / _GRID

@@ -22,6 +22,8 @@ _STRIP = 2048  # columns transposed at a time: they stay in the second-level cac
 @dataclass
 class KaneNelson(Projection):
     nonzeros: int = 8
+    """With fewer, a row of a few large entries is distorted more than by a Gaussian matrix."""
+    takes_any_width = True
 
     def group_edges(self) -> Array:
         n_groups = min(self.nonzeros, self.width)

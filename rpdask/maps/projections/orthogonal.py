@@ -11,7 +11,7 @@ from rpdask.maps.projections.base import Projection
 from rpdask.maps.projections.gaussian import Gaussian
 from rpdask.native.jit import Array, Matrix
 
-MAX_FEATURES, MAX_WIDTH = 2**18, 4096
+MAX_FEATURES, MAX_WIDTH = 2**18, 4096  # each process then spends about a minute on its factor of 128 MB
 
 
 @lru_cache(maxsize=1)

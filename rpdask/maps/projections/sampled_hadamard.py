@@ -14,6 +14,8 @@ from rpdask.native.jit import Array, compiled, compiled_sums
 from rpdask.native.random import signs, stream
 from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, rows_to_lanes, splat, store
 
+_SHORTEST_STRIP, _LONGEST_STRIP = 1024, 4096  # each strip costs a sum for every pick, but a long one leaves the cache
+
 
 class SampledHadamard(Entrywise):
     @abstractmethod
@@ -29,7 +31,8 @@ class SampledHadamard(Entrywise):
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
         flips, picks, values = self._parts(np.arange(X.shape[1]))
-        strip = empty_lines(min(padded(X.shape[1]), max(1024, min(padded(picks.size), 4096))), X.dtype)
+        length = max(_SHORTEST_STRIP, min(padded(picks.size), _LONGEST_STRIP))
+        strip = empty_lines(min(padded(X.shape[1]), length), X.dtype)
         _project(X, origin, flips, picks, values.astype(X.dtype), strip, empty_lines(self.width, X.dtype), out)
 
 

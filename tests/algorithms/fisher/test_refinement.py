@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rpdask import CompressiveFLD, SamplingSVC
 from rpdask.algorithms.fisher.discriminant import discriminant
-from rpdask.algorithms.scoring.calibration import left_out_scores
-from rpdask.estimators import linear
+from rpdask.algorithms.fisher.left_out import left_out_scores
+from rpdask.models import linear
 from rpdask.summaries.moments import moments_of
 from tests.samples import blobs, svm_objective, texts
 
@@ -28,10 +28,10 @@ def test_refining_converges_to_the_direct_solution(n_classes, shrinkage, form, s
 
 @pytest.mark.parametrize("stored_weights", [0, 2**24])
 def test_the_average_is_that_of_single_projections(stored_weights, monkeypatch):
-    monkeypatch.setattr(linear, "_MAX_STORED_WEIGHTS", stored_weights)
+    monkeypatch.setattr(linear, "_MOST_STORED_WEIGHTS", stored_weights)
     X, y = blobs(200, 40, 3)
     model = CompressiveFLD(6, n_projections=3, shrinkage=0.1, random_state=0).fit(X, y)
-    singles = [CompressiveFLD(6, shrinkage=0.1, random_state=member.seed_).fit(X, y) for member in model._maps]
+    singles = [CompressiveFLD(6, shrinkage=0.1, random_state=member.seed).fit(X, y) for member in model._fitted.maps]
     assert len({single.coef_[0, 0] for single in singles}) == 3
     np.testing.assert_allclose(model.coef_, np.mean([single.coef_ for single in singles], axis=0))
     np.testing.assert_allclose(

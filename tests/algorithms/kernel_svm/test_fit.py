@@ -136,7 +136,7 @@ def test_real_data_matches_scikit_learn(name):
 @pytest.mark.parametrize("room", [150, 10_000])
 def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_spans, monkeypatch):
     X, y = blobs(1200, 5, n_classes)
-    monkeypatch.setattr("rpdask.engine.rows._WANTED_SPANS", 3)
+    monkeypatch.setattr("rpdask.engine.layout._WANTED_SPANS", 3)
     monkeypatch.setattr("rpdask.algorithms.kernel_svm.cache._MOST_BYTES", room * 1200 * 8)
     ours = SamplingSVC(kernel="rbf", tol=1e-7, working_set_size=200, random_state=0).fit(X, y)
     theirs = SVC(tol=1e-7).fit(X, y)
@@ -147,9 +147,9 @@ def test_the_order_in_which_pairs_are_solved_changes_nothing(monkeypatch):
     """Threads solve them side by side. One pair's rows are far longer, but that must not pass for the others' scale."""
     X, y = np.array([[0], [1e-3], [2e-3], [3e-3], [1e3], [2e3]]), [0, 0, 1, 1, 2, 2]
     model, scales = SamplingSVC(np.inf, kernel=lambda A, B: A @ B.T), []
-    check = kernel_svm._Loop.check_separable
+    touch = kernel_svm.hulls_of_a_pair_touch
     monkeypatch.setattr(
-        kernel_svm._Loop, "check_separable", lambda loop, *a: (scales.append(loop.diagonal.copy()), check(loop, *a))
+        kernel_svm, "hulls_of_a_pair_touch", lambda found, own: scales.append(own.copy()) or touch(found, own)
     )
     for order in 1, -1:
         monkeypatch.setattr(kernel_svm, "map_here", lambda f, items, *_, o=order: list(map(f, items[::o]))[::o])

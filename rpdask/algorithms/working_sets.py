@@ -1,28 +1,13 @@
-"""How many rows the driver may hold, and which problems share them."""
+"""Which problems share the rows that the driver holds."""
 
 from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from rpdask.engine.passes import take
-from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array
-from rpdask.native.matrices import size_of
-from rpdask.runtime.resources import working_set_memory
 
 Name = TypeVar("Name")
-
-
-def measured_row_bytes(data: Rows) -> float:
-    if data.features.row_bytes is not None:
-        return data.row_bytes
-    head = take(data, np.arange(min(1000, data.spans[0][1])))[0]  # a Dask array does not say how sparse it is
-    return size_of(head) / head.shape[0]
-
-
-def rows_held(data: Rows) -> int:
-    return max(64, int(working_set_memory() / (measured_row_bytes(data) + 64)))
 
 
 def _union(a: Array, b: Array) -> Array:

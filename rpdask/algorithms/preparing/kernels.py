@@ -1,16 +1,35 @@
-"""The scale of the data, for a kernel's default gamma; and a few of its rows."""
+"""Fitting a kernel: its default gamma follows from the scale of the data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import run_pass, take
+from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.native.jit import Array, Matrix, compiled_sums
+from rpdask.errors import InputError
+from rpdask.maps.kernels import Kernel
+from rpdask.native.jit import Array, compiled_sums
 from rpdask.native.matrices import too_large
-from rpdask.native.random import distinct, stream
+
+KERNELS_WITH_GAMMA = ("poly", "rbf", "laplacian")
+
+
+class KernelChoice(NamedTuple):
+    """A `Kernel` whose gamma may still depend on the data."""
+
+    name: Any
+    gamma: float | str
+    degree: int
+    coef0: float
+
+    def fit(self, data: Rows) -> Kernel:
+        if self.name == "precomputed" and data.n_rows != data.n_features:
+            shape = f"{data.n_rows:,} x {data.n_features:,}"
+            raise InputError(f"A precomputed kernel must be a square matrix; this is {shape}.")
+        gamma = resolve_gamma(self.gamma, data) if self.name in KERNELS_WITH_GAMMA else 1.0
+        return Kernel(self.name, float(gamma), int(self.degree), float(self.coef0))
 
 
 class _Spread(NamedTuple):
@@ -50,12 +69,5 @@ def resolve_gamma(gamma: float | str, data: Rows) -> float:
         return float(gamma)
     if gamma == "auto":
         return 1 / data.n_features
-    spread = run_pass(data, _spread, _merge, name="variance")
+    spread = Reduction("variance", _spread, _merge).over(data)
     return spread.count / (data.n_features * spread.squares) if spread.squares else 1.0
-
-
-def random_rows(data: Rows, count: int, seed: int, name: str) -> tuple[Matrix, Array]:
-    """Up to ``count`` different rows in random order, and their numbers."""
-    numbers = distinct(stream(seed, name), min(count, data.n_rows), data.n_rows).astype(np.int64)
-    ordered = np.sort(numbers)
-    return take(data, ordered, name)[0][np.searchsorted(ordered, numbers)], numbers

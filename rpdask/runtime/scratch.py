@@ -1,14 +1,29 @@
-"""Results of tasks that lie on the disk of the process that holds them."""
+"""Scratch space: temporary folders, and values that lie on the disk of the process that holds them."""
 
 import pickle
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import gettempdir
 from threading import Lock
 from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
 
-from rpdask.runtime.resources import scratch_folder, scratch_parent
+from rpdask.runtime.settings import setting
+from rpdask.store.temporary import locked_folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
+    with locked_folder(scratch_parent(), "rpdask-") as folder:
+        yield folder
+
+
+def scratch_parent() -> Path:
+    (folder := Path(setting("temporary-directory") or gettempdir())).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 class _Folder:

@@ -1,0 +1,56 @@
+"""The passes of `plan`."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.spatial.distance import pdist, squareform
+
+from rpdask.algorithms.planning.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
+from rpdask.algorithms.planning.spectrum import top_eigenvalues
+from rpdask.engine.keeping import kept
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.maps.projections.base import Precise
+from rpdask.native.jit import Array
+from rpdask.summaries.moments import merge_moments
+
+_N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
+
+
+class Measured(NamedTuple):
+    errors: dict[int, float]
+    """On held-out rows, for each k."""
+    trace: float
+    eigenvalues: list[float]
+    counts: Array
+    separations: Array
+    """Between the class means, less what sampling adds."""
+
+
+def measure(data: Rows, max_k: int, seed: int) -> Measured:
+    steps = ladder(data.n_features, max_k, seed)
+    with kept(data) as rows:
+        folds = fold_moments(rows, steps)
+        trace = float(folds.columns.squares.sum() / data.n_rows)
+        if len(folds.moments) < 2 or not trace:
+            raise InputError("There is too little to plan with: a few rows, or no variation within any class.")
+        errors = dict(zip(steps.rungs, held_out_errors(rows, steps, folds).tolist(), strict=True))
+        return Measured(errors, trace, _spectrum(rows, steps, folds), folds.columns.counts, _separations(folds, trace))
+
+
+def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
+    covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.n_rows
+    values, vectors = linalg.eigh(
+        covariance, subset_by_index=(max(0, len(covariance) - _N_EIGENVALUES), len(covariance) - 1)
+    )
+    if isinstance(steps.widest, Precise):  # the projected covariance's axes are a good start
+        return top_eigenvalues(rows, folds.columns.means, steps.widest.projection.lift(vectors)).tolist()
+    return values[::-1].tolist()
+
+
+def _separations(folds: Folds, trace: float) -> Array:
+    counts, means, _ = folds.columns
+    noise = trace * counts.sum() / max(1, counts.sum() - len(counts)) * np.add.outer(1 / counts, 1 / counts)
+    return np.sqrt(np.maximum(squareform(pdist(means, "sqeuclidean")) - noise, 0))

@@ -1,0 +1,63 @@
+"""What the linear and the kernel SVM share: the cost of each class, the time, and calibrated probabilities."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from rpdask.algorithms.rounds import Limits, Rounds
+from rpdask.algorithms.scoring.folds import calibrate, folds_needed
+from rpdask.engine.rows import Labels, Rows
+from rpdask.errors import InputError, check_choice, check_positive
+from rpdask.models.model import Fitted, Model
+from rpdask.native.jit import Array
+from rpdask.presenting import readable
+from rpdask.runtime import progress
+
+_CALIBRATION_TOL = 1e-3  # a finer fit would not move the two numbers that are taken from it
+
+
+class Algorithm(Protocol):
+    def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
+        """One model for each row of ``costs``, which has one column a class. ``last`` may serve as a start."""
+
+
+def fit_svms(
+    algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None, calibration_seed: int | None
+) -> list[Fitted]:
+    """With a ``calibration_seed``, half of the time goes to fits without some rows, which give probabilities."""
+    if calibration_seed is None:
+        return _fit(algorithm, data, costs, limits, last)
+    results = _fit(algorithm, data, costs, replace(limits, seconds=limits.seconds / 2), last)
+    seconds = limits.seconds / 2 / folds_needed(data.labelled.counts) / len(costs)
+
+    def fit_fold(own_costs: Array, rows: Rows) -> Model:
+        progress.note("fitting without a fifth of the rows, to calibrate on those")
+        rough = Limits(max(limits.tol, _CALIBRATION_TOL), limits.max_rounds, seconds)
+        return _fit(algorithm, rows, own_costs[None], rough, None)[0].model  # a start would have seen the held-out rows
+
+    found = [calibrate(data, partial(fit_fold, own), calibration_seed) for own in costs]
+    return [
+        replace(fitted, model=fitted.model.with_head(probabilities=probabilities))
+        for fitted, probabilities in zip(results, found, strict=True)
+    ]
+
+
+def _fit(algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None) -> list[Fitted]:
+    results = algorithm.fit(data, costs, Rounds(limits), last)
+    return [own.with_facts(converged=bool(own.facts["duality_gap"] <= limits.tol)) for own in results]
+
+
+def class_weights(given: Any, labels: Labels) -> Array:
+    """The factor on C for each class."""
+    classes = labels.classes.tolist()
+    if given is None:
+        return np.ones(len(classes))
+    if not isinstance(given, Mapping):
+        check_choice("class_weight, if not a dict,", given, ["balanced"])
+        return labels.counts.sum() / (len(classes) * labels.counts)
+    if (unknown := [label for label in given if label not in classes]) and not set(classes) <= set(given):
+        raise InputError(f"class_weight names {unknown}, which are not among the classes {readable(classes)}.")
+    return np.array([check_positive(f"The weight of class {label!r}", given.get(label, 1)) for label in classes])

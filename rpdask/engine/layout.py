@@ -1,0 +1,75 @@
+"""How rows are cut for a pass: into spans, one a task, and each span into blocks.
+
+The cuts do not depend on the cluster, so neither does the order of any sum.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rpdask.engine.blocks import Recipe, Span
+from rpdask.engine.rows import Rows
+from rpdask.native.matrices import BLOCK_BYTES, block_height, rows_in
+from rpdask.runtime.graphs import Graph, call, literal, new_name, result_of
+
+_WANTED_SPANS = 32  # enough to keep the cores of one machine evenly busy
+_SMALLEST_SPAN = 8 * 2**20  # below this, a task costs more to schedule than to run
+LARGEST_SPAN = 128 * 2**20  # the chunk size of a Dask array, of which a task holds a whole span
+_MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's spans grow instead
+_ROWS_PER_SUMMARY = 2  # in bytes: making and merging summaries is then the smaller cost
+NO_LABELS = np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Layout:
+    data: Rows
+    working_bytes: int = 0
+    summary_bytes: int = 0
+    """With ``working_bytes``: as a `Reduction` gives them."""
+    largest_span: int | None = None
+    """For tasks that hold all their rows at once."""
+
+    @property
+    def _made_bytes(self) -> int:
+        return max(self.data.made_bytes, self.working_bytes)
+
+    @property
+    def _worth_a_summary(self) -> int:
+        return min(_ROWS_PER_SUMMARY * self.summary_bytes, BLOCK_BYTES)
+
+    def _span_bytes(self, row_bytes: float) -> float:
+        data = self.data
+        total = data.n_rows * row_bytes
+        worth_a_summary = self._worth_a_summary * (row_bytes / data.row_bytes if data.row_bytes else 1)
+        size = max(total / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary)
+        size = min(size, LARGEST_SPAN, self.largest_span or size, data.features.largest_part or size)
+        if data.features.folder and not self.largest_span:
+            size = max(size, 2 * total / _MOST_SPANS)  # twice, since a span's rows are rounded down to a power of two
+        return size
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        row_bytes = max(self.data.source_row_bytes, self._made_bytes)
+        size = self._span_bytes(row_bytes)
+        most = rows_in(size, self._made_bytes)
+        parts = pairwise(self.data.features.edges(rows_in(size, row_bytes)))
+        return [(start, min(start + most, stop)) for first, stop in parts for start in range(first, stop, most)]
+
+    @property
+    def recipe(self) -> Recipe:
+        data = self.data
+        most_rows = max(block_height(self._made_bytes), rows_in(self._worth_a_summary, self._made_bytes))
+        return Recipe(data.source_width, data.dtype, data.steps, data.trusted, most_rows)
+
+    def tasks(self) -> tuple[Graph, list[Any]]:
+        """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""
+        features, labels, recipe = self.data.features, self.data.labels, new_name("maps")
+        graph = {**features.graph(), **(labels.codes.graph() if labels else {}), recipe: literal(self.recipe, recipe)}
+        nodes = []
+        for start, stop in self.spans:
+            codes = labels.codes.part(start, stop) if labels else NO_LABELS
+            nodes.append(call(Span, result_of(recipe), start, features.part(start, stop), codes))
+        return graph, nodes

@@ -1,0 +1,84 @@
+"""Fetching chosen rows to the driver."""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.engine.blocks import Span
+from rpdask.engine.columns import InMemory
+from rpdask.engine.layout import Layout
+from rpdask.engine.refusals import returning_refusals, unless_refused
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import size_of, stack_rows
+from rpdask.native.random import distinct, stream
+from rpdask.runtime.graphs import add_task, new_name
+from rpdask.runtime.scheduling import compute
+
+_MEASURED_ROWS = 1000  # enough for a mean, and mostly in the first chunk
+
+
+def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Array]:
+    """The features and class codes of these sorted row numbers. Only they are mapped."""
+    features, codes = data.features, data.labels and data.labels.codes
+    if len(rows) == data.n_rows and not data.steps and isinstance(features, InMemory) and isinstance(codes, InMemory):
+        return Layout(data).recipe.apply(features.values, 0), codes.values
+    return Taking(data, rows, name).result()
+
+
+def random_rows(data: Rows, count: int, seed: int, name: str) -> tuple[Matrix, Array]:
+    """Up to ``count`` different rows in random order, and their numbers."""
+    numbers = distinct(stream(seed, name), min(count, data.n_rows), data.n_rows).astype(np.int64)
+    ordered = np.sort(numbers)
+    return take(data, ordered, name)[0][np.searchsorted(ordered, numbers)], numbers
+
+
+def measured_row_bytes(data: Rows) -> float:
+    """The mean size of a mapped row. A Dask array does not say how sparse it is, so its first rows are measured."""
+    if data.features.row_bytes is not None or not data.sparse:
+        return data.row_bytes
+    head = take(data, np.arange(min(_MEASURED_ROWS, Layout(data).spans[0][1])))[0]
+    return size_of(head) / head.shape[0]
+
+
+class Taking:
+    """A `take` that may run beside a pass, so that the blocks of a Dask array are still computed only once."""
+
+    def __init__(self, data: Rows, rows: Array, name: str) -> None:
+        layout, prefix = Layout(data), new_name(name)
+        self.graph, nodes = layout.tasks()
+        self.name, self.keys, self.parts = name, list[Any](), list[Any]()
+        for i, (start, stop) in enumerate(layout.spans):
+            if len(own := _between(rows, start, stop)):
+                self.keys.append((prefix, i))
+                add_task(self.graph, (prefix, i), _take_from_span, nodes[i], own)
+
+    def result(self) -> tuple[Matrix, Array]:
+        found = self.parts or compute(self.graph, self.keys, name=self.name, parts=self.keys)[0]
+        parts = list(map(unless_refused, found))
+        return stack_rows([X for X, _ in parts]), np.concatenate([y for _, y in parts])
+
+
+def _between(rows: Array, start: int, stop: int) -> Array:
+    """Those of the sorted rows from ``start`` to ``stop``, counted from the start."""
+    return rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
+
+
+@returning_refusals
+def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
+    labels = span.labels[rows] if len(span.labels) else span.labels
+    if hasattr(span.features, "pick") and not span.recipe.steps:  # a store's rows hold no fault to report
+        return span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels
+    pieces = []
+    for place, raw in span.raw_blocks():
+        own, first = _between(rows, place.start, place.stop), span.start + place.start
+        try:
+            if len(own):
+                pieces.append(span.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], first))
+        except InputError:
+            span.recipe.apply(raw, first)  # only the whole block gives the right row number
+            raise
+        if place.stop > rows[-1]:
+            break
+    return stack_rows(pieces), labels

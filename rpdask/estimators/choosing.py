@@ -1,0 +1,149 @@
+"""From a user's choices, named as the flags are, to unfitted estimators. Only what was given is among them."""
+
+from collections.abc import Iterable
+from itertools import product
+from math import prod
+from typing import Any
+
+from sklearn.pipeline import make_pipeline
+
+from rpdask.errors import InputError, check_choice
+from rpdask.estimators.base import Estimator, check_settings
+from rpdask.estimators.chains import classifier_of, estimators_of
+from rpdask.estimators.compression import Compression
+from rpdask.estimators.features import RandomFeatures
+from rpdask.estimators.fld import CompressiveFLD
+from rpdask.estimators.kernel_fld import KernelFLD
+from rpdask.estimators.projection import RandomProjection
+from rpdask.estimators.scaler import Scaler
+from rpdask.estimators.svc import SamplingSVC
+
+Choices = dict[str, Any]
+# For each method: its class, and the choices that it takes with the parameters that they set.
+_COMPRESSION = {"k": "n_components", "projection": "projection", "refine": "refine"}
+_FISHER = {"shrinkage": "shrinkage", "balanced": "priors"}
+_SVM = {"C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class_weight", "probability": "probability"}
+_METHODS: dict[str, tuple[type, dict[str, str]]] = {
+    "svm": (SamplingSVC, _COMPRESSION | _SVM),
+    "fld": (CompressiveFLD, _COMPRESSION | _FISHER | {"n_projections": "n_projections"}),
+    "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
+}
+_KERNELS_WITH = {
+    "gamma": ("rbf", "laplacian", "matern", "poly"),
+    "degree": ("poly",),
+    "coef0": ("poly",),
+    "nu": ("matern",),
+}
+_OF_KERNELS = ("kernel", *_KERNELS_WITH, "random_features", "feature_kind")
+_WIDEST_FORMED = 2048  # features whose own covariance is formed. More are projected, which keeps memory small,
+_FEATURE_PASSES = 30  # and so many refining passes win back what that loses.
+_MOST_SETTINGS = 1000  # each is a model in memory, and most are a fit of their own
+
+
+def grid(choices: Choices) -> list[tuple[Choices, Any]]:
+    """A model for each combination of the choices that are lists, with that combination."""
+    lists = {name: values for name, values in choices.items() if isinstance(values, list)}
+    if prod(map(len, lists.values())) > _MOST_SETTINGS:
+        raise InputError(f"The lists make more than {_MOST_SETTINGS:,} settings. Shorten them.")
+    combinations = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
+    return [(own, build_model(choices | own)) for own in combinations]
+
+
+def build_model(choices: Choices) -> Any:
+    """A classifier, or a Pipeline that ends in one."""
+    check_choice("--method", method := choices.get("method", "svm"), _METHODS)
+    steps: list[Estimator] = [Scaler(choices["scale"])] if choices.get("scale") else []
+    settings = _classifier_settings(choices, method)
+    if method == "kfld":
+        _refuse(choices.keys() & {"random_features"}, "--method kfld")
+        settings |= _kernel_settings(choices, "rbf")
+    elif "random_features" in choices:
+        steps.append(_features(choices))
+        if method == "fld" and not choices.keys() & {"k", "projection", "n_projections"}:  # then all features count
+            wide = choices["random_features"] > _WIDEST_FORMED
+            settings = ({"refine": _FEATURE_PASSES} if wide else {"n_components": None}) | settings
+    elif method == "svm":
+        settings |= _kernel_settings(choices, "linear")
+    elif _kernel_settings(choices, "linear") != {"kernel": "linear"}:
+        raise InputError("--method fld takes a kernel only with --random-features. Or use --method kfld.")
+    steps.append(_METHODS[method][0](**settings, random_state=choices["seed"]))
+    for step in steps:
+        check_settings(step)
+    return make_pipeline(*steps) if len(steps) > 1 else steps[0]
+
+
+def build_map(choices: Choices) -> Compression:
+    """A projection, or random features."""
+    if ("k" in choices) == ("random_features" in choices):
+        raise InputError("Give either --k, for a projection, or --random-features.")
+    transformer: Compression
+    if "k" in choices:
+        _refuse([name for name in choices if name in _OF_KERNELS], "--k")
+        kind = choices.get("projection", "sparse")
+        transformer = RandomProjection(choices["k"], kind=kind, random_state=choices["seed"])
+    else:
+        _refuse(choices.keys() & {"projection"}, "--random-features")
+        transformer = _features(choices)
+    check_settings(transformer)
+    return transformer
+
+
+def check_update(choices: Choices) -> None:
+    """Before the model to update is read, its method is not known."""
+    if listed := [name for name, values in choices.items() if isinstance(values, list)]:
+        raise InputError(f"--update takes one value for --{listed[0]}, since it holds out no rows to choose by.")
+    fisher = choices.keys() & {"shrinkage", "n_projections"} or ("projection" in choices and "k" not in choices)
+    build_model({"method": "fld" if fisher else "svm"} | choices)
+
+
+def apply_to(old: Any, choices: Choices) -> None:
+    """A model that is updated keeps its settings. Choices may repeat them, or change how an SVM is solved."""
+    steps = {type(step): step for step in estimators_of(old)}
+    method = next(name for name, (kind, _) in _METHODS.items() if isinstance(classifier_of(old), kind))
+    if method == "kfld":
+        raise InputError("A kernel FLD cannot be updated, since its subspace comes from all rows. Fit it anew.")
+    choices = {"method": method} | choices
+    chain = estimators_of(build_model(choices))
+    named = {*_classifier_settings(choices, choices["method"]), *choices.keys() & _OF_KERNELS}
+    for wanted in chain:
+        if not (step := steps.get(type(wanted))):
+            raise InputError(f"The flags ask for a {type(wanted).__name__}, but the model to update has none.")
+        defaults = type(wanted)().get_params() | {"random_state": 0}
+        for name, value in wanted.get_params().items():
+            if value == defaults[name] and name not in ({"kind"} if isinstance(wanted, Scaler) else named):
+                continue
+            if name in _SVM.values():
+                step.set_params(**{name: value})
+            elif value != (had := step.get_params()[name]):
+                raise InputError(f"The model to update has {name}={had!r}, which cannot become {value!r}.")
+
+
+def _refuse(names: Iterable[str], who: str) -> None:
+    for name in names:
+        raise InputError(f"{who} has no use for --{name.replace('_', '-')}. Leave it out.")
+
+
+def _classifier_settings(choices: Choices, method: str) -> dict[str, Any]:
+    parameters = _METHODS[method][1]
+    named = {name: value for name, value in choices.items() if name not in ("method", "seed", "scale", *_OF_KERNELS)}
+    _refuse([name for name in named if name not in parameters], f"--method {method}")
+    if method == "svm" and "k" not in named and (named.get("projection") or named.get("refine")):
+        flag = "refine" if named.get("refine") else "projection"
+        raise InputError(f"--{flag} has no effect on the SVM without --k. Give a width too.")
+    return {parameters[name]: "balanced" if name == "balanced" else value for name, value in named.items()}
+
+
+def _kernel_settings(choices: Choices, default_kernel: str) -> dict[str, Any]:
+    kernel = choices.get("kernel", default_kernel)
+    named = {name: value for name, value in choices.items() if name in _KERNELS_WITH}
+    _refuse([name for name in named if kernel not in _KERNELS_WITH[name]], f"The {kernel} kernel")
+    if "random_features" not in choices:
+        _refuse(named.keys() & {"nu"}, "An exact kernel")
+        if "feature_kind" in choices:
+            raise InputError("--feature-kind has no effect without --random-features. Give their number too.")
+    return {"kernel": kernel, **named}
+
+
+def _features(choices: Choices) -> RandomFeatures:
+    kind, settings = choices.get("feature_kind", "auto"), _kernel_settings(choices, "rbf")
+    return RandomFeatures(choices["random_features"], kind=kind, random_state=choices["seed"], **settings)

@@ -1,0 +1,80 @@
+"""What all classifiers share."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from rpdask.algorithms.scoring.tallies import accuracy
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.subsets import with_labels
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of, output
+from rpdask.models.heads import decision_values
+from rpdask.models.model import Fitted
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A subclass hands its settings to an algorithm in ``_learn``."""
+
+    classes_ = FittedField("model.head.classes")
+    intercept_ = FittedField("model.head.scores.intercepts")
+    _cheap_to_vary: ClassVar[str]
+    """The one setting in which models that are fitted together may differ."""
+
+    def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
+        """A fit for each of ``variants``, the first of which is this estimator. ``last`` is its earlier fit."""
+        raise NotImplementedError
+
+    def _gives_probabilities(self) -> bool:
+        return True
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from X and its labels; a `Dataset` brings its own."""
+        fit_together([self], X, y)
+        return self
+
+    def _scores(self, X: Any) -> Rows:
+        return self._known_rows(X).map(*self._fitted.model.scoring)
+
+    def decision_function(self, X: Any) -> Any:
+        """One score a class, highest for the predicted one; for two classes, one score, positive for the second."""
+        return output(X, self._scores(X), "scores", decision_values)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's class: a lazy Dask array for a Dask array or a `Dataset`, else a NumPy array."""
+        return output(X, self._scores(X), "predict", self._fitted.model.classifier.predict)
+
+    @available_if(lambda self: self._gives_probabilities())
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability."""
+        scores, probabilities = self._scores(X), self._fitted.model.classifier.probabilities
+        if probabilities is None:
+            raise InputError("The model was fitted without probability=True. Fit it again.")
+        return output(X, scores, "probabilities", probabilities)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        if sample_weight is not None:
+            return super().score(X, X.y if y is None and isinstance(X, Dataset) else y, sample_weight)
+        return accuracy(with_labels(self._known_rows(X, y)), self._fitted.model)
+
+
+def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None) -> None:
+    """Classifiers that differ only in their `cheap_setting` share their passes."""
+    first = variants[0]
+    last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
+    for variant in variants[1:]:
+        check_settings(variant)
+    data = first._new_rows(X, y)
+    if len(classes := data.labelled.classes) < 2:
+        raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
+    for variant, fitted in zip(variants, first._learn(with_labels(data), variants, last), strict=True):
+        adopt(variant, fitted)
+
+
+def cheap_setting(estimator: Any) -> str | None:
+    return estimator._cheap_to_vary if isinstance(estimator, Classifier) else None

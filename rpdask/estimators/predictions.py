@@ -1,0 +1,31 @@
+"""The table of predictions, a few blocks at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rpdask.datasets.dataset import Dataset
+from rpdask.engine.outputs import stream
+from rpdask.errors import InputError
+from rpdask.estimators.chains import scoring_chain
+from rpdask.models.heads import class_scores
+from rpdask.native.jit import Array
+from rpdask.store.table import ID
+
+
+def prediction_columns(model: Any, data: Dataset, probability: bool, with_scores: bool) -> Iterator[dict[str, Array]]:
+    last, rows = scoring_chain(model, data)
+    head = last.classifier
+    if probability and not head.probabilities:
+        raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
+    for scores, _, obs in stream(rows.map(*last.scoring), "predict"):
+        columns = {"id": obs[ID]} if ID in obs else {}
+        columns["prediction"] = head.predict(scores)
+        if probability and head.probabilities:
+            columns |= _by_class("prob", head.classes, head.probabilities(scores))
+        if with_scores:
+            columns |= _by_class("score", head.classes, class_scores(scores))
+        yield columns
+
+
+def _by_class(prefix: str, classes: Array, values: Array) -> dict[str, Array]:
+    return {f"{prefix}_{name}": column for name, column in zip(classes, values.T, strict=True)}

@@ -1,0 +1,92 @@
+"""What all transformers share."""
+
+from dataclasses import replace
+from functools import wraps
+from typing import Any, Self
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from rpdask.algorithms.preparing.units import warn_of_units
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.inputs import is_lazy
+from rpdask.engine.outputs import check_values
+from rpdask.engine.rows import Rows
+from rpdask.estimators.attributes import FittedField
+from rpdask.estimators.base import Estimator, check_settings, fitted_of, output
+from rpdask.maps.step import Step
+from rpdask.models.model import Fitted, Model
+
+
+def transformed(X: Any, data: Rows) -> Any:
+    return Dataset(replace(data, schema={})) if isinstance(X, Dataset) else output(X, data, "transform")
+
+
+def _lazy_stays_lazy(wrapped: Any) -> Any:
+    """scikit-learn's ``set_output`` would gather a lazy result into a frame."""
+
+    @wraps(wrapped)
+    def method(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        return (wrapped.__wrapped__ if is_lazy(X) else wrapped)(self, X, *args, **kwargs)
+
+    return method
+
+
+class LazyTransformerMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        for name in {"transform", "fit_transform"} & vars(cls).keys():
+            setattr(cls, name, _lazy_stays_lazy(vars(cls)[name]))
+
+    @property
+    def _n_features_out(self) -> int:
+        return fitted_of(self).model.as_step().width
+
+
+class Transformer(LazyTransformerMixin, Estimator):
+    """A subclass fits its map in ``_fit_step``."""
+
+    n_components_ = FittedField("model.steps.0.width")
+
+    def _fit_step(self, data: Rows) -> Step:
+        raise NotImplementedError
+
+    def _mixer(self, lazy: bool) -> str | None:
+        """What to call this map in a warning about the columns' units, if it looks for them."""
+        return None
+
+    def _facts(self) -> dict[str, Any]:
+        """What the fit chose that its map does not tell."""
+        return {}
+
+    def _fit(self, X: Any, checking_values: bool) -> Rows:
+        data = self._new_rows(X)
+        if mixer := self._mixer(is_lazy(X)):
+            warn_of_units(data, mixer)
+        if checking_values:
+            check_values(data)
+        self._adopt(Fitted(Model(data.n_features, data.schema, (self._fit_step(data),)), self._facts()))
+        return data
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fix the map for data like X. ``y`` is ignored."""
+        self._fit(X, checking_values=not is_lazy(X))
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        data = self._fit(X, checking_values=False)  # mapping checks them
+        return transformed(X, data.map(*self._fitted.model.steps))
+
+    def transform(self, X: Any) -> Any:
+        """The mapped rows: a lazy Dask array for a Dask array, a lazy `Dataset` for a `Dataset`."""
+        return transformed(X, self._known_rows(X).map(*self._fitted.model.steps))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def step_for(transformer: Transformer, data: Rows) -> Step:
+    """The map that it would fit to these rows. It is left as it is, and gives no warning."""
+    check_settings(transformer)
+    return transformer._fit_step(data)

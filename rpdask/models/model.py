@@ -1,0 +1,81 @@
+"""A fitted model: a schema, steps and a head. Predicting and saving read nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rpdask.errors import InputError
+from rpdask.maps.step import Step, applied
+from rpdask.models.heads import Head
+from rpdask.models.schemas import Schema
+from rpdask.native.jit import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Model:
+    n_features: int
+    schema: Schema
+    """What the features are, and how the training file was read."""
+    steps: Sequence[Step] = ()
+    head: Head | None = None
+    """A transformer has none."""
+
+    @property
+    def classifier(self) -> Head:
+        assert self.head
+        return self.head
+
+    @property
+    def scoring(self) -> list[Step]:
+        """The maps from rows to scores."""
+        if len(self.classifier.classes) < 2:
+            raise InputError("The model has seen only one class so far. Give it rows of another.")
+        return [*self.steps, self.classifier.scores]
+
+    def as_step(self) -> Step:
+        """What it does to rows on their way to another model."""
+        return Coordinates(self.steps, self.head) if self.head else self.steps[0]
+
+    def with_head(self, **changes: Any) -> "Model":
+        return replace(self, head=replace(self.classifier, **changes))
+
+
+@dataclass
+class Coordinates(Step):
+    """A discriminant that serves as a transformer."""
+
+    steps: Sequence[Step]
+    head: Head
+
+    def __post_init__(self) -> None:
+        assert self.head.coordinates
+        self.maps, self.width = [*self.steps, self.head.scores, self.head.coordinates], self.head.coordinates.width
+
+    def __call__(self, X: Matrix) -> Array:
+        return applied(self.maps, X)
+
+
+def chained(models: Sequence[Model]) -> Model:
+    """One model that does what these do, one after the other."""
+    *earlier, last = models
+    steps = [model.as_step() for model in earlier]
+    for step, model in zip(steps, models[1:], strict=True):
+        if step.width != model.n_features:
+            raise InputError(f"One step gives {step.width:,} features, but the next is expecting {model.n_features:,}.")
+    return Model(models[0].n_features, models[0].schema, (*steps, *last.steps), last.head)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that a fit leaves: its model, and what that does not need in order to predict."""
+
+    model: Model
+    facts: dict[str, Any] = field(default_factory=dict)
+    """How the fit went, and what it chose."""
+    maps: Sequence[Step] = ()
+    """The projections or random features that it learnt through. Its weights may have been lifted past them."""
+    updating: dict[str, Any] | None = None
+    """What a later fit needs in order to go on from this one."""
+
+    def with_facts(self, **facts: Any) -> "Fitted":
+        return replace(self, facts=self.facts | facts)

@@ -1,0 +1,62 @@
+"""The memory that a job may use."""
+
+import psutil
+
+from rpdask.runtime.scheduling import active_client, on_threads
+from rpdask.runtime.settings import memory_limit
+from rpdask.runtime.threads import LIBRARY_BYTES, enclosing_worker
+from rpdask.runtime.workers import ask, ready_workers
+
+# With the copies that a solver makes, a working set of this size takes about 1 GB.
+_LARGEST_WORKING_SET = 256 * 2**20
+_SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
+_SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
+_COPYING_FACTOR = 2  # of the memory for solving all rows at once, where a problem copies them once and more precisely
+
+
+def driver_memory() -> int:
+    """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows.
+
+    A fit inside a task has its share of the worker's.
+    """
+    if limit := memory_limit():
+        return limit
+    if (worker := enclosing_worker()) and worker.memory_manager.memory_limit:
+        return worker.memory_manager.memory_limit // worker.state.nthreads
+    from distributed.system import MEMORY_LIMIT  # which knows containers
+
+    return MEMORY_LIMIT
+
+
+def _limits_of_tasks() -> list[int]:
+    """Of each process that runs tasks."""
+    if not (client := active_client()):
+        return [driver_memory()]
+    ready_workers(client)
+    workers = ask(client, "identity", n_workers=-1)["workers"].values()
+    return [worker["memory_limit"] or driver_memory() for worker in workers] or [driver_memory()]
+
+
+def task_memory() -> int:
+    """The bytes of everything that runs tasks, together."""
+    return sum(_limits_of_tasks())
+
+
+def spare_memory() -> int:
+    """What of that is left, beside the libraries and other programs, to hold something from one pass to the next."""
+    spare = sum(max(0, limit - LIBRARY_BYTES) for limit in _limits_of_tasks())
+    if on_threads():
+        return min(spare, psutil.virtual_memory().available)
+    return spare if active_client() else 0  # other schedulers start new processes for each pass
+
+
+def working_set_memory() -> int:
+    """The bytes of rows that a solver on the driver may fetch."""
+    return min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
+
+
+def working_sets_at_once(size: int) -> int:
+    """How many problems may be solved side by side, on rows of ``size`` bytes that they share."""
+    if size <= working_set_memory():
+        return driver_memory() // (_SOLVING_FACTOR * working_set_memory())
+    return max(1, (driver_memory() - size) // (_COPYING_FACTOR * size))

@@ -1,0 +1,237 @@
+"""A reader of saved models, written from ``docs/model-format.md`` with zarr and NumPy alone."""
+
+from collections import Counter
+from functools import reduce
+from hashlib import blake2b
+from itertools import combinations, combinations_with_replacement
+from math import factorial, prod
+
+import numpy as np
+import zarr
+
+
+def read(path):
+    group = zarr.open_group(path, mode="r")
+    manifest = group.attrs["rpdask"]
+    assert (manifest["kind"], manifest["format_version"]) == ("model", 2)
+
+    def resolved(value):
+        if isinstance(value, list):
+            return list(map(resolved, value))
+        if not isinstance(value, dict):
+            return value
+        if "$array" in value:
+            return group[value["$array"]][:]
+        if "$csr" in value:
+            parts = resolved(value["$csr"])
+            dense = np.zeros((len(parts["indptr"]) - 1, parts["n_features"]))
+            dense[np.repeat(np.arange(len(dense)), np.diff(parts["indptr"])), parts["indices"]] = parts["data"]
+            return dense
+        return {key: resolved(item) for key, item in value.items()}
+
+    return {name: resolved(manifest[name]) for name in ("n_features", "schema", "steps", "head")}
+
+
+def mapped(steps, X):
+    return reduce(lambda X, step: apply(step, X), steps, X)
+
+
+def classify(model, X):
+    """The scores, the predictions, and any probabilities."""
+    head = model["head"]
+    scores = mapped([*model["steps"], head["scores"]], X)
+    of_classes = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+    by_votes = head["scores"]["kind"] == "pair_votes" and scores.shape[1] > 1
+    predictions = head["classes"][(np.rint(of_classes) if by_votes else of_classes).argmax(axis=1)]
+    if not head["probabilities"]:
+        return scores, predictions, None
+    logits = head["probabilities"]["factor"] * of_classes + head["probabilities"]["biases"]
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return scores, predictions, odds / odds.sum(axis=1, keepdims=True)
+
+
+def over(X, sizes):
+    return X / np.where(sizes > 0, sizes, 1)[:, None]
+
+
+def apply(step, X):
+    name, _, family = step["kind"].rpartition("_")
+    if family == "projection":
+        return X @ projection(name, step["seed"], step["width"], step["n_features"], step.get("nonzeros")).T
+    if family == "features":
+        return features(name, X, **step["design"])
+    match step["kind"]:
+        case "scale_columns":
+            return (X - (0 if step["means"] is None else step["means"])) / step["scales"]
+        case "unit_length":
+            return over(X, np.linalg.norm(X, axis=1))
+        case "tfidf":
+            X = np.where(X > 0, 1 + np.log(np.where(X > 0, X, 1)), 0) * step["idf"]
+            return over(X, np.linalg.norm(X, axis=1))
+        case "lognorm":
+            return np.log(1 + 10_000 * over(X, X.sum(axis=1)))
+        case "side_by_side":
+            return np.hstack([apply(own, X) for own in step["maps"]])
+        case "coordinates":
+            return mapped([*step["steps"], step["head"]["scores"], step["head"]["coordinates"]], X)
+        case "linear":
+            return X @ step["weights"] + step["intercepts"]
+        case "kernel":
+            return kernel_values(X, step["landmarks"], **step["kernel"]) @ step["dual_coef"].T + step["intercepts"]
+        case "pair_votes":
+            return votes(step, X)
+
+
+def kernel_values(X, Z, name, gamma, degree, coef0, dtype):
+    if name == "precomputed":
+        return X[:, Z]
+    differences = X[:, None] - Z
+    return {
+        "linear": X @ Z.T,
+        "poly": (gamma * X @ Z.T + coef0) ** degree,
+        "rbf": np.exp(-gamma * np.square(differences).sum(axis=2)),
+        "laplacian": np.exp(-gamma * np.abs(differences).sum(axis=2)),
+    }[name]
+
+
+def votes(step, X):
+    K = kernel_values(X, step["support" if step["kernel"]["name"] == "precomputed" else "vectors"], **step["kernel"])
+    coefficients, n_classes = step["dual_coef"], len(step["n_support"])
+    if n_classes == 2:
+        return K @ coefficients.T + step["intercepts"]
+    owner = np.repeat(np.arange(n_classes), step["n_support"])
+    won, sums = np.zeros((2, len(X), n_classes))
+    for (i, j), intercept in zip(combinations(range(n_classes), 2), step["intercepts"], strict=True):
+        value = intercept + K @ (coefficients[j - 1] * (owner == i) + coefficients[i] * (owner == j))
+        won[np.arange(len(X)), np.where(value > 0, i, j)] += 1
+        sums[:, i] += value
+        sums[:, j] -= value
+    return won + sums / (3 * (np.abs(sums) + 1))
+
+
+def key(seed, *names):
+    return int.from_bytes(blake2b("/".join(map(str, (seed, *names))).encode(), digest_size=8).digest(), "little")
+
+
+def bits(key, p):
+    z = (key + (p + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def sign(key, p):
+    return 1 - 2 * (bits(key, p) >> 63)
+
+
+def chi2(key, p, n):
+    """The quantile, from the density summed on a fine grid of roots."""
+    roots = np.linspace(0, n**0.5 + 12, 200_001)
+    density = roots ** (n - 1) * np.exp(-(roots**2) / 2)
+    below = np.append(0, np.cumsum(density[1:] + density[:-1]))
+    return np.interp(((bits(key, p) >> 12) + 0.5) / 2**52, below / below[-1], roots) ** 2
+
+
+def normal(key, j, i, n):
+    h = -(-n // 2)
+    w = bits(bits(key, j), i % h)
+    r, t = np.sqrt(-2 * np.log(((w >> 33) + 0.5) / 2**31)), 2 * np.pi * (w % 2**24) / 2**24
+    return r * (np.cos(t) if i < h else np.sin(t))
+
+
+def pick(key, j, i, values):
+    return values[(bits(bits(key, j), i // 4) >> 16 * (i % 4)) % 2**16 * len(values) >> 16]
+
+
+def hadamard(a, b):
+    return (-1) ** (a & b).bit_count()
+
+
+def table(n_rows, n_columns, entry):
+    return np.array([[entry(i, j) for j in range(n_columns)] for i in range(n_rows)], float)
+
+
+def power_of_two(*sizes):
+    return 1 << (max(sizes) - 1).bit_length()
+
+
+def group_edges(k, nonzeros):
+    s = min(nonzeros, k)
+    return [g * k // s for g in range(s + 1)]
+
+
+def sparse_projection(seed, k, d, nonzeros):
+    R, edges = np.zeros((k, d)), group_edges(k, nonzeros)
+    for g, j in np.ndindex(len(edges) - 1, d):
+        h = bits(key(seed, "sparse"), j) * (bits(key(seed, "sparse", "groups"), g) | 1) % 2**64
+        slot = (h >> 32) * 2 * (edges[g + 1] - edges[g]) >> 32
+        R[edges[g] + slot // 2, j] = (1 - 2 * (slot % 2)) / (len(edges) - 1) ** 0.5
+    return R
+
+
+def projection(kind, seed, k, d, nonzeros):
+    if kind == "sparse":
+        return sparse_projection(seed, k, d, nonzeros)
+    if kind == "orthogonal":
+        Q, T = np.linalg.qr(projection("gaussian", seed, k, d, None).T)
+        return (Q * np.sign(T.diagonal())).T * (d / k) ** 0.5
+    m, own, signs = power_of_two(d, k), key(seed, kind), key(seed, "hadamard signs")
+    if m <= 8 * k:
+        p = sorted(range(m), key=lambda number: bits(own, number))
+    else:
+        p = list(dict.fromkeys(bits(own, t) % m for t in range(10 * k)))
+
+    def fjlt(i, j):
+        values = [round(normal(key(seed, "fjlt values"), t, i, k) / 4 * 2**18) / 2**18 for t in range(16)]
+        return sum(v * hadamard(bits(key(seed, "fjlt places"), t * k + i) % m, j) for t, v in enumerate(values))
+
+    entries = {
+        "gaussian": lambda i, j: normal(own, j, i, k),
+        "achlioptas": lambda i, j: 3**0.5 * pick(own, j, i, [1, -1, 0, 0, 0, 0]),
+        "rademacher": lambda i, j: pick(own, j, i, [1, -1]),
+        "srht": lambda i, j: sign(signs, j) * hadamard(p[i], j),
+        "fjlt": lambda i, j: sign(signs, j) * fjlt(i, j),
+    }
+    return table(k, d, entries[kind]) / k**0.5
+
+
+def fastfood_frequency(seed, d, i):
+    m = power_of_two(d, 16)
+    b, H = i // m, table(m, m, hadamard)
+    flipped = H[:, :d] * [sign(key(seed, "fastfood", "B"), b * d + j) for j in range(d)]
+    order = sorted(range(m), key=lambda t: bits(key(seed, "fastfood", "Pi"), b * m + t))
+    g = np.array([normal(key(seed, "fastfood", "G"), b, t, m) for t in range(m)])
+    return (H[i % m] * g) @ flipped[order] * np.sqrt(chi2(key(seed, "fastfood", "S"), i, m) / (m * g @ g))
+
+
+def frequencies(kind, seed, F, d, kernel, nonzeros):
+    if kind == "fastfood":
+        return np.array([fastfood_frequency(seed, d, i) for i in range(F)])
+    if kind == "sparse":
+        sizes = np.diff(group_edges(F, nonzeros))
+        return sparse_projection(seed, F, d, nonzeros) * np.sqrt(len(sizes) * np.repeat(sizes, sizes))[:, None]
+
+    def normals(*names):
+        return table(F, d, lambda i, j: normal(key(seed, *names), j, i, F))
+
+    if kernel == "laplacian":
+        return normals("cauchy", 0) / np.maximum(np.abs(normals("cauchy", 1)), 1e-9)
+    return normals("gaussian")
+
+
+def features(kind, X, seed, width, n_features, kernel, gamma, degree, coef0, nu, nonzeros):
+    Z = np.column_stack([gamma**0.5 * X, np.full(len(X), coef0**0.5)])
+    if kind == "exact":
+        terms = list(combinations_with_replacement(range(n_features + bool(coef0)), degree))
+        weights = [factorial(degree) / prod(map(factorial, Counter(term).values())) for term in terms]
+        return Z[:, terms].prod(axis=2) * np.sqrt(weights)
+    if kind == "tensorsketch":
+        parts = [Z @ sparse_projection(key(seed, kind, t), width, n_features + 1, 1).T for t in range(degree)]
+        return np.fft.ifft(np.prod(np.fft.fft(parts), axis=0)).real
+    F = -(-width // 2)
+    phases = X @ frequencies(kind, seed, F, n_features, kernel, nonzeros).T
+    phases *= gamma if kernel == "laplacian" else (2 * gamma) ** 0.5
+    if kernel == "matern":
+        phases *= [np.sqrt(2 * nu / chi2(key(seed, "matern"), i, 2 * nu)) for i in range(F)]
+    pairs, last = phases[:, : width // 2], phases[:, width // 2 :]
+    return np.hstack([np.cos(pairs), np.sin(pairs), np.cos(last) + np.sin(last)]) / F**0.5
