@@ -40,13 +40,19 @@ class Rounds:
         self.tol, self.max_rounds, self.started = limits.tol, limits.max_rounds, limits.started
         self.end = limits.started + limits.seconds
         self.history: list[dict[str, Any]] = []
+        # Of the loop under way:
+        self.checkpoint = Checkpoint(None)
+        self.state: RowState | None = None
+        self.bounds: list[Any] = []
+        self.loop_end = self.end
+        self.scan_began, self.scan_seconds = self.started, 0.0
 
     def begin(self, state: RowState, share: float = 1.0) -> Any:
         """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
         self.checkpoint, self.state = Checkpoint.claim(), state
-        self.bounds: list[Any] = []
-        self.scanned = self.scan_began = monotonic()
-        self.loop_end = self.scanned + share * (self.end - self.scanned)
+        self.bounds = []
+        self.scan_began = monotonic()
+        self.loop_end = self.scan_began + share * (self.end - self.scan_began)
         if (saved := self.checkpoint.load(state)) is None:
             return None
         values, self.history, self.bounds = saved
@@ -59,19 +65,19 @@ class Rounds:
         """Of the round under way. Round 0 only scans."""
         return len(self.bounds)
 
-    def solved(self, values: Any) -> None:
+    def save(self, values: Any) -> None:
         """Between a solve and its scan: ``values`` and the state are all that the loop needs to go on."""
         self.checkpoint.save([values, self.history, self.bounds], self.state)
         self.scan_began = monotonic()
 
-    def certified(self, bounds: Any, gap: float, n_violators: int, working_set: int) -> None:
+    def record_scan(self, bounds: Any, gap: float, n_violators: int, working_set: int) -> None:
         """After a scan, with the bounds that it put on the objectives."""
-        self.scanned = monotonic()
-        self.scan_seconds = self.scanned - self.scan_began
+        now = monotonic()
+        self.scan_seconds = now - self.scan_began
         self.bounds.append(np.asarray(bounds).tolist())
         if self.number > 1:
             record = {"duality_gap": float(gap), "n_violators": int(n_violators), "working_set": int(working_set)}
-            self.history.append({"round": len(self.history) + 1, **record, "seconds": self.scanned - self.started})
+            self.history.append({"round": len(self.history) + 1, **record, "seconds": now - self.started})
             progress.note(f"round {len(self.history)}: duality gap {gap:.1e}, {n_violators:,.0f} violators")
 
     @property
@@ -79,14 +85,14 @@ class Rounds:
         """When solving must stop, to leave time for the scan that certifies it."""
         return self.loop_end - self.scan_seconds
 
-    def spent(self) -> bool:
+    def _spent(self) -> bool:
         """Fetching a working set can take as long as a scan. The first round is always run."""
         return self.number > self.max_rounds or (self.number > 1 and monotonic() + self.scan_seconds >= self.deadline)
 
-    def over(self, solved_fully: bool = False) -> bool:
+    def should_stop(self, solved_fully: bool = False) -> bool:
         """Whether rounds or time are spent, or the bounds have stalled. Full solves of all rows soon show that."""
         patience = _PATIENCE_WITH_FULL_SOLVES if solved_fully else _PATIENCE
         bounds = self.bounds
-        return self.spent() or (
+        return self._spent() or (
             len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], _PROGRESS * self.tol, 0)
         )

@@ -145,7 +145,7 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
 
 def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool = False) -> Rows:
     """With the columns that a model was trained on."""
-    step, remark, _ = alignment(rows.schema, rows.n_features, schema, n_features, zero_if_missing)
+    step, remark, _ = alignment(rows.schema, rows.n_features, schema, n_features, zero_if_missing=zero_if_missing)
     if remark:
         warnings.warn(remark, stacklevel=3)
     if not step:

@@ -133,7 +133,7 @@ def _joined(tables: dict[Path, Table]) -> Table:
     for path, table in tables.items():
         if table.n_features != first.n_features:
             raise InputError(f"{path} has {table.n_features:,} columns, but {first_path} has {first.n_features:,}.")
-        step = alignment(table.schema, table.n_features, first.schema, first.n_features, False)[0]
+        step = alignment(table.schema, table.n_features, first.schema, first.n_features).step
         parts.append(map(partial(_mapped, step), table.batches) if step else table.batches)
     dtype = np.result_type(*(table.dtype for table in tables.values()))
     sparse = any(table.sparse for table in tables.values())

@@ -71,39 +71,51 @@ def ingest(
         [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical)
     )
     options = Options(label, label_file, id, keep, drop, categorical, layer, transpose)
-    rows: Rows | None
-    sources = source if isinstance(source, list | tuple) and source else [source]
-    if not all(isinstance(path, str | os.PathLike | Remote) for path in sources):
-        rows = as_rows(*source) if isinstance(source, tuple) and len(source) == 2 and y is None else as_rows(source, y)
-    elif y is not None:
-        raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
-    else:
-        rows = rows_of(open_dataset(sources[0])) if len(sources) == 1 and is_ours(sources[0]) else None
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if append:
         check_marker(locate(store))
-    if rows is None:
-        check_output(store, overwrite or append, [*sources, *filter(None, [label_file])], folder=True)
-        with local_files(sources, options) as (paths, options):
-            files = _described(paths, options)
-            if append and is_ours(store):
-                append_files(files, store, options)
-            else:
-                with new_folder(store, overwrite) as draft:
-                    read_into(draft, files, options, {})
-        return open_dataset(store)
-    if options.given():
-        raise InputError(
-            f"{options.given()[0]} is for files. An array takes its labels as y, and a store has been read already."
-        )
+    paths = _as_paths(source)
+    if paths and y is not None:
+        raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
+    if len(paths) == 1 and is_ours(paths[0]):
+        _ingest_rows(rows_of(open_dataset(paths[0])), store, options, append, overwrite)
+    elif paths:
+        _ingest_files(paths, store, options, append, overwrite)
+    else:
+        is_pair = isinstance(source, tuple) and len(source) == 2 and y is None
+        _ingest_rows(as_rows(*source) if is_pair else as_rows(source, y), store, options, append, overwrite)
+    return open_dataset(store)
+
+
+def _as_paths(source: Any) -> Sequence[PathLike]:
+    """Empty if it is anything but a path or a list of them."""
+    listed = source if isinstance(source, list | tuple) else [source]
+    return listed if all(isinstance(path, str | os.PathLike | Remote) for path in listed) else []
+
+
+def _ingest_files(
+    sources: Sequence[PathLike], store: PathLike, options: Options, append: bool, overwrite: bool
+) -> None:
+    check_output(store, overwrite or append, [*sources, *filter(None, [options.label_file])], folder=True)
+    with local_files(sources, options) as (paths, options):
+        files = _described(paths, options)
+        if append and is_ours(store):
+            append_files(files, store, options)
+            return
+        with new_folder(store, overwrite) as draft:
+            read_into(draft, files, options, {})
+
+
+def _ingest_rows(rows: Rows, store: PathLike, options: Options, append: bool, overwrite: bool) -> None:
+    if given := options.given():
+        raise InputError(f"{given[0]} is for files. An array takes its labels as y, and a store has been read already.")
     check_output(store, overwrite or append, filter(None, [rows.features.folder]), folder=True)
     if append and is_ours(store):
         append_rows(rows, store)
-    else:
-        with new_folder(store, overwrite) as draft:
-            write_store(draft, as_table(rows))
-    return open_dataset(store)
+        return
+    with new_folder(store, overwrite) as draft:
+        write_store(draft, as_table(rows))
 
 
 def _described(paths: list[Path], options: Options) -> dict[Path, SourceFile]:

@@ -55,7 +55,7 @@ def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple
 def read_into(
     folder: Location, files: Mapping[Path, SourceFile | None], options: Options, trained: dict[str, Any]
 ) -> None:
-    """The store records the files that are described."""
+    """Read the files, and write their rows as a store. It records the files that come with a description."""
     paths = list(files)
     with scratch_folder() as scratch:
         check_workers_see([scratch], "Give --scratch a folder that all hosts share.")

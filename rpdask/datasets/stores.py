@@ -7,7 +7,7 @@ import numpy as np
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.stored_columns import StoredFeatures, StoredVector
 from rpdask.engine.columns import Column, recoded
-from rpdask.engine.outputs import stream
+from rpdask.engine.outputs import in_order
 from rpdask.engine.rows import Labels, Rows
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.labels import decode
@@ -34,7 +34,7 @@ def stored_rows(archive: Archive) -> Rows:
 
 def as_table(data: Rows) -> Table:
     def batches() -> Iterator[Batch]:
-        for X, codes, obs in stream(data, "write"):
+        for X, codes, obs in in_order(data, "write"):
             yield Batch(X, decode(data.labels.classes, codes) if data.labels else None, obs)
 
     return Table(data.n_features, data.dtype, data.sparse, batches(), data.schema)

@@ -43,7 +43,7 @@ def kept(data: Rows) -> Iterator[Rows]:
     if on_threads() and isinstance(features, InMemory) and not data.steps and is_block(features.values, data.dtype):
         check_values(data)
         yield replace(data, trusted=True)
-    elif data.n_rows * data.row_bytes <= room():
+    elif _most_bytes(data) <= room():
         yield _gathered(data) if on_threads() else _in_parts(data, None)
     elif data.row_bytes >= data.source_row_bytes:
         yield data
@@ -62,14 +62,20 @@ def cache_bytes(data: Rows, wanted: float) -> float:
     return min(wanted, room()) if _is_at_hand(data) and len(Layout(data).spans) > 1 else 0
 
 
-def rows_fetched(data: Rows) -> int:
+def max_rows_to_copy(data: Rows) -> int:
     """How many rows the driver may copy for a working set."""
     return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
 
 
-def rows_held(data: Rows) -> int:
+def max_rows_on_driver(data: Rows) -> int:
     """How many rows the driver may work on at once: all of them if that takes no copy."""
-    return data.n_rows if _is_at_hand(data) else rows_fetched(data)
+    return data.n_rows if _is_at_hand(data) else max_rows_to_copy(data)
+
+
+def _most_bytes(data: Rows) -> float:
+    """A sparse Dask array does not tell its size. At worst it stores every entry, each with its column."""
+    unknown = data.sparse and data.features.row_bytes is None
+    return data.n_rows * (data.row_bytes + unknown * data.n_features * np.dtype(np.int64).itemsize)
 
 
 def _is_at_hand(data: Rows) -> bool:

@@ -100,7 +100,7 @@ def _annotated(span: Span, names: list[str], *columns: Array) -> tuple[Matrix, A
     return mapped(span), span.labels, dict(zip(names, columns, strict=True))
 
 
-def stream(data: Rows, name: str) -> Iterator[tuple[Matrix, Array, dict[str, Array]]]:
+def in_order(data: Rows, name: str) -> Iterator[tuple[Matrix, Array, dict[str, Array]]]:
     """The mapped rows with their class codes and kept columns, in order, a few spans at a time."""
     layout = _by_blocks(data)
     graph, nodes = layout.tasks()

@@ -21,6 +21,12 @@ class Labels:
     classes: Array
     counts: Array
 
+    def among(self, classes: Array, places: Array) -> "Labels":
+        """The same labels, whose classes lie at these ``places`` among more."""
+        counts = np.zeros(len(classes), np.int64)
+        counts[places] = self.counts
+        return Labels(recoded(self.codes, places), classes, counts)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -83,15 +89,3 @@ class Rows:
             sparse = sparse and step.keeps_sparse
             made = max(made, 0 if sparse else step.width * self.dtype.itemsize)
         return made
-
-
-def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Array]:
-    """Labelled with classes that have no rows here, too. Also gives the places of the ``known`` ones."""
-    parts = [own for own in (known, data.labelled.classes, more) if len(own)]
-    if any(own.dtype.kind == "U" for own in parts):
-        known, parts = known.astype(str), [own.astype(str) for own in parts]
-    classes = np.unique(np.concatenate(parts))
-    places, counts = np.searchsorted(classes, parts[bool(len(known))]), np.zeros(len(classes), np.int64)
-    counts[places] = data.labelled.counts
-    labels = Labels(recoded(data.labelled.codes, places), classes, counts)
-    return replace(data, labels=labels), np.searchsorted(classes, known)

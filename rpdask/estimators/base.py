@@ -16,6 +16,7 @@ from rpdask.datasets.inputs import as_rows, is_lazy
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
+from rpdask.estimators.attributes import fitted_attributes
 from rpdask.models.model import Fitted
 from rpdask.models.schemas import Schema, trained_columns
 from rpdask.native.jit import Array
@@ -31,12 +32,16 @@ class Estimator(BaseEstimator):
             check_count("random_state", seed, least=0)
 
     def _adopt(self, fitted: Fitted) -> None:
-        self._fitted, self.n_features_in_ = fitted, fitted.model.n_features
-        if (names := fitted.model.schema.get("feature_names")) is not None:
-            self.feature_names_in_ = names.astype(object)
+        self._fitted = fitted
+        self.__dict__.update(fitted_attributes(type(self), fitted))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schema" in state:
+            raise InputError("This pickle is of an older rpdask. Load it with that version, and use rpdask.save.")
+        super().__setstate__(state)
 
     def _as_rows(self, X: Any, y: Any) -> Rows:
-        """Values are checked block by block, later."""
+        """X and y as the engine takes them. Their values are checked later, block by block."""
         if not (_is_plain_matrix(X) or is_sparse(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and np.asarray(y).shape[1:] == (1,):
@@ -47,8 +52,8 @@ class Estimator(BaseEstimator):
         """Begin a fit. The last one is forgotten, so that a failure leaves no stale step in a Pipeline."""
         self._check_settings()
         data = self._as_rows(X, y)
-        for name in "_fitted", "n_features_in_", "feature_names_in_":
-            self.__dict__.pop(name, None)
+        for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
+            del self.__dict__[name]
         if (names := _names_of_frame(X)) is None:
             return data
         return replace(data, schema={"feature_names": names, "from_frame": True})

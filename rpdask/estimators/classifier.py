@@ -46,12 +46,12 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Any:
         """Each row's class: a lazy Dask array for a Dask array or a `Dataset`, else a NumPy array."""
-        return output(X, self._scores(X), "predict", self._fitted.model.classifier.predict)
+        return output(X, self._scores(X), "predict", self._fitted.model.required_head.predict)
 
     @available_if(lambda self: self._gives_probabilities())
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability."""
-        scores, probabilities = self._scores(X), self._fitted.model.classifier.probabilities
+        scores, probabilities = self._scores(X), self._fitted.model.required_head.probabilities
         if probabilities is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
         return output(X, scores, "probabilities", probabilities)

@@ -1,29 +1,23 @@
 """Classifiers with a ``projection``: the name of a kind, or a `RandomProjection` or `RandomFeatures`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count
-from rpdask.estimators.base import adopt, fitted_of
+from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import Classifier
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.projection import RandomProjection, check_width
-from rpdask.estimators.transformer import step_for
-from rpdask.maps.compression import are_projections
-from rpdask.maps.features.design import FeatureMap
+from rpdask.estimators.transformer import step_for, with_step
 from rpdask.maps.projections import PROJECTIONS
-from rpdask.maps.projections.base import Projection
 from rpdask.maps.step import Step
 from rpdask.models.linear import input_weights
-from rpdask.models.model import Fitted, Model
+from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from, stream
-from rpdask.store.locations import digest
 
 Compression = RandomProjection | RandomFeatures
 
@@ -50,6 +44,7 @@ class CompressingClassifier(Classifier):
     n_components: Any
     projection: Any
     refine: int
+    projection_: Compression | None
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -80,26 +75,18 @@ class CompressingClassifier(Classifier):
         data.check_width("Refining")
         return self.refine
 
-    @property
-    def projection_(self) -> Compression | None:
-        steps, settings = Maps.of(fitted := fitted_of(self))
-        if not settings:
-            return None
-        kind = RandomProjection if are_projections(steps) else RandomFeatures
-        return adopt(kind(**settings), Fitted(Model(fitted.model.n_features, {}, steps[:1])))
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        steps, settings = Maps.of(fitted)
+        self.projection_ = with_step(self._maker(settings), steps[0], fitted.model.n_features, {}) if settings else None
+
+    def _maker(self, settings: dict[str, Any]) -> Compression:
+        """The estimator that had these settings. ``projection`` may have been changed since."""
+        if isinstance(self.projection, Compression) and self.projection.get_params().keys() == settings.keys():
+            return clone(self.projection).set_params(**settings)
+        return RandomFeatures(**settings) if "kernel" in settings else RandomProjection(**settings)
 
     @property
     def coef_(self) -> Array:
         """The weights in the input space, one row a class; a single row for two classes."""
         return input_weights(fitted_of(self)).T
-
-
-def projected(compression: Compression, data: Dataset) -> Dataset:
-    """To be stored. Its schema tells it from rows that another map, or other columns, gave."""
-    rows, source = rows_of(compression.fit_transform(data)), rows_of(data).schema
-    step = fitted_of(compression).model.as_step()
-    columns = [str(name).casefold() for name in source.get("feature_names", ())], source.get("index_base")
-    width = None if isinstance(step, Projection) and step.takes_any_width else compression.n_features_in_
-    design = step.design._asdict() if isinstance(step, FeatureMap) else {}
-    settings = [compression.kind_, compression.seed_, design | {"n_features": width}]
-    return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))

@@ -7,7 +7,6 @@ from rpdask.algorithms.preparing.kernels import resolve_gamma
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import fitted_of
 from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
 from rpdask.estimators.projection import check_width
 from rpdask.estimators.transformer import Transformer
@@ -15,8 +14,6 @@ from rpdask.maps.features import FEATURES
 from rpdask.maps.features.design import Design
 from rpdask.maps.step import Step
 from rpdask.native.random import seed_from
-
-_KINDS: dict[type, str] = {features: kind for kind, (features, _) in FEATURES.items()}
 
 
 class RandomFeatures(Transformer):
@@ -107,6 +104,5 @@ class RandomFeatures(Transformer):
         )
         return fit_features(self.kind, design, data)
 
-    @property
-    def kind_(self) -> str:
-        return _KINDS[type(fitted_of(self).model.as_step())]
+    def _kind_of(self, step: Step) -> str:
+        return next(name for name, (kind, _) in FEATURES.items() if type(step) is kind)

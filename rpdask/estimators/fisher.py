@@ -25,7 +25,7 @@ class FisherClassifier(LazyTransformerMixin, Classifier):
 
     def transform(self, X: Any) -> Any:
         """Fisher's discriminant coordinates, one fewer than the classes, with the best separation first."""
-        scores, coordinates = self._scores(X), self._fitted.model.classifier.coordinates
+        scores, coordinates = self._scores(X), self._fitted.model.required_head.coordinates
         assert coordinates
         return transformed(X, scores.map(coordinates))
 

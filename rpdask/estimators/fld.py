@@ -5,7 +5,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
-from rpdask.algorithms.fisher.fit import FLD, with_room_for
+from rpdask.algorithms.fisher.fit import FLD
+from rpdask.algorithms.fisher.updating import with_room_for
 from rpdask.datasets.subsets import with_labels
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
@@ -95,21 +96,28 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Add rows, of new classes too. The model is then the one that a single fit on all rows gives.
 
-        ``classes`` may name classes that have no rows yet.
+        ``classes`` may name classes that have no rows yet. The projections stay those of the first rows.
         """
         if self.refine:
             raise InputError("Refining needs all rows at once, so a refined model cannot be updated. Fit it anew.")
         if self.__sklearn_is_fitted__():
-            self._check_settings()
-            last = with_room_for(self._as_rows(X, None), self._fitted)
-            widened = adopt(copy(self), last)  # a failure leaves this one as it was
-            data, maps = replace(with_labels(rows_for(widened, X, y)), schema=last.model.schema), Maps.of(last)
+            last, data = self._more_rows(X, y)
+            maps = Maps.of(last)
         else:
             last, data = None, with_labels(self._new_rows(X, y))
             maps = self._choose_maps(data)
-        more = None if classes is None else as_labels(classes)
-        self._adopt(maps.noted_in(FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more)))
+        more_classes = None if classes is None else as_labels(classes)
+        fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
+        self._adopt(maps.noted_in(fitted))
         return self
+
+    def _more_rows(self, X: Any, y: Any) -> tuple[Fitted, Rows]:
+        """The last fit, widened if the rows need that, and the rows in its columns. This estimator is not changed."""
+        self._check_settings()
+        last = with_room_for(self._as_rows(X, None), self._fitted)
+        widened = adopt(copy(self), last)
+        data = with_labels(rows_for(widened, X, y))
+        return last, replace(data, schema=last.model.schema)
 
     def _choose_maps(self, data: Rows) -> Maps:
         k = self.n_components

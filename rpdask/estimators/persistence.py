@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.estimators.base import adopt, fitted_of
+from rpdask.estimators.attributes import fitted_attributes
+from rpdask.estimators.base import Estimator, adopt, fitted_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
@@ -14,7 +15,7 @@ from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
 from rpdask.models.files import read_model, unknown_content, write_model
-from rpdask.models.records import Record, Saved, notes_among
+from rpdask.models.records import Record, Saved
 from rpdask.store.locations import PathLike
 from rpdask.store.values import cannot_save
 
@@ -26,6 +27,19 @@ _ESTIMATORS = {
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a fitted estimator, or a Pipeline of them, to a folder that appears only when it is complete."""
     check_is_fitted(model)
+    write_model(_saved(model), path, overwrite)
+
+
+def load(path: PathLike) -> Any:
+    """Read what `save` wrote."""
+    saved = read_model(path)
+    try:
+        return _built(saved.records, saved.pipeline)
+    except (KeyError, TypeError) as error:
+        raise unknown_content(path, error) from error
+
+
+def _saved(model: Any) -> Saved:
     records: list[Record] = []
 
     def numbered(part: Any) -> Any:
@@ -36,30 +50,29 @@ def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
         records.append(_record(part))
         return len(records) - 1
 
-    write_model(Saved(records, numbered(model)), path, overwrite)
+    return Saved(records, numbered(model))
 
 
-def load(path: PathLike) -> Any:
-    """Read what `save` wrote."""
-    records, pipeline = read_model(path)
-
-    def built(part: Any) -> Any:
-        if isinstance(part, list):
-            return Pipeline([(name, built(step)) for name, step in part])
-        return _restored(records[part]) if isinstance(part, int) else part
-
-    try:
-        return built(pipeline)
-    except (KeyError, TypeError) as error:
-        raise unknown_content(path, error) from error
+def _built(records: list[Record], part: Any) -> Any:
+    if isinstance(part, list):
+        return Pipeline([(name, _built(records, step)) for name, step in part])
+    return _restored(records[part]) if isinstance(part, int) else part
 
 
 def _record(estimator: Any) -> Record:
     if type(estimator) not in _ESTIMATORS.values():
         raise cannot_save(estimator)
-    settings, attributes = _settings(estimator), vars(estimator)
-    output = attributes.get("_sklearn_output_config", {}).get("transform")
-    return Record(type(estimator).__name__, settings, fitted_of(estimator), output, notes_among(attributes, settings))
+    settings, fitted, attributes = _settings(estimator), fitted_of(estimator), dict(vars(estimator))
+    output = attributes.pop("_sklearn_output_config", {}).get("transform")
+    shown = fitted_attributes(type(estimator), fitted)
+    if not np.array_equal(attributes.get("feature_names_in_", ()), shown.get("feature_names_in_", ())):
+        shown.pop("feature_names_in_", None)
+    notes = {
+        name: _saved(value) if isinstance(value, Estimator | Pipeline) else value
+        for name, value in attributes.items()
+        if name not in {*settings, *shown, "_fitted", "projection_"}
+    }
+    return Record(type(estimator).__name__, settings, fitted, output, notes)
 
 
 def _settings(estimator: Any) -> dict[str, Any]:
@@ -80,5 +93,6 @@ def _unfitted(name: str, settings: dict[str, Any]) -> Any:
 
 def _restored(record: Record) -> Any:
     estimator = adopt(_unfitted(record.name, record.settings), record.fitted)
-    vars(estimator).update(record.notes)
+    for name, value in record.notes.items():
+        vars(estimator)[name] = _built(*value) if isinstance(value, Saved) else value
     return estimator.set_output(transform=record.output) if record.output else estimator

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rpdask.datasets.dataset import Dataset
-from rpdask.engine.outputs import stream
+from rpdask.engine.outputs import in_order
 from rpdask.errors import InputError
 from rpdask.estimators.chains import scoring_chain
 from rpdask.models.heads import class_scores
@@ -14,10 +14,10 @@ from rpdask.store.table import ID
 
 def prediction_columns(model: Any, data: Dataset, probability: bool, with_scores: bool) -> Iterator[dict[str, Array]]:
     last, rows = scoring_chain(model, data)
-    head = last.classifier
+    head = last.required_head
     if probability and not head.probabilities:
         raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
-    for scores, _, obs in stream(rows.map(*last.scoring), "predict"):
+    for scores, _, obs in in_order(rows.map(*last.scoring), "predict"):
         columns = {"id": obs[ID]} if ID in obs else {}
         columns["prediction"] = head.predict(scores)
         if probability and head.probabilities:

@@ -6,13 +6,12 @@ from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import fitted_of
 from rpdask.estimators.transformer import Transformer
 from rpdask.maps.projections import PROJECTIONS, Projection
+from rpdask.maps.step import Step
 from rpdask.native.random import seed_from
 
 MAX_COMPONENTS = 2**20  # a block of 8 such rows
-_KINDS: dict[type, str] = {projection: kind for kind, projection in PROJECTIONS.items()}
 
 
 def check_width(n_components: Any) -> None:
@@ -74,6 +73,5 @@ class RandomProjection(Transformer):
             width = int(self.n_components)
         return PROJECTIONS[self.kind](seed_from(self.random_state), width, data.n_features)
 
-    @property
-    def kind_(self) -> str:
-        return _KINDS[type(fitted_of(self).model.as_step())]
+    def _kind_of(self, step: Step) -> str:
+        return self.kind

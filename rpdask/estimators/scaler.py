@@ -40,7 +40,6 @@ class Scaler(Transformer):
            [ 1.,  0.]])
     """
 
-    kind_ = FittedField("facts.kind")
     mean_ = FittedField("model.steps.0.means", optional=True)
     scale_ = FittedField("model.steps.0.scales", optional=True)
     idf_ = FittedField("model.steps.0.idf", optional=True)
@@ -63,8 +62,8 @@ class Scaler(Transformer):
     def _fit_step(self, data: Rows) -> Step:
         return fit_scaler(self.kind, None if self.center == "auto" else bool(self.center), data)
 
-    def _facts(self) -> dict[str, Any]:
-        return {"kind": self.kind}
+    def _kind_of(self, step: Step) -> str:
+        return self.kind
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The input's names."""

@@ -168,7 +168,7 @@ class SamplingSVC(CompressingClassifier):
 
     def _warm_start(self, data: Rows, maps: Maps, last: Fitted | None) -> tuple[Maps, Fitted | None]:
         """The maps to use, and as much of the last fit as can start this one."""
-        if not last or not np.array_equal(last.model.classifier.classes, data.labelled.classes):
+        if not last or not np.array_equal(last.model.required_head.classes, data.labelled.classes):
             return maps, None
         old = Maps.of(last)
         if maps.are_like(old) and last.model.n_features == data.n_features:

@@ -7,14 +7,18 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.algorithms.preparing.units import warn_of_units
-from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.inputs import is_lazy
 from rpdask.engine.outputs import check_values
 from rpdask.engine.rows import Rows
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import Estimator, check_settings, fitted_of, output
+from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of, output
+from rpdask.maps.features.design import FeatureMap
+from rpdask.maps.projections.base import Projection
 from rpdask.maps.step import Step
 from rpdask.models.model import Fitted, Model
+from rpdask.models.schemas import Schema
+from rpdask.store.locations import digest
 
 
 def transformed(X: Any, data: Rows) -> Any:
@@ -45,6 +49,7 @@ class LazyTransformerMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 class Transformer(LazyTransformerMixin, Estimator):
     """A subclass fits its map in ``_fit_step``."""
 
+    kind_ = FittedField("facts.kind")
     n_components_ = FittedField("model.steps.0.width")
 
     def _fit_step(self, data: Rows) -> Step:
@@ -54,9 +59,8 @@ class Transformer(LazyTransformerMixin, Estimator):
         """What to call this map in a warning about the columns' units, if it looks for them."""
         return None
 
-    def _facts(self) -> dict[str, Any]:
-        """What the fit chose that its map does not tell."""
-        return {}
+    def _kind_of(self, step: Step) -> str:
+        raise NotImplementedError
 
     def _fit(self, X: Any, checking_values: bool) -> Rows:
         data = self._new_rows(X)
@@ -64,7 +68,7 @@ class Transformer(LazyTransformerMixin, Estimator):
             warn_of_units(data, mixer)
         if checking_values:
             check_values(data)
-        self._adopt(Fitted(Model(data.n_features, data.schema, (self._fit_step(data),)), self._facts()))
+        with_step(self, self._fit_step(data), data.n_features, data.schema)
         return data
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -86,7 +90,23 @@ class Transformer(LazyTransformerMixin, Estimator):
         return tags
 
 
+def with_step(transformer: Transformer, step: Step, n_features: int, schema: Schema) -> Any:
+    """Returns the transformer, fitted so that it applies this map."""
+    return adopt(transformer, Fitted(Model(n_features, schema, (step,)), {"kind": transformer._kind_of(step)}))
+
+
 def step_for(transformer: Transformer, data: Rows) -> Step:
     """The map that it would fit to these rows. It is left as it is, and gives no warning."""
     check_settings(transformer)
     return transformer._fit_step(data)
+
+
+def projected(transformer: Transformer, data: Dataset) -> Dataset:
+    """The mapped rows, with an ``origin`` that tells them from those of another map or of other columns."""
+    rows, source = rows_of(transformer.fit_transform(data)), rows_of(data).schema
+    step = fitted_of(transformer).model.as_step()
+    columns = [str(name).casefold() for name in source.get("feature_names", ())], source.get("index_base")
+    width = None if isinstance(step, Projection) and step.takes_any_width else transformer.n_features_in_
+    design = step.design._asdict() if isinstance(step, FeatureMap) else {}
+    settings = [transformer.kind_, transformer.seed_, design | {"n_features": width}]
+    return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))

@@ -13,7 +13,7 @@ from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
 
 
-def for_learning(step: Step) -> Step:
+def precise(step: Step) -> Step:
     return Precise(step) if isinstance(step, Projection) else step
 
 
@@ -27,7 +27,7 @@ class SideBySide(Step):
         self.width = sum(step.width for step in self.maps)
 
     def __call__(self, X: Matrix) -> Array:
-        parts = [for_learning(step)(X) for step in self.maps]
+        parts = [precise(step)(X) for step in self.maps]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 

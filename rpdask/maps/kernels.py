@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.errors import InputError
-from rpdask.maps.pairs import Exponents, pairs_with
+from rpdask.maps.distances import Exponents, pairs_with
 from rpdask.maps.step import Step
 from rpdask.native.elementary import decay
 from rpdask.native.jit import Array, Matrix, compiled

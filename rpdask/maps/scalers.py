@@ -1,7 +1,6 @@
 """Maps that rescale columns or rows. All but centring keep zeros at zero."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -57,14 +56,10 @@ class ScaleColumns(Step):
     def __post_init__(self) -> None:
         self.width, self.keeps_sparse = len(self.scales), self.means is None
 
-    @cached_property
-    def factors(self) -> Array:
-        return 1 / self.scales
-
     def __call__(self, X: Matrix) -> Matrix:
-        if self.means is None:
-            return _columns_times(X, self.factors)
-        return _standardise(Densify(self.width)(X), self.means, self.factors)
+        if self.means is not None:
+            return _standardise(Densify(self.width)(X), self.means, 1 / self.scales)
+        return _with_values(X, X.data / self.scales[X.indices]) if issparse(X) else _columns_times(X, 1 / self.scales)
 
 
 @dataclass

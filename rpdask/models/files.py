@@ -8,17 +8,24 @@ from rpdask.models import format_1
 from rpdask.models.model import Coordinates, Fitted, Model, chained
 from rpdask.models.records import Record, Saved
 from rpdask.models.specs import from_spec, to_spec
-from rpdask.store.archive import Archive, ArchiveWriter, open_archive
+from rpdask.store.archive import ArchiveWriter, open_archive
 from rpdask.store.atomic import new_folder
 from rpdask.store.locations import PathLike
 from rpdask.store.values import decode, encode
 
 
 def write_model(saved: Saved, path: PathLike, overwrite: bool) -> None:
+    content = _content(saved) | {"written_by": __version__}
+    with new_folder(path, overwrite) as draft:
+        archive = ArchiveWriter(draft)
+        archive.close("model", {name: encode(value, archive, name) for name, value in content.items()})
+
+
+def _content(saved: Saved) -> dict[str, Any]:
     """What predicting needs comes first, as one model. The rest makes estimators of it again."""
     model = chained([record.fitted.model for record in saved.records])
     updating = [record.fitted.updating for record in saved.records]
-    content = {
+    return {
         "n_features": model.n_features,
         "schema": model.schema,
         "steps": to_spec(model.steps),
@@ -26,11 +33,7 @@ def write_model(saved: Saved, path: PathLike, overwrite: bool) -> None:
         "estimators": [_describe(record, first=number == 0) for number, record in enumerate(saved.records)],
         "pipeline": saved.pipeline,
         **({"updating": updating} if any(updating) else {}),
-        "written_by": __version__,
     }
-    with new_folder(path, overwrite) as draft:
-        archive = ArchiveWriter(draft)
-        archive.close("model", {name: encode(value, archive, name) for name, value in content.items()})
 
 
 def _describe(record: Record, first: bool) -> dict[str, Any]:
@@ -41,14 +44,17 @@ def _describe(record: Record, first: bool) -> dict[str, Any]:
         "maps": to_spec(record.fitted.maps),
         "schema": None if first else record.fitted.model.schema,
         "output": record.output,
-        "notes": record.notes,
+        "notes": {name: value for name, value in record.notes.items() if not isinstance(value, Saved)},
+        "attached": {name: _content(value) for name, value in record.notes.items() if isinstance(value, Saved)},
     }
 
 
 def read_model(path: PathLike) -> Saved:
     archive = open_archive(path, "model")
     try:
-        return format_1.migrated(archive) if archive.manifest["format_version"] == 1 else _read(archive)
+        if archive.manifest["format_version"] == 1:
+            return format_1.migrated(archive)
+        return _read({name: decode(value, archive) for name, value in archive.manifest.items() if name != "arrays"})
     except (KeyError, TypeError) as error:
         raise unknown_content(path, error) from error
 
@@ -57,12 +63,11 @@ def unknown_content(path: PathLike, error: Exception) -> InputError:
     return InputError(f"{path} holds something that this rpdask does not know ({error}). Upgrade it.")
 
 
-def _read(archive: Archive) -> Saved:
-    content = {name: decode(value, archive) for name, value in archive.manifest.items() if name != "arrays"}
+def _read(content: dict[str, Any]) -> Saved:
     steps, head = from_spec(content["steps"]), from_spec(content["head"], "head")
     estimators, n_features, records = content["estimators"], content["n_features"], []
-    for number, own in enumerate(estimators):
-        schema = own["schema"] if number else content["schema"]
+    for number, estimator in enumerate(estimators):
+        schema = estimator["schema"] if number else content["schema"]
         if number == len(estimators) - 1:
             model = Model(n_features, schema, steps[number:], head)
         else:  # each of the others is one step
@@ -70,6 +75,7 @@ def _read(archive: Archive) -> Saved:
             parts = (step.steps, step.head) if isinstance(step, Coordinates) else ((step,), None)
             model, n_features = Model(n_features, schema, *parts), step.width
         updating = content["updating"][number] if "updating" in content else None
-        fitted = Fitted(model, own["facts"], from_spec(own["maps"]), updating)
-        records.append(Record(own["class"], own["settings"], fitted, own["output"], own["notes"]))
+        fitted = Fitted(model, estimator["facts"], from_spec(estimator["maps"]), updating)
+        notes = estimator["notes"] | {name: _read(value) for name, value in estimator["attached"].items()}
+        records.append(Record(estimator["class"], estimator["settings"], fitted, estimator["output"], notes))
     return Saved(records, content["pipeline"])

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rpdask.maps.compression import SideBySide
 from rpdask.maps.features import FEATURES
 from rpdask.maps.features.design import Design
@@ -14,7 +16,7 @@ from rpdask.maps.step import Step
 from rpdask.maps.votes import PairVotes
 from rpdask.models.heads import Head, Probabilities
 from rpdask.models.model import Fitted, Model
-from rpdask.models.records import Record, Saved, notes_among
+from rpdask.models.records import Record, Saved
 from rpdask.store.archive import Archive
 from rpdask.store.values import checked_csr
 
@@ -28,6 +30,11 @@ _SETTINGS = {
     "SamplingSVC": "C kernel gamma degree coef0 n_components projection refine tol max_rounds max_time "
     "working_set_size class_weight probability warm_start random_state",
 }
+_SET_BY_A_FIT = (
+    "n_features_in_ classes_ intercept_ landmarks_ dual_coef_ support_ support_vectors_ n_support_ kind_ n_components_ "
+    "seed_ gamma_ nonzeros_ mean_ scale_ idf_ _schema _names_from_file _design _maps _compressed _weights _kernel "
+    "_axes _axes_offsets _statistics _projected _calibration _sklearn_output_config"
+)
 _FACTS = ("shrinkage", "priors", "residual", "duality_gap", "converged", "history")
 
 
@@ -44,6 +51,10 @@ class _Estimator(NamedTuple):
 
 
 def migrated(archive: Archive) -> Saved:
+    return _saved(_decode(archive.manifest["model"], archive))
+
+
+def _saved(model: _Estimator) -> Saved:
     records: list[Record] = []
 
     def numbered(part: Any) -> Any:
@@ -54,7 +65,7 @@ def migrated(archive: Archive) -> Saved:
         records.append(_record(part))
         return len(records) - 1
 
-    return Saved(records, numbered(_decode(archive.manifest["model"], archive)))
+    return Saved(records, numbered(model))
 
 
 def _decode(value: Any, archive: Archive) -> Any:
@@ -81,61 +92,74 @@ def _decode(value: Any, archive: Archive) -> Any:
 
 
 def _record(old: _Estimator) -> Record:
-    own, settings = old.attributes, old.settings
-    from_frame = "feature_names_in_" in own and not own.get("_names_from_file")
-    model = Model(own["n_features_in_"], own["_schema"] | ({"from_frame": True} if from_frame else {}))
-    if "classes_" in own:
+    values, settings = old.attributes, old.settings
+    from_frame = (
+        "feature_names_in_" in values and "feature_names" in values["_schema"] and not values.get("_names_from_file")
+    )
+    model = Model(values["n_features_in_"], values["_schema"] | ({"from_frame": True} if from_frame else {}))
+    if "classes_" in values:
         fitted = _classifier(old, model)
     else:
-        fitted = Fitted(replace(model, steps=(_step(old),)), {"kind": own["kind_"]} if old.name == "Scaler" else {})
-    output = own.get("_sklearn_output_config", {}).get("transform")
-    return Record(old.name, settings, fitted, output, notes_among(own, settings))
+        fitted = Fitted(replace(model, steps=(_step(old),)), {"kind": values["kind_"]})
+    output = values.get("_sklearn_output_config", {}).get("transform")
+    return Record(old.name, settings, fitted, output, _notes(old))
+
+
+def _notes(old: _Estimator) -> Attributes:
+    values = old.attributes
+    ours = {*old.settings, *_SET_BY_A_FIT.split(), *(f"{name}_" for name in _FACTS)}
+    if np.array_equal(values.get("feature_names_in_", ()), values["_schema"].get("feature_names", ())):
+        ours.add("feature_names_in_")
+    notes = {name: value for name, value in values.items() if name not in ours}
+    return {name: _saved(value) if isinstance(value, _Estimator) else value for name, value in notes.items()}
 
 
 def _step(old: _Estimator) -> Step:
-    own = old.attributes
+    values = old.attributes
     if old.name == "RandomProjection":
-        return PROJECTIONS[own["kind_"]](own["seed_"], own["n_components_"], own["n_features_in_"])
+        return PROJECTIONS[values["kind_"]](values["seed_"], values["n_components_"], values["n_features_in_"])
     if old.name == "RandomFeatures":
-        return FEATURES[own["kind_"]][0](Design(**own["_design"]))
-    if own["scale_"] is not None:
-        return ScaleColumns(own["scale_"], own["mean_"])
-    if own["idf_"] is not None:
-        return TfIdf(own["idf_"])
-    return (UnitLength if own["kind_"] == "l2" else LogNorm)(own["n_features_in_"])
+        return FEATURES[values["kind_"]][0](Design(**values["_design"]))
+    if values["scale_"] is not None:
+        return ScaleColumns(values["scale_"], values["mean_"])
+    if values["idf_"] is not None:
+        return TfIdf(values["idf_"])
+    return (UnitLength if values["kind_"] == "l2" else LogNorm)(values["n_features_in_"])
 
 
 def _classifier(old: _Estimator, model: Model) -> Fitted:
-    own = old.attributes
-    maps = tuple(map(_step, own.get("_maps", ())))
-    facts = {name: own[f"{name}_"] for name in _FACTS if f"{name}_" in own}
+    values = old.attributes
+    maps = tuple(map(_step, values.get("_maps", ())))
+    facts = {name: values[f"{name}_"] for name in _FACTS if f"{name}_" in values}
     if maps:
-        facts["map_settings"] = own["_maps"][0].settings
-    head = Head(own["classes_"], _scores(old))
-    if "_axes" in own:
-        coordinates = LinearScores(own["_axes"], own["_axes_offsets"])
+        facts["map_settings"] = values["_maps"][0].settings
+    head = Head(values["classes_"], _scores(old))
+    if "_axes" in values:
+        coordinates = LinearScores(values["_axes"], values["_axes_offsets"])
         head = replace(head, probabilities=Probabilities.of_log_odds(len(head.classes)), coordinates=coordinates)
-    elif own.get("_calibration"):
-        head = replace(head, probabilities=Probabilities(*own["_calibration"]))
-    mapped = maps and (own.get("_kernel") or own["_compressed"])
-    return Fitted(replace(model, steps=(SideBySide(maps),) if mapped else (), head=head), facts, maps, _updating(own))
+    elif values.get("_calibration"):
+        head = replace(head, probabilities=Probabilities(*values["_calibration"]))
+    mapped = maps and (values.get("_kernel") or values["_compressed"])
+    return Fitted(
+        replace(model, steps=(SideBySide(maps),) if mapped else (), head=head), facts, maps, _updating(values)
+    )
 
 
 def _scores(old: _Estimator) -> LinearScores | KernelCombinations | PairVotes:
-    own = old.attributes
-    if not own.get("_kernel"):
-        return LinearScores(own["_weights"], own["intercept_"])
-    kernel, coefficients = Kernel(**own["_kernel"]), (own["dual_coef_"], own["intercept_"])
+    values = old.attributes
+    if not values.get("_kernel"):
+        return LinearScores(values["_weights"], values["intercept_"])
+    kernel, coefficients = Kernel(**values["_kernel"]), (values["dual_coef_"], values["intercept_"])
     if old.name == "KernelFLD":
-        return KernelCombinations(kernel, own["landmarks_"], *coefficients)
-    return PairVotes(kernel, own["support_"], own["support_vectors_"], own["n_support_"], *coefficients)
+        return KernelCombinations(kernel, values["landmarks_"], *coefficients)
+    return PairVotes(kernel, values["support_"], values["support_vectors_"], values["n_support_"], *coefficients)
 
 
-def _updating(own: Attributes) -> dict[str, Any] | None:
-    if own.get("_statistics"):
-        moments, *rest = own["_statistics"]
+def _updating(values: Attributes) -> dict[str, Any] | None:
+    if values.get("_statistics"):
+        moments, *rest = values["_statistics"]
         named = [dict(zip(("counts", "means", "scatter", "third", "fourth"), one, strict=True)) for one in moments]
         return dict(zip(("moments", "columns", "sample", "sample_y", "tickets"), (named, *rest), strict=True))
-    if own.get("_projected") and not own["_kernel"]:
-        return dict(zip(("weights", "intercepts"), own["_projected"], strict=True))
+    if values.get("_projected") and not values["_kernel"]:
+        return dict(zip(("weights", "intercepts"), values["_projected"], strict=True))
     return None

@@ -3,9 +3,7 @@
 Two classes have a single score, which is positive for the second.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -57,20 +55,3 @@ class Head:
 
     def predict(self, scores: Array) -> Array:
         return self.classes[self.decide(scores)]
-
-
-def places_among(true: Array, known: Array) -> Array:
-    """For each of the data's classes its place among the model's, or -1."""
-    if "U" not in (true.dtype.kind, known.dtype.kind):
-        true, known = (own.astype(np.result_type(true, known)) for own in (true, known))
-    by_text, by_number = {str(name): place for place, name in enumerate(known.tolist())}, {}
-    with suppress(ValueError):  # a number may be spelt another way, such as 1.0 or +1
-        by_number = {number: place for place, number in enumerate(known.astype(float).tolist())}
-
-    def place_of(name: Any) -> int:
-        with suppress(ValueError):
-            if str(name) not in by_text and "U" in (true.dtype.kind, known.dtype.kind):
-                return by_number.get(float(name), -1)
-        return by_text.get(str(name), -1)
-
-    return np.array(list(map(place_of, true.tolist())))

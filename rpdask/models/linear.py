@@ -29,7 +29,7 @@ def linear_model(n_features: int, schema: Schema, maps: Sequence[Step], head: He
 
 def input_weights(fitted: Fitted) -> Array:
     """One column a score. Where there are none, the AttributeError says why."""
-    model, scores = fitted.model, fitted.model.classifier.scores
+    model, scores = fitted.model, fitted.model.required_head.scores
     if not isinstance(scores, LinearScores):
         raise AttributeError("coef_ is only available with the linear kernel.")
     if not model.steps:

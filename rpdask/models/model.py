@@ -21,23 +21,23 @@ class Model:
     """A transformer has none."""
 
     @property
-    def classifier(self) -> Head:
+    def required_head(self) -> Head:
         assert self.head
         return self.head
 
     @property
     def scoring(self) -> list[Step]:
         """The maps from rows to scores."""
-        if len(self.classifier.classes) < 2:
+        if len(self.required_head.classes) < 2:
             raise InputError("The model has seen only one class so far. Give it rows of another.")
-        return [*self.steps, self.classifier.scores]
+        return [*self.steps, self.required_head.scores]
 
     def as_step(self) -> Step:
         """What it does to rows on their way to another model."""
         return Coordinates(self.steps, self.head) if self.head else self.steps[0]
 
     def with_head(self, **changes: Any) -> "Model":
-        return replace(self, head=replace(self.classifier, **changes))
+        return replace(self, head=replace(self.required_head, **changes))
 
 
 @dataclass

@@ -7,8 +7,9 @@ scikit-learn's rule: a second frame must have the same ones, in the same order.
 """
 
 import zlib
+from collections.abc import Sequence
 from functools import singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,10 +59,17 @@ def joint_width(own: Schema, width: int, trained: Schema, trained_width: int) ->
     return max(trained_width, width + own["index_base"] - trained["index_base"] if numbered else 0)
 
 
+class Alignment(NamedTuple):
+    step: Step | None = None
+    """The map to the trained features, if they differ."""
+    remark: str = ""
+    dropped: Sequence[str] = ()
+    """The columns of which some values have no place."""
+
+
 def alignment(
-    own: Schema, width: int, trained: Schema, trained_width: int, zero_if_missing: bool
-) -> tuple[Step | None, str, list[str]]:
-    """The map to the trained features, or None; a remark for the user; and the columns whose values it drops."""
+    own: Schema, width: int, trained: Schema, trained_width: int, *, zero_if_missing: bool = False
+) -> Alignment:
     if "origin" in own and own["origin"] != trained.get("origin", own["origin"]):
         raise InputError(
             "These rows were projected from other columns, or with another seed, kind or gamma, than the earlier "
@@ -69,12 +77,12 @@ def alignment(
         )
     if "index_base" in own and "index_base" in trained:
         shift = own["index_base"] - trained["index_base"]
-        return Renumber(trained_width, shift) if shift or width != trained_width else None, "", []
+        return Alignment(Renumber(trained_width, shift) if shift or width != trained_width else None)
     if "feature_names" not in own or "feature_names" not in trained:
-        return None, "", []
+        return Alignment()
     ours, theirs = _columns(own), _columns(trained)
     if ours == theirs:
-        return None, "", []
+        return Alignment()
     if own.get("headless") or trained.get("headless"):
         if len(ours) != len(theirs):
             raise InputError(
@@ -90,14 +98,14 @@ def alignment(
             f"as zero, use --missing-features zero, or Dataset.align."
         )
     sources, targets, fills = [], [], {}
-    lossy = [column["name"] for place, column in enumerate(ours) if place not in pairs]
+    dropped = [column["name"] for place, column in enumerate(ours) if place not in pairs]
     for column, wanted in ((ours[place], theirs[other]) for place, other in pairs.items()):
         for offset, place in enumerate(places := _targets(column, wanted)):
             if place is not None:
                 sources.append(column["first"] + offset)
                 targets.append(wanted["first"] + place)
         if None in places and not column.get("empty"):
-            lossy.append(column["name"])
+            dropped.append(column["name"])
         if column.get("n_missing") and "fill" in wanted:
             fills[wanted["first"]] = column["fill"], wanted["fill"]
     remark = (
@@ -105,4 +113,5 @@ def alignment(
         if missing
         else ""
     )
-    return Rearrange(trained_width, width, np.array(sources, int), np.array(targets, int), fills), remark, lossy
+    step = Rearrange(trained_width, width, np.array(sources, int), np.array(targets, int), fills)
+    return Alignment(step, remark, dropped)

@@ -11,7 +11,6 @@ from rpdask.runtime.workers import ask, ready_workers
 _LARGEST_WORKING_SET = 256 * 2**20
 _SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
 _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
-_COPYING_FACTOR = 2  # of the memory for solving all rows at once, where a problem copies them once and more precisely
 
 
 def driver_memory() -> int:
@@ -57,6 +56,4 @@ def working_set_memory() -> int:
 
 def working_sets_at_once(size: int) -> int:
     """How many problems may be solved side by side, on rows of ``size`` bytes that they share."""
-    if size <= working_set_memory():
-        return driver_memory() // (_SOLVING_FACTOR * working_set_memory())
-    return max(1, (driver_memory() - size) // (_COPYING_FACTOR * size))
+    return max(1, (driver_memory() - LIBRARY_BYTES) // (_SOLVING_FACTOR * max(size, working_set_memory())))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.store.chunks import ArrayWriter, Layout, read_rows, write_metadata
+from rpdask.store.chunks import ArrayLayout, ArrayWriter, read_rows, write_metadata
 from rpdask.store.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 
@@ -59,7 +59,7 @@ class Archive:
     manifest: dict[str, Any]
     checksum: int
 
-    def layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> ArrayLayout:
         return self.manifest["arrays"][name]
 
     def __contains__(self, name: str) -> bool:

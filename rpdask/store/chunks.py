@@ -25,7 +25,7 @@ _TEXT = "str"
 _PIECE_BYTES = 2**19  # read at a time: its checksum is then taken from the second-level cache
 
 
-class Layout(TypedDict):
+class ArrayLayout(TypedDict):
     dtype: str
     shape: list[int]
     chunk_rows: int
@@ -87,7 +87,7 @@ class ArrayWriter:
                 self._write_chunk(rows[:count] if whole else self.chunk)
             self.n_rows, rows = self.n_rows + count, rows[count:]
 
-    def continue_from(self, folder: Location, layout: Layout) -> None:
+    def continue_from(self, folder: Location, layout: ArrayLayout) -> None:
         """Begin with another array's rows. Its full chunks are shared, where the file system can."""
         height, n_rows = layout["chunk_rows"], layout["shape"][0]
         if (layout["dtype"] == _TEXT) != self.text:
@@ -110,7 +110,7 @@ class ArrayWriter:
         )
         self.checksums.append(checksum)
 
-    def close(self, attributes: dict[str, Any] | None = None) -> Layout:
+    def close(self, attributes: dict[str, Any] | None = None) -> ArrayLayout:
         if filled := self.n_rows % len(self.chunk):
             self.chunk[filled:] = "" if self.text else 0
             self.chunk = self.chunk if self.checksums else self.chunk[:filled]
@@ -128,7 +128,7 @@ class ArrayWriter:
             fill_value="" if self.text else self.chunk.dtype.type(0).item(),
             codecs=[{"configuration": {}} | codec, {"name": "crc32c"}],
         )
-        return Layout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
+        return ArrayLayout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
 
 
 def _fill(payload: Array, opened: Any) -> int:
@@ -140,7 +140,7 @@ def _fill(payload: Array, opened: Any) -> int:
     return checksum
 
 
-def read_rows(folder: Location, layout: Layout, start: int, stop: int) -> Array:
+def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified."""
     height, text = layout["chunk_rows"], layout["dtype"] == _TEXT
     first, last = start // height, -(-stop // height)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine import keeping
-from rpdask.engine.keeping import cache_bytes, kept, rows_held
+from rpdask.engine.keeping import cache_bytes, kept, max_rows_on_driver
 from rpdask.engine.outputs import lazy
 from rpdask.maps.projections import PROJECTIONS
 from rpdask.store.reading import Store
@@ -60,11 +60,11 @@ def test_rows_that_fit_are_held_whole_and_get_a_cache(form, tmp_path, small_span
         "unsorted": lambda: sp.csr_array(X[:, ::-1])[:, np.arange(6)[::-1]],
     }[form]()
     with kept(as_rows(source)) as rows:
-        assert (rows_held(rows), cache_bytes(rows, 1000)) == (400, 1000)
+        assert (max_rows_on_driver(rows), cache_bytes(rows, 1000)) == (400, 1000)
         np.testing.assert_array_equal(sp.csr_array(rows.features.values).toarray(), X)
     monkeypatch.setattr(keeping, "spare_memory", lambda: X.nbytes)
     with kept(as_rows(source)) as rows:
-        assert (rows_held(rows) < 400, cache_bytes(rows, 1000)) == (True, 0)
+        assert (max_rows_on_driver(rows) < 400, cache_bytes(rows, 1000)) == (True, 0)
 
 
 def test_an_array_is_never_copied_and_is_still_checked(small_spans):
@@ -90,3 +90,11 @@ def test_rows_too_large_to_keep_in_memory_go_to_scratch_and_are_removed(tmp_path
             assert list(tmp_path.rglob("*.npy"))
             np.testing.assert_allclose(lazy(rows, "rows"), projection(X))
         assert not list(tmp_path.iterdir())
+
+
+def test_a_sparse_dask_array_is_held_only_if_it_would_fit_with_every_entry_stored(monkeypatch):
+    X = blobs()[0]
+    monkeypatch.setattr(keeping, "room", lambda: 1.2 * X.nbytes)
+    for form, held in (X, True), (sp.csr_matrix(X), False):
+        with kept(data := as_rows(da.from_array(form, chunks=(100, -1), asarray=False))) as rows:
+            assert (rows is not data) == held

@@ -67,3 +67,18 @@ def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
     monkeypatch.delattr(Layout, "tasks")
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-9)
     assert model.predict(X[7:8]) == model.predict(X)[7]
+
+
+def test_fitted_attributes_behave_as_plain_ones():
+    class Subclass(SamplingSVC):
+        def fit(self, X, y):
+            self.classes_ = np.unique(y)
+            return super().fit(X, y)
+
+    model, scaler = Subclass(n_components=3).fit(X, y), Scaler(center=False)
+    assert {"classes_", "intercept_", "history_"} <= vars(model).keys()
+    model.projection_.set_output(transform="pandas")
+    assert isinstance(model.projection_.transform(X), pd.DataFrame)
+    scaler.fit_transform(X)
+    scaler.scale_[0] = 100
+    np.testing.assert_allclose(scaler.transform(X)[:, 0], X[:, 0] / 100)

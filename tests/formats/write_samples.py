@@ -178,7 +178,6 @@ def python_models():
         "frames": make_pipeline(Scaler(), KernelFLD(8, **SEED)).set_output(transform="pandas"),
         "odd-settings": SamplingSVC(max_time=np.inf, class_weight={0: 2}, random_state=np.random.RandomState(0)),
     }
-    models["odd-settings"].trained_by = "the night shift"
     return models
 
 
@@ -190,7 +189,10 @@ def frame_and_labels():
 def write_python_models():
     X, y = frame_and_labels()
     for name, model in python_models().items():
-        save(model.fit(X, y), name)
+        model.fit(X, y)
+        if name == "odd-settings":
+            model.threshold_, model._purpose, model.scaler = 0.3, "nightly", Scaler("maxabs").fit(X)
+        save(model, name)
         np.save(f"{name}.npy", model.decision_function(X))
 
 

@@ -18,6 +18,7 @@ from rpdask import CompressiveFLD, InputError, RandomProjection, SamplingSVC, Sc
 from rpdask.models import linear
 from rpdask.models.files import read_model, write_model
 from rpdask.models.specs import PARTS, STEPS, field_names
+from rpdask.native.random import normals, stream, words
 from rpdask.store.archive import FORMAT_VERSIONS
 from tests.formats.write_samples import MODELS
 from tests.models import reader
@@ -125,3 +126,12 @@ def test_an_unknown_kind_of_step_is_refused(tmp_path, monkeypatch):
     monkeypatch.delitem(STEPS, "scale_columns")
     with pytest.raises(InputError, match=r"does not know.*scale_columns.*Upgrade"):
         load(tmp_path / "model")
+
+
+def test_the_pages_examples_are_true(tmp_path):
+    own = stream(5, "gaussian")
+    for value in own, words(own, 4)[3], f"{normals(own, np.arange(4), 4)[3, 1]:.5f}":
+        assert re.search(rf"\sis\s{value}\b", PAGE)
+    save(SamplingSVC().fit(X[:, :5], y), tmp_path / "model")
+    shown = json.loads(re.search(r"(?s)```json(.*?)```", PAGE)[1])
+    assert shown.items() <= json.loads((tmp_path / "model" / "zarr.json").read_text())["attributes"]["rpdask"].items()

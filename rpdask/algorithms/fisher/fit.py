@@ -1,6 +1,5 @@
 """The compressive FLD: gather class statistics under each projection, solve, average, refine and calibrate."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,18 +17,17 @@ from rpdask.algorithms.fisher.head import class_priors, head_of
 from rpdask.algorithms.fisher.left_out import left_out_scores
 from rpdask.algorithms.fisher.refinement import refine
 from rpdask.algorithms.fisher.statistics import Statistics, class_statistics
+from rpdask.algorithms.fisher.updating import statistics_of, with_more_classes
 from rpdask.algorithms.preparing.units import end_rows, warn_of_units
 from rpdask.algorithms.scoring.calibration import FEW_ROWS_CAUTION, calibration
 from rpdask.engine.checkpoints import remembered
 from rpdask.engine.keeping import kept
-from rpdask.engine.rows import Rows, with_more_classes
-from rpdask.errors import InputError
+from rpdask.engine.rows import Rows
 from rpdask.maps.columns import Densify
-from rpdask.maps.compression import are_projections, for_learning, lift
+from rpdask.maps.compression import lift, precise
 from rpdask.maps.step import Step
 from rpdask.models.linear import linear_model
 from rpdask.models.model import Fitted
-from rpdask.models.schemas import alignment, joint_width
 from rpdask.native.jit import Array
 from rpdask.native.rows import times
 
@@ -46,7 +44,7 @@ class _Solution(NamedTuple):
 
 @dataclass(frozen=True)
 class FLD:
-    """A shrinkage of None is the automatic one."""
+    """Fits the discriminant through ``maps``, or to the rows themselves. A shrinkage of None is the automatic one."""
 
     maps: Sequence[Step]
     priors: Any
@@ -59,15 +57,15 @@ class FLD:
             statistics = Statistics.from_plain(remembered(lambda: self._gather(data, shrinkages).plain()))
         else:
             statistics = self._gather(data, shrinkages)
-        small = sum(own.scatter.size for own in statistics.moments) <= _MOST_KEPT_ENTRIES
+        small = sum(moments.scatter.size for moments in statistics.moments) <= _MOST_KEPT_ENTRIES
         updating = statistics.plain() if small and not self.refining_passes else None
-        return [replace(self._solve(data, statistics, own), updating=updating) for own in shrinkages]
+        return [replace(self._solve(data, statistics, value), updating=updating) for value in shrinkages]
 
     def update(self, data: Rows, shrinkage: float | None, last: Fitted | None, classes: Array | None) -> Fitted:
         """The model of the ``last`` fit's rows and these. It may have more ``classes``, which have no rows yet."""
-        known = last.model.classifier.classes if last else data.labelled.classes[:0]
+        known = last.model.required_head.classes if last else data.labelled.classes[:0]
         data, places = with_more_classes(data, known, known[:0] if classes is None else classes)
-        earlier = _statistics_of(last).for_classes(places, len(data.labelled.classes)) if last else None
+        earlier = statistics_of(last).for_classes(places, len(data.labelled.classes)) if last else None
         statistics = self._gather(data, [shrinkage], earlier)
         return replace(self._solve(data, statistics, shrinkage), updating=statistics.plain())
 
@@ -76,8 +74,8 @@ class FLD:
         return shrinkage is None and (self.refining_passes > 0 or len(self.maps) > 1)
 
     def _gather(self, data: Rows, shrinkages: Sequence[float | None], earlier: Statistics | None = None) -> Statistics:
-        steps = list(map(for_learning, self.maps)) or [Densify(data.n_features)]
-        automatic = all(own is None for own in shrinkages)  # its floor hides the rounding of float32 products
+        steps = list(map(precise, self.maps)) or [Densify(data.n_features)]
+        automatic = set(shrinkages) == {None}  # its floor hides the rounding of float32 products
         ends = end_rows(data) if self.maps and not earlier else None
         statistics = class_statistics(
             data,
@@ -106,51 +104,38 @@ class FLD:
         return Fitted(model, {"priors": priors, **found.facts}, self.maps)
 
     def _averaged(self, statistics: Statistics, shrinkage: float | None) -> _Solution:
+        """The mean of the discriminants under each map, of which there may be only one."""
         if shrinkage is None:
             shrinkage = float(np.mean(list(map(automatic_shrinkage, statistics.moments))))
         members, left_out, y = [], [], statistics.sample_y
         for step, moments in zip(self.maps, statistics.moments, strict=True):
-            rows = for_learning(step)(statistics.sample) if len(y) else np.empty((0, step.width))
-            member, lengths = discriminant(moments, shrinkage, rows - moments.means[y])
+            rows = precise(step)(statistics.sample) if len(y) else np.empty((0, step.width))
+            member, mahalanobis = discriminant(moments, shrinkage, rows - moments.means[y])
             members.append(member)
-            left_out.append(left_out_scores(member, rows @ member.weights, lengths, y, moments.counts, shrinkage))
+            left_out.append(left_out_scores(member, rows @ member.weights, mahalanobis, y, moments.counts, shrinkage))
         return _Solution(average(members), np.mean(left_out, axis=0), {"shrinkage": shrinkage})
 
     def _refined(self, data: Rows, statistics: Statistics, start: _Solution, shrinkage: float | None) -> _Solution:
-        _, columns, sample, y, _ = statistics
+        columns, sample, y = statistics.columns, statistics.sample, statistics.sample_y
         assert columns is not None
         if shrinkage is None:
             shrinkage = automatic_shrinkage(statistics.moments[0], data.n_features)
         weights = lift(self.maps, start.discriminant.weights)
         with kept(data) as rows:
-            model, residual, lengths = refine(rows, columns, weights, shrinkage, self.refining_passes, sample, y)
-        left_out = left_out_scores(model, times(sample, model.weights), lengths, y, columns.counts, shrinkage)
-        # Refined left-out scores are estimates, and fail when rows are very few. The start's are exact.
-        hits, exact_hits = (np.count_nonzero(own.argmax(axis=1) == y) for own in (left_out, start.left_out))
-        if hits <= exact_hits + _STANDARD_ERRORS * np.sqrt(len(y) - exact_hits):
-            left_out = start.left_out * (model.separations.sum() / (start.discriminant.separations.sum() or 1.0))
-        return _Solution(model, left_out, {"shrinkage": shrinkage, "residual": residual})
+            refined, residual, mahalanobis = refine(rows, columns, weights, shrinkage, self.refining_passes, sample, y)
+        estimated = left_out_scores(refined, times(sample, refined.weights), mahalanobis, y, columns.counts, shrinkage)
+        left_out = _trusted(estimated, refined, start, y)
+        return _Solution(refined, left_out, {"shrinkage": shrinkage, "residual": residual})
+
+
+def _trusted(estimated: Array, refined: Discriminant, start: _Solution, y: Array) -> Array:
+    """Refined left-out scores are estimates, and fail when rows are very few. The start's are exact, but rescaled."""
+    hits, exact_hits = (np.count_nonzero(scores.argmax(axis=1) == y) for scores in (estimated, start.left_out))
+    if hits > exact_hits + _STANDARD_ERRORS * np.sqrt(len(y) - exact_hits):
+        return estimated
+    return start.left_out * (refined.separations.sum() / (start.discriminant.separations.sum() or 1.0))
 
 
 def _unprojected(statistics: Statistics, shrinkage: float | None) -> _Solution:
-    model, shrinkage = discriminant_of_columns(statistics.moments[0], shrinkage)
-    return _Solution(model, np.empty((0, len(model.means))), {"shrinkage": shrinkage})
-
-
-def _statistics_of(fitted: Fitted) -> Statistics:
-    if fitted.updating is None:
-        raise InputError("This model holds no class statistics, so it cannot be updated. Fit it anew.")
-    return Statistics.from_plain(fitted.updating)
-
-
-def with_room_for(data: Rows, last: Fitted) -> Fitted:
-    """The last fit, as if it had had any further columns that these rows have, all zero. Warns of what has no place."""
-    statistics, model = _statistics_of(last), last.model
-    width = joint_width(data.schema, data.n_features, model.schema, model.n_features)
-    if width > model.n_features and are_projections(last.maps) and all(own.takes_any_width for own in last.maps):
-        maps = [replace(own, n_features=width) for own in last.maps]
-        model = replace(model, n_features=width)
-        last = replace(last, model=model, maps=maps, updating=statistics.widened(width, bool(maps)).plain())
-    if lossy := alignment(data.schema, data.n_features, model.schema, model.n_features, False)[2]:
-        warnings.warn(f"The model has no place for the column {lossy[0]!r}, or for its new values.", stacklevel=3)
-    return last
+    found, shrinkage = discriminant_of_columns(statistics.moments[0], shrinkage)
+    return _Solution(found, np.empty((0, len(found.means))), {"shrinkage": shrinkage})

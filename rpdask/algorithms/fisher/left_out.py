@@ -9,24 +9,29 @@ _LEAST_REMAINDER = 1e-3  # a row that alone spans a direction would leave nothin
 
 
 def left_out_scores(
-    model: Discriminant, scores: Array, lengths: Array, y: Array, counts: Array, shrinkage: float
+    model: Discriminant, scores: Array, mahalanobis: Array, y: Array, counts: Array, shrinkage: float
 ) -> Array:
-    """The log-likelihoods that training rows would get had each been left out, by Sherman and Morrison's formula.
+    """The log-likelihoods that training rows would get had each been left out.
 
-    ``scores`` are the rows times the weights. ``lengths`` are ``u' A^-1 u``, where u is a row minus its class mean.
+    Let u be a row minus its class mean, v that mean minus another class's, and write ``uv`` for ``u' A^-1 v``.
+    ``mahalanobis`` is ``uu``, and ``scores`` are the rows times the weights. Without the row, u grows by the factor
+    ``g = n_class / (n_class - 1)`` and A loses ``r u u'``, where ``r = (1 - shrinkage) g / n``. By Sherman and
+    Morrison's formula, the row's squared distance is then
+
+        to another class:  uu + 2 uv + vv + r (uu + uv)^2 / (1 - r uu)
+        to its own:        g^2 uu / (1 - r uu)
     """
-    rows, own = np.arange(len(y)), model.separations
+    rows, separations = np.arange(len(y)), model.separations
     classes, places = np.unique(y, return_inverse=True)
-    forth = (model.means[classes] @ model.weights)[places]
-    back = (model.means @ model.weights[:, classes]).T[places]
-    spread = scores - model.at_mean - forth
-    towards = spread[rows, y][:, None] - spread
-    between = own[y][:, None] - forth - back + own
-    growth = counts[y] / np.maximum(counts[y] - 1, 1)
-    removed = (1 - shrinkage) * growth / counts.sum()
-    remainder = np.maximum(1 - removed * lengths, _LEAST_REMAINDER)
-    distances = (
-        lengths[:, None] + 2 * towards + between + (removed / remainder)[:, None] * (lengths[:, None] + towards) ** 2
-    )
-    distances[rows, y] = growth**2 * lengths / remainder
+    mean_by_weights = (model.means[classes] @ model.weights)[places]
+    weights_by_mean = (model.means @ model.weights[:, classes]).T[places]  # the same, unless refining stopped early
+    u_by_weights = scores - model.at_mean - mean_by_weights
+    uu = mahalanobis[:, None]
+    uv = u_by_weights[rows, y][:, None] - u_by_weights
+    vv = separations[y][:, None] - mean_by_weights - weights_by_mean + separations
+    g = counts[y] / np.maximum(counts[y] - 1, 1)
+    r = (1 - shrinkage) * g / counts.sum()
+    remainder = np.maximum(1 - r * mahalanobis, _LEAST_REMAINDER)
+    distances = uu + 2 * uv + vv + (r / remainder)[:, None] * (uu + uv) ** 2
+    distances[rows, y] = g**2 * mahalanobis / remainder
     return -distances / 2

@@ -1,5 +1,7 @@
 """The uncompressed discriminant by conjugate gradients. A pass multiplies by the covariance, which is never formed."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rpdask.algorithms.fisher.discriminant import Discriminant, blend
@@ -38,55 +40,70 @@ def _ratio(above: Array, below: Array) -> Array:
     return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
 
 
+def _conjugate_gradients(
+    product: Callable[[Array], Array], targets: Array, start: Array, preconditioner: Array, n_products: int
+) -> tuple[Array, Array]:
+    """Solve ``A x = b`` for each column b of ``targets``. Also gives each one's relative residual.
+
+    The start is the first direction, and later ones are kept conjugate to it. So its multiple stays the best one.
+    """
+    A_start = product(start)
+    start_energy = _dots(start, A_start)
+    multiple = _ratio(_dots(start, targets), start_energy)
+    x, residual = multiple * start, targets - multiple * A_start
+    direction, rz = np.zeros_like(start), np.zeros_like(start_energy)
+    first_rz = _dots(targets, preconditioner * targets)
+    for number in range(1, n_products):
+        progress.note(f"round {number} of {n_products} on the uncompressed rows")
+        z = preconditioner * residual
+        last_rz, rz = rz, _dots(residual, z)
+        if not (unsolved := rz > _SOLVED**2 * first_rz).any():
+            break
+        direction = z + _ratio(rz, last_rz) * direction
+        direction -= _ratio(_dots(A_start, direction), start_energy) * start
+        A_direction = product(direction)
+        step = unsolved * _ratio(_dots(residual, direction), _dots(direction, A_direction))
+        x, residual = x + step * direction, residual - step * A_direction
+    return x, _ratio(_dots(residual, preconditioner * residual), first_rz) ** 0.5
+
+
+def _probes(sample: Matrix, y: Array, columns: ColumnMoments) -> tuple[Array, float]:
+    """For Hutchinson's estimate: sums of the centred rows with random signs, and how many rows they add up to.
+
+    Centring takes a known share from each probe. Allowing for it matters when rows are few.
+    """
+    flips = signs(stream(0, "probes"), np.arange(len(y) * N_PROBES)).reshape(-1, N_PROBES).astype(float)
+    flip_sums = group_sums(flips, np.ones(len(flips)), y, len(columns.counts))
+    probes = transposed_times(sample, flips) - columns.means.T @ flip_sums
+    n_terms = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
+    return probes[:, : N_PROBES if len(y) else 0], n_terms
+
+
 def refine(
     data: Rows, columns: ColumnMoments, start: Array, shrinkage: float, n_passes: int, sample: Matrix, sample_y: Array
 ) -> tuple[Discriminant, float, Array]:
     """Solve ``A w = m`` for every class in at most ``n_passes``, from the weights ``start``.
 
-    Also returns the relative residual, and an estimate of ``u' A^-1 u`` for the sample's rows, centred by class.
+    Also returns the relative residual, and an estimate of each sampled row's squared Mahalanobis distance from its
+    class mean.
     """
-    n, mean = data.n_rows, columns.counts @ columns.means / data.n_rows
-    means, within = columns.means - mean, columns.squares.sum() / n
+    n, n_classes = data.n_rows, len(columns.counts)
+    mean = columns.counts @ columns.means / n
+    means = columns.means - mean
+    within = columns.squares.sum() / n
     total = within + columns.counts @ np.square(means).sum(axis=1) / n
     on_covariance, on_identity = blend(within, total, data.n_features, shrinkage)
     diagonal = on_covariance * columns.squares / n + on_identity
-    preconditioner = _ratio(np.ones_like(diagonal), np.where(diagonal > _NO_VARIANCE * diagonal.max(), diagonal, 0))[
-        :, None
-    ]
+    diagonal[diagonal <= _NO_VARIANCE * diagonal.max()] = 0
+    preconditioner = _ratio(np.ones_like(diagonal), diagonal)[:, None]
 
     def product(vectors: Array) -> Array:
-        return (
-            on_covariance * remembered(lambda: covariance_times(data, columns.means, vectors)) + on_identity * vectors
-        )
+        by_covariance = remembered(lambda: covariance_times(data, columns.means, vectors))
+        return on_covariance * by_covariance + on_identity * vectors
 
-    # Hutchinson's estimate: sums of the sample's rows with random signs are solved for beside the class means.
-    flips = signs(stream(0, "probes"), np.arange(len(sample_y) * N_PROBES)).reshape(-1, N_PROBES).astype(float)
-    flip_sums = group_sums(flips, np.ones(len(flips)), sample_y, len(means))
-    probes = transposed_times(sample, flips) - columns.means.T @ flip_sums
-    targets = np.hstack([means.T, probes[:, : N_PROBES if len(sample_y) else 0]])
-    start = np.hstack([start, preconditioner * targets[:, len(means) :]])
-
-    # Later directions are kept conjugate to the start, so its weight stays the best one as the solution improves.
-    pushed_start = product(start)
-    energy = _dots(start, pushed_start)
-    weight = _ratio(_dots(start, targets), energy)
-    solution, residual = weight * start, targets - weight * pushed_start
-    direction, size = np.zeros_like(start), np.zeros_like(energy)
-    full_size = _dots(targets, preconditioner * targets)
-    for number in range(1, n_passes):
-        progress.note(f"round {number} of {n_passes} on the uncompressed rows")
-        smoothed = preconditioner * residual
-        last_size, size = size, _dots(residual, smoothed)
-        if not (unsolved := size > _SOLVED**2 * full_size).any():
-            break
-        direction = smoothed + _ratio(size, last_size) * direction
-        direction -= _ratio(_dots(pushed_start, direction), energy) * start
-        pushed = product(direction)
-        step = unsolved * _ratio(_dots(residual, direction), _dots(direction, pushed))
-        solution, residual = solution + step * direction, residual - step * pushed
-    weights = solution[:, : len(means)]
-    errors = _ratio(_dots(residual, preconditioner * residual), full_size)
-    # Centring takes a known share from each row and from each probe. Allowing for both matters when rows are few.
-    centred_flips = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
-    lengths = _dots(targets, solution)[len(means) :].sum() / centred_flips * (1 - 1 / columns.counts[sample_y])
-    return Discriminant(weights, mean @ weights, means), float(errors[: len(means)].max() ** 0.5), lengths
+    probes, n_terms = _probes(sample, sample_y, columns)  # solved for in the same passes as the class means
+    targets, start = np.hstack([means.T, probes]), np.hstack([start, preconditioner * probes])
+    solutions, residuals = _conjugate_gradients(product, targets, start, preconditioner, n_passes)
+    weights = solutions[:, :n_classes]
+    mahalanobis = _dots(targets, solutions)[n_classes:].sum() / n_terms * (1 - 1 / columns.counts[sample_y])
+    return Discriminant(weights, mean @ weights, means), float(residuals[:n_classes].max()), mahalanobis

@@ -29,9 +29,10 @@ class Statistics(NamedTuple):
     columns: ColumnMoments | None
     """Of the rows before any projection."""
     sample: Matrix
+    """Some rows, on which the scores are calibrated."""
     sample_y: Array
     tickets: Array
-    """The sampled rows' uniform numbers. A smaller share of more rows is those with the lowest."""
+    """Each sampled row's uniform number. When more rows come, the sample keeps only those with the lowest."""
 
     def plain(self) -> dict[str, Any]:
         columns = self.columns and self.columns._asdict()
@@ -109,7 +110,7 @@ def class_statistics(
     earlier: Statistics | None = None,
     beside: Taking | None = None,
 ) -> Statistics:
-    """``maps`` give dense rows of one width. The rows follow those that ``earlier`` sums up."""
+    """The moments under each of ``maps``, which give dense rows of one width. They include any ``earlier`` rows'."""
     width = maps[0].width
     if width > MAX_WIDTH or len(maps) * width**2 > MAX_COVARIANCE_ENTRIES:
         raise InputError(
@@ -125,5 +126,6 @@ def class_statistics(
     found = Reduction("class-stats", _summarise, _merge, *sizes).over(data, request, beside=beside)
     if not earlier:
         return found
-    kept = np.flatnonzero(earlier.tickets < share)
-    return _merge(Statistics(earlier.moments, None, *(field[kept] for field in earlier[2:])), found)
+    stay = np.flatnonzero(earlier.tickets < share)
+    thinned = Statistics(earlier.moments, None, earlier.sample[stay], earlier.sample_y[stay], earlier.tickets[stay])
+    return _merge(thinned, found)

@@ -1,7 +1,7 @@
 """Kernel values that later rounds use again: most multipliers that change have changed before."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array
 
 _MOST_BYTES = 4 * 2**30  # room for 17,000 landmarks of 60,000 float32 rows. Each scan reads what it needs of it.
+_LEAST_SHARE = 1 / 20  # of the rows. A smaller cache is full after one round, and the fit was faster without it.
 
 
 class Panel(NamedTuple):
@@ -30,8 +31,26 @@ class Panel(NamedTuple):
 class KernelCache:
     def __init__(self, data: Rows, dtype: str) -> None:
         size = cache_bytes(data, _MOST_BYTES)
-        self.most_landmarks = size / (data.n_rows * np.dtype(dtype).itemsize)
-        self.panels = defaultdict[tuple[int, int], list[Panel]](list)
+        landmarks = size / (data.n_rows * np.dtype(dtype).itemsize)
+        self.most_landmarks = landmarks if landmarks >= _LEAST_SHARE * data.n_rows else 0
+        self.panels = defaultdict[Hashable, list[Panel]](list)
 
-    def has_room(self, key: tuple[int, int], n_landmarks: int) -> bool:
-        return sum(len(panel.rows) for panel in self.panels[key]) + n_landmarks <= self.most_landmarks
+    def panels_for(
+        self, key: Hashable, rows: Array, needed: Array, compute: Callable[[Array], Panel]
+    ) -> Iterator[tuple[Panel, Array, Array]]:
+        """Panels that together hold the landmarks ``rows[needed]``, for the part of a block that ``key`` names.
+
+        With each come the places in it of those that it serves, and which of ``needed`` they are. What the cache
+        lacks is computed, and kept if there is room.
+        """
+        held = self.panels[key]
+        for panel in held:
+            places = panel.places_of(rows[needed])
+            if (found := places >= 0).any():
+                yield panel, places[found], needed[found]
+                needed = needed[~found]
+        if len(needed):
+            panel = compute(needed)
+            if sum(len(kept.rows) for kept in held) + len(needed) <= self.most_landmarks:
+                held.append(panel := panel._replace(tiles=list(panel.tiles)))
+            yield panel, np.arange(len(needed)), needed

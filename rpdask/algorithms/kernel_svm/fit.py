@@ -12,7 +12,7 @@ from rpdask.algorithms.rounds import Rounds
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.maps.compression import SideBySide, for_learning
+from rpdask.maps.compression import SideBySide, precise
 from rpdask.maps.kernels import Kernel
 from rpdask.maps.step import Step
 from rpdask.maps.votes import PairVotes
@@ -40,17 +40,15 @@ class KernelSVM:
             raise InputError(
                 f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
             )
-        mapped = data.map(*map(for_learning, self.maps))
+        mapped = data.map(*map(precise, self.maps))
         kernel = self.kernel.fit(data if self.gamma_from_input else mapped)
         steps = (SideBySide(self.maps),) if self.maps else ()
         votes, results = _votes_of(last), dict[int, Fitted]()
         with kept(mapped) as rows:
             for number in np.argsort(costs[:, 0], kind="stable").tolist():
-                own_kernel = _as_precise_as_needed(kernel, data.dtype, costs[number].max() / rounds.tol)
-                loop, first_round = (
-                    Loop(rows, own_kernel, costs[number], self.working_set, self.seed),
-                    len(rounds.history),
-                )
+                precise_enough = _as_precise_as_needed(kernel, data.dtype, costs[number].max() / rounds.tol)
+                loop = Loop(rows, precise_enough, costs[number], self.working_set, self.seed)
+                first_round = len(rounds.history)
                 votes, gap = loop.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))
                 model = Model(data.n_features, data.schema, steps, Head(data.labelled.classes, votes))
                 results[number] = Fitted(
@@ -61,7 +59,7 @@ class KernelSVM:
 
 
 def _votes_of(last: Fitted | None) -> PairVotes | None:
-    scores = last and last.model.classifier.scores
+    scores = last and last.model.required_head.scores
     return scores if isinstance(scores, PairVotes) else None
 
 

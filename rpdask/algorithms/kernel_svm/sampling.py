@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.algorithms.kernel_svm.violators import N_FREE, N_VIOLATORS, Findings
 from rpdask.native.jit import Array
+from rpdask.summaries.lottery import Lottery
 
 Pair = tuple[int, int]
 # A larger working set saves scans, but its kernel matrix grows as the square.
@@ -15,6 +15,8 @@ _MARGIN, _EXTRA_ROWS = 1.25, 150  # over the free rows and violators, for those 
 _NEW_SHARE_IF_CACHED = 1 / 30  # scans are then cheap, and several small solves beat a large one
 _LEAST_OF_A_CLASS = 1 / 8  # a pair can only move if both classes take part
 _ROOM_FOR_FREE, _CERTAIN = 0.7, 1e9  # free rows that fill no more of a working set all stay, by this weight
+# A row's weight in the sample falls away over this distance from the margin, and a violator's grows by it.
+_NEAR, _VIOLATOR_WEIGHT = 0.1, 3
 
 
 class Sample(NamedTuple):
@@ -27,8 +29,14 @@ def weight_of_free_rows(n_free: Array, largest: int) -> Array:
     return np.where(n_free <= _ROOM_FOR_FREE * largest, _CERTAIN, 1.0)
 
 
-def sample_size(found: Findings, pair: Pair, n_rows: int, first: bool, cached_landmarks: float) -> float:
-    n_free, n_violators = (found.sums[index][pair] + found.sums[index][pair[::-1]] for index in (N_FREE, N_VIOLATORS))
+def row_weights(violations: Array, free: Array, free_weight: Array) -> Array:
+    """In the lotteries of one class. Each array has a line for each opponent."""
+    of_violators = _VIOLATOR_WEIGHT + _VIOLATOR_WEIGHT * violations / _NEAR
+    weights = np.where(violations > 0, of_violators, (1 + np.square(violations / _NEAR)) ** -2)
+    return np.where(free, free_weight[:, None] * np.maximum(weights, _VIOLATOR_WEIGHT), weights)
+
+
+def sample_size(n_rows: int, n_free: float, n_violators: float, first: bool, cached_landmarks: float) -> float:
     wanted = _FIRST_SHARE * n_rows if first else _MARGIN * (n_free + n_violators) + _EXTRA_ROWS
     if cached_landmarks > 2 * n_free:
         wanted = min(wanted, n_free + max(_SMALL, _NEW_SHARE_IF_CACHED * n_rows))
@@ -36,11 +44,11 @@ def sample_size(found: Findings, pair: Pair, n_rows: int, first: bool, cached_la
     return n_rows if n_rows <= max(wanted, _SMALL) else wanted
 
 
-def draw(found: Findings, pair: Pair, size: int) -> Sample:
+def draw(lotteries: dict[int, Lottery], n_classes: int, pair: Pair, size: int) -> Sample:
     """The rows with the highest tickets in the two classes' lotteries."""
-    n_classes, parts = len(found.edges), []
-    for own, other in pair, pair[::-1]:
-        lottery = found.samples[own]
+    parts = []
+    for code, other in pair, pair[::-1]:
+        lottery = lotteries[code]
         tickets = lottery.tickets[other].copy()
         tickets[np.argsort(tickets)[-max(1, int(_LEAST_OF_A_CLASS * size)) :]] = np.inf
         parts.append((tickets, lottery.rows[other], lottery.values[other], lottery.values[n_classes + other]))

@@ -1,7 +1,8 @@
 """The kernel SVM on a working set, by sequential minimal optimisation (Platt; Fan, Chen and Lin's choice of pairs).
 
 The variables are ``beta = sign * alpha``, each between a ``low`` and a ``high`` bound, with a fixed sum.
-A row's ``wish = sign - score`` is the intercept that would put it on the margin.
+The dual objective's ``gradient`` along a row's variable is ``sign - score``. That is also the intercept that would put
+the row on the margin, so at the optimum the free rows' gradients agree.
 """
 
 from time import monotonic
@@ -20,7 +21,7 @@ _PLACES = 2**20 - 1  # more rows than any kernel matrix in memory has
 _LEAST_STEPS, _STEPS_A_ROW = 20_000, 60  # a well-conditioned problem needs a few a row; more mean that pairs crawl
 _STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 3, 10  # a look at all rows renews the active ones
 _TIGHTENING = 0.3  # of the widest disagreement, which the next steps aim for
-_AGREED = 1e-13  # wishes that differ by rounding
+_AGREED = 1e-13  # gradients that differ by rounding
 _FLAT = 1e-12  # of the diagonal: the curvature of a pair of equal rows
 _LEAST_EIGENVALUE = 1e-15  # of the largest; the rest are rounding
 _FINER = 0.1  # Newton's tolerance, since making its multipliers feasible loses a little
@@ -50,27 +51,29 @@ def _ranked(value: float, place: int) -> np.int64:
 
 
 @compiled
-def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: Array, eps: float, budget: int) -> int:
-    """Move weight between pairs of the ``active`` rows until their wishes agree within ``eps``."""
+def _steps(
+    K: Array, active: Array, low: Array, high: Array, beta: Array, gradient: Array, eps: float, budget: int
+) -> int:
+    """Move weight between pairs of the ``active`` rows until their gradients agree within ``eps``."""
     diagonal, n = np.array([np.float64(K[row, row]) for row in active]), len(active)
     flat = max(_FLAT * np.abs(diagonal).max(), TINY)
     row_i, row_j = np.empty(n, K.dtype), np.empty(n, K.dtype)
     barred_up, barred_down = np.where(beta < high, 0.0, -np.inf), np.where(beta > low, 0.0, -np.inf)
-    floor = wish.min()
+    floor = gradient.min()
     for step in range(budget):
         keenest = np.int64(0)
         for t in range(n):
-            keenest = max(keenest, _ranked(wish[t] - floor + barred_up[t], t))
+            keenest = max(keenest, _ranked(gradient[t] - floor + barred_up[t], t))
         i, best, widest = keenest & _PLACES, np.int64(0), np.int64(0)
-        top, own = wish[i] + barred_up[i], diagonal[i]
+        top, diagonal_i = gradient[i] + barred_up[i], diagonal[i]
         _gather(K[active[i]], active, row_i)
         for t in range(n):
-            rise, curvature = top - wish[t] + barred_down[t], max(own + diagonal[t] - 2 * row_i[t], flat)
+            rise, curvature = top - gradient[t] + barred_down[t], max(diagonal_i + diagonal[t] - 2 * row_i[t], flat)
             best, widest = max(best, _ranked(rise * abs(rise) / curvature, t)), max(widest, _ranked(rise, t))
-        j, floor = best & _PLACES, wish[widest & _PLACES]
+        j, floor = best & _PLACES, gradient[widest & _PLACES]
         if best <= _PLACES or top - floor <= eps:
             return step
-        move = (top - wish[j]) / max(own + diagonal[j] - 2 * row_i[j], flat)
+        move = (top - gradient[j]) / max(diagonal_i + diagonal[j] - 2 * row_i[j], flat)
         move = min(move, high[i] - beta[i], beta[j] - low[j])
         beta[i] = high[i] if move == high[i] - beta[i] else beta[i] + move
         beta[j] = low[j] if move == beta[j] - low[j] else beta[j] - move
@@ -79,7 +82,7 @@ def _steps(K: Array, active: Array, low: Array, high: Array, beta: Array, wish: 
             barred_down[moved] = 0.0 if beta[moved] > low[moved] else -np.inf
         _gather(K[active[j]], active, row_j)
         for t in range(n):
-            wish[t] -= move * (np.float64(row_i[t]) - row_j[t])
+            gradient[t] -= move * (np.float64(row_i[t]) - row_j[t])
     return budget
 
 
@@ -89,10 +92,10 @@ def _gather(line: Array, places: Array, out: Array) -> None:
         out[t] = line[places[t]]
 
 
-def _intercept(wish: Array, can_rise: Array, can_fall: Array, otherwise: float) -> float:
+def _intercept(gradient: Array, can_rise: Array, can_fall: Array, otherwise: float) -> float:
     if (can_rise & can_fall).any():
-        return float(wish[can_rise & can_fall].mean())
-    ends = [pick(wish[rows]) for rows, pick in ((can_rise, np.max), (can_fall, np.min)) if rows.any()]
+        return float(gradient[can_rise & can_fall].mean())
+    ends = [pick(gradient[rows]) for rows, pick in ((can_rise, np.max), (can_fall, np.min)) if rows.any()]
     return float(np.mean(ends)) if ends else otherwise
 
 
@@ -100,31 +103,31 @@ def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, 
     """Bring these rows' share of the relative gap down to ``tol``."""
     K, signs, costs, scores, dual, complete = problem
     low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
-    beta, wish, b = start.beta.copy(), signs - scores, start.b
+    beta, gradient, b = start.beta.copy(), signs - scores, start.b
     budget = full_budget = _LEAST_STEPS + _STEPS_A_ROW * len(K)
     eps = _TIGHTENING
     while budget > 0 and eps > _AGREED and (budget > full_budget - len(K) or monotonic() < deadline):
         can_rise, can_fall = beta < high, beta > low
-        b = _intercept(wish, can_rise, can_fall, b)
-        residuals = signs * (wish - b)
-        gained = dual + (beta - start.beta) @ (wish + signs - scores) / 2
+        b = _intercept(gradient, can_rise, can_fall, b)
+        residuals = signs * (gradient - b)
+        gained = dual + (beta - start.beta) @ (gradient + signs - scores) / 2
         if effective_costs(costs, 2 * gained) @ np.maximum(residuals, 0) - np.abs(beta) @ residuals < tol * gained:
             return KernelSolution(beta, b)
-        top, bottom = wish[can_rise].max(initial=-np.inf), wish[can_fall].min(initial=np.inf)
+        top, bottom = gradient[can_rise].max(initial=-np.inf), gradient[can_fall].min(initial=np.inf)
         if top - bottom <= _AGREED:
             return KernelSolution(beta, b)
         eps = min(eps, _TIGHTENING * (top - bottom))
-        active = np.flatnonzero((can_rise & (wish >= bottom - eps)) | (can_fall & (wish <= top + eps)))
+        active = np.flatnonzero((can_rise & (gradient >= bottom - eps)) | (can_fall & (gradient <= top + eps)))
         moved = beta[active]
         allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(active) // _ROWS_PER_STEP))
         budget -= _COST_OF_A_LOOK + _steps(
-            K, active.astype(np.uint32), low[active], high[active], moved, wish[active], eps, allowance
+            K, active.astype(np.uint32), low[active], high[active], moved, gradient[active], eps, allowance
         )
-        wish -= weighted_sum(K, moved - beta[active], active)
+        gradient -= weighted_sum(K, moved - beta[active], active)
         beta[active] = moved
     if complete and len(K) <= _MAX_FACTORED and monotonic() < deadline:
         return _by_newton(K, signs, costs, tol, deadline)
-    return KernelSolution(beta, _intercept(wish, beta < high, beta > low, b))
+    return KernelSolution(beta, _intercept(gradient, beta < high, beta > low, b))
 
 
 def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float) -> KernelSolution:

@@ -4,12 +4,12 @@ Classes are learnt in pairs. A row's state is, against each other class, its ``b
 score without the intercept. In a pair, the earlier class is the positive one.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rpdask.algorithms.kernel_svm.cache import KernelCache, Panel
+from rpdask.algorithms.kernel_svm.sampling import row_weights
 from rpdask.algorithms.rounds import VIOLATION
 from rpdask.engine.blocks import Block
 from rpdask.maps.kernels import Kernel
@@ -17,10 +17,7 @@ from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.matrices import check_squarable
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
-N_SUMS = 5
-MASS, LENGTH, LOSS, N_FREE, N_VIOLATORS = range(N_SUMS)
-# A row's weight in the sample falls away over this distance from the margin, and a violator's grows by it.
-_NEAR, _VIOLATOR_WEIGHT = 0.1, 3
+_SUMS = ("alpha_sum", "squared_norm", "hinge_sum", "n_free", "n_violators")
 _ROWS_OF_A_CLASS = 48  # with fewer in a block, products of each class on its own are too small to be fast
 
 
@@ -47,100 +44,104 @@ class Request(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """By a row's class, then the opposing class."""
+    """Each array is indexed by the rows' class, and then by the class that opposes them."""
 
-    sums: Array
-    """First indexed by `MASS` and the rest."""
-    edges: Array
+    alpha_sum: Array
+    squared_norm: Array
+    """These rows' share of ``|w|^2``."""
+    hinge_sum: Array
+    n_free: Array
+    """Rows whose multiplier lies strictly between its bounds."""
+    n_violators: Array
+    least_margin: Array
     samples: dict[int, Lottery]
+    """For each class, with one draw for each opponent."""
 
-    def of_pairs(self, index: int) -> Array:
-        """One of the sums, over both classes of each pair."""
-        return self.sums[index] + self.sums[index].T
+
+def of_pairs(sums: Array) -> Array:
+    """Over both classes of each pair."""
+    return sums + sums.T
 
 
 @compiled_sums
-def _add_scores(K: Array, y: Array, edges: Array, change: Array, scores: Array) -> None:
+def _add_scores(K: Array, y: Array, class_edges: Array, change: Array, scores: Array) -> None:
+    """A row's score against a class moves with that class's landmarks, and with those of its own."""
     for i in range(len(K)):
-        own = y[i]
+        code = np.int64(y[i])
         for other in range(len(change)):
             total = 0.0
-            for group, opponent in ((other, np.int64(own)), (np.int64(own), other)):
-                values = K[i, edges[group] : edges[group + 1]]
-                factors = change[opponent, edges[group] : edges[group + 1]]
-                for j in range(len(values) if other != own else 0):
+            for group, opponent in ((other, code), (code, other)):
+                values = K[i, class_edges[group] : class_edges[group + 1]]
+                factors = change[opponent, class_edges[group] : class_edges[group + 1]]
+                for j in range(len(values) if other != code else 0):
                     total += values[j] * factors[j]
             scores[i, other] += total
 
 
-def _apply(block: Block, request: Request, changes: Changes, members: dict[int, Array]) -> None:
+def _update_state(block: Block, request: Request, changes: Changes, members: dict[int, Array]) -> None:
+    """Store the new multipliers of this block's rows, and add what all the changes do to its scores."""
     n_classes = len(changes.beta)
     here = (changes.rows >= block.start) & (changes.rows < block.start + len(block.y))
-    other, place = np.nonzero((changes.change != 0) & here)
-    block.state[changes.rows[place] - block.start, other] = changes.beta[other, place]
-    # A class needs the kernel only with rows that changed in its own pairs. That pays if it has enough rows here.
-    apart = n_classes > 2 and len(block.y) >= _ROWS_OF_A_CLASS * len(members)
-    for own, rows in members.items() if apart else [(0, np.arange(len(block.y)))]:
-        needed = np.flatnonzero((changes.change[own] != 0) | (changes.y == own) | (not apart))
-        scores, y = np.zeros((len(rows), n_classes)), block.y[rows].astype(np.int64)
-        for panel, change in _panels(block.X, rows, (block.start, own), request, changes, needed):
-            edges = np.searchsorted(panel.y, np.arange(n_classes + 1))
-            for tile, K in panel.tiles:
-                _add_scores(K, y[tile], edges, change, scores[tile])
-        block.state[rows, n_classes:] += scores
+    opponent, place = np.nonzero((changes.change != 0) & here)
+    block.state[changes.rows[place] - block.start, opponent] = changes.beta[opponent, place]
+    if n_classes > 2 and len(block.y) >= _ROWS_OF_A_CLASS * len(members):
+        for code, rows in members.items():  # a class needs the kernel only with rows that changed in its own pairs
+            needed = np.flatnonzero((changes.change[code] != 0) | (changes.y == code))
+            _update_scores(block, rows, code, request, changes, needed)
+    else:
+        _update_scores(block, np.arange(len(block.y)), None, request, changes, np.arange(len(changes.rows)))
 
 
-def _panels(
-    X: Matrix, rows: Array, key: tuple[int, int], request: Request, changes: Changes, needed: Array
-) -> Iterator[tuple[Panel, Array]]:
-    """The kernel between these rows and the ``needed`` changed ones, in parts, each with its changes."""
-    for panel in request.cache.panels[key]:
-        if (known := (places := panel.places_of(changes.rows[needed])) >= 0).any():
-            change = np.zeros((len(changes.change), len(panel.rows)))
-            np.add.at(change.T, places[known], changes.change.T[needed[known]])
-            yield panel, change
-            needed = needed[~known]
-    if len(needed):
-        landmarks = changes.landmarks if len(needed) == len(changes.rows) else changes.landmarks[needed]
-        tiles = request.kernel.tiles(X if len(rows) == X.shape[0] else X[rows], landmarks)
-        panel = Panel(changes.rows[needed], changes.y[needed], tiles)
-        if request.cache.has_room(key, len(needed)):
-            request.cache.panels[key].append(panel := panel._replace(tiles=list(tiles)))
-        yield panel, changes.change.take(needed, axis=1)
+def _update_scores(
+    block: Block, rows: Array, code: int | None, request: Request, changes: Changes, needed: Array
+) -> None:
+    """``rows`` are the block's of one class, or all."""
+    n_classes, y = len(changes.beta), block.y[rows].astype(np.int64)
+    scores = np.zeros((len(rows), n_classes))
+
+    def compute(wanted: Array) -> Panel:
+        landmarks = changes.landmarks if len(wanted) == len(changes.rows) else changes.landmarks[wanted]
+        X = block.X if len(rows) == len(block.y) else block.X[rows]
+        return Panel(changes.rows[wanted], changes.y[wanted], request.kernel.tiles(X, landmarks))
+
+    for panel, places, served in request.cache.panels_for((block.start, code), changes.rows, needed, compute):
+        change = np.zeros((n_classes, len(panel.rows)))
+        np.add.at(change.T, places, changes.change.T[served])
+        class_edges = np.searchsorted(panel.y, np.arange(n_classes + 1))
+        for tile, K in panel.tiles:
+            _add_scores(K, y[tile], class_edges, change, scores[tile])
+    block.state[rows, n_classes:] += scores
 
 
 def find_violators(block: Block, request: Request) -> Findings:
     n_classes = len(request.class_costs)
-    members = {int(own): np.flatnonzero(block.y == own) for own in np.unique(block.y)}
+    members = {int(code): np.flatnonzero(block.y == code) for code in np.unique(block.y)}
     if request.changes:
-        _apply(block, request, request.changes, members)
+        _update_state(block, request, request.changes, members)
     else:
         check_squarable(block.X, block.start)
-    found = Findings(np.zeros((N_SUMS, n_classes, n_classes)), np.full((n_classes, n_classes), np.inf), {})
-    for own, rows in members.items():
-        state, cost = np.ascontiguousarray(block.state[rows].T), request.class_costs[own]
+    shape = n_classes, n_classes
+    found = Findings(**{name: np.zeros(shape) for name in _SUMS}, least_margin=np.full(shape, np.inf), samples={})
+    for code, rows in members.items():
+        state = np.ascontiguousarray(block.state[rows].T)
         beta, scores = state[:n_classes], state[n_classes:]
-        margins = np.sign(np.arange(n_classes) - own)[:, None] * (scores + request.intercepts[own][:, None])
+        margins = np.sign(np.arange(n_classes) - code)[:, None] * (scores + request.intercepts[code][:, None])
         alpha, residuals = np.abs(beta), 1 - margins
-        free = (alpha > 0) & (alpha < cost)
+        free = (alpha > 0) & (alpha < request.class_costs[code])
         violations = np.where(free, np.abs(residuals), np.where(alpha > 0, -residuals, residuals))
-        hinge = np.maximum(residuals, 0)
-        for index, values in enumerate((alpha, beta * scores, hinge, free, violations > VIOLATION)):
-            found.sums[index, own] = values.sum(axis=1)
-        found.edges[own] = margins.min(axis=1)
-        of_violators = _VIOLATOR_WEIGHT + _VIOLATOR_WEIGHT * violations / _NEAR
-        weights = np.where(violations > 0, of_violators, (1 + np.square(violations / _NEAR)) ** -2)
-        weights = np.where(free, request.free_weight[own][:, None] * np.maximum(weights, _VIOLATOR_WEIGHT), weights)
-        found.samples[own] = enter(weights, state, block.start + rows, request.sample_size, request.key)
+        found.alpha_sum[code] = alpha.sum(axis=1)
+        found.squared_norm[code] = (beta * scores).sum(axis=1)
+        found.hinge_sum[code] = np.maximum(residuals, 0).sum(axis=1)
+        found.n_free[code] = free.sum(axis=1)
+        found.n_violators[code] = (violations > VIOLATION).sum(axis=1)
+        found.least_margin[code] = margins.min(axis=1)
+        weights = row_weights(violations, free, request.free_weight[code])
+        found.samples[code] = enter(weights, state, block.start + rows, request.sample_size, request.key)
     return found
 
 
 def merge_findings(a: Findings, b: Findings) -> Findings:
-    both = {own: merge_lotteries(a.samples[own], b.samples[own]) for own in a.samples.keys() & b.samples.keys()}
-    return Findings(a.sums + b.sums, np.minimum(a.edges, b.edges), a.samples | b.samples | both)
-
-
-def support_of(block: Block) -> list[tuple[Array, Array]]:
-    beta = block.state[:, : block.state.shape[1] // 2]
-    rows = np.flatnonzero(beta.any(axis=1))
-    return [(block.start + rows, beta[rows])]
+    shared = a.samples.keys() & b.samples.keys()
+    samples = a.samples | b.samples | {code: merge_lotteries(a.samples[code], b.samples[code]) for code in shared}
+    sums = {name: getattr(a, name) + getattr(b, name) for name in _SUMS}
+    return Findings(**sums, least_margin=np.minimum(a.least_margin, b.least_margin), samples=samples)

@@ -9,7 +9,7 @@ from rpdask.algorithms.linear.loop import Hyperplanes, Start, find_hyperplanes
 from rpdask.algorithms.rounds import Rounds
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
-from rpdask.maps.compression import for_learning, lift
+from rpdask.maps.compression import lift, precise
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.models.heads import Head
@@ -28,9 +28,7 @@ class LinearSVM:
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
         """All rows of ``costs`` share the same passes."""
         start = _projected_start(last) if self.maps else _plain_start(last, data.n_features)
-        solutions = compressed = self._solve(
-            data.map(*map(for_learning, self.maps)), costs, rounds, [start] * len(costs)
-        )
+        solutions = compressed = self._solve(data.map(*map(precise, self.maps)), costs, rounds, [start] * len(costs))
         if self.refining_rounds:
             rounds.max_rounds, start = self.refining_rounds, _plain_start(last, data.n_features)
             starts = [start or Start(lift(self.maps, own.W), own.b, near=False) for own in compressed]
@@ -55,7 +53,7 @@ def _projected_start(last: Fitted | None) -> Start | None:
 
 def _plain_start(last: Fitted | None, width: int) -> Start | None:
     """The last model's weights on the input, if it has any, cut or padded to this width."""
-    if not last or last.model.steps or not isinstance(scores := last.model.classifier.scores, LinearScores):
+    if not last or last.model.steps or not isinstance(scores := last.model.required_head.scores, LinearScores):
         return None
     weights = scores.weights[:width]
     return Start(np.pad(weights, ((0, width - len(weights)), (0, 0))), scores.intercepts, near=True)

@@ -21,7 +21,7 @@ from rpdask.algorithms.linear.violators import (
 )
 from rpdask.algorithms.rounds import Rounds, not_separable
 from rpdask.algorithms.working_sets import held_together
-from rpdask.engine.keeping import rows_fetched, rows_held
+from rpdask.engine.keeping import max_rows_on_driver, max_rows_to_copy
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import take
@@ -74,11 +74,11 @@ def choose_sizes(data: Rows, requested: int | None) -> Sizes:
     n, d = data.n_rows, data.n_features
     if requested:
         return Sizes(min(requested, n), requested, _TALL * (d + 1) <= requested < n and d <= MAX_FACTORED)
-    fetched = rows_fetched(data)
+    fetched = max_rows_to_copy(data)
     sample = max(_FEWEST_A_COLUMN * d, min(fetched, max(_LEAST_SAMPLE, _ROWS_A_COLUMN * d)))
     if d <= MAX_FACTORED and 2 * sample < n + (sample if n > fetched else 0):
         return Sizes(sample, max(fetched, sample), True)
-    held = n if d <= MAX_FACTORED and n <= sample else rows_held(data)
+    held = n if d <= MAX_FACTORED and n <= sample else max_rows_on_driver(data)
     return Sizes(min(held, n), held, False)
 
 
@@ -132,8 +132,8 @@ class _Loop:
                 self.problems[p].certify(found.losses[place, 0], found.edges[place])
             gaps = np.array([problem.gap for problem in self.problems])
             bounds = [(problem.lower, problem.upper) for problem in self.problems]
-            rounds.certified(bounds, gaps.max(), found.n_violators.sum(), self.sizes.sample)
-            if gaps.max() <= rounds.tol or rounds.over(self.sizes.sample == self.data.n_rows):
+            rounds.record_scan(bounds, gaps.max(), found.n_violators.sum(), self.sizes.sample)
+            if gaps.max() <= rounds.tol or rounds.should_stop(self.sizes.sample == self.data.n_rows):
                 break
             self.solve(found, gaps > rounds.tol, rounds, (sweep,))
             self.adapt(gaps, rounds)
@@ -142,7 +142,7 @@ class _Loop:
                     self.solve(self.scan((sweep, part), spans), gaps > rounds.tol, rounds, (sweep, part))
             if any(problem.inseparable for problem in self.problems):
                 raise not_separable()
-            rounds.solved(self.snapshot())
+            rounds.save(self.snapshot())
         if any(np.isinf(problem.upper) for problem in self.problems):
             raise not_separable(sweep)
         return self.problems

@@ -1,7 +1,8 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
+from contextlib import suppress
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +11,7 @@ from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.maps.step import Step, applied
-from rpdask.models.heads import Head, class_scores, places_among
+from rpdask.models.heads import Head, class_scores
 from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream
@@ -33,7 +34,9 @@ class Judged(NamedTuple):
 
     @classmethod
     def on(cls, data: Rows, model: Model) -> "Judged":
-        return cls(model.scoring, model.classifier, places_among(data.labelled.classes, model.classifier.classes))
+        return cls(
+            model.scoring, model.required_head, _places_among(data.labelled.classes, model.required_head.classes)
+        )
 
     @property
     def n_classes(self) -> int:
@@ -105,3 +108,20 @@ def _count_correct(block: Block, head: Head, places: Array) -> int:
 def accuracy(data: Rows, model: Model) -> float:
     steps, head, places = Judged.on(data, model)
     return Reduction("evaluate", _count_correct, add).over(data.map(*steps), head, places) / data.n_rows
+
+
+def _places_among(true: Array, known: Array) -> Array:
+    """For each of the data's classes its place among the model's, or -1."""
+    if "U" not in (true.dtype.kind, known.dtype.kind):
+        true, known = (own.astype(np.result_type(true, known)) for own in (true, known))
+    by_text, by_number = {str(name): place for place, name in enumerate(known.tolist())}, {}
+    with suppress(ValueError):  # a number may be spelt another way, such as 1.0 or +1
+        by_number = {number: place for place, number in enumerate(known.astype(float).tolist())}
+
+    def place_of(name: Any) -> int:
+        with suppress(ValueError):
+            if str(name) not in by_text and "U" in (true.dtype.kind, known.dtype.kind):
+                return by_number.get(float(name), -1)
+        return by_text.get(str(name), -1)
+
+    return np.array(list(map(place_of, true.tolist())))

@@ -63,7 +63,7 @@ class Project(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import describe_dataset
-        from rpdask.estimators.compression import projected
+        from rpdask.estimators.transformer import projected
 
         with self.opened() as dataset:
             store = rpdask.ingest(projected(self.transformer, dataset), self.store, overwrite=self.overwrite)
