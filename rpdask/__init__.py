@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
     from rpdask.estimators.inspection import top_features as top_features
     from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
+    from rpdask.estimators.logistic import LogisticRegression as LogisticRegression
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.planning import plan as plan
@@ -31,6 +32,7 @@ _HOMES = {
     "Dataset": "datasets.dataset",
     "InputError": "errors",
     "KernelFLD": "estimators.kernel_fld",
+    "LogisticRegression": "estimators.logistic",
     "RandomFeatures": "estimators.features",
     "RandomProjection": "estimators.projection",
     "SamplingSVC": "estimators.svc",

@@ -34,7 +34,7 @@ class Limits:
 
 
 class Rounds:
-    """One fit may run several loops, one after the other. A loop's round is a solve and then a scan."""
+    """One fit may run several loops, one after the other."""
 
     def __init__(self, limits: Limits) -> None:
         self.tol, self.max_rounds, self.started = limits.tol, limits.max_rounds, limits.started
@@ -47,7 +47,7 @@ class Rounds:
         self.loop_end = self.end
         self.scan_began, self.scan_seconds = self.started, 0.0
 
-    def begin(self, state: RowState, share: float = 1.0) -> Any:
+    def begin(self, state: RowState | None, share: float = 1.0) -> Any:
         """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
         self.checkpoint, self.state = Checkpoint.claim(), state
         self.bounds = []
@@ -62,23 +62,34 @@ class Rounds:
 
     @property
     def number(self) -> int:
-        """Of the round under way. Round 0 only scans."""
+        """Of the round under way. Round 0 changes nothing."""
         return len(self.bounds)
 
     def save(self, values: Any) -> None:
-        """Between a solve and its scan: ``values`` and the state are all that the loop needs to go on."""
+        """``values`` and the state are all that the loop needs to go on."""
         self.checkpoint.save([values, self.history, self.bounds], self.state)
+
+    def start_clock(self) -> None:
+        """What follows until the next record must be left time for, when a solve nears the deadline."""
         self.scan_began = monotonic()
 
-    def record_scan(self, bounds: Any, gap: float, n_violators: int, working_set: int) -> None:
-        """After a scan, with the bounds that it put on the objectives."""
+    def amend(self, gap: float) -> None:
+        """A scan has certified what the last round did."""
+        if self.number > 1:
+            self.history[-1]["duality_gap"] = float(gap)
+
+    def record(
+        self, bounds: Any, gap: float, n_violators: int, working_set: int, estimate: float | None = None
+    ) -> None:
+        """After a round, with the bounds on the objectives. If those are of an earlier one, ``estimate`` is shown."""
         now = monotonic()
         self.scan_seconds = now - self.scan_began
         self.bounds.append(np.asarray(bounds).tolist())
         if self.number > 1:
             record = {"duality_gap": float(gap), "n_violators": int(n_violators), "working_set": int(working_set)}
             self.history.append({"round": len(self.history) + 1, **record, "seconds": now - self.started})
-            progress.note(f"round {len(self.history)}: duality gap {gap:.1e}, {n_violators:,.0f} violators")
+            shown = f"{gap:.1e}" if estimate is None else f"about {estimate:.0e}"
+            progress.note(f"round {len(self.history)}: duality gap {shown}, {n_violators:,.0f} violators")
 
     @property
     def deadline(self) -> float:

@@ -27,15 +27,15 @@ class KernelOptions:
 
 @dataclass
 class ModelOptions:
-    method: Annotated[str | None, option("svm (the default), fld or kfld.", "Model")] = None
-    k: Annotated[str | None, option("Project to this width. By default: svm none, else 1024.", "Model")] = None
+    method: Annotated[str | None, option("svm (the default), logistic, fld or kfld.", "Model")] = None
+    k: Annotated[str | None, option("Project to this width. By default none, but 1024 for an FLD.", "Model")] = None
     projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
     n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
     refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
     scale: Annotated[str | None, option(SCALE_HELP, "Model")] = None
-    C: Annotated[str | None, option("The SVM's cost; by default 1. inf: a hard margin.", "Model", "--C")] = None
-    tol: Annotated[float | None, option("The SVM's relative duality gap; by default 1e-4.", "Model")] = None
-    max_time: Annotated[str | None, option("End the SVM's fit within this time: 90s, 10m, 2h.", "Model")] = None
+    C: Annotated[str | None, option("The loss's weight; by default 1. inf: a hard margin.", "Model", "--C")] = None
+    tol: Annotated[float | None, option("The relative duality gap to reach; by default 1e-4.", "Model")] = None
+    max_time: Annotated[str | None, option("End the rounds within this time: 90s, 10m, 2h.", "Model")] = None
     shrinkage: Annotated[str | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None
     balanced: Annotated[bool, option("Give all classes the same weight.", "Model", "--balanced")] = False
     probability: Annotated[

@@ -12,6 +12,8 @@ from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, check_finite, is_finite, slice_rows, stack_rows
 
+NO_WEIGHTS = np.empty(0)
+
 
 class Block(NamedTuple):
     X: Matrix
@@ -21,6 +23,8 @@ class Block(NamedTuple):
     """The number of the first row in the whole data set."""
     state: Array
     """This block's rows of the pass's `RowState`, to read and to write."""
+    weights: Array = NO_WEIGHTS
+    """For how many rows each counts; empty if each counts once."""
 
 
 class Recipe(NamedTuple):
@@ -70,6 +74,7 @@ class Span(NamedTuple):
     start: int
     features: Any
     labels: Array
+    weights: Array = NO_WEIGHTS
 
     def raw_blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Each block before the recipe, with its place in the span."""
@@ -85,7 +90,7 @@ class Span(NamedTuple):
 
         def joined(stop: int) -> Block:
             X, parts[:] = stack_rows(parts), []
-            return Block(X, self.labels[first:stop], self.start + first, state[first:stop])
+            return Block(X, self.labels[first:stop], self.start + first, state[first:stop], self.weights[first:stop])
 
         for rows, raw in self.raw_blocks():
             if parts and rows.stop - first > self.recipe.most_rows:

@@ -26,7 +26,7 @@ from rpdask.store.locations import Location, PathLike, digest, hidden_name, loca
 from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archive
 from rpdask.store.values import decode, encode
 
-_WORK_PER_SAVE = 4  # so that saving takes at most a fifth of the time
+_WORK_PER_SAVE = 19  # so that saving takes at most a twentieth of the time
 _STATE_CHUNK_BYTES = 2**20  # spans cut the state anywhere, and little should be read twice
 _places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
 
@@ -73,7 +73,7 @@ class Checkpoint:
         return cls(next(places) if places else None)
 
     def save(self, values: Any, state: RowState | None = None) -> None:
-        """It is skipped where saving would take more than a fifth of the time."""
+        """It is skipped where saving would take more than a twentieth of the time."""
         if self.place is None or (started := monotonic()) < self.not_before:
             return
         try:

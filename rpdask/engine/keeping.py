@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
-from rpdask.runtime.memory import spare_memory, working_set_memory
+from rpdask.runtime.memory import spare_memory, task_working_set_memory, working_set_memory
 from rpdask.runtime.scheduling import compute, on_one_host, on_threads
 from rpdask.runtime.scratch import scratch_folder
 
@@ -32,22 +34,39 @@ def room() -> float:
     return _SHARE_OF_SPARE * spare_memory()
 
 
+class Place(Enum):
+    """Where rows are best kept for many passes."""
+
+    HERE = "they lie in this process's memory already"
+    MEMORY = "they fit"
+    DISK = "the maps made them smaller"
+    SOURCE = "they are read anew in every pass"
+
+
+def place_for(data: Rows) -> Place:
+    features = data.features
+    if on_threads() and isinstance(features, InMemory) and not data.steps and is_block(features.values, data.dtype):
+        return Place.HERE
+    if _most_bytes(data) <= room():
+        return Place.MEMORY
+    return Place.SOURCE if data.row_bytes >= data.source_row_bytes else Place.DISK
+
+
 @contextmanager
 def kept(data: Rows) -> Iterator[Rows]:
     """The same rows, as cheap to read again as memory allows.
 
-    Rows that fit are held in memory, whatever they came from. Larger ones go to disk if the maps made them smaller,
-    and are otherwise read anew in every pass. Workers on other hosts move what they hold to disk by themselves.
+    Workers on other hosts move what they hold to disk by themselves.
     """
-    features = data.features
-    if on_threads() and isinstance(features, InMemory) and not data.steps and is_block(features.values, data.dtype):
+    place = place_for(data)
+    if place == Place.HERE:
         check_values(data)
         yield replace(data, trusted=True)
-    elif _most_bytes(data) <= room():
-        yield _gathered(data) if on_threads() else _in_parts(data, None)
-    elif data.row_bytes >= data.source_row_bytes:
+    elif place == Place.SOURCE:
         yield data
-    elif on_one_host():
+    elif place == Place.MEMORY and on_threads():
+        yield _gathered(data)
+    elif place == Place.DISK and on_one_host():
         with scratch_folder() as folder:
             yield _in_parts(data, folder)
     else:
@@ -67,9 +86,11 @@ def max_rows_to_copy(data: Rows) -> int:
     return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
 
 
-def max_rows_on_driver(data: Rows) -> int:
-    """How many rows the driver may work on at once: all of them if that takes no copy."""
-    return data.n_rows if _is_at_hand(data) else max_rows_to_copy(data)
+def max_rows_to_solve(data: Rows) -> int:
+    """How many rows one task may hold for a working set, with a matrix of their products."""
+    size = task_working_set_memory()
+    rows, side = int(size / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)), isqrt(size // 8)
+    return max(_FEWEST_HELD, min(rows, side) if data.n_features > side else rows)
 
 
 def _most_bytes(data: Rows) -> float:

@@ -20,6 +20,7 @@ _SMALLEST_SPAN = 8 * 2**20  # below this, a task costs more to schedule than to 
 LARGEST_SPAN = 128 * 2**20  # the chunk size of a Dask array, of which a task holds a whole span
 _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's spans grow instead
 _ROWS_PER_SUMMARY = 2  # in bytes: making and merging summaries is then the smaller cost
+_FINER_FOR_LANES, _CHUNKS_A_SPARSE_SPAN = 8, 4  # rows that are sorted by class still reach every lane
 NO_LABELS = np.empty(0, np.int32)
 
 
@@ -31,6 +32,8 @@ class Layout:
     """With ``working_bytes``: as a `Reduction` gives them."""
     largest_span: int | None = None
     """For tasks that hold all their rows at once."""
+    least_spans: int = 0
+    """For lanes. They mix many spans in one task, so theirs are smaller and do depend on the cluster."""
 
     @property
     def _made_bytes(self) -> int:
@@ -40,11 +43,20 @@ class Layout:
     def _worth_a_summary(self) -> int:
         return min(_ROWS_PER_SUMMARY * self.summary_bytes, BLOCK_BYTES)
 
+    @property
+    def _smallest_for_lanes(self) -> float:
+        """A store is read in whole chunks, and sparse rows do not end where those do."""
+        if not self.data.features.folder:
+            return _SMALLEST_SPAN / _FINER_FOR_LANES
+        return _SMALLEST_SPAN * (_CHUNKS_A_SPARSE_SPAN if self.data.source_sparse else 1)
+
     def _span_bytes(self, row_bytes: float) -> float:
         data = self.data
         total = data.n_rows * row_bytes
         worth_a_summary = self._worth_a_summary * (row_bytes / data.row_bytes if data.row_bytes else 1)
         size = max(total / _WANTED_SPANS, _SMALLEST_SPAN, worth_a_summary)
+        if self.least_spans:
+            size = max(min(size / _FINER_FOR_LANES, total / self.least_spans), self._smallest_for_lanes)
         size = min(size, LARGEST_SPAN, self.largest_span or size, data.features.largest_part or size)
         if data.features.folder and not self.largest_span:
             size = max(size, 2 * total / _MOST_SPANS)  # twice, since a span's rows are rounded down to a power of two

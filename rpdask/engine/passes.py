@@ -72,7 +72,8 @@ class Reduction(Generic[Summary]):
                 add_task(graph, (summary, i), itemgetter(0), result_of((leaf, i)))
                 add_task(graph, (kept, i), itemgetter(1), result_of((leaf, i)))
         parts = [(summary if writes else leaf, i) for i in indices]
-        keys = [self._add_tree(graph, parts)]
+        fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > BLOCK_BYTES else _FAN_IN
+        keys = [add_tree(graph, parts, self.name, self.merge, fan_in)]
         if beside:
             graph, keys = graph | beside.graph, keys + beside.keys
         hold = [(kept, i) for i in indices if writes]
@@ -83,16 +84,16 @@ class Reduction(Generic[Summary]):
             state.replace(indices, held, shared)
         return unless_refused(result)
 
-    def _add_tree(self, graph: Graph, level: Sequence[Any]) -> Any:
-        """Returns the key of its root."""
-        name = new_name(f"merge-{self.name}")
-        fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > BLOCK_BYTES else _FAN_IN
-        while len(level) > 1:
-            groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
-            level = [(name, len(level), i) for i in range(len(groups))]
-            for key, group in zip(level, groups, strict=True):
-                add_task(graph, key, _merge_all, self.merge, *map(result_of, group))
-        return level[0]
+
+def add_tree(graph: Graph, level: Sequence[Any], word: str, merge: Callable[..., Any], fan_in: int = _FAN_IN) -> Any:
+    """Merge the results of these keys in order. Returns the key of the root."""
+    name = new_name(f"merge-{word}")
+    while len(level) > 1:
+        groups = [level[first : first + fan_in] for first in range(0, len(level), fan_in)]
+        level = [(name, len(level), i) for i in range(len(groups))]
+        for key, group in zip(level, groups, strict=True):
+            add_task(graph, key, _merge_all, merge, *map(result_of, group))
+    return level[0]
 
 
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:

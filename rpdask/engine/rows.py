@@ -21,6 +21,10 @@ class Labels:
     classes: Array
     counts: Array
 
+    @property
+    def masses(self) -> Array:
+        return self.counts
+
     def among(self, classes: Array, places: Array) -> "Labels":
         """The same labels, whose classes lie at these ``places`` among more."""
         counts = np.zeros(len(classes), np.int64)

@@ -24,6 +24,11 @@ class _Zeros(NamedTuple):
 Part = Array | Spilled | _Zeros
 
 
+def spills(size: float) -> bool:
+    """Whether a state of so many bytes lies on disk."""
+    return size > _SHARE_OF_MEMORY * task_memory()
+
+
 def read(part: Part, writable: bool = False) -> Array:
     if isinstance(part, np.ndarray):
         return part.copy() if writable else part
@@ -48,7 +53,7 @@ class RowState:
         self.starts = np.array([start for start, _ in spans])
         self.size = 8 * width * layout.data.n_rows
         self.lineage = 0
-        self.spills = len(spans) > 1 and self.size > _SHARE_OF_MEMORY * task_memory()
+        self.spills = len(spans) > 1 and spills(self.size)
         self.parts = [self._blank(start, stop) for start, stop in spans]
 
     def _blank(self, start: int, stop: int) -> Any:

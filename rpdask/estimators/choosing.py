@@ -14,6 +14,7 @@ from rpdask.estimators.compression import Compression
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
+from rpdask.estimators.logistic import LogisticRegression
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
@@ -22,9 +23,11 @@ Choices = dict[str, Any]
 # For each method: its class, and the choices that it takes with the parameters that they set.
 _COMPRESSION = {"k": "n_components", "projection": "projection", "refine": "refine"}
 _FISHER = {"shrinkage": "shrinkage", "balanced": "priors"}
-_SVM = {"C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class_weight", "probability": "probability"}
+_ROUNDS = {"C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class_weight"}
+_SVM = _ROUNDS | {"probability": "probability"}
 _METHODS: dict[str, tuple[type, dict[str, str]]] = {
     "svm": (SamplingSVC, _COMPRESSION | _SVM),
+    "logistic": (LogisticRegression, _COMPRESSION | _ROUNDS),
     "fld": (CompressiveFLD, _COMPRESSION | _FISHER | {"n_projections": "n_projections"}),
     "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
 }
@@ -34,6 +37,7 @@ _KERNELS_WITH = {
     "coef0": ("poly",),
     "nu": ("matern",),
 }
+_EXACT = {"fld": "--method kfld", "logistic": "--method svm"}  # the nearest method with an exact kernel
 _OF_KERNELS = ("kernel", *_KERNELS_WITH, "random_features", "feature_kind")
 _WIDEST_FORMED = 2048  # features whose own covariance is formed. More are projected, which keeps memory small,
 _FEATURE_PASSES = 30  # and so many refining passes win back what that loses.
@@ -65,7 +69,7 @@ def build_model(choices: Choices) -> Any:
     elif method == "svm":
         settings |= _kernel_settings(choices, "linear")
     elif _kernel_settings(choices, "linear") != {"kernel": "linear"}:
-        raise InputError("--method fld takes a kernel only with --random-features. Or use --method kfld.")
+        raise InputError(f"--method {method} takes a kernel only with --random-features. Or use {_EXACT[method]}.")
     steps.append(_METHODS[method][0](**settings, random_state=choices["seed"]))
     for step in steps:
         check_settings(step)
@@ -97,7 +101,7 @@ def check_update(choices: Choices) -> None:
 
 
 def apply_to(old: Any, choices: Choices) -> None:
-    """A model that is updated keeps its settings. Choices may repeat them, or change how an SVM is solved."""
+    """A model that is updated keeps its settings. Choices may repeat them, or change how it is solved."""
     steps = {type(step): step for step in estimators_of(old)}
     method = next(name for name, (kind, _) in _METHODS.items() if isinstance(classifier_of(old), kind))
     if method == "kfld":
@@ -127,9 +131,9 @@ def _classifier_settings(choices: Choices, method: str) -> dict[str, Any]:
     parameters = _METHODS[method][1]
     named = {name: value for name, value in choices.items() if name not in ("method", "seed", "scale", *_OF_KERNELS)}
     _refuse([name for name in named if name not in parameters], f"--method {method}")
-    if method == "svm" and "k" not in named and (named.get("projection") or named.get("refine")):
+    if method in ("svm", "logistic") and "k" not in named and (named.get("projection") or named.get("refine")):
         flag = "refine" if named.get("refine") else "projection"
-        raise InputError(f"--{flag} has no effect on the SVM without --k. Give a width too.")
+        raise InputError(f"--{flag} has no effect on --method {method} without --k. Give a width too.")
     return {parameters[name]: "balanced" if name == "balanced" else value for name, value in named.items()}
 
 

@@ -11,6 +11,7 @@ from rpdask.estimators.base import Estimator, adopt, fitted_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
+from rpdask.estimators.logistic import LogisticRegression
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
@@ -20,7 +21,8 @@ from rpdask.store.locations import PathLike
 from rpdask.store.values import cannot_save
 
 _ESTIMATORS = {
-    kind.__name__: kind for kind in (CompressiveFLD, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler)
+    kind.__name__: kind
+    for kind in (CompressiveFLD, KernelFLD, LogisticRegression, RandomFeatures, RandomProjection, SamplingSVC, Scaler)
 }
 
 

@@ -1,37 +1,31 @@
 """The support vector machine, trained by sampling violators."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-
 from rpdask.algorithms.kernel_svm.fit import KernelSVM
-from rpdask.algorithms.linear.fit import LinearSVM
+from rpdask.algorithms.linear.fit import LinearModel, hinge
 from rpdask.algorithms.preparing.kernels import KERNELS_WITH_GAMMA
-from rpdask.algorithms.preparing.units import warn_of_units
 from rpdask.algorithms.rounds import Limits
-from rpdask.algorithms.svm import Algorithm, class_weights, fit_svms
+from rpdask.algorithms.training import Algorithm, train, train_and_calibrate
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.compression import CompressingClassifier, Maps
+from rpdask.estimators.compression import Maps
+from rpdask.estimators.iterative import IterativeClassifier
 from rpdask.estimators.kernels import check_kernel, kernel_of
 from rpdask.models.model import Fitted
-from rpdask.native.random import seed_from
+from rpdask.native.jit import Array
 
 _SMALLEST_WORKING_SET = 8  # an eighth of it is kept for each class
 
 
-class SamplingSVC(CompressingClassifier):
-    """A support vector machine that never holds more than a working set of rows.
+class SamplingSVC(IterativeClassifier):
+    """A support vector machine that works only on the rows near its margin.
 
-    It minimises ``|w|^2 / 2 + C * sum(hinge)`` with a free intercept, as scikit-learn's ``SVC`` does. Each round
-    solves the working set, finds the violators in parallel, and samples the next working set from them, until
-    the duality gap on all rows is below ``tol``. Many classes are learnt one against the rest with the linear
-    kernel, and one against one with any other.
+    It minimises ``|w|^2 / 2 + C * sum(hinge)`` with a free intercept, as scikit-learn's ``SVC`` does, until the
+    duality gap on all rows is below ``tol``. With the linear kernel, workers descend on the violators where those
+    lie, and solve a working set once they are few. With any other, each round solves a working set that is sampled
+    from the violators. Many classes are learnt one against the rest with the linear kernel, and else one against one.
 
     Parameters
     ----------
@@ -88,10 +82,7 @@ class SamplingSVC(CompressingClassifier):
     support_vectors_ = FittedField("model.head.scores.vectors")
     n_support_ = FittedField("model.head.scores.n_support")
     dual_coef_ = FittedField("model.head.scores.dual_coef")
-    duality_gap_ = FittedField("facts.duality_gap")
-    converged_ = FittedField("facts.converged")
-    history_ = FittedField("facts.history")
-    _cheap_to_vary = "C"
+    _name = "The SVM"
 
     def __init__(
         self,
@@ -134,10 +125,6 @@ class SamplingSVC(CompressingClassifier):
         super()._check_settings()
         check_kernel(self)
         check_positive("C", self.C, below=None)
-        check_positive("tol", self.tol, below=1)
-        check_count("max_rounds", self.max_rounds)
-        if self.max_time is not None:
-            check_positive("max_time", self.max_time, below=None)
         if self.working_set_size is not None:
             check_count("working_set_size", self.working_set_size, least=_SMALLEST_WORKING_SET)
         if self.kernel == "precomputed" and (self.n_components is not None or not isinstance(self.projection, str)):
@@ -147,49 +134,21 @@ class SamplingSVC(CompressingClassifier):
         if self.refine and self.kernel != "linear":
             raise InputError("refine is for the linear kernel. Leave it out.")
 
-    def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
-        seed = seed_from(self.random_state)
-        costs = np.outer([own.C for own in variants], class_weights(self.class_weight, data.labelled))
-        limits = Limits(self.tol, self.max_rounds, sum(own.max_time or np.inf for own in variants))
-        maps = self._fit_maps(data, self.n_components, seed)
-        if maps.steps or self.kernel in KERNELS_WITH_GAMMA:
-            warn_of_units(data, "the projection" if maps.steps else "the kernel")
-        maps, last = self._warm_start(data, maps, last)
-        algorithm = self._algorithm(data, maps, seed)
-        results = fit_svms(algorithm, data, costs, limits, last, seed if self.probability else None)
-        for variant, fitted in zip(variants, results, strict=True):
-            _warn_unless_converged(variant, fitted.facts)
-        return list(map(maps.noted_in, results))
+    def _what_mixes_columns(self, maps: Maps) -> str | None:
+        return super()._what_mixes_columns(maps) or ("the kernel" if self.kernel in KERNELS_WITH_GAMMA else None)
+
+    def _minimise(
+        self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
+    ) -> list[Fitted]:
+        job = self._algorithm(data, maps, seed), data, costs, limits, last
+        return train_and_calibrate(*job, seed) if self.probability else train(*job)
 
     def _algorithm(self, data: Rows, maps: Maps, seed: int) -> Algorithm:
         if self.kernel == "linear":
-            return LinearSVM(maps.steps, self._refining(data, maps), self.working_set_size, seed)
+            return LinearModel(hinge, maps.steps, self._refining(data, maps), self.working_set_size, seed)
         return KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
-
-    def _warm_start(self, data: Rows, maps: Maps, last: Fitted | None) -> tuple[Maps, Fitted | None]:
-        """The maps to use, and as much of the last fit as can start this one."""
-        if not last or not np.array_equal(last.model.required_head.classes, data.labelled.classes):
-            return maps, None
-        old = Maps.of(last)
-        if maps.are_like(old) and last.model.n_features == data.n_features:
-            if self.random_state is None:  # a new random matrix would make the last solution worthless
-                return old, last
-            if maps.settings == old.settings:
-                return maps, last
-        return maps, replace(last, updating=None)
 
     def _gives_probabilities(self) -> bool:
         if not self.probability:
             raise AttributeError("predict_proba needs probability=True.")
         return True
-
-
-def _warn_unless_converged(svm: SamplingSVC, facts: dict[str, Any]) -> None:
-    if not facts["converged"]:
-        warnings.warn(
-            f"The SVM with C={svm.C:g} stopped after {len(facts['history'])} rounds at a duality gap of "
-            f"{facts['duality_gap']:.1e}, above tol={svm.tol:g}. Scale the features, lower C, or allow more time or "
-            "rounds.",
-            ConvergenceWarning,
-            stacklevel=5,
-        )

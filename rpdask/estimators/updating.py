@@ -5,13 +5,13 @@ from typing import Any
 
 from rpdask.datasets.dataset import Dataset
 from rpdask.estimators.chains import estimators_of, settings_changed
-from rpdask.estimators.svc import SamplingSVC
+from rpdask.estimators.iterative import IterativeClassifier
 
 
 def updated(model: Any, dataset: Dataset) -> Any:
-    """An SVM takes all the rows, and starts from where it is. An FLD takes only the new ones."""
+    """An FLD takes only the new rows. Any other takes all the rows, and starts from where it is."""
     *transformers, classifier = estimators_of(model)
-    if isinstance(classifier, SamplingSVC):
+    if isinstance(classifier, IterativeClassifier):
         with settings_changed(classifier, {"warm_start": True}):
             return model.fit(dataset)
     for step in transformers:

@@ -7,10 +7,14 @@ from numba import types
 from numba.extending import overload
 from scipy.sparse import issparse
 
-from rpdask.native.jit import REORDERED_SUMS, Array, Matrix, compiled, compiled_sums
+from rpdask.native.jit import REORDERED_SUMS, Array, Matrix, compiled, compiled_sums, row_by_row
+from rpdask.native.vectors import prefetch
 
 _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
 _LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product; and for one that is then added up
+_FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
+_AHEAD, _ROWS_AHEAD = 64, 2  # entries and rows, whose loads from memory overlap
+_MOST_UNWIDENED = 32  # columns of W. With more, a float64 copy of the rows for BLAS pays.
 
 
 def operand(X: Matrix) -> Any:
@@ -47,6 +51,7 @@ def _dot(X: Any, i: Any, w: Any) -> Any:
         values, columns, starts = X
         total = 0.0
         for entry in range(starts[i], starts[i + 1]):
+            prefetch(w, columns[min(np.int64(entry) + _AHEAD, len(columns) - 1)])
             total += values[entry] * w[columns[entry]]
         return total
 
@@ -89,9 +94,9 @@ def _dots(X: Any, rows: Array, w: Array) -> Array:
 @compiled
 def _few_dots(X: Any, n_rows: int, vectors: Array) -> Array:
     out = np.empty((n_rows, len(vectors)))
-    for i in range(n_rows):
-        for c in range(len(vectors)):
-            out[i, c] = dot(X, i, vectors[c])
+    for c, vector in enumerate(vectors):
+        for i in range(n_rows):
+            out[i, c] = dot(X, i, vector)
     return out
 
 
@@ -111,6 +116,30 @@ def _squared_norms(X: Any, n_rows: int) -> Array:
             total += np.float64(values[j]) * np.float64(values[j])
         out[i] = total
     return out
+
+
+@row_by_row
+def _dots_by_fours(X: Array, vectors: Array, out: Array) -> None:
+    """Sixteen sums at a time, so that each loaded number is used four times. Edges repeat the last row or vector."""
+    last_row, last_vector = len(X) - 1, len(vectors) - 1
+    for i in range(0, len(X), 4):
+        rows = i, min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
+        x0, x1, x2, x3 = X[rows[0]], X[rows[1]], X[rows[2]], X[rows[3]]
+        for c in range(0, len(vectors), 4):
+            own = c, min(c + 1, last_vector), min(c + 2, last_vector), min(c + 3, last_vector)
+            w0, w1, w2, w3 = vectors[own[0]], vectors[own[1]], vectors[own[2]], vectors[own[3]]
+            s0 = s1 = s2 = s3 = (0.0, 0.0, 0.0, 0.0)
+            for j in range(X.shape[1]):
+                w = w0[j], w1[j], w2[j], w3[j]
+                s0, s1, s2, s3 = _plus(s0, x0[j], w), _plus(s1, x1[j], w), _plus(s2, x2[j], w), _plus(s3, x3[j], w)
+            for row, sums in zip(rows, (s0, s1, s2, s3)):  # noqa: B905  # numba knows no strict
+                for k in range(4):
+                    out[row, own[k]] = sums[k]
+
+
+@row_by_row
+def _plus(sums: Any, x: float, w: Any) -> Any:
+    return sums[0] + x * w[0], sums[1] + x * w[1], sums[2] + x * w[2], sums[3] + x * w[3]
 
 
 def _chosen(X: Matrix, rows: Array | None) -> Array:
@@ -162,6 +191,9 @@ def times(X: Matrix, W: Array) -> Array:
     if issparse(X) or X.dtype == np.float64:
         return X @ W
     out = np.empty((len(X), W.shape[1]))
+    if W.shape[1] <= _MOST_UNWIDENED:
+        _dots_by_fours(X, np.ascontiguousarray(W.T), out)
+        return out
     height = max(_LEAST_ROWS, _TILE_BYTES // (8 * X.shape[1]))
     for start in range(0, len(X), height):
         np.matmul(X[start : start + height].astype(np.float64), W, out=out[start : start + height])
@@ -176,3 +208,42 @@ def transposed_times(X: Matrix, T: Array) -> Array:
     for start in range(0, len(X), height):
         out += X[start : start + height].astype(np.float64).T @ T[start : start + height]
     return out
+
+
+@row_by_row
+def _add_centred_products(X: Array, centre: Array, T: Array, lines: Array) -> None:
+    for i in range(len(T)):
+        for c in range(T.shape[1]):
+            if T[i, c] != 0:
+                factor, values, line = T[i, c], X[i], lines[c]
+                for j in range(len(line)):
+                    line[j] += factor * (values[j] - centre[j])
+
+
+@row_by_row
+def _add_sparse_products(X: Any, rows: Array, T: Array, out: Array) -> None:
+    values, columns, starts = X
+    for k, i in enumerate(rows):
+        near, far = rows[min(k + _ROWS_AHEAD, len(rows) - 1)], rows[min(k + 3 * _ROWS_AHEAD, len(rows) - 1)]
+        prefetch(values, starts[far])
+        prefetch(columns, starts[far])
+        prefetch(columns, starts[far + 1] - 1)
+        for entry in range(starts[near], starts[near + 1]):
+            prefetch(out, columns[entry] * out.shape[1])
+        for c in range(T.shape[1]):
+            if T[i, c] != 0:
+                factor = T[i, c]
+                for entry in range(starts[i], starts[i + 1]):
+                    out[columns[entry], c] += values[entry] * factor
+
+
+def add_transposed_times(X: Matrix, centre: Array, T: Array, out: Array) -> None:
+    """Add ``(X - centre).T @ T`` in float64. Sparse rows have no centre; for dense ones, ``out`` is in column order."""
+    if issparse(X):
+        _add_sparse_products(operand(X), np.flatnonzero(np.abs(T) @ np.ones(T.shape[1])), T, out)
+    elif np.count_nonzero(T) <= _FEW_FACTORS * len(T):
+        _add_centred_products(X, centre, T, out.T)
+    else:
+        height = max(_LEAST_SUMMED_ROWS, _TILE_BYTES // (8 * X.shape[1]))
+        for start in range(0, len(X), height):
+            out += (T[start : start + height].T @ (X[start : start + height] - centre)).T

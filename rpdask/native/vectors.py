@@ -134,6 +134,13 @@ def empty_lines(count: int, dtype: Any) -> Array:
     return raw[skip : skip + count * LINE_BYTES].view(dtype).reshape(count, -1)
 
 
+def zeros_apart(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
+    """An aligned array that shares no cache line with another, for a thread that writes to it all the time."""
+    size = int(np.prod(shape))
+    (lines := empty_lines(size * np.dtype(dtype).itemsize // LINE_BYTES + 2, dtype)).fill(0)
+    return lines.ravel()[:size].reshape(shape)
+
+
 @compiled
 def rows_to_lanes(X: Array, row: int, column: int, width: int, origin: Array, lines: Array) -> None:
     """Set ``lines[j, i] = X[row + i, column + j] - origin[column + j]``; an empty origin is zero."""

@@ -2,7 +2,7 @@
 
 import psutil
 
-from rpdask.runtime.scheduling import active_client, on_threads
+from rpdask.runtime.scheduling import active_client, n_threads, on_threads
 from rpdask.runtime.settings import memory_limit
 from rpdask.runtime.threads import LIBRARY_BYTES, enclosing_worker
 from rpdask.runtime.workers import ask, ready_workers
@@ -52,6 +52,12 @@ def spare_memory() -> int:
 def working_set_memory() -> int:
     """The bytes of rows that a solver on the driver may fetch."""
     return min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
+
+
+def task_working_set_memory() -> int:
+    """The same for a solver in a task, with one on every thread."""
+    spare = (task_memory() - len(_limits_of_tasks()) * LIBRARY_BYTES) / n_threads()
+    return max(0, min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
 
 
 def working_sets_at_once(size: int) -> int:

@@ -1,7 +1,7 @@
 """Running a task graph: on the active Client if there is one, else on threads."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import islice
@@ -10,7 +10,7 @@ from typing import Any
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import Graph, call, literal, new_name
 from rpdask.runtime.threads import enclosing_worker, local_threads, one_blas_thread
-from rpdask.runtime.workers import ready_workers, run_graph
+from rpdask.runtime.workers import ready_workers, run_graph, scatter
 
 _JOBS_A_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
 _only_here = ContextVar("only_here", default=False)
@@ -54,12 +54,37 @@ def n_threads() -> int:
     return local_threads()
 
 
+def thread_places() -> list[str | None]:
+    """For each thread its worker, or None for this process. Workers take turns."""
+    if not (client := active_client()):
+        return [None] * local_threads()
+    workers = sorted(ready_workers(client).items())
+    return [own for turn in range(max(n for _, n in workers)) for own, n_threads in workers if turn < n_threads]
+
+
+def send(value: Any) -> Any:
+    """A node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
+    client = active_client()
+    return scatter(client, value, direct=on_one_host()) if client else literal(value)
+
+
+def is_held(node: Any) -> bool:
+    return getattr(node, "status", "finished") == "finished"
+
+
 def compute(
-    graph: Graph, keys: Sequence[Hashable], *, name: str, parts: Sequence[Hashable], hold: Sequence[Hashable] = ()
+    graph: Graph,
+    keys: Sequence[Hashable],
+    *,
+    name: str,
+    parts: Sequence[Hashable],
+    hold: Sequence[Hashable] = (),
+    places: Mapping[Hashable, str | None] | None = None,
 ) -> tuple[list[Any], list[Any]]:
     """The values of ``keys``, and for each of ``hold`` a node that later graphs can use.
 
-    Held results stay on the workers, which can compute them again if one dies. Progress counts ``parts``.
+    Held results stay on the workers, which can compute them again if one dies. Progress counts ``parts``. Tasks
+    run at their ``places`` if those are still there.
     """
     from dask.optimization import cull
 
@@ -67,7 +92,7 @@ def compute(
     progress.update(name, 0, len(parts))
     try:
         if client := active_client():
-            return run_graph(client, graph, keys, hold, parts, name)
+            return run_graph(client, graph, keys, hold, parts, name, places or {})
         return _run_here(graph, keys, hold, parts, name)
     finally:
         progress.update(name, len(parts), len(parts))

@@ -4,10 +4,11 @@ import os
 import signal
 import time
 from asyncio import run_coroutine_threadsafe
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing import parent_process
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,6 +25,10 @@ _POLL_SECONDS = 0.5  # as often as progress is worth showing; results do not wai
 _WATCHED_PARTS = 100  # enough to tell progress in per cent
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+class Lost(Exception):
+    """Results went with a worker, and cannot be computed again."""
 
 
 def _lost(client: Any) -> ConnectionError:
@@ -106,15 +111,32 @@ def find_unseen(client: Any, places: Sequence[Location]) -> str:
     return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
 
 
+def scatter(client: Any, value: Any, direct: bool) -> Any:
+    """Only workers on this host are sure to be reached ``direct``ly."""
+    try:
+        return client.scatter([value], hash=False, direct=direct, timeout=scheduler_timeout())[0]
+    except (OSError, RuntimeError, KeyError, CancelledError) as error:
+        ready_workers(client)
+        raise Lost from error
+
+
 def run_graph(
-    client: Any, graph: Any, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
+    client: Any,
+    graph: Any,
+    keys: Sequence[Hashable],
+    hold: Sequence[Hashable],
+    parts: Sequence[Hashable],
+    name: str,
+    places: Mapping[Hashable, str | None],
 ) -> tuple[list[Any], list[Any]]:
     import dask
     from distributed import KilledWorker, span, wait
 
     ready_workers(client)
-    # Weights and working sets go in the graph on purpose: scattered data would be lost with its worker.
-    with span(name), dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+    where = defaultdict(list, {key: [worker] for key, worker in places.items()})
+    placing = dask.annotate(workers=where.__getitem__, allow_other_workers=True) if places else nullcontext()
+    # What goes in the graph can be used again when a worker is lost.
+    with span(name), placing, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         wanted, held = map(list, client.get(graph, [list(keys), list(hold)], sync=False))
     watched = list(parts[:: 1 + len(parts) // _WATCHED_PARTS])
 
@@ -143,7 +165,8 @@ def run_graph(
             f"Workers kept dying in the pass {name!r}, most likely out of memory. Give them more, or lower k."
         ) from error
     except CancelledError as error:
-        raise _lost(client) from error
+        ask(client, "ncores")
+        raise (Lost() if places else _lost(client)) from error
     except BaseException:
         for future in wanted + held:  # a notebook's traceback would keep the tasks running
             future.release()

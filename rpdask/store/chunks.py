@@ -131,32 +131,42 @@ class ArrayWriter:
         return ArrayLayout(dtype=dtype, shape=shape, chunk_rows=len(self.chunk), checksums=self.checksums)
 
 
-def _fill(payload: Array, opened: Any) -> int:
-    """Returns the checksum, which is taken of each piece while that is in the processor's cache."""
-    checksum = 0
-    for start in range(0, len(payload), _PIECE_BYTES):
-        opened.readinto((piece := payload[start : start + _PIECE_BYTES]).data)
-        checksum = google_crc32c.extend(checksum, piece)
-    return checksum
+def _read_chunk(file: Location, expected: int, out: Array | None, skipped: int = 0, size: int = 0) -> Array:
+    """The bytes from ``skipped`` on, of a chunk of ``size`` bytes; without ``out``, all that the file holds.
+
+    The checksum is taken of each piece while that is in the processor's cache, and only the wanted ones are kept.
+    """
+    checksum, spare = 0, np.empty(_PIECE_BYTES, np.uint8)
+    try:
+        with file.open("rb") as opened:
+            if out is None:
+                out = np.empty(size := max(0, opened.seek(0, os.SEEK_END) - 4), np.uint8)
+                opened.seek(0)
+            for length, target in (skipped, None), (len(out), out), (size - skipped - len(out), None):
+                for start in range(0, length, _PIECE_BYTES):
+                    piece = spare[: length - start] if target is None else target[start : start + _PIECE_BYTES]
+                    opened.readinto(piece.data)
+                    checksum = google_crc32c.extend(checksum, piece)
+            trailer = opened.read(5)
+    except FileNotFoundError:
+        raise InputError(f"{file}: this chunk is missing. Restore it, or write the whole again.") from None
+    if trailer != expected.to_bytes(4, "little") or checksum != expected:
+        raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
+    return out
 
 
 def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified."""
-    height, text = layout["chunk_rows"], layout["dtype"] == _TEXT
-    first, last = start // height, -(-stop // height)
-    out = np.empty((last - first, height, *layout["shape"][1:]), object if text else layout["dtype"])
-    for index, chunk in enumerate(out, first):
-        file = _chunk_file(folder, index, chunk.ndim)
-        try:
-            with file.open("rb") as opened:
-                payload = np.empty(max(0, opened.seek(0, os.SEEK_END) - 4), np.uint8) if text else chunk.reshape(-1)
-                opened.seek(0)
-                checksum, trailer = _fill(payload := payload.view(np.uint8), opened), opened.read(5)
-        except FileNotFoundError:
-            raise InputError(f"{file}: this chunk is missing. Restore it, or write the whole again.") from None
-        expected = layout["checksums"][index]
-        if trailer != expected.to_bytes(4, "little") or checksum != expected:
-            raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
+    height, text, row_shape = layout["chunk_rows"], layout["dtype"] == _TEXT, layout["shape"][1:]
+    out = np.empty((stop - start, *row_shape), object if text else layout["dtype"])
+    row_bytes = out.itemsize * prod(row_shape)
+    for index in range(start // height, -(-stop // height)):
+        first, last = max(start, index * height), min(stop, (index + 1) * height)
+        file, expected = _chunk_file(folder, index, out.ndim), layout["checksums"][index]
+        own, skipped = out[first - start : last - start], first - index * height
         if text:
-            chunk[:] = _text_codec().decode(payload).reshape(chunk.shape)
-    return out.reshape((last - first) * height, *out.shape[2:])[start - first * height : stop - first * height]
+            chunk = _text_codec().decode(_read_chunk(file, expected, None)).reshape(height, *row_shape)
+            own[:] = chunk[skipped : skipped + len(own)]
+        else:
+            _read_chunk(file, expected, own.reshape(-1).view(np.uint8), skipped * row_bytes, height * row_bytes)
+    return out

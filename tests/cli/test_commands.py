@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from sklearn import linear_model
 
 from rpdask import CompressiveFLD, RandomProjection, load, open_dataset
 from tests.samples import DAMAGE, shared
@@ -163,3 +164,13 @@ def test_damage_gives_status_2_and_names_the_file(rpdask, tmp_path, damage, fold
     first, second, *_ = sorted((tmp_path / folder).glob("*/c.*")) + sorted((tmp_path / folder).glob("*/*/c.*"))
     damage(first, second)
     assert str(first) in rpdask("evaluate model store", status=2)
+
+
+def test_logistic_regression_is_tuned_reported_and_updated(rpdask):
+    rpdask("fit rows.npz model --method logistic --C 0.1,10 --metric log_loss")
+    rpdask("evaluate model rows.npz --report report.html")
+    rpdask("fit rows.npz newer --update model --C 3")
+    rows, model = np.load("rows.npz"), load("newer")
+    peer = linear_model.LogisticRegression(C=3, tol=1e-10, max_iter=10_000).fit(rows["X"], rows["y"])
+    np.testing.assert_allclose(model.predict_proba(rows["X"]), peer.predict_proba(rows["X"]), atol=1e-4)
+    assert "has no use for --probability" in rpdask("fit rows.npz other --method logistic --probability", status=2)

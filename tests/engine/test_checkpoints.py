@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from rpdask import SamplingSVC, load
 from rpdask.algorithms import rounds
 from rpdask.algorithms.kernel_svm import smo
+from rpdask.algorithms.linear import finish, subproblem
 from rpdask.algorithms.linear import loop as linear_svm
-from rpdask.algorithms.linear import subproblem
 from rpdask.cli import display
 from rpdask.engine import state
 from rpdask.runtime.scratch import Spilled
@@ -21,6 +21,7 @@ from tests.samples import blobs, svm_objective, texts
 
 FITS = {
     "tall": (lambda: blobs(30_000, 5, 3), ""),
+    "logistic": (lambda: blobs(30_000, 100, 3), "--method logistic --tol 1e-8"),
     "refined": (lambda: blobs(30_000, 12), "--k 4 --refine 20"),
     "kernel": (lambda: blobs(3000, 5, 3), "--kernel rbf"),
     "fld": (lambda: blobs(500, 40, 3), "--method fld --k 4 --refine 6"),
@@ -63,7 +64,16 @@ def test_an_interrupted_fit_resumes_to_the_same_model(rpdask, notes, name):
     assert resumed(notes)
     assert name == "fld" or not any(text.startswith("round 1:") for text in notes)
     rpdask(f"fit big.npz whole {flags}")
-    np.testing.assert_array_equal(load("model").decision_function(X), load("whole").decision_function(X))
+    resumed_scores, scores = (load(own).decision_function(X) for own in ("model", "whole"))
+    if name in (
+        "tall",
+        "refined",
+        "logistic",
+    ):  # with no multipliers saved, they go another way
+        assert load("model").converged_
+        np.testing.assert_allclose(resumed_scores, scores, atol=0.05)
+    else:
+        np.testing.assert_array_equal(resumed_scores, scores)
     assert not list(Path().glob(".*"))
 
 
@@ -74,7 +84,7 @@ def test_a_checkpoint_that_does_not_fit_is_not_used(rpdask, notes, change, recwa
     if change == "data":
         np.savez("big.npz", X=X, y=y[::-1])
     if change == "damage":
-        next(Path().glob(".model.checkpoint/*/0/state/c.*")).write_bytes(b"")
+        next(Path().glob(".model.checkpoint/*/0/values*/**/c.*")).write_bytes(b"")
     rpdask(f"fit big.npz model {flags}")
     assert not resumed(notes)
     rpdask(f"fit big.npz whole {flags}")
@@ -86,7 +96,7 @@ def test_a_checkpoint_that_does_not_fit_is_not_used(rpdask, notes, change, recwa
 def test_max_time_ends_a_fit_in_time_with_a_useful_model(monkeypatch, kernel, make):
     """The clock advances by a second whenever it is read, which every step of a solver does."""
     clock, (X, y) = itertools.count(), make(3000)
-    for module in rounds, linear_svm, subproblem, smo:
+    for module in rounds, linear_svm, finish, subproblem, smo:
         monkeypatch.setattr(module, "monotonic", lambda: next(clock))
     with pytest.warns(ConvergenceWarning):
         model = SamplingSVC(100, kernel=kernel, tol=1e-12, max_time=25, working_set_size=1000, random_state=0).fit(X, y)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine import keeping
-from rpdask.engine.keeping import cache_bytes, kept, max_rows_on_driver
+from rpdask.engine.keeping import cache_bytes, kept
 from rpdask.engine.outputs import lazy
 from rpdask.maps.projections import PROJECTIONS
 from rpdask.store.reading import Store
@@ -60,11 +60,11 @@ def test_rows_that_fit_are_held_whole_and_get_a_cache(form, tmp_path, small_span
         "unsorted": lambda: sp.csr_array(X[:, ::-1])[:, np.arange(6)[::-1]],
     }[form]()
     with kept(as_rows(source)) as rows:
-        assert (max_rows_on_driver(rows), cache_bytes(rows, 1000)) == (400, 1000)
+        assert cache_bytes(rows, 1000) == 1000
         np.testing.assert_array_equal(sp.csr_array(rows.features.values).toarray(), X)
     monkeypatch.setattr(keeping, "spare_memory", lambda: X.nbytes)
     with kept(as_rows(source)) as rows:
-        assert (max_rows_on_driver(rows) < 400, cache_bytes(rows, 1000)) == (True, 0)
+        assert cache_bytes(rows, 1000) == 0
 
 
 def test_an_array_is_never_copied_and_is_still_checked(small_spans):

@@ -9,12 +9,22 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as checks
 
-from rpdask import CompressiveFLD, Dataset, KernelFLD, RandomFeatures, RandomProjection, SamplingSVC, Scaler, ingest
+from rpdask import (
+    CompressiveFLD,
+    Dataset,
+    KernelFLD,
+    LogisticRegression,
+    RandomFeatures,
+    RandomProjection,
+    SamplingSVC,
+    Scaler,
+    ingest,
+)
 from rpdask.engine.layout import Layout
 from tests.samples import blobs
 
 TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection()]
-ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf")]
+ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf"), LogisticRegression()]
 X, y = blobs(200, 6, 3)
 
 

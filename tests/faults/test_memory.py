@@ -20,8 +20,9 @@ METHODS = {
     "--method fld": 600,
     "--method fld --k 64 --refine 2 --scale standard": 600,
     "--method kfld --k 128": 600,
-    "--method svm": 1500,
-    "--method svm --k 128": 1500,
+    "--method svm": 600,
+    "--method logistic": 600,
+    "--method svm --k 128": 600,
     "--method svm --k 16 --kernel rbf --max-time 3m": 1500,
 }
 

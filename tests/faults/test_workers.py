@@ -14,12 +14,14 @@ from rpdask import (
     CompressiveFLD,
     InputError,
     KernelFLD,
+    LogisticRegression,
     RandomFeatures,
     RandomProjection,
     SamplingSVC,
     Scaler,
     ingest,
 )
+from rpdask.algorithms.linear import smooth
 from rpdask.runtime import workers
 from rpdask.runtime.progress import reporting_to
 from tests.conftest import local_cluster
@@ -28,7 +30,6 @@ from tests.samples import blobs
 
 slow = pytest.mark.slow
 MODELS = [
-    pytest.param(SamplingSVC(n_components=6, working_set_size=500, random_state=0), "violators", id="svm", marks=slow),
     pytest.param(SamplingSVC(kernel="rbf", working_set_size=500, random_state=0), "violators", id="rbf", marks=slow),
     pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld", marks=slow),
     pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld", marks=slow),
@@ -78,6 +79,29 @@ def test_a_worker_killed_in_mid_pass_changes_no_result(cluster, data, model, wor
     assert (tmp_path / "died").exists()
 
 
+LINEAR = {
+    "svm": (SamplingSVC(working_set_size=100, random_state=0), "descent"),
+    "projected": (SamplingSVC(n_components=6, working_set_size=500, random_state=0), "descent"),
+    "finish": (SamplingSVC(working_set_size=500, random_state=0), "solve"),
+    "softmax": (LogisticRegression(tol=1e-7, random_state=0), "descent"),
+}
+
+
+@pytest.mark.parametrize("name", [name if name == "svm" else pytest.param(name, marks=slow) for name in LINEAR])
+def test_a_linear_model_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
+    cluster, name, tmp_path, small_spans, monkeypatch
+):
+    monkeypatch.setattr(smooth, "_MOST_OPERATIONS", 0)
+    (model, word), client = LINEAR[name], cluster[1]
+    data = ingest(blobs(1500, 8, 4), tmp_path / "store")
+    expected = result_of(model, data)
+    client.wait_for_workers(2, timeout=60)
+    client.register_plugin(Die(word, tmp_path / "died"), name="die")
+    with client.as_current(), dask.config.set(scheduler="dask.distributed"):
+        np.testing.assert_allclose(result_of(model, data), expected, atol=0.05)  # a fit that does not converge raises
+    assert (tmp_path / "died").exists()
+
+
 class Rescale:
     """A worker leaves as one pass starts, and another joins as the next does."""
 
@@ -93,13 +117,15 @@ class Rescale:
 
 
 @slow
-@pytest.mark.parametrize("model", [own.values[0] for own in MODELS], ids=[own.id for own in MODELS])
-def test_workers_joining_and_leaving_change_no_result(cluster, data, model):
+@pytest.mark.parametrize(
+    ("model", "allowed"), [*((own.values[0], 1e-9) for own in MODELS), (LINEAR["svm"][0], 0.05)], ids=repr
+)
+def test_workers_joining_and_leaving_change_no_result(cluster, data, model, allowed):
     expected, rescale = result_of(model, data), Rescale(cluster[0])
     with cluster[1].as_current(), dask.config.set(scheduler="dask.distributed"), reporting_to(rescale):
         while rescale.sizes:
             rescale.update("", 0, 1)
-            np.testing.assert_allclose(result_of(model, data), expected, atol=1e-9)
+            np.testing.assert_allclose(result_of(model, data), expected, atol=allowed)
 
 
 def test_a_worker_with_another_version_is_reported(on_cluster, monkeypatch):

@@ -1,12 +1,23 @@
 import argparse
 
-from workflows.benchmarks import commands, features, kernels, linear, lptype, projections, reading, scale, stores
+from workflows.benchmarks import (
+    commands,
+    features,
+    kernels,
+    linear,
+    lptype,
+    projections,
+    reading,
+    scale,
+    stores,
+    training,
+)
 from workflows.benchmarks.timing import OUTCOMES
 from workflows.datasets import MissingData
 
 BENCHMARKS = {
     function.__name__: function
-    for module in (projections, features, linear, kernels, stores, commands, reading, lptype, scale)
+    for module in (projections, features, linear, training, kernels, stores, commands, reading, lptype, scale)
     for function in module.BENCHMARKS
 }
 

@@ -69,7 +69,7 @@ class Loop:
             certificate = certify(found, self.class_costs)
             gaps = certificate.gaps
             n_violators = found.n_violators[of_pairs(gaps) > 0].sum()
-            rounds.record_scan([certificate.lower[upper], certificate.upper[upper]], gaps.max(), n_violators, size)
+            rounds.record([certificate.lower[upper], certificate.upper[upper]], gaps.max(), n_violators, size)
             if np.isinf(self.class_costs).any() and hulls_of_a_pair_touch(found, self.pairs.diagonal):
                 raise not_separable()
             unsolved = (gaps > rounds.tol) & (self.pairs.full_solves < _SOLVES_OF_ALL_ROWS)
@@ -79,6 +79,7 @@ class Loop:
             changes = self.solve(samples, certificate, rounds)
             size = max(len(sample.rows) for sample in samples.values())
             rounds.save({"changes": changes, "size": size, "pairs": vars(self.pairs)})
+            rounds.start_clock()
         if np.isinf(certificate.upper[upper]).any():
             raise not_separable(rounds.number - 1)
         return to_model(self.data, self.kernel, self.state, self.pairs.intercepts, certificate), float(gaps.max())

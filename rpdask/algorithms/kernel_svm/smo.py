@@ -136,7 +136,7 @@ def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float
     kept = values >= min(values[-1], _LEAST_EIGENVALUE * values[-1])
     X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
     zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
-    problem = Subproblem(X, signs, costs, zeros + 1, zeros, origin, 0.0, 0.0, deadline, has_units=False)
+    problem = Subproblem(X, signs, costs, zeros, origin, 0.0, 0.0, deadline, has_units=False)
     alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), _FINER * tol))
     masses = np.bincount(signs > 0, alpha, 2)
     return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, TINY))[(signs > 0).astype(int)], b)

@@ -1,117 +1,147 @@
-"""Dual coordinate descent, whose cost is linear in the stored entries: the solver for wide data.
+"""A round of descent: what the driver tells the lanes, what each does, and how their results combine."""
 
-The balance is kept near zero by an augmented Lagrangian, whose multiplier is the intercept.
-"""
-
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.algorithms.linear.compaction import compacted
-from rpdask.algorithms.linear.subproblem import Solution, Subproblem
-from rpdask.native.jit import TINY, Array, compiled
+from rpdask.algorithms.linear.losses import Loss
+from rpdask.algorithms.linear.metric import Metric, choose_metric, mean_square
+from rpdask.algorithms.linear.state import awake_rows, rows_as
+from rpdask.algorithms.linear.survey import Survey
+from rpdask.algorithms.linear.sweep import EFFORT, MOTION, N_TALLIES, N_VIOLATORS, Lane, sweep_together
+from rpdask.engine.sittings import Chunk
+from rpdask.native.jit import TINY, Array
 from rpdask.native.random import bits
-from rpdask.native.rows import add_row, dot, operand
+from rpdask.native.rows import operand
+from rpdask.native.vectors import zeros_apart
 
-_CACHED_WIDTH = 2**17  # a w of 1 MB stays in the second-level cache
-_WORTH_COMPACTING = 10  # epochs, over which its cost is won back
-_PENALTY = 0.1  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
-# Epochs between looks at all rows: before the first, with a deadline to watch, and otherwise.
-_FIRST_EPOCHS, _WATCHFUL_EPOCHS, _EPOCHS = 3, 6, 30
-_NEXT_GAP = 0.03  # of the last, which those epochs aim for
-_MOST_ROOM = 1e6  # in goals: it stands in for the infinite cost of a hard margin
-
-
-@compiled
-def _epochs(
-    X: Any,
-    signs: Array,
-    costs: Array,
-    lengths: Array,
-    along_centre: Array,
-    centre: Array,
-    penalty: float,
-    active: Array,
-    alpha: Array,
-    total: Array,
-    balance: float,
-    b: float,
-    goal: float,
-    budget: int,
-    key: np.uint64,
-) -> tuple[float, int]:
-    """Sweep the ``active`` rows in random order until their gap is below ``goal`` or ``budget`` visits are spent.
-
-    ``total`` is the sum of ``alpha * sign * x`` over uncentred rows, so that sparse rows stay sparse.
-    """
-    centre_length, centre_total = (centre * centre).sum(), (centre * total).sum()
-    visits, size, farthest = 0, len(active), np.inf
-    while size and visits < budget:
-        for place in range(size - 1):
-            other = place + np.int64(bits(key, visits + place) % np.uint64(size - place))
-            active[place], active[other] = active[other], active[place]
-        gap, kept, worst = 0.0, 0, 0.0
-        for i in active[:size]:
-            score = dot(X, i, total) - centre_total + balance * (centre_length - along_centre[i])
-            residual = 1 - signs[i] * (score + b + penalty * balance)
-            if (alpha[i] == 0 and residual < -farthest) or (alpha[i] == costs[i] and residual > farthest):
-                continue  # settled at a bound: left out until the caller looks at all rows again
-            active[kept], kept = i, kept + 1
-            new = min(max(alpha[i] + residual / (lengths[i] + penalty), 0.0), costs[i])
-            if new != alpha[i]:
-                gap += abs(residual) * (alpha[i] if residual < 0 else min(costs[i] - alpha[i], goal * _MOST_ROOM))
-                change, alpha[i], worst = signs[i] * (new - alpha[i]), new, max(worst, abs(residual))
-                add_row(X, i, change, total)
-                balance, centre_total = balance + change, centre_total + change * along_centre[i]
-        b, visits, size, farthest = b + penalty * balance, visits + size, kept, worst
-        if gap <= goal:
-            break
-    return b, visits
+# Too large a gain, and the weights lag behind the multipliers' effort; too small, and the multipliers lag behind the
+# weights. Each of two ratios shows that. These were their values at the best fixed gain, on all the data tried.
+_LAG_OVER_EFFORT, _STRIDE_OVER_EFFORT = 6.0, 0.6
+_EAGERNESS, _FASTEST_CHANGE = 0.05, 2.5  # the ratios are noisy, and go with about the cube of the gain
+_NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
+_REACH = 3.0  # in typical violations: how far a score may yet move
+_HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
+_FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
 
 
-def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64) -> tuple[Solution, bool]:
-    """Improve ``start`` with at most ``epochs`` visits a row on average. Also tells whether ``tol`` was reached."""
-    if not (problem.very_sparse and problem.shape[1] > _CACHED_WIDTH and epochs > _WORTH_COMPACTING):
-        return _descend(problem, start, tol, epochs, key)
-    X, total_w = compacted(problem.X, problem.total_w)
-    small = replace(problem, X=X, total_w=total_w)
-    solution, solved = _descend(small if small.very_sparse else problem, start, tol, epochs, key)  # the same centre
-    return solution._replace(w=problem.pull(solution.alpha)[0]), solved
+class Progress(NamedTuple):
+    weights: Array
+    balances: Array
+    flows: Array
+    tallies: Array
+    n_visits: int
 
 
-def _descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64) -> tuple[Solution, bool]:
-    alpha, b, n_rows = start.alpha.copy(), start.b, problem.shape[0]
-    held_balance = problem.total_balance - problem.signs @ problem.alpha
-    (w, balance), budget = problem.pull(alpha), int(epochs * n_rows)
-    total, penalty = w + balance * problem.centre, _PENALTY * problem.typical_length
-    goal, active = 0.0, np.arange(n_rows)
-    between_looks = _EPOCHS if np.isinf(problem.deadline) else _WATCHFUL_EPOCHS
-    while True:
-        allowance = min(budget, (between_looks if goal else _FIRST_EPOCHS) * n_rows)
-        b, visits = _epochs(
-            operand(problem.X),
-            problem.signs,
-            problem.costs,
-            problem.lengths,
-            problem.along_centre,
-            problem.centre,
-            penalty,
-            active,
-            alpha,
-            total,
-            balance,
-            b,
-            goal or TINY,
-            allowance,
-            np.uint64(bits(key, budget)),
+class Orders(NamedTuple):
+    """What the lanes are told. A problem whose gain is zero is left alone."""
+
+    W: Array
+    intercepts: Array
+    gains: Array
+    reaches: Array
+    key: np.uint64
+
+
+class Descent:
+    """One lane's part of a round."""
+
+    def __init__(self, orders: Orders, lane: int, loss: Loss, class_costs: Array, metric: Metric, sparse: bool) -> None:
+        self.orders, self.loss, self.metric, self.sparse = orders, loss, metric, sparse
+        self.key, self.n_visits = np.uint64(bits(orders.key, lane)), 0
+        self.weights: Any = None
+        n_columns = len(loss.positives)
+        balances, along_centre, scores, new, changes = zeros_apart((5, n_columns))
+        self.lane = Lane(
+            np.array(class_costs),
+            np.array(orders.gains),
+            np.array(orders.reaches),
+            np.array(orders.intercepts),
+            metric.lane_intercept_step(),
+            balances,
+            along_centre,
+            zeros_apart((len(class_costs), n_columns)),
+            zeros_apart((len(orders.gains), N_TALLIES)),
+            zeros_apart(n_columns, np.int64),
+            scores,
+            new,
+            changes,
         )
-        balance, budget = held_balance + problem.signs @ alpha, budget - visits - n_rows
-        w = total - balance * problem.centre
-        residuals = problem.residuals(w, b)
-        gap = problem.gap(alpha, w, residuals, w, balance)
-        if gap <= tol or budget <= 0 or problem.time_left < 0:
-            return Solution(alpha, w, b), gap <= tol
-        goal = max(0.5 * tol, _NEXT_GAP * min(gap, 1)) * max(problem.mass(alpha) - w @ w / 2, problem.mass(alpha) / 2)
-        settled = np.where(residuals < 0, alpha == 0, alpha == problem.costs)
-        active = np.flatnonzero(~settled | (np.abs(residuals) <= np.abs(residuals[~settled]).max(initial=0)))
+
+    def visit(self, chunks: list[Chunk]) -> None:
+        parts, open_problems = [], slice(None) if self.orders.gains.all() else self.orders.gains > 0
+        for block, held, state in chunks:
+            rows, X = np.flatnonzero(awake_rows(state, open_problems)), rows_as(block.X, self.sparse)
+            self.weights = self.weights or self.metric.weights(self.orders.W, X.dtype)
+            if len(rows):
+                places = rows if held is None else np.searchsorted(held, rows)
+                given = (rows, places, block.y.astype(np.int32, copy=False), block.weights, state["notes"])
+                parts.append((_frozen(operand(X)), *map(_frozen, given), state["beta"], state["awake"]))
+                self.n_visits += len(rows)
+        if parts:
+            self.key = np.uint64(bits(self.key, 0))
+            sweep_together(self.loss, self.weights, self.lane, parts, self.key)
+
+    def end(self) -> Progress:
+        change = self.metric.progress(self.weights, self.orders.W)
+        return Progress(change, self.lane.balances, self.lane.flows, self.lane.tallies, self.n_visits)
+
+
+def _frozen(values: Any) -> Any:
+    """Read-only views, since all parts must have one type in compiled code."""
+    if isinstance(values, tuple):
+        return tuple(map(_frozen, values))
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+class Consensus:
+    """The driver's side. Its intercepts and sums are about the metric's centre."""
+
+    def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any) -> None:
+        self.metric, self.gains, self.dtype = metric, gains, dtype
+        self.U = np.zeros((len(metric.centre), n_columns))
+        """``X' beta``, which W approaches."""
+        self.balances = np.zeros(n_columns)
+        """The sum of each column's multipliers, which the intercept drives to zero."""
+        self.reaches = np.full(len(gains), np.inf)
+        """For each problem, the squared distance within which a row of length 1 stays awake."""
+
+    def place(self, W: Array, b: Array) -> None:
+        """Go on from here. Each round changes W in place."""
+        self.W, self.b, self.ahead, self.b_ahead = W, b, W.astype(self.dtype), b
+
+    def orders(self, open_problems: Array, key: np.uint64) -> Orders:
+        self.ahead = self.ahead.astype(self.dtype, copy=False)
+        intercepts = self.metric.intercepts(self.ahead, self.b_ahead)
+        return Orders(self.ahead, intercepts, self.gains * open_problems, self.reaches, key)
+
+    def combine(self, progress: Progress, open_problems: Array) -> Array:
+        """Take a round's result. Returns each problem's lag, which with its slack makes up its gap."""
+        size = len(self.b) // len(self.gains)
+        gains, tallies = np.repeat(self.gains, size), progress.tallies
+        move = self.metric.advance(self.U, self.W, self.ahead, progress.weights, progress.balances, gains)
+        self.balances = self.balances + progress.balances
+        step = gains * self.metric.intercept_step * self.balances
+        self.b, self.b_ahead = self.b + step, self.b + 2 * step
+        lag, stride = (own.reshape(-1, size).sum(axis=1) for own in (move.lag, move.stride + step * self.balances))
+        effort = np.maximum(tallies[:, EFFORT], _NO_EFFORT * stride) + TINY
+        ratios = lag / (_LAG_OVER_EFFORT * effort) * (stride / (_STRIDE_OVER_EFFORT * effort))
+        changes = np.clip(ratios**_EAGERNESS, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
+        self.gains = self.gains * np.where(open_problems & (stride > 0), changes, 1)
+        typical = tallies[:, MOTION] / np.maximum(tallies[:, N_VIOLATORS], 1)
+        self.reaches = np.where(tallies[:, N_VIOLATORS] > 0, _REACH**2 * typical, self.reaches)
+        return lag
+
+    def typical_violations(self) -> Array:
+        return np.sqrt(self.reaches * self.metric.typical_length) / _REACH
+
+
+def start_consensus(survey: Survey, n_rows: int, loss: Loss, costs: Array, n_lanes: int, tol: float) -> Consensus:
+    """``costs`` are each problem's for a typical row."""
+    costs = np.where(np.isinf(costs), _HARD_COST / (mean_square(survey, n_rows) or 1.0), costs)
+    middle = float(np.exp(np.log(costs).mean()))
+    metric = choose_metric(survey, n_rows, loss.curvature * middle, n_lanes)
+    dtype = np.float64 if metric.needs_double or tol < _FINEST_SINGLE_TOL else np.float32
+    return Consensus(metric, len(loss.positives), np.sqrt(middle / costs), dtype)

@@ -1,13 +1,23 @@
-"""The linear SVM from rows to a model: on projected rows if there are maps, and then perhaps on the rows themselves."""
+"""A linear model from rows: on projected rows if there are maps, and then perhaps on the rows themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.algorithms.linear.loop import Hyperplanes, Start, find_hyperplanes
+from rpdask.algorithms.linear.hinge import Hinge
+from rpdask.algorithms.linear.logistic import Logistic
+from rpdask.algorithms.linear.loop import Loop
+from rpdask.algorithms.linear.losses import Loss
+from rpdask.algorithms.linear.metric import MOST_DIRECTIONS
+from rpdask.algorithms.linear.problems import Problems, Start
+from rpdask.algorithms.linear.softmax import Softmax
+from rpdask.algorithms.linear.state import bytes_a_row
+from rpdask.algorithms.linear.survey import survey_of
+from rpdask.algorithms.linear.sweep import COORDINATES
 from rpdask.algorithms.rounds import Rounds
-from rpdask.engine.keeping import kept
+from rpdask.engine.lanes import Lanes
 from rpdask.engine.rows import Rows
 from rpdask.maps.compression import lift, precise
 from rpdask.maps.scores import LinearScores
@@ -17,9 +27,27 @@ from rpdask.models.linear import linear_model
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 
+_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22  # in one pass: each is a column of state, and of weights that are sent
+
+
+def hinge(positives: Array, n_classes: int) -> Loss:
+    return Hinge(positives)
+
+
+def logistic(positives: Array, n_classes: int) -> Loss:
+    return Logistic(positives) if n_classes == 2 else Softmax(positives)
+
+
+class Hyperplanes(NamedTuple):
+    W: Array
+    b: Array
+    gap: float
+
 
 @dataclass(frozen=True)
-class LinearSVM:
+class LinearModel:
+    loss_for: Callable[[Array, int], Loss]
+    """From the class of each column, and the number of classes."""
     maps: Sequence[Step]
     refining_rounds: int
     working_set: int | None
@@ -31,7 +59,7 @@ class LinearSVM:
         solutions = compressed = self._solve(data.map(*map(precise, self.maps)), costs, rounds, [start] * len(costs))
         if self.refining_rounds:
             rounds.max_rounds, start = self.refining_rounds, _plain_start(last, data.n_features)
-            starts = [start or Start(lift(self.maps, own.W), own.b, near=False) for own in compressed]
+            starts = [start or Start(lift(self.maps, own.W), own.b) for own in compressed]
             solutions = self._solve(data, costs, rounds, starts)
         results = []
         for first, solution in zip(compressed, solutions, strict=True):
@@ -43,12 +71,36 @@ class LinearSVM:
         return results
 
     def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
-        with kept(data) as rows:
-            return find_hyperplanes(rows, costs, self.working_set, self.seed, rounds, starts)
+        """A model has one column for two classes, and else one a class. They are solved some at a time."""
+        data.check_width("A linear model on the rows themselves")
+        n_classes = costs.shape[1]
+        own_classes = np.arange(n_classes) if n_classes > 2 else np.array([1])
+        positives, models = np.tile(own_classes, len(costs)), np.arange(len(costs)).repeat(len(own_classes))
+        size = self.loss_for(own_classes, n_classes).columns_a_problem
+        at_once = size * max(1, min(_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features) // size)
+        at_once = min(at_once, len(positives))
+        W, b, gaps = np.zeros((data.n_features, len(positives))), np.zeros(len(positives)), np.empty(len(positives))
+        for model, start in enumerate(starts):
+            if start:
+                W[:, models == model], b[models == model] = start
+        n_notes = COORDINATES + MOST_DIRECTIONS * (not data.sparse)
+        lanes = Lanes(data, bytes_a_row(at_once, at_once // size, n_notes), self.seed)
+        survey = survey_of(lanes)
+        for first in range(0, len(positives), at_once):
+            own = slice(first, first + at_once)
+            loss, class_costs = self.loss_for(positives[own], n_classes), costs[models[own][::size]].T.copy()
+            problems = Problems(loss, class_costs, Start(W[:, own], b[own]), data.n_rows, survey.centre, rounds.tol)
+            share_of_time = min(1, at_once / (len(positives) - first))
+            found = Loop(lanes, survey, problems, self.working_set, rounds).run(share_of_time)
+            W[:, own], b[own], gaps[own] = found.W, found.b, found.gaps.repeat(size)
+        if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
+            b -= b.reshape(-1, size).mean(axis=1).repeat(size)
+        by_model = (np.hsplit(own, len(costs)) for own in (W, b, gaps))
+        return [Hyperplanes(np.ascontiguousarray(W), b, gaps.max()) for W, b, gaps in zip(*by_model, strict=True)]
 
 
 def _projected_start(last: Fitted | None) -> Start | None:
-    return Start(last.updating["weights"], last.updating["intercepts"], near=True) if last and last.updating else None
+    return Start(last.updating["weights"], last.updating["intercepts"]) if last and last.updating else None
 
 
 def _plain_start(last: Fitted | None, width: int) -> Start | None:
@@ -56,4 +108,4 @@ def _plain_start(last: Fitted | None, width: int) -> Start | None:
     if not last or last.model.steps or not isinstance(scores := last.model.required_head.scores, LinearScores):
         return None
     weights = scores.weights[:width]
-    return Start(np.pad(weights, ((0, width - len(weights)), (0, 0))), scores.intercepts, near=True)
+    return Start(np.pad(weights, ((0, width - len(weights)), (0, 0))), scores.intercepts)

@@ -44,14 +44,14 @@ class Hessian:
         if width <= min(2 * size, MAX_FACTORED) or width <= _NARROW:
             matrix = sharpness * self.feature_products(band)
             matrix[np.diag_indices(width + 1)] += diagonal
-            return _solve_positive(matrix, target)
+            return solve_positive(matrix, target)
         chosen = np.flatnonzero(band)  # Woodbury's identity: a system with one equation a row
         matrix = self._row_products(chosen) + 1 / damping
         if len(large := self.problem.large):
             apart = _dense(self.problem.X[chosen][:, large]) - self.problem.centre[large]
             matrix += apart / diagonal[large] @ apart.T
         matrix[np.diag_indices(size)] += 1 / (sharpness * self.weights[chosen])
-        factors = _solve_positive(matrix, self._times(chosen, target / diagonal))
+        factors = solve_positive(matrix, self._times(chosen, target / diagonal))
         return (target - self._transposed_times(chosen, factors)) / diagonal
 
     def _times(self, chosen: Array, z: Array) -> Array:
@@ -118,7 +118,7 @@ def _dense(products: Matrix) -> Array:
     return products.toarray() if issparse(products) else products
 
 
-def _solve_positive(matrix: Array, target: Array) -> Array:
+def solve_positive(matrix: Array, target: Array) -> Array:
     """Rounding can make the matrix indefinite. A slightly larger diagonal still gives a way downhill."""
     diagonal, extra = matrix.diagonal().copy(), _LEAST_RIDGE
     while extra < _MOST_RIDGE:

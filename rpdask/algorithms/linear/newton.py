@@ -58,23 +58,14 @@ class Newton:
         self.unit_cost = np.inf if hard else problem.costs.max()
         # Rows of any cost get the same width of smoothing.
         self.stiffness = np.ones(problem.shape[0]) if hard else problem.costs / self.unit_cost
-        self.hessian = Hessian(problem, problem.copies * self.stiffness)
+        self.hessian = Hessian(problem, self.stiffness)
 
-    def smoothed(self, start: Solution, width: float, radius: float) -> tuple[Solution, bool]:
-        """Minimise with the corner rounded over ``width``. Also tells whether a move of ``radius`` cut it short."""
-        solution, *_, finished = self._minimise(
-            start._replace(alpha=self.problem.costs / 2), self.unit_cost / width, 0.0, radius
-        )
-        return solution, not finished
-
-    def exact(self, start: Solution, tol: float, width: float | None = None) -> Solution:
-        """``width`` is the smoothing that gave ``start``, if it is a good one."""
+    def exact(self, start: Solution, tol: float) -> Solution:
         problem, solution = self.problem, start
-        scale = problem.typical_length * problem.copies.mean()
-        sharpness = self.unit_cost / width if width else min(self.unit_cost, 1 / scale)
+        sharpness = min(self.unit_cost, 1 / problem.typical_length)
         best, least = start, np.inf
         for _ in range(_MAX_ANCHORS):
-            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness, _SLOPPINESS)
+            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness)
             gap = problem.gap(solution.alpha, solution.w, residuals, pulled, balance)
             if np.isinf(self.unit_cost) and problem.hulls_touch(solution.alpha, pulled, balance):
                 return solution
@@ -86,36 +77,32 @@ class Newton:
                 sharpness *= _SHARPENING
         return best
 
-    def _minimise(
-        self, start: Solution, sharpness: float, sloppiness: float, radius: float = np.inf
-    ) -> tuple[Solution, Array, Array, float, bool]:
+    def _minimise(self, start: Solution, sharpness: float) -> tuple[Solution, Array, Array, float, bool]:
         problem, (anchor, w, b) = self.problem, start
         costs, slopes = problem.costs, sharpness * self.stiffness
         damping = _DAMPING * min(sharpness, 1 / problem.ordinary_length)
         residuals, last_pieces, length = problem.residuals(w, b), None, 0.0
-        first_residuals, out_of_reach, last_error = residuals, False, np.inf
+        last_error = np.inf
         for steps in range(_MAX_STEPS + 1):
             raw = anchor + slopes * residuals
             alpha, pieces = np.clip(raw, 0, costs), (raw > 0).astype(np.int8) + (raw >= costs)
             pulled, balance = problem.pull(alpha)
             gradient = np.append(w - pulled, damping * (b - start.b) - balance)
             error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
-            progress = problem.copies @ (np.square(alpha - anchor) / slopes)
+            progress = (np.square(alpha - anchor) / slopes).sum()
             on_last_piece = abs(length - 1) < _WHOLE_STEP and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
             if on_last_piece and len(problem.large):  # their damped steps are not exact: go on while that pays
                 on_last_piece = error > last_error / _PAYS
             last_error = error
             spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
-            if error <= sloppiness * progress or on_last_piece or out_of_reach or spent:
+            if error <= _SLOPPINESS * progress or on_last_piece or spent:
                 break
             step = -self.hessian.solve(pieces == 1, sharpness, damping, gradient)
             if not gradient @ step < 0:
                 break
             change = -problem.signs * problem.scores(step[:-1], step[-1])
             curvature = step[:-1] @ step[:-1] + damping * step[-1] ** 2
-            length = _line_search(raw, slopes * change, costs, problem.copies * change, gradient @ step, curvature)
-            if radius < np.inf and (moved := typical_size(residuals - first_residuals + length * change)) > radius:
-                length, out_of_reach = length * radius / moved, True
+            length = _line_search(raw, slopes * change, costs, change, gradient @ step, curvature)
             w, b, last_pieces = w + length * step[:-1], b + length * step[-1], pieces
             residuals = residuals + length * change
-        return Solution(alpha, w, b), residuals, pulled, balance, steps < _MAX_STEPS and not out_of_reach
+        return Solution(alpha, w, b), residuals, pulled, balance, steps < _MAX_STEPS

@@ -1,4 +1,4 @@
-"""The problem that a round solves.
+"""The SVM on a working set.
 
 The SVM is ``min |w|^2 / 2 + sum(cost * max(0, r))``, where ``r = 1 - sign * (x'w + b)`` is a row's residual. Its
 dual has one multiplier ``0 <= alpha <= cost`` a row, with ``w = sum(alpha * sign * x)`` and a *balance*
@@ -33,7 +33,7 @@ class Solution(NamedTuple):
 
 @dataclass
 class Subproblem:
-    """The rows of X, each standing for ``copies`` rows of the data.
+    """The rows of X, while the multipliers of all other rows are held fixed.
 
     The intercept is free, so moving all rows changes only it. Solvers see rows about their ``centre``, which
     keeps data far from zero well conditioned; very sparse rows are near zero already.
@@ -42,7 +42,6 @@ class Subproblem:
     X: Matrix
     signs: Array
     costs: Array
-    copies: Array
     alpha: Array
     total_w: Array
     total_balance: float
@@ -59,7 +58,7 @@ class Subproblem:
         if self.very_sparse:
             self.centre, self.along_centre = np.zeros(X.shape[1]), np.zeros(X.shape[0])
         else:
-            self.centre = weighted_sum(X, self.copies / self.copies.sum())
+            self.centre = weighted_sum(X, np.full(X.shape[0], 1 / X.shape[0]))
             self.along_centre = dots(X, self.centre)
         uncentred = squared_norms(X)
         self.lengths = np.maximum(
@@ -95,18 +94,18 @@ class Subproblem:
 
     def pull(self, alpha: Array) -> tuple[Array, float]:
         """The w and the balance of all the data, if these rows' multipliers were ``alpha``."""
-        change = self.copies * self.signs * (alpha - self.alpha)
+        change = self.signs * (alpha - self.alpha)
         balance = self.total_balance + change.sum()
         return self.total_w + weighted_sum(self.X, change) - balance * self.centre, balance
 
     def mass(self, alpha: Array) -> float:
-        return float(self.total_mass + self.copies @ (alpha - self.alpha))
+        return float(self.total_mass + (alpha - self.alpha).sum())
 
     def gap(self, alpha: Array, w: Array, residuals: Array, pulled: Array, balance: float) -> float:
         """These rows' share of the duality gap, relative to the objective."""
         mass = self.mass(alpha)
         slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
-        gap = self.copies @ slack + 0.5 * np.square(w - pulled).sum() + _COST_OF_BALANCE * abs(balance)
+        gap = slack.sum() + 0.5 * np.square(w - pulled).sum() + _COST_OF_BALANCE * abs(balance)
         return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, TINY)) if mass > 0 else 1.0
 
     def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
@@ -118,7 +117,7 @@ class Subproblem:
         if np.isinf(self.costs).any():
             low, high = kinks[self.signs > 0].max(initial=-np.inf), kinks[self.signs < 0].min(initial=np.inf)
             return float(low + high) / 2 if np.isfinite([low, high]).all() else b
-        order, rises = np.argsort(kinks), self.costs * self.copies
+        order, rises = np.argsort(kinks), self.costs
         first_slope, rounding = -held_balance - rises[self.signs > 0].sum(), _LEVEL * rises.min()
         slopes = first_slope + np.cumsum(rises[order])
         if first_slope >= -rounding or slopes[-1] <= rounding:

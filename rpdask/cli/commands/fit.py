@@ -24,7 +24,7 @@ class Fit(ReadsData):
 
     model: Annotated[str, Argument(metavar="MODEL", help="The folder to write."), WRITTEN]
     update: Annotated[
-        str | None, option("Add the rows to this FLD, or start the SVM from this one.", "Model"), READ
+        str | None, option("Add the rows to this FLD, or start from this other model.", "Model"), READ
     ] = None
     json: Json = False
     overwrite: Overwrite = False

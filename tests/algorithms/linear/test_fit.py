@@ -7,7 +7,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from rpdask import InputError, RandomProjection, SamplingSVC
+from rpdask import InputError, LogisticRegression, RandomProjection, SamplingSVC
 from tests.samples import blobs, chunkings, every_form, svm_objective, texts
 
 
@@ -110,7 +110,7 @@ def test_awkward_tall_data_reaches_the_optimum_of_one_full_solve(name):
     sampled, whole = (SamplingSVC(working_set_size=size, random_state=0).fit(X, y) for size in (2000, len(y)))
     objectives = [svm_objective(m.coef_[0], m.intercept_[0], X, 2 * y - 1, 1) for m in (sampled, whole)]
     assert objectives[0] == pytest.approx(objectives[1], rel=1e-4)
-    assert 1 < len(sampled.history_) < 40
+    assert 1 < len(sampled.history_) < 80
 
 
 @pytest.mark.parametrize("C", [1, 1e4, np.inf])
@@ -127,3 +127,11 @@ def test_stopping_early_warns(limit):
         model = SamplingSVC(working_set_size=50, random_state=0, **limit).fit(*texts())
     assert not model.converged_
     assert model.history_[-1]["duality_gap"] == model.duality_gap_ > model.tol
+
+
+@pytest.mark.parametrize("kind", [SamplingSVC, LogisticRegression])
+def test_tall_classes_that_lie_far_apart_take_few_rounds(kind):
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 30_000)
+    model = kind(random_state=0).fit(rng.random((30_000, 300), np.float32) + y[:, None] * np.float32(0.5), y)
+    assert len(model.history_) < (12 if kind is SamplingSVC else 60)

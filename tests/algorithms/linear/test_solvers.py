@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy import optimize
 from sklearn.svm import SVC
 
 from rpdask.algorithms.linear import hessian
-from rpdask.algorithms.linear.descent import descend
 from rpdask.algorithms.linear.hessian import Hessian
-from rpdask.algorithms.linear.leverage import leverage_probes, mobility
+from rpdask.algorithms.linear.margin import descend
 from rpdask.algorithms.linear.newton import Newton
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.native.random import stream
@@ -18,16 +16,16 @@ from tests.samples import blobs, svm_objective, texts
 ROWS = {"tall": lambda: blobs(200, 6), "wide": lambda: blobs(40, 90), "sparse": lambda: texts(150, 1000)}
 SOLVERS = {
     "newton": lambda problem, start: Newton(problem).exact(start, 1e-9),
-    "descent": lambda problem, start: descend(problem, start, 1e-9, 10**5, stream(0))[0],
+    "descent": lambda problem, start: descend(problem, start, 1e-9, 10**4, stream(0))[0],
 }
 
 
-def posed(X, y, copies=None, held=None):
+def posed(X, y, held=None):
     """With uneven costs. ``held`` are the multipliers of the first rows, which are then left out."""
     signs, costs, held = 2.0 * y - 1, np.where(y, 0.5, 2.0), np.empty(0) if held is None else held
     pulls, rest = held * signs[: len(held)], slice(len(held), None)
     zeros, totals = np.zeros(len(y) - len(held)), (X[: len(held)].T @ pulls, pulls.sum(), held.sum())
-    problem = Subproblem(X[rest], signs[rest], costs[rest], zeros + 1 if copies is None else copies, zeros, *totals)
+    problem = Subproblem(X[rest], signs[rest], costs[rest], zeros, *totals)
     return problem, Solution(zeros, np.zeros(X.shape[1]), 0.0), signs, costs
 
 
@@ -50,27 +48,6 @@ def test_a_solver_finds_libsvms_optimum_also_beside_rows_that_are_held_fixed(sol
     np.testing.assert_allclose(found.w, w, atol=1e-4)
     np.testing.assert_allclose(found.alpha, alpha[n_held:], atol=1e-3)
     assert svm_objective(found.w, found.b, X, signs, costs) <= svm_objective(w, b, X, signs, costs) * (1 + 1e-5)
-
-
-def test_a_row_counts_as_often_as_it_stands_for():
-    X, y = blobs(120, 4)
-    problem, start, _, costs = posed(X, y, copies=(copies := 1.0 + np.arange(120) % 4))
-    np.testing.assert_allclose(Newton(problem).exact(start, 1e-9).w, libsvm(X, y, costs * copies)[1], atol=1e-4)
-
-
-def test_the_smoothed_hinge_has_the_minimum_that_scipy_finds():
-    X, y = blobs(300, 5)
-    problem, start, signs, costs = posed(X, y)
-
-    def objective(z, width=0.4):
-        residuals = 1 - signs * (X @ z[:-1] + z[-1])
-        inside = np.clip(residuals + width / 2, 0, width)
-        return z[:-1] @ z[:-1] / 2 + costs @ (inside**2 / (2 * width) + np.maximum(residuals - width / 2, 0))
-
-    found, cut_short = Newton(problem).smoothed(start, 0.4, np.inf)
-    _, w, b = problem.uncentred(found)
-    assert not cut_short
-    np.testing.assert_allclose([*w, b], optimize.minimize(objective, np.zeros(6), tol=1e-10).x, atol=1e-4)
 
 
 @pytest.mark.parametrize("way", ["by column", "by row", "sparse", "iterated"])
@@ -97,13 +74,3 @@ def test_the_best_intercept_beats_every_kink():
     b = problem.best_intercept(w, 0.0, 0.0) - problem.centre @ w
     least = min(svm_objective(w, kink, X, signs, costs) for kink in signs - X @ w)
     assert svm_objective(w, b, X, signs, costs) == pytest.approx(least)
-
-
-def test_probes_single_out_the_rows_of_high_leverage():
-    X, y = blobs(2000, 10)
-    X[:, 0] = np.arange(2000) < 3  # a rare feature
-    moves = mobility(X, leverage_probes(posed(X, y)[0], stream(0)))
-    centred = X - X.mean(axis=0)
-    leverage = np.einsum("ij,ji->i", centred, np.linalg.solve(centred.T @ centred, centred.T))
-    assert set(np.argsort(moves)[-3:]) == set(np.argsort(leverage)[-3:])
-    assert np.median(moves) == 1

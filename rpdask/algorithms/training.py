@@ -1,4 +1,4 @@
-"""What the linear and the kernel SVM share: the cost of each class, the time, and calibrated probabilities."""
+"""What the iterative algorithms share: the cost of each class, the time, and calibrated probabilities."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,28 +24,28 @@ class Algorithm(Protocol):
         """One model for each row of ``costs``, which has one column a class. ``last`` may serve as a start."""
 
 
-def fit_svms(
-    algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None, calibration_seed: int | None
+def train_and_calibrate(
+    algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None, seed: int
 ) -> list[Fitted]:
-    """With a ``calibration_seed``, half of the time goes to fits without some rows, which give probabilities."""
-    if calibration_seed is None:
-        return _fit(algorithm, data, costs, limits, last)
-    results = _fit(algorithm, data, costs, replace(limits, seconds=limits.seconds / 2), last)
+    """Half of the time goes to fits without some rows, which give probabilities."""
+    results = train(algorithm, data, costs, replace(limits, seconds=limits.seconds / 2), last)
     seconds = limits.seconds / 2 / folds_needed(data.labelled.counts) / len(costs)
 
     def fit_fold(own_costs: Array, rows: Rows) -> Model:
         progress.note("fitting without a fifth of the rows, to calibrate on those")
         rough = Limits(max(limits.tol, _CALIBRATION_TOL), limits.max_rounds, seconds)
-        return _fit(algorithm, rows, own_costs[None], rough, None)[0].model  # a start would have seen the held-out rows
+        return train(algorithm, rows, own_costs[None], rough, None)[
+            0
+        ].model  # a start would have seen the held-out rows
 
-    found = [calibrate(data, partial(fit_fold, own), calibration_seed) for own in costs]
+    found = [calibrate(data, partial(fit_fold, own), seed) for own in costs]
     return [
         replace(fitted, model=fitted.model.with_head(probabilities=probabilities))
         for fitted, probabilities in zip(results, found, strict=True)
     ]
 
 
-def _fit(algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None) -> list[Fitted]:
+def train(algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None) -> list[Fitted]:
     results = algorithm.fit(data, costs, Rounds(limits), last)
     return [own.with_facts(converged=bool(own.facts["duality_gap"] <= limits.tol)) for own in results]
 

@@ -1,0 +1,127 @@
+"""Solving a working set: once a problem's awake rows are few, they go to one task, and the others are held fixed."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from time import monotonic
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.algorithms.linear.losses import Loss, SmoothLoss
+from rpdask.algorithms.linear.margin import solve_margin
+from rpdask.algorithms.linear.newton import typical_size
+from rpdask.algorithms.linear.passes import Solved
+from rpdask.algorithms.linear.smooth import solve_smooth
+from rpdask.algorithms.linear.state import awake_rows, fill_blank, rows_as
+from rpdask.algorithms.linear.subproblem import Solution, Subproblem
+from rpdask.engine.sittings import Chunk, State
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import csr, stack_rows
+from rpdask.native.random import uniforms
+from rpdask.native.rows import times
+
+
+class Piece(NamedTuple):
+    rows: Array
+    X: Matrix
+    y: Array
+    weights: Array
+    beta: Array
+
+
+@dataclass(frozen=True)
+class Picking:
+    shares: Array
+    """For each problem, the share of its awake rows to take, beside all support vectors. Zero leaves it out."""
+    all_rows: bool
+    n_columns: int
+    sparse: bool
+    key: np.uint64
+    name = "working-set"
+
+    def matters(self, state: State) -> Array:
+        return awake_rows(state)
+
+    def pieces(self, chunk: Chunk) -> Iterator[tuple[Hashable, Piece]]:
+        (block, held, state), size = chunk, self.n_columns // len(self.shares)
+        fill_blank(state, len(block.y), self.n_columns, len(self.shares))
+        X, weights = rows_as(block.X, self.sparse), block.weights if len(block.weights) else np.ones(len(block.y))
+        for p in np.flatnonzero(self.shares).tolist():
+            rows, beta = (
+                np.flatnonzero(state["awake"][:, p] | self.all_rows),
+                state["beta"][:, p * size : (p + 1) * size],
+            )
+            if self.shares[p] < 1:
+                rows = rows[(uniforms(self.key, block.start + rows) < self.shares[p]) | beta[rows].any(axis=1)]
+            if len(rows):
+                own = X if len(rows) == X.shape[0] else X[rows if held is None else np.searchsorted(held, rows)]
+                yield p, Piece(block.start + rows, own, block.y[rows], weights[rows], beta[rows])
+
+
+class Answer(NamedTuple):
+    W: Array
+    b: Array
+    flows: Array
+    """The change in the sums of the multipliers, for each class and column."""
+    movement: float
+    """How far a typical row's score moved."""
+    inseparable: bool = False
+
+
+@dataclass(frozen=True)
+class Solver:
+    """For one problem. ``pull`` and ``flows`` are the sums over all rows, and ``pull`` is about ``centre``."""
+
+    problem: int
+    loss: Loss
+    class_costs: Array
+    W: Array
+    b: Array
+    pull: Array
+    centre: Array
+    flows: Array
+    tol: float
+    seconds: float
+    key: np.uint64
+
+    def __call__(self, pieces: list[Piece]) -> tuple[Answer, Solved]:
+        if not pieces:
+            return Answer(self.W, self.b, 0 * self.flows, 0.0), Solved(self.problem, np.empty(0, int), self.W[:0])
+        pieces.sort(key=lambda piece: piece.rows[0])
+        rows, X, y, weights, old = map(stack_rows, zip(*pieces, strict=True))
+        pieces.clear()
+        X, used = _used_columns(X)
+        costs, W, deadline = self.class_costs[y] * weights, self.pull.copy(), monotonic() + self.seconds
+        if self.loss.has_margin:
+            beta, W[used], b, inseparable = self._margin(X, used, y, costs, old, deadline)
+        else:
+            loss = cast(SmoothLoss, self.loss)
+            beta, W[used], b = solve_smooth(loss, X, y, costs, self.W[used], self.b, self.tol, deadline)
+            inseparable = False
+        flows = np.column_stack([np.bincount(y, change, len(self.flows)) for change in (beta - old).T])
+        movement = typical_size((times(X, W[used] - self.W[used]) + (b - self.b)).ravel())
+        changed = (beta != old).any(axis=1)
+        return Answer(W, b, flows, movement, inseparable), Solved(self.problem, rows[changed], beta[changed])
+
+    def _margin(
+        self, X: Matrix, used: Array | slice, y: Array, costs: Array, beta: Array, deadline: float
+    ) -> tuple[Array, Array, Array, bool]:
+        signs, balance = np.where(y == self.loss.positives[0], 1.0, -1.0), self.flows.sum()
+        pull = self.pull[used, 0] + (balance * self.centre if len(self.centre) else 0)
+        alpha = signs * beta[:, 0]
+        problem = Subproblem(X, signs, costs, alpha, pull, balance, np.abs(self.flows).sum(), deadline)
+        (alpha, w, b), inseparable = solve_margin(
+            problem, Solution(alpha, self.W[used, 0], self.b[0]), self.tol, self.key
+        )
+        return (signs * alpha)[:, None], w[:, None], np.array([b]), inseparable
+
+
+def _used_columns(X: Matrix) -> tuple[Matrix, Array | slice]:
+    """Sparse rows without the columns that none of them has, whose weights are just the other rows' pull."""
+    if not issparse(X):
+        return X, slice(None)
+    present = np.zeros(X.shape[1], bool)
+    present[X.indices], present[0] = True, True
+    numbers = np.cumsum(present, dtype=np.int32) - 1
+    return csr(X.data, numbers[X.indices], X.indptr, int(numbers[-1]) + 1), np.flatnonzero(present)

@@ -1,0 +1,96 @@
+"""The linear models' pass over the lanes: it scans, descends, or does both on one reading of the rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.algorithms.linear.descent import Descent, Orders, Progress
+from rpdask.algorithms.linear.losses import Loss
+from rpdask.algorithms.linear.metric import Metric
+from rpdask.algorithms.linear.scan import Candidate, Findings, merge_findings, no_findings, scan
+from rpdask.algorithms.linear.state import awake_rows, fill_blank, rows_as
+from rpdask.algorithms.rounds import VIOLATION
+from rpdask.engine.passes import add_each
+from rpdask.engine.sittings import Chunk, State
+from rpdask.native.jit import Array
+
+
+class Solved(NamedTuple):
+    """A working set's new multipliers, for a problem's columns."""
+
+    problem: int
+    rows: Array
+    beta: Array
+
+
+class Result(NamedTuple):
+    findings: Findings | None
+    progress: Progress | None
+
+
+def merge_results(a: Result, b: Result) -> Result:
+    return Result(
+        a.findings and b.findings and merge_findings(a.findings, b.findings),
+        a.progress and b.progress and Progress(*add_each(a.progress, b.progress)),
+    )
+
+
+class _Work(NamedTuple):
+    metric: Metric | None
+    solved: tuple[Solved, ...]
+    findings: Findings | None
+    descent: Descent | None
+
+
+@dataclass(frozen=True)
+class Pass:
+    loss: Loss
+    class_costs: Array
+    sparse: bool
+    candidate: Candidate | None
+    orders: Orders | None
+    shrinkage: Array | None = None
+    """For each column, a factor on all its multipliers, which is applied first."""
+    notes_anew: bool = False
+    """The metric or the precision is new."""
+
+    @property
+    def name(self) -> str:
+        return "descent" if self.orders else "violators"
+
+    @property
+    def all_rows(self) -> bool:
+        return self.candidate is not None or self.notes_anew
+
+    def matters(self, state: State) -> Array:
+        return awake_rows(state)
+
+    def begin(self, lane: int, *shared: Any) -> _Work:
+        metric, *solved = shared
+        descent = self.orders and Descent(self.orders, lane, self.loss, self.class_costs, metric, self.sparse)
+        return _Work(metric, tuple(solved), self.candidate and no_findings(self.candidate), descent)
+
+    def visit(self, work: _Work, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            blank = self._prepare(work, chunk)
+            if self.candidate and work.findings:
+                scan(chunk, blank, self.candidate, self.loss, self.class_costs, VIOLATION, work.findings)
+        if work.descent:
+            work.descent.visit(chunks)
+
+    def _prepare(self, work: _Work, chunk: Chunk) -> bool:
+        """Whether the state was blank."""
+        block, _, state = chunk
+        blank = fill_blank(state, len(block.y), len(self.loss.positives), self.class_costs.shape[1])
+        if self.shrinkage is not None:
+            state["beta"] *= self.shrinkage
+        for problem, rows, beta in work.solved:
+            own = slice(*np.searchsorted(rows, [block.start, block.start + len(block.y)]))
+            state["beta"][rows[own] - block.start, problem * beta.shape[1] : (problem + 1) * beta.shape[1]] = beta[own]
+        if self.orders and work.metric and (self.notes_anew or "notes" not in state):
+            state["notes"] = work.metric.notes(rows_as(block.X, self.sparse), self.orders.W.dtype)
+        return blank
+
+    def end(self, work: _Work) -> Result:
+        return Result(work.findings, work.descent.end() if work.descent else None)

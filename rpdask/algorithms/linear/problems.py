@@ -1,0 +1,150 @@
+"""Problems that share their passes, and all that the driver knows of them between passes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.algorithms.linear.certificate import Certificate, by_problem, squares
+from rpdask.algorithms.linear.descent import Consensus, Orders, Progress, start_consensus
+from rpdask.algorithms.linear.finish import Answer, Solver
+from rpdask.algorithms.linear.losses import Loss
+from rpdask.algorithms.linear.metric import Metric, along
+from rpdask.algorithms.linear.scan import Candidate, Findings
+from rpdask.algorithms.linear.survey import Survey
+from rpdask.algorithms.linear.sweep import N_AWAKE, N_VIOLATORS, SLACK
+from rpdask.native.jit import TINY, Array
+
+_STRETCHES = np.array([0.5, 1.5, 4.0])  # in typical violations: with a large cost, a longer w is cheaper than those
+_REACH_OF_A_SOLVE = 0.4  # the next solve moves the scores by about this share of the last one's move
+_DRIFT = 0.03  # of the gap: rounding in single precision that matters
+
+
+class Start(NamedTuple):
+    W: Array
+    b: Array
+
+
+class Problems:
+    """Intercepts here are those of the model; the consensus has them about its centre."""
+
+    def __init__(self, loss: Loss, class_costs: Array, start: Start, n_rows: int, centre: Array, tol: float) -> None:
+        """``class_costs`` has a line for each class, and a column for each problem."""
+        self.loss, self.class_costs, self.n_rows, self.tol = loss, class_costs, n_rows, tol
+        self.count = count = class_costs.shape[1]
+        self.W, self.b = start.W.copy(), start.b.copy()
+        self.certificate = Certificate.at_first(*start, count)
+        self.hard = np.isinf(class_costs).any(axis=0)
+        self.centre, self.pulls = centre, np.zeros_like(start.W)
+        """``X' beta`` at the last scan, about the centre of dense rows."""
+        self.flows = np.zeros((len(class_costs), len(start.b)))
+        self.consensus: Consensus | None = None
+        self.reaches = np.zeros(count)
+        self.n_awake, self.n_violators = np.full((2, count), n_rows)
+        self.estimates = np.full(count, np.inf)
+        """Of each gap before it is divided by the objective, from the last descent."""
+
+    @property
+    def open(self) -> Array:
+        return self.certificate.gaps > self.tol
+
+    @property
+    def metric(self) -> Metric | None:
+        return self.consensus.metric if self.consensus else None
+
+    @property
+    def n_lanes(self) -> int:
+        """That the step sizes are for."""
+        return self.metric.n_lanes if self.metric else 0
+
+    def snapshot(self) -> list[Array]:
+        """For a checkpoint. The multipliers are not in it; they follow nearly from the weights."""
+        return [self.W, self.b, *vars(self.certificate).values()]
+
+    def restore(self, W: Array, b: Array, *certificate: Array) -> None:
+        self.W, self.b, self.certificate = W.copy(), b.copy(), Certificate(*map(np.array, certificate))
+
+    def estimated_gap(self) -> float:
+        estimates = np.minimum(self.estimates / np.maximum(self.objectives(), TINY), self.certificate.gaps)
+        return float(estimates.max())
+
+    def objectives(self) -> Array:
+        """Before the first scan, a guess: the multipliers' total is between one and two times the optimum."""
+        upper = self.certificate.upper
+        return np.where(np.isinf(upper), by_problem(np.abs(self.flows).sum(axis=0), self.count), upper)
+
+    def columns(self, p: int) -> slice:
+        size = self.loss.columns_a_problem
+        return slice(p * size, (p + 1) * size)
+
+    def begin_descent(self, survey: Survey, class_masses: Array, n_lanes: int) -> None:
+        costs = class_masses @ self.class_costs / self.n_rows
+        self.consensus = start_consensus(survey, self.n_rows, self.loss, costs, n_lanes, self.tol)
+        self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)
+        self.reaches = self.consensus.reaches
+        self._give_sums(self.consensus)
+
+    def candidate(self, guesses: bool) -> Candidate:
+        stretches = np.empty((self.count, 0))
+        if self.consensus and self.loss.has_margin:
+            stretches = 1 + np.outer(np.minimum(self.consensus.typical_violations(), 1), _STRETCHES)
+        reaches = np.where(self.open, self.reaches, -1.0)
+        return Candidate(self.W, self.b, self.centre, self.loss.balancing(self.flows), reaches, stretches, guesses)
+
+    def orders(self, key: np.uint64) -> Orders:
+        assert self.consensus
+        return self.consensus.orders(self.open, key)
+
+    def take_findings(self, candidate: Candidate, found: Findings, tracked: bool) -> None:
+        """``tracked`` multipliers changed only by descent."""
+        self.certificate.take_primal(candidate, found)
+        self.certificate.take_dual(candidate, found, np.where(self.hard, np.inf, self.loss.has_margin))
+        self.pulls, self.flows = found.pulls[:, : len(self.b)], found.flows
+        self.n_awake, self.n_violators = found.n_awake, found.n_violators
+        if consensus := self.consensus:
+            expected = consensus.U
+            self._give_sums(consensus)
+            allowed = _DRIFT * np.maximum(self.certificate.gaps, self.tol) * self.certificate.upper
+            if tracked and (squares(consensus.U - expected, self.count) / 2 > allowed)[self.open].any():
+                consensus.dtype = np.float64
+
+    def _give_sums(self, consensus: Consensus) -> None:
+        """Those of the last scan, about its own centre."""
+        shift = consensus.metric.centre - self.centre if len(self.centre) else consensus.metric.centre
+        consensus.balances = self.flows.sum(axis=0)
+        consensus.U = np.ascontiguousarray(self.pulls - np.outer(shift, consensus.balances))
+
+    def take_progress(self, progress: Progress, was_open: Array) -> None:
+        assert self.consensus
+        self.estimates = self.consensus.combine(progress, was_open) + progress.tallies[:, SLACK]
+        self.b = self.consensus.b - along(self.consensus.metric.centre, self.W)
+        self.flows, self.reaches = self.flows + progress.flows, self.consensus.reaches
+        self.n_awake, self.n_violators = progress.tallies[:, N_AWAKE], progress.tallies[:, N_VIOLATORS]
+
+    def shrink_guesses(self) -> Array:
+        """Multipliers that were guessed from a poor start pull far too hard. Returns a factor for each column."""
+        assert self.consensus
+        U = self.consensus.U
+        agreement = by_problem(np.einsum("jk,jk->k", U, self.W), self.count)
+        factors = np.clip(agreement / np.maximum(squares(U, self.count), TINY), 0, 1).repeat(
+            self.loss.columns_a_problem
+        )
+        self.consensus.U, self.consensus.balances = U * factors, self.consensus.balances * factors
+        self.flows = self.flows * factors
+        return factors
+
+    def solver(self, p: int, seconds: float, key: np.uint64) -> Solver:
+        own = self.columns(p)
+        loss: Any = type(self.loss)(self.loss.positives[own])  # type: ignore[call-arg]
+        sums = self.pulls[:, own], self.centre, self.flows[:, own]
+        return Solver(p, loss, self.class_costs[:, p], self.W[:, own], self.b[own], *sums, self.tol, seconds, key)
+
+    def take_answers(self, answers: dict[int, Answer]) -> None:
+        length = self.consensus.metric.typical_length if self.consensus else 1.0
+        self.flows, self.reaches = self.flows.copy(), self.reaches.copy()
+        for p, answer in answers.items():
+            own = self.columns(p)
+            self.W[:, own], self.b[own] = answer.W, answer.b
+            self.flows[:, own] += answer.flows
+            self.reaches[p] = (_REACH_OF_A_SOLVE * min(answer.movement, 1.0)) ** 2 / length
+        if self.consensus:
+            self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)

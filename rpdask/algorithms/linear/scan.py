@@ -1,0 +1,126 @@
+"""A look at all rows, in double precision: both objectives of the current candidate, and which rows are awake."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.algorithms.linear.losses import Loss, judge
+from rpdask.algorithms.linear.state import row_costs, rows_as
+from rpdask.algorithms.linear.sweep import LENGTH
+from rpdask.engine.passes import add_each
+from rpdask.engine.sittings import Chunk
+from rpdask.native.jit import Array, row_by_row
+from rpdask.native.rows import add_transposed_times, times
+from rpdask.native.vectors import zeros_apart
+
+
+class Candidate(NamedTuple):
+    W: Array
+    b: Array
+    centre: Array
+    """Dense rows are summed about it, so that a large offset costs no digits. It is empty for sparse rows."""
+    factors: Array
+    """For each class and problem: what balances the multipliers, if they still are as the driver knows them."""
+    reaches: Array
+    stretches: Array
+    """For each problem of a margin, other lengths of the candidate to try."""
+    guesses: bool
+    """Rows that have no multipliers get those that fit the candidate."""
+
+
+class Findings(NamedTuple):
+    losses: Array
+    """For each problem: of the candidate, and then of each of its stretches."""
+    duals: Array
+    """The rows' terms of the dual objective, for the balanced multipliers."""
+    pulls: Array
+    """``X' beta``, and beside it the part of that which balancing takes away."""
+    flows: Array
+    n_awake: Array
+    n_violators: Array
+    edges: Array
+    """For each problem of a margin, the smallest signed score of the negative and of the positive rows."""
+
+
+def merge_findings(a: Findings, b: Findings) -> Findings:
+    return Findings._make([*add_each(a[:-1], b[:-1]), np.minimum(a.edges, b.edges)])
+
+
+def no_findings(candidate: Candidate) -> Findings:
+    (width, n_columns), (n_classes, n_problems) = candidate.W.shape, candidate.factors.shape
+    (edges := zeros_apart((n_problems, 2))).fill(np.inf)
+    return Findings(
+        zeros_apart((n_problems, 1 + candidate.stretches.shape[1])),
+        zeros_apart(n_problems),
+        np.zeros((width, 2 * n_columns), order="F" if len(candidate.centre) else "C"),
+        zeros_apart((n_classes, n_columns)),
+        zeros_apart(n_problems, np.int64),
+        zeros_apart(n_problems, np.int64),
+        edges,
+    )
+
+
+@row_by_row
+def _judge_rows(
+    loss: Any,
+    scores: Array,
+    y: Array,
+    costs: Array,
+    lengths: Array,
+    factors: Array,
+    reaches: Array,
+    least_violation: float,
+    beta: Array,
+    awake: Array,
+    pulled: Array,
+    sums: Any,
+) -> None:
+    losses, duals, flows, n_awake, n_violators = sums
+    n_columns = beta.shape[1]
+    size = n_columns // awake.shape[1]
+    for i in range(len(y)):
+        for p in range(awake.shape[1]):
+            factor = factors[y[i], p]
+            value, dual, leeway = judge(loss, p, y[i], costs[i, p], scores[i], beta[i], factor)
+            awake[i, p] = reaches[p] >= 0 and (leeway <= 0 or leeway * leeway < reaches[p] * lengths[i])
+            losses[p, 0] += value
+            duals[p] += dual
+            n_awake[p] += awake[i, p]
+            n_violators[p] += leeway < -least_violation
+            for c in range(p * size, (p + 1) * size):
+                pulled[i, c], pulled[i, n_columns + c] = beta[i, c], (1 - factor) * beta[i, c]
+                flows[y[i], c] += beta[i, c]
+
+
+@row_by_row
+def _judge_margins(
+    positives: Array, scores: Array, y: Array, costs: Array, stretches: Array, losses: Array, edges: Array
+) -> None:
+    for i in range(len(y)):
+        for p in range(len(positives)):
+            side = np.int64(y[i] == positives[p])
+            margin = (2 * side - 1) * scores[i, p]
+            edges[p, side] = min(edges[p, side], margin)
+            if margin < 1:
+                for k in range(stretches.shape[1]):
+                    residual = 1 - stretches[p, k] * margin
+                    losses[p, 1 + k] += costs[i, p] * residual if residual > 0 else 0.0
+
+
+def scan(
+    chunk: Chunk, blank: bool, candidate: Candidate, loss: Loss, class_costs: Array, least: float, found: Findings
+) -> None:
+    """Adds to ``found``. Violations below ``least`` are not counted."""
+    (block, _, state), sparse = chunk, not len(candidate.centre)
+    X, y, costs = rows_as(block.X, sparse), block.y.astype(np.int32), row_costs(block, class_costs)
+    scores, beta = times(X, candidate.W) + candidate.b, state["beta"]
+    if blank and candidate.guesses:
+        beta[:] = loss.multipliers(scores, y, costs)
+    lengths = state["notes"][:, LENGTH].astype(float) if "notes" in state else np.ones(len(y))
+    pulled = np.empty((len(y), 2 * beta.shape[1]))
+    sums = found.losses, found.duals, found.flows, found.n_awake, found.n_violators
+    factors, reaches = np.array(candidate.factors), np.array(candidate.reaches)
+    _judge_rows(loss, scores, y, costs, lengths, factors, reaches, least, beta, state["awake"], pulled, sums)
+    if loss.has_margin:
+        _judge_margins(loss.positives, scores, y, costs, np.array(candidate.stretches), found.losses, found.edges)
+    add_transposed_times(X, candidate.centre, pulled, found.pulls)

@@ -1,0 +1,115 @@
+"""When to scan, and when to solve a working set. It counts work and never time, so that a fit can be repeated."""
+
+import numpy as np
+
+from rpdask.algorithms.linear.margin import ALWAYS_NEWTON
+from rpdask.algorithms.linear.problems import Problems
+from rpdask.algorithms.linear.smooth import is_cheap
+from rpdask.engine.keeping import max_rows_to_solve
+from rpdask.engine.rows import Rows
+from rpdask.native.jit import TINY, Array
+
+# A working set that is quick to solve: so many rows, or so many for each number that a row stores.
+_LEAST_ROWS, _ROWS_A_FEATURE, _MOST_SPARSE_ENTRIES = 6000, 10, 2**20
+_WHOLE = 2  # working sets: no more rows than this are solved at once
+_TALL = 4  # rows a feature, from which samples of the violators find a hard margin in a few rounds
+_FEW = 1 / 4  # of a working set, which then has room for many others
+# A scan is due when the gap seems to have fallen by this much, or after this many visits a row, or rounds.
+_FALL, _EPOCHS_A_SCAN, _ROUNDS_A_SCAN = 30, 5, 12
+_EPOCHS_A_SMOOTH_SCAN = 12  # no row waits to be woken
+_FIRST_ROUNDS_IF_SPARSE = 30  # most wide sparse problems end within them, and sooner than a working set would
+_FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent
+
+
+class Schedule:
+    def __init__(self, data: Rows, problems: Problems, working_set: int | None) -> None:
+        self.problems, self.n_rows, width = problems, data.n_rows, data.n_features
+        entries = max(1.0, data.row_bytes / (data.dtype.itemsize + 4) if data.sparse else width)
+        quick = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / entries if data.sparse else _ROWS_A_FEATURE * width)
+        quick = data.n_rows if data.n_rows <= _WHOLE * quick else quick
+        self.capacity = working_set or min(int(quick), max_rows_to_solve(data))
+        if not problems.loss.has_margin:
+            self.capacity = data.n_rows * is_cheap(data.n_rows, width, problems.loss.columns_a_problem)
+        self.solves_all_rows = self.capacity >= data.n_rows
+        self.tall = problems.loss.has_margin and self.capacity >= _TALL * (width + 1)
+        self.fresh, self.lost, self.tracked = True, False, False
+        """The last pass only scanned; some state is gone; and only descent has changed it since the last scan."""
+        self.n_solves = self.n_visited = self.n_visits = self.n_descents = 0
+        self.scanned_estimates = np.zeros(problems.count)
+        self.optimism = np.ones(problems.count)
+        self.gaps_before_solve: Array | None = None
+        wide = problems.loss.has_margin and data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
+        self.descents_owed = _FIRST_ROUNDS_IF_SPARSE * wide
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether rounds now solve all rows at once, so that a few show how far they can get."""
+        return self.solves_all_rows and not self.descents_owed and self.n_solves > 1
+
+    @property
+    def takes_resting_rows(self) -> bool:
+        """A working set with room for all rows has them all, unless descent has just shown which matter."""
+        return self.solves_all_rows and (self.n_solves > 0 or not self.problems.n_lanes)
+
+    @property
+    def samples(self) -> Array:
+        """The problems for which a sample of the awake rows will do: tall ones with few support vectors."""
+        problems = self.problems
+        n_at_cost = (np.abs(problems.flows) / problems.class_costs).sum(axis=0) if self.tall else np.inf
+        few = (n_at_cost <= _FEW * self.capacity) & (problems.n_violators <= _FEW * self.capacity)
+        return self.tall & (problems.hard | few)
+
+    def note_scan(self) -> None:
+        problems, certificate = self.problems, self.problems.certificate
+        if self.tracked and (known := np.isfinite(problems.estimates * certificate.upper)).any():
+            ratios = (certificate.upper - certificate.lower)[known] / np.maximum(problems.estimates[known], TINY)
+            self.optimism[known] = np.clip(ratios, 0.01, 3)
+        if self.gaps_before_solve is not None:
+            failed = (certificate.gaps > _FAILED_SOLVES * self.gaps_before_solve) & (self.gaps_before_solve < 1)
+            failed &= problems.open & ~(problems.hard & self.tall) & (not self.solves_all_rows)
+            self.descents_owed = _ROUNDS_A_SCAN * bool(failed.any())
+        self.scanned_estimates, self.gaps_before_solve = np.nan_to_num(problems.estimates, posinf=0), None
+        self.fresh, self.lost, self.tracked, self.n_visits, self.n_descents = True, False, True, 0, 0
+
+    def note_descent(self, n_visits: int) -> None:
+        self.fresh, self.n_visited, self.n_visits = False, n_visits, self.n_visits + n_visits
+        self.n_descents, self.descents_owed = self.n_descents + 1, max(0, self.descents_owed - 1)
+
+    def note_solve(self) -> None:
+        problems = self.problems
+        self.n_solves += 1
+        self.n_visited = int(min(self.capacity, problems.n_awake[problems.open].max()))
+        self.fresh, self.tracked, self.gaps_before_solve = False, False, problems.certificate.gaps
+
+    def lose_track(self) -> None:
+        self.fresh, self.lost, self.tracked = False, True, False
+
+    def _would_fit(self) -> bool:
+        problems = self.problems
+        fits = (problems.n_awake <= self.capacity) | self.samples
+        return bool(fits[problems.open].all() and not self.descents_owed)
+
+    def few_are_awake(self) -> bool:
+        return (self.fresh or self.solves_all_rows) and self._would_fit()
+
+    def working_set_shares(self) -> Array:
+        problems = self.problems
+        return problems.open * np.minimum(1, self.capacity / np.maximum(problems.n_awake, 1))
+
+    def scan_is_due(self) -> bool:
+        """Along with the next descent."""
+        problems = self.problems
+        fallen = (problems.estimates * _FALL < self.scanned_estimates)[problems.open].all()
+        if not problems.loss.has_margin:
+            return self.n_visits >= _EPOCHS_A_SMOOTH_SCAN * self.n_rows
+        return self.n_descents > 2 and bool(
+            fallen or self.n_visits >= _EPOCHS_A_SCAN * self.n_rows or self.n_descents >= _ROUNDS_A_SCAN
+        )
+
+    def needs_a_look(self) -> bool:
+        """By itself, since the fit may be over or a working set may do the rest."""
+        problems = self.problems
+        if self.fresh:
+            return False
+        done = self.optimism * problems.estimates <= problems.tol * problems.objectives()
+        return bool(done[problems.open].all()) or self._would_fit()

@@ -1,0 +1,50 @@
+"""Large data sets that are made on the spot, in the shapes that real jobs have."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from workflows import fashion_mnist
+
+_BATCH = 25_000
+
+
+def clicks(n_rows: int = 6_000_000, n_fields: int = 30, bits: int = 22) -> tuple[sp.csr_array, np.ndarray]:
+    """Hashed categorical fields of 10 to 3 million values, whose frequencies fall as one over their rank."""
+    rng, width = np.random.default_rng(1), 1 << bits
+    features = np.empty((n_rows, n_fields), np.int32)
+    for field, size in enumerate(np.logspace(1, 6.5, n_fields)):
+        column_of = rng.integers(width, size=int(size) + 1, dtype=np.int32)
+        features[:, field] = column_of[(size ** rng.random(n_rows)).astype(np.int64)]
+    features.sort(axis=1)
+    starts = np.arange(0, features.size + 1, n_fields, dtype=np.int32)
+    X = sp.csr_array((np.ones(features.size, np.float32), features.ravel(), starts), (n_rows, width))
+    X.sum_duplicates()
+    log_odds = X @ rng.normal(0, 0.3, width).astype(np.float32)
+    return X, (rng.random(n_rows) < expit(log_odds - log_odds.mean() - 4.2)).astype(np.int8)  # about 4% are positive
+
+
+def embeddings(n_rows: int = 500_000, width: int = 1024, n_classes: int = 20) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of length 1 about a shared direction, with variances that fall slowly. A class has five topics."""
+    rng = np.random.default_rng(1)
+    rotation = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    mixing = (rotation / np.arange(1, width + 1)[:, None] ** 0.4).astype(np.float32)
+    of_classes = rng.normal(0, 0.11, (n_classes, width)).repeat(5, axis=0)
+    topics = (rng.normal(0, 0.7, width) + of_classes + rng.normal(0, 0.11, of_classes.shape)).astype(np.float32)
+    topic, X = rng.integers(len(topics), size=n_rows), np.empty((n_rows, width), np.float32)
+    for start in range(0, n_rows, _BATCH):
+        centres, own = topics[topic[start : start + _BATCH]], X[start : start + _BATCH]
+        np.matmul(centres + rng.standard_normal(centres.shape, np.float32), mixing, out=own)
+        own /= np.linalg.norm(own, axis=1)[:, None]
+    return X, topic // 5
+
+
+def images(n_rows: int = 500_000) -> tuple[np.ndarray, np.ndarray]:
+    """Fashion-MNIST's training images, drawn again and again, and each time shifted by up to two pixels."""
+    rng, (pixels, labels) = np.random.default_rng(1), fashion_mnist.load()
+    framed = np.pad(pixels.reshape(-1, 28, 28).astype(np.float32), [(0, 0), (2, 2), (2, 2)])
+    source, shift = rng.integers(len(labels), size=n_rows), rng.integers(25, size=n_rows)
+    X = np.empty((n_rows, 28, 28), np.float32)
+    for number, (top, left) in enumerate(np.ndindex(5, 5)):
+        X[shift == number] = framed[source[shift == number], top : top + 28, left : left + 28]
+    return X.reshape(n_rows, -1), labels[source]
