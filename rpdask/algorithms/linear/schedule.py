@@ -66,7 +66,7 @@ class Schedule:
             self.optimism[known] = np.clip(ratios, 0.01, 3)
         if self.gaps_before_solve is not None:
             failed = (certificate.gaps > _FAILED_SOLVES * self.gaps_before_solve) & (self.gaps_before_solve < 1)
-            failed &= problems.open & ~(problems.hard & self.tall) & (not self.solves_all_rows)
+            failed &= problems.open & ~self.samples & (not self.solves_all_rows)
             self.descents_owed = _ROUNDS_A_SCAN * bool(failed.any())
         self.scanned_estimates, self.gaps_before_solve = np.nan_to_num(problems.estimates, posinf=0), None
         self.fresh, self.lost, self.tracked, self.n_visits, self.n_descents = True, False, True, 0, 0
