@@ -19,6 +19,7 @@ from rpdask.native.vectors import zeros_apart
 # weights. Each of two ratios shows that. These were their values at the best fixed gain, on all the data tried.
 _LAG_OVER_EFFORT, _STRIDE_OVER_EFFORT = 6.0, 0.6
 _EAGERNESS, _FASTEST_CHANGE = 0.05, 2.5  # the ratios are noisy, and go with about the cube of the gain
+_MOST_LAG = 30  # in strides. More comes from columns in huge units, which must not steer the others' steps.
 _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
 _REACH = 3.0  # in typical violations: how far a score may yet move
 _HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
@@ -127,7 +128,7 @@ class Consensus:
         self.b, self.b_ahead = self.b + step, self.b + 2 * step
         lag, stride = (own.reshape(-1, size).sum(axis=1) for own in (move.lag, move.stride + step * self.balances))
         effort = np.maximum(tallies[:, EFFORT], _NO_EFFORT * stride) + TINY
-        ratios = lag / (_LAG_OVER_EFFORT * effort) * (stride / (_STRIDE_OVER_EFFORT * effort))
+        ratios = np.minimum(lag, _MOST_LAG * stride) / (_LAG_OVER_EFFORT * effort) * (stride / (_STRIDE_OVER_EFFORT * effort))
         changes = np.clip(ratios**_EAGERNESS, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
         self.gains = self.gains * np.where(open_problems & (stride > 0), changes, 1)
         typical = tallies[:, MOTION] / np.maximum(tallies[:, N_VIOLATORS], 1)

@@ -71,7 +71,8 @@ class Loop:
         guesses = self.schedule.lost and not self.schedule.few_are_awake()
         self.run_pass(scans=True, descends=False, guesses=guesses)
         if guesses:
-            self.shrinkage = self.problems.shrink_guesses()
+            self.schedule.note_guesses()
+            self.shrinkage = self.problems.shrink_guesses() if self.schedule.wide else None
         self.rounds.amend(self.problems.certificate.gaps.max())
 
     def run_pass(self, scans: bool, descends: bool, guesses: bool = False, solved: Sequence[Any] = ()) -> None:

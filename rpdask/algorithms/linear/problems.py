@@ -121,7 +121,7 @@ class Problems:
         self.n_awake, self.n_violators = progress.tallies[:, N_AWAKE], progress.tallies[:, N_VIOLATORS]
 
     def shrink_guesses(self) -> Array:
-        """Multipliers that were guessed from a poor start pull far too hard. Returns a factor for each column."""
+        """On wide data, guessed multipliers pull far too hard. Returns a factor for each column."""
         assert self.consensus
         U = self.consensus.U
         agreement = by_problem(np.einsum("jk,jk->k", U, self.W), self.count)

@@ -31,6 +31,7 @@ class Schedule:
         if not problems.loss.has_margin:
             self.capacity = data.n_rows * is_cheap(data.n_rows, width, problems.loss.columns_a_problem)
         self.solves_all_rows = self.capacity >= data.n_rows
+        self.wide = data.n_rows < _ROWS_A_FEATURE * width
         self.tall = problems.loss.has_margin and self.capacity >= _TALL * (width + 1)
         self.fresh, self.lost, self.tracked = True, False, False
         """The last pass only scanned; some state is gone; and only descent has changed it since the last scan."""
@@ -38,8 +39,8 @@ class Schedule:
         self.scanned_estimates = np.zeros(problems.count)
         self.optimism = np.ones(problems.count)
         self.gaps_before_solve: Array | None = None
-        wide = problems.loss.has_margin and data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
-        self.descents_owed = _FIRST_ROUNDS_IF_SPARSE * wide
+        slow_to_solve = problems.loss.has_margin and data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
+        self.descents_owed = _FIRST_ROUNDS_IF_SPARSE * slow_to_solve
 
     @property
     def is_thorough(self) -> bool:
@@ -80,6 +81,10 @@ class Schedule:
         self.n_solves += 1
         self.n_visited = int(min(self.capacity, problems.n_awake[problems.open].max()))
         self.fresh, self.tracked, self.gaps_before_solve = False, False, problems.certificate.gaps
+
+    def note_guesses(self) -> None:
+        """Guessed multipliers violate nothing, so it takes a descent to tell how things stand."""
+        self.descents_owed = max(self.descents_owed, 1)
 
     def lose_track(self) -> None:
         self.fresh, self.lost, self.tracked = False, True, False
