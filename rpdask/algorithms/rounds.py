@@ -12,8 +12,7 @@ from rpdask.errors import InputError
 from rpdask.runtime import progress
 
 VIOLATION = 1e-3  # of the margin. A smaller one is not counted; it is LIBSVM's default tolerance.
-# Rounds without progress. Sampled working sets may miss the rows that matter for a while; solves of all rows cannot.
-_PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 40, 5
+_PATIENCE = 40  # rounds without progress: sampled working sets may miss the rows that matter for a while
 _PROGRESS = 0.01  # of the tolerance: at that pace, the rounds would not end
 
 
@@ -100,9 +99,8 @@ class Rounds:
         """Fetching a working set can take as long as a scan. The first round is always run."""
         return self.number > self.max_rounds or (self.number > 1 and monotonic() + self.scan_seconds >= self.deadline)
 
-    def should_stop(self, solved_fully: bool = False) -> bool:
-        """Whether rounds or time are spent, or the bounds have stalled. Full solves of all rows soon show that."""
-        patience = _PATIENCE_WITH_FULL_SOLVES if solved_fully else _PATIENCE
+    def should_stop(self, patience: int = _PATIENCE) -> bool:
+        """Whether rounds or time are spent, or the bounds have stalled for so many rounds."""
         bounds = self.bounds
         return self._spent() or (
             len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], _PROGRESS * self.tol, 0)

@@ -19,6 +19,7 @@ from rpdask.native.vectors import zeros_apart
 # weights. Each of two ratios shows that. These were their values at the best fixed gain, on all the data tried.
 _LAG_OVER_EFFORT, _STRIDE_OVER_EFFORT = 6.0, 0.6
 _EAGERNESS, _FASTEST_CHANGE = 0.05, 2.5  # the ratios are noisy, and go with about the cube of the gain
+_TURNS_TO_HALVE = 4  # a fit of the usual length has about so many
 _MOST_LAG = 30  # in strides. More comes from columns in huge units, which must not steer the others' steps.
 _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
 _REACH = 3.0  # in typical violations: how far a score may yet move
@@ -102,6 +103,7 @@ class Consensus:
 
     def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any) -> None:
         self.metric, self.gains, self.dtype = metric, gains, dtype
+        self.n_turns, self.rising = np.zeros(len(gains)), np.ones(len(gains), bool)
         self.U = np.zeros((len(metric.centre), n_columns))
         """``X' beta``, which W approaches."""
         self.balances = np.zeros(n_columns)
@@ -128,12 +130,21 @@ class Consensus:
         self.b, self.b_ahead = self.b + step, self.b + 2 * step
         lag, stride = (own.reshape(-1, size).sum(axis=1) for own in (move.lag, move.stride + step * self.balances))
         effort = np.maximum(tallies[:, EFFORT], _NO_EFFORT * stride) + TINY
-        ratios = np.minimum(lag, _MOST_LAG * stride) / (_LAG_OVER_EFFORT * effort) * (stride / (_STRIDE_OVER_EFFORT * effort))
-        changes = np.clip(ratios**_EAGERNESS, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
-        self.gains = self.gains * np.where(open_problems & (stride > 0), changes, 1)
+        ratios = (
+            np.minimum(lag, _MOST_LAG * stride)
+            / (_LAG_OVER_EFFORT * effort)
+            * (stride / (_STRIDE_OVER_EFFORT * effort))
+        )
+        self._adapt_gains(np.where(open_problems & (stride > 0), ratios, 1))
         typical = tallies[:, MOTION] / np.maximum(tallies[:, N_VIOLATORS], 1)
         self.reaches = np.where(tallies[:, N_VIOLATORS] > 0, _REACH**2 * typical, self.reaches)
         return lag
+
+    def _adapt_gains(self, ratios: Array) -> None:
+        """Each turn of direction makes later changes smaller, or a gain could swing for ever."""
+        self.n_turns += self.rising != (ratios > 1)
+        self.rising, eagerness = ratios > 1, _EAGERNESS / (1 + self.n_turns / _TURNS_TO_HALVE)
+        self.gains = self.gains * np.clip(ratios**eagerness, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
 
     def typical_violations(self) -> Array:
         return np.sqrt(self.reaches * self.metric.typical_length) / _REACH

@@ -65,7 +65,7 @@ class Loop:
         self.record()
 
     def must_stop(self) -> bool:
-        return self.rounds.should_stop(self.schedule.is_thorough)
+        return self.rounds.should_stop(self.schedule.patience)
 
     def look(self) -> None:
         guesses = self.schedule.lost and not self.schedule.few_are_awake()

@@ -18,6 +18,8 @@ _FEW = 1 / 4  # of a working set, which then has room for many others
 _FALL, _EPOCHS_A_SCAN, _ROUNDS_A_SCAN = 30, 5, 12
 _EPOCHS_A_SMOOTH_SCAN = 12  # no row waits to be woken
 _FIRST_ROUNDS_IF_SPARSE = 30  # most wide sparse problems end within them, and sooner than a working set would
+# Rounds without progress. Descent is certified only now and then; solves of all rows soon show how far they can get.
+_PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 10 * _ROUNDS_A_SCAN, 5
 _FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent
 
 
@@ -43,9 +45,9 @@ class Schedule:
         self.descents_owed = _FIRST_ROUNDS_IF_SPARSE * slow_to_solve
 
     @property
-    def is_thorough(self) -> bool:
-        """Whether rounds now solve all rows at once, so that a few show how far they can get."""
-        return self.solves_all_rows and not self.descents_owed and self.n_solves > 1
+    def patience(self) -> int:
+        thorough = self.solves_all_rows and not self.descents_owed and self.n_solves > 1
+        return _PATIENCE_WITH_FULL_SOLVES if thorough else _PATIENCE
 
     @property
     def takes_resting_rows(self) -> bool:
