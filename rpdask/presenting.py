@@ -4,6 +4,7 @@ from html import escape
 from typing import Any
 
 _MOST_SHOWN, MOST_ROWS = 20, 50  # items of a list and rows of a table: about one screen
+_WHOLE_FROM = 100  # three digits
 
 
 def readable(value: Any) -> str:
@@ -18,6 +19,11 @@ def readable(value: Any) -> str:
     if isinstance(value, list):
         return _listed(list(map(readable, value)))
     return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal
+
+
+def amount(value: float) -> str:
+    """A number of rows, or their weight."""
+    return f"{value:,.0f}" if value >= _WHOLE_FROM or value == int(value) else f"{value:.3g}"
 
 
 def printable(text: str) -> str:

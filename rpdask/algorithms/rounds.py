@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from rpdask.engine.checkpoints import Checkpoint
-from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.runtime import progress
 
@@ -41,18 +40,17 @@ class Rounds:
         self.history: list[dict[str, Any]] = []
         # Of the loop under way:
         self.checkpoint = Checkpoint(None)
-        self.state: RowState | None = None
         self.bounds: list[Any] = []
         self.loop_end = self.end
         self.scan_began, self.scan_seconds = self.started, 0.0
 
-    def begin(self, state: RowState | None, share: float = 1.0) -> Any:
+    def begin(self, share: float) -> Any:
         """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
-        self.checkpoint, self.state = Checkpoint.claim(), state
+        self.checkpoint = Checkpoint.claim()
         self.bounds = []
         self.scan_began = monotonic()
         self.loop_end = self.scan_began + share * (self.end - self.scan_began)
-        if (saved := self.checkpoint.load(state)) is None:
+        if (saved := self.checkpoint.load()) is None:
             return None
         values, self.history, self.bounds = saved
         self.started = monotonic() - (self.history[-1]["seconds"] if self.history else 0)
@@ -65,8 +63,8 @@ class Rounds:
         return len(self.bounds)
 
     def save(self, values: Any) -> None:
-        """``values`` and the state are all that the loop needs to go on."""
-        self.checkpoint.save([values, self.history, self.bounds], self.state)
+        """``values`` are all that the loop needs to go on."""
+        self.checkpoint.save([values, self.history, self.bounds])
 
     def start_clock(self) -> None:
         """What follows until the next record must be left time for, when a solve nears the deadline."""

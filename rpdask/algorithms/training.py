@@ -34,9 +34,8 @@ def train_and_calibrate(
     def fit_fold(own_costs: Array, rows: Rows) -> Model:
         progress.note("fitting without a fifth of the rows, to calibrate on those")
         rough = Limits(max(limits.tol, _CALIBRATION_TOL), limits.max_rounds, seconds)
-        return train(algorithm, rows, own_costs[None], rough, None)[
-            0
-        ].model  # a start would have seen the held-out rows
+        start = None  # any would have seen the held-out rows
+        return train(algorithm, rows, own_costs[None], rough, start)[0].model
 
     found = [calibrate(data, partial(fit_fold, own), seed) for own in costs]
     return [
@@ -57,7 +56,7 @@ def class_weights(given: Any, labels: Labels) -> Array:
         return np.ones(len(classes))
     if not isinstance(given, Mapping):
         check_choice("class_weight, if not a dict,", given, ["balanced"])
-        return labels.counts.sum() / (len(classes) * labels.counts)
+        return labels.masses.sum() / (len(classes) * labels.masses)
     if (unknown := [label for label in given if label not in classes]) and not set(classes) <= set(given):
         raise InputError(f"class_weight names {unknown}, which are not among the classes {readable(classes)}.")
     return np.array([check_positive(f"The weight of class {label!r}", given.get(label, 1)) for label in classes])

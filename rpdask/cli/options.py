@@ -38,6 +38,7 @@ class ReadOptions:
     label: Annotated[str | None, option("The label column: its name, or its position (-1: last).", "Reading")] = None
     label_file: Annotated[str | None, option("Labels of their own: .npy, or one a line.", "Reading"), READ] = None
     id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
+    weight: Annotated[str | None, option("The column that says for how many rows each counts.", "Reading")] = None
     keep: Annotated[list[str] | None, option("A column to store beside the rows. Repeatable.", "Reading")] = None
     drop: Annotated[list[str] | None, option("A column to leave out. Repeatable.", "Reading")] = None
     categorical: Annotated[list[str] | None, option("A number column to read as text. Repeatable.", "Reading")] = None

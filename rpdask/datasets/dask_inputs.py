@@ -21,17 +21,19 @@ def is_dask(values: Any) -> bool:
     return hasattr(values, "__dask_graph__") and import_module("dask").is_dask_collection(values)
 
 
-def steady_arrays(X: Any, y: Any = None) -> tuple[Any, Any]:
-    """Each that is a Dask collection becomes such an array. Row i of the one stays with row i of the other."""
-    arrays = [_as_array(own) for own in (X, y)]
+def steady_arrays(*given: Any) -> list[Any]:
+    """Each that is a Dask collection becomes such an array. Row i of one stays with row i of the others."""
+    arrays = list(map(_as_array, given))
     lazy = [place for place, own in enumerate(arrays) if is_dask(own)]
-    if len(lazy) == 2 and all(_tasks_named("shuffle", own) for own in arrays):
-        if all(hasattr(own, "to_dask_array") for own in (X, y)) and X.npartitions == y.npartitions:
-            arrays = _from_one_shuffle(X, y, arrays)
-        elif _tasks_named(_DISK_SHUFFLE, arrays[0]) != _tasks_named(_DISK_SHUFFLE, arrays[1]):
+    if len(shuffled := [place for place in lazy if _tasks_named("shuffle", arrays[place])]) > 1:
+        sources, own_arrays = ([each[place] for place in shuffled] for each in (given, arrays))
+        if all(hasattr(own, "to_dask_array") and own.npartitions == sources[0].npartitions for own in sources):
+            for place, array in zip(shuffled, _from_one_shuffle(sources, own_arrays), strict=True):
+                arrays[place] = array
+        elif len({frozenset(_tasks_named(_DISK_SHUFFLE, own)) for own in own_arrays}) > 1:
             warnings.warn(
-                "X and y are each shuffled on their own, so their rows may not match. Pass the columns of the Dask "
-                "frame themselves, or persist the frame first.",
+                "X and y, or the weights, are each shuffled on their own, so their rows may not match. Pass the "
+                "columns of the Dask frame themselves, or persist the frame first.",
                 stacklevel=2,
             )
     if unsteady := [place for place in lazy if _tasks_named(_DISK_SHUFFLE, arrays[place])]:
@@ -39,7 +41,7 @@ def steady_arrays(X: Any, y: Any = None) -> tuple[Any, Any]:
             arrays[place] = array
     for place in lazy:
         arrays[place] = _sized(arrays[place])
-    return arrays[0], arrays[1]
+    return arrays
 
 
 def block_keys(array: Any) -> list[tuple[Any, ...]]:
@@ -64,20 +66,21 @@ def _like(array: Any, graph: dict[Any, Any], name: str, chunks: Any = None) -> A
     return type(array)(graph, name, chunks or array.chunks, meta=array._meta)
 
 
-def _paired(X: Any, y: Any) -> Any:
+def _paired(*frames: Any) -> Any:
     """A partition of one cell."""
     import pandas as pd
 
-    return pd.Series([(X.to_numpy(), y.to_numpy())])
+    return pd.Series([tuple(frame.to_numpy() for frame in frames)])
 
 
 def _side(pair: Any, place: int) -> Any:
     return pair.iloc[0][place]
 
 
-def _from_one_shuffle(X: Any, y: Any, arrays: list[Any]) -> list[Any]:
+def _from_one_shuffle(frames: list[Any], arrays: list[Any]) -> list[Any]:
     """Dask plans each collection by itself, and would shuffle the features and the labels apart."""
-    pairs = X.map_partitions(_paired, y, meta=(None, object), align_dataframes=False, enforce_metadata=False).optimize()
+    settings = {"meta": (None, object), "align_dataframes": False, "enforce_metadata": False}
+    pairs = frames[0].map_partitions(_paired, *frames[1:], **settings).optimize()
     sides = []
     for place, array in enumerate(arrays):
         name, graph, rest = new_name("columns"), dict(pairs.__dask_graph__()), (0,) * (array.ndim - 1)

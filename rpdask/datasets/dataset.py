@@ -49,6 +49,13 @@ class Dataset:
         )
 
     @property
+    def weights(self) -> Any:
+        """The rows' weights as a Dask array, or None. Fits and metrics use them by themselves."""
+        if (weights := self._rows.weights) is None:
+            return None
+        return outputs.lazy_column(self._rows, weights, "weights", outputs.unchanged, np.empty(0))
+
+    @property
     def feature_names(self) -> Any:
         """A NumPy array of names, or None."""
         return self._rows.schema.get("feature_names")
@@ -129,7 +136,8 @@ class Dataset:
     def __repr__(self) -> str:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"
         labels = f"{len(self.classes)} classes" if self.classes else "no labels"
-        return f"<Dataset: {len(self):,} rows, {self.shape[1]:,} features, {form}, {labels}>"
+        weighted = ", weighted" if self._rows.weights else ""
+        return f"<Dataset: {len(self):,} rows, {self.shape[1]:,} features, {form}, {labels}{weighted}>"
 
 
 def rows_of(dataset: Dataset) -> Rows:
@@ -140,7 +148,8 @@ def rows_of(dataset: Dataset) -> Rows:
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     rows, classes = rows_of(dataset), {str(name): count for name, count in dataset.classes.items()}
     sizes = {"n_rows": rows.n_rows, "n_features": rows.n_features}
-    return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes}
+    weighted = {"weighted": True} if rows.weights else {}
+    return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes} | weighted
 
 
 def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool = False) -> Rows:

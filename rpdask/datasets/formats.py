@@ -71,8 +71,8 @@ def _as_frame(module: str, function: str) -> Reader:
     return read
 
 
-_MATRIX, _ANNOTATED = ("label_file", "transpose"), ("label", "label_file", "id", "keep", "layer")
-_FRAME = ("label", "label_file", "id", "keep", "drop", "categorical")
+_MATRIX, _ANNOTATED = ("label_file", "transpose"), ("label", "label_file", "id", "keep", "layer", "weight")
+_FRAME = ("label", "label_file", "id", "keep", "drop", "categorical", "weight")
 # The first that recognises a path reads it. CSV has no signature and comes last.
 FORMATS = {
     "zarr array": Format(lambda path: _zarr_node(path) == "array", _one_by_one(read_zarr_array), _MATRIX),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rpdask.datasets.appending import append_files, append_rows
-from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.sources import local_files, read_into
 from rpdask.datasets.stores import as_table, open_dataset
@@ -32,6 +32,7 @@ def ingest(
     label: ColumnName | None = None,
     label_file: PathLike | None = None,
     id: ColumnName | None = None,
+    weight: Any = None,
     keep: Columns = (),
     drop: Columns = (),
     categorical: Columns = (),
@@ -54,6 +55,8 @@ def ingest(
         The labels of an array.
     label, id : column, optional
         The labels, and the ids that predictions carry.
+    weight : column or array, optional
+        For how many rows each row counts, in fits and metrics. For a file it is a column, and else an array.
     label_file : path, optional
         The labels of a file that has none: an ``.npy`` vector, or text with one label a line.
     keep, drop, categorical : columns
@@ -70,7 +73,8 @@ def ingest(
     keep, drop, categorical = (
         [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical)
     )
-    options = Options(label, label_file, id, keep, drop, categorical, layer, transpose)
+    column, weights = (weight, None) if isinstance(weight, str | int) else (None, weight)
+    options = Options(label, label_file, id, keep, drop, categorical, layer, transpose, column)
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if append:
@@ -79,12 +83,15 @@ def ingest(
     if paths and y is not None:
         raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
     if len(paths) == 1 and is_ours(paths[0]):
-        _ingest_rows(rows_of(open_dataset(paths[0])), store, options, append, overwrite)
+        _ingest_rows(as_rows(open_dataset(paths[0]), None, weights), store, options, append, overwrite)
+    elif paths and weights is not None:
+        raise InputError("A file takes its weights from a column. Or ingest it, and then its store with these weights.")
     elif paths:
         _ingest_files(paths, store, options, append, overwrite)
     else:
         is_pair = isinstance(source, tuple) and len(source) == 2 and y is None
-        _ingest_rows(as_rows(*source) if is_pair else as_rows(source, y), store, options, append, overwrite)
+        X, y = source if is_pair else (source, y)
+        _ingest_rows(as_rows(X, y, weights), store, options, append, overwrite)
     return open_dataset(store)
 
 

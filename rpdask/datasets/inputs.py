@@ -15,6 +15,7 @@ from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
 from rpdask.runtime.graphs import result_of
 from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
+from rpdask.store.weights import as_weights
 
 _SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 
@@ -23,9 +24,9 @@ def is_lazy(X: Any) -> bool:
     return isinstance(X, Dataset) or is_dask(X)
 
 
-def as_rows(X: Any, y: Any = None) -> Rows:
+def as_rows(X: Any, y: Any = None, weights: Any = None) -> Rows:
     """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
-    X, y = steady_arrays(X, y)
+    X, y, weights = steady_arrays(X, y, weights)
     if isinstance(X, Dataset):
         data = rows_of(X)
     elif is_dask(X):
@@ -35,6 +36,8 @@ def as_rows(X: Any, y: Any = None) -> Rows:
         X = X if is_sparse(X) else by_rows(X)
         check_shape(X.shape)
         data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
+    if weights is not None:
+        data = replace(data, weights=_weights(weights, data.n_rows))
     if y is None:
         return data
     labels = _dask_labels(y) if is_dask(y) else _labels(as_labels(y))
@@ -67,9 +70,19 @@ def _chunked(array: Any) -> Chunked:
     return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=splits)
 
 
+def _weights(values: Any, n_rows: int) -> Column:
+    """A Dask array's are checked when they are first used."""
+    values = values if is_dask(values) else as_weights(np.full(n_rows, values) if np.isscalar(values) else values)
+    if values.shape != (n_rows,):
+        raise InputError(f"X has {n_rows:,} rows, but the weights have the shape {values.shape}.")
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"Weights must be numbers, but these have type {values.dtype}.")
+    return Converted(_chunked(values), np.ascontiguousarray, np.float64) if is_dask(values) else InMemory(values)
+
+
 def _labels(y: Array) -> Labels:
     classes, counts = count_classes(y)
-    return Labels(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts)
+    return Labels(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts, counts)
 
 
 def _dask_labels(y: Any) -> Labels:
@@ -80,4 +93,4 @@ def _dask_labels(y: Any) -> Labels:
     classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
     check_class_count(len(classes))
     counts = np.bincount(codes, np.concatenate([counts for _, counts in found])).astype(np.int64)
-    return Labels(Converted(_chunked(y), encode, classes), classes, counts)
+    return Labels(Converted(_chunked(y), encode, classes), classes, counts, counts)

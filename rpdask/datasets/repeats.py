@@ -7,7 +7,6 @@ edited since. Any other file is new. `rpdask.store.provenance` has what a store 
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,7 @@ class Contents:
         if not fingerprints:
             return []
         first = SourceFile(fingerprints[0], None, min(SAMPLED_ROWS, self.rows.n_rows))
-        sample = [row_hashes(X, obs) for X, _, obs in in_order(rows_from([first], self.rows), "compare")]
+        sample = [row_hashes(X, obs) for X, *_, obs in in_order(rows_from([first], self.rows), "compare")]
         return [first._replace(sample=tuple(np.concatenate(sample).tolist()))]
 
     def _holds_bytes_of(self, file: SourceFile) -> bool:
@@ -124,7 +123,7 @@ def _search(files: Files, rows: Rows, sought: Array) -> tuple[dict[Path, Counter
     counts, samples = defaultdict[Path, Counter[int]](Counter), defaultdict[Path, list[int]](list)
     paths, stop = list(files), 0
     starts, stops = _edges(files.values()).T
-    for X, _, obs in in_order(replace(rows, labels=None), "compare"):
+    for X, *_, obs in in_order(rows.features_only(), "compare"):
         start, stop = stop, stop + X.shape[0]
         hashes = row_hashes(X, obs)
         for path in (paths[i] for i in np.flatnonzero((starts < stop) & (stops > start))):

@@ -12,7 +12,7 @@ from rpdask.engine.rows import Labels, Rows
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.labels import decode
 from rpdask.store.locations import PathLike
-from rpdask.store.reading import CLASSES, CODES, Store, schema_of
+from rpdask.store.reading import CLASSES, CODES, WEIGHTS, Store, schema_of
 from rpdask.store.table import Batch, Table
 
 
@@ -26,15 +26,19 @@ def stored_rows(archive: Archive) -> Rows:
     if manifest["class_counts"]:
         classes, ranks = np.unique(archive.read(CLASSES), return_inverse=True)
         counts = np.bincount(ranks, manifest["class_counts"]).astype(np.int64)
-        labels = Labels(recoded(StoredVector(store, CODES), ranks), classes, counts)
+        labels = Labels(recoded(StoredVector(store, CODES), ranks), classes, counts, counts)
     obs: dict[str, Column] = {name: StoredVector(store, f"obs/{key}") for name, key in manifest["obs"].items()}
     features, n_features = StoredFeatures(store), manifest["shape"][1]
-    return Rows(features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema_of(archive))
+    weights, schema = StoredVector(store, WEIGHTS) if WEIGHTS in archive else None, schema_of(archive)
+    return Rows(
+        features, n_features, store.dtype, store.sparse, labels, obs, trusted=True, schema=schema, weights=weights
+    )
 
 
 def as_table(data: Rows) -> Table:
     def batches() -> Iterator[Batch]:
-        for X, codes, obs in in_order(data, "write"):
-            yield Batch(X, decode(data.labels.classes, codes) if data.labels else None, obs)
+        for X, codes, weights, obs in in_order(data, "write"):
+            labels = decode(data.labels.classes, codes) if data.labels else None
+            yield Batch(X, labels, obs, weights if data.weights else None)
 
     return Table(data.n_features, data.dtype, data.sparse, batches(), data.schema)

@@ -1,6 +1,5 @@
 """Some of a data set's rows, without a copy of any. The driver keeps one bit a row."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -98,14 +97,8 @@ def subset(data: Rows, mask: Mask) -> Rows:
             own = piece[mask.bits(number * PIECE_ROWS, number * PIECE_ROWS + len(piece))]
             counts += np.bincount(own[own >= 0], minlength=len(counts))
         if (present := counts > 0).any():
-            labels = Labels(recoded(codes, np.cumsum(present) - 1), data.labels.classes[present], counts[present])
+            classes, counts = data.labels.classes[present], counts[present]
+            labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)
     obs: dict[str, Column] = {name: _Subset(column, mask) for name, column in data.obs.items()}
-    return replace(data, features=_Subset(data.features, mask), labels=labels, obs=obs)
-
-
-def with_labels(data: Rows) -> Rows:
-    """Without the rows that have no label."""
-    if not (n_missing := data.n_rows - data.labelled.counts.sum()):
-        return data
-    warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
-    return subset(data, Mask(piece >= 0 for piece in pieces(data.labelled.codes)))
+    weights = data.weights and _Subset(data.weights, mask)
+    return replace(data, features=_Subset(data.features, mask), labels=labels, obs=obs, weights=weights, chosen=None)

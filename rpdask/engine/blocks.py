@@ -26,6 +26,11 @@ class Block(NamedTuple):
     weights: Array = NO_WEIGHTS
     """For how many rows each counts; empty if each counts once."""
 
+    @property
+    def row_weights(self) -> Array:
+        """One for every row, even if each counts once."""
+        return self.weights if len(self.weights) else np.ones(len(self.y) or self.X.shape[0])
+
 
 class Recipe(NamedTuple):
     """What is done to every block before an algorithm sees it."""

@@ -13,10 +13,7 @@ from itertools import count
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from rpdask import __version__
-from rpdask.engine.state import RowState
 from rpdask.errors import InputError
 from rpdask.runtime import progress
 from rpdask.runtime.memory import working_set_memory
@@ -27,7 +24,6 @@ from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archiv
 from rpdask.store.values import decode, encode
 
 _WORK_PER_SAVE = 19  # so that saving takes at most a twentieth of the time
-_STATE_CHUNK_BYTES = 2**20  # spans cut the state anywhere, and little should be read twice
 _places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
 
 
@@ -72,41 +68,29 @@ class Checkpoint:
         places = _places.get()
         return cls(next(places) if places else None)
 
-    def save(self, values: Any, state: RowState | None = None) -> None:
+    def save(self, values: Any) -> None:
         """It is skipped where saving would take more than a twentieth of the time."""
         if self.place is None or (started := monotonic()) < self.not_before:
             return
         try:
             with new_folder(self.place, overwrite=True) as draft:
                 archive = ArchiveWriter(draft)
-                if state:
-                    rows = archive.array("state", np.float64, (state.width,), chunk_bytes=_STATE_CHUNK_BYTES)
-                    for part in state.values():
-                        rows.append(part)
                 archive.close("checkpoint", {"values": encode(values, archive, "values")})
-        except ConnectionError:
-            raise
         except (OSError, InputError) as error:
             warnings.warn(f"The fit goes on without checkpoints, since saving one failed: {error}", stacklevel=2)
             self.place = None
         self.not_before = monotonic() + _WORK_PER_SAVE * (monotonic() - started)
 
-    def load(self, state: RowState | None = None) -> Any:
-        """The saved values, or None. ``state`` is filled in with them."""
+    def load(self) -> Any:
+        """The saved values, or None."""
         if self.place is None or not is_ours(self.place):
             return None
         try:
             archive = open_archive(self.place, "checkpoint")
-            values = decode(archive.manifest["values"], archive)
-            spans = state.spans if state and "state" in archive else []
-            for span in spans:  # verified first, so that damage leaves the state untouched
-                archive.read("state", *span)
+            return decode(archive.manifest["values"], archive)
         except (InputError, FileNotFoundError) as error:
             warnings.warn(f"A checkpoint is ignored: {error}", stacklevel=2)
             return None
-        if state:
-            state.fill(archive.read("state", *span) for span in spans)
-        return values
 
 
 def remembered(compute: Callable[[], Any]) -> Any:

@@ -123,15 +123,17 @@ def _gathered(data: Rows) -> Rows:
     (graph, nodes), name = _layout(data).tasks(), new_name(_name(data))
     keys = [(name, i) for i in range(len(nodes))]
     for key, node in zip(keys, nodes, strict=True):
-        add_task(graph, key, _mapped_with_labels, node, literal(out))
-    parts, codes = zip(*map(unless_refused, compute(graph, keys, name=_name(data), parts=keys)[0]), strict=True)
+        add_task(graph, key, _mapped_and_beside, node, literal(out))
+    found = map(unless_refused, compute(graph, keys, name=_name(data), parts=keys)[0])
+    parts, codes, weights = zip(*found, strict=True)
     labels = data.labels and replace(data.labels, codes=InMemory(np.concatenate(codes)))
-    return _as_mapped(replace(data, labels=labels), InMemory(stack_rows(parts) if out is None else out))
+    data = replace(data, labels=labels, weights=data.weights and InMemory(np.concatenate(weights)))
+    return _as_mapped(data, InMemory(stack_rows(parts) if out is None else out))
 
 
 def _in_parts(data: Rows, folder: Path | None) -> Rows:
     """Each stays with the task that made it, or in a file."""
-    layout, name = _layout(replace(data, labels=None)), new_name(_name(data))
+    layout, name = _layout(data.features_only()), new_name(_name(data))
     graph, nodes = layout.tasks()
     keys = [(name, i) for i in range(len(nodes))]
     verdicts = [(f"check-{name}", i) for i in range(len(nodes))]
@@ -152,11 +154,10 @@ def _name(data: Rows) -> str:
 
 
 @returning_refusals
-def _mapped_with_labels(span: Span, out: Array | None) -> tuple[Matrix, Array]:
-    if out is None:
-        return mapped(span), span.labels
-    fill(span, out)
-    return None, span.labels
+def _mapped_and_beside(span: Span, out: Array | None) -> tuple[Matrix, Array, Array]:
+    if out is not None:
+        fill(span, out)
+    return mapped(span) if out is None else None, span.labels, span.weights
 
 
 @returning_refusals

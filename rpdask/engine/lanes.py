@@ -21,7 +21,7 @@ from rpdask.engine.passes import Reduction, add_tree
 from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.engine.sittings import Chunk, Policy, Slot, Source, State, sit
-from rpdask.engine.state import spills
+from rpdask.engine.state import one_more_loss, spills
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import stream
@@ -37,7 +37,6 @@ _HAND_BYTES = 64 * 2**20  # of state and copies, which move to another worker in
 _HANDS_A_TASK = 64  # so that a long pass shows progress
 _COMPUTED_SPANS_A_TASK = 2  # a task holds all the chunks of a Dask array that it was given
 _FREE_HANDS_A_LANE = 16  # enough to even out the lanes' loads
-_MOST_LOSSES = 4  # in a row. Then it is the pass that kills the workers.
 
 
 class Job(Protocol):
@@ -159,9 +158,7 @@ class Lanes:
         try:
             yield
         except Lost:
-            self.losses += 1
-            if self.losses > _MOST_LOSSES:
-                raise MemoryError("Workers kept dying in the fit, most likely out of memory. Give them more.") from None
+            self.losses = one_more_loss(self.losses)
             self.states = {hand: state for hand, state in self.states.items() if is_held(state)}
             self.sources, self.constant = {key: own for key, own in self.sources.items() if is_held(own)}, (None, None)
             raise

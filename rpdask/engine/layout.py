@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.engine.blocks import Recipe, Span
+from rpdask.engine.blocks import NO_WEIGHTS, Recipe, Span
 from rpdask.engine.rows import Rows
 from rpdask.native.matrices import BLOCK_BYTES, block_height, rows_in
 from rpdask.runtime.graphs import Graph, call, literal, new_name, result_of
@@ -78,10 +78,11 @@ class Layout:
 
     def tasks(self) -> tuple[Graph, list[Any]]:
         """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""
-        features, labels, recipe = self.data.features, self.data.labels, new_name("maps")
-        graph = {**features.graph(), **(labels.codes.graph() if labels else {}), recipe: literal(self.recipe, recipe)}
+        features, labels, weights, recipe = self.data.features, self.data.labels, self.data.weights, new_name("maps")
+        graph = {**features.graph(), recipe: literal(self.recipe, recipe)}
+        graph |= (labels.codes.graph() if labels else {}) | (weights.graph() if weights else {})
         nodes = []
-        for start, stop in self.spans:
-            codes = labels.codes.part(start, stop) if labels else NO_LABELS
-            nodes.append(call(Span, result_of(recipe), start, features.part(start, stop), codes))
+        for span in self.spans:
+            beside = labels.codes.part(*span) if labels else NO_LABELS, weights.part(*span) if weights else NO_WEIGHTS
+            nodes.append(call(Span, result_of(recipe), span[0], features.part(*span), *beside))
         return graph, nodes

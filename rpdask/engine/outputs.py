@@ -1,8 +1,7 @@
 """Results with one entry a row: in memory, as a lazy Dask array, or as a stream."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -81,7 +80,7 @@ def _dask_array(layout: Layout, graph: Graph, name: str, blocks: list[Any], meta
 
 def lazy(data: Rows, name: str, finish: Finish = unchanged) -> Any:
     """``finish`` of each mapped block, as a Dask array."""
-    layout = _by_blocks(replace(data, labels=None))
+    layout = _by_blocks(data.features_only())
     graph, nodes = layout.tasks()
     empty = (sp.csr_array if data.sparse else np.empty)((0, data.n_features), dtype=data.dtype)
     meta = _to_pydata(finish(empty))
@@ -95,13 +94,20 @@ def lazy_column(data: Rows, column: Column, name: str, finish: Finish, meta: Arr
     return _dask_array(layout, dict(column.graph()), name, blocks, meta)
 
 
+class Annotated(NamedTuple):
+    X: Matrix
+    codes: Array
+    weights: Array
+    obs: dict[str, Array]
+
+
 @returning_refusals
-def _annotated(span: Span, names: list[str], *columns: Array) -> tuple[Matrix, Array, dict[str, Array]]:
-    return mapped(span), span.labels, dict(zip(names, columns, strict=True))
+def _annotated(span: Span, names: list[str], *columns: Array) -> Annotated:
+    return Annotated(mapped(span), span.labels, span.weights, dict(zip(names, columns, strict=True)))
 
 
-def in_order(data: Rows, name: str) -> Iterator[tuple[Matrix, Array, dict[str, Array]]]:
-    """The mapped rows with their class codes and kept columns, in order, a few spans at a time."""
+def in_order(data: Rows, name: str) -> Iterator[Annotated]:
+    """The mapped rows with all that is known of them, in order, a few spans at a time."""
     layout = _by_blocks(data)
     graph, nodes = layout.tasks()
     jobs = (

@@ -1,8 +1,9 @@
 """The pass: summarise every block, and merge the summaries in a tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import repeat
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +18,10 @@ from rpdask.engine.taking import Taking
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.runtime.graphs import Graph, add_task, literal, new_name, result_of
-from rpdask.runtime.scheduling import compute
+from rpdask.runtime.scheduling import compute, send
+from rpdask.runtime.workers import Lost
+
+__all__ = ["Lost", "Reduction", "add_each", "add_tree"]
 
 Summary = TypeVar("Summary")
 _FAN_IN, _FAN_IN_OF_LARGE = 4, 2  # fewer merging tasks, against the summaries that one of them holds
@@ -38,51 +42,53 @@ class Reduction(Generic[Summary]):
 
     def over(self, data: Rows, *shared: Any, beside: Taking | None = None) -> Summary:
         """``summarise(block, *shared)`` for every block, merged in row order. ``shared`` goes once to each worker."""
-        return self._run(self._layout(data), shared, beside=beside)
+        job = new_name("job")
+        graph, leaves = self._leaves(self._layout(data), result_of(job), repeat(None))
+        graph[job] = literal((self, shared), job)
+        keys = [self._root(graph, leaves)]
+        if beside:
+            graph, keys = graph | beside.graph, keys + beside.keys
+        result, *taken = compute(graph, keys, name=self.name, parts=leaves)[0]
+        if beside:
+            beside.parts = taken
+        return unless_refused(result)
 
     def new_state(self, data: Rows, width: int) -> RowState:
         """``width`` numbers for each row, which passes of this size read and write as ``block.state``."""
         return RowState(self._layout(data), width)
 
-    def with_state(
-        self, state: RowState, *shared: Any, writes: bool = False, spans: Sequence[int] | None = None
-    ) -> Summary:
-        """As `over`, for the state's rows or for some of its ``spans``. Changes last only if it ``writes``."""
-        return self._run(state.layout, shared, state, writes, spans)
+    def with_state(self, state: RowState, *shared: Any) -> Summary:
+        """As `over`, for the state's rows. It raises `Lost` if a worker took some of the state with it."""
+        try:
+            graph, leaves = self._leaves(state.layout, send((self, shared)), state.parts)
+            summaries, states = (
+                [(name, i) for i in range(len(leaves))] for name in map(new_name, ("summary", "state"))
+            )
+            for leaf, *keys in zip(leaves, summaries, states, strict=True):
+                for place, key in enumerate(keys):
+                    add_task(graph, key, itemgetter(place), result_of(leaf))
+            (result,), held = compute(
+                graph, [self._root(graph, summaries)], name=self.name, parts=summaries, hold=states
+            )
+        except Lost:
+            state.lose()
+            raise
+        state.advance(held)
+        return unless_refused(result)
 
     def _layout(self, data: Rows) -> Layout:
         return Layout(data, self.working_bytes, self.summary_bytes)
 
-    def _run(
-        self,
-        layout: Layout,
-        shared: tuple[Any, ...],
-        state: RowState | None = None,
-        writes: bool = False,
-        spans: Sequence[int] | None = None,
-        beside: Taking | None = None,
-    ) -> Summary:
-        graph, nodes = layout.tasks()
-        indices = range(len(nodes)) if spans is None else spans
-        job, leaf, summary, kept = map(new_name, ("job", self.name, "summary", "state"))
-        graph[job] = literal((self, shared, writes), job)
-        for i in indices:
-            add_task(graph, (leaf, i), _summarise_span, nodes[i], state and state.parts[i], result_of(job))
-            if writes:
-                add_task(graph, (summary, i), itemgetter(0), result_of((leaf, i)))
-                add_task(graph, (kept, i), itemgetter(1), result_of((leaf, i)))
-        parts = [(summary if writes else leaf, i) for i in indices]
+    def _leaves(self, layout: Layout, job: Any, states: Iterable[Any]) -> tuple[Graph, list[Any]]:
+        """A task for each span, and their keys."""
+        (graph, nodes), leaf = layout.tasks(), new_name(self.name)
+        for i, (node, state) in enumerate(zip(nodes, states, strict=False)):
+            add_task(graph, (leaf, i), _summarise_span, node, state, job)
+        return graph, [(leaf, i) for i in range(len(nodes))]
+
+    def _root(self, graph: Graph, parts: list[Any]) -> Any:
         fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > BLOCK_BYTES else _FAN_IN
-        keys = [add_tree(graph, parts, self.name, self.merge, fan_in)]
-        if beside:
-            graph, keys = graph | beside.graph, keys + beside.keys
-        hold = [(kept, i) for i in indices if writes]
-        (result, *taken), held = compute(graph, keys, name=self.name, parts=parts, hold=hold)
-        if beside:
-            beside.parts = taken
-        if state and writes:
-            state.replace(indices, held, shared)
-        return unless_refused(result)
+        return add_tree(graph, parts, self.name, self.merge, fan_in)
 
 
 def add_tree(graph: Graph, level: Sequence[Any], word: str, merge: Callable[..., Any], fan_in: int = _FAN_IN) -> Any:
@@ -101,11 +107,11 @@ def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(left + right for left, right in zip(a, b, strict=True))
 
 
-def _summarise_span(span: Span, part: Any, job: tuple[Reduction[Any], tuple[Any, ...], bool]) -> Any:
-    reduction, shared, writes = job
-    state = np.empty(0) if part is None else read(part, writes)
-    summary = _fold(span, state, reduction, shared)
-    return (summary, written(part, state)) if writes else summary
+def _summarise_span(span: Span, part: Any, job: tuple[Reduction[Any], tuple[Any, ...]]) -> Any:
+    """With the next version of its state, if it has one."""
+    if part is None:
+        return _fold(span, np.empty(0), *job)
+    return _fold(span, state := read(part), *job), written(part, state)
 
 
 @returning_refusals

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,16 +20,24 @@ class Labels:
     """-1 for a row without a label."""
     classes: Array
     counts: Array
-
-    @property
-    def masses(self) -> Array:
-        return self.counts
+    masses: Array
+    """Each class's total weight. Until the rows that count are chosen, it is their number."""
 
     def among(self, classes: Array, places: Array) -> "Labels":
         """The same labels, whose classes lie at these ``places`` among more."""
-        counts = np.zeros(len(classes), np.int64)
-        counts[places] = self.counts
-        return Labels(recoded(self.codes, places), classes, counts)
+        counts, masses = np.zeros(len(classes), np.int64), np.zeros(len(classes))
+        counts[places], masses[places] = self.counts, self.masses
+        return Labels(recoded(self.codes, places), classes, counts, masses)
+
+
+class Choice(Protocol):
+    """Some of ``length`` rows."""
+
+    length: int
+
+    def row_of(self, number: int) -> int: ...
+
+    def chosen_before(self, row: int) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,10 @@ class Rows:
     trusted: bool = False
     """The rows are known to be finite, with no repeated entries."""
     schema: dict[str, Any] = field(default_factory=dict)
+    weights: Column | None = None
+    """For how many rows each counts. Algorithms get only rows that weigh something."""
+    chosen: Choice | None = None
+    """Which of the user's rows these are, if some were left out."""
 
     @property
     def n_rows(self) -> int:
@@ -74,6 +86,21 @@ class Rows:
         if self.labels is None:
             raise InputError("This requires y to be passed, but the target y is None and the data has no labels.")
         return self.labels
+
+    def given_numbers(self, rows: Array) -> Array:
+        """These row numbers as the user counts them."""
+        return np.fromiter(map(self.chosen.row_of, rows.tolist()), np.int64) if self.chosen else rows
+
+    def own_numbers(self, given: Array) -> Array:
+        """The reverse. A row that was left out gets the number of the next."""
+        return np.fromiter(map(self.chosen.chosen_before, given.tolist()), np.int64) if self.chosen else given
+
+    @property
+    def n_given(self) -> int:
+        return self.chosen.length if self.chosen else self.n_rows
+
+    def features_only(self) -> "Rows":
+        return replace(self, labels=None, weights=None)
 
     def check_width(self, what: str) -> None:
         """For work that needs one number a column."""

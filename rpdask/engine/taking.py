@@ -1,6 +1,6 @@
 """Fetching chosen rows to the driver."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,19 @@ from rpdask.runtime.scheduling import compute
 _MEASURED_ROWS = 1000  # enough for a mean, and mostly in the first chunk
 
 
-def take(data: Rows, rows: Array, name: str = "working-set") -> tuple[Matrix, Array]:
-    """The features and class codes of these sorted row numbers. Only they are mapped."""
+class Taken(NamedTuple):
+    X: Matrix
+    y: Array
+    weights: Array
+    """One for every row."""
+
+
+def take(data: Rows, rows: Array, name: str = "working-set") -> Taken:
+    """The rows of these sorted numbers. Only they are mapped."""
     features, codes = data.features, data.labels and data.labels.codes
-    if len(rows) == data.n_rows and not data.steps and isinstance(features, InMemory) and isinstance(codes, InMemory):
-        return Layout(data).recipe.apply(features.values, 0), codes.values
+    whole = len(rows) == data.n_rows and not (data.steps or data.weights)
+    if whole and isinstance(features, InMemory) and isinstance(codes, InMemory):
+        return Taken(Layout(data).recipe.apply(features.values, 0), codes.values, np.ones(len(rows)))
     return Taking(data, rows, name).result()
 
 
@@ -31,14 +39,14 @@ def random_rows(data: Rows, count: int, seed: int, name: str) -> tuple[Matrix, A
     """Up to ``count`` different rows in random order, and their numbers."""
     numbers = distinct(stream(seed, name), min(count, data.n_rows), data.n_rows).astype(np.int64)
     ordered = np.sort(numbers)
-    return take(data, ordered, name)[0][np.searchsorted(ordered, numbers)], numbers
+    return take(data, ordered, name).X[np.searchsorted(ordered, numbers)], numbers
 
 
 def measured_row_bytes(data: Rows) -> float:
     """The mean size of a mapped row. A Dask array does not say how sparse it is, so its first rows are measured."""
     if data.features.row_bytes is not None or not data.sparse:
         return data.row_bytes
-    head = take(data, np.arange(min(_MEASURED_ROWS, Layout(data).spans[0][1])))[0]
+    head = take(data, np.arange(min(_MEASURED_ROWS, Layout(data).spans[0][1]))).X
     return size_of(head) / head.shape[0]
 
 
@@ -54,10 +62,9 @@ class Taking:
                 self.keys.append((prefix, i))
                 add_task(self.graph, (prefix, i), _take_from_span, nodes[i], own)
 
-    def result(self) -> tuple[Matrix, Array]:
+    def result(self) -> Taken:
         found = self.parts or compute(self.graph, self.keys, name=self.name, parts=self.keys)[0]
-        parts = list(map(unless_refused, found))
-        return stack_rows([X for X, _ in parts]), np.concatenate([y for _, y in parts])
+        return Taken(*map(stack_rows, zip(*map(unless_refused, found), strict=True)))
 
 
 def _between(rows: Array, start: int, stop: int) -> Array:
@@ -66,10 +73,11 @@ def _between(rows: Array, start: int, stop: int) -> Array:
 
 
 @returning_refusals
-def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
+def _take_from_span(span: Span, rows: Array) -> Taken:
     labels = span.labels[rows] if len(span.labels) else span.labels
+    weights = span.weights[rows] if len(span.weights) else np.ones(len(rows))
     if hasattr(span.features, "pick") and not span.recipe.steps:  # a store's rows hold no fault to report
-        return span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels
+        return Taken(span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels, weights)
     pieces = []
     for place, raw in span.raw_blocks():
         own, first = _between(rows, place.start, place.stop), span.start + place.start
@@ -81,4 +89,4 @@ def _take_from_span(span: Span, rows: Array) -> tuple[Matrix, Array]:
             raise
         if place.stop > rows[-1]:
             break
-    return stack_rows(pieces), labels
+    return Taken(stack_rows(pieces), labels, weights)

@@ -40,27 +40,27 @@ class Estimator(BaseEstimator):
             raise InputError("This pickle is of an older rpdask. Load it with that version, and use rpdask.save.")
         super().__setstate__(state)
 
-    def _as_rows(self, X: Any, y: Any) -> Rows:
-        """X and y as the engine takes them. Their values are checked later, block by block."""
+    def _as_rows(self, X: Any, y: Any, weights: Any = None) -> Rows:
+        """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
         if not (_is_plain_matrix(X) or is_sparse(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and np.asarray(y).shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return as_rows(X, y)
+        return as_rows(X, y, weights)
 
-    def _new_rows(self, X: Any, y: Any = None) -> Rows:
+    def _new_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
         """Begin a fit. The last one is forgotten, so that a failure leaves no stale step in a Pipeline."""
         self._check_settings()
-        data = self._as_rows(X, y)
+        data = self._as_rows(X, y, weights)
         for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
             del self.__dict__[name]
         if (names := _names_of_frame(X)) is None:
             return data
         return replace(data, schema={"feature_names": names, "from_frame": True})
 
-    def _known_rows(self, X: Any, y: Any = None) -> Rows:
+    def _known_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
         """X with the columns of the fit. A frame's are matched by name if the fit's came from a file."""
-        model, data, is_frame = fitted_of(self).model, self._as_rows(X, y), hasattr(X, "columns")
+        model, data, is_frame = fitted_of(self).model, self._as_rows(X, y, weights), hasattr(X, "columns")
         from_frame = "from_frame" in model.schema
         if is_frame and "feature_names" in model.schema and not from_frame:
             data = replace(data, schema={"feature_names": np.array(list(map(str, X.columns)))})
@@ -110,8 +110,8 @@ def fitted_of(estimator: Estimator) -> Fitted:
     return estimator._fitted
 
 
-def rows_for(estimator: Estimator, X: Any, y: Any = None) -> Rows:
-    return estimator._known_rows(X, y)
+def rows_for(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:
+    return estimator._known_rows(X, y, weights)
 
 
 def adopt(estimator: Estimator, fitted: Fitted) -> Any:

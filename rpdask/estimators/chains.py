@@ -35,11 +35,11 @@ def classifier_of(model: Any) -> Classifier:
     return steps[-1]
 
 
-def scoring_chain(model: Any, data: Any, y: Any = None) -> tuple[Model, Rows]:
+def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """The last step's model, and the lazy rows that reach it."""
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
     whole = chained([fitted_of(step).model for step in steps])
-    return last, rows_for(steps[0], data, y).map(*whole.steps[: len(steps) - 1])
+    return last, rows_for(steps[0], data, y, weights).map(*whole.steps[: len(steps) - 1])
 
 
 @contextmanager

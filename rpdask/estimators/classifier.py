@@ -7,8 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from rpdask.algorithms.scoring.tallies import accuracy
-from rpdask.datasets.dataset import Dataset
-from rpdask.datasets.subsets import with_labels
+from rpdask.datasets.counting import labelled_rows
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.attributes import FittedField
@@ -32,9 +31,9 @@ class Classifier(ClassifierMixin, Estimator):
     def _gives_probabilities(self) -> bool:
         return True
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from X and its labels; a `Dataset` brings its own."""
-        fit_together([self], X, y)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from X and its labels. A row of weight 3 counts as three rows. A `Dataset` brings its own of both."""
+        fit_together([self], X, y, sample_weight)
         return self
 
     def _scores(self, X: Any) -> Rows:
@@ -58,21 +57,19 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy."""
-        if sample_weight is not None:
-            return super().score(X, X.y if y is None and isinstance(X, Dataset) else y, sample_weight)
-        return accuracy(with_labels(self._known_rows(X, y)), self._fitted.model)
+        return accuracy(labelled_rows(self._known_rows(X, y, sample_weight)), self._fitted.model)
 
 
-def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None) -> None:
+def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> None:
     """Classifiers that differ only in their `cheap_setting` share their passes."""
     first = variants[0]
     last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
     for variant in variants[1:]:
         check_settings(variant)
-    data = first._new_rows(X, y)
+    data = labelled_rows(first._new_rows(X, y, weights))
     if len(classes := data.labelled.classes) < 2:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
-    for variant, fitted in zip(variants, first._learn(with_labels(data), variants, last), strict=True):
+    for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):
         adopt(variant, fitted)
 
 

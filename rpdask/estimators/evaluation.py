@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.algorithms.scoring.tallies import Judged, Tally, sampled, tally
-from rpdask.datasets.subsets import with_labels
-from rpdask.engine.rows import Labels, Rows
+from rpdask.datasets.counting import labelled_rows
+from rpdask.engine.rows import Rows
 from rpdask.estimators.chains import scoring_chain
 from rpdask.models.model import Model
-from rpdask.native.jit import Array
+from rpdask.native.jit import TINY, Array
 from rpdask.presenting import html_facts, html_table
 from rpdask.summaries.ranking import Curve
 
@@ -23,7 +23,10 @@ _LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The metrics are scikit-learn's. One that is undefined, such as a log loss without probabilities, is None."""
+    """The metrics are scikit-learn's. One that is undefined, such as a log loss without probabilities, is None.
+
+    If the rows have weights, all metrics and the confusion matrix go by those.
+    """
 
     n_rows: int
     accuracy: float
@@ -44,6 +47,8 @@ class Evaluation:
     _curves: dict[Any, Curve] = field(compare=False, repr=False)
     _sample: tuple[Array, Array] = field(compare=False, repr=False)
     """Some rows' scores, and their classes as places in ``per_class``."""
+    total_weight: float | None = None
+    """Of the rows, if they have weights."""
 
     def _repr_html_(self) -> str:
         table = [{"class": name, **own} for name, own in self.per_class.items()]
@@ -51,7 +56,8 @@ class Evaluation:
 
 
 def summary_of(evaluation: Evaluation) -> dict[str, Any]:
-    return {name: getattr(evaluation, name) for name in ("n_rows", *METRICS, "unseen_classes")}
+    sizes = ("n_rows",) if evaluation.total_weight is None else ("n_rows", "total_weight")
+    return {name: getattr(evaluation, name) for name in (*sizes, *METRICS, "unseen_classes")}
 
 
 def curves_of(evaluation: Evaluation) -> dict[Any, Curve]:
@@ -62,49 +68,53 @@ def sampled_scores_of(evaluation: Evaluation) -> tuple[Array, Array]:
     return evaluation._sample  # noqa: SLF001
 
 
-def evaluate(model: Any, data: Any, y: Any = None) -> Evaluation:
-    """Score a classifier, or a Pipeline of rpdask's estimators, in one pass. A `Dataset` brings its own labels."""
-    last, rows = scoring_chain(model, data, y)
+def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None) -> Evaluation:
+    """Score a classifier, or a Pipeline of rpdask's estimators, in one pass.
+
+    A `Dataset` brings its own labels and weights.
+    """
+    last, rows = scoring_chain(model, data, y, sample_weight)
     return evaluate_together([last], rows)[0]
 
 
 def evaluate_together(models: Sequence[Model], data: Rows) -> list[Evaluation]:
-    data = with_labels(data)
+    data = labelled_rows(data)
     judged = [Judged.on(data, model) for model in models]
-    return [_evaluation(own, data.labelled, found) for own, found in zip(judged, tally(data, judged), strict=True)]
+    return [_evaluation(own, data, found) for own, found in zip(judged, tally(data, judged), strict=True)]
 
 
-def _evaluation(model: Judged, labels: Labels, found: Tally) -> Evaluation:
-    known = model.head.classes
-    unseen, n_rows = model.places < 0, int(labels.counts.sum())
+def _evaluation(model: Judged, data: Rows, found: Tally) -> Evaluation:
+    known, labels, unseen = model.head.classes, data.labelled, model.places < 0
     classes = [*known.tolist(), *labels.classes[unseen].tolist()]
     places = np.where(unseen, len(known) + np.cumsum(unseen) - 1, model.places)
     cells = found.confusions.tocoo()
     confusions = sp.csr_array((cells.data, (places[cells.row], cells.col)), (len(classes),) * 2)
     correct, true, predicted = confusions.diagonal(), confusions.sum(axis=1), confusions.sum(axis=0)
+    counts, mass = np.bincount(places, labels.counts, len(classes)).astype(np.int64), float(true.sum())
     columns = {
-        "n_rows": true,
-        "precision": correct / np.maximum(predicted, 1),
-        "recall": correct / np.maximum(true, 1),
-        "f1": 2 * correct / np.maximum(true + predicted, 1),
+        "n_rows": counts,
+        "precision": correct / np.maximum(predicted, TINY),
+        "recall": correct / np.maximum(true, TINY),
+        "f1": 2 * correct / np.maximum(true + predicted, TINY),
     }
-    curves = {classes[c]: Curve.of(found.rankings, c) for c in range(len(known)) if 0 < true[c] < n_rows}
+    curves = {classes[c]: Curve.of(found.rankings, c) for c in range(len(known)) if 0 < counts[c] < data.n_rows}
     per_class = {name: {key: column[c].item() for key, column in columns.items()} for c, name in enumerate(classes)}
     for name, own in per_class.items():
         own |= {key: getattr(curves.get(name), key, None) for key in ("roc_auc", "average_precision")}
     ranked = [per_class[name] for name in curves if len(known) > 2 or name == classes[1]]
     scores, y, _ = sampled(found.sample)
     return Evaluation(
-        n_rows=n_rows,
-        accuracy=float(correct.sum() / n_rows),
+        n_rows=data.n_rows,
+        accuracy=float(correct.sum() / mass),
         balanced_accuracy=float(columns["recall"][true > 0].mean()),
         unseen_classes=classes[len(known) :],
         f1=float(columns["f1"][true + predicted > 0].mean()),
         roc_auc=float(np.mean([own["roc_auc"] for own in ranked])) if ranked else None,
         average_precision=float(np.mean([own["average_precision"] for own in ranked])) if ranked else None,
-        log_loss=float(found.log_loss / n_rows) if model.head.probabilities else None,
+        log_loss=float(found.log_loss / mass) if model.head.probabilities else None,
         per_class=per_class,
         confusion_matrix=confusions.toarray() if len(classes) <= _LARGEST_DENSE else confusions,
         _curves={name: curve.thinned(_CURVE_POINTS) for name, curve in curves.items()},
         _sample=(scores, places[y]),
+        total_weight=mass if data.weights else None,
     )

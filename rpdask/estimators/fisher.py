@@ -29,8 +29,8 @@ class FisherClassifier(LazyTransformerMixin, Classifier):
         assert coordinates
         return transformed(X, scores.map(coordinates))
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        return self.fit(X, y).transform(X)
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, y, sample_weight).transform(X)
 
 
 def shrinkage_of(estimator: FisherClassifier) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from rpdask.algorithms.fisher.fit import FLD
 from rpdask.algorithms.fisher.updating import with_room_for
-from rpdask.datasets.subsets import with_labels
+from rpdask.datasets.counting import labelled_rows
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.attributes import FittedField
@@ -93,7 +93,7 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         algorithm = FLD(maps.steps, self.priors, self._refining(data, maps))
         return list(map(maps.noted_in, algorithm.fit(data, list(map(shrinkage_of, variants)))))
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, of new classes too. The model is then the one that a single fit on all rows gives.
 
         ``classes`` may name classes that have no rows yet. The projections stay those of the first rows.
@@ -101,22 +101,22 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         if self.refine:
             raise InputError("Refining needs all rows at once, so a refined model cannot be updated. Fit it anew.")
         if self.__sklearn_is_fitted__():
-            last, data = self._more_rows(X, y)
+            last, data = self._more_rows(X, y, sample_weight)
             maps = Maps.of(last)
         else:
-            last, data = None, with_labels(self._new_rows(X, y))
+            last, data = None, labelled_rows(self._new_rows(X, y, sample_weight))
             maps = self._choose_maps(data)
         more_classes = None if classes is None else as_labels(classes)
         fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
         self._adopt(maps.noted_in(fitted))
         return self
 
-    def _more_rows(self, X: Any, y: Any) -> tuple[Fitted, Rows]:
+    def _more_rows(self, X: Any, y: Any, weights: Any) -> tuple[Fitted, Rows]:
         """The last fit, widened if the rows need that, and the rows in its columns. This estimator is not changed."""
         self._check_settings()
         last = with_room_for(self._as_rows(X, None), self._fitted)
         widened = adopt(copy(self), last)
-        data = with_labels(rows_for(widened, X, y))
+        data = labelled_rows(rows_for(widened, X, y, weights))
         return last, replace(data, schema=last.model.schema)
 
     def _choose_maps(self, data: Rows) -> Maps:

@@ -12,8 +12,9 @@ from rpdask import bounds
 from rpdask.algorithms.fisher.refinement import N_PROBES
 from rpdask.algorithms.planning.held_out import SMALLEST_K
 from rpdask.algorithms.planning.measure import measure
+from rpdask.datasets.counting import labelled_rows
 from rpdask.datasets.inputs import as_rows
-from rpdask.datasets.subsets import with_labels
+from rpdask.engine.rows import Labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.fisher import AUTO_COMPONENTS
 from rpdask.native.jit import Array
@@ -114,13 +115,14 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
 
     It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``.
     """
-    rows = with_labels(as_rows(data, y))
+    rows = labelled_rows(as_rows(data, y))
     rows.check_width("Planning")
     if len(rows.labelled.classes) < 2 or check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning needs at least two classes, and a max_k of at most {_LARGEST_K:,}.")
-    errors, trace, eigenvalues, counts, separations = measure(rows, max_k, seed_from(random_state))
+    errors, trace, eigenvalues, separations = measure(rows, max_k, seed_from(random_state))
+    counts = rows.labelled.counts
     top, separation = min(eigenvalues[0], trace), float(squareform(separations).min())
-    trials = [_trial(k, error, counts, separations, trace, top) for k, error in errors.items()]
+    trials = [_trial(k, error, rows.labelled, separations, trace, top) for k, error in errors.items()]
     best = min(trials, key=lambda trial: trial.error)
     k = next(trial.k for trial in trials if trial.error <= best.error + best.standard_error)
     refine = k == trials[-1].k < rows.n_features
@@ -146,10 +148,11 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
     )
 
 
-def _trial(k: int, error: float, counts: Array, separations: Array, trace: float, top: float) -> Trial:
+def _trial(k: int, error: float, labels: Labels, separations: Array, trace: float, top: float) -> Trial:
     """The bounds are taken at a confidence of about 95%, where k is large enough for that."""
-    eps, priors = min(_LARGEST_EPS, sqrt(4 * log(comb(len(counts), 2) / _PAIR_FAILURE) / k)), counts / counts.sum()
+    priors = labels.masses / labels.masses.sum()
+    eps = min(_LARGEST_EPS, sqrt(4 * log(comb(len(priors), 2) / _PAIR_FAILURE) / k))
     theory = (
         bound(k, separations, trace, top, eps, priors) for bound in (bounds.fld_error_bound, bounds.gordon_error_bound)
     )
-    return Trial(k, error, sqrt(error * (1 - error) / counts.sum()), *theory)
+    return Trial(k, error, sqrt(error * (1 - error) / labels.counts.sum()), *theory)

@@ -17,7 +17,7 @@ def prediction_columns(model: Any, data: Dataset, probability: bool, with_scores
     head = last.required_head
     if probability and not head.probabilities:
         raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
-    for scores, _, obs in in_order(rows.map(*last.scoring), "predict"):
+    for scores, *_, obs in in_order(rows.features_only().map(*last.scoring), "predict"):
         columns = {"id": obs[ID]} if ID in obs else {}
         columns["prediction"] = head.predict(scores)
         if probability and head.probabilities:

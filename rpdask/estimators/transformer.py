@@ -7,6 +7,7 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.algorithms.preparing.units import warn_of_units
+from rpdask.datasets.counting import weighty_rows
 from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.inputs import is_lazy
 from rpdask.engine.outputs import check_values
@@ -62,22 +63,23 @@ class Transformer(LazyTransformerMixin, Estimator):
     def _kind_of(self, step: Step) -> str:
         raise NotImplementedError
 
-    def _fit(self, X: Any, checking_values: bool) -> Rows:
-        data = self._new_rows(X)
+    def _fit(self, X: Any, weights: Any, checking_values: bool) -> Rows:
+        data = self._new_rows(X, None, weights)
+        counted = weighty_rows(data)
         if mixer := self._mixer(is_lazy(X)):
-            warn_of_units(data, mixer)
+            warn_of_units(counted, mixer)
         if checking_values:
             check_values(data)
-        with_step(self, self._fit_step(data), data.n_features, data.schema)
+        with_step(self, self._fit_step(counted), data.n_features, data.schema)
         return data
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fix the map for data like X. ``y`` is ignored."""
-        self._fit(X, checking_values=not is_lazy(X))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fix the map for data like X. ``y`` is ignored. A row of weight 3 counts as three rows."""
+        self._fit(X, sample_weight, checking_values=not is_lazy(X))
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        data = self._fit(X, checking_values=False)  # mapping checks them
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        data = self._fit(X, sample_weight, checking_values=False)  # mapping checks them
         return transformed(X, data.map(*self._fitted.model.steps))
 
     def transform(self, X: Any) -> Any:

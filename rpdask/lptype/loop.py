@@ -1,7 +1,7 @@
 """Clarkson's sampling loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import count
 from typing import Any, NamedTuple, Protocol
@@ -81,7 +81,7 @@ def clarkson(problem: Problem, parts: Sequence[Rows], size: int | None = None, s
     if width > MAX_COLUMNS:
         raise InputError(f"LP-type problems take at most {MAX_COLUMNS:,} columns; got {width:,}. Project first.")
     size = size or max(_LEAST_SAMPLE, _SAMPLED_A_COLUMN * width)
-    parts = [replace(part, labels=None) for part in parts]
+    parts = [part.features_only() for part in parts]
     find_violators = Reduction("violators", _violators, _merge, working_bytes=8 * width)
     offsets = np.cumsum([0, *(part.n_rows for part in parts)]).tolist()
     located = list(zip(parts, offsets, strict=False))
@@ -95,7 +95,7 @@ def clarkson(problem: Problem, parts: Sequence[Rows], size: int | None = None, s
     for n_rounds in count(1):
         owned = [(part, new[(new >= offset) & (new < offset + part.n_rows)] - offset) for part, offset in located]
         rows = np.append(rows, new)
-        X = np.vstack([X, *(_as_points(take(part, own)[0]) for part, own in owned if len(own))])
+        X = np.vstack([X, *(_as_points(take(part, own).X) for part, own in owned if len(own))])
         solution, basis = problem.basis(X)
         basis = np.unique(np.arange(len(X))[np.asarray(basis)] if len(basis) else np.empty(0, np.intp))
         crowded = len(rows) > _GROWTH_LIMIT * size

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import overload
 from scipy.sparse import issparse
 
-from rpdask.native.jit import REORDERED_SUMS, Array, Matrix, compiled, compiled_sums, row_by_row
+from rpdask.native.jit import REORDERED_SUMS, TINY, Array, Matrix, compiled, compiled_sums, row_by_row
 from rpdask.native.vectors import prefetch
 
 _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
@@ -164,19 +164,20 @@ def group_sums(X: Matrix, factors: Array, groups: Array, n_groups: int, rows: Ar
 
 
 @compiled
-def _add_offsets(X: Array, groups: Array, out: Array) -> None:
+def _add_offsets(X: Array, groups: Array, weights: Array, out: Array) -> None:
     for i in range(len(X)):
-        sums = out[groups[i]]
+        sums, weight = out[groups[i]], weights[i]
         for j in range(X.shape[1]):
-            sums[j] += np.float64(X[i, j]) - X[0, j]
+            sums[j] += weight * (np.float64(X[i, j]) - X[0, j])
 
 
-def group_means(X: Matrix, groups: Array, counts: Array) -> Array:
+def group_means(X: Matrix, groups: Array, weights: Array, masses: Array) -> Array:
     """Zero for an empty group. Dense rows are summed as offsets from the first, so a constant column stays exact."""
+    divisors = np.maximum(masses, TINY)[:, None]
     if issparse(X):
-        return group_sums(X, np.ones(len(groups)), groups, len(counts)) / np.maximum(counts, 1)[:, None]
-    _add_offsets(X, groups, sums := np.zeros((len(counts), X.shape[1])))
-    return np.where(counts[:, None] > 0, X[:1] + sums / np.maximum(counts, 1)[:, None], 0)
+        return group_sums(X, weights, groups, len(masses)) / divisors
+    _add_offsets(X, groups, weights, sums := np.zeros((len(masses), X.shape[1])))
+    return np.where(masses[:, None] > 0, X[:1] + sums / divisors, 0)
 
 
 def weighted_sum(X: Matrix, factors: Array, rows: Array | None = None) -> Array:

@@ -83,9 +83,11 @@ def _read(root: Any, reading: Reading) -> Table:
     if shape != (len(obs), len(genes)):
         raise InputError(f"Its matrix is {shape}, but it describes {len(obs):,} rows and {len(genes):,} columns.")
     labels, dtype = _values(obs[label]) if label else None, (X["data"] if sparse else X).dtype
-    return matrix_table(
-        blocks, shape, dtype, sparse, labels, kept, feature_names=genes, label=label, id=ids, keep=keep, layer=layer
-    )
+    schema = {"feature_names": genes, "label": label, "id": ids, "keep": keep, "layer": layer}
+    weight = column(options.weight, None if trained.get("predicting") else trained.get("weight"))
+    schema |= {"weight": weight} if weight else {}
+    weights = _values(obs[weight]) if weight else None
+    return matrix_table(blocks, shape, dtype, sparse, labels, kept, weights, **schema)
 
 
 def read_h5ad(path: Path, reading: Reading) -> Table:

@@ -31,6 +31,7 @@ def matrix_table(
     sparse: bool,
     labels: Array | None = None,
     obs: Mapping[str, Array] = {},
+    weights: Array | None = None,
     **schema: Any,
 ) -> Table:
     check_shape(shape)
@@ -41,8 +42,7 @@ def matrix_table(
         stop = 0
         for block in blocks:
             rows, stop = slice(stop, stop + block.shape[0]), stop + block.shape[0]
-            yield Batch(
-                block, None if labels is None else labels[rows], {name: values[rows] for name, values in obs.items()}
-            )
+            own_labels, own_weights = (None if own is None else own[rows] for own in (labels, weights))
+            yield Batch(block, own_labels, {name: values[rows] for name, values in obs.items()}, own_weights)
 
     return Table(shape[1], float_type(dtype), sparse, batches(), schema, {None: shape[0]})

@@ -101,6 +101,12 @@ def read_cells(cells: Any, candidates: list[str]) -> tuple[dict[str, Array], str
     return readings, misfit
 
 
+def disputed_cell(cells: Any, readings: dict[str, Array], values: Array) -> str | None:
+    """One to which some of the readings give another value than these."""
+    differing = (np.flatnonzero((other != values) & ~np.isnan(values)) for other in readings.values())
+    return next((cells[int(rows[0])].as_py() for rows in differing if len(rows)), None)
+
+
 def choose_spelling(name: str, fitting: list[str], example: str | None, known: set[str], final: bool) -> str:
     """``example`` is a cell on which the fitting spellings disagree. Spellings ``known`` from elsewhere decide."""
     if example is None or len(fitting) < 2:

@@ -10,7 +10,7 @@ from rpdask.errors import InputError
 from rpdask.readers.cells import MISSING
 from rpdask.readers.names import folded
 from rpdask.readers.options import Reading
-from rpdask.readers.roles import without_label
+from rpdask.readers.roles import headers_like
 
 _SEPARATORS = "\t;|,"  # in a tie, the commas are decimal ones
 _NUMBER = re.compile(r"[-+]?[$€£]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?%?")
@@ -61,7 +61,7 @@ def _is_header(cells: list[str], body: list[list[str]], known: set[str]) -> bool
 
 def _known_names(reading: Reading) -> set[str]:
     options, trained = reading.options, reading.trained
-    given = [options.label, options.id, *options.keep, *options.drop, *options.categorical]
+    given = [options.label, options.id, options.weight, *options.keep, *options.drop, *options.categorical]
     names = [name for name in given if isinstance(name, str) and not _NUMBER.fullmatch(name)]
     return set(map(folded, names + ([] if trained.get("headless") else trained.get("header", [])))) - {""}
 
@@ -109,6 +109,6 @@ def find_layout(head: str, reading: Reading) -> Layout:
         if len(cells) == width and _is_header(cells, body, known):
             return Layout(separator, end, cells, False)
         break
-    # A second file has the training file's columns, perhaps without its label.
-    choices = reading.trained.get("header", []), without_label(reading.trained), [f"column {j}" for j in range(width)]
+    # A second file has the training file's columns, perhaps without its label and weight.
+    choices = *headers_like(reading.trained), [f"column {j}" for j in range(width)]
     return Layout(separator, skipped, next(names for names in choices if len(names) == width), True)

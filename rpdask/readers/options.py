@@ -22,6 +22,7 @@ class Options:
     categorical: Sequence[ColumnName] = ()
     layer: str | None = None
     transpose: bool = False
+    weight: ColumnName | None = None
 
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]

@@ -1,4 +1,4 @@
-"""Which column is the label, the id, kept, dropped or a feature."""
+"""Which column is the label, the id, the weight, kept, dropped or a feature."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ _INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas and R write 
 class Roles(NamedTuple):
     label: int | None
     id: int | None
+    weight: int | None
     keep: list[int]
     features: list[int]
     categorical: list[int]
@@ -21,16 +22,19 @@ class Roles(NamedTuple):
 
     def remembered(self, names: Sequence[str]) -> dict[str, Any]:
         label, ids = (None if place is None else names[place] for place in (self.label, self.id))
-        used = {self.label, self.id, *self.keep, *self.features}
+        used = {self.label, self.id, self.weight, *self.keep, *self.features}
         keep, drop = (
             [names[place] for place in self.keep],
             [name for place, name in enumerate(names) if place not in used],
         )
-        return {"label": label, "id": ids, "keep": keep, "drop": drop, "header": list(names)}
+        weight = {} if self.weight is None else {"weight": names[self.weight]}
+        return {"label": label, "id": ids, "keep": keep, "drop": drop, "header": list(names)} | weight
 
 
-def without_label(trained: dict[str, Any]) -> list[str]:
-    return [name for name in trained.get("header", []) if name != trained["label"]]
+def headers_like(trained: dict[str, Any]) -> list[list[str]]:
+    """The training file's; the same without its label; and without its weight too."""
+    optional = [trained.get("label"), trained.get("weight")]
+    return [[name for name in trained.get("header", []) if name not in optional[:count]] for count in range(3)]
 
 
 def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
@@ -44,11 +48,16 @@ def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
 
     label = remembered(trained.get("label")) if options.label is None else find_column(options.label, names)
     ids = remembered(trained.get("id")) if options.id is None else find_column(options.id, names)
+    weight = remembered(trained.get("weight")) if options.weight is None else find_column(options.weight, names)
+    if weight is not None and weight == label:
+        raise InputError(f"The column {names[weight]!r} is both the label and the weight. Choose one.")
     keep, drop, categorical = (
         [find_column(name, names) for name in given] for given in (options.keep, options.drop, options.categorical)
     )
     keep = keep or [place for place in map(remembered, trained.get("keep", [])) if place is not None]
-    taken = {label, ids, *keep, *drop}
+    taken = {label, ids, weight, *keep, *drop}
+    if options.weight is None and (weight in drop or trained.get("predicting")):
+        weight = None
     if indexes := [
         place for place, name in enumerate(names) if place not in taken and folded(name) in _INDEX_NAMES[bool(place) :]
     ]:
@@ -59,11 +68,11 @@ def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
     wanted = trained.get("columns", [])
     if pairs := match((names[place] for place in features), (column["name"] for column in wanted)):
         described = {features[place]: wanted[other] for place, other in pairs.items()}
-    if trained.get("headless") and list(names) not in (trained["header"], without_label(trained)):
+    if trained.get("headless") and list(names) not in headers_like(trained):
         described = dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
     elif described and not trained.get("appending"):
         features = list(described)
     else:
         features = [place for place in features if names[place] not in trained.get("drop", [])]
     categorical += [place for place, column in described.items() if column["kind"] in ("text", "hashed")]
-    return Roles(label, ids, keep, features, categorical, described)
+    return Roles(label, ids, weight, keep, features, categorical, described)

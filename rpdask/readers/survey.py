@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.readers.cells import NUMBERS, PLAIN, SPELLINGS, TEXT, read_cells
+from rpdask.readers.cells import NUMBERS, PLAIN, SPELLINGS, TEXT, disputed_cell, read_cells
 
 MAX_LEVELS = 256  # a text column with more values is hashed, so that its width has a limit
 CARRIED = "carried"
@@ -76,9 +76,7 @@ def _numbers(column: Any, spelling: str, name: str) -> tuple[Array, Facts]:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         readings, misfit = read_cells(column.cast(pa.string()), list(SPELLINGS))
         facts, values = Facts(list(readings), misfit=misfit), readings.get(spelling, np.full(len(column), np.nan))
-        for other in readings.values():
-            if len(differing := np.flatnonzero((other != values) & ~np.isnan(values))):
-                facts.ambiguous = column[int(differing[0])].as_py()
+        facts.ambiguous = disputed_cell(column, readings, values)
     elif pa.types.is_temporal(kind) and not (pa.types.is_time(kind) or pa.types.is_duration(kind)):
         moments = column.cast(pa.timestamp("ms"), safe=False).to_numpy(zero_copy_only=False)
         facts, values = Facts(["date, year first"]), (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import extra
-from rpdask.native.jit import Array
+from rpdask.native.jit import TINY, Array
 from rpdask.summaries.ranking import Curve
 
 COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf")
@@ -37,7 +37,7 @@ def heat_map(confusions: sp.coo_array) -> Any:
     n = confusions.shape[0]
     counts = np.zeros((side := min(n, MOST_CELLS), side))
     np.add.at(counts, tuple(own.astype(np.int64) * side // n for own in confusions.coords), confusions.data)
-    shares = np.ma.masked_equal(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), 0)
+    shares = np.ma.masked_equal(counts / np.maximum(counts.sum(axis=1, keepdims=True), TINY), 0)
     figure, axes = _panels(1, 6.0, 7.2)
     edges, least = (0.5, n + 0.5, n + 0.5, 0.5), min(shares.min(), 0.1) / 3  # so that the rarest error is not white
     image = axes.imshow(shares, cmap="Blues", norm="log", vmin=least, vmax=1, extent=edges, interpolation="nearest")

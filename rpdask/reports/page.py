@@ -12,7 +12,7 @@ from rpdask.errors import InputError, extra
 from rpdask.estimators.chains import classifier_of
 from rpdask.estimators.evaluation import METRICS, Evaluation, curves_of, sampled_scores_of
 from rpdask.estimators.inspection import describe
-from rpdask.presenting import readable
+from rpdask.presenting import amount, readable
 from rpdask.reports import figures
 from rpdask.reports.coordinates import fisher_plane
 from rpdask.store.atomic import new_file
@@ -58,7 +58,7 @@ def _template() -> Any:
     jinja2 = extra("jinja2", "plot")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {
-        "number": "{:,}".format,
+        "number": amount,
         "data_uri": _data_uri,
         "heading": lambda key: _TITLES.get(key, key.replace("_", " ")),
         "label": lambda name: readable(str(name)) if str(name).strip() else repr(name),
@@ -83,6 +83,8 @@ def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
         "kind": type(classifier).__name__,
         "facts": {key: value for key, value in facts.items() if key not in ("classes", "top_features")},
         "n_rows": evaluation.n_rows,
+        "total_weight": evaluation.total_weight,
+        "masses": evaluation.confusion_matrix.sum(axis=1).tolist(),
         "metrics": {name: getattr(evaluation, name) for name in METRICS},
         "classes": classes,
         "n_known": n_known,
@@ -108,8 +110,9 @@ def _colours(classes: list[Section]) -> dict[int, str]:
 def _confusion(cells: sp.coo_array) -> Section:
     if cells.shape[0] <= _LARGEST_MATRIX:
         return {"matrix": cells.toarray().tolist()}
-    errors = np.column_stack([*cells.coords, cells.data])[(cells.row != cells.col) & (cells.data > 0)]
-    commonest = errors[np.argsort(-errors[:, 2], kind="stable")[:_MOST_CONFUSIONS]].tolist()
+    errors = np.flatnonzero((cells.row != cells.col) & (cells.data > 0))
+    errors = errors[np.argsort(-cells.data[errors], kind="stable")[:_MOST_CONFUSIONS]]
+    commonest = list(zip(*(own[errors].tolist() for own in (*cells.coords, cells.data)), strict=True))
     pooled = cells.shape[0] > figures.MOST_CELLS
     return {"matrix": None, "figure": figures.heat_map(cells), "pooled": pooled, "commonest": commonest}
 

@@ -27,8 +27,11 @@ _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
-class Lost(Exception):
+class Lost(ConnectionError):
     """Results went with a worker, and cannot be computed again."""
+
+    def __init__(self, message: str = "Results on the cluster were lost or cancelled. Run the same again.") -> None:
+        super().__init__(message)
 
 
 def _lost(client: Any) -> ConnectionError:
@@ -166,7 +169,7 @@ def run_graph(
         ) from error
     except CancelledError as error:
         ask(client, "ncores")
-        raise (Lost() if places else _lost(client)) from error
+        raise Lost from error
     except BaseException:
         for future in wanted + held:  # a notebook's traceback would keep the tasks running
             future.release()

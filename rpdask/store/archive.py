@@ -13,7 +13,7 @@ from rpdask.store.chunks import ArrayLayout, ArrayWriter, read_rows, write_metad
 from rpdask.store.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 
-FORMAT_VERSIONS = {"store": 1, "model": 2, "checkpoint": 2}
+FORMAT_VERSIONS = {"store": 2, "model": 2, "checkpoint": 2}
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 
 

@@ -17,6 +17,7 @@ from rpdask.store.locations import Location
 from rpdask.store.provenance import SourceFile
 
 CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
+WEIGHTS = "obs/_weight"  # no kept column's path begins like this
 
 
 def schema_of(archive: Archive) -> dict[str, Any]:

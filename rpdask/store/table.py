@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     """Masked, or empty text, where a row has none."""
     obs: Mapping[str, Array] = {}
     """The kept columns, and under `ID` the rows' ids."""
+    weights: Array | None = None
 
 
 @dataclass

@@ -15,8 +15,9 @@ from rpdask.store.chunks import ArrayWriter
 from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import Location
 from rpdask.store.provenance import SourceFile, row_hashes
-from rpdask.store.reading import CLASSES, CODES, FEATURE_NAMES
+from rpdask.store.reading import CLASSES, CODES, FEATURE_NAMES, WEIGHTS
 from rpdask.store.table import ID, Batch, Table
+from rpdask.store.weights import as_weights
 
 # Small chunks for what is cut at arbitrary places, so that little is read twice.
 _PER_ROW_CHUNK, _PER_ENTRY_CHUNK = 2**18, 2**21
@@ -39,7 +40,7 @@ class _Writer:
             LabelCoder(old.read(CLASSES), old.manifest["class_counts"]) if old and CODES in old else LabelCoder()
         )
         self.obs: dict[str, str] = old.manifest["obs"] if old else {}
-        self.labelled = bool(old and CODES in old)
+        self.labelled, self.weighted = (bool(old and name in old) for name in (CODES, WEIGHTS))
         starts = accumulate((file.n_rows for file in files), initial=self.n_rows)
         self.files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
         self.sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.files)])
@@ -58,7 +59,9 @@ class _Writer:
         if not self.n_rows:  # a column's name is the user's text, so only a plain one becomes a path
             plain = {name: name == ID or _PLAIN_NAME.fullmatch(name) for name in batch.obs}
             self.obs = {name: name if plain[name] else f"_kept-{i}" for i, name in enumerate(plain)}
-            self.labelled = batch.labels is not None
+            self.labelled, self.weighted = batch.labels is not None, batch.weights is not None
+        if (batch.weights is not None) != self.weighted:
+            raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
         if batch.obs.keys() != self.obs.keys() or (batch.labels is not None) != self.labelled:
             raise InputError("Some rows have labels, ids or kept columns that the others lack. Give all the same.")
         if table.sparse:
@@ -76,6 +79,8 @@ class _Writer:
             self.array(f"obs/{self.obs.get(name, ID)}", column.dtype, chunk_bytes=_PER_ROW_CHUNK).append(column)
         if batch.labels is not None:
             self.array(CODES, np.int32, chunk_bytes=_PER_ROW_CHUNK).append(self.coder(batch.labels))
+        if batch.weights is not None:
+            self.array(WEIGHTS, np.float64, chunk_bytes=_PER_ROW_CHUNK).append(as_weights(batch.weights, self.n_rows))
         rows = self.sampled[len(self.hashes) : np.searchsorted(self.sampled, self.n_rows + X.shape[0])] - self.n_rows
         if len(rows):
             self.hashes += row_hashes(X[rows], {name: column[rows] for name, column in batch.obs.items()}).tolist()
@@ -89,6 +94,7 @@ class _Writer:
             archive.put(CLASSES, classes := self.coder.classes(), _array_encoding(classes.dtype))
             archive.group("obs/label", _encoding("categorical", ordered=False))
         order = ["label"] * self.labelled + [key for key in self.obs.values() if key != ID]
+        order += [WEIGHTS.removeprefix("obs/")] * self.weighted
         archive.group("obs", _encoding("dataframe", "0.2.0", _index=ID, **{"column-order": order}))
         if (names := schema.pop("feature_names", None)) is not None:
             archive.put(FEATURE_NAMES, names, _array_encoding(names.dtype))

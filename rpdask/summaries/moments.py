@@ -4,14 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import Array, compiled_sums
+from rpdask.native.jit import TINY, Array, compiled_sums
 from rpdask.native.rows import group_means, weighted_sum
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
 
 
 class Moments(NamedTuple):
+    """In all sums, a row counts for its weight."""
+
     counts: Array
+    masses: Array
+    """With ``counts``: the rows of each class, and their total weight."""
     means: Array
     scatter: Array
     """The sum of ``(x - class mean) (x - class mean)'``."""
@@ -25,47 +29,59 @@ class Moments(NamedTuple):
         return int(self.counts.sum())
 
     @property
+    def mass(self) -> float:
+        return float(self.masses.sum())
+
+    @property
+    def evidence(self) -> float:
+        """The sample size. Weights that are scaled to a small total do not make the rows fewer."""
+        return max(self.mass, self.n_rows)
+
+    @property
     def mean(self) -> Array:
-        return self.counts @ self.means / self.n_rows
+        return self.masses @ self.means / self.mass
 
     @property
     def total_spread(self) -> float:
         """The sum of ``|z|^2``."""
-        return float(np.trace(self.scatter) + self.counts @ np.square(self.means - self.mean).sum(axis=1))
+        return float(np.trace(self.scatter) + self.masses @ np.square(self.means - self.mean).sum(axis=1))
 
     def about(self, point: Array) -> tuple[Array, float]:
         """``third`` and ``fourth`` with z measured from another point."""
         mean = self.mean
         shift, offsets, spread = mean - point, self.means - mean, self.total_spread
-        pulled, length = self.scatter @ shift + (self.counts * (offsets @ shift)) @ offsets, shift @ shift
-        third = self.third + 2 * pulled + (spread + self.n_rows * length) * shift
-        return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.n_rows * length)
+        pulled, length = self.scatter @ shift + (self.masses * (offsets @ shift)) @ offsets, shift @ shift
+        third = self.third + 2 * pulled + (spread + self.mass * length) * shift
+        return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.mass * length)
 
 
 @compiled_sums
-def _centre(X: Array, y: Array, means: Array, mean: Array, centred: Array, lengths: Array) -> None:
+def _centre(X: Array, y: Array, roots: Array, means: Array, mean: Array, centred: Array, lengths: Array) -> None:
     for i in range(len(X)):
-        own, length = means[y[i]], 0.0
+        own, root, length = means[y[i]], roots[i], 0.0
         for j in range(X.shape[1]):
-            centred[i, j] = X[i, j] - own[j]
+            centred[i, j] = root * (X[i, j] - own[j])
             length += (X[i, j] - mean[j]) ** 2
         lengths[i] = length
 
 
-def moments_of(X: Array, y: Array, n_classes: int, product_type: Any = np.float64) -> Moments:
+def moments_of(
+    X: Array, y: Array, n_classes: int, product_type: Any = np.float64, weights: Array | None = None
+) -> Moments:
     """The centred rows are multiplied in ``product_type``; all else is float64."""
-    y = y.astype(np.intp)
-    counts = np.bincount(y, minlength=n_classes)
-    means = group_means(X, y, counts)
-    mean = counts @ means / len(X)
+    y, weights = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights)
+    masses, roots = np.bincount(y, weights, n_classes), np.sqrt(weights)
+    means = group_means(X, y, weights, masses)
+    mean = masses @ means / masses.sum()
     centred, lengths = np.empty(X.shape, product_type), np.empty(len(X))
-    _centre(X, y, means, mean, centred, lengths)
-    third = weighted_sum(centred, lengths) + np.bincount(y, lengths, n_classes) @ (means - mean)
+    _centre(X, y, roots, means, mean, centred, lengths)
+    third = weighted_sum(centred, roots * lengths) + np.bincount(y, weights * lengths, n_classes) @ (means - mean)
     with np.errstate(over="ignore", invalid="ignore"):
         scatter = centred.T @ centred
     if product_type == np.float32 and _out_of_range(scatter.diagonal(), centred):
-        return moments_of(X, y, n_classes)
-    return Moments(counts, means, scatter.astype(np.float64, copy=False), third, float(lengths @ lengths))
+        return moments_of(X, y, n_classes, np.float64, weights)
+    scatter, fourth = scatter.astype(np.float64, copy=False), float((weights * lengths) @ lengths)
+    return Moments(np.bincount(y, minlength=n_classes), masses, means, scatter, third, fourth)
 
 
 def _out_of_range(squares: Array, centred: Array) -> bool:
@@ -74,13 +90,13 @@ def _out_of_range(squares: Array, centred: Array) -> bool:
 
 
 def merge_moments(a: Moments, b: Moments) -> Moments:
-    counts, gaps = a.counts + b.counts, b.means - a.means
-    share = b.counts / np.maximum(counts, 1)
+    masses, gaps = a.masses + b.masses, b.means - a.means
+    share = b.masses / np.maximum(masses, TINY)
     means = a.means + share[:, None] * gaps
-    between = (np.sqrt(a.counts * share)[:, None] * gaps)[(a.counts > 0) & (b.counts > 0)]
+    between = (np.sqrt(a.masses * share)[:, None] * gaps)[(a.counts > 0) & (b.counts > 0)]
     scatter = between.T.copy() @ between
     scatter += a.scatter
     scatter += b.scatter
-    mean = counts @ means / counts.sum()
+    mean = masses @ means / masses.sum()
     (third_a, fourth_a), (third_b, fourth_b) = a.about(mean), b.about(mean)
-    return Moments(counts, means, scatter, third_a + third_b, fourth_a + fourth_b)
+    return Moments(a.counts + b.counts, masses, means, scatter, third_a + third_b, fourth_a + fourth_b)

@@ -18,6 +18,7 @@ class Rankings(NamedTuple):
 
     scores: Array
     counts: Array
+    """The rows that have each score, by weight."""
     starts: Array
 
     def line(self, number: int) -> tuple[Array, Array]:
@@ -28,10 +29,10 @@ class Rankings(NamedTuple):
 @inlined
 def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float) -> int:
     """In place; returns the new stop. A bin takes its middle row's score, so that large ties stay ties."""
-    total, offset, growth = 0, 0.5 / coarseness, np.exp(coarseness)
+    total, offset, growth = 0.0, 0.5 / coarseness, np.exp(coarseness)
     for i in range(start, stop):
         total += counts[i]
-    odds, passed, held, first, filled = growth * offset / (total + offset), 0, 0, start, start
+    odds, passed, held, first, filled = growth * offset / (total + offset), 0.0, 0.0, start, start
     for i in range(start, stop):
         passed, held = passed + counts[i], held + counts[i]
         if i + 1 == stop or (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
@@ -40,7 +41,7 @@ def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float
                 first += 1
                 below += counts[first]
             scores[filled], counts[filled] = scores[first], held
-            held, first, filled = 0, i + 1, filled + 1
+            held, first, filled = 0.0, i + 1, filled + 1
             while (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
                 odds *= growth
     return filled
@@ -67,21 +68,27 @@ def _merge(a: Any, b: Any, coarseness: float, scores: Array, counts: Array, star
 
 def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:
     size = len(a.scores) + len(b.scores)
-    scores, counts, starts = np.empty(size), np.empty(size, np.int64), np.zeros_like(a.starts)
+    scores, counts, starts = np.empty(size), np.empty(size), np.zeros_like(a.starts)
     _merge(tuple(a), tuple(b), coarseness, scores, counts, starts)
     return Rankings(scores[: starts[-1]].copy(), counts[: starts[-1]].copy(), starts)
 
 
-def rankings_of(scores: Array, y: Array, coarseness: float) -> Rankings:
-    """For each class, its column's scores for its own rows; then for each, those for the others. y may be -1."""
+def rankings_of(scores: Array, y: Array, coarseness: float, weights: Array | None = None) -> Rankings:
+    """For each class, its column's scores for its own rows; then for each, those for the others. y may be -1.
+
+    The tails stay exact if a typical row of each class weighs at least 1.
+    """
     columns, rows = np.array(scores.T, np.float64, order="C"), np.flatnonzero(y >= 0)
     own, columns[y[rows], rows] = columns[y[rows], rows], np.nan
+    sizes, order = np.bincount(y[rows], minlength=len(columns)), np.lexsort((own, y[rows]))
+    others = np.arange(len(y)) < (len(y) - sizes)[:, None]
+    if weights is None:  # which spares the slower indirect sort
+        counts = np.ones(columns.size)
+    else:
+        counts = np.append(weights[rows][order], weights[columns.argsort()][others])
     columns.sort()
-    sizes = np.bincount(y[rows], minlength=len(columns))
-    others = columns[np.arange(len(y)) < (len(y) - sizes)[:, None]]
-    values, starts = np.append(own[np.lexsort((own, y[rows]))], others), np.cumsum([0, *sizes, *(len(y) - sizes)])
-    raw = Rankings(values, np.ones(len(values), np.int64), starts)
-    return merge_rankings(raw, Rankings(values[:0], raw.counts[:0], 0 * starts), coarseness)
+    raw = Rankings(np.append(own[order], columns[others]), counts, np.cumsum([0, *sizes, *(len(y) - sizes)]))
+    return merge_rankings(raw, Rankings(raw.scores[:0], counts[:0], 0 * raw.starts), coarseness)
 
 
 class Curve(NamedTuple):
@@ -95,10 +102,9 @@ class Curve(NamedTuple):
         sides = rankings.line(place), rankings.line(len(rankings.starts) // 2 + place)
         thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
         hits, alarms = (
-            counts.sum() - np.append(0, np.cumsum(counts))[np.searchsorted(scores, thresholds)]
-            for scores, counts in sides
+            np.append(np.cumsum(counts[::-1])[::-1], 0)[np.searchsorted(scores, thresholds)] for scores, counts in sides
         )
-        return cls(hits.astype(float), alarms.astype(float))
+        return cls(hits, alarms)
 
     @property
     def recall(self) -> Array:

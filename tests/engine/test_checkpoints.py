@@ -65,11 +65,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model(rpdask, notes, name):
     assert name == "fld" or not any(text.startswith("round 1:") for text in notes)
     rpdask(f"fit big.npz whole {flags}")
     resumed_scores, scores = (load(own).decision_function(X) for own in ("model", "whole"))
-    if name in (
-        "tall",
-        "refined",
-        "logistic",
-    ):  # with no multipliers saved, they go another way
+    if name != "fld":  # row state is rebuilt, so the rounds go another way
         assert load("model").converged_
         np.testing.assert_allclose(resumed_scores, scores, atol=0.05)
     else:

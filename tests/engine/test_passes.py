@@ -31,12 +31,9 @@ def accumulate(block):
     return block.state.sum()
 
 
-def test_state_changes_only_in_the_spans_of_a_pass_that_writes(small_spans):
+def test_state_lasts_from_pass_to_pass_until_it_is_lost(small_spans):
     total = Reduction("total", accumulate, add)
-    state = total.new_state(as_rows(X), 1)
-    total.with_state(state)
-    total.with_state(state, writes=True)
-    total.with_state(state, writes=True, spans=[1])
-    expected = X[:, 0].copy()
-    expected[slice(*state.spans[1])] *= 2
-    np.testing.assert_array_equal(np.concatenate(list(state.values()))[:, 0], expected)
+    state, once = total.new_state(as_rows(X), 1), X[:, 0].sum()
+    assert [total.with_state(state) for _ in range(3)] == [once, 2 * once, 3 * once]
+    state.lose()
+    assert total.with_state(state) == once

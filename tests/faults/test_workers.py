@@ -30,7 +30,6 @@ from tests.samples import blobs
 
 slow = pytest.mark.slow
 MODELS = [
-    pytest.param(SamplingSVC(kernel="rbf", working_set_size=500, random_state=0), "violators", id="rbf", marks=slow),
     pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld", marks=slow),
     pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld", marks=slow),
     pytest.param(Scaler(), "column-stats", id="scaler"),
@@ -79,20 +78,23 @@ def test_a_worker_killed_in_mid_pass_changes_no_result(cluster, data, model, wor
     assert (tmp_path / "died").exists()
 
 
-LINEAR = {
+ITERATIVE = {
     "svm": (SamplingSVC(working_set_size=100, random_state=0), "descent"),
     "projected": (SamplingSVC(n_components=6, working_set_size=500, random_state=0), "descent"),
     "finish": (SamplingSVC(working_set_size=500, random_state=0), "solve"),
+    "rbf": (SamplingSVC(kernel="rbf", working_set_size=500, random_state=0), "violators"),
     "softmax": (LogisticRegression(tol=1e-7, random_state=0), "descent"),
 }
 
 
-@pytest.mark.parametrize("name", [name if name == "svm" else pytest.param(name, marks=slow) for name in LINEAR])
-def test_a_linear_model_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
+@pytest.mark.parametrize(
+    "name", [name if name in ("svm", "rbf") else pytest.param(name, marks=slow) for name in ITERATIVE]
+)
+def test_a_fit_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
     cluster, name, tmp_path, small_spans, monkeypatch
 ):
     monkeypatch.setattr(smooth, "_MOST_OPERATIONS", 0)
-    (model, word), client = LINEAR[name], cluster[1]
+    (model, word), client = ITERATIVE[name], cluster[1]
     data = ingest(blobs(1500, 8, 4), tmp_path / "store")
     expected = result_of(model, data)
     client.wait_for_workers(2, timeout=60)
@@ -118,7 +120,9 @@ class Rescale:
 
 @slow
 @pytest.mark.parametrize(
-    ("model", "allowed"), [*((own.values[0], 1e-9) for own in MODELS), (LINEAR["svm"][0], 0.05)], ids=repr
+    ("model", "allowed"),
+    [*((own.values[0], 1e-9) for own in MODELS), *((ITERATIVE[name][0], 0.05) for name in ("svm", "rbf"))],
+    ids=repr,
 )
 def test_workers_joining_and_leaving_change_no_result(cluster, data, model, allowed):
     expected, rescale = result_of(model, data), Rescale(cluster[0])

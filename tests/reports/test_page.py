@@ -110,7 +110,7 @@ def test_the_commonest_confusion_comes_first(tmp_path):
     matrix[2, 3], matrix[11, 7] = 1, 5
     write_report(model, replace(evaluate(model, X, y), confusion_matrix=matrix), path := tmp_path / "report.html")
     table = path.read_text(encoding="utf-8").partition('id="confusions"')[2].partition("</table>")[0]
-    assert re.findall(r">([\d.%]+)<", table) == ["11", "7", "5", "25.0%", "2", "3", "1", "5.0%"]
+    assert re.findall(r">([\d.%]+)<", table) == ["11", "7", "5", "20.0%", "2", "3", "1", "4.8%"]
 
 
 def test_the_plane_is_fishers():

@@ -49,13 +49,13 @@ def ledoit_wolf(moments: Moments) -> float:
     It needs the mean fourth power of the distances to the class means, which one pass cannot give. That is
     taken from their mean square and the kurtosis of the distances to the overall mean.
     """
-    n, k = moments.n_rows, len(moments.scatter)
+    n, k = moments.mass, len(moments.scatter)
     trace, squared_norm = np.trace(moments.scatter) / n, np.vdot(moments.scatter, moments.scatter) / n**2
     distance_to_target = squared_norm - trace**2 / k
     if distance_to_target <= 0:
         return 1.0
     kurtosis = n * moments.fourth / moments.total_spread**2
-    return float(np.clip((kurtosis * trace**2 - squared_norm) / n / distance_to_target, 0, 1))
+    return float(np.clip((kurtosis * trace**2 - squared_norm) / moments.evidence / distance_to_target, 0, 1))
 
 
 def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
@@ -65,7 +65,7 @@ def automatic_shrinkage(moments: Moments, width: int | None = None) -> float:
     adds ``trace / n`` to every eigenvalue, as if one more row lay along each axis. It fades out below one row a
     dimension, where their estimate is large by itself and more would drown the small eigenvalues.
     """
-    n, k = moments.n_rows, len(moments.scatter)
+    n, k = moments.evidence, len(moments.scatter)
     pseudo_rows = (width or k) * min(1.0, n / k) ** 2
     return max(ledoit_wolf(moments), pseudo_rows / (n + pseudo_rows), _LEAST_SHRINKAGE)
 
@@ -79,7 +79,7 @@ def blend(within: float, total: float, width: int, shrinkage: float) -> tuple[fl
 
 def discriminant(moments: Moments, shrinkage: float, probes: Array | None = None) -> tuple[Discriminant, Array]:
     """Also gives ``u' A^-1 u`` for each row u of ``probes``."""
-    n, k, mean = moments.n_rows, len(moments.scatter), moments.mean
+    n, k, mean = moments.mass, len(moments.scatter), moments.mean
     on_covariance, on_identity = blend(np.trace(moments.scatter) / n, moments.total_spread / n, k, shrinkage)
     covariance, means = moments.scatter * (on_covariance / n), moments.means - mean
     covariance[np.diag_indices(k)] += on_identity
@@ -102,13 +102,13 @@ def discriminant_of_columns(moments: Moments, shrinkage: float | None) -> tuple[
     """
     if shrinkage is not None and shrinkage > _NO_SHRINKAGE:
         return discriminant(moments, shrinkage)[0], shrinkage
-    n, means = moments.n_rows, moments.means - moments.mean
-    within, between = np.sqrt(moments.scatter.diagonal() / n), np.sqrt(moments.counts @ np.square(means) / n)
+    n, means = moments.mass, moments.means - moments.mean
+    within, between = np.sqrt(moments.scatter.diagonal() / n), np.sqrt(moments.masses @ np.square(means) / n)
     rounding = _ROUNDING * np.abs(moments.means).max(axis=0)
     if not (varies := np.maximum(within, between) > rounding).any():
         return Discriminant(0 * means.T, np.zeros(len(means)), means), 1.0 if shrinkage is None else shrinkage
     # A column that is constant in each class gets the spread that it would have if one row strayed.
-    units = np.where(within > rounding, within, between / np.sqrt(n))[varies]
+    units = np.where(within > rounding, within, between / np.sqrt(moments.evidence))[varies]
     if shrinkage is not None:
         units = np.minimum(1, _WIDEST_UNITS * units / units.max())
     scaled = _in_units(moments, varies, units)
@@ -123,9 +123,9 @@ def _in_units(moments: Moments, columns: Array, units: Array) -> Moments:
     scatter = moments.scatter[np.ix_(columns, columns)]
     scatter /= units
     scatter /= units[:, None]
-    scaled = Moments(moments.counts, moments.means[:, columns] / units, scatter, np.empty(0), 0.0)
+    scaled = moments._replace(means=moments.means[:, columns] / units, scatter=scatter, third=np.empty(0))
     kurtosis = 1 + 2 * np.vdot(scatter, scatter) / (np.trace(scatter) or 1.0) ** 2
-    return scaled._replace(fourth=kurtosis * scaled.total_spread**2 / moments.n_rows)
+    return scaled._replace(fourth=kurtosis * scaled.total_spread**2 / moments.mass)
 
 
 def inverse_root(matrix: Array, tolerance: float = 0.0) -> Array:
@@ -141,9 +141,9 @@ def average(members: Sequence[Discriminant]) -> Discriminant:
     return Discriminant(np.vstack(weights), np.sum(at_mean, axis=0), np.hstack(means)).times(1 / len(members))
 
 
-def coordinates(model: Discriminant, counts: Array, n_coordinates: int) -> Array:
+def coordinates(model: Discriminant, masses: Array, n_coordinates: int) -> Array:
     """From centred scores, one a class, to Fisher's coordinates, with the best separation first."""
-    roots = np.sqrt(counts / counts.sum())
+    roots = np.sqrt(masses / masses.sum())
     means, weights = roots[:, None] * model.means, model.weights * roots
     basis = None
     if len(means) > len(weights):  # more classes than dimensions: work in the span of their means

@@ -52,7 +52,7 @@ class FLD:
 
     def fit(self, data: Rows, shrinkages: Sequence[float | None]) -> list[Fitted]:
         """One model for each shrinkage, all from the same pass."""
-        class_priors(self.priors, data.labelled.counts)  # refuses before the work
+        class_priors(self.priors, data.labelled.masses)  # refuses before the work
         if self.refining_passes:
             statistics = Statistics.from_plain(remembered(lambda: self._gather(data, shrinkages).plain()))
         else:
@@ -91,15 +91,15 @@ class FLD:
         return statistics
 
     def _solve(self, data: Rows, statistics: Statistics, shrinkage: float | None) -> Fitted:
-        counts = statistics.moments[0].counts
-        priors = class_priors(self.priors, counts)
+        counts, masses, sample = statistics.moments[0].counts, statistics.moments[0].masses, statistics.sample
+        priors = class_priors(self.priors, masses)
         found = self._averaged(statistics, shrinkage) if self.maps else _unprojected(statistics, shrinkage)
         if self.refining_passes:
             found = self._refined(data, statistics, found, shrinkage)
         factor, biases = 1.0, np.zeros(len(counts))
         if self._calibrates(shrinkage):
-            factor, biases = calibration(found.left_out, statistics.sample_y, counts, caution=FEW_ROWS_CAUTION)
-        head = head_of(found.discriminant.times(factor), data.labelled.classes, counts, priors, biases)
+            factor, biases = calibration(found.left_out, sample.y, sample.weights, counts, masses, FEW_ROWS_CAUTION)
+        head = head_of(found.discriminant.times(factor), data.labelled.classes, masses, priors, biases)
         model = linear_model(data.n_features, data.schema, () if self.refining_passes else self.maps, head)
         return Fitted(model, {"priors": priors, **found.facts}, self.maps)
 
@@ -107,24 +107,26 @@ class FLD:
         """The mean of the discriminants under each map, of which there may be only one."""
         if shrinkage is None:
             shrinkage = float(np.mean(list(map(automatic_shrinkage, statistics.moments))))
-        members, left_out, y = [], [], statistics.sample_y
+        members, left_out, sample = [], [], statistics.sample
         for step, moments in zip(self.maps, statistics.moments, strict=True):
-            rows = precise(step)(statistics.sample) if len(y) else np.empty((0, step.width))
-            member, mahalanobis = discriminant(moments, shrinkage, rows - moments.means[y])
+            rows = precise(step)(sample.X) if len(sample.y) else np.empty((0, step.width))
+            member, mahalanobis = discriminant(moments, shrinkage, rows - moments.means[sample.y])
             members.append(member)
-            left_out.append(left_out_scores(member, rows @ member.weights, mahalanobis, y, moments.counts, shrinkage))
+            scores = rows @ member.weights
+            left_out.append(left_out_scores(member, scores, mahalanobis, sample, moments.masses, shrinkage))
         return _Solution(average(members), np.mean(left_out, axis=0), {"shrinkage": shrinkage})
 
     def _refined(self, data: Rows, statistics: Statistics, start: _Solution, shrinkage: float | None) -> _Solution:
-        columns, sample, y = statistics.columns, statistics.sample, statistics.sample_y
+        columns, sample = statistics.columns, statistics.sample
         assert columns is not None
         if shrinkage is None:
             shrinkage = automatic_shrinkage(statistics.moments[0], data.n_features)
         weights = lift(self.maps, start.discriminant.weights)
         with kept(data) as rows:
-            refined, residual, mahalanobis = refine(rows, columns, weights, shrinkage, self.refining_passes, sample, y)
-        estimated = left_out_scores(refined, times(sample, refined.weights), mahalanobis, y, columns.counts, shrinkage)
-        left_out = _trusted(estimated, refined, start, y)
+            refined, residual, mahalanobis = refine(rows, columns, weights, shrinkage, self.refining_passes, sample)
+        scores = times(sample.X, refined.weights)
+        estimated = left_out_scores(refined, scores, mahalanobis, sample, columns.masses, shrinkage)
+        left_out = _trusted(estimated, refined, start, sample.y)
         return _Solution(refined, left_out, {"shrinkage": shrinkage, "residual": residual})
 
 

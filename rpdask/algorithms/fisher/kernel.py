@@ -38,8 +38,8 @@ class KernelDiscriminant:
 
     def fit(self, data: Rows, shrinkages: Sequence[float | None]) -> list[Fitted]:
         """One model for each shrinkage, all from the same pass. None is the automatic one."""
-        classes, counts = data.labelled.classes, data.labelled.counts
-        priors, n_landmarks = class_priors(self.priors, counts), self._count_landmarks(data)
+        classes, masses = data.labelled.classes, data.labelled.masses
+        priors, n_landmarks = class_priors(self.priors, masses), self._count_landmarks(data)
         if self.kernel.name in ("linear", *KERNELS_WITH_GAMMA):
             warn_of_units(data, "the kernel")
         basis = self._basis(data, n_landmarks)
@@ -47,7 +47,7 @@ class KernelDiscriminant:
         results = []
         for given in shrinkages:
             shrinkage = automatic_shrinkage(moments) if given is None else given
-            head = head_of(discriminant(moments, shrinkage)[0], classes, counts, priors)
+            head = head_of(discriminant(moments, shrinkage)[0], classes, masses, priors)
             assert isinstance(head.scores, LinearScores)
             dual_coef = (basis.dual_coef.T @ head.scores.weights).T
             head = replace(head, scores=replace(basis, dual_coef=dual_coef, intercepts=head.scores.intercepts))
@@ -59,7 +59,7 @@ class KernelDiscriminant:
         """The map to a row's coordinates. Its basis is orthonormal in the feature space."""
         kernel = self.kernel.fit(data)
         rows, numbers = random_rows(data, n_landmarks, self.seed, "landmarks")
-        landmarks = kernel.landmarks(rows, numbers)
+        landmarks = kernel.landmarks(rows, data.given_numbers(numbers))
         if self.from_all_rows and n_landmarks > self.k:
             mixtures = Gaussian(self.seed, self.k, n_landmarks).lift(np.eye(self.k))
             basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures.T)(rows))

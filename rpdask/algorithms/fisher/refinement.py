@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from rpdask.algorithms.fisher.discriminant import Discriminant, blend
+from rpdask.algorithms.fisher.statistics import Sample
 from rpdask.engine.blocks import Block
 from rpdask.engine.checkpoints import remembered
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import Array
 from rpdask.native.random import signs, stream
 from rpdask.native.rows import group_sums, times, transposed_times
 from rpdask.runtime import progress
@@ -21,7 +22,7 @@ _NO_VARIANCE = 1e-20  # of the largest: a column that only rounding moves
 
 
 def _scatter_times(block: Block, vectors: Array, at_class_means: Array) -> tuple[Array, Array]:
-    spread = times(block.X, vectors) - at_class_means[block.y]
+    spread = (times(block.X, vectors) - at_class_means[block.y]) * block.row_weights[:, None]
     return transposed_times(block.X, spread), group_sums(spread, np.ones(len(spread)), block.y, len(at_class_means))
 
 
@@ -29,7 +30,8 @@ def covariance_times(data: Rows, class_means: Array, vectors: Array) -> Array:
     """The pooled within-class covariance times each column of ``vectors``."""
     product = Reduction("covariance-product", _scatter_times, add_each, 8 * vectors.shape[1], vectors.nbytes)
     products, sums = product.over(data, vectors, class_means @ vectors)
-    return (products - class_means.T @ sums) / data.n_rows  # the sums are zero but for rounding, which this cancels
+    # The sums are zero but for rounding, which this cancels.
+    return (products - class_means.T @ sums) / data.labelled.masses.sum()
 
 
 def _dots(a: Array, b: Array) -> Array:
@@ -67,31 +69,40 @@ def _conjugate_gradients(
     return x, _ratio(_dots(residual, preconditioner * residual), first_rz) ** 0.5
 
 
-def _probes(sample: Matrix, y: Array, columns: ColumnMoments) -> tuple[Array, float]:
+def _probes(sample: Sample, means: Array, counts: Array) -> tuple[Array, float]:
     """For Hutchinson's estimate: sums of the centred rows with random signs, and how many rows they add up to.
 
     Centring takes a known share from each probe. Allowing for it matters when rows are few.
     """
+    y = sample.y
     flips = signs(stream(0, "probes"), np.arange(len(y) * N_PROBES)).reshape(-1, N_PROBES).astype(float)
-    flip_sums = group_sums(flips, np.ones(len(flips)), y, len(columns.counts))
-    probes = transposed_times(sample, flips) - columns.means.T @ flip_sums
-    n_terms = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / columns.counts).sum())
+    flip_sums = group_sums(flips, np.ones(len(flips)), y, len(counts))
+    probes = transposed_times(sample.X, flips) - means.T @ flip_sums
+    n_terms = max(1.0, flips.size - (np.square(flip_sums).sum(axis=1) / counts).sum())
     return probes[:, : N_PROBES if len(y) else 0], n_terms
 
 
+def _shared_out(mean_distance: float, pulls: Array) -> Array:
+    """Each row's squared distance, if all would be equally far once left out. A heavy one pulls the covariance more."""
+    if not len(pulls) or mean_distance <= 0:
+        return np.zeros(len(pulls))
+    distances = 1 / (max(1 / mean_distance - pulls.mean(), 0) + pulls)
+    return distances * (mean_distance / distances.mean())
+
+
 def refine(
-    data: Rows, columns: ColumnMoments, start: Array, shrinkage: float, n_passes: int, sample: Matrix, sample_y: Array
+    data: Rows, columns: ColumnMoments, start: Array, shrinkage: float, n_passes: int, sample: Sample
 ) -> tuple[Discriminant, float, Array]:
     """Solve ``A w = m`` for every class in at most ``n_passes``, from the weights ``start``.
 
     Also returns the relative residual, and an estimate of each sampled row's squared Mahalanobis distance from its
     class mean.
     """
-    n, n_classes = data.n_rows, len(columns.counts)
-    mean = columns.counts @ columns.means / n
+    n, n_classes = columns.masses.sum(), len(columns.masses)
+    mean = columns.masses @ columns.means / n
     means = columns.means - mean
     within = columns.squares.sum() / n
-    total = within + columns.counts @ np.square(means).sum(axis=1) / n
+    total = within + columns.masses @ np.square(means).sum(axis=1) / n
     on_covariance, on_identity = blend(within, total, data.n_features, shrinkage)
     diagonal = on_covariance * columns.squares / n + on_identity
     diagonal[diagonal <= _NO_VARIANCE * diagonal.max()] = 0
@@ -101,9 +112,11 @@ def refine(
         by_covariance = remembered(lambda: covariance_times(data, columns.means, vectors))
         return on_covariance * by_covariance + on_identity * vectors
 
-    probes, n_terms = _probes(sample, sample_y, columns)  # solved for in the same passes as the class means
+    probes, n_terms = _probes(sample, columns.means, data.labelled.counts)  # solved for in the same passes
     targets, start = np.hstack([means.T, probes]), np.hstack([start, preconditioner * probes])
     solutions, residuals = _conjugate_gradients(product, targets, start, preconditioner, n_passes)
     weights = solutions[:, :n_classes]
-    mahalanobis = _dots(targets, solutions)[n_classes:].sum() / n_terms * (1 - 1 / columns.counts[sample_y])
+    mean_distance = _dots(targets, solutions)[n_classes:].sum() / n_terms
+    mahalanobis = _shared_out(mean_distance, on_covariance * sample.weights / n)
+    mahalanobis *= 1 - sample.weights / columns.masses[sample.y]
     return Discriminant(weights, mean @ weights, means), float(residuals[:n_classes].max()), mahalanobis

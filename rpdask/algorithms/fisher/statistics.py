@@ -24,24 +24,38 @@ MAX_COVARIANCE_ENTRIES = MAX_WIDTH**2
 _SAMPLED_ROWS, _FEWEST_SAMPLED = 2000, 200
 
 
+class Sample(NamedTuple):
+    """Some rows, on which the scores are calibrated."""
+
+    X: Matrix
+    y: Array
+    weights: Array
+    tickets: Array
+    """Each row's uniform number. When more rows come, the sample keeps only those with the lowest."""
+
+    def below(self, share: float) -> "Sample":
+        rows = np.flatnonzero(self.tickets < share)
+        return Sample(*(own[rows] for own in self))
+
+
 class Statistics(NamedTuple):
     moments: list[Moments]
     columns: ColumnMoments | None
     """Of the rows before any projection."""
-    sample: Matrix
-    """Some rows, on which the scores are calibrated."""
-    sample_y: Array
-    tickets: Array
-    """Each sampled row's uniform number. When more rows come, the sample keeps only those with the lowest."""
+    sample: Sample
 
     def plain(self) -> dict[str, Any]:
+        sample = dict(zip(("sample", "sample_y", "sample_weights", "tickets"), self.sample, strict=True))
         columns = self.columns and self.columns._asdict()
-        return self._asdict() | {"moments": [own._asdict() for own in self.moments], "columns": columns}
+        return {"moments": [own._asdict() for own in self.moments], "columns": columns} | sample
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "Statistics":
-        columns = values["columns"] and ColumnMoments(**values["columns"])
-        return cls(**values)._replace(moments=[Moments(**own) for own in values["moments"]], columns=columns)
+        """Models of format 1 have no weights."""
+        moments = [Moments(**{"masses": own["counts"].astype(float)} | own) for own in values["moments"]]
+        weights = values.get("sample_weights", np.ones(len(values["tickets"])))
+        sample = Sample(values["sample"], values["sample_y"], weights, values["tickets"])
+        return cls(moments, values["columns"] and ColumnMoments(**values["columns"]), sample)
 
     def for_classes(self, places: Array, n_classes: int) -> "Statistics":
         """With the classes at these places among more."""
@@ -51,19 +65,22 @@ class Statistics(NamedTuple):
             out[places] = values
             return out
 
-        moments = [own._replace(counts=spread(own.counts), means=spread(own.means)) for own in self.moments]
-        return self._replace(moments=moments, sample_y=places[self.sample_y])
+        moments = [
+            own._replace(counts=spread(own.counts), masses=spread(own.masses), means=spread(own.means))
+            for own in self.moments
+        ]
+        return self._replace(moments=moments, sample=self.sample._replace(y=places[self.sample.y]))
 
     def widened(self, width: int, projected: bool) -> "Statistics":
         """As if the rows had more columns, all zero."""
-        sample = sp.csr_array(self.sample, copy=True)
-        sample.resize(sample.shape[0], width)
+        X = sp.csr_array(self.sample.X, copy=True)
+        X.resize(X.shape[0], width)
         more = (0, 0 if projected else width - len(self.moments[0].scatter))
         moments = [
-            Moments(counts, np.pad(means, ((0, 0), more)), np.pad(scatter, more), np.pad(third, more), fourth)
-            for counts, means, scatter, third, fourth in self.moments
+            Moments(counts, masses, np.pad(means, ((0, 0), more)), np.pad(scatter, more), np.pad(third, more), fourth)
+            for counts, masses, means, scatter, third, fourth in self.moments
         ]
-        return self._replace(moments=moments, sample=sample)
+        return self._replace(moments=moments, sample=self.sample._replace(X=X))
 
 
 class _Request(NamedTuple):
@@ -76,24 +93,22 @@ class _Request(NamedTuple):
 
 
 def _summarise(block: Block, request: _Request) -> Statistics:
-    X, y = block.X, block.y
+    X, y, weights = block.X, block.y, block.row_weights
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = [moments_of(step(X), y, request.n_classes, request.product_type) for step in request.maps]
+        moments = [moments_of(step(X), y, request.n_classes, request.product_type, weights) for step in request.maps]
     if not all(np.isfinite(own.fourth) and np.isfinite(own.scatter.trace()) for own in moments):
         raise too_large(block.start)
     tickets = uniforms(stream(0, "calibration"), request.first_row + block.start + np.arange(len(y)))
-    sampled = np.flatnonzero(tickets < request.sampled_share)
-    columns = column_moments(X, y, request.n_classes) if request.with_columns else None
-    return Statistics(moments, columns, X[sampled], y[sampled], tickets[sampled])
+    columns = column_moments(X, y, request.n_classes, weights) if request.with_columns else None
+    return Statistics(moments, columns, Sample(X, y, weights, tickets).below(request.sampled_share))
 
 
 def _merge(a: Statistics, b: Statistics) -> Statistics:
+    samples = [own.sample for own in (a, b) if len(own.sample.y)] or [a.sample]
     return Statistics(
         list(map(merge_moments, a.moments, b.moments)),
         a.columns and b.columns and merge_column_moments(a.columns, b.columns),
-        stack_rows([own.sample for own in (a, b) if len(own.tickets)] or [a.sample]),
-        np.append(a.sample_y, b.sample_y),
-        np.append(a.tickets, b.tickets),
+        Sample(*map(stack_rows, zip(*samples, strict=True))),
     )
 
 
@@ -124,8 +139,4 @@ def class_statistics(
     request = _Request(maps, len(data.labelled.classes), product_type, with_columns, share, first_row)
     sizes = width * data.dtype.itemsize, 8 * len(maps) * width * (width + request.n_classes)
     found = Reduction("class-stats", _summarise, _merge, *sizes).over(data, request, beside=beside)
-    if not earlier:
-        return found
-    stay = np.flatnonzero(earlier.tickets < share)
-    thinned = Statistics(earlier.moments, None, earlier.sample[stay], earlier.sample_y[stay], earlier.tickets[stay])
-    return _merge(thinned, found)
+    return _merge(Statistics(earlier.moments, None, earlier.sample.below(share)), found) if earlier else found

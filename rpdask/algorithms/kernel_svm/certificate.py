@@ -31,8 +31,8 @@ def certify(found: Findings, class_costs: Array) -> Certificate:
     upper = squared_norm / 2 + loss + loss.T
     # If it separates, scaling removes all loss. That must keep the multipliers within their costs.
     margin = (found.least_margin + found.least_margin.T) / 2
-    if_scaled = squared_norm / 2 / margin**2
-    scaled = (margin > 0) & (if_scaled < upper) & (alpha_sum / 2 / margin <= np.minimum.outer(class_costs, class_costs))
+    if_scaled, least_cost = squared_norm / 2 / margin**2, np.minimum(found.least_cost, found.least_cost.T)
+    scaled = (margin > 0) & (if_scaled < upper) & (alpha_sum / 2 / margin <= least_cost)
     return Certificate(
         lower=alpha_sum - squared_norm / 2,
         upper=np.where(scaled, if_scaled, upper),

@@ -46,7 +46,8 @@ class KernelSVM:
         votes, results = _votes_of(last), dict[int, Fitted]()
         with kept(mapped) as rows:
             for number in np.argsort(costs[:, 0], kind="stable").tolist():
-                precise_enough = _as_precise_as_needed(kernel, data.dtype, costs[number].max() / rounds.tol)
+                largest_cost = (costs[number] * data.labelled.masses / data.labelled.counts).max()
+                precise_enough = _as_precise_as_needed(kernel, data.dtype, largest_cost / rounds.tol)
                 loop = Loop(rows, precise_enough, costs[number], self.working_set, self.seed)
                 first_round = len(rounds.history)
                 votes, gap = loop.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))

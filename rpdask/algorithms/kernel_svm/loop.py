@@ -9,12 +9,12 @@ from rpdask.algorithms.kernel_svm.cache import KernelCache
 from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls_of_a_pair_touch
 from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
 from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
-from rpdask.algorithms.kernel_svm.support import from_model, to_model
+from rpdask.algorithms.kernel_svm.support import Support, from_model, to_model
 from rpdask.algorithms.kernel_svm.violators import Changes, Findings, Request, find_violators, merge_findings, of_pairs
 from rpdask.algorithms.rounds import Rounds, not_separable
 from rpdask.algorithms.working_sets import held_together
 from rpdask.engine.keeping import max_rows_to_copy
-from rpdask.engine.passes import Reduction
+from rpdask.engine.passes import Lost, Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import take
 from rpdask.maps.kernels import Kernel
@@ -29,6 +29,7 @@ _BYTES_A_CLASS = 64  # that a scan makes of each row
 _SOLVES_OF_ALL_ROWS = 3  # after so many, only rounding keeps a pair from its tolerance
 # What a solve aims for: as shares of the tolerance, on all rows and on a sample; and of the gap, where it is rough.
 _GOAL_OF_ALL, _GOAL_OF_SAMPLE, _ROUGH_GOAL = 1 / 20, 1 / 4, 0.01
+_TINY_ROWS, _GOAL_OF_TINY = 100, 1e-7  # for so few, the exact answer costs a millisecond more
 
 
 @dataclass
@@ -58,11 +59,12 @@ class Loop:
         self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_CLASS * n_classes)
         self.state = self.violators.new_state(data, 2 * n_classes)
         self.cache = KernelCache(data, kernel.dtype)
-        self.pairs = _Pairs.at_first(n_classes)
+        self.pairs, self.support = _Pairs.at_first(n_classes), Support.empty(n_classes)
 
     def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
         """The model, and its largest gap."""
-        changes, size = self.begin(rounds, start, share_of_time)
+        size = self.begin(rounds, start, share_of_time)
+        changes = self.support.from_zero(self.data, self.kernel)
         upper = np.triu_indices(self.n_classes, 1)
         while True:
             found = self.scan(changes, rounds.number)
@@ -78,21 +80,21 @@ class Loop:
             samples = self.sample(found, unsolved, first=changes is None)
             changes = self.solve(samples, certificate, rounds)
             size = max(len(sample.rows) for sample in samples.values())
-            rounds.save({"changes": changes, "size": size, "pairs": vars(self.pairs)})
+            self.support = self.support.after(changes)
+            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)})
             rounds.start_clock()
         if np.isinf(certificate.upper[upper]).any():
             raise not_separable(rounds.number - 1)
-        return to_model(self.data, self.kernel, self.state, self.pairs.intercepts, certificate), float(gaps.max())
+        return to_model(self.data, self.kernel, self.support, self.pairs.intercepts, certificate), float(gaps.max())
 
-    def begin(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[Changes | None, int]:
-        """What the first scan applies, from a checkpoint or an earlier model; and the last working set's size."""
-        if saved := rounds.begin(self.state, share_of_time):
-            self.pairs = _Pairs(**saved["pairs"])
-            return Changes(*saved["changes"]), saved["size"]
+    def begin(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> int:
+        """From a checkpoint or an earlier model, if there is one. Returns the last working set's size."""
+        if saved := rounds.begin(share_of_time):
+            self.pairs, self.support = _Pairs(**saved["pairs"]), Support(*saved["support"])
+            return int(saved["size"])
         if start and self.kernel.name != "precomputed" and (warm := from_model(start, self.data, self.class_costs)):
-            changes, self.pairs.intercepts = warm
-            return changes, 0
-        return None, 0
+            self.support, self.pairs.intercepts = warm
+        return 0
 
     def scan(self, changes: Changes | None, number: int) -> Findings:
         request = Request(
@@ -105,7 +107,10 @@ class Loop:
             sample_size=self.max_sample,
             key=stream(self.seed, "violators", number),
         )
-        found = self.violators.with_state(self.state, request, writes=True)
+        try:
+            found = self.violators.with_state(self.state, request)
+        except Lost:
+            return self.scan(self.support.from_zero(self.data, self.kernel), number)
         self.pairs.n_free = of_pairs(found.n_free)
         return found
 
@@ -131,13 +136,13 @@ class Loop:
         self, rows: Array, samples: dict[Pair, Sample], certificate: Certificate, rounds: Rounds, alone: bool
     ) -> tuple[Array, Array, Matrix, Array, Array]:
         """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`, with one row for each that moved."""
-        X, y = take(self.data, rows)
+        (X, y, weights), numbers = take(self.data, rows), self.data.given_numbers(rows)
         places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
 
         def solve_one(pair: Pair) -> Array:
-            chosen, sample = X[places[pair]], samples[pair]
-            K = self.kernel.gram(chosen, self.kernel.landmarks(chosen, sample.rows), map_here if alone else map)
-            return self.solve_pair(pair, sample, K, y[places[pair]], certificate, rounds)
+            chosen = X[own := places[pair]]
+            K = self.kernel.gram(chosen, self.kernel.landmarks(chosen, numbers[own]), map_here if alone else map)
+            return self.solve_pair(pair, samples[pair], K, y[own], weights[own], certificate, rounds)
 
         beta, change = np.zeros((2, len(rows), self.n_classes))
         solved = map_here(solve_one, list(samples), working_sets_at_once(size_of(X)))
@@ -145,21 +150,22 @@ class Loop:
             cells = places[pair], sum(pair) - y[places[pair]].astype(np.intp)  # each row, against its opponent
             beta[cells], change[cells] = new, new - sample.beta
         moved = np.flatnonzero(change.any(axis=1))
-        return rows[moved], y[moved], self.kernel.landmarks(X[moved], rows[moved]), beta[moved], change[moved]
+        return rows[moved], y[moved], self.kernel.landmarks(X[moved], numbers[moved]), beta[moved], change[moved]
 
     def solve_pair(
-        self, pair: Pair, sample: Sample, K: Array, y: Array, certificate: Certificate, rounds: Rounds
+        self, pair: Pair, sample: Sample, K: Array, y: Array, weights: Array, certificate: Certificate, rounds: Rounds
     ) -> Array:
         complete = len(sample.rows) == self.pair_rows[pair]
         self.pairs.diagonal[pair] = self.pairs.diagonal[pair[::-1]] = K.diagonal().mean()
         self.pairs.full_solves[pair] += complete
-        goal = rounds.tol * (_GOAL_OF_ALL if complete else _GOAL_OF_SAMPLE)
+        of_all = _GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL
+        goal = rounds.tol * (of_all if complete else _GOAL_OF_SAMPLE)
         # A sample that leaves much out need not be solved finely.
         rough = not certificate.lower[pair] or len(sample.rows) == self.max_sample or self.cache.most_landmarks > 0
         if rough and not complete:
             goal = max(goal, _ROUGH_GOAL * certificate.gaps[pair])
-        signs = np.where(y == pair[0], 1.0, -1.0)
-        problem = KernelProblem(K, signs, self.class_costs[y], sample.scores, certificate.lower[pair], complete)
+        signs, costs = np.where(y == pair[0], 1.0, -1.0), self.class_costs[y] * weights
+        problem = KernelProblem(K, signs, costs, sample.scores, certificate.lower[pair], complete)
         beta, b = solve_kernel_svm(
             problem, KernelSolution(sample.beta, self.pairs.intercepts[pair]), goal, rounds.deadline
         )

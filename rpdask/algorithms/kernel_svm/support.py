@@ -1,18 +1,16 @@
-"""From multipliers to a model in LIBSVM's layout, and back for a warm start.
+"""The multipliers that are not zero. They are as large as the model, and all row state follows from them.
 
-The loop has a column for every class. That layout leaves out each row's own, and sorts the rows by class.
+The loop has a column for every class. A model has LIBSVM's layout, which leaves out each row's own class, and sorts
+the rows by class.
 """
 
-from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from rpdask.algorithms.kernel_svm.certificate import Certificate
 from rpdask.algorithms.kernel_svm.violators import Changes
-from rpdask.engine.blocks import Block
-from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.state import RowState
 from rpdask.engine.taking import take
 from rpdask.maps.columns import NoColumns
 from rpdask.maps.kernels import Kernel
@@ -20,47 +18,72 @@ from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array
 
 
+class Support(NamedTuple):
+    rows: Array
+    """Sorted."""
+    beta: Array
+    """One line a row."""
+
+    @classmethod
+    def empty(cls, n_classes: int) -> "Support":
+        return cls(np.empty(0, np.int64), np.empty((0, n_classes)))
+
+    def after(self, changes: Changes) -> "Support":
+        rows = np.union1d(self.rows, changes.rows)
+        beta = np.zeros((len(rows), self.beta.shape[1]))
+        beta[np.searchsorted(rows, self.rows)] = self.beta
+        opponent, place = np.nonzero(changes.change)
+        beta[np.searchsorted(rows, changes.rows[place]), opponent] = changes.beta[opponent, place]
+        held = beta.any(axis=1)
+        return Support(rows[held], beta[held])
+
+    def from_zero(self, data: Rows, kernel: Kernel) -> Changes | None:
+        """The changes that lead a blank state to these multipliers."""
+        if not len(self.rows):
+            return None
+        X, y = _vectors(data, kernel, self.rows)
+        order = np.argsort(y, kind="stable")
+        rows, beta = self.rows[order], self.beta[order].T.copy()
+        return Changes(rows, y[order], kernel.landmarks(X[order], data.given_numbers(rows)), beta, beta)
+
+
+def _vectors(data: Rows, kernel: Kernel, rows: Array) -> tuple[Array, Array]:
+    """With their classes. The rows of a precomputed kernel are as long as the data, and are not needed."""
+    return take(data.map(NoColumns()) if kernel.name == "precomputed" else data, rows, "support")[:2]
+
+
 def _sign(n_classes: int) -> int:
     """As in scikit-learn, a model of two classes scores for the second."""
     return -1 if n_classes == 2 else 1
 
 
-def _support_of(block: Block) -> list[tuple[Array, Array]]:
-    beta = block.state[:, : block.state.shape[1] // 2]
-    rows = np.flatnonzero(beta.any(axis=1))
-    return [(block.start + rows, beta[rows])]
-
-
-def to_model(data: Rows, kernel: Kernel, state: RowState, intercepts: Array, certificate: Certificate) -> PairVotes:
-    n_classes = len(intercepts)
-    found = Reduction("support", _support_of, add).with_state(state)
-    support, beta = map(np.concatenate, zip(*found, strict=True))
-    precomputed = kernel.name == "precomputed"  # its rows are as long as the data, and are not needed
-    vectors, y = take(data.map(NoColumns()) if precomputed else data, support, "support")
-    dual_coef = (beta * certificate.scale[y])[np.arange(n_classes) != y[:, None]].reshape(len(y), -1)
+def to_model(data: Rows, kernel: Kernel, support: Support, intercepts: Array, certificate: Certificate) -> PairVotes:
+    n_classes, (vectors, y) = len(intercepts), _vectors(data, kernel, support.rows)
+    dual_coef = (support.beta * certificate.scale[y])[np.arange(n_classes) != y[:, None]].reshape(len(y), -1)
     intercepts = ((intercepts + certificate.shift) * certificate.scale)[np.triu_indices(n_classes, 1)]
     order, sign = np.argsort(y, kind="stable"), _sign(n_classes)
-    n_support = np.bincount(y, minlength=n_classes)
-    return PairVotes(
-        kernel, support[order], vectors[order], n_support, sign * dual_coef[order].T.copy(), sign * intercepts
-    )
+    rows, n_support = data.given_numbers(support.rows[order]), np.bincount(y, minlength=n_classes)
+    return PairVotes(kernel, rows, vectors[order], n_support, sign * dual_coef[order].T.copy(), sign * intercepts)
 
 
-def from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Changes, Array] | None:
-    """The changes that lead from zero to its multipliers, and its intercepts.
+def from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Support, Array] | None:
+    """Its multipliers, and its intercepts.
 
     They are feasible only if its support vectors are still these rows, so otherwise there is no start.
     """
     n_classes, order = len(class_costs), np.argsort(model.support)
-    if not len(order) or model.support.max() >= data.n_rows:
+    if not len(order) or model.support.max() >= data.n_given:
         return None
-    X, y = (taken[np.argsort(order)] for taken in take(data, model.support[order]))
-    same_classes = np.array_equal(y, np.repeat(np.arange(n_classes), model.n_support))
+    rows = data.own_numbers(model.support[order])
+    if rows[-1] >= data.n_rows or not np.array_equal(data.given_numbers(rows), model.support[order]):
+        return None
+    X, y, weights = take(data, rows)
+    same_classes = np.array_equal(y, np.repeat(np.arange(n_classes), model.n_support)[order])
     same_form = type(X) is type(model.vectors) and X.shape == model.vectors.shape
-    if not (same_classes and same_form) or (model.vectors != X).sum():
+    if not (same_classes and same_form) or (model.vectors[order] != X).sum():
         return None
     beta, intercepts = np.zeros((len(y), n_classes)), np.zeros((n_classes, n_classes))
-    beta[np.arange(n_classes) != y[:, None]] = _sign(n_classes) * model.dual_coef.T.ravel()
-    beta = beta.T.copy() * min(1.0, (class_costs[y] / np.abs(beta).max(axis=1)).min())
+    beta[np.arange(n_classes) != y[:, None]] = _sign(n_classes) * model.dual_coef.T[order].ravel()
+    beta *= min(1.0, (class_costs[y] * weights / np.abs(beta).max(axis=1)).min())
     intercepts[np.triu_indices(n_classes, 1)] = _sign(n_classes) * model.intercepts
-    return Changes(model.support, y, X, beta, beta), intercepts + intercepts.T
+    return Support(rows, beta), intercepts + intercepts.T

@@ -18,6 +18,7 @@ from rpdask.native.matrices import check_squarable
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 _SUMS = ("alpha_sum", "squared_norm", "hinge_sum", "n_free", "n_violators")
+_LEAST = ("least_margin", "least_cost")
 _ROWS_OF_A_CLASS = 48  # with fewer in a block, products of each class on its own are too small to be fast
 
 
@@ -50,10 +51,12 @@ class Findings(NamedTuple):
     squared_norm: Array
     """These rows' share of ``|w|^2``."""
     hinge_sum: Array
+    """With the rows' weights, but without their class's cost."""
     n_free: Array
     """Rows whose multiplier lies strictly between its bounds."""
     n_violators: Array
     least_margin: Array
+    least_cost: Array
     samples: dict[int, Lottery]
     """For each class, with one draw for each opponent."""
 
@@ -121,22 +124,24 @@ def find_violators(block: Block, request: Request) -> Findings:
     else:
         check_squarable(block.X, block.start)
     shape = n_classes, n_classes
-    found = Findings(**{name: np.zeros(shape) for name in _SUMS}, least_margin=np.full(shape, np.inf), samples={})
+    blank = {name: np.zeros(shape) for name in _SUMS} | {name: np.full(shape, np.inf) for name in _LEAST}
+    found = Findings(**blank, samples={})
     for code, rows in members.items():
         state = np.ascontiguousarray(block.state[rows].T)
         beta, scores = state[:n_classes], state[n_classes:]
         margins = np.sign(np.arange(n_classes) - code)[:, None] * (scores + request.intercepts[code][:, None])
-        alpha, residuals = np.abs(beta), 1 - margins
-        free = (alpha > 0) & (alpha < request.class_costs[code])
+        alpha, residuals, weights = np.abs(beta), 1 - margins, block.row_weights[rows]
+        free = (alpha > 0) & (alpha < request.class_costs[code] * weights)
         violations = np.where(free, np.abs(residuals), np.where(alpha > 0, -residuals, residuals))
         found.alpha_sum[code] = alpha.sum(axis=1)
         found.squared_norm[code] = (beta * scores).sum(axis=1)
-        found.hinge_sum[code] = np.maximum(residuals, 0).sum(axis=1)
+        found.hinge_sum[code] = (np.maximum(residuals, 0) * weights).sum(axis=1)
         found.n_free[code] = free.sum(axis=1)
         found.n_violators[code] = (violations > VIOLATION).sum(axis=1)
         found.least_margin[code] = margins.min(axis=1)
-        weights = row_weights(violations, free, request.free_weight[code])
-        found.samples[code] = enter(weights, state, block.start + rows, request.sample_size, request.key)
+        found.least_cost[code] = request.class_costs[code] * weights.min()
+        chances = row_weights(violations, free, request.free_weight[code])
+        found.samples[code] = enter(chances, state, block.start + rows, request.sample_size, request.key)
     return found
 
 
@@ -144,4 +149,5 @@ def merge_findings(a: Findings, b: Findings) -> Findings:
     shared = a.samples.keys() & b.samples.keys()
     samples = a.samples | b.samples | {code: merge_lotteries(a.samples[code], b.samples[code]) for code in shared}
     sums = {name: getattr(a, name) + getattr(b, name) for name in _SUMS}
-    return Findings(**sums, least_margin=np.minimum(a.least_margin, b.least_margin), samples=samples)
+    least = {name: np.minimum(getattr(a, name), getattr(b, name)) for name in _LEAST}
+    return Findings(**sums, **least, samples=samples)

@@ -46,7 +46,7 @@ class Picking:
     def pieces(self, chunk: Chunk) -> Iterator[tuple[Hashable, Piece]]:
         (block, held, state), size = chunk, self.n_columns // len(self.shares)
         fill_blank(state, len(block.y), self.n_columns, len(self.shares))
-        X, weights = rows_as(block.X, self.sparse), block.weights if len(block.weights) else np.ones(len(block.y))
+        X, weights = rows_as(block.X, self.sparse), block.row_weights
         for p in np.flatnonzero(self.shares).tolist():
             rows, beta = (
                 np.flatnonzero(state["awake"][:, p] | self.all_rows),

@@ -32,7 +32,7 @@ class Loop:
     def run(self, share_of_time: float) -> Certificate:
         """No problem ends worse than its start."""
         problems, schedule, rounds = self.problems, self.schedule, self.rounds
-        if saved := rounds.begin(None, share_of_time):
+        if saved := rounds.begin(share_of_time):
             problems.restore(*saved)
         self.lanes.forget()
         if problems.W.any():

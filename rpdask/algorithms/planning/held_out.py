@@ -15,7 +15,7 @@ from rpdask.maps.columns import Densify
 from rpdask.maps.projections import KaneNelson
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.step import Step
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.matrices import check_squarable
 from rpdask.native.random import stream, uniforms
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
@@ -55,10 +55,9 @@ def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
 def _summarise(block: Block, ladder: Ladder, n_classes: int) -> Folds:
     check_squarable(block.X, block.start)
     rows, folds = ladder.widest(block.X), ladder.folds(block)
-    moments = {
-        int(f): moments_of(rows[folds == f], block.y[folds == f], n_classes, block.X.dtype) for f in np.unique(folds)
-    }
-    return Folds(moments, column_moments(block.X, block.y, n_classes))
+    y, weights, members = block.y, block.row_weights, {int(fold): folds == fold for fold in np.unique(folds)}
+    moments = {f: moments_of(rows[own], y[own], n_classes, block.X.dtype, weights[own]) for f, own in members.items()}
+    return Folds(moments, column_moments(block.X, y, n_classes, weights))
 
 
 def _merge(a: Folds, b: Folds) -> Folds:
@@ -79,7 +78,7 @@ def fold_moments(data: Rows, ladder: Ladder) -> Folds:
 
 def _projected(moments: Moments, rung: Matrix) -> Moments:
     """The kurtosis, which only shrinkage needs, is taken to be unchanged."""
-    smaller = Moments(moments.counts, moments.means @ rung.T, rung @ (rung @ moments.scatter).T, np.empty(0), 0.0)
+    smaller = moments._replace(means=moments.means @ rung.T, scatter=rung @ (rung @ moments.scatter).T)
     return smaller._replace(fourth=moments.fourth * (smaller.total_spread / (moments.total_spread or 1)) ** 2)
 
 
@@ -87,7 +86,7 @@ def _count_errors(block: Block, ladder: Ladder, models: dict[int, tuple[Array, A
     rows, folds, errors = ladder.widest(block.X), ladder.folds(block), np.zeros(len(ladder.rungs))
     for fold, (weights, offsets) in models.items():
         scores = rows[folds == fold] @ weights + offsets[:, None]
-        errors += (scores.argmax(axis=2) != block.y[folds == fold]).sum(axis=1)
+        errors += (scores.argmax(axis=2) != block.y[folds == fold]) @ block.row_weights[folds == fold]
     return errors
 
 
@@ -105,7 +104,8 @@ def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
                 model = discriminant(moments, automatic_shrinkage(moments))[0]
             weights.append(rung.T @ model.weights)
             offsets.append(
-                np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.counts, 1)), -np.inf)
+                np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.masses, TINY)), -np.inf)
             )
         models[fold] = np.array(weights), np.array(offsets)
-    return Reduction("held-out", _count_errors, add, *_sizes(data, ladder)).over(data, ladder, models) / data.n_rows
+    errors = Reduction("held-out", _count_errors, add, *_sizes(data, ladder)).over(data, ladder, models)
+    return errors / data.labelled.masses.sum()

@@ -24,7 +24,6 @@ class Measured(NamedTuple):
     """On held-out rows, for each k."""
     trace: float
     eigenvalues: list[float]
-    counts: Array
     separations: Array
     """Between the class means, less what sampling adds."""
 
@@ -33,15 +32,16 @@ def measure(data: Rows, max_k: int, seed: int) -> Measured:
     steps = ladder(data.n_features, max_k, seed)
     with kept(data) as rows:
         folds = fold_moments(rows, steps)
-        trace = float(folds.columns.squares.sum() / data.n_rows)
+        trace = float(folds.columns.squares.sum() / data.labelled.masses.sum())
         if len(folds.moments) < 2 or not trace:
             raise InputError("There is too little to plan with: a few rows, or no variation within any class.")
         errors = dict(zip(steps.rungs, held_out_errors(rows, steps, folds).tolist(), strict=True))
-        return Measured(errors, trace, _spectrum(rows, steps, folds), folds.columns.counts, _separations(folds, trace))
+        separations = _separations(folds.columns.means, data.labelled.counts, trace)
+        return Measured(errors, trace, _spectrum(rows, steps, folds), separations)
 
 
 def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
-    covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.n_rows
+    covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.labelled.masses.sum()
     values, vectors = linalg.eigh(
         covariance, subset_by_index=(max(0, len(covariance) - _N_EIGENVALUES), len(covariance) - 1)
     )
@@ -50,7 +50,6 @@ def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
     return values[::-1].tolist()
 
 
-def _separations(folds: Folds, trace: float) -> Array:
-    counts, means, _ = folds.columns
+def _separations(means: Array, counts: Array, trace: float) -> Array:
     noise = trace * counts.sum() / max(1, counts.sum() - len(counts)) * np.add.outer(1 / counts, 1 / counts)
     return np.sqrt(np.maximum(squareform(pdist(means, "sqeuclidean")) - noise, 0))

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction
@@ -12,6 +11,7 @@ from rpdask.errors import InputError
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, compiled_sums
 from rpdask.native.matrices import too_large
+from rpdask.native.rows import entries, operand
 
 KERNELS_WITH_GAMMA = ("poly", "rbf", "laplacian")
 
@@ -25,8 +25,8 @@ class KernelChoice(NamedTuple):
     coef0: float
 
     def fit(self, data: Rows) -> Kernel:
-        if self.name == "precomputed" and data.n_rows != data.n_features:
-            shape = f"{data.n_rows:,} x {data.n_features:,}"
+        if self.name == "precomputed" and data.n_given != data.n_features:
+            shape = f"{data.n_given:,} x {data.n_features:,}"
             raise InputError(f"A precomputed kernel must be a square matrix; this is {shape}.")
         gamma = resolve_gamma(self.gamma, data) if self.name in KERNELS_WITH_GAMMA else 1.0
         return Kernel(self.name, float(gamma), int(self.degree), float(self.coef0))
@@ -39,20 +39,27 @@ class _Spread(NamedTuple):
 
 
 @compiled_sums
-def _mean_and_squares(values: Array, count: float) -> tuple[float, float]:
-    """Of ``count`` numbers: these, and zeros."""
+def _mean_and_squares(X: Any, weights: Array, width: int) -> tuple[float, float]:
+    """Of all entries, with the zeros that are not stored."""
     total = squares = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    mean = total / count
-    for i in range(len(values)):
-        squares += (values[i] - mean) ** 2
-    return mean, squares + (count - len(values)) * mean**2
+    for i in range(len(weights)):
+        values, own = entries(X, i), 0.0
+        for j in range(len(values)):
+            own += values[j]
+        total += weights[i] * own
+    mean = total / (weights.sum() * width)
+    for i in range(len(weights)):
+        values = entries(X, i)
+        own = (width - len(values)) * mean**2
+        for j in range(len(values)):
+            own += (values[j] - mean) ** 2
+        squares += weights[i] * own
+    return mean, squares
 
 
 def _spread(block: Block) -> _Spread:
-    count = float(block.X.shape[0]) * block.X.shape[1]
-    mean, squares = _mean_and_squares(block.X.data if issparse(block.X) else block.X.ravel(), count)
+    weights, width = np.array(block.row_weights), block.X.shape[1]
+    count, (mean, squares) = weights.sum() * width, _mean_and_squares(operand(block.X), weights, width)
     if not np.isfinite(squares):
         raise too_large(block.start)
     return _Spread(count, mean, squares)

@@ -1,20 +1,20 @@
 """Fitting a scaler, in at most one pass."""
 
 from collections.abc import Callable
-from operator import add
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.engine.blocks import Block
-from rpdask.engine.passes import Reduction
+from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-from rpdask.native.matrices import too_large
+from rpdask.native.matrices import csr, too_large
+from rpdask.native.rows import weighted_sum
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
 
 SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm")
@@ -30,13 +30,16 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
         largest = _over_columns(data, _largest, _larger).astype(float)
         return ScaleColumns(np.where(largest > 0, largest, 1.0))
     if kind == "tfidf":
-        return TfIdf(1 + np.log((1 + data.n_rows) / (1 + _over_columns(data, _present, add))))
+        present, mass = _over_columns(data, _present, add_each)
+        # Weights that are scaled to a small total must not drown in the one document that smoothing adds.
+        document = min(1.0, mass / data.n_rows)
+        return TfIdf(1 + np.log((document + mass) / (document + present)))
     return (UnitLength if kind == "l2" else LogNorm)(data.n_features)
 
 
 def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
     moments, sparse = _over_columns(data, _moments, _merge)
-    means, deviations = moments.means[0], np.sqrt(moments.squares / data.n_rows)
+    means, deviations = moments.means[0], np.sqrt(moments.squares / moments.masses[0])
     centred = not sparse if center is None else center
     if sparse and centred and data.n_features > _WIDEST_CENTRED_SPARSE:
         raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
@@ -51,7 +54,7 @@ def _over_columns(data: Rows, summarise: Callable[[Block], Any], merge: Callable
 
 def _moments(block: Block) -> tuple[ColumnMoments, bool]:
     """Also tells whether the block is sparse, which a Dask array may not know."""
-    moments = column_moments(block.X, np.zeros(block.X.shape[0]), 1)
+    moments = column_moments(block.X, np.zeros(block.X.shape[0]), 1, block.row_weights)
     if not np.isfinite(moments.squares).all():
         raise too_large(block.start)
     return moments, issparse(block.X)
@@ -73,8 +76,8 @@ def _larger(a: Array, b: Array) -> Array:
     return np.maximum(a, b)
 
 
-def _present(block: Block) -> Array:
-    check_counts(block.X, "tfidf")
-    if issparse(block.X):
-        return np.bincount(block.X.indices[block.X.data != 0], minlength=block.X.shape[1])
-    return np.count_nonzero(block.X, axis=0)
+def _present(block: Block) -> tuple[Array, float]:
+    """The weight of the rows that have each column, and of all."""
+    check_counts(X := block.X, "tfidf")
+    marks = csr((X.data != 0).astype(X.dtype), X.indices, X.indptr, X.shape[1]) if issparse(X) else X != 0
+    return weighted_sum(marks, block.row_weights), block.row_weights.sum()

@@ -27,7 +27,7 @@ def end_rows(data: Rows) -> Taking:
 
 def warn_of_units(data: Rows, cause: str, sample: Taking | None = None) -> None:
     """``cause`` names what mixes the columns. The `end_rows` may have been taken beside a pass already."""
-    columns, share = dominant_columns((sample or end_rows(data)).result()[0])
+    columns, share = dominant_columns((sample or end_rows(data)).result().X)
     if not len(columns):
         return
     names, base = data.schema.get("feature_names"), data.schema.get("index_base", 0)

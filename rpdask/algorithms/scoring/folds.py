@@ -6,6 +6,7 @@ import numpy as np
 
 from rpdask.algorithms.scoring.calibration import FOLD_CAUTION, calibration
 from rpdask.algorithms.scoring.tallies import sample_scores, sampled
+from rpdask.datasets.counting import labelled_rows
 from rpdask.datasets.splits import fold
 from rpdask.datasets.subsets import subset
 from rpdask.engine.passes import Reduction
@@ -32,12 +33,13 @@ def calibrate(data: Rows, fit: Callable[[Rows], Model], seed: int) -> Probabilit
     size = min(_SAMPLED_ROWS, _SAMPLED_SCORES // len(labels.counts)) // n_folds
     masks, parts = (fold(data, number, _N_FOLDS, seed) for number in range(n_folds)), []
     for mask in (mask for mask in masks if mask.counted[-1]):
-        held = subset(data, mask).map(*fit(subset(data, ~mask)).scoring)
-        found = Reduction("calibrate", sample_scores, merge_lotteries).over(held, held.labelled.counts, size)
+        held, rest = (labelled_rows(subset(data, own)) for own in (mask, ~mask))
+        scoring = Reduction("calibrate", sample_scores, merge_lotteries)
+        found = scoring.over(held.map(*fit(rest).scoring), held.labelled.masses, size)
         scores, y, copies = sampled(found)
         parts.append((class_scores(scores), np.searchsorted(labels.classes, held.labelled.classes)[y], copies))
     if not parts:
         return Probabilities(1.0, np.zeros(len(labels.counts)))
     scores, y, copies = map(np.concatenate, zip(*parts, strict=True))
-    factor, biases = calibration(scores, y, labels.counts, copies, caution=FOLD_CAUTION)
-    return Probabilities(factor, biases + np.log(labels.counts))
+    factor, biases = calibration(scores, y, copies, labels.counts, labels.masses, FOLD_CAUTION)
+    return Probabilities(factor, biases + np.log(labels.masses))

@@ -56,30 +56,32 @@ def _coarseness(n_classes: int) -> float:
     return float(np.clip(n_classes * _COARSER_A_CLASS, _FINEST, _COARSEST))
 
 
-def sample_scores(block: Block, counts: Array, size: int) -> Lottery:
-    """Rows with their class and scores; rare classes get as many places as common ones."""
-    values = np.vstack([block.y, block.X.T])
-    return enter(1 / counts[block.y][None], values, block.start, size, stream(0, "scores"))
+def sample_scores(block: Block, masses: Array, size: int) -> Lottery:
+    """Rows with their class, weight and scores; rare classes get as many places as common ones."""
+    values = np.vstack([block.y, weights := block.row_weights, block.X.T])
+    return enter((weights / masses[block.y])[None], values, block.start, size, stream(0, "scores"))
 
 
 def sampled(lottery: Lottery) -> tuple[Array, Array, Array]:
-    """The scores, the classes, and for how many rows each stands."""
+    """The scores, the classes, and for how much weight each stands."""
     _, values, copies = lottery.winners(slice(None))
-    return np.ascontiguousarray(values[1:].T), values[0].astype(np.intp), copies
+    return np.ascontiguousarray(values[2:].T), values[0].astype(np.intp), copies * values[1]
 
 
-def _tally(block: Block, counts: Array, model: Judged) -> Tally:
-    scores, true = applied(model.steps, block.X), model.places[block.y]
+def _tally(block: Block, masses: Array, light_row: float, model: Judged) -> Tally:
+    scores, true, weighted = applied(model.steps, block.X), model.places[block.y], bool(len(block.weights))
     cells = block.y.astype(np.intp), model.head.decide(scores)
-    confusions = sp.csr_array((np.ones(len(true), np.int64), cells), (len(counts), model.n_classes))
+    weights = block.weights if weighted else np.ones(len(true), np.int64)
+    confusions = sp.csr_array((weights, cells), (len(masses), model.n_classes))
     ranked, log_loss = class_scores(scores), 0.0
     if model.head.probabilities:
         probabilities, eps = model.head.probabilities(scores), np.finfo(float).eps
-        log_loss = -np.log(np.clip((true >= 0) * probabilities[np.arange(len(true)), true], eps, 1 - eps)).sum()
+        of_truth = (true >= 0) * probabilities[np.arange(len(true)), true]
+        log_loss = -float(weights @ np.log(np.clip(of_truth, eps, 1 - eps)))
         ranked = probabilities if model.n_classes > 2 else ranked
-    rankings = rankings_of(ranked, true, _coarseness(model.n_classes))
+    rankings = rankings_of(ranked, true, _coarseness(model.n_classes), weights / light_row if weighted else None)
     n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_classes)
-    return Tally(confusions, log_loss, rankings, sample_scores(block._replace(X=scores), counts, n_sampled))
+    return Tally(confusions, log_loss, rankings, sample_scores(block._replace(X=scores), masses, n_sampled))
 
 
 def _merge(a: Tally, b: Tally) -> Tally:
@@ -87,8 +89,8 @@ def _merge(a: Tally, b: Tally) -> Tally:
     return Tally(a.confusions + b.confusions, a.log_loss + b.log_loss, rankings, merge_lotteries(a.sample, b.sample))
 
 
-def _tally_each(block: Block, counts: Array, models: list[Judged]) -> list[Tally]:
-    return [_tally(block, counts, model) for model in models]
+def _tally_each(block: Block, masses: Array, light_row: float, models: list[Judged]) -> list[Tally]:
+    return [_tally(block, masses, light_row, model) for model in models]
 
 
 def _merge_each(a: list[Tally], b: list[Tally]) -> list[Tally]:
@@ -98,16 +100,20 @@ def _merge_each(a: list[Tally], b: list[Tally]) -> list[Tally]:
 def tally(data: Rows, models: list[Judged]) -> list[Tally]:
     made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in models)
     size = _RANKING_BYTES * sum(model.n_classes for model in models)
-    return Reduction("evaluate", _tally_each, _merge_each, made, size).over(data, data.labelled.counts, models)
+    masses = data.labelled.masses
+    light_row = (masses / data.labelled.counts).min()  # a typical one of the class whose rows weigh least
+    return Reduction("evaluate", _tally_each, _merge_each, made, size).over(data, masses, light_row, models)
 
 
-def _count_correct(block: Block, head: Head, places: Array) -> int:
-    return int(np.count_nonzero(head.decide(block.X) == places[block.y]))
+def _weigh_answers(block: Block, head: Head, places: Array) -> Array:
+    """The wrong ones, and the right ones."""
+    return np.bincount(head.decide(block.X) == places[block.y], block.row_weights, 2)
 
 
 def accuracy(data: Rows, model: Model) -> float:
     steps, head, places = Judged.on(data, model)
-    return Reduction("evaluate", _count_correct, add).over(data.map(*steps), head, places) / data.n_rows
+    wrong, right = Reduction("evaluate", _weigh_answers, add).over(data.map(*steps), head, places)
+    return float(right / (wrong + right))
 
 
 def _places_among(true: Array, known: Array) -> Array:

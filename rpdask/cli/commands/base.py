@@ -60,7 +60,8 @@ class ReadsData(Command):
         from rpdask.readers.options import Options
 
         options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
-        with as_dataset(self.data, options, {} if model is None else trained_columns(model)[0]) as dataset:
+        trained = {} if model is None else trained_columns(model)[0]
+        with as_dataset(self.data, options, trained and trained | {"predicting": not labelled}) as dataset:
             if labelled and not dataset.classes:
                 raise InputError(
                     f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."

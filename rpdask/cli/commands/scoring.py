@@ -12,7 +12,7 @@ from rpdask.cli.fields import WRITTEN
 from rpdask.cli.options import Json, Missing, Model, Overwrite
 from rpdask.cli.requirements import Requirement, enforce
 from rpdask.errors import check_choice, check_suffix, extra
-from rpdask.presenting import MOST_ROWS, readable
+from rpdask.presenting import MOST_ROWS, amount, readable
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
 
@@ -93,7 +93,12 @@ class Evaluate(ReadsData, _ReadsModel):
             print()
             headings = ["true \\ predicted", *map(readable, classes)]
             rows = zip(classes, facts["confusion_matrix"], strict=True)
-            show_table([dict(zip(headings, [name, *row], strict=True)) for name, row in rows])
+            show_table(
+                [
+                    dict(zip(headings, [name, *(n if isinstance(n, int) else amount(n) for n in row)], strict=True))
+                    for name, row in rows
+                ]
+            )
 
     def judge(self, facts: Facts) -> None:
         enforce(self.requirements, facts)

@@ -14,6 +14,7 @@ from rpdask.models.schemas import bucket
 from rpdask.native.jit import Array, Matrix
 from rpdask.readers.roles import Roles
 from rpdask.readers.survey import Spooled, as_text
+from rpdask.readers.weight_cells import WeightCells
 from rpdask.store.table import ID, Batch
 
 
@@ -69,7 +70,13 @@ def _labels(column: Any) -> Array:
 
 
 def assemble(
-    spooled: Spooled, columns: dict[int, dict[str, Any]], width: int, sparse: bool, names: list[str], roles: Roles
+    spooled: Spooled,
+    columns: dict[int, dict[str, Any]],
+    width: int,
+    sparse: bool,
+    names: list[str],
+    roles: Roles,
+    read_weights: WeightCells | None,
 ) -> Batch:
     carried, obs = spooled.others, {}
     for place in roles.keep:
@@ -80,6 +87,6 @@ def assemble(
             else _text(carried[place])
         )
     obs |= {} if roles.id is None else {ID: _text(carried[roles.id])}
-    return Batch(
-        _features(spooled, columns, width, sparse), None if roles.label is None else _labels(carried[roles.label]), obs
-    )
+    labels = None if roles.label is None else _labels(carried[roles.label])
+    weights = read_weights(carried[roles.weight]) if read_weights and roles.weight is not None else None
+    return Batch(_features(spooled, columns, width, sparse), labels, obs, weights)

@@ -16,6 +16,7 @@ from rpdask.readers.cells import MISSING, NUMBERS, PLAIN, TEXT, choose_spelling
 from rpdask.readers.options import Reading
 from rpdask.readers.roles import Roles, assign_roles
 from rpdask.readers.survey import CARRIED, MAX_LEVELS, Facts, Frame, Parts, Plan, Survey
+from rpdask.readers.weight_cells import WeightCells
 from rpdask.store.table import Table
 
 MAX_COLUMNS = 500_000  # each is described in the manifest, which every worker reads
@@ -50,7 +51,7 @@ def _survey_until_settled(
     Also gives, for each column that became text, the cell that made it so.
     """
     plan = {place: TEXT if place in roles.categorical else PLAIN for place in roles.features}
-    plan |= {place: CARRIED for place in (roles.label, roles.id, *roles.keep) if place is not None}
+    plan |= {place: CARRIED for place in (roles.label, roles.id, roles.weight, *roles.keep) if place is not None}
     misfits: dict[int, str] = {}
     for attempt in range(len(plan) + 3):
         parts, facts = survey(plan, attempt == 0), {place: Facts() for place in plan}
@@ -107,8 +108,10 @@ def encode_frame(frame: Frame, reading: Reading) -> Table:
     }
     n_numbers = sum(column["width"] for column in columns.values() if column["kind"] not in ("text", "hashed"))
     sparse = first - n_numbers > max(_DENSE_INDICATORS, n_numbers)
+    known = {how for place, how in plan.items() if how != PLAIN or NUMBERS[1] not in facts[place].fitting}
+    read_weights = None if roles.weight is None else WeightCells(names[roles.weight], known)
     batches = (
-        assemble(spooled, columns, first, sparse, names, roles)
+        assemble(spooled, columns, first, sparse, names, roles, read_weights)
         for _, file, _, _ in parts
         for spooled in unspool(file, np.array(used, bool))
     )

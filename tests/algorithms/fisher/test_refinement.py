@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from rpdask import CompressiveFLD, SamplingSVC
 from rpdask.algorithms.fisher.discriminant import discriminant
 from rpdask.algorithms.fisher.left_out import left_out_scores
+from rpdask.algorithms.fisher.statistics import Sample
 from rpdask.models import linear
 from rpdask.summaries.moments import moments_of
 from tests.samples import blobs, svm_objective, texts
@@ -40,13 +41,14 @@ def test_the_average_is_that_of_single_projections(stored_weights, monkeypatch):
 
 
 def test_left_out_scores_are_those_of_refitting():
-    X, y = blobs(40, 5, 3)
-    moments = moments_of(X, y, 3)
+    (X, y), weights = blobs(40, 5, 3), np.random.default_rng(0).exponential(size=40)
+    moments = moments_of(X, y, 3, weights=weights)
     model, lengths = discriminant(moments, 0, X - moments.means[y])
-    scores = left_out_scores(model, X @ model.weights, lengths, y, moments.counts, 0)
-    for i in range(40):
-        refitted = discriminant(moments_of(np.delete(X, i, 0), np.delete(y, i), 3), 0)[0]
-        np.testing.assert_allclose(np.diff(scores[i]) * 39 / 40, np.diff(X[i] @ refitted.weights + refitted.offsets))
+    scores = left_out_scores(model, X @ model.weights, lengths, Sample(X, y, weights, weights), moments.masses, 0)
+    for i, others in enumerate(~np.eye(40, dtype=bool)):
+        refitted = discriminant(moments_of(X[others], y[others], 3, weights=weights[others]), 0)[0]
+        found = np.diff(scores[i]) * weights[others].sum() / weights.sum()
+        np.testing.assert_allclose(found, np.diff(X[i] @ refitted.weights + refitted.offsets))
 
 
 @pytest.mark.parametrize("settings", [{"n_projections": 16}, {"refine": 10}])

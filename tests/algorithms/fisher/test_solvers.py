@@ -6,6 +6,7 @@ from scipy import linalg
 
 from rpdask.algorithms.fisher.discriminant import coordinates, discriminant, inverse_root
 from rpdask.algorithms.fisher.refinement import refine
+from rpdask.algorithms.fisher.statistics import Sample
 from rpdask.algorithms.planning.spectrum import top_eigenvalues
 from rpdask.datasets.inputs import as_rows
 from rpdask.summaries.columns import column_moments
@@ -31,7 +32,8 @@ def test_the_weights_solve_the_shrunk_covariance(shrinkage):
 
 def test_conjugate_gradients_reach_the_same_weights_from_any_start():
     start = np.random.default_rng(0).normal(size=(12, 4))
-    model, residual, _ = refine(as_rows(X, y), column_moments(X, y, 4), start, 0.3, 20, X[:0], y[:0])
+    no_sample = Sample(X[:0], y[:0], np.empty(0), np.empty(0))
+    model, residual, _ = refine(as_rows(X, y), column_moments(X, y, 4), start, 0.3, 20, no_sample)
     np.testing.assert_allclose(model.weights, np.linalg.solve(shrunk(0.3), OFFSETS.T), atol=1e-8)
     assert residual < 1e-8
 
