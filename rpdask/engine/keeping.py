@@ -86,11 +86,11 @@ def max_rows_to_copy(data: Rows) -> int:
     return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
 
 
-def max_rows_to_solve(data: Rows) -> int:
-    """How many rows one task may hold for a working set, with a matrix of their products."""
+def max_rows_to_solve(data: Rows, most_products: int) -> int:
+    """How many rows one task may hold for a working set, with the products of up to ``most_products`` of them."""
     size = task_working_set_memory()
     rows, side = int(size / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)), isqrt(size // 8)
-    return max(_FEWEST_HELD, min(rows, side) if data.n_features > side else rows)
+    return max(_FEWEST_HELD, min(rows, side) if min(data.n_features, most_products) > side else rows)
 
 
 def _most_bytes(data: Rows) -> float:

@@ -1,6 +1,8 @@
 """The two forms of a block, a C-ordered array and a CSR array: conversion, checks, slicing and stacking."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -48,10 +50,18 @@ def size_of(X: Matrix) -> int:
     return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes if sp.issparse(X) else X.nbytes
 
 
+@lru_cache(maxsize=64)
+def _blank(n_rows: int, n_features: int) -> Matrix:
+    """Making one takes SciPy a tenth of a millisecond, and blocks have few different shapes."""
+    X = sp.csr_array((n_rows, n_features))
+    del X.indptr
+    return X
+
+
 def csr(data: Array, indices: Array, indptr: Array, n_features: int) -> Matrix:
     """A CSR array over these arrays. SciPy's constructor would copy a view of a larger array."""
     index_type = indices.dtype if n_features < 2**31 and indices.dtype in (np.int32, np.int64) else np.int64
-    X = sp.csr_array((len(indptr) - 1, n_features), dtype=data.dtype)
+    X = copy(_blank(len(indptr) - 1, n_features))
     X.data = np.ascontiguousarray(data)
     X.indices, X.indptr = np.ascontiguousarray(indices, index_type), np.ascontiguousarray(indptr, index_type)
     return X
@@ -87,9 +97,17 @@ def slice_rows(X: Matrix, start: int, stop: int) -> Matrix:
 def stack_rows(parts: Sequence[Matrix]) -> Matrix:
     if len(parts) == 1:
         return parts[0]
-    if any(map(sp.issparse, parts)):
-        return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
+    if not any(map(sp.issparse, parts)):
+        return np.concatenate(parts)
+    # SciPy's vstack would first copy each part that is a view.
+    parts = [part.tocsr() if sp.issparse(part) else sp.csr_array(part) for part in parts]
+    indptr = np.append(0, np.cumsum(np.concatenate([np.diff(part.indptr) for part in parts]), dtype=np.int64))
+    width = parts[0].shape[1]
+    if any(part.shape[1] != width for part in parts):
+        raise InputError("The blocks of rows have different numbers of columns.")
+    index_type = np.int32 if max(indptr[-1], width) < 2**31 else np.int64
+    indices = np.concatenate([part.indices[: part.nnz] for part in parts], dtype=index_type)
+    return csr(np.concatenate([part.data[: part.nnz] for part in parts]), indices, indptr, width)
 
 
 def sparse_edges(indptr: Array, entries: int | None = None) -> list[int]:

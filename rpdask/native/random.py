@@ -10,7 +10,7 @@ import numpy as np
 
 from rpdask.errors import check_count
 from rpdask.native.elementary import logarithm, sine_cosine
-from rpdask.native.jit import Array, compiled, inlined
+from rpdask.native.jit import Array, compiled, inlined, row_by_row
 
 
 def stream(seed: int, *names: object) -> np.uint64:
@@ -110,3 +110,10 @@ def seed_from(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return int((random_state or np.random).randint(2**63, dtype=np.int64))
     return check_count("random_state", random_state, least=0)
+
+
+@row_by_row
+def shuffle(values: Array, key: np.uint64) -> None:
+    for place in range(len(values) - 1):
+        other = place + np.int64((bits(key, place) >> np.uint64(32)) * np.uint64(len(values) - place) >> np.uint64(32))
+        values[place], values[other] = values[other], values[place]

@@ -8,7 +8,7 @@ from numba.extending import overload
 from scipy.sparse import issparse
 
 from rpdask.native.jit import REORDERED_SUMS, TINY, Array, Matrix, compiled, compiled_sums, row_by_row
-from rpdask.native.vectors import prefetch
+from rpdask.native.vectors import LINE_BYTES, prefetch
 
 _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
 _LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product; and for one that is then added up
@@ -34,12 +34,17 @@ def add_row(X: Any, i: int, factor: float, w: Array) -> None:
     raise TypeError("for compiled code only")
 
 
+def ask_for_row(X: Any, i: int) -> None:
+    """Start loading the first part of row i of an operand."""
+    raise TypeError("for compiled code only")
+
+
 def entries(X: Any, i: int) -> Array:
     """The stored values in row i of an operand."""
     raise TypeError("for compiled code only")
 
 
-@overload(dot, jit_options={"fastmath": REORDERED_SUMS})
+@overload(dot, jit_options={"fastmath": REORDERED_SUMS, "forceinline": True})
 def _dot(X: Any, i: Any, w: Any) -> Any:
     def dense(X: Any, i: Any, w: Any) -> float:
         total = 0.0
@@ -58,7 +63,7 @@ def _dot(X: Any, i: Any, w: Any) -> Any:
     return dense if isinstance(X, types.Array) else sparse
 
 
-@overload(add_row, jit_options={"fastmath": REORDERED_SUMS})
+@overload(add_row, jit_options={"fastmath": REORDERED_SUMS, "forceinline": True})
 def _add_row(X: Any, i: Any, factor: Any, w: Any) -> Any:
     def dense(X: Any, i: Any, factor: Any, w: Any) -> None:
         for j in range(X.shape[1]):
@@ -68,6 +73,21 @@ def _add_row(X: Any, i: Any, factor: Any, w: Any) -> Any:
         values, columns, starts = X
         for entry in range(starts[i], starts[i + 1]):
             w[columns[entry]] += factor * values[entry]
+
+    return dense if isinstance(X, types.Array) else sparse
+
+
+@overload(ask_for_row, jit_options={"forceinline": True})
+def _ask_for_row(X: Any, i: Any) -> Any:
+    def dense(X: Any, i: Any) -> None:
+        prefetch(X, i * X.shape[1])
+
+    def sparse(X: Any, i: Any) -> None:
+        values, columns, starts = X
+        first = np.int64(starts[i])
+        for entry in range(first, min(np.int64(starts[i + 1]), first + _AHEAD), LINE_BYTES // values.itemsize):
+            prefetch(values, entry)
+            prefetch(columns, entry)
 
     return dense if isinstance(X, types.Array) else sparse
 

@@ -6,8 +6,8 @@ from time import monotonic
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.sparse import issparse
 
+from rpdask.algorithms.linear.compaction import compacted
 from rpdask.algorithms.linear.losses import Loss, SmoothLoss
 from rpdask.algorithms.linear.margin import solve_margin
 from rpdask.algorithms.linear.newton import typical_size
@@ -17,9 +17,10 @@ from rpdask.algorithms.linear.state import awake_rows, fill_blank, rows_as
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.engine.sittings import Chunk, State
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import csr, stack_rows
 from rpdask.native.random import uniforms
 from rpdask.native.rows import times
+
+_MEASURED_ROWS = 256  # enough for a median
 
 
 class Piece(NamedTuple):
@@ -81,6 +82,7 @@ class Solver:
     pull: Array
     centre: Array
     flows: Array
+    n_rows: int
     tol: float
     seconds: float
     key: np.uint64
@@ -89,39 +91,31 @@ class Solver:
         if not pieces:
             return Answer(self.W, self.b, 0 * self.flows, 0.0), Solved(self.problem, np.empty(0, int), self.W[:0])
         pieces.sort(key=lambda piece: piece.rows[0])
-        rows, X, y, weights, old = map(stack_rows, zip(*pieces, strict=True))
+        X, basis = compacted([piece.X for piece in pieces])
+        rows, y, weights, old = map(
+            np.concatenate, zip(*((p.rows, p.y, p.weights, p.beta) for p in pieces), strict=True)
+        )
         pieces.clear()
-        X, used = _used_columns(X)
-        costs, W, deadline = self.class_costs[y] * weights, self.pull.copy(), monotonic() + self.seconds
+        costs, start, deadline = self.class_costs[y] * weights, basis.into(self.W), monotonic() + self.seconds
         if self.loss.has_margin:
-            beta, W[used], b, inseparable = self._margin(X, used, y, costs, old, deadline)
+            beta, W, b, inseparable = self._margin(X, y, costs, old, start, basis.into(self.pull), deadline)
         else:
-            loss = cast(SmoothLoss, self.loss)
-            beta, W[used], b = solve_smooth(loss, X, y, costs, self.W[used], self.b, self.tol, deadline)
+            beta, W, b = solve_smooth(cast(SmoothLoss, self.loss), X, y, costs, start, self.b, self.tol, deadline)
             inseparable = False
         flows = np.column_stack([np.bincount(y, change, len(self.flows)) for change in (beta - old).T])
-        movement = typical_size((times(X, W[used] - self.W[used]) + (b - self.b)).ravel())
+        some = X[:: 1 + len(y) // _MEASURED_ROWS]
+        movement = typical_size((times(some, W - start) + (b - self.b)).ravel())
         changed = (beta != old).any(axis=1)
-        return Answer(W, b, flows, movement, inseparable), Solved(self.problem, rows[changed], beta[changed])
+        answer = Answer(basis.replacing(self.pull, W), b, flows, movement, inseparable)
+        return answer, Solved(self.problem, rows[changed], beta[changed])
 
     def _margin(
-        self, X: Matrix, used: Array | slice, y: Array, costs: Array, beta: Array, deadline: float
+        self, X: Matrix, y: Array, costs: Array, beta: Array, W: Array, pull: Array, deadline: float
     ) -> tuple[Array, Array, Array, bool]:
         signs, balance = np.where(y == self.loss.positives[0], 1.0, -1.0), self.flows.sum()
-        pull = self.pull[used, 0] + (balance * self.centre if len(self.centre) else 0)
+        pull = pull[:, 0] + (balance * self.centre if len(self.centre) else 0)
         alpha = signs * beta[:, 0]
         problem = Subproblem(X, signs, costs, alpha, pull, balance, np.abs(self.flows).sum(), deadline)
-        (alpha, w, b), inseparable = solve_margin(
-            problem, Solution(alpha, self.W[used, 0], self.b[0]), self.tol, self.key
-        )
+        start = Solution(alpha, W[:, 0], self.b[0])
+        (alpha, w, b), inseparable = solve_margin(problem, start, self.tol, len(y) == self.n_rows, self.key)
         return (signs * alpha)[:, None], w[:, None], np.array([b]), inseparable
-
-
-def _used_columns(X: Matrix) -> tuple[Matrix, Array | slice]:
-    """Sparse rows without the columns that none of them has, whose weights are just the other rows' pull."""
-    if not issparse(X):
-        return X, slice(None)
-    present = np.zeros(X.shape[1], bool)
-    present[X.indices], present[0] = True, True
-    numbers = np.cumsum(present, dtype=np.int32) - 1
-    return csr(X.data, numbers[X.indices], X.indptr, int(numbers[-1]) + 1), np.flatnonzero(present)

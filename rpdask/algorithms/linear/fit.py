@@ -14,7 +14,7 @@ from rpdask.algorithms.linear.metric import MOST_DIRECTIONS
 from rpdask.algorithms.linear.problems import Problems, Start
 from rpdask.algorithms.linear.softmax import Softmax
 from rpdask.algorithms.linear.state import bytes_a_row
-from rpdask.algorithms.linear.survey import survey_of
+from rpdask.algorithms.linear.survey import Surveyor
 from rpdask.algorithms.linear.sweep import COORDINATES
 from rpdask.algorithms.rounds import Rounds
 from rpdask.engine.lanes import Lanes
@@ -85,13 +85,13 @@ class LinearModel:
                 W[:, models == model], b[models == model] = start
         n_notes = COORDINATES + MOST_DIRECTIONS * (not data.sparse)
         lanes = Lanes(data, bytes_a_row(at_once, at_once // size, n_notes), self.seed)
-        survey = survey_of(lanes)
+        surveyor = Surveyor(lanes)
         for first in range(0, len(positives), at_once):
             own = slice(first, first + at_once)
             loss, class_costs = self.loss_for(positives[own], n_classes), costs[models[own][::size]].T.copy()
-            problems = Problems(loss, class_costs, Start(W[:, own], b[own]), data.n_rows, survey.centre, rounds.tol)
+            problems = Problems(loss, class_costs, Start(W[:, own], b[own]), data.n_rows, surveyor.centre, rounds.tol)
             share_of_time = min(1, at_once / (len(positives) - first))
-            found = Loop(lanes, survey, problems, self.working_set, rounds).run(share_of_time)
+            found = Loop(lanes, surveyor, problems, self.working_set, rounds).run(share_of_time)
             W[:, own], b[own], gaps[own] = found.W, found.b, found.gaps.repeat(size)
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
             b -= b.reshape(-1, size).mean(axis=1).repeat(size)

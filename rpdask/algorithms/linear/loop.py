@@ -11,7 +11,7 @@ from rpdask.algorithms.linear.finish import Picking
 from rpdask.algorithms.linear.passes import Pass, merge_results
 from rpdask.algorithms.linear.problems import Problems
 from rpdask.algorithms.linear.schedule import Schedule
-from rpdask.algorithms.linear.survey import Survey
+from rpdask.algorithms.linear.survey import Surveyor
 from rpdask.algorithms.rounds import Rounds, not_separable
 from rpdask.engine.lanes import Lanes, Lost
 from rpdask.native.jit import Array
@@ -20,10 +20,10 @@ from rpdask.native.random import stream
 
 class Loop:
     def __init__(
-        self, lanes: Lanes, survey: Survey, problems: Problems, working_set: int | None, rounds: Rounds
+        self, lanes: Lanes, surveyor: Surveyor, problems: Problems, working_set: int | None, rounds: Rounds
     ) -> None:
-        self.lanes, self.survey, self.problems, self.rounds = lanes, survey, problems, rounds
-        self.schedule = Schedule(lanes.data, problems, working_set)
+        self.lanes, self.surveyor, self.problems, self.rounds = lanes, surveyor, problems, rounds
+        self.schedule = Schedule(surveyor, problems, working_set)
         self.shrinkage: Array | None = None
         """What the next pass is to apply to the multipliers."""
         self.noted: Any = None
@@ -53,7 +53,7 @@ class Loop:
         """A round, or else the scan that must come before the next one or the end."""
         problems, schedule = self.problems, self.schedule
         if not schedule.few_are_awake() and problems.n_lanes != self.lanes.count:
-            problems.begin_descent(self.survey, self.lanes.data.labelled.masses, self.lanes.count)
+            problems.begin_descent(self.surveyor.survey, self.lanes.data.labelled.masses, self.lanes.count)
         if schedule.lost or schedule.needs_a_look() or self.must_stop():
             self.look()
             return

@@ -7,6 +7,7 @@ from rpdask.algorithms.linear.descent import Descent, start_consensus
 from rpdask.algorithms.linear.hessian import MAX_FACTORED
 from rpdask.algorithms.linear.hinge import Hinge
 from rpdask.algorithms.linear.newton import Newton
+from rpdask.algorithms.linear.plain import descend_plainly, is_gentle
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.algorithms.linear.survey import Surveying
 from rpdask.algorithms.linear.sweep import LENGTH, SLACK
@@ -16,19 +17,26 @@ from rpdask.native.random import bits
 
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
 _FINE_SHARE, _ROUGH_SHARE = 1e-4, 0.1  # of the tolerance, for Newton's method where it is cheap, and where it is not
-_DESCENT_SHARE = 0.4  # of the tolerance; the rest is for the rows that are held fixed
+# Of the tolerance. The rest is for any rows that are held fixed, and for balancing.
+_DESCENT_SHARE, _DESCENT_SHARE_OF_ALL = 0.4, 0.9
 _LEAST_EPOCHS, _RANK_AN_EPOCH = 20, 8  # descent gets about the time that Newton's method would take
 _SWEEP_OVERHEAD = 300  # in rows, which take as long as the rest of a sweep
 _SWEEPS_BETWEEN_LOOKS = 10  # at all rows, which wakes those that rest wrongly
 
 
-def solve_margin(problem: Subproblem, start: Solution, tol: float, key: np.uint64) -> tuple[Solution, bool]:
-    """Also tells whether it has proven that there is no hard margin."""
+def solve_margin(
+    problem: Subproblem, start: Solution, tol: float, complete: bool, key: np.uint64
+) -> tuple[Solution, bool]:
+    """A ``complete`` working set has all rows. Also tells whether it has proven that there is no hard margin."""
     solution, rank, solved = problem.centred(start), min(problem.shape), False
     descends = rank > ALWAYS_NEWTON and not len(problem.large)
     if descends:
         epochs = _LEAST_EPOCHS + min(rank, MAX_FACTORED) / _RANK_AN_EPOCH
-        solution, solved = descend(problem, solution, _DESCENT_SHARE * tol, epochs, key)
+        method = descend_plainly if is_gentle(problem.costs.mean(), problem.typical_length) else descend
+        share = _DESCENT_SHARE_OF_ALL if complete else _DESCENT_SHARE
+        solution, solved = method(problem, solution, share * tol, epochs, key)
+        if solved and np.isfinite(problem.costs).all():
+            return problem.uncentred(solution), False
     if not solved and not (descends and problem.time_left < 0):
         solution = Newton(problem).exact(solution, tol * (_FINE_SHARE if rank <= ALWAYS_NEWTON else _ROUGH_SHARE))
     held_balance = problem.total_balance - problem.signs @ problem.alpha

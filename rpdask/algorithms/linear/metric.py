@@ -6,6 +6,7 @@ feature. Frequent and large features get small steps. All of it sees centred row
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,10 +132,15 @@ class SparseMetric(_Metric):
     def lane_intercept_step(self) -> float:
         return self.n_lanes * self.intercept_step + self.centre_length
 
+    @cached_property
+    def _steps_and_centre(self) -> Array:
+        """So that one load from memory brings both."""
+        return np.column_stack([self.steps, self.centre])
+
     def notes(self, X: Matrix, dtype: Any) -> Array:
         notes = np.empty((X.shape[0], COORDINATES), dtype)
         least = self.n_lanes * self.intercept_step
-        _sparse_notes(operand(X), self.steps, self.centre, self.centre_length, least, notes)
+        _sparse_notes(operand(X), self._steps_and_centre, self.centre_length, least, notes)
         return notes
 
     def weights(self, W: Array, row_type: Any) -> SparseWeights:
@@ -153,17 +159,15 @@ class SparseMetric(_Metric):
 
 
 @row_by_row
-def _sparse_notes(X: Any, steps: Array, centre: Array, centre_length: float, least: float, notes: Array) -> None:
+def _sparse_notes(X: Any, table: Array, centre_length: float, least: float, notes: Array) -> None:
     values, features, starts = X
     for i in range(len(notes)):
         length = along = 0.0
         for entry in range(starts[i], starts[i + 1]):
-            later = features[min(np.int64(entry) + _AHEAD, len(features) - 1)]
-            prefetch(steps, later)
-            prefetch(centre, later)
-            pushed = np.float64(values[entry]) * steps[features[entry]]
+            prefetch(table, 2 * features[min(np.int64(entry) + _AHEAD, len(features) - 1)])
+            pushed = np.float64(values[entry]) * table[features[entry], 0]
             length += pushed * values[entry]
-            along += pushed * centre[features[entry]]
+            along += pushed * table[features[entry], 1]
         notes[i, LENGTH], notes[i, ALONG_CENTRE] = max(length - 2 * along + centre_length, 0.0) + least, along
 
 

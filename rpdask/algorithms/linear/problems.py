@@ -76,8 +76,11 @@ class Problems:
         size = self.loss.columns_a_problem
         return slice(p * size, (p + 1) * size)
 
+    def typical_costs(self, class_masses: Array) -> Array:
+        return class_masses @ self.class_costs / self.n_rows
+
     def begin_descent(self, survey: Survey, class_masses: Array, n_lanes: int) -> None:
-        costs = class_masses @ self.class_costs / self.n_rows
+        costs = self.typical_costs(class_masses)
         self.consensus = start_consensus(survey, self.n_rows, self.loss, costs, n_lanes, self.tol)
         self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)
         self.reaches = self.consensus.reaches
@@ -135,7 +138,7 @@ class Problems:
     def solver(self, p: int, seconds: float, key: np.uint64) -> Solver:
         own = self.columns(p)
         loss: Any = type(self.loss)(self.loss.positives[own])  # type: ignore[call-arg]
-        sums = self.pulls[:, own], self.centre, self.flows[:, own]
+        sums = self.pulls[:, own], self.centre, self.flows[:, own], self.n_rows
         return Solver(p, loss, self.class_costs[:, p], self.W[:, own], self.b[own], *sums, self.tol, seconds, key)
 
     def take_answers(self, answers: dict[int, Answer]) -> None:

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from rpdask.algorithms.linear.hessian import MAX_FACTORED
 from rpdask.algorithms.linear.margin import ALWAYS_NEWTON
+from rpdask.algorithms.linear.plain import is_gentle
 from rpdask.algorithms.linear.problems import Problems
 from rpdask.algorithms.linear.smooth import is_cheap
+from rpdask.algorithms.linear.survey import Surveyor
 from rpdask.engine.keeping import max_rows_to_solve
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import TINY, Array
@@ -23,15 +26,26 @@ _PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 10 * _ROUNDS_A_SCAN, 5
 _FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent
 
 
+def _quick_to_solve(data: Rows) -> int:
+    entries = max(1.0, data.row_bytes / (data.dtype.itemsize + 4))
+    rows = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / entries if data.sparse else _ROWS_A_FEATURE * data.n_features)
+    return data.n_rows if data.n_rows <= _WHOLE * rows else int(rows)
+
+
 class Schedule:
-    def __init__(self, data: Rows, problems: Problems, working_set: int | None) -> None:
+    def __init__(self, surveyor: Surveyor, problems: Problems, working_set: int | None) -> None:
+        data = surveyor.data
         self.problems, self.n_rows, width = problems, data.n_rows, data.n_features
-        entries = max(1.0, data.row_bytes / (data.dtype.itemsize + 4) if data.sparse else width)
-        quick = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / entries if data.sparse else _ROWS_A_FEATURE * width)
-        quick = data.n_rows if data.n_rows <= _WHOLE * quick else quick
-        self.capacity = working_set or min(int(quick), max_rows_to_solve(data))
+        room, slow_to_solve = working_set or max_rows_to_solve(data, MAX_FACTORED), False
         if not problems.loss.has_margin:
             self.capacity = data.n_rows * is_cheap(data.n_rows, width, problems.loss.columns_a_problem)
+        else:
+            slow_to_solve = data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
+            self.capacity = working_set or min(_quick_to_solve(data), room)
+        if data.sparse and room >= data.n_rows:  # which also refuses values that are too large
+            length, cost = surveyor.squared_length, problems.typical_costs(data.labelled.masses).max()
+            if slow_to_solve and is_gentle(cost, length):
+                self.capacity, slow_to_solve = data.n_rows, False
         self.solves_all_rows = self.capacity >= data.n_rows
         self.wide = data.n_rows < _ROWS_A_FEATURE * width
         self.tall = problems.loss.has_margin and self.capacity >= _TALL * (width + 1)
@@ -40,8 +54,9 @@ class Schedule:
         self.n_solves = self.n_visited = self.n_visits = self.n_descents = 0
         self.scanned_estimates = np.zeros(problems.count)
         self.optimism = np.ones(problems.count)
+        self.waking, self.awake_before_scan = np.ones(problems.count), problems.n_awake
+        """By what factor a scan adds to the awake rows."""
         self.gaps_before_solve: Array | None = None
-        slow_to_solve = problems.loss.has_margin and data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
         self.descents_owed = _FIRST_ROUNDS_IF_SPARSE * slow_to_solve
 
     @property
@@ -67,6 +82,8 @@ class Schedule:
         if self.tracked and (known := np.isfinite(problems.estimates * certificate.upper)).any():
             ratios = (certificate.upper - certificate.lower)[known] / np.maximum(problems.estimates[known], TINY)
             self.optimism[known] = np.clip(ratios, 0.01, 3)
+        if self.n_descents:
+            self.waking = np.maximum(1, problems.n_awake / np.maximum(self.awake_before_scan, 1))
         if self.gaps_before_solve is not None:
             failed = (certificate.gaps > _FAILED_SOLVES * self.gaps_before_solve) & (self.gaps_before_solve < 1)
             failed &= problems.open & ~self.samples & (not self.solves_all_rows)
@@ -76,6 +93,7 @@ class Schedule:
 
     def note_descent(self, n_visits: int) -> None:
         self.fresh, self.n_visited, self.n_visits = False, n_visits, self.n_visits + n_visits
+        self.awake_before_scan = self.problems.n_awake
         self.n_descents, self.descents_owed = self.n_descents + 1, max(0, self.descents_owed - 1)
 
     def note_solve(self) -> None:
@@ -93,7 +111,8 @@ class Schedule:
 
     def _would_fit(self) -> bool:
         problems = self.problems
-        fits = (problems.n_awake <= self.capacity) | self.samples
+        n_awake = np.minimum(problems.n_awake * (1 if self.fresh else self.waking), self.n_rows)
+        fits = (n_awake <= self.capacity) | self.samples
         return bool(fits[problems.open].all() and not self.descents_owed)
 
     def few_are_awake(self) -> bool:

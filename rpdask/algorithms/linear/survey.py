@@ -1,19 +1,22 @@
 """The first look at the rows, from which the step sizes follow."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.algorithms.linear.state import awake_rows, rows_as
-from rpdask.engine.lanes import Lanes, Lost
+from rpdask.engine.lanes import Job, Lanes, Lost
 from rpdask.engine.sittings import Chunk, State
 from rpdask.native.jit import Array, Matrix, row_by_row
 from rpdask.native.matrices import check_squarable
 from rpdask.native.random import stream, uniforms
-from rpdask.native.rows import operand
+from rpdask.native.rows import operand, squared_norms
 from rpdask.native.vectors import prefetch
 
 _SAMPLED_ROWS, _SAMPLED_ENTRIES, _FEWEST_SAMPLED = 2048, 2**22, 64  # tell the top directions, in 32 MB at most
@@ -26,11 +29,6 @@ class Survey(NamedTuple):
     sample: Array
     sums: Array
     """For each feature: its stored entries, their sum, and the sum of their squares."""
-
-    @property
-    def centre(self) -> Array:
-        """Near dense rows, and empty for sparse ones."""
-        return self.sample.mean(axis=0, dtype=float) if len(self.sample) else np.empty(0)
 
 
 def merge_surveys(a: Survey, b: Survey) -> Survey:
@@ -88,9 +86,49 @@ class Surveying:
         return self.end(work)
 
 
-def survey_of(lanes: Lanes) -> Survey:
-    data = lanes.data
-    job = Surveying((data.n_rows, data.n_features), data.sparse, stream(lanes.seed, "survey"))
-    while True:
-        with suppress(Lost):  # the lanes give up if that happens again and again
-            return lanes.run(job, merge_surveys, None)
+class _Squaring:
+    """The sum of the rows' squared lengths."""
+
+    name = "survey"
+    all_rows = True
+
+    def matters(self, state: State) -> Array:
+        return awake_rows(state)
+
+    def begin(self, lane: int, *_: Any) -> list[float]:
+        return []
+
+    def visit(self, work: list[float], chunks: list[Chunk]) -> None:
+        for block, *_ in chunks:
+            check_squarable(block.X, block.start)
+            work.append(squared_norms(block.X).sum())
+
+    def end(self, work: list[float]) -> float:
+        return sum(work)
+
+
+class Surveyor:
+    """It looks only when it is asked, since wide sparse rows that are solved at once need no sums for each feature."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes, self.data = lanes, lanes.data
+
+    @cached_property
+    def survey(self) -> Survey:
+        shape, key = (self.data.n_rows, self.data.n_features), stream(self.lanes.seed, "survey")
+        return self._run(Surveying(shape, self.data.sparse, key), merge_surveys)
+
+    @cached_property
+    def squared_length(self) -> float:
+        """Of a typical row."""
+        return self._run(_Squaring(), add) / self.data.n_rows
+
+    @property
+    def centre(self) -> Array:
+        """Near dense rows, and empty for sparse ones."""
+        return np.empty(0) if self.data.sparse else self.survey.sample.mean(axis=0, dtype=float)
+
+    def _run(self, job: Job, merge: Callable[[Any, Any], Any]) -> Any:
+        while True:
+            with suppress(Lost):  # the lanes give up if that happens again and again
+                return self.lanes.run(job, merge, None)

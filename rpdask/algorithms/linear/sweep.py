@@ -7,7 +7,8 @@ from numba.typed import List
 
 from rpdask.algorithms.linear.losses import dual_step
 from rpdask.native.jit import Array, by_type, compiled, row_by_row
-from rpdask.native.random import bits
+from rpdask.native.random import bits, shuffle
+from rpdask.native.rows import ask_for_row
 from rpdask.native.vectors import LINE_BYTES, prefetch
 
 SLACK, MOTION, N_VIOLATORS, N_AWAKE, EFFORT, N_TALLIES = range(6)
@@ -58,13 +59,8 @@ class Lane(NamedTuple):
 
 
 @by_type
-def _warm(weights: Any, X: Any, row: int) -> None:
-    """Ask for what a row of the next turn will need first."""
-
-
-@by_type
 def _fetch(weights: Any, X: Any, row: int) -> None:
-    """Ask for the rest, just before it is needed."""
+    """Ask for all that a row needs, just before its turn."""
 
 
 @by_type
@@ -75,10 +71,6 @@ def _score(weights: Any, X: Any, row: int, notes: Array, columns: Array, count: 
 @by_type
 def _move(weights: Any, X: Any, row: int, columns: Array, count: int, changes: Array) -> None:
     """Add the row that was last scored, in the metric, to the first ``count`` of these columns."""
-
-
-def _warm_dense(weights: DenseWeights, X: Array, row: int) -> None:
-    prefetch(X, row * X.shape[1])
 
 
 def _fetch_dense(weights: DenseWeights, X: Array, row: int) -> None:
@@ -109,14 +101,6 @@ def _move_dense(weights: DenseWeights, X: Array, row: int, columns: Array, count
         line, change = lines[columns[k]], lines.dtype.type(changes[columns[k]])
         for j in range(len(push)):
             line[j] += change * push[j]
-
-
-def _warm_sparse(weights: SparseWeights, X: Any, row: int) -> None:
-    values, features, starts = X
-    first = np.int64(starts[row])
-    for entry in range(first, min(np.int64(starts[row + 1]), first + LINE_BYTES), LINE_BYTES // values.itemsize):
-        prefetch(values, entry)
-        prefetch(features, entry)
 
 
 def _fetch_sparse(weights: SparseWeights, X: Any, row: int) -> None:
@@ -167,25 +151,18 @@ def _move_sparse(weights: SparseWeights, X: Any, row: int, columns: Array, count
 
 
 for _kind, _versions in {
-    DenseWeights: (_warm_dense, _fetch_dense, _score_dense, _move_dense),
-    SparseWeights: (_warm_sparse, _fetch_sparse, _score_sparse, _move_sparse),
+    DenseWeights: (_fetch_dense, _score_dense, _move_dense),
+    SparseWeights: (_fetch_sparse, _score_sparse, _move_sparse),
 }.items():
-    for _function, _version in zip((_warm, _fetch, _score, _move), _versions, strict=True):
+    for _function, _version in zip((_fetch, _score, _move), _versions, strict=True):
         _function.register(_kind, _version)
 
 
 @row_by_row
-def _shuffle(values: Array, key: np.uint64) -> None:
-    for place in range(len(values) - 1):
-        other = place + np.int64((bits(key, place) >> np.uint64(32)) * np.uint64(len(values) - place) >> np.uint64(32))
-        values[place], values[other] = values[other], values[place]
-
-
-@row_by_row
-def _warm_turn(weights: Any, part: Any, start: int, stop: int) -> None:
+def _warm_turn(part: Any, start: int, stop: int) -> None:
     X, rows, places, y, _, notes, beta, awake = part
     for k in range(start, stop):
-        _warm(weights, X, places[k])
+        ask_for_row(X, places[k])
         prefetch(notes, rows[k] * notes.shape[1])
         prefetch(beta, rows[k] * beta.shape[1])
         prefetch(awake, rows[k] * awake.shape[1])
@@ -254,14 +231,14 @@ def _sweep_in_turns(
     loss: Any, weights: Any, lane: Lane, parts: Any, owners: Array, starts: Array, stops: Array, key: np.uint64
 ) -> None:
     turns, order = np.arange(len(owners)), np.arange(_TURN)
-    _shuffle(turns, key)
+    shuffle(turns, key)
     for number, turn in enumerate(turns):
         following = turns[min(number + 1, len(turns) - 1)]
-        _warm_turn(weights, parts[owners[following]], starts[following], stops[following])
+        _warm_turn(parts[owners[following]], starts[following], stops[following])
         own = order[: stops[turn] - starts[turn]]
         for k in range(len(own)):
             own[k] = starts[turn] + k
-        _shuffle(own, bits(key, len(turns) + number))
+        shuffle(own, bits(key, len(turns) + number))
         _sweep(loss, weights, lane, parts[owners[turn]], own)
 
 

@@ -9,6 +9,7 @@ from rpdask.algorithms.linear import hessian
 from rpdask.algorithms.linear.hessian import Hessian
 from rpdask.algorithms.linear.margin import descend
 from rpdask.algorithms.linear.newton import Newton
+from rpdask.algorithms.linear.plain import descend_plainly
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.native.random import stream
 from tests.samples import blobs, svm_objective, texts
@@ -17,6 +18,7 @@ ROWS = {"tall": lambda: blobs(200, 6), "wide": lambda: blobs(40, 90), "sparse": 
 SOLVERS = {
     "newton": lambda problem, start: Newton(problem).exact(start, 1e-9),
     "descent": lambda problem, start: descend(problem, start, 1e-9, 10**4, stream(0))[0],
+    "plain descent": lambda problem, start: descend_plainly(problem, start, 1e-9, 10**5, stream(0))[0],
 }
 
 

@@ -1,0 +1,104 @@
+"""A working set of sparse rows in fewer columns, so that its weights stay in the cache.
+
+Columns that no row has are left out. Those that only one row has become one column of that row, with their length.
+That is an orthonormal change of basis, so the solution is the same.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.native.jit import Array, Matrix, compiled, row_by_row
+from rpdask.native.matrices import csr, stack_rows
+from rpdask.native.rows import operand
+from rpdask.native.vectors import prefetch
+
+_CACHED_WIDTH = 2**16  # weights of half a MB stay in the second-level cache as they are
+_MOST_COUNTED = 255  # one byte a column
+_AHEAD = 32  # entries, whose loads from memory overlap
+
+
+class Basis(NamedTuple):
+    """For each old column its new one, and its share in that. With no ``targets``, nothing changed."""
+
+    width: int
+    targets: Array | None = None
+    shares: Array = np.empty(0)
+
+    def into(self, W: Array) -> Array:
+        if self.targets is None:
+            return W
+        if not W.any():
+            return np.zeros((self.width, W.shape[1]))
+        return np.column_stack([np.bincount(self.targets, own * self.shares, self.width) for own in W.T])
+
+    def replacing(self, W: Array, new: Array) -> Array:
+        """W, with the part that lies in this basis replaced."""
+        return new if self.targets is None else W + self.shares[:, None] * (new - self.into(W))[self.targets]
+
+
+@row_by_row
+def _count(columns: Array, counts: Array) -> None:
+    for column in columns:
+        counts[column] += counts[column] < _MOST_COUNTED
+
+
+@compiled
+def _number_shared(counts: Array) -> tuple[Array, int]:
+    """The commonest columns come first, so that they share cache lines. Those of one row or none get -1."""
+    firsts, targets = np.zeros(_MOST_COUNTED + 2, np.int32), np.full(len(counts), -1, np.int32)
+    for count in counts:
+        firsts[count - 1] += count > 1
+    for count in range(_MOST_COUNTED - 1, 0, -1):
+        firsts[count] += firsts[count + 1]
+    for j, count in enumerate(counts):
+        if count > 1:
+            targets[j] = firsts[count]
+            firsts[count] += 1
+    return targets, firsts[1]
+
+
+@row_by_row
+def _append(X: Any, targets: Array, shares: Array, out: Any, row: int, width: int, singles: Array) -> int:
+    """Write the rows to ``out``, from ``row`` on. Returns the width, which grows by each row's own column."""
+    values, columns, starts = X
+    new_values, new_columns, new_starts = out
+    filled = np.uint64(new_starts[row])
+    for i in range(len(starts) - 1):
+        n_singles = np.uint64(0)
+        for entry in range(starts[i], starts[i + 1]):  # with no branch, since none could be predicted
+            prefetch(targets, columns[min(np.int64(entry) + _AHEAD, len(columns) - 1)])
+            target = targets[columns[entry]]
+            new_values[filled], new_columns[filled], singles[n_singles] = values[entry], target, entry
+            filled, n_singles = filled + np.uint64(target >= 0), n_singles + np.uint64(target < 0)
+        squares = 0.0
+        for entry in singles[:n_singles]:
+            squares += np.float64(values[entry]) ** 2
+        if squares > 0:
+            new_values[filled], new_columns[filled] = np.sqrt(squares), width
+            for entry in singles[:n_singles]:
+                targets[columns[entry]], shares[columns[entry]] = width, values[entry] / np.sqrt(squares)
+            filled, width = filled + np.uint64(1), width + 1
+        new_starts[row + i + 1] = filled
+    return width
+
+
+def compacted(parts: Sequence[Matrix]) -> tuple[Matrix, Basis]:
+    """The parts as one matrix."""
+    old_width, n_entries = parts[0].shape[1], sum(part.size for part in parts)
+    if not issparse(parts[0]) or old_width <= min(_CACHED_WIDTH, n_entries):
+        return stack_rows(parts), Basis(old_width)
+    counts = np.zeros(old_width, np.uint8)
+    for part in parts:
+        _count(operand(part)[1], counts)
+    (targets, width), shares, row = _number_shared(counts), (counts > 1).astype(float), 0
+    starts = np.zeros(1 + sum(part.shape[0] for part in parts), np.int32)
+    values, columns = np.empty(n_entries), np.empty(n_entries, np.int32)
+    singles = np.empty(max(part.nnz for part in parts), np.uint32)
+    for part in parts:
+        width = _append(operand(part), targets, shares, (values, columns, starts), row, width, singles)
+        row += part.shape[0]
+    basis = Basis(max(width, 1), np.maximum(targets, 0, dtype=np.intp), shares)
+    return csr(values[: starts[-1]], columns[: starts[-1]], starts, basis.width), basis
