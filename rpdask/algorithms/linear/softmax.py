@@ -13,7 +13,8 @@ from rpdask.algorithms.linear.logistic import steepest_between, surprise
 from rpdask.algorithms.linear.losses import register
 from rpdask.native.jit import TINY, Array
 
-_PUT_OFF = 0.03  # of a row's largest change: a smaller one waits, which spares adding the row to most columns
+# Of a row's largest change for another class: a smaller one waits, which spares adding the row to most columns.
+_PUT_OFF = 0.03
 
 
 class Softmax(NamedTuple):
@@ -80,7 +81,8 @@ def _step(
     inverse_cost, inverse_total = 1 / cost, 1 / total
     for c in range(first, last):
         old, wanted = (c == own) - beta[c] * inverse_cost, new[c] * inverse_total
-        curvature, largest = max(curvature, steepest_between(old, wanted)), max(largest, abs(wanted - old))
+        curvature = max(curvature, steepest_between(old, wanted))
+        largest = max(largest, abs(wanted - old) * (c != own))
         gap += (wanted - old) ** 2 / (abs(wanted + old) + TINY)
         new[c] = wanted - old
     share, rest = 1 / (1 + 2 * stiffness * cost * curvature), 0.0
