@@ -2,38 +2,24 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from time import process_time
 from typing import Any
 
+import dask.array as da
 import numpy as np
-import scipy.sparse as sp
-from dask.system import CPU_COUNT
-from scipy.special import logsumexp
 from sklearn import linear_model
 
 from rpdask import Dataset, LogisticRegression, SamplingSVC, ingest
 from workflows.benchmarks import workloads
+from workflows.benchmarks.objectives import Liblinear, Race, snap
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, judge, report, require
 
-_BATCH = 50_000
-
-
-def objective(model: Any, X: Any, y: np.ndarray, C: float, hinge: bool) -> float:
-    W, total = np.asarray(model.coef_, float).reshape(-1, X.shape[1]), 0.0
-    for start in range(0, len(y), _BATCH):
-        scores, own = X[start : start + _BATCH] @ W.T + np.ravel(model.intercept_), y[start : start + _BATCH]
-        if hinge:
-            signs = np.where(own[:, None] == np.arange(y.max() + 1)[-len(W) :], 1, -1)
-            total += np.maximum(0, 1 - signs * scores).sum()
-        else:
-            scores = np.hstack([0 * scores, scores]) if len(W) == 1 else scores
-            total += (logsumexp(scores, axis=1) - scores[np.arange(len(own)), own]).sum()
-    return np.square(W).sum() / 2 + C * total
+_WARMING_ROWS = 50_000
 
 
 @contextmanager
@@ -42,29 +28,13 @@ def _stored(X: Any, y: np.ndarray) -> Iterator[Dataset]:
         yield ingest(X, Path(folder, "store"), y=y)
 
 
-def _ours(kind: type, store: Dataset, C: float, **settings: Any) -> tuple[float, Any]:
+def _ours(kind: type, store: Dataset, C: float) -> tuple[float, Any]:
     with warnings.catch_warnings(action="ignore"):  # a few rounds on some rows, so that compiling is left out
-        kind(C, max_rounds=12).fit(store[np.arange(min(len(store), _BATCH))])
-    seconds, model = best_time(partial(kind(C, random_state=0, **settings).fit, store), 2)
+        kind(C, max_rounds=12).fit(store[np.arange(min(len(store), _WARMING_ROWS))])
+    seconds, model = best_time(partial(kind(C, random_state=0).fit, store), 2)
     require(model.converged_, f"{kind.__name__} did not converge")
     report(f"rpdask's {kind.__name__}", seconds, remark=f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}")
     return seconds, model
-
-
-def _theirs(name: str, peer: Any, ours: Any, X: Any, y: np.ndarray) -> tuple[float, float]:
-    """Its time, and how far its objective lies above ours."""
-    with warnings.catch_warnings(action="ignore"):
-        seconds, _ = best_time(partial(peer.fit, sp.csr_matrix(X) if sp.issparse(X) else X, y), 1)
-    theirs, least = (objective(own, X, y, ours.C, isinstance(ours, SamplingSVC)) for own in (peer, ours))
-    require(theirs / least - 1 >= -ours.duality_gap_, f"{name} found an objective below our lower bound")
-    report(name, seconds, remark=f"objective {theirs / least - 1:+.3%} from ours")
-    return seconds, theirs / least - 1
-
-
-def _snap(name: str, C: float) -> Any:
-    import snapml
-
-    return getattr(snapml, name)(regularizer=1 / C, fit_intercept=True, n_jobs=CPU_COUNT)
 
 
 def train_clicks() -> None:
@@ -72,12 +42,14 @@ def train_clicks() -> None:
     X, y = workloads.clicks()
     with _stored(X, y) as store:
         seconds, svm = _ours(SamplingSVC, store, 0.1)
-        theirs, excess = _theirs("Snap ML's SVM", _snap("SupportVectorMachine", 0.1), svm, X, y)
-        judge("clicks, SVM / Snap ML", seconds, theirs, 4)
-        judge("clicks, SVM to its objective / Snap ML", _ours(SamplingSVC, store, 0.1, tol=excess)[0], theirs, 15)
+        race, peers = Race(svm, X, y), {"Snap ML": snap("SupportVectorMachine", 0.1), "LIBLINEAR": Liblinear(0.1)}
+        results = {name: race.peer(f"{name}'s SVM", peer) for name, peer in peers.items()}
+        judge("clicks, SVM / Snap ML", seconds, results["Snap ML"].seconds, 4)
+        for name, theirs in results.items():
+            judge(f"clicks, SVM to its objective / {name}", race.as_far_as(theirs, store), theirs.seconds, 15)
         seconds, model = _ours(LogisticRegression, store, 0.1)
-        theirs, _ = _theirs("Snap ML's logistic regression", _snap("LogisticRegression", 0.1), model, X, y)
-        judge("clicks, logistic / Snap ML", seconds, theirs, 5)
+        theirs = Race(model, X, y).peer("Snap ML's logistic regression", snap("LogisticRegression", 0.1))
+        judge("clicks, logistic / Snap ML", seconds, theirs.seconds, 5)
 
 
 def train_embeddings() -> None:
@@ -85,11 +57,11 @@ def train_embeddings() -> None:
     X, y = workloads.embeddings()
     with _stored(X, y) as store:
         seconds, svm = _ours(SamplingSVC, store, 1)
-        theirs, _ = _theirs("Snap ML's SVM", _snap("SupportVectorMachine", 1), svm, X, y)
-        judge("embeddings, SVM / Snap ML", seconds, theirs, 8)
+        theirs = Race(svm, X, y).peer("Snap ML's SVM", snap("SupportVectorMachine", 1))
+        judge("embeddings, SVM / Snap ML", seconds, theirs.seconds, 8)
         seconds, model = _ours(LogisticRegression, store, 1)
-        theirs, _ = _theirs("scikit-learn's softmax", linear_model.LogisticRegression(), model, X, y)
-        judge("embeddings, softmax / scikit-learn", seconds, theirs, 25)
+        theirs = Race(model, X, y).peer("scikit-learn's softmax", linear_model.LogisticRegression())
+        judge("embeddings, softmax / scikit-learn", seconds, theirs.seconds, 25)
 
 
 def train_images() -> None:
@@ -97,9 +69,9 @@ def train_images() -> None:
     X, y = workloads.images()
     with _stored(X, y) as store:
         seconds, model = _ours(LogisticRegression, store, 1)
-        theirs, _ = _theirs("scikit-learn's softmax", linear_model.LogisticRegression(), model, X, y)
-        judge("images, softmax / scikit-learn", seconds, theirs, 5)
-        judge("images, SVM / scikit-learn's softmax", _ours(SamplingSVC, store, 1)[0], theirs, 3)
+        theirs = Race(model, X, y).peer("scikit-learn's softmax", linear_model.LogisticRegression())
+        judge("images, softmax / scikit-learn", seconds, theirs.seconds, 5)
+        judge("images, SVM / scikit-learn's softmax", _ours(SamplingSVC, store, 1)[0], theirs.seconds, 3)
 
 
 def train_on_workers() -> None:
@@ -109,7 +81,7 @@ def train_on_workers() -> None:
             on_threads, times = _ours(SamplingSVC, store, C)[0], {}
             for count in 1, 2:
                 with workers(count, "10GB"):
-                    SamplingSVC(C).fit(store[np.arange(_BATCH)])  # the workers import and load compiled code
+                    SamplingSVC(C).fit(store[np.arange(_WARMING_ROWS)])  # the workers import and load compiled code
                     began = process_time()
                     times[count], model = best_time(partial(SamplingSVC(C, random_state=0).fit, store), 1)
                     share = (process_time() - began) / times[count]
@@ -119,4 +91,72 @@ def train_on_workers() -> None:
             judge(f"{make.__name__}, two workers / two threads", times[2], on_threads, 1 / 1.1)
 
 
-BENCHMARKS = [train_clicks, train_embeddings, train_images, train_on_workers]
+def train_on_many_workers() -> None:
+    """the SVM's rounds on 2 workers and on 16, with a quarter of the rows; they share the cores, so times say nothing"""
+    for name, rows, C in ("clicks", workloads.clicks(1_500_000), 0.1), ("embeddings", workloads.embeddings(125_000), 1):
+        with _stored(*rows) as store:
+            rounds = {}
+            for count in 2, 16:
+                with workers(count, "4GB"):
+                    model = SamplingSVC(C, random_state=0).fit(store)
+                require(model.converged_, f"the SVM did not converge on {count} workers")
+                rounds[count] = len(model.history_)
+            print(f"  rounds by workers: {rounds}")
+            judge(f"{name}, rounds on 16 workers / on 2", rounds[16], rounds[2], 1 / 2)
+
+
+def train_beyond_memory() -> None:
+    """the embeddings on two workers of 700 MB, to the same accuracy on 50,000 other rows"""
+    from dask_ml.wrappers import Incremental
+
+    X, y = workloads.embeddings(550_000)
+    X_test, y_test, y = X[500_000:], y[500_000:], y[:500_000]
+    with _stored(X[:500_000], y) as store, workers(2, "700MB"), warnings.catch_warnings(action="ignore"):
+        LogisticRegression(max_rounds=12).fit(store[np.arange(_WARMING_ROWS)])
+
+        def timed(name: str, fit: Callable[[], Any]) -> tuple[float, float]:
+            seconds, model = best_time(fit, 2)
+            accuracy = np.mean(np.asarray(model.predict(X_test)) == y_test)
+            report(name, seconds, remark=f"accuracy {accuracy:.4f}")
+            return seconds, accuracy
+
+        _, best = timed("rpdask, to a gap of 1e-4", partial(LogisticRegression(random_state=0).fit, store))
+        # Its own logistic regression is for two classes only. Of these, one pass is the least that each can take.
+        rows, labels, theirs = store.X, da.from_array(y, store.X.chunks[:1]), []
+        for rate in 0.1, 1.0:
+            peer = linear_model.SGDClassifier("log_loss", alpha=1 / len(y), learning_rate="constant", eta0=rate)
+            fit = partial(Incremental(peer.set_params(average=True)).fit, rows, labels, classes=np.unique(y))
+            theirs.append(timed(f"dask-ml, one pass of averaged SGD at a rate of {rate}", fit))
+        seconds, accuracy = min(seconds for seconds, _ in theirs), max(accuracy for _, accuracy in theirs)
+        for n_rounds in range(1, 10):
+            fit = partial(LogisticRegression(max_rounds=n_rounds, random_state=0).fit, store)
+            ours, reached = timed(f"rpdask, {n_rounds} round(s)", fit)
+            if reached >= min(accuracy, best):
+                judge("embeddings beyond memory, softmax / dask-ml", ours, seconds, 10)
+                break
+
+
+def train_awkwardly() -> None:
+    """both models on 1,000,000 clicks, 150,000 embeddings and 150,000 images, with one thing changed at a time"""
+    sets = {"clicks": (1_000_000, 0.1), "embeddings": (150_000, 1), "images": (150_000, 1)}
+    for name, (n_rows, usual_cost) in sets.items():
+        X, y = getattr(workloads, name)(n_rows)
+        order = np.argsort(y, kind="stable")
+        changes = {"as it is": (X, y), "sorted by class": (X[order], y[order]), "float64": (X.astype(float), y)}
+        changes |= {"200 classes": workloads.embeddings(n_rows, n_classes=200)} if name == "embeddings" else {}
+        for change, rows in changes.items():
+            with _stored(*rows) as store:
+                for C in [usual_cost, 0.001, 100] if change == "as it is" else [usual_cost]:
+                    print(f" {name}, {change}, C = {C}")
+                    _ours(SamplingSVC, store, C), _ours(LogisticRegression, store, C)
+
+
+BENCHMARKS = [
+    train_clicks,
+    train_embeddings,
+    train_images,
+    train_on_workers,
+    train_on_many_workers,
+    train_beyond_memory,
+    train_awkwardly,
+]

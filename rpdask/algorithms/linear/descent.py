@@ -20,6 +20,7 @@ from rpdask.native.vectors import zeros_apart
 _LAG_OVER_EFFORT, _STRIDE_OVER_EFFORT = 6.0, 0.6
 _EAGERNESS, _FASTEST_CHANGE = 0.05, 2.5  # the ratios are noisy, and go with about the cube of the gain
 _TURNS_TO_HALVE = 4  # a fit of the usual length has about so many
+_ROUNDS_OF_QUICK_RISES = 10  # the longer a fit takes, the longer its lag takes to answer a rise
 _MOST_LAG = 30  # in strides. More comes from columns in huge units, which must not steer the others' steps.
 _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
 _REACH = 3.0  # in typical violations: how far a score may yet move
@@ -103,7 +104,7 @@ class Consensus:
 
     def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any) -> None:
         self.metric, self.gains, self.dtype = metric, gains, dtype
-        self.n_turns, self.rising = np.zeros(len(gains)), np.ones(len(gains), bool)
+        self.n_rounds, self.n_turns, self.rising = 0, np.zeros(len(gains)), np.ones(len(gains), bool)
         self.U = np.zeros((len(metric.centre), n_columns))
         """``X' beta``, which W approaches."""
         self.balances = np.zeros(n_columns)
@@ -141,9 +142,13 @@ class Consensus:
         return lag
 
     def _adapt_gains(self, ratios: Array) -> None:
-        """Each turn of direction makes later changes smaller, or a gain could swing for ever."""
-        self.n_turns += self.rising != (ratios > 1)
+        """Each turn of direction makes later changes smaller, or a gain could swing for ever.
+
+        A rise at first raises the ratios too, so late rises are slow, or a gain could run away.
+        """
+        self.n_rounds, self.n_turns = self.n_rounds + 1, self.n_turns + (self.rising != (ratios > 1))
         self.rising, eagerness = ratios > 1, _EAGERNESS / (1 + self.n_turns / _TURNS_TO_HALVE)
+        eagerness[self.rising] *= min(1, _ROUNDS_OF_QUICK_RISES / self.n_rounds)
         self.gains = self.gains * np.clip(ratios**eagerness, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
 
     def typical_violations(self) -> Array:

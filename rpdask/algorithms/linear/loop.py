@@ -100,7 +100,7 @@ class Loop:
         answers, solved = self.lanes.regroup(picking, data.row_bytes * (shares @ problems.n_awake), solvers)
         if any(answer.inseparable for answer in answers):
             raise not_separable()
-        problems.take_answers(dict(zip(chosen, answers, strict=True)))
+        problems.take_answers(dict(zip(chosen, answers, strict=True)), self.schedule.capacity)
         self.schedule.note_solve()
         self.rounds.start_clock()
         self.run_pass(scans=True, descends=False, solved=solved)

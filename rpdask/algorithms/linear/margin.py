@@ -16,6 +16,7 @@ from rpdask.engine.sittings import Chunk
 from rpdask.native.random import bits
 
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
+_HARSH = 300  # a cost times squared length, beyond which descent on dense rows rarely ends in its time
 _FINE_SHARE, _ROUGH_SHARE = 1e-4, 0.1  # of the tolerance, for Newton's method where it is cheap, and where it is not
 # Of the tolerance. The rest is for any rows that are held fixed, and for balancing.
 _DESCENT_SHARE, _DESCENT_SHARE_OF_ALL = 0.4, 0.9
@@ -29,10 +30,12 @@ def solve_margin(
 ) -> tuple[Solution, bool]:
     """A ``complete`` working set has all rows. Also tells whether it has proven that there is no hard margin."""
     solution, rank, solved = problem.centred(start), min(problem.shape), False
-    descends = rank > ALWAYS_NEWTON and not len(problem.large)
+    cost = problem.costs.mean()
+    hopeless = cost * problem.typical_length > _HARSH and rank <= MAX_FACTORED and not problem.very_sparse
+    descends = rank > ALWAYS_NEWTON and not len(problem.large) and not hopeless
     if descends:
         epochs = _LEAST_EPOCHS + min(rank, MAX_FACTORED) / _RANK_AN_EPOCH
-        method = descend_plainly if is_gentle(problem.costs.mean(), problem.typical_length) else descend
+        method = descend_plainly if is_gentle(cost, problem.typical_length) else descend
         share = _DESCENT_SHARE_OF_ALL if complete else _DESCENT_SHARE
         solution, solved = method(problem, solution, share * tol, epochs, key)
         if solved and np.isfinite(problem.costs).all():

@@ -16,6 +16,9 @@ from rpdask.native.jit import TINY, Array
 
 _STRETCHES = np.array([0.5, 1.5, 4.0])  # in typical violations: with a large cost, a longer w is cheaper than those
 _REACH_OF_A_SOLVE = 0.4  # the next solve moves the scores by about this share of the last one's move
+# A working set of little more than the support vectors overshoots, and wakes many. So rows stay awake while there is
+# room, and the reach widens, up to a distance in margins.
+_FULLNESS, _MOST_WIDENING, _FARTHEST = 0.6, 2.0, 1.0
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
 
 
@@ -141,13 +144,15 @@ class Problems:
         sums = self.pulls[:, own], self.centre, self.flows[:, own], self.n_rows
         return Solver(p, loss, self.class_costs[:, p], self.W[:, own], self.b[own], *sums, self.tol, seconds, key)
 
-    def take_answers(self, answers: dict[int, Answer]) -> None:
+    def take_answers(self, answers: dict[int, Answer], capacity: int) -> None:
         length = self.consensus.metric.typical_length if self.consensus else 1.0
         self.flows, self.reaches = self.flows.copy(), self.reaches.copy()
         for p, answer in answers.items():
             own = self.columns(p)
             self.W[:, own], self.b[own] = answer.W, answer.b
             self.flows[:, own] += answer.flows
-            self.reaches[p] = (_REACH_OF_A_SOLVE * min(answer.movement, 1.0)) ** 2 / length
+            filling = self.reaches[p] * min(_FULLNESS * capacity / max(self.n_awake[p], 1), _MOST_WIDENING) ** 2
+            moving = (_REACH_OF_A_SOLVE * min(answer.movement, 1.0)) ** 2 / length
+            self.reaches[p] = max(moving, min(filling, _FARTHEST**2 / length))
         if self.consensus:
             self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)

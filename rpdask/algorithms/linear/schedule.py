@@ -15,6 +15,7 @@ from rpdask.native.jit import TINY, Array
 # A working set that is quick to solve: so many rows, or so many for each number that a row stores.
 _LEAST_ROWS, _ROWS_A_FEATURE, _MOST_SPARSE_ENTRIES = 6000, 10, 2**20
 _WHOLE = 2  # working sets: no more rows than this are solved at once
+_GROWTH = 4  # of a working set after a solve, since descent would undo much of what that found
 _TALL = 4  # rows a feature, from which samples of the violators find a hard margin in a few rounds
 _FEW = 1 / 4  # of a working set, which then has room for many others
 # A scan is due when the gap seems to have fallen by this much, or after this many visits a row, or rounds.
@@ -46,6 +47,9 @@ class Schedule:
             length, cost = surveyor.squared_length, problems.typical_costs(data.labelled.masses).max()
             if slow_to_solve and is_gentle(cost, length):
                 self.capacity, slow_to_solve = data.n_rows, False
+        self.most_rows = max(self.capacity, min(_GROWTH * self.capacity, room))
+        self.solved = False
+        """No descent has followed the last solve."""
         self.solves_all_rows = self.capacity >= data.n_rows
         self.wide = data.n_rows < _ROWS_A_FEATURE * width
         self.tall = problems.loss.has_margin and self.capacity >= _TALL * (width + 1)
@@ -93,13 +97,13 @@ class Schedule:
 
     def note_descent(self, n_visits: int) -> None:
         self.fresh, self.n_visited, self.n_visits = False, n_visits, self.n_visits + n_visits
-        self.awake_before_scan = self.problems.n_awake
+        self.awake_before_scan, self.solved = self.problems.n_awake, False
         self.n_descents, self.descents_owed = self.n_descents + 1, max(0, self.descents_owed - 1)
 
     def note_solve(self) -> None:
         problems = self.problems
-        self.n_solves += 1
-        self.n_visited = int(min(self.capacity, problems.n_awake[problems.open].max()))
+        self.n_visited = round((self.working_set_shares() * problems.n_awake).max())
+        self.n_solves, self.solved = self.n_solves + 1, True
         self.fresh, self.tracked, self.gaps_before_solve = False, False, problems.certificate.gaps
 
     def note_guesses(self) -> None:
@@ -109,10 +113,14 @@ class Schedule:
     def lose_track(self) -> None:
         self.fresh, self.lost, self.tracked = False, True, False
 
+    @property
+    def _room(self) -> int:
+        return self.most_rows if self.solved else self.capacity
+
     def _would_fit(self) -> bool:
         problems = self.problems
         n_awake = np.minimum(problems.n_awake * (1 if self.fresh else self.waking), self.n_rows)
-        fits = (n_awake <= self.capacity) | self.samples
+        fits = (n_awake <= self._room) | self.samples
         return bool(fits[problems.open].all() and not self.descents_owed)
 
     def few_are_awake(self) -> bool:
@@ -120,7 +128,8 @@ class Schedule:
 
     def working_set_shares(self) -> Array:
         problems = self.problems
-        return problems.open * np.minimum(1, self.capacity / np.maximum(problems.n_awake, 1))
+        room = np.where(self.samples, self.capacity, self._room)
+        return problems.open * np.minimum(1, room / np.maximum(problems.n_awake, 1))
 
     def scan_is_due(self) -> bool:
         """Along with the next descent."""

@@ -62,6 +62,14 @@ def test_descent_reaches_the_optimum(in_lanes, C, make, n_classes):
     assert 1 < len(model.history_) < 150
 
 
+def test_descent_does_not_stall_where_hundreds_of_classes_are_each_unlikely(in_lanes):
+    rng, y = np.random.default_rng(0), np.arange(2000) % 200
+    X = (rng.normal(size=(200, 20))[y] + rng.normal(size=(2000, 20))) / 7
+    model = LogisticRegression(random_state=0, max_rounds=30).fit(X, y)
+    assert objective(model, X, y, 1) <= objective(linear_model.LogisticRegression(tol=1e-8).fit(X, y), X, y, 1) * 1.0001
+    assert model.converged_
+
+
 @pytest.mark.parametrize("n_rounds", [1, 2, 4])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_gap_of_an_unfinished_fit_is_a_true_bound(in_lanes, n_rounds, n_classes):
