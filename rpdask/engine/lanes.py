@@ -137,6 +137,7 @@ class Lanes:
                 own = [(parcel, number, lane) for lane in range(len(ends))]
                 for key, end in zip(own, ends, strict=True):
                     add_task(graph, key, _parcel, result_of(end), literal(name))
+                    places[key] = places[end]
                 add_task(graph, (solve, number), _solve, send(solver), *map(result_of, own))
                 add_task(graph, (answer, number), getitem, result_of((solve, number)), 0)
                 add_task(graph, (rest, number), getitem, result_of((solve, number)), 1)
@@ -182,10 +183,12 @@ class Lanes:
                 own, key = hands[first : first + size], (step, lane, first)
                 inputs = [part for hand in own for part in (sources[hand], self.states.get(hand))]
                 add_task(graph, key, _run, sent, work, first + size >= len(hands), *inputs)
-                add_task(graph, (carried, lane, first), getitem, result_of(key), 0)
-                for place, hand in enumerate(own, 1):
-                    add_task(graph, states.setdefault(hand, (state, hand)), getitem, result_of(key), place)
-                work, places[key] = result_of((carried, lane, first)), self.workers[lane]
+                outputs = [(carried, lane, first), *(states.setdefault(hand, (state, hand)) for hand in own)]
+                for place, output in enumerate(outputs):
+                    add_task(graph, output, getitem, result_of(key), place)
+                # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
+                places |= dict.fromkeys([key, *outputs], self.workers[lane])
+                work = result_of(outputs[0])
             ends += [(carried, lane, first)] if hands else []
         return graph, ends, states, places
 

@@ -74,25 +74,34 @@ def train_images() -> None:
         judge("images, SVM / scikit-learn's softmax", _ours(SamplingSVC, store, 1)[0], theirs.seconds, 3)
 
 
+def _best_of_three(fit: Callable[[], Any]) -> tuple[float, float, int]:
+    """The seconds, the share of them that this process was busy, and the rounds."""
+    runs = []
+    for _ in range(3):
+        began = process_time()
+        seconds, model = best_time(fit, 1)
+        require(model.converged_, "the SVM did not converge")
+        runs.append((seconds, (process_time() - began) / seconds, len(model.history_)))
+    return min(runs)
+
+
 def train_on_workers() -> None:
     """the SVM on threads, and on one and two workers with room for the rows"""
     for make, C in (workloads.clicks, 0.1), (workloads.embeddings, 1):
         with _stored(*make()) as store:
-            on_threads, times = _ours(SamplingSVC, store, C)[0], {}
-            for count in 1, 2:
+            fit, times = partial(SamplingSVC(C, random_state=0).fit, store), {}
+            report("threads", on_threads := _best_of_three(fit)[0])
+            for count in 2, 1:
                 with workers(count, "10GB"):
-                    SamplingSVC(C).fit(store[np.arange(_WARMING_ROWS)])  # the workers import and load compiled code
-                    began = process_time()
-                    times[count], model = best_time(partial(SamplingSVC(C, random_state=0).fit, store), 1)
-                    share = (process_time() - began) / times[count]
-                remark = f"{len(model.history_)} rounds; driver and scheduler busy {share:.0%} of the time"
+                    times[count], share, n_rounds = _best_of_three(fit)
+                remark = f"{n_rounds} rounds; driver and scheduler busy {share:.0%} of the time"
                 report(f"{count} worker(s)", times[count], on_threads, remark)
             judge(f"{make.__name__}, two workers / one", times[2], times[1], 1.8)
             judge(f"{make.__name__}, two workers / two threads", times[2], on_threads, 1 / 1.1)
 
 
 def train_on_many_workers() -> None:
-    """the SVM's rounds on 2 workers and on 16, with a quarter of the rows; they share the cores, so times say nothing"""
+    """the SVM's rounds on 2 workers and on 16, with a quarter of the rows; on so few cores, times say nothing"""
     for name, rows, C in ("clicks", workloads.clicks(1_500_000), 0.1), ("embeddings", workloads.embeddings(125_000), 1):
         with _stored(*rows) as store:
             rounds = {}

@@ -85,7 +85,7 @@ class Schedule:
         problems, certificate = self.problems, self.problems.certificate
         if self.tracked and (known := np.isfinite(problems.estimates * certificate.upper)).any():
             ratios = (certificate.upper - certificate.lower)[known] / np.maximum(problems.estimates[known], TINY)
-            self.optimism[known] = np.clip(ratios, 0.01, 3)
+            self.optimism[known] = np.clip(ratios, 0.01, 20)
         if self.n_descents:
             self.waking = np.maximum(1, problems.n_awake / np.maximum(self.awake_before_scan, 1))
         if self.gaps_before_solve is not None:
