@@ -92,7 +92,7 @@ def compute(
     progress.update(name, 0, len(parts))
     try:
         if client := active_client():
-            return run_graph(client, graph, keys, hold, parts, name, places or {})
+            return run_graph(client, graph, keys, hold, parts, name, places or {}, on_one_host())
         return _run_here(graph, keys, hold, parts, name)
     finally:
         progress.update(name, len(parts), len(parts))

@@ -131,7 +131,9 @@ def run_graph(
     parts: Sequence[Hashable],
     name: str,
     places: Mapping[Hashable, str | None],
+    direct: bool,
 ) -> tuple[list[Any], list[Any]]:
+    """Results come ``direct``ly from the workers, or else through the scheduler."""
     import dask
     from distributed import KilledWorker, span, wait
 
@@ -156,7 +158,7 @@ def run_graph(
                     if not any(future.status == "error" for future in held):
                         # A result is lost if its worker dies just now, so even gathering has a limit.
                         patience = scheduler_timeout()
-                        return client.sync(client.gather, wanted, callback_timeout=patience), held
+                        return client.sync(client.gather, wanted, direct=direct, callback_timeout=patience), held
             for future in (future for future in wanted + held if future.status == "error"):
                 future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
             ready_workers(client)

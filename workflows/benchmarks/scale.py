@@ -66,7 +66,7 @@ def _overhead(client: Client, title: str, fit: Callable[[], object]) -> None:
         started = clocks()
         fit()
         wall, driver, scheduler = clocks() - started
-    graphs = [(call.args[-1], call.args[1]) for call in run.call_args_list]
+    graphs = [(call.args[5], call.args[1]) for call in run.call_args_list]
     share = 1e3 / sum(len(graph) for _, graph in graphs)
     report(title, wall, remark=f"ms a task: driver {driver * share:.2f}, scheduler {scheduler * share:.2f}")
     for name, graph in graphs:

@@ -72,7 +72,7 @@ class Loop:
         self.run_pass(scans=True, descends=False, guesses=guesses)
         if guesses:
             self.schedule.note_guesses()
-            self.shrinkage = self.problems.shrink_guesses() if self.schedule.wide else None
+            self.shrinkage = self.problems.shrink_guesses(self.schedule.wide)
         self.rounds.amend(self.problems.certificate.gaps.max())
 
     def run_pass(self, scans: bool, descends: bool, guesses: bool = False, solved: Sequence[Any] = ()) -> None:

@@ -19,6 +19,8 @@ _REACH_OF_A_SOLVE = 0.4  # the next solve moves the scores by about this share o
 # A working set of little more than the support vectors overshoots, and wakes many. So rows stay awake while there is
 # room, and the reach widens, up to a distance in margins.
 _FULLNESS, _MOST_WIDENING, _FARTHEST = 0.6, 2.0, 1.0
+_FORESIGHT = 0.8  # a round ends about this many rounds' fall below the gap that it met on its way
+_WILD = 3  # objectives: with a larger lag, descent throws the weights far off before it recovers
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
 
 
@@ -45,6 +47,8 @@ class Problems:
         self.n_awake, self.n_violators = np.full((2, count), n_rows)
         self.estimates = np.full(count, np.inf)
         """Of each gap before it is divided by the objective, from the last descent."""
+        self.seen = np.zeros(count)
+        """The gaps that the last descent met on its way."""
 
     @property
     def open(self) -> Array:
@@ -121,19 +125,21 @@ class Problems:
 
     def take_progress(self, progress: Progress, was_open: Array) -> None:
         assert self.consensus
-        self.estimates = self.consensus.combine(progress, was_open) + progress.tallies[:, SLACK]
+        seen = self.consensus.combine(progress, was_open) + progress.tallies[:, SLACK]
+        fall = np.divide(seen, self.seen, out=np.ones(self.count), where=seen < self.seen).clip(0)
+        self.estimates, self.seen = seen * fall**_FORESIGHT, seen
         self.b = self.consensus.b - along(self.consensus.metric.centre, self.W)
         self.flows, self.reaches = self.flows + progress.flows, self.consensus.reaches
         self.n_awake, self.n_violators = progress.tallies[:, N_AWAKE], progress.tallies[:, N_VIOLATORS]
 
-    def shrink_guesses(self) -> Array:
-        """On wide data, guessed multipliers pull far too hard. Returns a factor for each column."""
+    def shrink_guesses(self, wide: bool) -> Array:
+        """On wide data, or from poor weights, guessed multipliers pull far too hard. Returns each column's factor."""
         assert self.consensus
         U = self.consensus.U
         agreement = by_problem(np.einsum("jk,jk->k", U, self.W), self.count)
-        factors = np.clip(agreement / np.maximum(squares(U, self.count), TINY), 0, 1).repeat(
-            self.loss.columns_a_problem
-        )
+        factors = np.clip(agreement / np.maximum(squares(U, self.count), TINY), 0, 1)
+        wild = squares(U - self.W, self.count) / 2 > _WILD * self.certificate.upper
+        factors = np.where(wide | wild, factors, 1).repeat(self.loss.columns_a_problem)
         self.consensus.U, self.consensus.balances = U * factors, self.consensus.balances * factors
         self.flows = self.flows * factors
         return factors

@@ -14,7 +14,7 @@ from rpdask.algorithms.linear.losses import register
 from rpdask.native.jit import TINY, Array
 
 # Of a row's largest change for another class: a smaller one waits, which spares adding the row to most columns.
-_PUT_OFF = 0.03
+_PUT_OFF = 0.05
 
 
 class Softmax(NamedTuple):
@@ -27,7 +27,7 @@ class Softmax(NamedTuple):
 
     @property
     def curvature(self) -> float:
-        return 0.1
+        return float(np.clip(0.6 / self.columns_a_problem, 0.03, 0.1))  # among many, most classes are unlikely
 
     @property
     def columns_a_problem(self) -> int:

@@ -70,6 +70,15 @@ def test_descent_does_not_stall_where_hundreds_of_classes_are_each_unlikely(in_l
     assert model.converged_
 
 
+@pytest.mark.parametrize("C", [1, 30])
+def test_a_warm_start_from_poor_weights_costs_few_rounds(C):
+    X, y = blobs(30_000, 100, 3)
+    with pytest.warns(ConvergenceWarning):
+        model = LogisticRegression(C, max_rounds=2, warm_start=True, random_state=0).fit(X, y)
+    n_cold = len(LogisticRegression(C, random_state=0).fit(X, y).history_)
+    assert model.set_params(max_rounds=2 * n_cold).fit(X, y).converged_
+
+
 @pytest.mark.parametrize("n_rounds", [1, 2, 4])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_gap_of_an_unfinished_fit_is_a_true_bound(in_lanes, n_rounds, n_classes):
