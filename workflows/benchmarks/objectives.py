@@ -15,6 +15,7 @@ from rpdask import SamplingSVC
 from workflows.benchmarks.timing import best_time, report, require
 
 _BATCH = 50_000
+_LOOSEST = 0.5  # a gap is less than 1 from the start
 _LOOSENESS = 8, 4, 2, 1  # a gap bounds the distance from the optimum, and is some times as large
 
 
@@ -86,7 +87,7 @@ class Race:
     def as_far_as(self, peer: Result, *data: Any) -> float:
         """Our time with the loosest of a few tolerances at which the objective is no worse than the peer's."""
         for factor in _LOOSENESS:
-            model = clone(self.ours).set_params(tol=max(factor * peer.excess, self.ours.tol))
+            model = clone(self.ours).set_params(tol=np.clip(factor * peer.excess, self.ours.tol, _LOOSEST))
             ours = self._timed(f"rpdask with tol={model.tol:.1e}", partial(model.fit, *data))
             if ours.excess <= max(peer.excess, 0):
                 return ours.seconds

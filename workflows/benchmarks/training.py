@@ -20,6 +20,8 @@ from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, judge, report, require
 
 _WARMING_ROWS = 50_000
+_SMALLER_SETS = {"clicks": (1_000_000, 0.1), "embeddings": (150_000, 1), "images": (150_000, 1)}  # rows and C
+_MOST_SECONDS = 120  # for a fit at a large cost, which is then compared at the gap that it reached
 
 
 @contextmanager
@@ -28,11 +30,11 @@ def _stored(X: Any, y: np.ndarray) -> Iterator[Dataset]:
         yield ingest(X, Path(folder, "store"), y=y)
 
 
-def _ours(kind: type, store: Dataset, C: float) -> tuple[float, Any]:
+def _ours(kind: type, store: Dataset, C: float, max_time: float | None = None) -> tuple[float, Any]:
     with warnings.catch_warnings(action="ignore"):  # a few rounds on some rows, so that compiling is left out
         kind(C, max_rounds=12).fit(store[np.arange(min(len(store), _WARMING_ROWS))])
-    seconds, model = best_time(partial(kind(C, random_state=0).fit, store), 2)
-    require(model.converged_, f"{kind.__name__} did not converge")
+        seconds, model = best_time(partial(kind(C, max_time=max_time, random_state=0).fit, store), 2)
+    require(model.converged_ or max_time, f"{kind.__name__} did not converge")
     report(f"rpdask's {kind.__name__}", seconds, remark=f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}")
     return seconds, model
 
@@ -147,17 +149,29 @@ def train_beyond_memory() -> None:
 
 def train_awkwardly() -> None:
     """both models on 1,000,000 clicks, 150,000 embeddings and 150,000 images, with one thing changed at a time"""
-    sets = {"clicks": (1_000_000, 0.1), "embeddings": (150_000, 1), "images": (150_000, 1)}
-    for name, (n_rows, usual_cost) in sets.items():
+    for name, (n_rows, usual_cost) in _SMALLER_SETS.items():
         X, y = getattr(workloads, name)(n_rows)
         order = np.argsort(y, kind="stable")
         changes = {"as it is": (X, y), "sorted by class": (X[order], y[order]), "float64": (X.astype(float), y)}
         changes |= {"200 classes": workloads.embeddings(n_rows, n_classes=200)} if name == "embeddings" else {}
         for change, rows in changes.items():
             with _stored(*rows) as store:
-                for C in [usual_cost, 0.001, 100] if change == "as it is" else [usual_cost]:
+                for C in [usual_cost, 0.001] if change == "as it is" else [usual_cost]:
                     print(f" {name}, {change}, C = {C}")
                     _ours(SamplingSVC, store, C), _ours(LogisticRegression, store, C)
+
+
+def train_at_a_large_cost() -> None:
+    """the same smaller sets at C = 100, to a gap of 1e-4 and to the peer's objective"""
+    for name, (n_rows, _) in _SMALLER_SETS.items():
+        X, y = getattr(workloads, name)(n_rows)
+        logistic = snap("LogisticRegression", 100) if name == "clicks" else linear_model.LogisticRegression(C=100)
+        with _stored(X, y) as store:
+            for kind, peer in (SamplingSVC, snap("SupportVectorMachine", 100)), (LogisticRegression, logistic):
+                race = Race(_ours(kind, store, 100, _MOST_SECONDS)[1], X, y)
+                theirs = race.peer(type(peer).__module__.partition(".")[0], peer)
+                work = f"{name}, {kind.__name__} at C = 100, to the peer's objective"
+                judge(work, race.as_far_as(theirs, store), theirs.seconds, 1)
 
 
 BENCHMARKS = [
@@ -168,4 +182,5 @@ BENCHMARKS = [
     train_on_many_workers,
     train_beyond_memory,
     train_awkwardly,
+    train_at_a_large_cost,
 ]
