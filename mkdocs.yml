@@ -9,6 +9,7 @@ nav:
   - tutorial.md
   - choosing.md
   - data.md
+  - tables.md
   - validating.md
   - jobs.md
   - clusters.md

@@ -18,6 +18,11 @@ def shared(name):
     return SHARED / name
 
 
+def dense(X):
+    X = X.compute() if hasattr(X, "compute") else X
+    return X if isinstance(X, np.ndarray) else X.todense()
+
+
 def blobs(n=300, d=8, n_classes=2, separation=1.0, seed=0):
     """Overlapping Gaussian classes of unequal sizes."""
     rng = np.random.default_rng(seed)

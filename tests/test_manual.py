@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from xopen import xopen
@@ -25,6 +26,8 @@ def test_examples_run_and_print_something(page, rpdask, capsys):
     for name in "train", "test":
         with xopen(f"{name}.svm.gz", "wb") as file:
             dump_svmlight_file(np.rint(np.abs(X)), y, file)
+    news = pd.DataFrame({"topic": y, "title": [f"On {own}" for own in y], "body": "Some words. " * 3})
+    news.to_json("news.jsonl", orient="records", lines=True)
     names = {"__name__": "manual"}
     for language, text in PAGES[page]:
         if language == "toml":

@@ -60,5 +60,8 @@ def command_line_surface():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
-    assert {*python_surface(), *fitted_surface(), *command_line_surface()} == set(pinned)
+    pinned = set(Path(__file__).with_name("public_surface.txt").read_text().splitlines())
+    surface = {*python_surface(), *fitted_surface(), *command_line_surface()}
+    assert surface <= pinned
+    once_required = {line.partition("=")[0] + ")" for line in surface}  # a parameter may gain a default
+    assert pinned - surface <= once_required

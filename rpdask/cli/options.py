@@ -8,7 +8,7 @@ from typer import Argument, Option
 from rpdask.cli.fields import READ, WRITTEN
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
-SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf or lognorm."
+SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log."
 
 Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
@@ -39,8 +39,14 @@ class ReadOptions:
     label_file: Annotated[str | None, option("Labels of their own: .npy, or one a line.", "Reading"), READ] = None
     id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
     weight: Annotated[str | None, option("The column that says for how many rows each counts.", "Reading")] = None
-    keep: Annotated[list[str] | None, option("A column to store beside the rows. Repeatable.", "Reading")] = None
+    keep: Annotated[
+        list[str] | None, option("A column to store, or write, beside the rows. Repeatable.", "Reading")
+    ] = None
     drop: Annotated[list[str] | None, option("A column to leave out. Repeatable.", "Reading")] = None
     categorical: Annotated[list[str] | None, option("A number column to read as text. Repeatable.", "Reading")] = None
-    layer: Annotated[str | None, option("Of AnnData: raw, or a layer's name.", "Reading")] = None
+    text: Annotated[list[str] | None, option("A column to split into words. Repeatable.", "Reading")] = None
+    ngrams: Annotated[int | None, option("Count runs of up to this many words too.", "Reading")] = None
+    hash_bits: Annotated[int | None, option("Hash text to 2^this features; by default 18 or 20.", "Reading")] = None
+    layer: Annotated[str | None, option("Of AnnData: raw, a layer's name, or obsm/NAME.", "Reading")] = None
+    var_names: Annotated[str | None, option("The column of var that names the genes.", "Reading")] = None
     transpose: Annotated[bool, option("The file's columns are the rows.", "Reading", "--transpose")] = False

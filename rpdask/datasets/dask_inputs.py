@@ -21,9 +21,37 @@ def is_dask(values: Any) -> bool:
     return hasattr(values, "__dask_graph__") and import_module("dask").is_dask_collection(values)
 
 
+class Partitions:
+    """A Dask frame that is to stay one, in the form of an array whose blocks are pandas frames."""
+
+    ndim = 2
+
+    def __init__(
+        self, graph: Any, name: str, chunks: tuple[tuple[Any, ...], ...], meta: Any, frame: Any = None
+    ) -> None:
+        self.graph, self.name, self.chunks, self._meta, self.frame = graph, name, chunks, meta, frame
+        self.shape, self.numblocks = tuple(map(sum, chunks)), tuple(map(len, chunks))
+
+    @classmethod
+    def of(cls, frame: Any) -> "Partitions":
+        planned, name = frame.optimize(), new_name("frame")
+        graph = dict(planned.__dask_graph__())
+        for number, key in enumerate(planned.__dask_keys__()):
+            add_task(graph, (name, number, 0), _itself, result_of(key))
+        return cls(graph, name, ((np.nan,) * planned.npartitions, (len(frame.columns),)), frame._meta, frame)
+
+    def __dask_graph__(self) -> Any:
+        return self.graph
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
 def steady_arrays(*given: Any) -> list[Any]:
     """Each that is a Dask collection becomes such an array. Row i of one stays with row i of the others."""
     arrays = list(map(_as_array, given))
+    given = tuple(own.frame if isinstance(own, Partitions) else own for own in given)
     lazy = [place for place, own in enumerate(arrays) if is_dask(own)]
     if len(shuffled := [place for place in lazy if _tasks_named("shuffle", arrays[place])]) > 1:
         sources, own_arrays = ([each[place] for place in shuffled] for each in (given, arrays))
@@ -70,11 +98,11 @@ def _paired(*frames: Any) -> Any:
     """A partition of one cell."""
     import pandas as pd
 
-    return pd.Series([tuple(frame.to_numpy() for frame in frames)])
+    return pd.Series([dict(enumerate(frames))])
 
 
-def _side(pair: Any, place: int) -> Any:
-    return pair.iloc[0][place]
+def _side(pair: Any, place: int, as_frame: bool) -> Any:
+    return pair.iloc[0][place] if as_frame else pair.iloc[0][place].to_numpy()
 
 
 def _from_one_shuffle(frames: list[Any], arrays: list[Any]) -> list[Any]:
@@ -85,7 +113,7 @@ def _from_one_shuffle(frames: list[Any], arrays: list[Any]) -> list[Any]:
     for place, array in enumerate(arrays):
         name, graph, rest = new_name("columns"), dict(pairs.__dask_graph__()), (0,) * (array.ndim - 1)
         for i, key in enumerate(pairs.__dask_keys__()):
-            add_task(graph, (name, i, *rest), _side, result_of(key), place)
+            add_task(graph, (name, i, *rest), _side, result_of(key), place, isinstance(array, Partitions))
         sides.append(_like(array, graph, name, ((np.nan,) * pairs.npartitions, *array.chunks[1:])))
     return sides
 

@@ -1,24 +1,24 @@
 """The data set that users hold."""
 
-import warnings
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rpdask.datasets.aligning import aligned
 from rpdask.datasets.splits import held_out, held_out_groups
 from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine import outputs
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_positive
-from rpdask.models.schemas import Schema, alignment, trained_columns
+from rpdask.models.naming import all_names
+from rpdask.models.schemas import columns_of, is_named, trained_columns
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
 from rpdask.readers.names import match
 from rpdask.store.labels import decode
-from rpdask.store.table import ID
+from rpdask.store.table import ID, kept_names
 
 
 class Dataset:
@@ -58,7 +58,7 @@ class Dataset:
     @property
     def feature_names(self) -> Any:
         """A NumPy array of names, or None."""
-        return self._rows.schema.get("feature_names")
+        return all_names(self._rows.schema)
 
     @property
     def row_ids(self) -> Any:
@@ -68,7 +68,7 @@ class Dataset:
     @property
     def obs(self) -> dict[str, Any]:
         """The kept columns, each a Dask array."""
-        return {name: self._column(name) for name in self._rows.obs if name != ID}
+        return {name: self._column(name) for name in kept_names(self._rows.obs)}
 
     def _column(self, name: str) -> Any:
         column = self._rows.obs[name]
@@ -126,8 +126,9 @@ class Dataset:
         return self if rows is self._rows else Dataset(rows)
 
     def _repr_html_(self) -> str:
-        names = None if self.feature_names is None else self.feature_names.tolist()
-        kept = [name for name in self._rows.obs if name != ID]
+        schema, kept = self._rows.schema, kept_names(self._rows.obs)
+        names = [column["name"] for column in columns_of(schema, self.shape[1])] if is_named(schema) else None
+        names = schema["feature_names"].tolist() if "feature_names" in schema else names
         return html_facts("Dataset", describe_dataset(self) | {"feature_names": names, "obs": kept})
 
     def __array__(self, *_: Any, **__: Any) -> Any:
@@ -150,13 +151,3 @@ def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     sizes = {"n_rows": rows.n_rows, "n_features": rows.n_features}
     weighted = {"weighted": True} if rows.weights else {}
     return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes} | weighted
-
-
-def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool = False) -> Rows:
-    """With the columns that a model was trained on."""
-    step, remark, _ = alignment(rows.schema, rows.n_features, schema, n_features, zero_if_missing=zero_if_missing)
-    if remark:
-        warnings.warn(remark, stacklevel=3)
-    if not step:
-        return rows
-    return replace(rows.map(step), schema={key: value for key, value in schema.items() if key != "from_frame"})

@@ -1,5 +1,6 @@
 """From what users pass as X and y to `Rows`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -8,16 +9,16 @@ import numpy as np
 
 from rpdask.datasets.dask_inputs import is_dask, of_each_block, steady_arrays
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.engine.columns import Chunked, Column, Constant, Converted, InMemory, WithLastColumn
+from rpdask.datasets.subsets import pieces
+from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, Constant, Converted, InMemory, Widened
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
 from rpdask.runtime.graphs import result_of
-from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
+from rpdask.store.labels import as_labels, check_class_count, count_classes, decode, encode
+from rpdask.store.table import Batch, Table
 from rpdask.store.weights import as_weights
-
-_SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 
 
 def is_lazy(X: Any) -> bool:
@@ -38,13 +39,34 @@ def as_rows(X: Any, y: Any = None, weights: Any = None) -> Rows:
         data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
     if weights is not None:
         data = replace(data, weights=_weights(weights, data.n_rows))
-    if y is None:
-        return data
+    return data if y is None else replace(data, labels=_labels_for(y, data.n_rows))
+
+
+def _labels_for(y: Any, n_rows: int) -> Labels:
     labels = _dask_labels(y) if is_dask(y) else _labels(as_labels(y))
-    if labels.codes.n_rows != data.n_rows:
-        sizes = f"X has {data.n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
+    if labels.codes.n_rows != n_rows:
+        sizes = f"X has {n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
-    return replace(data, labels=labels)
+    return labels
+
+
+def with_vectors(table: Table, y: Any, weights: Any) -> Table:
+    """With labels and weights that came beside it."""
+    n_rows = sum(table.n_rows.values())
+    labels, column = (
+        None if y is None else _labels_for(y, n_rows),
+        None if weights is None else _weights(weights, n_rows),
+    )
+
+    def batches() -> Iterator[Batch]:
+        stop = 0
+        for batch in table.batches:
+            rows, stop = (stop, batch.X.shape[0]), stop + batch.X.shape[0]
+            if labels:
+                batch = batch._replace(labels=decode(labels.classes, np.concatenate(list(pieces(labels.codes, *rows)))))
+            yield batch._replace(weights=np.concatenate(list(pieces(column, *rows)))) if column else batch
+
+    return replace(table, batches=batches())
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:
@@ -60,13 +82,13 @@ def with_last_column(data: Rows, values: Any) -> Rows:
         if values.shape not in ((data.n_rows,), (data.n_rows, 1)):
             raise InputError(f"There are {data.n_rows:,} rows, but the vector beside them has shape {values.shape}.")
         last = _chunked(values) if is_dask(values) else InMemory(values)
-    return Rows(WithLastColumn(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
+    return Rows(Widened(data.features, last), data.n_features + 1, np.dtype(float), data.source_sparse)
 
 
 def _chunked(array: Any) -> Chunked:
     others = list(product(*map(range, array.numblocks[1:])))
     grid = [[result_of((array.name, i, *other)) for other in others] for i in range(array.numblocks[0])]
-    splits = 1 if is_sparse(array._meta) else _SPLITS_OF_A_CHUNK
+    splits = 1 if is_sparse(array._meta) else SPLITS_OF_A_CHUNK
     return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=splits)
 
 

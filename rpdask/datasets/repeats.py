@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rpdask.datasets.aligning import unfilled
 from rpdask.datasets.stores import stored_rows
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces, subset
 from rpdask.engine.outputs import in_order
@@ -44,7 +45,7 @@ class Contents:
         if not fingerprints:
             return []
         first = SourceFile(fingerprints[0], None, min(SAMPLED_ROWS, self.rows.n_rows))
-        sample = [row_hashes(X, obs) for X, *_, obs in in_order(rows_from([first], self.rows), "compare")]
+        sample = [row_hashes(X, obs) for X, *_, obs in in_order(rows_from([first], unfilled(self.rows)), "compare")]
         return [first._replace(sample=tuple(np.concatenate(sample).tolist()))]
 
     def _holds_bytes_of(self, file: SourceFile) -> bool:
@@ -114,7 +115,7 @@ def _note_skipped(path: Path) -> None:
 
 def _spelt(labels: Labels, start: int, count: int) -> Iterator[Array]:
     """These rows' labels as text, in pieces."""
-    names = np.append(labels.classes.astype(str), "")
+    names = np.append(labels.classes.astype(str), "").astype(object)
     return (names[codes] for codes in pieces(labels.codes, start, count))
 
 

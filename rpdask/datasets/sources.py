@@ -8,8 +8,9 @@ from typing import Any
 
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.downloads import downloaded
-from rpdask.datasets.formats import expand, format_of, read_table
+from rpdask.datasets.formats import format_of, read_table
 from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.listing import common_root, expand
 from rpdask.datasets.stores import open_dataset
 from rpdask.errors import InputError
 from rpdask.readers.label_files import read_label_file
@@ -33,7 +34,8 @@ def check_workers_see(
 
 
 @contextmanager
-def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple[list[Path], Options]]:
+def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple[list[Path], Options, Path]]:
+    """The files; the options, with a local label file; and the folder below which ``key=value`` ones are columns."""
     places = [locate(source) for source in (*sources, *filter(None, [options.label_file]))]
     with ExitStack() as stack:
         if any(isinstance(place, Remote) for place in places):
@@ -48,12 +50,12 @@ def local_files(sources: Sequence[PathLike], options: Options) -> Iterator[tuple
         else:
             found = [[Path(str(place))] for place in places]
         label_file = found.pop()[0] if options.label_file else None
-        check_workers_see(paths := expand(path for own in found for path in own))
-        yield paths, replace(options, label_file=label_file)
+        check_workers_see(paths := expand(local := [path for own in found for path in own]))
+        yield paths, replace(options, label_file=label_file), common_root(local)
 
 
 def read_into(
-    folder: Location, files: Mapping[Path, SourceFile | None], options: Options, trained: dict[str, Any]
+    folder: Location, files: Mapping[Path, SourceFile | None], options: Options, trained: dict[str, Any], root: Path
 ) -> None:
     """Read the files, and write their rows as a store. It records the files that come with a description."""
     paths = list(files)
@@ -61,7 +63,8 @@ def read_into(
         check_workers_see([scratch], "Give --scratch a folder that all hosts share.")
         try:
             table = read_table(
-                [path.absolute() for path in paths], Reading(options, trained, scratch, map_in_order, progress.note)
+                [path.absolute() for path in paths],
+                Reading(options, trained, scratch, map_in_order, progress.note, root),
             )
             counted = [own._replace(n_rows=table.n_rows.get(path.absolute(), 0)) for path, own in files.items() if own]
             write_store(folder, table, counted)
@@ -82,7 +85,7 @@ def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> I
         check_workers_see([locate(source)])
         yield open_dataset(source)
         return
-    with local_files([source], options) as (paths, options):
+    with local_files([source], options) as (paths, options, root):
         if (
             len(paths) == 1
             and paths[0].is_dir()
@@ -92,14 +95,14 @@ def as_dataset(source: PathLike, options: Options, trained: dict[str, Any]) -> I
             yield _in_place(paths[0], options.label_file)
             return
         with scratch_folder() as folder:
-            read_into(folder / "rows", dict.fromkeys(paths), options, trained)
+            read_into(folder / "rows", dict.fromkeys(paths), options, trained, root)
             yield open_dataset(folder / "rows")
 
 
 def _in_place(array: Path, label_file: Path | None) -> Dataset:
     import dask.array as da
 
-    labels = label_file and read_label_file(label_file)[0]
+    labels = label_file and read_label_file(label_file).in_order
     if label_file and labels is None:
         raise InputError(f"{label_file} gives labels by id, but the rows have no ids.")
     return Dataset(as_rows(da.from_zarr(str(array.absolute()), name=new_name("read")), labels))

@@ -1,7 +1,7 @@
 """Where rows come from. A column is anything with one entry a row: features, labels or ids."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
 from rpdask.runtime.graphs import Graph, call, literal
+
+SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 
 
 class Column(ABC):
@@ -134,18 +136,25 @@ def _join(start: int, stop: int, height: int, *chunks: Any) -> Matrix:
 class _Widened(NamedTuple):
     part: Any
     last: Array
+    as_columns: Callable[[Array], Matrix]
 
     def blocks(self) -> Iterator[Matrix]:
         for rows, block in placed_blocks(self.part):
-            last = self.last[rows].reshape(-1, 1)
-            yield sp.hstack([block, last], format="csr") if sp.issparse(block) else np.hstack([block, last])
+            last = self.as_columns(self.last[rows])
+            sparse = sp.issparse(block) or sp.issparse(last)
+            yield sp.hstack([sp.csr_array(block), sp.csr_array(last)], "csr") if sparse else np.hstack([block, last])
 
 
-class WithLastColumn(Column):
-    """Features with one more column, which comes from a vector."""
+def _as_one_column(values: Array) -> Array:
+    return values.reshape(-1, 1)
 
-    def __init__(self, features: Column, last: Column) -> None:
+
+class Widened(Column):
+    """Features with more columns, which are made from a vector."""
+
+    def __init__(self, features: Column, last: Column, as_columns: Callable[[Array], Matrix] = _as_one_column) -> None:
         self.features, self.last, self.n_rows, self.row_bytes = features, last, features.n_rows, features.row_bytes
+        self.as_columns = as_columns
 
     def graph(self) -> Graph:
         return self.features.graph() | self.last.graph()
@@ -154,7 +163,7 @@ class WithLastColumn(Column):
         return self.features.edges(rows)
 
     def part(self, start: int, stop: int) -> Any:
-        return call(_Widened, self.features.part(start, stop), self.last.part(start, stop))
+        return call(_Widened, self.features.part(start, stop), self.last.part(start, stop), self.as_columns)
 
 
 @dataclass

@@ -30,8 +30,9 @@ def mapped(span: Span, finish: Finish = unchanged) -> Matrix:
 
 
 def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
-    """Map rows that this process holds, on its own threads and with no graph."""
-    assert isinstance(data.features, InMemory)
+    """Rows that this process holds are mapped on its own threads, with no graph."""
+    if not isinstance(data.features, InMemory):
+        return stack_rows([finish(found.X) for found in in_order(data.features_only(), "map")])
     layout = Layout(data)
     X, recipe = data.features.values, layout.recipe
     spans = [Span(recipe, start, slice_rows(X, start, stop), NO_LABELS) for start, stop in layout.spans]

@@ -68,7 +68,14 @@ class Rows:
 
     @property
     def sparse(self) -> bool:
-        return self.source_sparse and all(step.keeps_sparse for step in self.steps)
+        return self._sparse_after()[-1]
+
+    def _sparse_after(self) -> list[bool]:
+        """Whether the rows are sparse at their source, and after each step."""
+        forms = [self.source_sparse]
+        for step in self.steps:
+            forms.append(step.keeps_sparse if forms[-1] else step.makes_sparse)
+        return forms
 
     @property
     def source_row_bytes(self) -> float:
@@ -115,8 +122,5 @@ class Rows:
     @cached_property
     def made_bytes(self) -> int:
         """The most that the steps make of one row."""
-        made, sparse = 0, self.source_sparse
-        for step in self.steps:
-            sparse = sparse and step.keeps_sparse
-            made = max(made, 0 if sparse else step.width * self.dtype.itemsize)
-        return made
+        dense = (step for step, sparse in zip(self.steps, self._sparse_after()[1:], strict=True) if not sparse)
+        return max((step.width * self.dtype.itemsize for step in dense), default=0)

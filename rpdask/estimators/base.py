@@ -11,16 +11,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rpdask.datasets.dataset import aligned
-from rpdask.datasets.inputs import as_rows, is_lazy
+from rpdask.datasets.aligning import aligned, labelled_like
+from rpdask.datasets.given import frame_names, given_rows, is_table
+from rpdask.datasets.inputs import is_lazy
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.attributes import fitted_attributes
-from rpdask.models.model import Fitted
-from rpdask.models.schemas import Schema, trained_columns
-from rpdask.native.jit import Array
+from rpdask.models.model import Fitted, Model
+from rpdask.models.schemas import Schema, is_named, trained_columns
 from rpdask.native.matrices import is_sparse
+from rpdask.readers.annotated import is_anndata
 
 
 class Estimator(BaseEstimator):
@@ -40,13 +41,13 @@ class Estimator(BaseEstimator):
             raise InputError("This pickle is of an older rpdask. Load it with that version, and use rpdask.save.")
         super().__setstate__(state)
 
-    def _as_rows(self, X: Any, y: Any, weights: Any = None) -> Rows:
+    def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
-        if not (_is_plain_matrix(X) or is_sparse(X) or is_lazy(X)):
+        if not (_is_plain_matrix(X) or is_sparse(X) or is_table(X) or is_anndata(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and np.asarray(y).shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return as_rows(X, y, weights)
+        return given_rows(X, y, weights, model)
 
     def _new_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
         """Begin a fit. The last one is forgotten, so that a failure leaves no stale step in a Pipeline."""
@@ -54,19 +55,27 @@ class Estimator(BaseEstimator):
         data = self._as_rows(X, y, weights)
         for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
             del self.__dict__[name]
-        if (names := _names_of_frame(X)) is None:
+        if frame_names(X) is None:
             return data
-        return replace(data, schema={"feature_names": names, "from_frame": True})
+        all_numbers = all(column["kind"] == "number" for column in data.schema.get("columns", ()))
+        return replace(data, schema=data.schema | {"from_frame": True}) if all_numbers and _has_names(X) else data
+
+    def _model_for(self, X: Any) -> Model:
+        """A table's columns go by name. Those of a frame of numbers go by position, once scikit-learn has agreed."""
+        model, names = fitted_of(self).model, frame_names(X)
+        is_matrix = not (is_table(X) or is_anndata(X) or is_lazy(X))
+        if (names or is_matrix) if "from_frame" in model.schema else (names and not is_named(model.schema)):
+            validate_data(self, X._meta if is_lazy(X) else X, reset=False, skip_check_array=True)
+        if names and "from_frame" in model.schema and names != [own["name"] for own in model.encoder.columns]:
+            return replace(model, schema=model.schema | {"headless": True})
+        return model
 
     def _known_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
-        """X with the columns of the fit. A frame's are matched by name if the fit's came from a file."""
-        model, data, is_frame = fitted_of(self).model, self._as_rows(X, y, weights), hasattr(X, "columns")
-        from_frame = "from_frame" in model.schema
-        if is_frame and "feature_names" in model.schema and not from_frame:
-            data = replace(data, schema={"feature_names": np.array(list(map(str, X.columns)))})
-        elif is_frame or (from_frame and not is_lazy(X)):
-            validate_data(self, X._meta if is_lazy(X) else X, reset=False, skip_check_array=True)
+        """X with the columns of the fit."""
+        model = self._model_for(X)
+        data = self._as_rows(X, y, weights, model)
         data = aligned(data, model.schema, model.n_features) if data.schema else data
+        data = labelled_like(data, model.head.classes) if model.head else data
         if data.n_features != model.n_features:
             expected = f"{type(self).__name__} is expecting {model.n_features} features as input"
             raise InputError(f"X has {data.n_features} features, but {expected}.")
@@ -86,12 +95,10 @@ def _is_plain_matrix(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
 
 
-def _names_of_frame(X: Any) -> Array | None:
-    """If scikit-learn takes its columns for names."""
-    if not hasattr(X, "columns"):
-        return None
-    validate_data(probe := BaseEstimator(), X._meta if is_lazy(X) else X, skip_check_array=True)
-    return probe.feature_names_in_.astype(str) if hasattr(probe, "feature_names_in_") else None
+def _has_names(frame: Any) -> bool:
+    """Whether scikit-learn takes its columns for names."""
+    validate_data(probe := BaseEstimator(), frame._meta if is_lazy(frame) else frame, skip_check_array=True)
+    return hasattr(probe, "feature_names_in_")
 
 
 def output(X: Any, data: Rows, name: str, finish: outputs.Finish = outputs.unchanged) -> Any:

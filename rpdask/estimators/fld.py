@@ -114,7 +114,7 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
     def _more_rows(self, X: Any, y: Any, weights: Any) -> tuple[Fitted, Rows]:
         """The last fit, widened if the rows need that, and the rows in its columns. This estimator is not changed."""
         self._check_settings()
-        last = with_room_for(self._as_rows(X, None), self._fitted)
+        last = with_room_for(self._as_rows(X, None, None, self._model_for(X)), self._fitted)
         widened = adopt(copy(self), last)
         data = labelled_rows(rows_for(widened, X, y, weights))
         return last, replace(data, schema=last.model.schema)

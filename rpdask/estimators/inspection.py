@@ -14,6 +14,7 @@ from rpdask.estimators.scaler import Scaler
 from rpdask.maps.compression import lift
 from rpdask.models.heads import class_scores
 from rpdask.models.linear import MAX_LIFTED_WEIGHTS
+from rpdask.models.naming import namer, worth_naming
 from rpdask.models.schemas import trained_columns
 from rpdask.native.jit import Array
 
@@ -24,17 +25,18 @@ def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
     """For each class, the ``n`` features that speak for it most, as names and weights, the strongest first.
 
     The model is linear, perhaps after a `Scaler`; the weights are then those of the scaled features, which makes
-    them comparable. Features without names go by their number in the training file.
+    them comparable. Features without names go by their number in the training file. Hashed words go by
+    the commonest term of their bucket, and those too rare to have been noted are left out.
     """
     check_is_fitted(model)
     classes, n = classifier_of(model).classes_, check_count("n", n)
-    schema = trained_columns(model)[0]
-    names, base = schema.get("feature_names"), schema.get("index_base", 0)
-    top = {}
+    schema, width = trained_columns(model)
+    name_of, worthy, top = namer(schema), worth_naming(schema, width), {}
     for label, weights in zip(classes.tolist(), class_scores(_weights(model)).T, strict=True):
+        weights = weights * worthy
         best = np.argpartition(-weights, min(n, len(weights)) - 1)[:n]
         best = best[np.lexsort((best, -weights[best]))]
-        top[label] = [(str(base + j if names is None else names[j]), float(weights[j])) for j in best if weights[j] > 0]
+        top[label] = [(str(name_of(j)), float(weights[j])) for j in best.tolist() if weights[j] > 0]
     return top
 
 

@@ -13,7 +13,7 @@ from rpdask.algorithms.fisher.refinement import N_PROBES
 from rpdask.algorithms.planning.held_out import SMALLEST_K
 from rpdask.algorithms.planning.measure import measure
 from rpdask.datasets.counting import labelled_rows
-from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.given import given_rows
 from rpdask.engine.rows import Labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.fisher import AUTO_COMPONENTS
@@ -115,7 +115,7 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
 
     It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``.
     """
-    rows = labelled_rows(as_rows(data, y))
+    rows = labelled_rows(given_rows(data, y))
     rows.check_width("Planning")
     if len(rows.labelled.classes) < 2 or check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning needs at least two classes, and a max_k of at most {_LARGEST_K:,}.")

@@ -21,7 +21,8 @@ class Scaler(Transformer):
     kind : str
         "standard": each column to unit variance. "maxabs": each column into -1 to 1. "l2": each row to unit
         length. "tfidf": ``1 + log(count)`` times the smoothed inverse document frequency, then unit length.
-        "lognorm": each row to a total of 10,000, then ``log1p``.
+        "lognorm": each row to a total of 10,000, then ``log1p``. "log": for a table of counts, the signed ``log1p``
+        of each number column, then unit variance; indicators stay as they are.
     center : bool or "auto"
         Whether "standard" also subtracts the means. "auto" does if the training data is dense.
 

@@ -20,6 +20,7 @@ from rpdask.maps.step import Step
 from rpdask.models.model import Fitted, Model
 from rpdask.models.schemas import Schema
 from rpdask.store.locations import digest
+from rpdask.store.table import HASHES
 
 
 def transformed(X: Any, data: Rows) -> Any:
@@ -107,8 +108,10 @@ def projected(transformer: Transformer, data: Dataset) -> Dataset:
     """The mapped rows, with an ``origin`` that tells them from those of another map or of other columns."""
     rows, source = rows_of(transformer.fit_transform(data)), rows_of(data).schema
     step = fitted_of(transformer).model.as_step()
-    columns = [str(name).casefold() for name in source.get("feature_names", ())], source.get("index_base")
+    wide = [[own["name"], own["width"], own.get("levels"), own.get("ngrams")] for own in source.get("columns", ())]
+    columns = [str(name).casefold() for name in source.get("feature_names", wide)], source.get("index_base")
     width = None if isinstance(step, Projection) and step.takes_any_width else transformer.n_features_in_
     design = step.design._asdict() if isinstance(step, FeatureMap) else {}
     settings = [transformer.kind_, transformer.seed_, design | {"n_features": width}]
+    rows = replace(rows, obs={name: own for name, own in rows.obs.items() if not name.startswith(HASHES)})
     return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))

@@ -1,12 +1,14 @@
-"""Maps that only rearrange a block."""
+"""Maps that only rearrange a block, or fill its gaps."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import csr
 
 
 @dataclass
@@ -25,27 +27,53 @@ class NoColumns(Step):
 
 
 @dataclass
-class Rearrange(Step):
-    """Adds column ``sources[i]`` to column ``targets[i]``. In the columns of ``fills``, it swaps one value."""
+class Fill(Step):
+    """Puts ``values`` into the missing cells of these ``columns``. They hold NaN, or else the column's ``marker``."""
 
     width: int
-    source_width: int
-    sources: Array
-    targets: Array
-    fills: dict[int, tuple[float, float]]
+    columns: Array
+    values: Array
+    markers: Array | None = None
     keeps_sparse = True
 
     def __call__(self, X: Matrix) -> Matrix:
-        moves = sp.csr_array(
-            (np.ones(len(self.sources), X.dtype), (self.sources, self.targets)), (self.source_width, self.width)
-        )
-        X = (X @ moves).sorted_indices() if sp.issparse(X) else np.ascontiguousarray(X @ moves)
-        if self.fills:
-            old, new = np.full((2, self.width), np.nan, X.dtype)
-            old[list(self.fills)], new[list(self.fills)] = np.array(list(self.fills.values())).T
-            values, columns = (X.data, X.indices) if sp.issparse(X) else (X, slice(None))
-            np.copyto(values, new[columns], where=values == old[columns])
-        return X
+        cells, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.broadcast_to(np.arange(self.width), X.shape))
+        missing = np.isnan(cells) if self.markers is None else cells == self._by_column(self.markers, X.dtype)[columns]
+        cells = cells.copy()
+        cells[missing] = self._by_column(self.values, X.dtype)[columns[missing]]
+        return csr(cells, X.indices, X.indptr, self.width) if sp.issparse(X) else cells
+
+    def _by_column(self, values: Array, dtype: Any) -> Array:
+        spread = np.full(self.width, np.nan, dtype)
+        spread[self.columns] = values
+        return spread
+
+
+@dataclass
+class Rearrange(Step):
+    """Moves runs of columns. Those from ``starts[i]`` on go to ``targets[i]`` and on, or nowhere if that is negative.
+
+    A run that is longer than its ``sizes[i]`` wraps around, and what meets is added.
+    """
+
+    width: int
+    starts: Array
+    targets: Array
+    sizes: Array
+    makes_sparse: bool = False
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if not (sp.issparse(X) or self.makes_sparse):
+            return np.ascontiguousarray(X @ self(sp.eye_array(X.shape[1], dtype=X.dtype, format="csr")))
+        X = X if sp.issparse(X) else sp.csr_array(X)
+        runs = np.searchsorted(self.starts, X.indices, "right") - 1
+        kept = self.targets[runs] >= 0
+        runs, starts = runs[kept], np.append(0, np.cumsum(kept))[X.indptr]
+        columns = self.targets[runs] + (X.indices[kept] - self.starts[runs]) % self.sizes[runs]
+        moved = csr(X.data[kept], columns.astype(np.int32), starts, self.width)
+        moved.sum_duplicates()
+        return moved
 
 
 @dataclass

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
 from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.matrices import csr
 from rpdask.native.rows import squared_norms
 
 LOGNORM_TOTAL = 10_000  # the custom in single-cell work
@@ -20,16 +21,21 @@ def _values(X: Matrix) -> Array:
 
 def _with_values(X: Matrix, values: Array) -> Matrix:
     values = values.astype(X.dtype, copy=False)
-    return csr_array((values, X.indices, X.indptr), shape=X.shape) if issparse(X) else values
+    return csr(values, X.indices, X.indptr, X.shape[1]) if issparse(X) else values
+
+
+def _times(X: Matrix, factors: Array) -> Matrix:
+    """The factors stay in float64: near the ends of float32's range, one may lie beyond it."""
+    return _with_values(X, np.multiply(_values(X), factors, out=np.empty_like(_values(X)), casting="same_kind"))
 
 
 def _columns_times(X: Matrix, factors: Array) -> Matrix:
-    return _with_values(X, _values(X) * (factors[X.indices] if issparse(X) else factors.astype(X.dtype)))
+    return _times(X, factors[X.indices] if issparse(X) else factors)
 
 
 def _rows_over(X: Matrix, sizes: Array) -> Matrix:
-    sizes = np.where(sizes > 0, sizes, 1).astype(X.dtype)
-    return _with_values(X, _values(X) / (np.repeat(sizes, np.diff(X.indptr)) if issparse(X) else sizes[:, None]))
+    factors = 1 / np.where(sizes > 0, sizes, 1).astype(np.float64)
+    return _times(X, np.repeat(factors, np.diff(X.indptr)) if issparse(X) else factors[:, None])
 
 
 def check_counts(X: Matrix, kind: str) -> None:
@@ -60,6 +66,23 @@ class ScaleColumns(Step):
         if self.means is not None:
             return _standardise(Densify(self.width)(X), self.means, 1 / self.scales)
         return _with_values(X, X.data / self.scales[X.indices]) if issparse(X) else _columns_times(X, 1 / self.scales)
+
+
+@dataclass
+class LogColumns(Step):
+    """Takes the signed ``log1p`` of the ``logged`` columns, and divides all by ``scales``."""
+
+    logged: Array
+    scales: Array
+    keeps_sparse = True
+
+    def __post_init__(self) -> None:
+        self.width = len(self.scales)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        values, logged = _values(X), self.logged[X.indices] if issparse(X) else self.logged
+        values = np.where(logged, np.copysign(np.log1p(np.abs(values)), values), values)
+        return ScaleColumns(self.scales)(_with_values(X, values))
 
 
 @dataclass

@@ -15,6 +15,8 @@ class Step(ABC):
     """The number of columns that it gives."""
     keeps_sparse = False
     """Whether sparse rows come out sparse."""
+    makes_sparse = False
+    """Whether dense rows do."""
     linear = False
     """Whether each input reaches the output linearly. Then repeated CSR entries need no summing first, and
     a NaN can be looked for in the output, which is often much smaller."""

@@ -12,6 +12,7 @@ from rpdask.maps.kernels import KernelCombinations
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array
+from rpdask.store.labels import labels_at, places_among
 
 
 def class_scores(scores: Array) -> Array:
@@ -53,5 +54,8 @@ class Head:
             return (scores[:, 0] > 0).astype(np.intp)
         return (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
 
+    def places_of(self, classes: Array) -> Array:
+        return places_among(classes, self.classes)
+
     def predict(self, scores: Array) -> Array:
-        return self.classes[self.decide(scores)]
+        return labels_at(self.classes, self.decide(scores))

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from rpdask.errors import InputError
+from rpdask.maps.encoder import Encoder
 from rpdask.maps.step import Step, applied
 from rpdask.models.heads import Head
-from rpdask.models.schemas import Schema
+from rpdask.models.schemas import Schema, columns_of
 from rpdask.native.jit import Array, Matrix
 
 
@@ -19,6 +21,11 @@ class Model:
     steps: Sequence[Step] = ()
     head: Head | None = None
     """A transformer has none."""
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """The step before all others, for rows that come as a table."""
+        return Encoder(columns_of(self.schema, self.n_features))
 
     @property
     def required_head(self) -> Head:

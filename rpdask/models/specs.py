@@ -11,7 +11,7 @@ from rpdask.maps.features import FEATURES
 from rpdask.maps.features.design import Design
 from rpdask.maps.kernels import Kernel, KernelCombinations
 from rpdask.maps.projections import PROJECTIONS
-from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength
+from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.votes import PairVotes
 from rpdask.models.heads import Head, Probabilities
@@ -19,6 +19,7 @@ from rpdask.models.model import Coordinates
 
 STEPS: dict[str, type] = {
     "scale_columns": ScaleColumns,
+    "log_columns": LogColumns,
     "unit_length": UnitLength,
     "tfidf": TfIdf,
     "lognorm": LogNorm,

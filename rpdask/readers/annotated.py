@@ -1,19 +1,29 @@
-"""AnnData, as an h5ad file or a zarr group; and plain zarr arrays."""
+"""AnnData, as an object, an h5ad file or a zarr group; and plain zarr arrays."""
 
 import warnings
+from collections.abc import Callable, Iterable
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.errors import InputError, extra
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import by_rows, split_rows
 from rpdask.readers.arrays import dense_blocks, matrix_table
 from rpdask.readers.compressed import compressed_blocks
+from rpdask.readers.genes import SAMPLED_VALUES, are_counts, gene_names
 from rpdask.readers.names import find_column
-from rpdask.readers.options import Reading
+from rpdask.readers.options import Options, Reading
+from rpdask.readers.tenx import matrices_in, read_10x_h5
+from rpdask.store.labels import text_array
 from rpdask.store.ownership import is_ours
 from rpdask.store.table import ID, Table
+
+OPTIONS = "label", "label_file", "id", "keep", "layer", "weight", "var_names"
+_OBSM = "obsm/"
 
 
 def _frame(root: Any, name: str) -> Any:
@@ -39,64 +49,123 @@ def _decoded(values: Array) -> Array:
 
 def _values(column: Any) -> Array:
     """Numbers masked, and text empty, where missing."""
-    missing, present = column.isna().to_numpy(), np.array(column.dropna().tolist())
-    values = np.zeros(len(column), present.dtype)
-    values[~missing] = present
-    return values if values.dtype.kind == "U" else np.ma.array(values, mask=missing)
+    codes, found = column.factorize()
+    if any(isinstance(value, str) for value in found) or np.array(found.tolist()).dtype.kind not in "biuf":
+        return text_array([*map(str, found), ""], codes)
+    return np.ma.array(np.append(values := np.array(found.tolist()), np.zeros(1, values.dtype))[codes], mask=codes < 0)
 
 
-def _read(root: Any, reading: Reading) -> Table:
-    options, trained = reading.options, reading.trained
-    layer, raw = options.layer or trained.get("layer"), "raw." if "raw.X" in root else "raw/"
-    matrices = {"X": "X", "raw": f"{raw}X", **{name: f"layers/{name}" for name in root.get("layers", [])}}
-    matrices = {name: key for name, key in matrices.items() if key in root}
-    if (layer or "X") not in matrices or "obs" not in root:
-        raise InputError(
-            f"It has no AnnData matrix {layer or 'X'!r}. With --layer, choose from: {', '.join(matrices)}."
-        )
-    X, obs = root[matrices[layer or "X"]], _frame(root, "obs")
-    genes = _frame(root, f"{raw}var" if matrices[layer or "X"] == f"{raw}X" else "var").index.to_numpy(str)
-    names = list(map(str, obs.columns))
+class Annotated(NamedTuple):
+    layers: list[str]
+    matrix: Callable[[str], Any]
+    obs: Any
+    var: Callable[[str], Any]
+    """That of a layer."""
+
+
+def is_anndata(X: Any) -> bool:
+    return type(X).__name__ == "AnnData"
+
+
+def is_on_disk(matrix: Any) -> bool:
+    return type(matrix).__module__.partition(".")[0] in ("h5py", "zarr")
+
+
+def of_object(data: Any) -> Annotated:
+    def matrix(layer: str) -> Any:
+        if layer in ("X", "raw"):
+            return getattr(found := (data if layer == "X" else data.raw).X, "group", found)
+        return data.obsm[layer.removeprefix(_OBSM)] if layer.startswith(_OBSM) else data.layers[layer]
+
+    layers = ["X"] * (data.isbacked or data.X is not None) + ["raw"] * (data.raw is not None)
+    layers += [*filter(None, data.layers), *(_OBSM + name for name in data.obsm)]
+    return Annotated(layers, matrix, data.obs, lambda layer: (data.raw if layer == "raw" else data).var)
+
+
+def _of_file(root: Any) -> Annotated:
+    if "obs" not in root:
+        raise InputError("It is neither AnnData nor Cell Ranger's: it has no obs and no barcodes.")
+    raw = "raw." if "raw.X" in root else "raw/"
+    keys = {"X": "X", "raw": f"{raw}X", **{name: f"layers/{name}" for name in root.get("layers", [])}}
+    keys |= {_OBSM + name: _OBSM + name for name in getattr(root.get("obsm"), "keys", list)()}
+
+    def matrix(layer: str) -> Any:
+        is_frame = root[keys[layer]].attrs.get("encoding-type") == "dataframe"
+        return _frame(root, keys[layer]) if is_frame else root[keys[layer]]
+
+    layers = [name for name, key in keys.items() if key in root]
+    return Annotated(layers, matrix, _frame(root, "obs"), lambda layer: _frame(root, raw * (layer == "raw") + "var"))
+
+
+def chosen_matrix(data: Annotated, options: Options, trained: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """With what a schema says of its columns."""
+    layer = options.layer or trained.get("layer")
+    if (layer or "X") not in data.layers:
+        choices = ", ".join(data.layers)
+        raise InputError(f"It has no AnnData matrix {layer or 'X'!r}. With --layer, choose from: {choices}.")
+    X = data.matrix(layer or "X")
+    if layer and layer.startswith(_OBSM):
+        return X.to_numpy() if hasattr(X, "columns") else X, {"layer": layer}
+    var = data.var(layer or "X")
+    columns = {str(name): own.to_numpy(str) for name, own in var.items() if own.dtype.kind not in "biuf"}
+    names = gene_names({"index": var.index.to_numpy(str), **columns}, options, trained)
+    values = X.data if sp.issparse(X) else X if hasattr(X, "dtype") else X["data"]
+    sample = values[: 1 + SAMPLED_VALUES // max(1, prod(values.shape[1:]))]
+    sample = sample.compute() if hasattr(sample, "compute") else sample
+    counts = are_counts(sample.data if sp.issparse(sample) else np.asarray(sample))
+    return X, {"feature_names": names, "layer": layer, "counts": counts}
+
+
+def _blocks(X: Any, scratch: Path) -> tuple[Iterable[Matrix], tuple[int, ...], Any, bool]:
+    """With their shape and type, and whether they are sparse."""
+    if sp.issparse(X):
+        return split_rows(by_rows(X)), X.shape, X.dtype, True
+    if hasattr(X, "dtype"):
+        computed = (block.compute() if hasattr(block, "compute") else block for block in dense_blocks(X))
+        return computed, X.shape, X.dtype, sp.issparse(getattr(X, "_meta", None))
+    shape = tuple(map(int, X.attrs.get("shape", X.attrs.get("h5sparse_shape"))))
+    by_row = "csr" in str(X.attrs.get("encoding-type", X.attrs.get("h5sparse_format")))
+    blocks = compressed_blocks(X["data"], X["indices"], X["indptr"], shape=shape, by_row=by_row, scratch=scratch)
+    return blocks, shape, X["data"].dtype, True
+
+
+def annotated_table(data: Annotated, reading: Reading) -> Table:
+    options, trained, obs = reading.options, reading.trained, data.obs.rename(columns=str)
+    if unused := set(options.given()) - set(OPTIONS):
+        raise InputError(f"AnnData has no use for {min(unused)}. Leave it out.")
+    names, (X, schema) = list(obs.columns), chosen_matrix(data, options, trained)
 
     def column(given: Any, remembered: str | None = None) -> str | None:
         return names[find_column(given, names)] if given is not None else remembered if remembered in names else None
 
     label, ids = column(options.label, trained.get("label")), column(options.id, trained.get("id"))
-    keep = [name for name in map(column, options.keep) if name] or [
-        name for name in trained.get("keep", []) if name in names
-    ]
-    kept = {
-        name: (v if (v := _values(obs[name])).dtype.kind == "U" else np.ma.filled(v.astype(float), np.nan))
-        for name in keep
-    }
-    kept[ID] = (obs[ids] if ids else obs.index).astype(str).to_numpy(str)
-    if sparse := not hasattr(X, "dtype"):
-        shape, form = (
-            tuple(map(int, X.attrs.get("shape", X.attrs.get("h5sparse_shape")))),
-            X.attrs.get("encoding-type", X.attrs.get("h5sparse_format")),
-        )
-        blocks = compressed_blocks(
-            X["data"], X["indices"], X["indptr"], shape=shape, by_row="csr" in str(form), scratch=reading.scratch
-        )
-    else:
-        shape, blocks = X.shape, dense_blocks(X)
-    if shape != (len(obs), len(genes)):
-        raise InputError(f"Its matrix is {shape}, but it describes {len(obs):,} rows and {len(genes):,} columns.")
-    labels, dtype = _values(obs[label]) if label else None, (X["data"] if sparse else X).dtype
-    schema = {"feature_names": genes, "label": label, "id": ids, "keep": keep, "layer": layer}
     weight = column(options.weight, None if trained.get("predicting") else trained.get("weight"))
-    schema |= {"weight": weight} if weight else {}
-    weights = _values(obs[weight]) if weight else None
+    keep = [name for name in map(column, options.keep) if name] or [n for n in trained.get("keep", []) if n in names]
+    kept = {name: _kept(_values(obs[name])) for name in keep}
+    kept[ID] = text_array(list(map(str, obs[ids] if ids else obs.index)))
+    blocks, shape, dtype, sparse = _blocks(X, reading.scratch)
+    described = len(obs), len(schema["feature_names"]) if "feature_names" in schema else shape[-1]
+    if shape != described:
+        raise InputError(f"Its matrix is {shape}, but it describes {described[0]:,} rows and {described[1]:,} columns.")
+    schema |= {"label": label, "id": ids, "keep": keep} | ({"weight": weight} if weight else {})
+    labels, weights = (_values(obs[name]) if name else None for name in (label, weight))
     return matrix_table(blocks, shape, dtype, sparse, labels, kept, weights, **schema)
 
 
-def read_h5ad(path: Path, reading: Reading) -> Table:
+def _kept(values: Array) -> Array:
+    if values.dtype.kind in "UO":
+        return values
+    whole = values.dtype.kind in "iu" and not np.ma.is_masked(values)
+    return np.asarray(values, np.int64) if whole else np.ma.filled(values.astype(float), np.nan)
+
+
+def read_hdf5(path: Path, reading: Reading) -> Table:
     try:
         file = extra("h5py", "anndata").File(path, "r")
         cache = file.id.get_mdc_config()  # HDF5 would keep the index of every chunk that was read
         cache.max_size = cache.initial_size
         file.id.set_mdc_config(cache)
-        return _read(file, reading)
+        return read_10x_h5(found, reading) if (found := matrices_in(file)) else annotated_table(_of_file(file), reading)
     except (OSError, KeyError) as error:
         raise InputError(f"It is cut off, damaged or not AnnData ({error}).") from error
 
@@ -107,7 +176,7 @@ def read_anndata_zarr(path: Path, reading: Reading) -> Table:
     if is_ours(path):
         raise InputError(f"{path} is a store. To join stores, add one at a time with ingest --append.")
     try:
-        return _read(zarr.open_group(path, mode="r"), reading)
+        return annotated_table(_of_file(zarr.open_group(path, mode="r")), reading)
     except KeyError as error:
         raise InputError(f"It is incomplete or not AnnData: it lacks {error}.") from error
 

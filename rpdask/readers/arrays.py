@@ -14,7 +14,10 @@ from rpdask.store.table import Batch, Table
 def dense_blocks(array: Any, transpose: bool = False) -> Iterator[Array]:
     """The rows of anything that can be sliced, or its columns."""
     check_shape(array.shape)
-    chunks, (n_rows, width) = getattr(array, "chunks", None) or (1, 1), array.shape[:: -1 if transpose else 1]
+    chunks, (n_rows, width) = (
+        getattr(array, "chunksize", getattr(array, "chunks", None)) or (1, 1),
+        array.shape[:: -1 if transpose else 1],
+    )
     if prod(chunks) * array.dtype.itemsize > MAX_DECOMPRESSED_BYTES:
         raise InputError(f"One of its chunks takes more than {MAX_DECOMPRESSED_BYTES >> 30} GB. Write smaller ones.")
     height = max(rows_in(BLOCK_BYTES, 8 * width), min(chunks[transpose], rows_in(8 * BLOCK_BYTES, 8 * width)))

@@ -1,10 +1,11 @@
 """The ways in which text may spell numbers. A column is read in a way that fits all its cells, or is text."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
 from functools import partial
-from re import findall
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from rpdask.native.jit import Array
 
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]
 MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+_MISSING = pa.array(MISSING)
 TEXT, PLAIN = "text", "decimal point"
 NUMBERS = PLAIN, "decimal comma", "commas between thousands"
 _SPACES, _CURRENCY = r"[ '\x{a0}\x{202f}\x{2019}]", r"[$€£¥]"
@@ -37,7 +39,7 @@ def _as_numbers(point: str, grouping: str, cells: Any) -> Array:
 
 def _as_days(order: str, cells: Any) -> Array:
     def days(cell: str) -> float:
-        words = findall(r"\d+|[a-su-z][a-z]{2}", cell.lower())
+        words = re.findall(r"\d+|[a-su-z][a-z]{2}", cell.lower())
         if named := [word for word in words[:3] if word in _MONTHS]:
             parts = {
                 "m": _MONTHS.index(named[0]) + 1,
@@ -47,7 +49,7 @@ def _as_days(order: str, cells: Any) -> Array:
             parts = dict(zip(order, map(int, words), strict=False))
         year = parts["y"] + (0 if parts["y"] > 99 else 2000 if parts["y"] < 69 else 1900)
         hours = 0.0
-        for hour, minute, second, half in findall(r"[ t](\d+):(\d+)(?::([\d.]+))? ?([ap]m)?", cell.lower()):
+        for hour, minute, second, half in re.findall(r"[ t](\d+):(\d+)(?::([\d.]+))? ?([ap]m)?", cell.lower()):
             hours = (
                 (int(hour) % 12 + 12 * (half == "pm") if half else int(hour))
                 + int(minute) / 60
@@ -80,14 +82,64 @@ SPELLINGS: dict[str, tuple[str, Callable[[Any], Array]]] = {
 }
 
 
+class Spelt(NamedTuple):
+    """How some cells may be read as numbers."""
+
+    fitting: tuple[str, ...]
+    ambiguous: str | None = None
+    """A cell on which the fitting spellings disagree."""
+    misfit: str = ""
+
+    def joined(self, other: "Spelt") -> "Spelt":
+        if other is self or other is ANY:
+            return self
+        fitting = tuple(spelling for spelling in self.fitting if spelling in other.fitting)
+        return Spelt(fitting, self.ambiguous or other.ambiguous, self.misfit or other.misfit)
+
+
+ANY, WHOLE, DATES = Spelt(tuple(SPELLINGS)), Spelt(NUMBERS), Spelt(("date, year first",))
+_POINTED = Spelt((PLAIN, "commas between thousands"))
+_SURELY_POINTED = re.compile(r"(?![-+]?[1-9]\d{0,2}\.\d{3}$).*\.")
+_FIRST_CELLS = 20  # most spellings fail at once
+
+
+def spelt_as_floats(values: Array) -> Spelt:
+    """Whole numbers suit any spelling."""
+    pointed = any((np.floor(own) < own).any() for own in (values[:_FIRST_CELLS], values))
+    return _POINTED if pointed else WHOLE
+
+
+def read_text(cells: Any, spelling: str) -> tuple[Array, Spelt]:
+    """The values in this spelling, all NaN if it does not fit; and what other spellings make of the cells."""
+    if spelling == PLAIN and (plain := _read_plainly(cells)):
+        return plain
+    readings, misfit = read_cells(cells, list(SPELLINGS))
+    values = readings.get(spelling, np.full(len(cells), np.nan))
+    return values, Spelt(tuple(readings), disputed_cell(cells, readings, values), misfit)
+
+
+def _read_plainly(cells: Any) -> tuple[Array, Spelt] | None:
+    """Most columns need no pattern: Arrow reads them, and no other spelling could give other values."""
+    with suppress(pa.ArrowInvalid):
+        first = cells[:_FIRST_CELLS].to_pylist()
+        if len(cells) > _FIRST_CELLS or not set(first).isdisjoint(MISSING):
+            cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if any(_SURELY_POINTED.match(cell) for cell in first if cell and cell != "."):
+            return values, _POINTED
+        if cells.null_count < len(cells) and b"." not in cells.buffers()[2].to_pybytes():
+            return values, WHOLE
+    return None
+
+
 def read_cells(cells: Any, candidates: list[str]) -> tuple[dict[str, Array], str]:
     """The values under each candidate spelling that fits, with NaN for missing ones; and a cell that is no number."""
     cells = pc.utf8_trim_whitespace(pc.fill_null(cells, ""))
-    present = ~pc.is_in(cells, pa.array(MISSING)).to_numpy(zero_copy_only=False)
+    present = ~pc.is_in(cells, _MISSING).to_numpy(zero_copy_only=False)
     cells, readings, misfit = cells.filter(present), {}, ""
     for name in candidates:
         pattern, convert = SPELLINGS[name]
-        for part in cells[:20], cells:  # most spellings fail at once
+        for part in cells[:_FIRST_CELLS], cells:
             if (place := pc.index(pc.match_substring_regex(part, f"^({pattern})$"), False).as_py()) >= 0:
                 misfit = misfit or part[place].as_py()
                 break
@@ -107,7 +159,7 @@ def disputed_cell(cells: Any, readings: dict[str, Array], values: Array) -> str 
     return next((cells[int(rows[0])].as_py() for rows in differing if len(rows)), None)
 
 
-def choose_spelling(name: str, fitting: list[str], example: str | None, known: set[str], final: bool) -> str:
+def choose_spelling(name: str, fitting: Sequence[str], example: str | None, known: set[str], final: bool) -> str:
     """``example`` is a cell on which the fitting spellings disagree. Spellings ``known`` from elsewhere decide."""
     if example is None or len(fitting) < 2:
         return fitting[0] if fitting else TEXT

@@ -1,8 +1,7 @@
 """CSV and TSV files."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -14,76 +13,93 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from rpdask.errors import InputError
-from rpdask.readers.cells import MISSING, PLAIN
+from rpdask.readers.cells import MISSING
 from rpdask.readers.csv_layout import Layout, find_layout
-from rpdask.readers.names import match
+from rpdask.readers.folders import joined_frames
+from rpdask.readers.frames import Frame, Misjudged, Request, check_names
 from rpdask.readers.options import Reading
-from rpdask.readers.survey import Frame, Parts, Plan, survey
-from rpdask.readers.text import MAX_LINE_BYTES, Part, head_of, parts, whole
+from rpdask.readers.text import MAX_LINE_BYTES, Part, head_of, parts
 
 _HEAD_BYTES = 2**16  # enough rows to guess the columns' kinds, which the full read then checks
-_NOT_TEXT = "it is not text in UTF-8, UTF-16 or cp1252, and is in no other format that rpdask reads."
 
 
-class _Job(NamedTuple):
+class _Lines(NamedTuple):
     part: Part
     layout: Layout
-    places: list[int]
-    """Where this file has the columns of the plan."""
+
+    def batches(self, request: Request) -> Iterator[list[Any]]:
+        texts = (own for own in _records(self, request.head_only) if own[0] and not own[0].isspace())
+        for text, first_line in islice(texts, 1 if request.head_only else None):
+            self._check_encoding(text)
+            yield _rows(self, text, first_line, request.places, request.as_numbers).columns
+
+    def _check_encoding(self, text: bytes) -> None:
+        try:
+            if not text.isascii():
+                text.decode()
+        except UnicodeDecodeError:
+            if self.part.encoding != "utf-8":
+                cause = "it is not text in UTF-8, UTF-16 or cp1252, and is in no other format that rpdask reads."
+                raise self.fault(None, cause) from None
+            anew = [own._replace(encoding="cp1252") for own in parts(self.part.path)]  # its head was ASCII
+            raise Misjudged([self._replace(part=own) for own in anew]) from None
+
+    def fault(self, line: int | None, cause: str) -> InputError:
+        """``line`` counts from the start of the part."""
+        return InputError(f"{self.part.path}{f', line {self.part.lines_before() + line}' if line else ''}: {cause}")
 
 
-class _Fault(Exception):
-    """Something wrong with a line, counted from the start of the part."""
-
-
-def _records(job: _Job, head_only: bool, lines: list[int]) -> Iterator[bytes]:
-    """Pieces that end between rows: a line feed inside quotes belongs to a cell."""
-    held, skip = b"", job.layout.skipped_lines * (not job.part.start)
-    for piece in job.part.pieces(_HEAD_BYTES if head_only else None):
+def _records(lines: _Lines, head_only: bool) -> Iterator[tuple[bytes, int]]:
+    """Pieces that end between rows, each with the lines before it. A line feed inside quotes belongs to a cell."""
+    (part, layout), n_lines = lines, 0
+    held, skip, separator = b"", layout.skipped_lines * (not part.start), layout.separator.encode()
+    for piece in part.pieces(_HEAD_BYTES if head_only else None):
         if skip:
             skipped = min(skip, piece.count(b"\n") + 1)
-            piece, skip, lines[0] = b"".join(piece.split(b"\n", skip)[skip:]), skip - skipped, lines[0] + skipped
+            piece, skip, n_lines = b"".join(piece.split(b"\n", skip)[skip:]), skip - skipped, n_lines + skipped
         held += piece
-        if b'"' in held and held.count(b'"') % 2 and len(held) < MAX_LINE_BYTES // 4:
+        if b'"' in held and _count(held, b'"') % 2 and len(held) < MAX_LINE_BYTES // 4:
             continue
-        yield held
-        lines[0], held = lines[0] + int(np.count_nonzero(np.frombuffer(held, np.uint8) == 10)), b""
-    if held and job.part.stop not in (None, job.part.path.stat().st_size):
-        raise _Fault(None, "split")
-    outside = re.sub(rb'(^|[%b])"[^"]*(""[^"]*)*"' % job.layout.separator.encode(), b"x", held, flags=re.MULTILINE)
-    if re.search(rb'(^|[%b])"' % job.layout.separator.encode(), outside, re.MULTILINE):
-        raise _Fault(lines[0] + 1 + held.count(b"\n", 0, held.rfind(b'"')), "a quote is opened and never closed.")
-    yield held
+        yield held, n_lines
+        n_lines, held = n_lines + _count(held, b"\n"), b""
+    if held and part.stop not in (None, part.path.stat().st_size):  # a cell spans two parts
+        raise Misjudged([lines._replace(part=Part(part.path, part.encoding))])
+    outside = re.sub(rb'(^|[%b])"[^"]*(""[^"]*)*"' % separator, b"x", held, flags=re.MULTILINE)
+    if re.search(rb'(^|[%b])"' % separator, outside, re.MULTILINE):
+        raise lines.fault(n_lines + 1 + held.count(b"\n", 0, held.rfind(b'"')), "a quote is opened and never closed.")
+    yield held, n_lines
 
 
-def _parse(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> Any:
-    names, ragged = [str(j) for j in range(len(job.layout.names))], []
+def _count(text: bytes, character: bytes) -> int:
+    """Several times as fast as ``bytes.count``, and other threads go on meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == character[0]))
+
+
+def _parse(lines: _Lines, text: bytes, first_line: int, places: Sequence[int], as_numbers: Sequence[bool]) -> Any:
+    names, separator, ragged = [str(j) for j in range(len(lines.layout.names))], lines.layout.separator, []
 
     def odd_row(row: Any) -> str:
-        ragged.extend([row] if row.text.strip(f"{job.layout.separator} \t\r") else [])
+        ragged.extend([row] if row.text.strip(f"{separator} \t\r") else [])
         return "error" if ragged else "skip"
 
-    types = {
-        names[place]: pa.float64() if number else pa.string()
-        for place, number in zip(job.places, as_numbers, strict=True)
-    }
+    kinds = pa.string(), pa.float64()
+    types = {names[place]: kinds[number] for place, number in zip(places, as_numbers, strict=True)}
     try:
         return csv.read_csv(
             pa.py_buffer(text),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-            csv.ParseOptions(delimiter=job.layout.separator, newlines_in_values=True, invalid_row_handler=odd_row),
-            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=MISSING),
+            csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=odd_row),
+            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=MISSING, check_utf8=False),
         ).combine_chunks()
     except pa.ArrowInvalid as error:
         if ragged:
             found = re.search(b"^" + re.escape(ragged[0].text.encode()) + b"\r?$", text, re.MULTILINE)
             line = first_line + 1 + text.count(b"\n", 0, found.start() if found else 0)
-            raise _Fault(
-                line, f"it has {ragged[0].actual_columns} cells, where the other rows have {len(names)}."
-            ) from None
+            cause = f"it has {ragged[0].actual_columns} cells, where the other rows have {len(names)}."
+            raise lines.fault(line, cause) from None
         if any(as_numbers):
-            return _parse(text, job, [False] * len(as_numbers), first_line)
-        raise _Fault(None, str(error)) from None
+            return _parse(lines, text, first_line, places, [False] * len(places))
+        raise lines.fault(None, str(error)) from None
 
 
 def _blank_rows(table: Any) -> Any:
@@ -94,66 +110,21 @@ def _blank_rows(table: Any) -> Any:
     return reduce(pc.and_, map(blank, table.columns)) if pc.any(first).as_py() else first
 
 
-def _rows(text: bytes, job: _Job, as_numbers: list[bool], first_line: int) -> Any:
+def _rows(lines: _Lines, text: bytes, first_line: int, places: Sequence[int], as_numbers: Sequence[bool]) -> Any:
     """Rows of nothing but separators are left out. A row whose used cells are all missing is still a row."""
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        raise _Fault(None, _NOT_TEXT) from None
-    table, width = _parse(text, job, as_numbers, first_line), len(job.layout.names)
+    table, width = _parse(lines, text, first_line, places, as_numbers), len(lines.layout.names)
     if not pc.any(_blank_rows(table)).as_py():
         return table
-    as_written = _parse(text, job._replace(places=list(range(width))), [False] * width, first_line)
-    return table.filter(pc.invert(_blank_rows(as_written)))
+    return table.filter(pc.invert(_blank_rows(_parse(lines, text, first_line, range(width), [False] * width))))
 
 
-def _survey_part(job: _Job, plan: Plan, names: list[str], head_only: bool, file: Path) -> tuple[int, Any]:
-    """The lines read, and the survey or a fault. Where commas are decimal, all cells go the slow way, as text."""
-    lines, quick = [0], not head_only and "decimal comma" not in plan.values()
-    as_numbers = [quick and how == PLAIN for how in plan.values()]
-    texts = islice(
-        (text for text in _records(job, head_only, lines) if text and not text.isspace()), 1 if head_only else None
-    )
-    tables = (_rows(text, job, as_numbers, lines[0]) for text in texts)
-    try:
-        found = survey((batch for table in tables for batch in table.to_batches()), plan, names, np.float64, file)
-    except (_Fault, InputError) as fault:
-        return 0, fault
-    return lines[0], found
+def _frame(path: Path, reading: Reading) -> Frame:
+    check_names((layout := find_layout(head_of(path), reading)).names)
+    return Frame(layout.names, [(path, _Lines(part, layout)) for part in parts(path)], layout.headless, typed=False)
 
 
 def read_csv(paths: list[Path], reading: Reading) -> Frame:
-    layouts = {path: find_layout(head_of(path), reading) for path in paths}
-    names, splits = layouts[paths[0]].names, {path: parts(path) for path in paths}
-    orders = {path: match(names, layout.names) for path, layout in layouts.items()}
-    if odd := [path for path in paths if not len(orders[path]) == len(layouts[path].names) == len(names)]:
-        raise InputError(f"{odd[0]} has other columns than {paths[0]}, so they are not one data set.")
-
-    def survey_all(plan: Plan, head_only: bool) -> Parts:
-        surveyed, n_lines = [], Counter[Path]()
-        chosen = (
-            [whole(paths[0])._replace(encoding=splits[paths[0]][0].encoding)]
-            if head_only
-            else [p for path in paths for p in splits[path]]
-        )
-        jobs = [_Job(part, layouts[part.path], [orders[part.path][place] for place in plan]) for part in chosen]
-        files = [reading.scratch / f"{number}.part" for number in range(len(jobs))]
-        arguments = [(job, plan, names, head_only, file) for job, file in zip(jobs, files, strict=True)]
-        for part, file, (lines, found) in zip(chosen, files, reading.map(_survey_part, arguments), strict=True):
-            if isinstance(found, _Fault) and found.args[1] == "split":  # a cell spans two parts
-                splits[part.path] = [Part(part.path, part.encoding)]
-                return survey_all(plan, head_only)
-            if isinstance(found, _Fault) and found.args[1] == _NOT_TEXT and part.encoding == "utf-8":
-                # Its head was ASCII, and told nothing.
-                splits[part.path] = [own._replace(encoding="cp1252") for own in splits[part.path]]
-                return survey_all(plan, head_only)
-            if isinstance(found, Exception):
-                line = f", line {n_lines[part.path] + found.args[0]}" if isinstance(found.args[0], int) else ""
-                raise InputError(f"{part.path}{line}: {found.args[-1]}")
-            n_lines[part.path] += lines
-            surveyed.append((part.path, file, found[0], found[1]))
-        return surveyed
-
-    if layouts[paths[0]].headless and not reading.trained:
+    frame = joined_frames({path: _frame(path, reading) for path in paths}, reading)
+    if frame.headless and not reading.trained:
         reading.note(f"{paths[0]} has no header: its columns go by position, from 0")
-    return Frame(names, survey_all, lambda _: np.float64, layouts[paths[0]].headless)
+    return frame

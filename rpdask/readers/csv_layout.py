@@ -60,10 +60,8 @@ def _is_header(cells: list[str], body: list[list[str]], known: set[str]) -> bool
 
 
 def _known_names(reading: Reading) -> set[str]:
-    options, trained = reading.options, reading.trained
-    given = [options.label, options.id, options.weight, *options.keep, *options.drop, *options.categorical]
-    names = [name for name in given if isinstance(name, str) and not _NUMBER.fullmatch(name)]
-    return set(map(folded, names + ([] if trained.get("headless") else trained.get("header", [])))) - {""}
+    """A number may be a position, or a cell."""
+    return reading.known_names() - {folded(name) for name in reading.options.columns() if _NUMBER.fullmatch(name)}
 
 
 def _separator(tables: dict[str, list[tuple[int, list[str]]]], known: set[str]) -> str:
@@ -107,6 +105,8 @@ def find_layout(head: str, reading: Reading) -> Layout:
         if len(cells) == width - 1:  # R leaves out the name of its row names; others end each row with a separator
             cells = ["", *cells] if any(row[-1] for row in body) else [*cells, ""]
         if len(cells) == width and _is_header(cells, body, known):
+            if cells[0][1:] and [cell[:1] for cell in cells].count("#") == cells[0].startswith("#") == 1:
+                cells[0] = cells[0][1:].strip()  # NumPy writes a header as a comment
             return Layout(separator, end, cells, False)
         break
     # A second file has the training file's columns, perhaps without its label and weight.

@@ -1,10 +1,10 @@
-"""Matrix Market files, and 10x Genomics folders around one."""
+"""Matrix Market files."""
 
 import io
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -83,23 +83,8 @@ def read_matrix_market(path: Path, reading: Reading, ids: Array | None = None, n
     return matrix_table(blocks, shape, np.float64, True, None, {} if ids is None else {ID: ids}, **schema)
 
 
-def tenx_file(folder: Path, *names: str) -> Path | None:
-    found = [file for name in names for file in folder.glob(f"*{name}*") if not file.name.startswith(".")]
-    if len({file.name.partition(".")[0] for file in found}) > 1:
-        raise InputError(f"{folder} holds several 10x samples. Put each in a folder of its own, and give all of those.")
-    return min(found, default=None)
-
-
-def read_10x(folder: Path, reading: Reading) -> Table:
-    """Cells are rows, with their barcodes as ids. Genes go by their symbols."""
-    matrix, *lists = (
-        tenx_file(folder, *names) for names in (["matrix.mtx"], ["barcodes.tsv"], ["features.tsv", "genes.tsv"])
-    )
-    if not (matrix and lists[0] and lists[1]):
-        raise InputError("A 10x folder needs matrix.mtx, barcodes.tsv, and features.tsv or genes.tsv.")
-    barcodes, genes = (
-        [line.split("\t") for line in b"".join(whole(file).pieces()).decode().splitlines() if line]
-        for file in (lists[0], lists[1])
-    )
-    ids, names = np.array([cells[0] for cells in barcodes]), np.array([cells[:2][-1] for cells in genes])
-    return read_matrix_market(matrix, replace(reading, options=replace(reading.options, transpose=True)), ids, names)
+def first_values(path: Path) -> Array:
+    lines = [line.split() for line in head_of(path).split("\n") if line.strip() and line[0] != "%"]
+    with suppress(ValueError):  # reading them all tells the line
+        return np.array([cells[2] for cells in lines[1:] if len(cells) == 3], float)
+    return np.empty(0)

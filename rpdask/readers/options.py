@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rpdask.readers.names import ColumnName
+from rpdask.errors import check_count
+from rpdask.readers.names import ColumnName, folded
 
 MAX_DECOMPRESSED_BYTES = 4 * 2**30  # of a piece that a library can only read whole
+MAX_NGRAMS, MAX_HASH_BITS = 8, 26  # longer runs never recur; and a model's weights must fit in memory
 
 
 @dataclass
@@ -23,6 +25,20 @@ class Options:
     layer: str | None = None
     transpose: bool = False
     weight: ColumnName | None = None
+    text: Sequence[ColumnName] = ()
+    ngrams: int | None = None
+    hash_bits: int | None = None
+    var_names: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, most in ("ngrams", self.ngrams, MAX_NGRAMS), ("hash_bits", self.hash_bits, MAX_HASH_BITS):
+            if value is not None:
+                check_count(name, value, most=most)
+
+    def columns(self) -> list[str]:
+        """Those that are given by name."""
+        given = [self.label, self.id, self.weight, *self.keep, *self.drop, *self.categorical, *self.text]
+        return [name for name in given if isinstance(name, str)]
 
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
@@ -40,3 +56,10 @@ class Reading:
     map: Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
     """Calls a function on each tuple of arguments, in parallel, and yields the results in order."""
     note: Callable[[str], None]
+    root: Path = Path("/")
+    """The folder that holds all that was given."""
+
+    def known_names(self) -> set[str]:
+        """Of columns that the user gave or that the training file had, folded."""
+        header = [] if self.trained.get("headless") else self.trained.get("header", [])
+        return set(map(folded, [*self.options.columns(), *header])) - {""}

@@ -1,81 +1,80 @@
 """Parquet files."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from rpdask.errors import InputError
-from rpdask.readers.cells import TEXT
-from rpdask.readers.options import MAX_DECOMPRESSED_BYTES, Reading
-from rpdask.readers.survey import CARRIED, Frame, Parts, Plan, survey
+from rpdask.readers.arrow_metadata import class_names, counted_index, index_columns
+from rpdask.readers.folders import joined_frames
+from rpdask.readers.frames import BATCH_VALUES, HEAD_ROWS, Frame, Request
+from rpdask.readers.options import Reading
 
-_BATCH_VALUES, _PART_BYTES = 2**21, 32 * 2**20  # converted at a time; and about a block for each task
+_PART_BYTES = 32 * 2**20  # about a block for each task
 
 
 def _open(path: Path) -> Any:
+    """With a buffer, a row group of any size is read page by page."""
     try:
         return parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
 
 
-def _parts(path: Path) -> list[list[int]]:
-    parts: list[list[int]] = []
-    metadata, size = _open(path).metadata, _PART_BYTES
-    for number in range(metadata.num_row_groups):
-        if (own := metadata.row_group(number).total_byte_size) > MAX_DECOMPRESSED_BYTES:
-            raise InputError(
-                f"{path}: a row group takes more than {MAX_DECOMPRESSED_BYTES >> 30} GB. Write smaller ones."
+class _Groups(NamedTuple):
+    path: Path
+    groups: list[int]
+    counted: range
+    """From its first row on: the values of the column after the last."""
+
+    def batches(self, request: Request) -> Iterator[list[Any]]:
+        names, index = (source := _open(self.path)).schema_arrow.names, self.counted
+        wanted = [names[place] for place in request.places if place < len(names)] or names[:1]
+        group = source.metadata.row_group(self.groups[0])
+        n_values = max(sum(group.column(j).num_values for j in range(group.num_columns)), group.total_byte_size // 8)
+        height = max(16, BATCH_VALUES * group.num_rows // max(1, n_values))
+        try:
+            found = source.iter_batches(
+                min(height, HEAD_ROWS) if request.head_only else height, self.groups, wanted, False
             )
+            for batch in islice(found, 1 if request.head_only else None):
+                own, index = index[: batch.num_rows], index[batch.num_rows :]
+                counted = pa.array(np.arange(own.start, own.stop, own.step))
+                yield [batch.column(names[place]) if place < len(names) else counted for place in request.places]
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.path} could not be read ({error}). It may be damaged.") from None
+
+
+def _frame(path: Path) -> Frame:
+    schema, metadata = (source := _open(path)).schema_arrow, source.metadata
+    if len(set(schema.names)) < len(schema.names):
+        raise InputError(f"{path} has two columns of one name.")
+    name, index = counted_index(schema) or ("", range(0))
+    counted = [name] if name and len(index) == metadata.num_rows else []
+    parts, size = list[_Groups](), _PART_BYTES
+    for number in range(metadata.num_row_groups):
+        if not (group := metadata.row_group(number)).num_rows:
+            continue
         if size >= _PART_BYTES:
-            parts.append([])
+            parts.append(_Groups(path, [], index))
             size = 0
-        parts[-1].append(number)
-        size += own
-    return parts
-
-
-def _survey_part(
-    path: Path, groups: list[int], plan: Plan, names: list[str], dtype: Any, head_only: bool, file: Path
-) -> Any:
-    source, wanted = _open(path), [names[place] for place in plan]
-    group = source.metadata.row_group(groups[0])
-    per_row = sum(group.column(j).num_values for j in range(group.num_columns)) // max(1, group.num_rows)
-    height = 1000 if head_only else max(16, _BATCH_VALUES // max(1, per_row))
-    try:
-        batches = islice(source.iter_batches(height, groups, wanted, use_threads=False), 1 if head_only else None)
-        return survey((batch.select(wanted) for batch in batches), plan, names, dtype, file)
-    except InputError as error:
-        return InputError(f"{path}: {error}")
-    except (pa.ArrowException, OSError) as error:
-        return InputError(f"{path} could not be read ({error}). It may be damaged.")
+        parts[-1].groups.append(number)
+        size, index = size + group.total_byte_size, index[group.num_rows :]
+    return Frame(
+        [*schema.names, *counted],
+        [(path, part) for part in parts],
+        row_names=[*index_columns(schema), *counted],
+        class_names=class_names(schema),
+    )
 
 
 def read_parquet(paths: list[Path], reading: Reading) -> Frame:
-    schemas = [_open(path).schema_arrow for path in paths]
-    names = schemas[0].names
-    if odd := [path for path, schema in zip(paths, schemas, strict=True) if sorted(schema.names) != sorted(set(names))]:
-        raise InputError(f"{odd[0]} has other columns than {paths[0]}, or two of one name.")
-    parts = [(path, groups) for path in paths for groups in _parts(path)]
-    narrow = (pa.float32(), pa.float16(), pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16())
-    types = {name: {getattr(t := schema.field(name).type, "value_type", t) for schema in schemas} for name in names}
-
-    def dtype_for(plan: Plan) -> Any:
-        numbers = [kind for place, how in plan.items() if how not in (TEXT, CARRIED) for kind in types[names[place]]]
-        return np.float32 if all(kind in narrow for kind in numbers) else np.float64
-
-    def survey_all(plan: Plan, head_only: bool) -> Parts:
-        jobs = [
-            (*part, plan, names, dtype_for(plan), head_only, reading.scratch / f"{i}.part")
-            for i, part in enumerate(parts[: 1 if head_only else None])
-        ]
-        results = list(reading.map(_survey_part, jobs))
-        if refusals := [result for result in results if isinstance(result, InputError)]:
-            raise refusals[0]
-        return [(job[0], job[-1], n_rows, facts) for job, (n_rows, facts) in zip(jobs, results, strict=True)]
-
-    return Frame(names, survey_all, dtype_for)
+    first, *others = (files := {path: _frame(path) for path in paths}).values()
+    if odd := [path for path, own in zip(paths[1:], others, strict=True) if own.class_names != first.class_names]:
+        raise InputError(f"{odd[0]} numbers its classes otherwise than {paths[0]}. Ingest one, and append the other.")
+    return joined_frames(files, reading)

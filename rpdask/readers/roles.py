@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rpdask.errors import InputError
+from rpdask.readers.frames import Frame
 from rpdask.readers.names import find_column, folded, match
-from rpdask.readers.options import Reading
+from rpdask.readers.options import Options
 
 _INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas and R write row names
 
@@ -17,6 +18,7 @@ class Roles(NamedTuple):
     keep: list[int]
     features: list[int]
     categorical: list[int]
+    words: list[int]
     trained: dict[int, dict[str, Any]]
     """The training file's description of each feature column that it had."""
 
@@ -37,42 +39,48 @@ def headers_like(trained: dict[str, Any]) -> list[list[str]]:
     return [[name for name in trained.get("header", []) if name not in optional[:count]] for count in range(3)]
 
 
-def assign_roles(names: Sequence[str], reading: Reading) -> Roles:
-    options, trained = reading.options, reading.trained
-    places = {folded(name): place for place, name in enumerate(names)} | {
-        name: place for place, name in enumerate(names)
-    }
+def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Roles:
+    names = frame.names
+    places = {key: place for spell in (folded, str) for place, key in enumerate(map(spell, names))}
 
     def remembered(name: str | None) -> int | None:
         return None if name is None else places.get(name, places.get(folded(name)))
 
-    label = remembered(trained.get("label")) if options.label is None else find_column(options.label, names)
-    ids = remembered(trained.get("id")) if options.id is None else find_column(options.id, names)
-    weight = remembered(trained.get("weight")) if options.weight is None else find_column(options.weight, names)
+    label, ids, weight = (
+        remembered(trained.get(role)) if given is None else find_column(given, names)
+        for role, given in (("label", options.label), ("id", options.id), ("weight", options.weight))
+    )
+    keep, drop, categorical, words = (
+        [find_column(name, names) for name in given]
+        for given in (options.keep, options.drop, options.categorical, options.text)
+    )
     if weight is not None and weight == label:
         raise InputError(f"The column {names[weight]!r} is both the label and the weight. Choose one.")
-    keep, drop, categorical = (
-        [find_column(name, names) for name in given] for given in (options.keep, options.drop, options.categorical)
-    )
-    keep = keep or [place for place in map(remembered, trained.get("keep", [])) if place is not None]
-    taken = {label, ids, weight, *keep, *drop}
-    if options.weight is None and (weight in drop or trained.get("predicting")):
-        weight = None
-    if indexes := [
-        place for place, name in enumerate(names) if place not in taken and folded(name) in _INDEX_NAMES[bool(place) :]
-    ]:
-        ids, taken = indexes[0] if ids is None else ids, taken | set(indexes)
     if label is not None and (label in drop or options.label_file):
         raise InputError(f"The label column {names[label]!r} is also dropped, or replaced by a label file. Choose one.")
-    features, described = [place for place in range(len(names)) if place not in taken], {}
+    if twice := [place for place in words if place in (label, weight, *drop, *categorical)]:
+        raise InputError(f"The column {names[twice[0]]!r} is given as text, and for another use. Choose one.")
+    keep = keep or [place for place in map(remembered, trained.get("keep", [])) if place is not None]
     wanted = trained.get("columns", [])
-    if pairs := match((names[place] for place in features), (column["name"] for column in wanted)):
-        described = {features[place]: wanted[other] for place, other in pairs.items()}
-    if trained.get("headless") and list(names) not in headers_like(trained):
+    asked = {*words, *(remembered(column["name"]) for column in wanted)}  # features whatever else they are
+    taken = {label, weight, *drop} | ({ids, *keep} - asked)
+    if options.weight is None and (weight in drop or trained.get("predicting")):
+        weight = None
+    unnamed = [place for place, name in enumerate(names) if folded(name) in _INDEX_NAMES[bool(place) :]]
+    if indexes := [
+        place for place in (*map(places.get, frame.row_names), *unnamed) if place not in {*taken, *asked, *categorical}
+    ]:
+        ids, taken = indexes[0] if ids is None else ids, taken | set(indexes)
+    features = [place for place in range(len(names)) if place not in taken]
+    if (trained.get("headless") or (frame.headless and frame.typed)) and list(names) not in headers_like(trained):
         described = dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
-    elif described and not trained.get("appending"):
-        features = list(described)
     else:
-        features = [place for place in features if names[place] not in trained.get("drop", [])]
+        pairs = match((names[place] for place in features), (column["name"] for column in wanted))
+        described = {features[place]: wanted[pairs[place]] for place in sorted(pairs, key=pairs.__getitem__)}
+        others = [place for place in features if place not in described and names[place] not in trained.get("drop", [])]
+        features = [*described, *(others if trained.get("appending") or not described else [])]
     categorical += [place for place, column in described.items() if column["kind"] in ("text", "hashed")]
-    return Roles(label, ids, weight, keep, features, categorical, described)
+    words += [place for place, column in described.items() if column["kind"] == "words"]
+    for place in frame.lacking.keys() & {label, weight, *keep, *features}:
+        raise InputError(f"{frame.lacking[place]} lacks the column {names[place]!r} of the other files. Use --drop.")
+    return Roles(label, ids, weight, keep, features, categorical, words, described)

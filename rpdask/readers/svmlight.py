@@ -15,9 +15,10 @@ from rpdask.errors import InputError
 from rpdask.native.matrices import csr
 from rpdask.readers.options import Reading
 from rpdask.readers.svmlight_parser import FAULTS, parse
-from rpdask.readers.text import Part, parts
+from rpdask.readers.text import Part, head_of, parts
 from rpdask.store.table import Batch, Table
 
+_KERNEL_HEAD_BYTES = 2**22  # two rows of the largest kernel that fits on a disk as text
 _LINE = re.compile(r"[-+.\deE,]*\d\.?( (qid|\d+):[^\s:,;|]*)?")
 
 
@@ -63,7 +64,21 @@ def _parse_part(part: Part, file: Path) -> _Parsed:
     return _Parsed(part.path, file, all_lines, all_rows, "", lowest, highest)
 
 
+def _is_kernel(head: str) -> bool:
+    """LIBSVM begins each row of a kernel matrix with its number, as feature 0."""
+    rows = [line.split()[1:4] for line in head.split("\n", 2)[:2]]
+    cells = [[cell.partition(":")[::2] for cell in row] for row in rows]
+    if [[index for index, _ in row] for row in cells] != [["0", "1", "2"]] * 2:
+        return False
+    return (cells[0][0][1], cells[1][0][1], cells[0][2][1]) == ("1", "2", cells[1][1][1])
+
+
 def read_svmlight(paths: list[Path], reading: Reading) -> Table:
+    if _is_kernel(head_of(paths[0], _KERNEL_HEAD_BYTES)):
+        raise InputError(
+            "It is one of LIBSVM's precomputed kernels, whose feature 0 is a serial number. Save the kernel matrix "
+            "as .npy, and use --kernel precomputed."
+        )
     jobs = [
         (part, reading.scratch / f"{number}.part")
         for number, part in enumerate(p for path in paths for p in parts(path))

@@ -77,6 +77,10 @@ class Part(NamedTuple):
             while lines := _whole_lines(self.path, text, size or PIECE_BYTES):
                 yield lines.removeprefix("\ufeff").encode(errors="surrogateescape")
 
+    def lines_before(self) -> int:
+        """For a message."""
+        return sum(piece.count(b"\n") for piece in self._replace(start=0, stop=self.start).pieces())
+
 
 def whole(path: Path) -> Part:
     return Part(path, _encoding(_head(path)))

@@ -23,7 +23,8 @@ def rows_from_entries(
         int(np.clip(shape[0] * BIN_ENTRIES / max(n_entries, 1), 1, BIN_ENTRIES)),
     )
     record = np.dtype([("row", np.int64), ("column", np.int64), ("value", dtype)])
-    for rows, columns, values in entries:
+    for narrow_rows, columns, values in entries:
+        rows = narrow_rows.astype(np.int64, copy=False)
         if len(rows) and not (
             min(rows.min(), columns.min()) >= 0 and rows.max() < shape[0] and columns.max() < shape[1]
         ):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.readers.cells import NUMBERS, choose_spelling, disputed_cell, read_cells
-from rpdask.readers.survey import as_text
+from rpdask.readers.typed import as_text
 from rpdask.store.weights import bad_weight
 
 

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
 
 from rpdask.errors import extra
 from rpdask.native.jit import Array
@@ -20,6 +23,13 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) and not signed_number else cell
 
 
+def _cells(column: Array) -> Iterable[Any]:
+    if column.dtype.kind in "UO":
+        return map(_as_text, column.tolist())
+    gaps = column.dtype.kind == "f" and np.isnan(column).any()
+    return (np.ma.masked_invalid(column) if gaps else column).tolist()
+
+
 def write_csv(path: Path, parts: Iterable[Columns]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         # The writer quotes a cell that holds any character of its line terminator, which is then taken off again.
@@ -27,9 +37,8 @@ def write_csv(path: Path, parts: Iterable[Columns]) -> None:
         writer = csv.writer(lines, lineterminator=_CELL_ENDS)
         for number, columns in enumerate(parts):
             if number == 0:
-                writer.writerow(columns)
-            cells = (map(_as_text, c.tolist()) if c.dtype.kind == "U" else c.tolist() for c in columns.values())
-            writer.writerows(zip(*cells, strict=True))
+                writer.writerow(map(_as_text, columns))
+            writer.writerows(zip(*map(_cells, columns.values()), strict=True))
 
 
 def write_parquet(path: Path, parts: Iterable[Columns]) -> None:

@@ -26,15 +26,21 @@ def scratch_parent() -> Path:
     return folder
 
 
-class _Folder:
-    """It lasts as long as a value lies in it."""
+class TemporaryFolder:
+    """It lasts as long as this object. Other processes get None for it."""
 
     def __init__(self) -> None:
         finalize(self, (stack := ExitStack()).close)
         self.path = stack.enter_context(scratch_folder())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
-_opening, _folders = Lock(), WeakValueDictionary[Path, _Folder]()
+    def __deepcopy__(self, _: Any) -> "TemporaryFolder":
+        return self
+
+
+_opening, _folders = Lock(), WeakValueDictionary[Path, TemporaryFolder]()
 
 
 class Spilled:
@@ -42,7 +48,7 @@ class Spilled:
 
     def __init__(self, value: Any) -> None:
         with _opening:
-            self.folder = _folders.get(parent := scratch_parent()) or _folders.setdefault(parent, _Folder())
+            self.folder = _folders.get(parent := scratch_parent()) or _folders.setdefault(parent, TemporaryFolder())
         self.file = self.folder.path / uuid4().hex
         finalize(self, self.file.unlink, missing_ok=True)
         with self.file.open("wb") as out:

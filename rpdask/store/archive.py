@@ -10,6 +10,7 @@ import numpy as np
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.store.chunks import ArrayLayout, ArrayWriter, read_rows, write_metadata
+from rpdask.store.labels import text_array
 from rpdask.store.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 
@@ -72,7 +73,9 @@ class Archive:
         except InputError:
             check_unchanged(self.folder, self.checksum)
             raise
-        return rows.astype(np.str_) if rows.dtype == object else rows
+        if rows.dtype != object:
+            return rows
+        return rows.astype(np.str_) if stop is None else text_array(rows.tolist())
 
 
 def check_unchanged(folder: Location, checksum: int) -> None:

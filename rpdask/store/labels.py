@@ -3,7 +3,8 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
 
@@ -13,6 +14,21 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
 MAX_CLASSES = 100_000  # a column with more values holds ids
+_SHORT_TEXT, _MOST_PADDING = 64, 4  # characters that are always worth padding to; else at most so many times the mean
+
+
+def text_array(texts: Sequence[str], codes: Array | None = None) -> Array:
+    """The texts, or those that ``codes`` pick. NumPy pads all to the longest, so one long text makes them objects."""
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    picked = lengths if codes is None else lengths[codes]
+    even = lengths.max(initial=0) <= _SHORT_TEXT or lengths.max() * len(picked) <= _MOST_PADDING * picked.sum()
+    values = np.array(texts, str if even else object)
+    return values if codes is None else values[codes]
+
+
+def labels_at(classes: Array, codes: Array) -> Array:
+    long = classes.dtype.kind == "U" and classes.itemsize > 4 * _SHORT_TEXT
+    return (classes.astype(object) if long else classes)[codes]
 
 
 def as_labels(y: Any) -> Array:
@@ -27,6 +43,8 @@ def as_labels(y: Any) -> Array:
     if y.dtype.kind in "OT":
         values = y.tolist()
         kinds = {isinstance(value, str) for value in values}
+        if kinds == {True}:
+            return text_array(values)
         y = np.array(values)
         if len(kinds) > 1 or y.dtype.kind == "O":
             raise InputError("Unknown label type: labels must be all text or all numbers, and none missing.")
@@ -46,7 +64,7 @@ def count_classes(y: Any) -> tuple[Array, Array]:
     """The sorted classes, and the rows in each."""
     classes, counts = np.unique(as_labels(y), return_counts=True)
     check_class_count(len(classes))
-    return classes, counts
+    return classes.astype(str) if classes.dtype == object else classes, counts
 
 
 def check_class_count(n_classes: int) -> None:
@@ -55,12 +73,14 @@ def check_class_count(n_classes: int) -> None:
 
 
 def encode(y: Any, classes: Array) -> Array:
-    return np.searchsorted(classes, as_labels(y)).astype(np.int32)
+    y = as_labels(y)
+    return np.searchsorted(classes.astype(object) if y.dtype == object else classes, y).astype(np.int32)
 
 
 def decode(classes: Array, codes: Array) -> Array:
     """Masked where the code is -1."""
-    return np.ma.array(classes[codes], mask=codes < 0) if codes.min(initial=0) < 0 else classes[codes]
+    labels = labels_at(classes, codes)
+    return np.ma.array(labels, mask=codes < 0) if codes.min(initial=0) < 0 else labels
 
 
 def _plain(label: Any) -> Any:
@@ -68,22 +88,61 @@ def _plain(label: Any) -> Any:
     return int(label) if isinstance(label, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) else label
 
 
+def identity(label: Any) -> Any:
+    """The same for the ways in which programs write one label: 1, +1 and 1.0; or True, true and TRUE."""
+    if not isinstance(label, str):
+        return label
+    if number := re.fullmatch(r"([-+]?(0|[1-9][0-9]{0,17}))(\.0+)?", label):
+        return int(number[1])
+    return {"true": True, "false": False}.get(label.lower(), label)
+
+
+def places_among(labels: Array, known: Array) -> Array:
+    """For each label its place among the known ones, or -1."""
+    as_text = "U" in (labels.dtype.kind, known.dtype.kind)
+    if not as_text:
+        labels, known = (own.astype(np.result_type(labels, known)) for own in (labels, known))
+    by_text = {str(name): place for place, name in enumerate(known.tolist())}
+    by_value = {identity(name): place for place, name in enumerate(known.tolist())}
+    with suppress(ValueError):
+        by_value |= {number: place for place, number in enumerate(known.astype(float).tolist())} if as_text else {}
+
+    def place_of(name: Any) -> int:
+        if (place := by_text.get(str(name), by_value.get(identity(name)))) is not None:
+            return place
+        with suppress(ValueError):  # a number may be spelt yet another way, such as 01 or 1e0
+            return by_value.get(float(name), -1) if as_text else -1
+        return -1
+
+    return np.array(list(map(place_of, labels.tolist())))
+
+
 class LabelCoder:
     """Codes labels that arrive in batches. A class keeps its code when later ones appear; no label is -1."""
 
     def __init__(self, classes: Iterable[Any] = (), counts: Iterable[int] = ()) -> None:
-        self.codes = {_plain(label): code for code, label in enumerate(np.asarray(classes).tolist())}
-        self.counts = list(counts)
+        self.spellings, self.counts = list(map(_plain, np.asarray(classes).tolist())), list(counts)
+        self.codes = {label: code for code, label in enumerate(self.spellings)}
+        self.codes = {identity(label): code for label, code in self.codes.items()} | self.codes
+        self.respelt = False
+
+    def _code(self, label: Any) -> int:
+        if label == "":
+            return -1
+        code = self.codes.get(label, self.codes.get(identity(label), len(self.spellings)))
+        if code == len(self.spellings):
+            self.codes[identity(label)] = code
+            self.spellings.append(_plain(label))
+        self.respelt |= str(self.spellings[code]) != str(label)
+        return code
 
     def __call__(self, y: Array) -> Array:
         present = ~np.ma.getmaskarray(y).reshape(len(y), -1)[:, 0]
         y = as_labels(np.ma.getdata(y)[present])
         (classes, counts), out = count_classes(y), np.full(len(present), -1, np.int32)
-        codes = [
-            -1 if label == "" else self.codes.setdefault(_plain(label), len(self.codes)) for label in classes.tolist()
-        ]
-        check_class_count(len(self.codes))
-        self.counts += [0] * (len(self.codes) - len(self.counts))
+        codes = list(map(self._code, classes.tolist()))
+        check_class_count(len(self.spellings))
+        self.counts += [0] * (len(self.spellings) - len(self.counts))
         for code, count in zip(codes, counts.tolist(), strict=True):
             if code >= 0:
                 self.counts[code] += count
@@ -91,7 +150,9 @@ class LabelCoder:
         return out
 
     def classes(self) -> Array:
-        spellings = Counter(normalize("NFKC", str(label)).casefold().rstrip(".") for label in self.codes)
+        spellings = Counter(normalize("NFKC", str(label)).casefold().rstrip(".") for label in self.spellings)
         if twins := [spelling for spelling, count in spellings.items() if count > 1]:
             warnings.warn(f"The label {twins[0]!r} is spelt in several ways, and each counts as a class.", stacklevel=2)
-        return np.array(list(self.codes))
+        plain = list(map(identity, self.spellings))
+        as_numbers = self.respelt and not any(isinstance(label, str) for label in plain)
+        return np.array(plain if as_numbers else self.spellings)

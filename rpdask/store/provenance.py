@@ -16,6 +16,7 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.random import bits, stream
+from rpdask.store.table import HASHES
 
 SAMPLED_ROWS = 32  # see below for what so many can tell
 # An unrelated file holds a given row exactly once with a chance of at most 1 / e. So it passes for the old file with
@@ -69,12 +70,13 @@ def _add_hashes(key: np.uint64, patterns: Array, columns: Array, starts: Array, 
 def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
     """Of each row's features, id and kept columns. They depend on neither the type nor the sparsity of X."""
     hashes = np.zeros(X.shape[0], np.uint64)
-    for name, values in {"": X, **obs}.items():
+    for name, values in {"": X, **{name: obs[name] for name in obs if not name.startswith(HASHES)}}.items():
         if issparse(values):
             values, columns, starts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
         else:
-            values = values if values.dtype.kind in "biuf" else np.array(values, str).view(np.uint32)
+            if values.dtype.kind not in "biuf":
+                values = np.array([zlib.crc32(text.encode()) for text in values.tolist()])
             columns, starts = np.empty(0, np.int64), np.arange(len(hashes) + 1) * (values.size // len(hashes))
-        patterns = np.array(values, np.float64).reshape(-1).view(np.uint64)
+        patterns = np.where(np.isnan(values), np.nan, values).astype(np.float64).reshape(-1).view(np.uint64)
         _add_hashes(stream(0, "rows", name), patterns, columns, starts, hashes)
     return (hashes >> np.uint64(11)).astype(np.int64)  # as many bits as every reader of JSON keeps

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,41 @@ from rpdask.store.provenance import SourceFile
 
 CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
 WEIGHTS = "obs/_weight"  # no kept column's path begins like this
+EXTRAS = "uns"  # the schema's other arrays
+_MARKER_SHIFT, _MARKER_OF_ZERO = 13, 1e-30
+
+
+class Gaps(NamedTuple):
+    """The features that have missing cells."""
+
+    features: list[int]
+    markers: list[float]
+    """Version 1 has no NaN there, but for each a value that is a few bits from its mean."""
+
+
+def gaps_of(archive: Archive) -> Gaps:
+    if "gaps" in archive.manifest:
+        return Gaps(archive.manifest["gaps"], [])
+    columns = [column for column in archive.manifest["schema"].get("columns", ()) if column.get("n_missing")]
+    return Gaps([column["first"] for column in columns], [column["fill"] for column in columns])
 
 
 def schema_of(archive: Archive) -> dict[str, Any]:
-    names = {"feature_names": archive.read(FEATURE_NAMES)} if FEATURE_NAMES in archive else {}
-    return archive.manifest["schema"] | names
+    schema = dict(archive.manifest["schema"])
+    schema |= {"feature_names": archive.read(FEATURE_NAMES)} if FEATURE_NAMES in archive else {}
+    extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
+    schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
+    if "columns" in schema and "gaps" not in archive.manifest:
+        dtype = archive.layout("X" if "X" in archive else "X/data")["dtype"]
+        schema["columns"] = [_with_true_mean(column, np.dtype(dtype)) for column in schema["columns"]]
+    return schema
+
+
+def _with_true_mean(column: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
+    if "fill" not in column:
+        return column
+    mean = dtype.type(column["fill"] / (1 + _MARKER_SHIFT * float(np.finfo(dtype).eps)))
+    return column | {"fill": 0.0 if column["fill"] == float(dtype.type(_MARKER_OF_ZERO)) else float(mean)}
 
 
 def files_of(archive: Archive) -> list[SourceFile]:
@@ -44,6 +74,8 @@ class Store:
 
     folder: Location
     checksum: int
+    keeper: Any = field(default=None, compare=False)
+    """Whatever must live for as long as the store is used."""
 
     @property
     def archive(self) -> Archive:

@@ -8,15 +8,25 @@ import numpy as np
 
 from rpdask.native.jit import Array, Matrix
 
-ID = "_index"
+ID, HASHES = "_index", "_hashes of "
+
+
+def hashes_name(column: str) -> str:
+    """Of the vector with each cell's CRC-32. With it, a hashed column can be encoded anew for any model."""
+    return HASHES + column
+
+
+def kept_names(obs: Iterable[str]) -> list[str]:
+    return [name for name in obs if name != ID and not name.startswith(HASHES)]
 
 
 class Batch(NamedTuple):
     X: Matrix
+    """NaN where a number column of a table has no value."""
     labels: Array | None = None
     """Masked, or empty text, where a row has none."""
     obs: Mapping[str, Array] = {}
-    """The kept columns, and under `ID` the rows' ids."""
+    """The kept columns, and under `ID` the rows' ids; and those of `hashes_name`."""
     weights: Array | None = None
 
 

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Sequence
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import InputError
-from rpdask.native.matrices import as_block, check_finite
+from rpdask.native.jit import Matrix
+from rpdask.native.matrices import as_block, check_finite, is_finite
 from rpdask.store.archive import Archive, ArchiveWriter
 from rpdask.store.chunks import ArrayWriter
 from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import Location
 from rpdask.store.provenance import SourceFile, row_hashes
-from rpdask.store.reading import CLASSES, CODES, FEATURE_NAMES, WEIGHTS
-from rpdask.store.table import ID, Batch, Table
+from rpdask.store.reading import CLASSES, CODES, EXTRAS, FEATURE_NAMES, WEIGHTS, gaps_of
+from rpdask.store.table import HASHES, ID, Batch, Table
 from rpdask.store.weights import as_weights
 
 # Small chunks for what is cut at arbitrary places, so that little is read twice.
@@ -32,17 +33,32 @@ def _array_encoding(dtype: Any) -> dict[str, Any]:
     return _encoding("string-array" if np.dtype(dtype).kind in "UO" else "array")
 
 
+class Earlier(NamedTuple):
+    """A store that a new one goes on from."""
+
+    archive: Archive
+    files: Sequence[SourceFile]
+    rewritten: bool
+    """Its rows come first in the new table. Else its chunks are taken over."""
+
+
 class _Writer:
-    def __init__(self, folder: Location, table: Table, files: Sequence[SourceFile], old: Archive | None) -> None:
-        self.archive, self.table, self.old = ArchiveWriter(folder), table, old
+    def __init__(self, folder: Location, table: Table, files: Sequence[SourceFile], earlier: Earlier | None) -> None:
+        self.archive, self.table, self.earlier = ArchiveWriter(folder), table, earlier
+        self.old = old = earlier.archive if earlier and not earlier.rewritten else None
         self.n_rows = old.manifest["shape"][0] if old else 0
         self.coder = (
             LabelCoder(old.read(CLASSES), old.manifest["class_counts"]) if old and CODES in old else LabelCoder()
         )
         self.obs: dict[str, str] = old.manifest["obs"] if old else {}
         self.labelled, self.weighted = (bool(old and name in old) for name in (CODES, WEIGHTS))
-        starts = accumulate((file.n_rows for file in files), initial=self.n_rows)
-        self.files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
+        self.fillable = {column["first"] for column in table.schema.get("columns", ()) if "fill" in column}
+        self.gaps = set(gaps_of(old).features if old else ())
+        first = earlier.archive.manifest["shape"][0] if earlier else 0
+        starts = accumulate((file.n_rows for file in files), initial=first)
+        self.new_files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
+        self.files = [*(earlier.files if earlier and earlier.rewritten else ()), *self.new_files]
+        """Those whose rows pass through here."""
         self.sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.files)])
         self.hashes: list[int] = []
 
@@ -53,12 +69,25 @@ class _Writer:
                 writer.continue_from(self.old.folder / name, self.old.layout(name))
         return self.archive.arrays[name][0]
 
+    def _check(self, X: Matrix) -> None:
+        """Only a table's number columns may have NaN."""
+        if self.fillable and not is_finite(X):
+            found = X.indices[np.isnan(X.data)] if sp.issparse(X) else np.flatnonzero(np.isnan(X).any(axis=0))
+            self.gaps |= (gaps := self.fillable.intersection(np.unique(found).tolist()))
+            X = X.copy()
+            values, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.arange(X.shape[1]))
+            values[np.isnan(values) & np.isin(columns, list(gaps))] = 0
+        check_finite(X, self.n_rows)
+
     def add(self, batch: Batch) -> None:
         table, X = self.table, as_block(batch.X, self.table.dtype)
-        check_finite(X, self.n_rows)
+        self._check(X)
         if not self.n_rows:  # a column's name is the user's text, so only a plain one becomes a path
             plain = {name: name == ID or _PLAIN_NAME.fullmatch(name) for name in batch.obs}
-            self.obs = {name: name if plain[name] else f"_kept-{i}" for i, name in enumerate(plain)}
+            self.obs = {
+                name: name if plain[name] else f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{i}"
+                for i, name in enumerate(plain)
+            }
             self.labelled, self.weighted = batch.labels is not None, batch.weights is not None
         if (batch.weights is not None) != self.weighted:
             raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
@@ -86,7 +115,7 @@ class _Writer:
             self.hashes += row_hashes(X[rows], {name: column[rows] for name, column in batch.obs.items()}).tolist()
         self.n_rows += X.shape[0]
 
-    def close(self, earlier: Sequence[SourceFile]) -> None:
+    def close(self) -> None:
         archive, schema, shape = self.archive, dict(self.table.schema), [self.n_rows, self.table.n_features]
         if self.table.sparse:
             archive.group("X", _encoding("csr_matrix", "0.1.0", shape=shape))
@@ -99,31 +128,33 @@ class _Writer:
         if (names := schema.pop("feature_names", None)) is not None:
             archive.put(FEATURE_NAMES, names, _array_encoding(names.dtype))
             archive.group("var", _encoding("dataframe", "0.2.0", _index=ID, **{"column-order": []}))
-        hashes = iter(self.hashes)
+        if extras := [name for name, value in schema.items() if isinstance(value, np.ndarray)]:
+            for name in extras:
+                archive.put(f"{EXTRAS}/{name}", schema.pop(name), _encoding("array"))
+            archive.group(EXTRAS, _encoding("dict", "0.1.0"))
+        hashes, earlier = iter(self.hashes), self.earlier
         files = [file._replace(sample=tuple(islice(hashes, len(file.sampled_rows)))) for file in self.files]
         content = {
             "shape": shape,
             "class_counts": self.coder.counts,
             "schema": schema,
             "obs": self.obs,
-            "sources": (self.old.manifest["sources"] if self.old else []) + [file.fingerprint for file in files],
-            "files": [file._asdict() for file in (*earlier, *files)],
+            "gaps": sorted(self.gaps),
+            "sources": (earlier.archive.manifest["sources"] if earlier else [])
+            + [file.fingerprint for file in self.new_files],
+            "files": [file._asdict() for file in (*(earlier.files if earlier and self.old else ()), *files)],
         }
         archive.close("store", content, _encoding("anndata", "0.1.0"))
 
 
 def write_store(
-    folder: Location,
-    table: Table,
-    files: Sequence[SourceFile] = (),
-    old: Archive | None = None,
-    earlier: Sequence[SourceFile] = (),
+    folder: Location, table: Table, files: Sequence[SourceFile] = (), earlier: Earlier | None = None
 ) -> None:
-    """The rows came from ``files``, in their order. With ``old``, its rows come first, from the ``earlier`` files."""
-    writer = _Writer(folder, table, files, old)
+    """The new rows came from ``files``, in their order."""
+    writer = _Writer(folder, table, files, earlier)
     for batch in table.batches:
         if batch.X.shape[0]:
             writer.add(batch)
     if not writer.n_rows:
         raise InputError("There are no rows.")
-    writer.close(earlier)
+    writer.close()

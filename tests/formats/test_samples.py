@@ -14,6 +14,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from rpdask import ingest, load, open_dataset, save
 from tests.formats.write_samples import STORES, frame_and_labels, outputs_of, python_models
+from tests.samples import dense
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*(have no label|looks like an id|Transforming to str index)")
@@ -40,11 +41,6 @@ def unpack(archive, tmp_path, monkeypatch):
             opened.extractall(members=members, filter="data")
 
     return unpack
-
-
-def dense(X):
-    X = X.compute()
-    return X if isinstance(X, np.ndarray) else X.todense()
 
 
 def rows_of(*files):

@@ -1,5 +1,6 @@
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -15,6 +16,7 @@ PEERS = {
     "l2": Normalizer().fit_transform,
     "tfidf": lambda X: TfidfTransformer(sublinear_tf=True).fit_transform(X).toarray(),
     "lognorm": lambda X: np.log1p(1e4 * normalize(X, "l1")),
+    "log": lambda X: StandardScaler(with_mean=False).fit_transform(np.log1p(X)),
 }
 
 
@@ -28,6 +30,24 @@ def test_each_kind_is_scikit_learns_and_keeps_the_form(kind, dtype, small_spans)
         scaled = Scaler(kind, center=False).fit_transform(rows)
         assert (scaled.dtype, sp.issparse(scaled)) == (dtype, sp.issparse(rows))
         np.testing.assert_allclose(scaled.toarray() if sp.issparse(scaled) else scaled, PEERS[kind](COUNTS), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["standard", "maxabs", "l2"])
+@pytest.mark.parametrize("unit", [1e-42, 8e37])
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_the_ends_of_float32s_range(kind, unit, form):
+    X = (np.minimum(COUNTS, 4) * unit).astype(np.float32)
+    scaled = sp.csr_array(Scaler(kind, center=False).fit_transform(form(X))).toarray()
+    np.testing.assert_allclose(scaled, PEERS[kind](X.astype(float) / unit), rtol=1e-5)
+
+
+def test_logs_keep_their_sign_and_spare_indicators_and_dates():
+    days = pd.to_datetime([100, 200, 300, 400], unit="D")
+    frame = pd.DataFrame({"n": [-9, 0, 9, 99], "t": list("abab"), "b": [True, None, False, False], "d": days})
+    logs = np.log([0.1, 1, 10, 100])
+    expected = [logs / logs.std(), [1, 0, 1, 0], [0, 1, 0, 1], [1, 1 / 3, 0, 0], np.arange(1, 5) / 1.25**0.5]
+    np.testing.assert_allclose(Scaler("log").fit_transform(frame).T, expected)
+    np.testing.assert_allclose(Scaler("log").fit_transform([[-9, 1], [0, 0], [9, 1], [99, 0]]).T, expected[:2])
 
 
 def test_the_training_data_decides_on_centring():

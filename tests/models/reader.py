@@ -1,5 +1,7 @@
 """A reader of saved models, written from ``docs/model-format.md`` with zarr and NumPy alone."""
 
+import re
+import unicodedata
 from collections import Counter
 from functools import reduce
 from hashlib import blake2b
@@ -50,6 +52,30 @@ def classify(model, X):
     return scores, predictions, odds / odds.sum(axis=1, keepdims=True)
 
 
+UNSPACED = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3005, 0x3007), (0x3040, 0x30FF), (0x3400, 0x4DBF)]
+UNSPACED += [(0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF)]
+
+
+def term_buckets(text, ngrams, width):
+    def kind(character):
+        category = unicodedata.category(character)
+        if category[0] in "LN" or character == "_":
+            return "U" if any(low <= ord(character) <= high for low, high in UNSPACED) else "L"
+        return "M" if category[0] == "M" else "S" if category == "So" else " "
+
+    def fnv(word):
+        return reduce(lambda h, byte: (h ^ byte) * 0x100000001B3 % 2**64, word.encode(), 0xCBF29CE484222325)
+
+    text, golden = unicodedata.normalize("NFKC", text).lower(), 0x9E3779B97F4A7C15
+    found = list(re.finditer("L[LM]*|[US]M*", "".join(map(kind, text))))
+    for last, word in enumerate(found):
+        paired = last and found[last - 1].end() == word.start() and found[last - 1][0][0] == word[0][0] == "U"
+        term = 0
+        for earlier in found[last::-1][: max(ngrams, 1 + paired)]:
+            term = (term * golden + fnv(text[earlier.start() : earlier.end()])) % 2**64
+            yield ((term ^ term >> 32) * golden % 2**64 >> 32) % width
+
+
 def over(X, sizes):
     return X / np.where(sizes > 0, sizes, 1)[:, None]
 
@@ -63,6 +89,8 @@ def apply(step, X):
     match step["kind"]:
         case "scale_columns":
             return (X - (0 if step["means"] is None else step["means"])) / step["scales"]
+        case "log_columns":
+            return np.where(step["logged"], np.sign(X) * np.log(1 + np.abs(X)), X) / step["scales"]
         case "unit_length":
             return over(X, np.linalg.norm(X, axis=1))
         case "tfidf":

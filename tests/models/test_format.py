@@ -30,6 +30,7 @@ y = np.array(["x", "ü", "z"])[codes]
 COUNTS = np.rint(np.abs(X)) * (np.arange(60) > 0)[:, None]
 ROWS = {"dense": (X, y), "float32": (X, codes > 1), "gram": (X @ X.T, codes), "sparse": (COUNTS, codes)}
 CASES = {name: (model, *ROWS[store]) for store in ROWS for name, model in MODELS[store].items()}
+CASES["logs"] = make_pipeline(Scaler("log"), SamplingSVC()), np.column_stack([X, X[:, 0] > 0]), y
 CASES["wide srht"] = RandomProjection(2, kind="srht", random_state=5), X @ X.T, y
 CASES["discriminant first"] = make_pipeline(CompressiveFLD(4, random_state=5), Scaler(), SamplingSVC()), X, y
 

@@ -29,6 +29,10 @@ def test_after_an_upgrade_the_new_inlined_code_runs(tmp_path):
     assert draw() == -before != 0
 
 
+def folder_of(function):
+    return Path(function.__code__.co_filename).parent
+
+
 def test_compiled_code_inlines_only_what_the_cache_is_named_after():
     names = (".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts) for file in PACKAGE.rglob("[!_]*.py"))
     found = [own for name in names for own in vars(import_module(name)).values() if isinstance(own, Dispatcher)]
@@ -36,4 +40,4 @@ def test_compiled_code_inlines_only_what_the_cache_is_named_after():
     for function in (own.py_func for own in found):
         for used in (function.__globals__.get(name) for name in function.__code__.co_names):
             if isinstance(used, Dispatcher):
-                assert used.__module__.startswith(("rpdask.native", function.__module__)), function
+                assert folder_of(used.py_func) in (PACKAGE / "native", folder_of(function)), function

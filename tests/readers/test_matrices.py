@@ -161,5 +161,7 @@ def test_appending_a_table_reads_it_as_the_first_and_loses_nothing(tmp_path):
     dataset = ingest(tmp_path / "b", tmp_path / "store", append=True)
     np.testing.assert_allclose(dataset.X, [[1, 1, 0], [3, 0, 1], [2, 0, 1]])
     assert (dataset.row_ids.compute().tolist(), list(dataset.classes)) == (["r1", "r2", "r3"], ["a", "b", "c"])
-    with pytest.raises(InputError, match="no place for the column 't'"):
-        ingest(tmp_path / "c", tmp_path / "store", append=True)
+    dataset = ingest(tmp_path / "c", tmp_path / "store", append=True)
+    np.testing.assert_allclose(dataset.X, [[1, 0, 1, 0], [3, 0, 0, 1], [2, 0, 0, 1], [1, 1, 0, 0]])
+    with pytest.raises(InputError, match="has no column 'u'"):
+        ingest([{"n": "r5", "x": 1, "t": "p", "y": "a", "u": 1}], tmp_path / "store", append=True)

@@ -16,7 +16,7 @@ from rpdask import CompressiveFLD, InputError, ingest
 from rpdask.datasets.sources import as_dataset
 from rpdask.readers import text
 from rpdask.readers.options import Options
-from tests.samples import shared
+from tests.samples import dense, shared
 
 CLEAN = "key,size,town,day,kind\n007,1.5,Köln,2024-01-31,NA\n8,,Malmö,2024-02-01,None\n9,1200.25,Köln,2024-02-02,NA\n"
 DAY = (date(2024, 1, 31) - date(1970, 1, 1)).days
@@ -130,7 +130,7 @@ def test_parquet_embeddings(tmp_path):
 def test_text_with_many_values_is_hashed_and_an_id_is_noticed(read):
     with pytest.warns(UserWarning, match="looks like an id"):
         dataset = read("name,x,y\n" + "".join(f"n{i},{i % 5},a\n" for i in range(600)), label="y")
-    assert (dataset.shape[1], dataset.X[:, :1024].sum().compute()) == (1025, 600)
+    assert (dataset.shape[1], dense(dataset.X)[:, :-1].sum()) == (2**14 + 1, 600)
 
 
 def test_a_second_store_is_matched_by_name_and_filled_with_the_training_mean(read):

@@ -135,7 +135,7 @@ def test_every_path_of_a_job_may_be_a_url(rpdask, s3):
     assert "already exists" in rpdask("predict model rows.npz s3://bucket/out.parquet", status=2)
     assert "did not write" in rpdask("fit rows.npz s3://bucket/raw --overwrite", status=2)
     bucket.pipe("bucket/raw/1.csv", b"x0,y\n1,2\n")
-    assert "s3://bucket/raw/1.csv has other columns" in rpdask("fit s3://bucket/raw new --label y", status=2)
+    assert "s3://bucket/raw/1.csv lacks the column 'x1'" in rpdask("fit s3://bucket/raw new --label y", status=2)
 
 
 @pytest.mark.filterwarnings("ignore:Transforming to str index")

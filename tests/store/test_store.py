@@ -9,7 +9,7 @@ import zarr
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
 from rpdask.native import matrices
 from rpdask.store import archive, writing
-from tests.samples import DAMAGE, blobs
+from tests.samples import DAMAGE, blobs, dense
 
 
 @pytest.fixture
@@ -29,14 +29,10 @@ def written(request, tmp_path, small_chunks):
     return tmp_path / "store", X, y
 
 
-def dense(X):
-    return X if isinstance(X, np.ndarray) else X.todense()
-
-
 def test_a_store_gives_back_its_rows(written):
     path, X, y = written
     dataset = open_dataset(path)
-    np.testing.assert_array_equal(dense(dataset.X.compute()), X)
+    np.testing.assert_array_equal(dense(dataset.X), X)
     np.testing.assert_array_equal(dataset.y.compute(), y)
     assert dataset.X.chunks[0] == dataset.y.chunks[0]
     assert dataset.classes == dict(zip(*np.unique(y, return_counts=True), strict=True))
@@ -88,7 +84,7 @@ def test_a_failed_ingest_loses_nothing(written):
     with pytest.raises(InputError, match="input"):
         ingest(open_dataset(path), path, overwrite=True)
     assert [child.name for child in path.parent.iterdir()] == ["store"]
-    np.testing.assert_array_equal(dense(open_dataset(path).X.compute()), X)
+    np.testing.assert_array_equal(dense(open_dataset(path).X), X)
 
 
 def test_a_folder_of_other_files_is_never_replaced(tmp_path):

@@ -10,6 +10,7 @@ from workflows.benchmarks import (
     reading,
     scale,
     stores,
+    tables,
     training,
 )
 from workflows.benchmarks.timing import OUTCOMES
@@ -17,7 +18,7 @@ from workflows.datasets import MissingData
 
 BENCHMARKS = {
     function.__name__: function
-    for module in (projections, features, linear, training, kernels, stores, commands, reading, lptype, scale)
+    for module in (projections, features, linear, training, kernels, stores, commands, reading, tables, lptype, scale)
     for function in module.BENCHMARKS
 }
 

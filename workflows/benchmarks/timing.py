@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.event import install_recorder
 
 _ENOUGH_SECONDS, _TOO_SLOW_TO_REPEAT = 3, 12
 
@@ -22,13 +23,15 @@ OUTCOMES: list[Outcome] = []
 
 
 def best_time(call: Callable[[], Any], repeats: int = 5) -> tuple[float, Any]:
-    """The shortest of a few runs, and the result. A slow call is repeated less, but a first may have compiled."""
+    """The shortest of a few runs, and the result. A slow call is repeated less. A run that compiled does not count."""
     times: list[float] = []
     while len(times) < repeats and sum(times[1:]) < _ENOUGH_SECONDS and sum(times) < _TOO_SLOW_TO_REPEAT:
         result = None  # so that two large results are never alive together
-        started = perf_counter()
-        result = call()
-        times.append(perf_counter() - started)
+        with install_recorder("numba:compile") as compilations:
+            started = perf_counter()
+            result = call()
+            seconds = perf_counter() - started
+        times += [] if compilations.buffer else [seconds]
     return min(times), result
 
 

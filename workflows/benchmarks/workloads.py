@@ -48,3 +48,19 @@ def images(n_rows: int = 500_000) -> tuple[np.ndarray, np.ndarray]:
     for number, (top, left) in enumerate(np.ndindex(5, 5)):
         X[shift == number] = framed[source[shift == number], top : top + 28, left : left + 28]
     return X.reshape(n_rows, -1), labels[source]
+
+
+def articles(n_rows: int, n_classes: int = 4, seed: int = 1) -> tuple[list[str], np.ndarray]:
+    """About 250 bytes each, from 200,000 words whose frequencies fall as one over their rank. A few tell the class."""
+    letters = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, (200_000, 12), np.uint8)
+    words = np.array(
+        [row[: 2 + int(np.log(1 + rank) / 1.7)].tobytes().decode() for rank, row in enumerate(letters)], object
+    )
+    rng, texts = np.random.default_rng(seed), []
+    y = rng.integers(n_classes, size=n_rows)
+    for start in range(0, n_rows, _BATCH):
+        own = y[start : start + _BATCH, None]
+        ranks = ((len(words) - n_classes) ** rng.random((len(own), 45))).astype(int)
+        ranks = np.where(rng.random(ranks.shape) < 0.25, ranks - ranks % n_classes + own, ranks)
+        texts += [f"{' '.join(row[:9]).capitalize()}, {' '.join(row[9:])}." for row in words[ranks]]
+    return texts, y

@@ -1,6 +1,7 @@
 """Fitting a scaler, in at most one pass."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.maps.scalers import LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
+from rpdask.maps.encoder import NUMBER_KINDS
+from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 from rpdask.native.matrices import csr, too_large
 from rpdask.native.rows import weighted_sum
 from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
 
-SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm")
+SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")
 _ROUNDING = 1e-13  # a spread below this share of a column's mean is none
 _WIDEST_CENTRED_SPARSE = 2**16  # a dense block of wider rows would hold too few to be worth a task
 
@@ -26,6 +28,8 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
     """With no ``center`` given, "standard" centres dense rows only."""
     if kind == "standard":
         return _standardiser(center, data)
+    if kind == "log":
+        return _log_scaler(data)
     if kind == "maxabs":
         largest = _over_columns(data, _largest, _larger).astype(float)
         return ScaleColumns(np.where(largest > 0, largest, 1.0))
@@ -39,12 +43,42 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
 
 def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
     moments, sparse = _over_columns(data, _moments, _merge)
-    means, deviations = moments.means[0], np.sqrt(moments.squares / moments.masses[0])
     centred = not sparse if center is None else center
     if sparse and centred and data.n_features > _WIDEST_CENTRED_SPARSE:
         raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
-    varies = deviations > _ROUNDING * np.abs(means)
-    return ScaleColumns(np.where(varies, deviations, 1.0), means if centred else None)
+    return ScaleColumns(_deviations(moments), moments.means[0] if centred else None)
+
+
+def _deviations(moments: ColumnMoments) -> Array:
+    """1 for a column that does not vary."""
+    deviations = np.sqrt(moments.squares / moments.masses[0])
+    return np.where(deviations > _ROUNDING * np.abs(moments.means[0]), deviations, 1.0)
+
+
+def _log_scaler(data: Rows) -> LogColumns:
+    """A table says which columns are numbers. Of those, and in an array, one of only 0 and 1 is an indicator."""
+    numbers, dates = np.ones(data.n_features, bool), np.zeros(data.n_features, bool)
+    fills = np.zeros(data.n_features, data.dtype)
+    for column in data.schema.get("columns", ()):
+        own = slice(column["first"], column["first"] + column["width"])
+        numbers[own] = column["kind"] in NUMBER_KINDS
+        fills[own] = column.get("fill", 0)
+        dates[own] = column["kind"] == "date"  # whose zero means nothing
+    logs = LogColumns(numbers & ~dates, np.ones(data.n_features))
+    moments, varied = _over_columns(data, partial(_moments_of_logs, logs, fills), _merge)
+    return LogColumns(logs.logged & varied, np.where(numbers & varied, _deviations(moments), 1.0))
+
+
+def _moments_of_logs(logs: LogColumns, fills: Array, block: Block) -> tuple[ColumnMoments, Array]:
+    """And the columns that hold other values than 0, 1 and what fills their gaps."""
+    if issparse(X := block.X):
+        varied = (
+            np.bincount(X.indices[(X.data != 0) & (X.data != 1) & (X.data != fills[X.indices])], minlength=X.shape[1])
+            > 0
+        )
+    else:
+        varied = ((X != 0) & (X != 1) & (fills != X)).any(axis=0)
+    return _moments(block._replace(X=logs(X)))[0], varied
 
 
 def _over_columns(data: Rows, summarise: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
@@ -60,8 +94,8 @@ def _moments(block: Block) -> tuple[ColumnMoments, bool]:
     return moments, issparse(block.X)
 
 
-def _merge(a: tuple[ColumnMoments, bool], b: tuple[ColumnMoments, bool]) -> tuple[ColumnMoments, bool]:
-    return merge_column_moments(a[0], b[0]), a[1] or b[1]
+def _merge(a: tuple[ColumnMoments, Any], b: tuple[ColumnMoments, Any]) -> tuple[ColumnMoments, Any]:
+    return merge_column_moments(a[0], b[0]), a[1] | b[1]
 
 
 def _largest(block: Block) -> Array:

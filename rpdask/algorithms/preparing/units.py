@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import Taking
+from rpdask.models.naming import namer
 from rpdask.native.jit import Array, Matrix
 from rpdask.presenting import readable
 from rpdask.summaries.columns import column_moments
@@ -30,8 +31,8 @@ def warn_of_units(data: Rows, cause: str, sample: Taking | None = None) -> None:
     columns, share = dominant_columns((sample or end_rows(data)).result().X)
     if not len(columns):
         return
-    names, base = data.schema.get("feature_names"), data.schema.get("index_base", 0)
-    listed = readable([base + j if names is None else repr(str(names[j])) for j in columns.tolist()])
+    names = map(namer(data.schema), columns.tolist())
+    listed = readable([repr(name) if isinstance(name, str) else name for name in names])
     warnings.warn(
         f"The column{'s' * (len(columns) > 1)} {listed} hold{'s' * (len(columns) == 1)} {share:.1%} of the variance, "
         f"so {cause} will hardly see the others. Scale them first: --scale standard, or a Scaler.",

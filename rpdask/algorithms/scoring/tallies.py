@@ -1,8 +1,7 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
-from contextlib import suppress
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,9 +33,7 @@ class Judged(NamedTuple):
 
     @classmethod
     def on(cls, data: Rows, model: Model) -> "Judged":
-        return cls(
-            model.scoring, model.required_head, _places_among(data.labelled.classes, model.required_head.classes)
-        )
+        return cls(model.scoring, model.required_head, model.required_head.places_of(data.labelled.classes))
 
     @property
     def n_classes(self) -> int:
@@ -114,20 +111,3 @@ def accuracy(data: Rows, model: Model) -> float:
     steps, head, places = Judged.on(data, model)
     wrong, right = Reduction("evaluate", _weigh_answers, add).over(data.map(*steps), head, places)
     return float(right / (wrong + right))
-
-
-def _places_among(true: Array, known: Array) -> Array:
-    """For each of the data's classes its place among the model's, or -1."""
-    if "U" not in (true.dtype.kind, known.dtype.kind):
-        true, known = (own.astype(np.result_type(true, known)) for own in (true, known))
-    by_text, by_number = {str(name): place for place, name in enumerate(known.tolist())}, {}
-    with suppress(ValueError):  # a number may be spelt another way, such as 1.0 or +1
-        by_number = {number: place for place, number in enumerate(known.astype(float).tolist())}
-
-    def place_of(name: Any) -> int:
-        with suppress(ValueError):
-            if str(name) not in by_text and "U" in (true.dtype.kind, known.dtype.kind):
-                return by_number.get(float(name), -1)
-        return by_text.get(str(name), -1)
-
-    return np.array(list(map(place_of, true.tolist())))

@@ -1,6 +1,6 @@
 """`predict` and `evaluate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -44,11 +44,15 @@ class Predict(ReadsData, _ReadsModel):
         from rpdask.estimators.predictions import prediction_columns
         from rpdask.reports.tables import WRITERS
         from rpdask.store.atomic import new_file
+        from rpdask.store.ownership import is_ours
 
-        model = rpdask.load(self.model)
-        with self.opened(model) as dataset, new_file(self.out, self.overwrite) as draft:
-            rows = dataset.align(model, self.missing_features)
-            WRITERS[draft.suffix.lower()](draft, prediction_columns(model, rows, self.probability, self.scores))
+        model, keep, stored = rpdask.load(self.model), self.reading.keep or [], is_ours(self.data)
+        source = (
+            replace(self, reading=replace(self.reading, keep=None)) if stored else self
+        )  # these choose among its own
+        with source.opened(model) as dataset, new_file(self.out, self.overwrite) as draft:
+            rows, kept = dataset.align(model, self.missing_features), keep if stored or not keep else list(dataset.obs)
+            WRITERS[draft.suffix.lower()](draft, prediction_columns(model, rows, self.probability, self.scores, kept))
         return {"n_rows": len(dataset), "written": self.out}
 
 

@@ -1,1 +1,1 @@
-"""From the typed columns of a CSV or Parquet file to features."""
+"""From the typed columns of any table to features."""

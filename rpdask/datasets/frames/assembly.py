@@ -1,92 +1,77 @@
-"""From a frame's scratch files to batches of features, labels and kept columns."""
+"""In a task: from cells to a batch of features, labels and kept columns."""
 
-import pickle
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse as sp
 
-from rpdask.models.schemas import bucket
+from rpdask.datasets.frames.cells import Cells, Plan, in_one_buffer
+from rpdask.datasets.frames.survey import Carried, unspool
+from rpdask.errors import InputError
+from rpdask.maps.encoder import Encoder
+from rpdask.maps.strings import crc32s
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import stack_rows
+from rpdask.readers.frames import Part
 from rpdask.readers.roles import Roles
-from rpdask.readers.survey import Spooled, as_text
-from rpdask.readers.weight_cells import WeightCells
-from rpdask.store.table import ID, Batch
+from rpdask.readers.typed import as_labels, as_strings
+from rpdask.store.table import ID, Batch, hashes_name
 
 
-def unspool(file: Path, used: Array) -> Iterator[Spooled]:
-    with file.open("rb") as opened:
-        while opened.peek(1):
-            spooled = pickle.load(opened)  # written a moment ago, by this job, in a private folder
-            yield spooled if used.all() else spooled._replace(numbers=spooled.numbers[:, used])
-    file.unlink()
+class Assembler(NamedTuple):
+    plan: Plan
+    encoder: Encoder
+    dtype: Any = None
+    """By default, that of the numbers."""
+    unused: tuple[int, ...] = ()
+    """Among the plan's numbers."""
+
+    def features(self, cells: Cells, fill: bool) -> Matrix:
+        numbers, encoder = cells.numbers, self.encoder
+        if self.unused:
+            numbers = np.delete(numbers, self.unused, axis=1)
+        if numbers.shape[1] != len(encoder.places):
+            name, had, has = next(
+                (column["name"], column["width"], width)
+                for column, width in zip(encoder.numbers, cells.widths, strict=True)
+                if column["width"] != max(1, width)
+            )
+            raise InputError(f"The column {name!r} had {had:,} values a row in training, but here has {max(1, has):,}.")
+        numbers = numbers.astype(self.dtype or numbers.dtype, copy=False)
+        return encoder(encoder.filled(numbers) if fill else numbers, in_one_buffer(cells.texts))
+
+    def rows(self, part: Part) -> Matrix:
+        """With the missing cells filled."""
+        found = [self.features(cells, fill=True) for cells in self.plan.cells(part)]
+        return stack_rows(found) if found else np.empty((0, self.encoder.width), self.dtype)
 
 
-def _features(spooled: Spooled, columns: dict[int, dict[str, Any]], width: int, sparse: bool) -> Matrix:
-    numbers, plain = spooled.numbers, [column for place, column in columns.items() if place not in spooled.others]
-    if any(column.get("n_missing") for column in plain):
-        fills = np.repeat([column.get("fill", np.nan) for column in plain], [column["width"] for column in plain])
-        numbers = np.where(np.isnan(numbers), fills.astype(numbers.dtype), numbers)
-    if len(plain) == len(columns):
-        return numbers
-    places = np.array([column["first"] + offset for column in plain for offset in range(column["width"])], int)
-    rows, features = [], []
-    for place in columns.keys() & spooled.others.keys():
-        coded, column = pc.dictionary_encode(spooled.others[place]), columns[place]
-        levels = {level: i for i, level in enumerate(column.get("levels", []))}
-        found = [
-            -1 if not v else bucket(v) if column["kind"] == "hashed" else levels.get(v, 0)
-            for v in coded.dictionary.to_pylist()
-        ]
-        codes = np.array(found)[coded.indices.to_numpy()]
-        rows.append(np.flatnonzero(codes >= 0))
-        features.append(column["first"] + codes[codes >= 0])
-    ones = np.concatenate(rows), np.concatenate(features)
-    if sparse:
-        entries, shape = sp.coo_array(numbers), (len(numbers), width)
-        return sp.csr_array((entries.data, (entries.row, places[entries.col])), shape) + sp.csr_array(
-            (np.ones(len(ones[0])), ones), shape
-        )
-    X = np.zeros((len(numbers), width), numbers.dtype)
-    X[:, places], X[ones] = numbers, 1
-    return X
+@dataclass(frozen=True)
+class Batcher:
+    assembler: Assembler
+    roles: Roles
+    types: dict[int, Carried]
 
+    def __call__(self, source: Part | Path) -> list[Batch]:
+        """The weights are still Arrow's."""
+        found = [unspool(source)] if isinstance(source, Path) else self.assembler.plan.cells(source)
+        return list(map(self._batch, found))
 
-def _text(column: Any) -> Array:
-    return as_text(column).to_numpy(zero_copy_only=False)
+    def _batch(self, cells: Cells) -> Batch:
+        roles, carried, (plan, encoder, *_) = self.roles, cells.carried, self.assembler
+        obs = {plan.names[place]: self._kept(place, carried[place]) for place in roles.keep}
+        obs |= {} if roles.id is None else {ID: as_strings(carried[roles.id])}
+        for column, texts in zip([*encoder.categories, *encoder.words], cells.texts, strict=True):
+            if column["kind"] != "text":
+                obs[hashes_name(column["name"])] = crc32s(*in_one_buffer([texts]))
+        labels = None if roles.label is None else as_labels(carried[roles.label])
+        weights = None if roles.weight is None else carried[roles.weight]
+        return Batch(self.assembler.features(cells, fill=False), labels, obs, weights)
 
-
-def _labels(column: Any) -> Array:
-    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)):
-        coded = pc.dictionary_encode(as_text(column))
-        return np.array(coded.dictionary.to_pylist())[coded.indices.to_numpy()]
-    missing = pc.is_null(column, nan_is_null=True)
-    values = pc.if_else(missing, pa.scalar(0).cast(column.type), column).to_numpy(zero_copy_only=False)
-    return np.ma.array(values, mask=missing.to_numpy(zero_copy_only=False))
-
-
-def assemble(
-    spooled: Spooled,
-    columns: dict[int, dict[str, Any]],
-    width: int,
-    sparse: bool,
-    names: list[str],
-    roles: Roles,
-    read_weights: WeightCells | None,
-) -> Batch:
-    carried, obs = spooled.others, {}
-    for place in roles.keep:
-        numeric = pa.types.is_integer(carried[place].type) or pa.types.is_floating(carried[place].type)
-        obs[names[place]] = (
-            carried[place].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            if numeric
-            else _text(carried[place])
-        )
-    obs |= {} if roles.id is None else {ID: _text(carried[roles.id])}
-    labels = None if roles.label is None else _labels(carried[roles.label])
-    weights = read_weights(carried[roles.weight]) if read_weights and roles.weight is not None else None
-    return Batch(_features(spooled, columns, width, sparse), labels, obs, weights)
+    def _kept(self, place: int, column: Any) -> Array:
+        if self.types[place] == Carried.TEXT:
+            return as_strings(column)
+        kind = pa.int64() if self.types[place] == Carried.WHOLE else pa.float64()
+        return column.cast(kind, safe=False).to_numpy(zero_copy_only=False)

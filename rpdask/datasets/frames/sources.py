@@ -1,0 +1,96 @@
+"""Tables that a program passes. A Dask frame is read on the workers, and any other on this process's threads."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.dask_inputs import block_keys, is_dask
+from rpdask.datasets.formats import FRAME_OPTIONS
+from rpdask.datasets.frames.applying import assembler_for, plain_records
+from rpdask.datasets.frames.assembly import Assembler
+from rpdask.datasets.frames.fitting import fit_encoding, frame_table
+from rpdask.datasets.frames.settling import Map
+from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, InMemory
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
+from rpdask.models.model import Model
+from rpdask.models.schemas import Schema
+from rpdask.native.matrices import stack_rows
+from rpdask.readers.data_frames import PandasRows, frame_of, index_levels, pandas_frame
+from rpdask.readers.frames import Frame
+from rpdask.readers.options import Options, Reading
+from rpdask.runtime import progress
+from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
+from rpdask.runtime.scheduling import map_in_order
+from rpdask.runtime.threads import local_threads, map_here
+from rpdask.store.table import Table
+
+_FEW_RECORDS = 64  # from here on, Arrow is the faster
+
+
+def _run_here(function: Callable[..., Any], jobs: Iterable[Sequence[Any]]) -> Iterator[Any]:
+    jobs = iter(jobs)
+    while window := list(islice(jobs, 2 * local_threads())):
+        yield from map_here(lambda job: function(*job), window)
+
+
+def _opened(X: Any) -> tuple[Frame, Map]:
+    """A Dask frame comes as an array of its partitions."""
+    if not is_dask(X):
+        return frame_of(X), _run_here
+    levels = list(index_levels(X._meta).values())
+    keys = [key for key, height in zip(block_keys(X), X.chunks[0], strict=True) if height]
+    parts: list[tuple[Path | None, Any]] = [(None, call(PandasRows, result_of(key), levels)) for key in keys]
+    return pandas_frame(X._meta)._replace(parts=parts), partial(map_in_order, graph=dict(X.__dask_graph__()))
+
+
+def _reading(options: Options, trained: Schema, run: Map) -> Reading:
+    return Reading(options, trained, Path(), run, progress.note)
+
+
+def table_of(X: Any, options: Options, trained: Schema) -> Table:
+    if unused := set(options.given()) - set(FRAME_OPTIONS):
+        raise InputError(f"A table has no use for {min(unused)}. Leave it out.")
+    frame, run = _opened(X)
+    return frame_table(frame, _reading(options, trained, run))
+
+
+def rows_of_table(X: Any, model: Model | None) -> Rows:
+    """As the model's encoder gives them, or else one that is fitted to X."""
+    records = [X] if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else []
+    if model and 0 < len(records) <= _FEW_RECORDS and (rows := plain_records(model.encoder, records)) is not None:
+        return Rows(InMemory(rows), model.n_features, rows.dtype, model.encoder.sparse, schema=model.schema)
+    frame, run = _opened(X)
+    if not frame.parts:
+        raise InputError("There are no rows.")
+    if model:
+        assembler, schema = assembler_for(model, frame, run), model.schema
+    else:
+        assembler, schema, *_ = fit_encoding(frame, _reading(Options(), {}, run))
+    features: Column
+    if is_dask(X):
+        dtype = assembler.dtype or np.result_type(np.float32, *_number_types(X._meta, assembler))
+        features = _lazily(assembler._replace(dtype=dtype), X, frame)
+    else:
+        features = InMemory(stack_rows(map_here(assembler.rows, [part for _, part in frame.parts])))
+        dtype = features.values.dtype
+    return Rows(features, assembler.encoder.width, dtype, assembler.encoder.sparse, schema=schema)
+
+
+def _number_types(frame: Any, assembler: Assembler) -> list[Any]:
+    types = (frame.dtypes.iloc[place] if place < frame.shape[1] else None for place in assembler.plan.numbers)
+    return [own if isinstance(own, np.dtype) and own.kind in "biuf" else np.float64 for own in types]
+
+
+def _lazily(assembler: Assembler, X: Any, frame: Frame) -> Column:
+    name, shared = new_name("encode"), new_name("encoder")
+    graph = dict(X.__dask_graph__()) | {shared: literal(assembler, shared)}
+    for number, (_, part) in enumerate(frame.parts):
+        add_task(graph, (name, number), Assembler.rows, result_of(shared), part)
+    grid = [[result_of((name, number))] for number in range(len(frame.parts))]
+    splits = 1 if assembler.encoder.sparse else SPLITS_OF_A_CHUNK
+    return Chunked([height for height in X.chunks[0] if height], grid, graph, splits=splits)

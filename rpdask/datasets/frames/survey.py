@@ -1,0 +1,161 @@
+"""In a task: what a part's columns hold. What is found does not depend on how the rows were cut into parts."""
+
+import pickle
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from rpdask.datasets.frames.cells import Cells, Plan, in_one_buffer
+from rpdask.errors import InputError
+from rpdask.maps.encoder import WORDS
+from rpdask.maps.strings import crc32s
+from rpdask.native.jit import Array
+from rpdask.readers.cells import Spelt
+from rpdask.readers.frames import Misjudged, Part
+
+SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
+_ALL_TICKETS = 2**32
+
+
+class Values(NamedTuple):
+    """A fair sample of a column's different values: all whose ticket, a hash, lies below a bound."""
+
+    texts: Any
+    tickets: Array
+    bound: int
+    n_present: int
+    unique: bool
+    """No value came twice in a batch."""
+
+    @classmethod
+    def of(cls, column: Any) -> "Values":
+        texts = pc.unique(column)
+        unique, texts = len(texts) == len(column), texts.filter(pc.binary_length(texts).cast(pa.bool_()))
+        tickets = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
+        n_present = pc.sum(pc.binary_length(column).cast(pa.bool_())).as_py()
+        return cls(texts, (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B), _ALL_TICKETS, n_present, unique)
+
+    def below(self, bound: int) -> "Values":
+        kept = self.tickets.astype(np.int64) < bound
+        return self._replace(texts=self.texts.filter(kept), tickets=self.tickets[kept], bound=min(bound, self.bound))
+
+    def thinned(self, n_bytes: float = 0) -> "Values":
+        most = max(SAMPLED_VALUES, int(n_bytes * len(self.tickets) / max(1, self.texts.nbytes)))
+        return self if len(self.tickets) <= most else self.below(int(np.partition(self.tickets, most)[most]))
+
+    def joined(self, other: "Values") -> "Values":
+        a, b = self.below(other.bound), other.below(self.bound)
+        new = ~pc.is_in(b.texts, a.texts).to_numpy(zero_copy_only=False)
+        texts, tickets = pa.concat_arrays([a.texts, b.texts.filter(new)]), np.append(a.tickets, b.tickets[new])
+        return Values(texts, tickets, a.bound, a.n_present + b.n_present, a.unique and b.unique)
+
+    @property
+    def n_different(self) -> int:
+        """It is exact for as long as all are in the sample."""
+        return round(len(self.tickets) * _ALL_TICKETS / max(1, self.bound))
+
+
+class Carried(IntEnum):
+    """The narrowest type that holds a column which is kept."""
+
+    WHOLE, FLOAT, TEXT = range(3)
+
+    @classmethod
+    def of(cls, column: Any) -> "Carried":
+        if pa.types.is_integer(kind := column.type):
+            return cls.FLOAT if column.null_count else cls.WHOLE
+        return cls.FLOAT if pa.types.is_floating(kind) or pa.types.is_null(kind) else cls.TEXT
+
+
+class Survey(NamedTuple):
+    n_rows: int
+    widths: list[int]
+    spelt: list[Spelt]
+    totals: Array
+    n_present: Array
+    counting: Array
+    """With the four above: for each number column. Here, whether it rises by one from row to row."""
+    narrow: bool
+    """float32 holds all numbers."""
+    sparse: bool
+    values: list[Values]
+    """For each text column."""
+    carried: dict[int, Carried]
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    plan: Plan
+    head_only: bool
+    sampled_bytes: float
+    """Of each column of words."""
+
+    def __call__(self, part: Part, spool: Path | None) -> tuple[Survey | None, list[Path]] | Exception:
+        """With the files that now hold the part's `Cells`, if there is a ``spool`` to name them after."""
+        survey, files = None, list[Path]()
+        try:
+            for cells in self.plan.cells(part, self.head_only):
+                survey = self.joined(survey, self._of(cells))
+                if spool:
+                    files.append(spool.with_suffix(f".{len(files)}"))
+                    with files[-1].open("wb") as out:
+                        pickle.dump(cells._replace(spelt=[]), out, protocol=5)
+        except (InputError, Misjudged) as error:
+            return error
+        return survey, files
+
+    def _of(self, cells: Cells) -> Survey:
+        numbers, single = cells.numbers, np.array(cells.widths) == 0
+        n_rows, sparse = numbers.shape[0], sp.issparse(numbers)
+        if not single.all():
+            sizes = np.maximum(cells.widths, 1)
+            numbers = numbers[:, np.cumsum(sizes) - sizes]  # a list stands in by its first value
+        numbers = numbers.toarray() if sparse else numbers
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals, n_present = numbers.sum(axis=0, dtype=np.float64), np.full(len(single), n_rows)
+            gaps = np.isnan(totals)
+            totals[gaps] = np.nansum(numbers[:, gaps], axis=0, dtype=np.float64)
+            n_present[gaps] -= np.isnan(numbers[:, gaps]).sum(axis=0)
+            counting = numbers[-1] - numbers[0] == n_rows - 1
+            counting[counting] = (np.diff(numbers[:, counting], axis=0) == 1).all(axis=0)
+        values = self._thinned(list(map(Values.of, cells.texts)))
+        carried = {place: Carried.of(own) for place, own in cells.carried.items()}
+        narrow = numbers.dtype == np.float32
+        return Survey(n_rows, cells.widths, cells.spelt, totals, n_present, counting, narrow, sparse, values, carried)
+
+    def _thinned(self, values: list[Values]) -> list[Values]:
+        kinds = map(self.plan.features.__getitem__, self.plan.texts)
+        return [own.thinned(self.sampled_bytes * (how == WORDS)) for own, how in zip(values, kinds, strict=True)]
+
+    def joined(self, a: Survey | None, b: Survey | None) -> Survey | None:
+        if not (a and b):
+            return a or b
+        for place, first, second in zip(self.plan.numbers, a.widths, b.widths, strict=True):
+            if first != second:
+                name = self.plan.names[place]
+                raise InputError(f"The lists in the column {name!r} are of unequal length: {first} and {second}.")
+        return Survey(
+            a.n_rows + b.n_rows,
+            a.widths,
+            list(map(Spelt.joined, a.spelt, b.spelt)),
+            a.totals + b.totals,
+            a.n_present + b.n_present,
+            a.counting & b.counting,
+            a.narrow and b.narrow,
+            a.sparse or b.sparse,
+            self._thinned(list(map(Values.joined, a.values, b.values))),
+            {place: max(own, b.carried[place]) for place, own in a.carried.items()},
+        )
+
+
+def unspool(file: Path) -> Cells:
+    with file.open("rb") as opened:
+        cells = pickle.load(opened)  # written a moment ago, by this job, in a private folder
+    file.unlink()
+    return cells

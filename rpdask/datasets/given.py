@@ -1,0 +1,104 @@
+"""From whatever users pass to an estimator, to `Rows`: a matrix, a table or an AnnData."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.dask_inputs import Partitions, is_dask, steady_arrays
+from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.stores import temporary_rows
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, extra
+from rpdask.maps.encoder import laid_out, number_column
+from rpdask.models.model import Model
+from rpdask.models.naming import table_schema
+from rpdask.models.schemas import Schema, is_named
+from rpdask.readers.annotated import annotated_table, chosen_matrix, is_anndata, is_on_disk, of_object
+from rpdask.readers.options import Options, Reading
+from rpdask.runtime import progress
+from rpdask.runtime.scheduling import map_in_order
+from rpdask.runtime.scratch import TemporaryFolder
+from rpdask.store.table import Table
+from rpdask.store.writing import write_store
+
+
+def is_table(X: Any) -> bool:
+    if isinstance(X, np.ndarray):
+        return False
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], Mapping)
+    if type(X).__name__ == "LazyFrame":
+        raise InputError("A lazy frame is not read. Pass its collect(), or ingest its files.")
+    is_record = isinstance(X, Mapping) and not hasattr(X, "shape")  # one of SciPy's sparse forms is a dict too
+    return is_record or any(hasattr(type(X), name) for name in ("columns", "get_fragments", "read_next_batch"))
+
+
+def frame_names(X: Any) -> list[Any] | None:
+    """Of a pandas, polars or Dask frame."""
+    return list(X.columns) if hasattr(type(X), "columns") and hasattr(X, "dtypes") else None
+
+
+def _frames() -> Any:
+    """That part of the package needs pyarrow."""
+    extra("pyarrow", "tables")
+    from rpdask.datasets.frames import sources
+
+    return sources
+
+
+def table_of(X: Any, options: Options, trained: Schema) -> Table:
+    """The rows of a table or an AnnData, on their way into a store. A Dask frame has been through `steady`."""
+    if not is_anndata(X):
+        return _frames().table_of(X, options, trained)
+    folder = TemporaryFolder()
+    table = annotated_table(of_object(X), Reading(options, trained, folder.path, map_in_order, progress.note))
+    return replace(table, batches=(batch for batch in table.batches if folder))  # which keeps the folder
+
+
+def steady(X: Any, y: Any, weights: Any) -> list[Any]:
+    return steady_arrays(Partitions.of(X) if is_dask(X) and is_table(X) else X, y, weights)
+
+
+def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None) -> Rows:
+    """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it."""
+    if is_anndata(X):
+        return as_rows(Dataset(_annotated_rows(X, model.schema if model else {})), y, weights)
+    if not is_table(X):
+        return as_rows(X, y, weights)
+    X, y, weights = steady(X, y, weights)
+    return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model)), y, weights)
+
+
+def _plain_rows(X: Any, model: Model | None) -> Rows | None:
+    """A pandas frame of numbers with none missing is its own encoding, and need not be copied."""
+    if (
+        not hasattr(X, "iloc")
+        or not X.size
+        or not all(isinstance(own, np.dtype) and own.kind in "biuf" for own in X.dtypes)
+    ):
+        return None
+    names = list(map(str, X.columns))
+    if model and is_named(model.schema):
+        columns = model.encoder.columns
+        if names != [column["name"] for column in columns] or any(own["kind"] != "number" for own in columns):
+            return None
+    rows = as_rows(values := X.to_numpy(np.result_type(*X.dtypes)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = values.mean(axis=0, dtype=np.float64)
+    if not np.isfinite(means).all():
+        return None
+    if model or not any(isinstance(name, str) for name in X.columns):
+        return rows
+    return replace(rows, schema=table_schema(laid_out(list(map(number_column, names, means))), {}))
+
+
+def _annotated_rows(X: Any, trained: Schema) -> Rows:
+    """Of its matrix alone. One that lies in a file is copied to a temporary store."""
+    trained = {key: trained[key] for key in trained.keys() & {"layer", "feature_names"}}
+    matrix, schema = chosen_matrix(of_object(X), Options(), trained)
+    if is_on_disk(matrix):
+        return temporary_rows(lambda folder: write_store(folder, table_of(X, Options(), trained)))
+    return replace(as_rows(matrix), schema=schema)

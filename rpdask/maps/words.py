@@ -1,0 +1,241 @@
+"""From sentences in any script to the counts of their hashed *terms*: words, and runs of a few words."""
+
+import re
+import unicodedata
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.maps.strings import FNV_START, Strings, fnv_step
+from rpdask.native.jit import Array, Matrix, compiled, inlined
+from rpdask.native.matrices import csr
+
+# Thai and Lao, Myanmar, Khmer, kana and Han. No spaces mark their words, so characters and their pairs stand in.
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
+    "\U00020000-\U0003ffff]"
+)
+_BREAK, _LETTER, _MARK, _SYMBOL, _UNSPACED = range(5)
+_PAGE = 256  # code points that are classified at a time: all of them would take a second
+_CLASSES = np.zeros(0x110000, np.uint8)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LONGEST_NAMED = 80  # bytes of a term that a glossary spells out
+
+
+def _class_of(character: str) -> int:
+    category = unicodedata.category(character)
+    if category[0] in "LN" or character == "_":
+        return _UNSPACED if UNSPACED.match(character) else _LETTER
+    return _MARK if category[0] == "M" else _SYMBOL if category == "So" else _BREAK
+
+
+@cache
+def _classify(page: int) -> None:
+    points = range(page * _PAGE, (page + 1) * _PAGE)
+    _CLASSES[points.start : points.stop] = [_class_of(chr(point)) for point in points]
+
+
+def _prepared(cells: Strings) -> Strings:
+    """Cells beyond ASCII in lower case and in one Unicode form. Their characters are then in `_CLASSES`."""
+    _classify(0)
+    if not len(foreign := _beyond_ascii(*cells)):
+        return cells
+    view, pieces, lengths = cells.utf8.data, list[bytes | memoryview](), np.diff(cells.offsets)
+    copied, new_lengths = int(cells.offsets[0]), []
+    for start, stop in zip(cells.offsets[foreign].tolist(), cells.offsets[foreign + 1].tolist(), strict=True):
+        lowered = unicodedata.normalize("NFKC", str(view[start:stop], "utf-8", "replace")).lower().encode()
+        pieces += view[copied:start], lowered
+        new_lengths.append(len(lowered))
+        copied = stop
+    lengths[foreign] = new_lengths
+    cells = Strings.over(b"".join([*pieces, view[copied : cells.offsets[-1]]]), np.append(0, np.cumsum(lengths)))
+    for page in np.flatnonzero(_pages_in(cells.utf8)).tolist():
+        _classify(page)
+    return cells
+
+
+@compiled
+def _beyond_ascii(utf8: Array, offsets: Array) -> Array:
+    found, count = np.empty(len(offsets) - 1, np.int64), 0
+    for i in range(len(found)):
+        bits = np.uint8(0)
+        for byte in utf8[offsets[i] : offsets[i + 1]]:
+            bits |= byte
+        found[count] = i
+        count += 1 if bits >= 0x80 else 0
+    return found[:count]
+
+
+@inlined
+def _character_at(utf8: Array, place: int) -> tuple[Any, Any]:
+    """Its code point and its size, if it is beyond ASCII."""
+    lead = np.int64(utf8[place])
+    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    point = lead & 0x7F >> size
+    for k in range(1, size):
+        point = point << 6 | utf8[place + k] & 0x3F
+    return point, size
+
+
+@compiled
+def _pages_in(utf8: Array) -> Array:
+    found = np.zeros(0x110000 // _PAGE, np.bool_)
+    for place in range(len(utf8)):
+        if utf8[place] >= 0xC0:
+            found[_character_at(utf8, place)[0] // _PAGE] = True
+    return found
+
+
+_ASCII_LETTERS = np.array([ord(chr(c).lower()) * (c < 128 and _class_of(chr(c)) == _LETTER) for c in range(256)], "u1")
+"""For a byte that is part of a word by itself, its lower case; else zero."""
+
+
+class _Words(NamedTuple):
+    hashes: Array
+    starts: Array
+    stops: Array
+    paired: Array
+    """It and the word before it are neighbours in an unspaced script."""
+    firsts: Array
+    """Each cell's first word, and the number of all."""
+
+
+@compiled
+def _split(utf8: Array, offsets: Array, classes: Array) -> _Words:
+    most = (offsets[-1] - offsets[0]) * 2 // 3 + len(offsets)  # a letter and a symbol are two words in three bytes
+    hashes, starts, stops = np.empty(most, np.uint64), np.empty(most, np.int64), np.empty(most, np.int64)
+    paired, firsts, count = np.empty(most, np.bool_), np.zeros(len(offsets), np.int64), 0
+    for cell in range(len(offsets) - 1):
+        place, end, last = offsets[cell], offsets[cell + 1], _BREAK
+        while place < end:
+            point, size = (np.int64(utf8[place]), 1) if utf8[place] < 0x80 else _character_at(utf8, place)
+            kind = classes[point]
+            if kind == _BREAK or (kind == _MARK and last == _BREAK):
+                place, last = place + size, _BREAK
+                continue
+            if kind != _MARK and not (kind == _LETTER and last == _LETTER):
+                hashes[count], starts[count], paired[count] = FNV_START, place, kind == _UNSPACED and last == _UNSPACED
+                count, last = count + 1, kind
+            hashed = hashes[count - 1]
+            if size > 1:
+                for k in range(size):
+                    hashed = fnv_step(hashed, utf8[place + k])
+                place += size
+            while last == _LETTER and place < end and _ASCII_LETTERS[utf8[np.uint64(place)]]:
+                hashed = fnv_step(hashed, _ASCII_LETTERS[utf8[np.uint64(place)]])
+                place += 1
+            hashes[count - 1], stops[count - 1] = hashed, place
+        firsts[cell + 1] = count
+    return _Words(hashes, starts, stops, paired, firsts)
+
+
+@inlined
+def _bucket(term: np.uint64, width: int) -> np.int64:
+    return np.int64((term ^ term >> np.uint64(32)) * _GOLDEN >> np.uint64(32)) & width - 1
+
+
+@inlined
+def _longest_term(words: _Words, first: int, last: int, ngrams: int) -> int:
+    """The words in the longest term that ends with the word ``last``, in a cell that begins with ``first``."""
+    return min(max(ngrams, 1 + words.paired[last]), last - first + 1)
+
+
+@inlined
+def _sort_buckets(buckets: Array, width: int, counts: Array, out: Array) -> None:
+    """They are spread evenly, so their top bits nearly sort them."""
+    shift = 0
+    while width >> shift > 2 * len(buckets):
+        shift += 1
+    n_bins = max(1, width >> shift)
+    counts[: n_bins + 1] = 0
+    for bucket in buckets:
+        counts[np.uint64((bucket >> shift) + 1)] += 1
+    for k in range(1, n_bins):
+        counts[np.uint64(k)] += counts[np.uint64(k - 1)]
+    for bucket in buckets:
+        out[np.uint64(counts[np.uint64(bucket >> shift)])] = bucket
+        counts[np.uint64(bucket >> shift)] += 1
+    for k in range(1, len(buckets)):
+        bucket, place = out[np.uint64(k)], k
+        while place and out[np.uint64(place - 1)] > bucket:
+            out[np.uint64(place)] = out[np.uint64(place - 1)]
+            place -= 1
+        out[np.uint64(place)] = bucket
+
+
+@compiled
+def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, Array, Array]:
+    n_cells, most_terms, longest = len(words.firsts) - 1, max(2, ngrams), 0
+    for row in range(n_rows):
+        n_words = 0
+        for cell in range(row, n_cells, n_rows):
+            n_words += words.firsts[cell + 1] - words.firsts[cell]
+        longest = max(longest, most_terms * n_words)
+    found, ordered, bins = np.empty(longest, np.int32), np.empty(longest, np.int32), np.empty(2 * longest + 2, np.int32)
+    counts, buckets = np.empty(most_terms * words.firsts[-1], np.float32), np.empty(most_terms * words.firsts[-1], "i4")
+    row_starts, n_entries = np.zeros(n_rows + 1, np.int64), 0
+    for row in range(n_rows):
+        n_terms = 0
+        for cell in range(row, n_cells, n_rows):
+            for last in range(words.firsts[cell], words.firsts[cell + 1]):
+                term = np.uint64(0)
+                for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
+                    term = term * _GOLDEN + words.hashes[np.uint64(last - back)]
+                    found[np.uint64(n_terms)] = _bucket(term, width)
+                    n_terms += 1
+        _sort_buckets(found[:n_terms], width, bins, ordered)
+        previous, times = -1, 0
+        for bucket in ordered[:n_terms]:
+            n_entries, times, previous = n_entries + (bucket != previous), 1 + times * (bucket == previous), bucket
+            buckets[np.uint64(n_entries - 1)], counts[np.uint64(n_entries - 1)] = bucket, times
+        row_starts[row + 1] = n_entries
+    return counts[:n_entries], buckets[:n_entries], row_starts
+
+
+def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int) -> Matrix:
+    """``cells`` are one column after the other. A row counts the terms of all its cells; ``width`` is a power of 2."""
+    counts, buckets, starts = _count(_split(*_prepared(cells), _CLASSES), n_rows, ngrams, width)
+    return csr(counts, buckets, starts, width)
+
+
+@compiled
+def _all_terms(words: _Words, ngrams: int) -> tuple[Array, Array]:
+    """Each term's hash; and its last word and its number of words."""
+    most, count = max(2, ngrams) * words.firsts[-1], 0
+    terms, places = np.empty(most, np.uint64), np.empty((most, 2), np.int64)
+    for cell in range(len(words.firsts) - 1):
+        for last in range(words.firsts[cell], words.firsts[cell + 1]):
+            term = np.uint64(0)
+            for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
+                term = term * _GOLDEN + words.hashes[last - back]
+                terms[count], places[count, 0], places[count, 1] = term, last, back + 1
+                count += 1
+    return terms[:count], places[:count]
+
+
+@compiled
+def _buckets(terms: Array, width: int) -> Array:
+    return np.array([_bucket(term, width) for term in terms])
+
+
+def commonest_terms(cells: Strings, ngrams: int, width: int, most: int) -> dict[int, str]:
+    """For the buckets that are used most, the commonest term of each."""
+    cells = _prepared(cells)
+    terms, places = _all_terms(words := _split(*cells, _CLASSES), ngrams)
+    order = np.argsort(terms)
+    firsts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]]))
+    by_count = order[firsts[np.argsort(-np.diff(firsts, append=len(order)), kind="stable")]]
+    buckets, winners = np.unique(_buckets(terms[by_count], width), return_index=True)
+    kept = np.argsort(winners)[:most]
+    lasts, sizes = places[by_count[winners[kept]]].T
+    text, starts, stops = cells.utf8.tobytes().lower(), words.starts[lasts - sizes + 1], words.stops[lasts]
+    spans = zip(buckets[kept].tolist(), starts.tolist(), stops.tolist(), strict=True)
+    return {bucket: _spelt(text[start:stop]) for bucket, start, stop in spans if stop - start <= _LONGEST_NAMED}
+
+
+_ASCII_BREAKS = bytes(byte if byte >= 128 or _ASCII_LETTERS[byte] else ord(" ") for byte in range(256))
+
+
+def _spelt(term: bytes) -> str:
+    return " ".join(term.translate(_ASCII_BREAKS).decode().split())

@@ -1,0 +1,39 @@
+"""What the readers of single-cell data share."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rpdask.native.jit import Array
+from rpdask.readers.names import find_column, folded
+from rpdask.readers.options import Options, Reading
+from rpdask.store.table import Table
+
+SAMPLED_VALUES = 100_000  # enough to tell counts from what was made of them
+_GENES = "Gene Expression"
+
+
+def gene_names(columns: Mapping[str, Array], options: Options, trained: dict[str, Any]) -> Array:
+    """The column that the user chose; else the one with most of the training names; else the first."""
+    if (wanted := options.var_names) is not None:
+        return list(columns.values())[find_column(wanted, list(columns))]
+    known = set(map(folded, trained.get("feature_names", ())))
+    return max(columns.values(), key=lambda names: len(known and known.intersection(map(folded, names))))
+
+
+def are_counts(values: Array) -> bool:
+    return bool(((values >= 0) & (values == np.rint(values))).all())
+
+
+def only_genes(table: Table, kinds: Array, reading: Reading) -> Table:
+    """Antibodies and guides are counted on another scale, and would distort each cell's total."""
+    names = table.schema["feature_names"]
+    trained_on = np.isin(names, reading.trained.get("feature_names", ())) & ~np.isin(names, names[kinds == _GENES])
+    if not (genes := kinds == _GENES).any() or (kept := genes | trained_on).all():
+        return table
+    reading.note(f"only genes are read: {(~kept).sum():,} features are {', '.join(np.unique(kinds[~kept]))}")
+    batches = (batch._replace(X=batch.X[:, np.flatnonzero(kept)]) for batch in table.batches)
+    schema = table.schema | {"feature_names": names[kept]}
+    return replace(table, n_features=int(kept.sum()), batches=batches, schema=schema)
