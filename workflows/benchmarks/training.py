@@ -32,7 +32,7 @@ def _stored(X: Any, y: np.ndarray) -> Iterator[Dataset]:
 
 def _ours(kind: type, store: Dataset, C: float, max_time: float | None = None) -> tuple[float, Any]:
     with warnings.catch_warnings(action="ignore"):  # a few rounds on some rows, so that compiling is left out
-        kind(C, max_rounds=12).fit(store[np.arange(min(len(store), _WARMING_ROWS))])
+        kind(C, max_rounds=12).fit(store[np.arange(0, len(store), 1 + len(store) // _WARMING_ROWS)])
         seconds, model = best_time(partial(kind(C, max_time=max_time, random_state=0).fit, store), 2)
     require(model.converged_ or max_time, f"{kind.__name__} did not converge")
     report(f"rpdask's {kind.__name__}", seconds, remark=f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}")
