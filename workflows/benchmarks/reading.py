@@ -1,5 +1,6 @@
 """Ingesting files."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pyarrow import csv, parquet
 from sklearn.datasets import load_svmlight_file
 
 from rpdask import ingest
+from workflows.benchmarks import workloads
 from workflows.benchmarks.timing import best_time, report, require
 
 MB = 10**6
@@ -54,6 +56,11 @@ def _parquet(path: Path, size: int) -> None:
             writer.write_table(table)
 
 
+def _articles(path: Path, size: int) -> None:
+    texts, labels = workloads.articles(2000)
+    _repeat(path, size, [json.dumps({"y": int(y), "body": text}) + "\n" for y, text in zip(labels, texts, strict=True)])
+
+
 def _npy(path: Path, size: int) -> None:
     np.lib.format.open_memmap(path, "w+", np.float32, (size // 4000, 1000))[:] = 1
 
@@ -81,7 +88,7 @@ def text_ingest() -> None:
             report(f"{name}: {peer_name}", seconds, ours)
 
 
-def ingest_memory(writers: tuple = (_svmlight, _csv, _parquet, _matrix_market, _npy, _h5ad)) -> None:
+def ingest_memory(writers: tuple = (_svmlight, _csv, _parquet, _matrix_market, _npy, _h5ad, _articles)) -> None:
     """peak memory for files of 200 MB and 2 GB (Linux)"""
     code = "import rpdask, sys; rpdask.ingest(*sys.argv[1:]); "
     code += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
