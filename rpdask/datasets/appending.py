@@ -14,7 +14,7 @@ from rpdask.datasets.stores import as_table, stored_rows
 from rpdask.engine.columns import Converted
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, width_of
+from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, level_places, width_of
 from rpdask.models.naming import MOST_TERMS, glossary_fields, glossary_of, table_schema
 from rpdask.models.schemas import Schema, alignment, is_named, joint_width, paired_columns
 from rpdask.models.widths import category_column
@@ -48,12 +48,12 @@ def append_files(files: dict[Path, SourceFile], store: PathLike, options: Option
     if not (wanted := contents.worth_reading(files, options)):
         return
     with scratch_folder() as folder:
-        read_into(folder / "rows", wanted, options, contents.rows.schema | {"appending": True}, root)
+        read_into(folder / "rows", wanted, options, schema := contents.rows.schema | {"appending": True}, root)
         new, old = stored_rows(copy := open_archive(folder / "rows")), contents.rows
         _joint_schema(new, old, store)  # refuses what cannot join
         read = dict(zip(wanted, files_of(copy), strict=True))
         width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
-        if new_files := contents.new_among(read, _like(old, new, old.schema, width)):
+        if new_files := contents.new_among(read, _like(old, new, schema, width)):
             _write(rows_from(new_files, new), store, archive, new_files, contents.files)
 
 
@@ -62,8 +62,8 @@ def _joint_column(new: Column | None, old: Column) -> Column:
         return new | {"name": old["name"]}
     if new and old["kind"] == "text" and new["kind"] == "hashed":
         return new | {"name": old["name"]}
-    if new and old["kind"] == new["kind"] == "text" and not set(new["levels"]) <= set(old["levels"]):
-        return category_column(old["name"], {*old["levels"], *new["levels"]})
+    if new and old["kind"] == new["kind"] == "text" and (added := new["levels"] - level_places(old).keys()):
+        return category_column(old["name"], {*old["levels"], *added})
     return old
 
 

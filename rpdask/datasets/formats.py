@@ -83,6 +83,10 @@ def _as_frame(module: str, function: str) -> Reader:
     return read
 
 
+def _refuse_arrow(*_: object) -> Table:
+    raise InputError("It is an Arrow or Feather file. Write Parquet, or pass rpdask.ingest the table itself.")
+
+
 _MATRIX = "label_file", "transpose"
 FRAME_OPTIONS = "label", "label_file", "id", "keep", "drop", "categorical", "weight", "text", "ngrams", "hash_bits"
 # The first that recognises a path reads it. CSV has no signature and comes last.
@@ -94,6 +98,7 @@ FORMATS = {
     "npz": Format(_starts(b"PK\x03\x04"), _one_by_one(read_npz), _MATRIX),
     "h5ad": Format(_starts(b"\x89HDF"), _one_by_one(read_hdf5), OPTIONS),
     "Parquet": Format(_starts(b"PAR1"), _as_frame("parquet", "read_parquet"), FRAME_OPTIONS),
+    "Arrow": Format(lambda path: _starts(b"ARROW1")(path) or _starts(b"\xff" * 4)(path), _refuse_arrow, FRAME_OPTIONS),
     "Matrix Market": Format(_is_matrix_market, _one_by_one(read_matrix_market), _MATRIX),
     "JSONL": Format(_is_jsonl, _as_frame("records", "read_jsonl"), FRAME_OPTIONS),
     "svmlight": Format(lambda path: path.is_file() and looks_like_svmlight(head_of(path)), read_svmlight, ()),

@@ -4,8 +4,10 @@ A column has a ``name`` and a ``kind``, and fills ``width`` features from number
 share the last features.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,6 +31,19 @@ def number_column(name: str, mean: float) -> Column:
         "fill": float(mean),
         "empty": False,
     }
+
+
+def other_spellings(level: str) -> set[str]:
+    """pandas writes 7 as 7.0 in a column with gaps, and macOS writes accents apart from their letters."""
+    if whole := re.fullmatch(r"(-?\d+)(\.0)?", level):
+        return {whole[1], f"{whole[1]}.0"} - {level}
+    return {normalize("NFC", level), normalize("NFD", level)} - {level}
+
+
+def level_places(column: Column) -> dict[str, int]:
+    """For each text that stands for one of the column's levels, its place."""
+    exact = {level: place for place, level in enumerate(column.get("levels", ()))}
+    return {other: place for level, place in exact.items() for other in other_spellings(level)} | exact
 
 
 def laid_out(columns: Sequence[Column]) -> list[Column]:
@@ -116,7 +131,7 @@ class Encoder:
         levels = [
             (level, number, column["first"] + place)
             for number, column in enumerate(self.categories)
-            for place, level in enumerate(column.get("levels", ()))
+            for level, place in level_places(column).items()
         ]
         if levels:
             names, numbers, features = zip(*levels, strict=True)

@@ -14,7 +14,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.maps.columns import Rearrange, Renumber
-from rpdask.maps.encoder import CATEGORY_KINDS, WORDS, Column, gives_sparse_rows
+from rpdask.maps.encoder import CATEGORY_KINDS, WORDS, Column, gives_sparse_rows, level_places
 from rpdask.maps.step import Step
 from rpdask.presenting import readable
 from rpdask.readers.names import match
@@ -112,7 +112,9 @@ def alignment(
         if "fill" in column and (column["empty"] or "fill" in wanted):
             fills[column["first"]] = wanted.get("fill", 0.0)
     matched = f"{len(theirs) - len(missing):,} of {len(theirs):,} training columns matched; the rest count as zero."
-    remarks = [matched] * bool(missing) + _of_units(own, trained)
+    remarks = (
+        [matched] * bool(missing) + _of_units(own, trained) + _of_unknown_levels(pairs) * (not trained.get("appending"))
+    )
     step = _moving(sorted(run for run in runs if run[1] and run[3]), width, trained_width, gives_sparse_rows(theirs))
     return Alignment(step, " ".join(remarks), dropped, fills, rehashed)
 
@@ -124,6 +126,17 @@ def _of_units(own: Schema, trained: Schema) -> list[str]:
     return [
         f"These values are {words[own['counts']]}, but those in training were {words[trained['counts']]}. Prepare both "
         "alike, or choose another --layer."
+    ]
+
+
+def _of_unknown_levels(pairs: list[tuple[Any, Any]]) -> list[str]:
+    """As when one file has a category's names, and the other its numbers."""
+    return [
+        f"No value of the column {column['name']!r} was seen before: it holds {readable(column['levels'][:3])}, and "
+        f"held {readable(wanted['levels'][:3])}."
+        for column, wanted in filter(all, pairs)
+        if min(len(column.get("levels", ())), len(wanted.get("levels", ()))) > 1
+        and level_places(wanted).keys().isdisjoint(column["levels"])
     ]
 
 
@@ -150,7 +163,7 @@ def _runs(own: Column, trained: Column) -> Iterator[Run]:
     if alike and (own["width"] == trained["width"] or (own["kind"] != "list" and own["width"] > trained["width"])):
         yield own["first"], own["width"], trained["first"], trained["width"]
     elif own["kind"] == "text" and trained["kind"] in CATEGORY_KINDS:
-        places = {level: place for place, level in enumerate(trained.get("levels", ()))}
+        places = level_places(trained)
         for offset, level in enumerate(own["levels"]):
             place = places.get(level) if "levels" in trained else zlib.crc32(level.encode()) % trained["width"]
             yield from [] if place is None else [(own["first"] + offset, 1, trained["first"] + place, 1)]
@@ -159,7 +172,7 @@ def _runs(own: Column, trained: Column) -> Iterator[Run]:
     elif not trained.get("empty"):
         raise InputError(
             f"The column {own['name']!r} was {_spelt_out(trained)} before, but is {_spelt_out(own)} here. Check its "
-            "values, or give the file itself instead of a store made from it."
+            "values. If this is a store, give the file that it was made from."
         )
 
 

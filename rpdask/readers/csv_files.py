@@ -14,7 +14,7 @@ from pyarrow import csv
 
 from rpdask.errors import InputError
 from rpdask.readers.cells import MISSING
-from rpdask.readers.csv_layout import Layout, find_layout
+from rpdask.readers.csv_layout import Layout, find_layout, with_doubled_quotes
 from rpdask.readers.folders import joined_frames
 from rpdask.readers.frames import Frame, Misjudged, Request, check_names
 from rpdask.readers.options import Reading
@@ -57,7 +57,7 @@ def _records(lines: _Lines, head_only: bool) -> Iterator[tuple[bytes, int]]:
         if skip:
             skipped = min(skip, piece.count(b"\n") + 1)
             piece, skip, n_lines = b"".join(piece.split(b"\n", skip)[skip:]), skip - skipped, n_lines + skipped
-        held += piece
+        held += with_doubled_quotes(piece, layout.separator)
         if b'"' in held and _count(held, b'"') % 2 and len(held) < MAX_LINE_BYTES // 4:
             continue
         yield held, n_lines

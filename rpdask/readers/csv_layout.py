@@ -24,9 +24,18 @@ class Layout(NamedTuple):
     headless: bool
 
 
+def with_doubled_quotes(text: bytes, separator: str) -> bytes:
+    """Spark puts a backslash before a quote in a quoted cell. That shows where the cell goes on after it."""
+    ends = re.escape(separator.encode())
+    if b'\\"' in text and re.search(rb'(^|%b)"[^"\n]*\\"[^"\r\n%b]' % (ends, ends), text, re.MULTILINE):
+        return re.sub(rb'\\["\\]', lambda escape: b'""' if escape[0].endswith(b'"') else b"\\", text)
+    return text
+
+
 def _records(head: str, separator: str) -> list[tuple[int, list[str]]]:
     """The first rows that are not empty, each with the number of lines up to its end."""
-    reader, records = csv.reader(io.StringIO(head.replace("\0", "")), delimiter=separator), []
+    head = with_doubled_quotes(head.replace("\0", "").encode(), separator).decode()
+    reader, records = csv.reader(io.StringIO(head), delimiter=separator), []
     try:
         for cells in reader:
             records += [(reader.line_num, [cell.strip() for cell in cells])] if "".join(cells).strip() else []

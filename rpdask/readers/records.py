@@ -128,6 +128,8 @@ def _keys_in(part: text.Part) -> list[str] | InputError:
 
 def read_jsonl(paths: list[Path], reading: Reading) -> Frame:
     """A key may first appear in the last line, so the keys take a pass of their own."""
+    if text.head_of(paths[0], 2**12).lstrip().startswith("["):
+        raise InputError("It is one JSON array. Write an object on each line, as to_json(lines=True) does.")
     parts, files = [part for path in paths for part in text.parts(path)], dict[Path, Frame]()
     for part, keys in zip(parts, reading.map(_keys_in, [(part,) for part in parts]), strict=True):
         if isinstance(keys, InputError):
@@ -135,4 +137,8 @@ def read_jsonl(paths: list[Path], reading: Reading) -> Frame:
         frame = files.setdefault(part.path, Frame([], [], typed=True))
         frame.names.extend(sorted(set(keys) - set(frame.names), key={key: n for n, key in enumerate(keys)}.__getitem__))
         frame.parts.append((part.path, _Lines(part, frame.names)))
-    return joined_frames({path: frame for path, frame in files.items() if frame.names} or files, reading, True)
+    frame = joined_frames({path: frame for path, frame in files.items() if frame.names} or files, reading, True)
+    for name in (name.removesuffix(".indices") for name in frame.names if name.endswith(".indices")):
+        if {f"{name}.type", f"{name}.size", f"{name}.values"} <= set(frame.names) - set(reading.options.drop):
+            raise InputError(f"The column {name!r} holds Spark's sparse vectors. Write them as Parquet.")
+    return frame

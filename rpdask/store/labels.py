@@ -153,6 +153,8 @@ class LabelCoder:
         spellings = Counter(normalize("NFKC", str(label)).casefold().rstrip(".") for label in self.spellings)
         if twins := [spelling for spelling, count in spellings.items() if count > 1]:
             warnings.warn(f"The label {twins[0]!r} is spelt in several ways, and each counts as a class.", stacklevel=2)
+        if any(str(own).casefold() == "total" and n == 1 for own, n in zip(self.spellings, self.counts, strict=True)):
+            warnings.warn("One row has the label 'Total'. If it sums up the others, remove it.", stacklevel=2)
         plain = list(map(identity, self.spellings))
         as_numbers = self.respelt and not any(isinstance(label, str) for label in plain)
         return np.array(plain if as_numbers else self.spellings)

@@ -156,7 +156,7 @@ def test_jsonl_as_people_write_it():
     ("content", "cause"),
     [
         ('{"a": 1}\n{"a": 2\n{"a": 3}\n', "line 2: it is not one JSON object"),
-        ('[{"a": 1},\n {"a": 2}]', "line 1: it is not one JSON object"),
+        ('[{"a": 1},\n {"a": 2}]', "one JSON array"),
         ('{"a": 1}\n[1]\n', "line 2"),
         ('{"a": ' * 100_000 + "1" + "}" * 100_000, "line 1"),
         ('{"a": ' + '[{"b": ' * 50_000 + "1" + "}]" * 50_000 + "}", "line 1"),
@@ -195,3 +195,61 @@ def test_one_long_cell_does_not_pad_the_others(rpdask, column):
     finally:
         tracemalloc.stop()
     assert "long" * 5000 in pd.read_csv("out.csv").iloc[5].tolist()
+
+
+@pytest.mark.parametrize(("trained", "given"), [(["7.0", "8.0"], [7, 8]), (["7", "8"], ["7.0", "8.0"])])
+def test_a_category_matches_however_pandas_spells_a_whole_number(rpdask, trained, given):
+    pd.DataFrame({"zip": trained * 5, "y": ["a", "b"] * 5}).to_csv("train.csv", index=False)
+    (frame := pd.DataFrame({"zip": given})).to_parquet("test.parquet")
+    rpdask("fit train.csv model --label y --categorical zip"), rpdask("predict model test.parquet out.csv")
+    assert pd.read_csv("out.csv")["prediction"].tolist() == load("model").predict(frame).tolist() == ["a", "b"]
+
+
+def test_an_accent_is_one_category_however_it_is_encoded():
+    ingest(pd.DataFrame({"word": ["caf\u00e9", "cafe\u0301", "tea"]}), "store")
+    store = ingest(pd.DataFrame({"word": ["cafe\u0301"]}), "store", append=True)
+    np.testing.assert_array_equal(store.X, [[1, 0], [1, 0], [0, 1], [1, 0]])
+
+
+def test_a_column_with_no_known_value_is_warned_of():
+    model = CompressiveFLD().fit(ingest(FRAME, label="y"))
+    with pytest.warns(UserWarning, match="No value of the column 'site'"):
+        model.predict(ingest(FRAME.assign(site=np.arange(120) % 2), label="y", categorical="site"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"x": [f"{n % 30}.5 mm" for n in range(600)]}, "has a unit"),
+        ({"y": ["a"] * 599 + ["Total"]}, "sums up"),
+        ({"zip": [f"{n % 300}.0" for n in range(600)]}, "as it is spelt"),
+    ],
+)
+def test_what_is_likely_misread_is_warned_of(columns, warning):
+    pd.DataFrame({"x": 1.5, "y": "a", "zip": ["b"] * 600} | columns).to_csv("t.csv", index=False)
+    with pytest.warns(UserWarning, match=warning):
+        ingest("t.csv", label="y", categorical="zip")
+
+
+def test_sparks_escaped_quotes_are_quotes():
+    text = 'x,note\n1,"He said \\"yes, sir\\" to me"\n2,"a 15\\" screen"\n3,"C:\\\\ is 15\\""\n'
+    found = ingest(write("t.csv", text), keep="note").obs["note"].compute()
+    assert found.tolist() == ['He said "yes, sir" to me', 'a 15" screen', 'C:\\ is 15"']
+
+
+def test_a_backslash_before_a_doubled_quote_stays():
+    (frame := pd.DataFrame({"x": [1, 2], "note": ['a \\" b', "c, d\\"]})).to_csv("t.csv", index=False)
+    assert ingest("t.csv", keep="note").obs["note"].compute().tolist() == frame["note"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda: FRAME.to_feather("t"), "Arrow or Feather"),
+        (lambda: write("t", '{"v": {"type": 0, "size": 6, "indices": [1], "values": [1.0]}}\n'), "sparse vectors"),
+    ],
+)
+def test_a_form_that_is_not_read_is_named(save, cause):
+    save()
+    with pytest.raises(InputError, match=cause):
+        ingest("t")

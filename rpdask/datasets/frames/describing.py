@@ -10,7 +10,7 @@ from rpdask.datasets.frames.cells import in_one_buffer
 from rpdask.datasets.frames.settling import Settled
 from rpdask.datasets.frames.survey import Values
 from rpdask.errors import InputError
-from rpdask.maps.encoder import WORDS, Column, laid_out, number_column
+from rpdask.maps.encoder import WORDS, Column, laid_out, number_column, other_spellings
 from rpdask.maps.words import commonest_terms
 from rpdask.models.naming import MOST_TERMS, glossary_fields
 from rpdask.models.widths import MAX_LEVELS, NGRAM_BITS, WORD_BITS, category_column, hashed_column
@@ -21,7 +21,8 @@ from rpdask.readers.roles import Roles
 
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
 _LIKE_ID = re.compile(r"(^|[ _.])(?i:id)$|[a-z]I[dD]$")
-_FEWEST_IDS = 20
+_POINTED_WHOLE, _WITH_UNIT = re.compile(r"-?\d+\.0"), re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s.,]{1,6}")
+_FEWEST_IDS = _FEWEST_MEASUREMENTS = 20
 
 
 def describe(frame: Frame, roles: Roles, settled: Settled, reading: Reading) -> dict[int, Column]:
@@ -81,14 +82,24 @@ def _words_column(roles: Roles, options: Options, needed: bool) -> Column:
 def _categories(name: str, values: Values, trained: Column, bits: int | None) -> Column:
     if trained.get("kind") == "hashed":
         return trained | {"name": name}
-    if values.n_different > MAX_LEVELS:
-        return hashed_column(name, values.n_different, bits)
-    return category_column(name, values.texts.to_pylist())
+    levels = set(values.texts.to_pylist())
+    if values.n_different <= MAX_LEVELS:
+        twins = {own for own in levels if any(len(other) < len(own) for other in other_spellings(own) & levels)}
+        return category_column(name, levels - twins)
+    if all(map(_POINTED_WHOLE.fullmatch, levels)):
+        warnings.warn(
+            f"The column {name!r} is hashed as it is spelt, so {min(levels)} will not match {min(levels)[:-2]} in "
+            "another table. Write it as whole numbers.",
+            stacklevel=2,
+        )
+    return hashed_column(name, values.n_different, bits)
 
 
 def _check_text(name: str, values: Values, misfit: str | None) -> None:
     """A stray cell, a total or a unit must not turn measurements into categories unnoticed."""
     levels = sorted(values.texts.to_pylist()) if misfit else []
+    if len(levels) >= _FEWEST_MEASUREMENTS and all(_WITH_UNIT.fullmatch(own) or own in MISSING for own in levels):
+        warnings.warn(f"The column {name!r} is read as text, since {misfit!r} has a unit. Remove that.", stacklevel=2)
     numbers = set(filter(_LIKE_NUMBER.fullmatch, levels))
     if len(numbers) <= len(levels) / 2:
         return
