@@ -12,6 +12,8 @@ from hypothesis import settings
 
 from rpdask.cli.app import main
 from rpdask.engine import layout
+from rpdask.native import matrices
+from rpdask.store import writing
 from tests.processes import point_s3_at
 from tests.samples import blobs
 from tests.servers import serving_ftp
@@ -49,6 +51,14 @@ def small_spans(monkeypatch):
     """Small data is cut into many spans, as large data is."""
     monkeypatch.setattr(layout, "_SMALLEST_SPAN", 256)
     monkeypatch.setattr(layout, "_WANTED_SPANS", 6)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch, small_spans):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 1024)
+    monkeypatch.setattr(writing, "_PER_ROW_CHUNK", 256)
+    monkeypatch.setattr(writing, "_PER_ENTRY_CHUNK", 512)
+    monkeypatch.setattr(matrices, "BLOCK_BYTES", 2000)
 
 
 @pytest.fixture

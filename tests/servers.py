@@ -1,8 +1,11 @@
 """Servers on loopback."""
 
+import re
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
+from pathlib import Path
 from threading import Event, Thread
 
 from pyftpdlib.authorizers import DummyAuthorizer
@@ -16,6 +19,16 @@ class _Handler(SimpleHTTPRequestHandler):
     def send_head(self):
         if self.server.status:
             return self.send_error(self.server.status)
+        if self.server.ranges is not None and (
+            wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        ):
+            content, first = Path(self.translate_path(self.path)).read_bytes(), int(wanted[1])
+            self.server.ranges.append(piece := content[first : int(wanted[2]) + 1])
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{first + len(piece) - 1}/{len(content)}")
+            self.send_header("Content-Length", len(piece))
+            self.end_headers()
+            return BytesIO(piece)
         return super().send_head()
 
     def log_message(self, *_):
@@ -24,9 +37,10 @@ class _Handler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def serving_http(folder):
-    """Yields the server, which has a ``url``. Set its ``status`` to make every request fail."""
+    """Yields the server, which has a ``url``. Set its ``status`` to make every request fail, or its ``ranges``
+    to a list, which gets each range that it serves."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
-        server.url, server.status = f"http://127.0.0.1:{server.server_port}", None
+        server.url, server.status, server.ranges = f"http://127.0.0.1:{server.server_port}", None, None
         Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server

@@ -29,7 +29,7 @@ class ClusterOptions:
     scheduler: Annotated[str | None, option("The address of a running Dask scheduler.", "Cluster")] = None
     scheduler_file: Annotated[str | None, option("A running scheduler's file.", "Cluster"), READ] = None
     memory_limit: Annotated[str | None, option("For each worker, or for all threads: 4GB.", "Cluster")] = None
-    scratch: Annotated[str | None, option("For temporary copies; all workers must see it.", "Cluster"), WRITTEN] = None
+    scratch: Annotated[str | None, option("A folder for temporary copies.", "Cluster"), WRITTEN] = None
     worker_timeout: Annotated[str | None, option("Give up after this long with no worker: 10m.", "Cluster")] = None
 
 
@@ -50,3 +50,5 @@ class ReadOptions:
     layer: Annotated[str | None, option("Of AnnData: raw, a layer's name, or obsm/NAME.", "Reading")] = None
     var_names: Annotated[str | None, option("The column of var that names the genes.", "Reading")] = None
     transpose: Annotated[bool, option("The file's columns are the rows.", "Reading", "--transpose")] = False
+    where: Annotated[list[str] | None, option('Only rows with "COLUMN>=VALUE". Repeatable.', "Reading")] = None
+    last: Annotated[str | None, option("Only rows with a column's N greatest values: day:7.", "Reading")] = None

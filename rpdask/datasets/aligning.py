@@ -94,7 +94,9 @@ def hashes_for(rows: Rows, schema: Schema, n_features: int) -> dict[str, Column]
             wanted["kind"] in ("hashed", "words") and not rows.steps[1:] and ("levels" in column or column.get("empty"))
         ):
             levels = column if "levels" in column else column | {"levels": [], "width": 0}
-            found[hashes_name(wanted["name"])] = Converted(rows.features, _hashes_of_levels, levels)
+            found[hashes_name(wanted["name"])] = Converted(
+                rows.features, _hashes_of_levels, levels, np.dtype(np.uint32)
+            )
     return found
 
 

@@ -1,17 +1,19 @@
 """Adding rows to a store."""
 
 from dataclasses import replace
-from itertools import chain, islice
-from pathlib import Path
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.datasets.aligning import aligned, hashes_for, labelled_like, unfilled
 from rpdask.datasets.repeats import Contents, rows_from
-from rpdask.datasets.sources import read_into
-from rpdask.datasets.stores import as_table, stored_rows
-from rpdask.engine.columns import Converted
+from rpdask.datasets.sources import Sources
+from rpdask.datasets.stores import stored_rows
+from rpdask.datasets.writing import coded_by, design_for, warily, write_rows
+from rpdask.engine.columns import Constant, Converted
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, level_places, width_of
@@ -19,16 +21,19 @@ from rpdask.models.naming import MOST_TERMS, glossary_fields, glossary_of, table
 from rpdask.models.schemas import Schema, alignment, is_named, joint_width, paired_columns
 from rpdask.models.widths import category_column
 from rpdask.native.jit import Array
-from rpdask.readers.options import Options
+from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
-from rpdask.runtime.scratch import scratch_folder
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
-from rpdask.store.locations import PathLike
+from rpdask.store.extending import check_current, extension
+from rpdask.store.labels import LabelCoder
+from rpdask.store.locations import PathLike, locate
 from rpdask.store.provenance import SourceFile
-from rpdask.store.reading import files_of, gaps_of, schema_of
+from rpdask.store.reading import CLASSES, CODES, compression_of, files_of, gaps_of, schema_of
 from rpdask.store.table import HASHES, ID, kept_names
-from rpdask.store.writing import Earlier, write_store
+from rpdask.store.writing import Earlier, StoreWriter
+
+_MOST_INSERTED = 4096  # features, which the manifest lists for readers of the earlier version
 
 
 def appending_schema(store: PathLike) -> Schema:
@@ -38,23 +43,21 @@ def appending_schema(store: PathLike) -> Schema:
 
 def append_rows(new: Rows, store: PathLike) -> None:
     archive = open_archive(store, "store")
-    _write(new, store, archive, [], files_of(archive))
+    _append(new, store, archive, [], files_of(archive), archive.marks)
 
 
-def append_files(files: dict[Path, SourceFile], store: PathLike, options: Options, root: Path) -> None:
+def append_files(sources: Sources, store: PathLike) -> None:
     """Those that the store holds already are skipped, or refused if they have changed."""
     archive = open_archive(store, "store")
-    contents = Contents(archive)
-    if not (wanted := contents.worth_reading(files, options)):
+    contents, (files, marks) = Contents(archive), sources.described(archive.marks)
+    if not (wanted := contents.worth_reading(files, sources.options)):
         return
-    with scratch_folder() as folder:
-        read_into(folder / "rows", wanted, options, schema := contents.rows.schema | {"appending": True}, root)
-        new, old = stored_rows(copy := open_archive(folder / "rows")), contents.rows
-        _joint_schema(new, old, store)  # refuses what cannot join
-        read = dict(zip(wanted, files_of(copy), strict=True))
-        width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
-        if new_files := contents.new_among(read, _like(old, new, schema, width)):
-            _write(rows_from(new_files, new), store, archive, new_files, contents.files)
+    old = contents.rows
+    new, read = sources.read_described(wanted, schema := old.schema | {"appending": True})
+    _joint_schema(new, old, store)  # refuses what cannot join
+    width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
+    if new_files := contents.new_among(read, _like(old, new, schema, width)):
+        _append(rows_from(new_files, new), store, archive, new_files, contents.files, archive.marks | marks)
 
 
 def _joint_column(new: Column | None, old: Column) -> Column:
@@ -88,13 +91,14 @@ def _joint_schema(new: Rows, old: Rows, store: PathLike) -> tuple[Schema, int]:
 
 def _like(old: Rows, rows: Rows, schema: Schema, width: int) -> Rows:
     """The rows as a store of this schema holds them, which began with the ``old`` ones."""
-    hashes, held = hashes_for(rows, schema, width), hashes_for(old, schema, width)
+    came_as, hashes, held = rows.came_as, hashes_for(rows, schema, width), hashes_for(old, schema, width)
     rows = aligned(unfilled(rows) if "columns" in schema else rows, schema, width)
     rows = labelled_like(rows, old.labels.classes) if old.labels else rows
     obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
     if ID not in old.obs and "columns" in schema:  # a frame's index, which the first did not have
         obs.pop(ID, None)
-    return replace(rows, obs=obs | {name: hashes[name] for name in held.keys() & hashes.keys()})
+    obs |= {name: hashes[name] for name in held if name in hashes}
+    return replace(rows, obs=obs, came_as=came_as, schema=schema)
 
 
 def _common_types(old: Rows, new: Rows) -> dict[str, Any]:
@@ -112,32 +116,69 @@ def _as_type(values: Array, dtype: Any) -> Array:
 
 
 def _cast(rows: Rows, types: dict[str, Any]) -> Rows:
-    cast = {name: Converted(own, _as_type, types[name]) for name, own in rows.obs.items() if name in types}
+    cast = {name: Converted(own, _as_type, types[name], types[name]) for name, own in rows.obs.items() if name in types}
     return replace(rows, obs=rows.obs | cast)
 
 
-def _write(new: Rows, store: PathLike, archive: Archive, files: list[SourceFile], earlier: list[SourceFile]) -> None:
-    """The longer store is built beside the old one, sharing its full chunks if it can, and then takes its place."""
-    old = stored_rows(archive)
-    schema, width = _joint_schema(new, old, store)
-    types = _common_types(old, new)
-    table = replace(
-        as_table(_cast(_like(old, new, schema, width), types)), dtype=max(old.dtype, new.dtype), schema=schema
-    )
-    table.sparse = old.sparse or gives_sparse_rows(schema.get("columns", []))
-    moved = "columns" in schema and alignment(old.schema, old.n_features, schema, width).step
-    now_text = any(own.kind == "O" and old.obs[name].dtype is not object for name, own in types.items())
-    if rewritten := bool(moved or now_text or gaps_of(archive).markers):
-        progress.note(f"{store} is written anew{', to make room for new values' * bool(moved)}")
-        table.batches = chain(as_table(_cast(_like(old, old, schema, width), types)).batches, table.batches)
+def _check_alike(old: Rows, new: Rows, labelled: bool) -> None:
+    if bool(old.weights) != bool(new.weights):
+        raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
+    if old.obs.keys() != new.obs.keys() or labelled != bool(new.labels):
+        raise InputError("Some rows have labels, ids or kept columns that the others lack. Give all the same.")
 
-    def verify() -> None:
-        if open_archive(store).checksum != archive.checksum:
-            raise InputError(f"{store} was changed by another job meanwhile. Append again.")
 
-    with new_folder(store, True, verify) as draft:
-        try:
-            write_store(draft, table, files, Earlier(archive, earlier, rewritten))
-        except (InputError, FileNotFoundError):
-            verify()  # the old chunks may have gone
-            raise
+def _inserted(old: Rows, schema: Schema, width: int) -> list[int] | None:
+    """The features that the old rows lack, if they keep all theirs, in order."""
+    found = alignment(old.schema, old.n_features, schema, width)
+    if not (found.step and "columns" in schema):
+        return []
+    if found.rehashed or width - old.n_features > _MOST_INSERTED:
+        return None
+    places = found.step(sp.eye_array(old.n_features, format="csr")).indices
+    in_order = len(places) == old.n_features and (np.diff(places) > 0).all()
+    return np.setdiff1d(np.arange(width), places).tolist() if in_order else None
+
+
+def _append(
+    new: Rows,
+    store: PathLike,
+    archive: Archive,
+    files: list[SourceFile],
+    earlier: list[SourceFile],
+    marks: dict[str, str],
+) -> None:
+    """Only the new chunks are written, unless the old ones have to change too."""
+    before = stored_rows(archive)
+    (schema, width), types = _joint_schema(new, before, store), _common_types(before, new)
+    old, new = (_cast(_like(before, own, schema, width), types) for own in (before, new))
+    _check_alike(old, new, labelled := CODES in archive)
+    coder = LabelCoder(archive.read(CLASSES), archive.manifest["class_counts"]) if labelled else LabelCoder()
+    old, new = coded_by(coder, old, counted=True), coded_by(coder, new)
+    if labelled and not old.labels:  # none of its rows has a label
+        old = replace(old, labels=replace(new.labelled, codes=Constant(old.n_rows, -1)))
+    sparse, inserted = before.sparse or gives_sparse_rows(schema.get("columns", [])), _inserted(before, schema, width)
+    now_text = any(own.kind == "O" and before.obs[name].dtype is not object for name, own in types.items())
+    unchanged = inserted == [] and not gaps_of(archive).markers
+
+    def attempt(trusting: bool) -> None:
+        design = design_for(new, coder, trusting, compression_of(archive))
+        dtype = stored_type(joint_type(design.dtype, before.came_as), sparse)
+        design = design._replace(dtype=dtype, sparse=sparse, obs={name: design.obs[name] for name in old.obs})
+        in_place = unchanged and design.fits_onto(archive)
+        readable = sparse == before.sparse and not now_text and old.obs.keys() == before.obs.keys()
+        if not in_place:
+            progress.note(f"{store} is written anew{', to make room for new values' * (inserted != [])}")
+        verify = partial(check_current, locate(store), archive)
+        with extension(locate(store), archive) if in_place else new_folder(store, True, verify) as draft:
+            try:
+                writer = StoreWriter(
+                    draft, design, files, Earlier(archive, earlier, in_place, inserted if readable else None)
+                )
+                for rows in [new] if in_place else [old, new]:
+                    write_rows(writer, rows, trusting)
+                writer.close(marks)
+            except (InputError, FileNotFoundError):
+                verify()  # the old chunks may have gone
+                raise
+
+    warily(attempt, coder)

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from rpdask.datasets.aligning import aligned
+from rpdask.datasets.conditions import Condition
+from rpdask.datasets.selecting import Last, kept_column, mask_for
 from rpdask.datasets.splits import held_out, held_out_groups
 from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine import outputs
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError, check_choice, check_positive
+from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.models.naming import all_names
 from rpdask.models.schemas import columns_of, is_named, trained_columns
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
-from rpdask.readers.names import match
 from rpdask.store.labels import decode
 from rpdask.store.table import ID, kept_names
 
@@ -92,6 +93,17 @@ class Dataset:
             raise InputError(f"Select rows with {wanted}; got {rows.dtype} of shape {rows.shape}.")
         return Dataset(subset(self._rows, Mask([rows])))
 
+    def where(self, condition: str) -> "Dataset":
+        """The rows whose kept column meets a condition, such as ``"day>=2026-12-01"`` or ``"site==north"``.
+
+        Nothing is copied, and chunks that hold none of these rows are never read.
+        """
+        return Dataset(subset(self._rows, mask_for(self._rows, Condition.parse(condition))))
+
+    def last(self, n: int, by: str) -> "Dataset":
+        """The rows with the ``n`` greatest values of a kept column: ``last(7, by="day")``. Nothing is copied."""
+        return Dataset(subset(self._rows, mask_for(self._rows, Last(by, check_count("n", n)))))
+
     def split(
         self, test_size: float = 0.25, *, by: Any = None, random_state: Any = None
     ) -> tuple["Dataset", "Dataset"]:
@@ -109,12 +121,7 @@ class Dataset:
             if (values := np.asarray(by)).shape != (len(self),):
                 raise InputError(f"by must have one value for each of {len(self):,} rows; its shape is {values.shape}.")
             return InMemory(values)
-        kept = {
-            self._rows.schema.get("id") or name if name == ID else name: own for name, own in self._rows.obs.items()
-        }
-        if not (found := match([by], kept)):
-            raise InputError(f"{by!r} is not a kept column; those are {list(self.obs)}. Ingest with --keep, or keep=.")
-        return list(kept.values())[found[0]]
+        return kept_column(self._rows, by)
 
     def align(self, model: Any, missing: str = "error") -> "Dataset":
         """These rows with the columns that ``model`` was trained on. Predicting does this by itself.

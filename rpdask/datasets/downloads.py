@@ -1,4 +1,4 @@
-"""Sources at URLs. Readers seek in their files and map them, so they get copies in scratch space."""
+"""Sources at URLs that can only be fetched whole. They get copies in scratch space."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ def _download(file: Remote, copy: Path) -> None:
 
 
 @contextmanager
-def downloaded(places: Sequence[Location], folder: Path) -> Iterator[list[list[Path]]]:
+def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[list[list[Path]]]:
     """For each source, the local paths that stand for it. Messages name the URLs."""
     folder, urls = folder.resolve(), {}
 
@@ -29,7 +29,7 @@ def downloaded(places: Sequence[Location], folder: Path) -> Iterator[list[list[P
         urls[f"{root}/"] = f"{scheme}://"
         return copy
 
-    found: dict[Location, Any] = {place: matches(place) for place in places if isinstance(place, Remote)}
+    found: dict[Location, Any] = {place: matches(place) for place in places}
     if missing := [place for place, own in found.items() if not own]:
         raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
     files: list[Any] = []
@@ -39,7 +39,7 @@ def downloaded(places: Sequence[Location], folder: Path) -> Iterator[list[list[P
         files += inside
     list(map_in_order(_download, [(file, copy_of(file)) for file in sorted(set(files))], "download"))
     try:
-        yield [[place] if isinstance(place, Path) else list(map(copy_of, found[place])) for place in places]
+        yield [list(map(copy_of, found[place])) for place in places]
     except InputError as error:
         message = str(error)
         for root, scheme in urls.items():

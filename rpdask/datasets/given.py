@@ -1,6 +1,7 @@
 """From whatever users pass to an estimator, to `Rows`: a matrix, a table or an AnnData."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -9,20 +10,23 @@ import numpy as np
 from rpdask.datasets.dask_inputs import Partitions, is_dask, steady_arrays
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.listing import listed
+from rpdask.datasets.matrix_files import joined_matrices
 from rpdask.datasets.stores import temporary_rows
+from rpdask.datasets.tabled import rows_from_table
+from rpdask.datasets.writing import write_store
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, extra
 from rpdask.maps.encoder import laid_out, number_column
 from rpdask.models.model import Model
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema, is_named
-from rpdask.readers.annotated import annotated_table, chosen_matrix, is_anndata, is_on_disk, of_object
+from rpdask.readers.annotated import annotated_matrix, chosen_matrix, is_anndata, is_on_disk, of_object
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
-from rpdask.runtime.scheduling import map_in_order
-from rpdask.runtime.scratch import TemporaryFolder
-from rpdask.store.table import Table
-from rpdask.store.writing import write_store
+from rpdask.runtime.scheduling import map_in_order, only_here
+from rpdask.runtime.spools import spooled
+from rpdask.store.locations import locate
 
 
 def is_table(X: Any) -> bool:
@@ -49,13 +53,20 @@ def _frames() -> Any:
     return sources
 
 
-def table_of(X: Any, options: Options, trained: Schema) -> Table:
-    """The rows of a table or an AnnData, on their way into a store. A Dask frame has been through `steady`."""
-    if not is_anndata(X):
-        return _frames().table_of(X, options, trained)
-    folder = TemporaryFolder()
-    table = annotated_table(of_object(X), Reading(options, trained, folder.path, map_in_order, progress.note))
-    return replace(table, batches=(batch for batch in table.batches if folder))  # which keeps the folder
+def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
+    """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `steady`."""
+    label_file = options.label_file and listed(locate(options.label_file))[0]
+    with nullcontext() if is_dask(X) else only_here():
+        if not is_anndata(X):
+            return replace(
+                rows_from_table(_frames().table_of(X, options, trained), label_file=label_file), here=not is_dask(X)
+            )
+        reading = Reading(options, trained, spooled, map_in_order, progress.note)
+        table = joined_matrices([(None, annotated_matrix(of_object(X), reading))], reading)
+        rows = replace(rows_from_table(table, label_file=label_file), here=True)
+    if is_on_disk(matrix := chosen_matrix(of_object(X), options, trained)[0]):
+        return rows
+    return replace(as_rows(matrix), labels=rows.labels, obs=rows.obs, weights=rows.weights, schema=rows.schema)
 
 
 def steady(X: Any, y: Any, weights: Any) -> list[Any]:
@@ -65,7 +76,7 @@ def steady(X: Any, y: Any, weights: Any) -> list[Any]:
 def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None) -> Rows:
     """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it."""
     if is_anndata(X):
-        return as_rows(Dataset(_annotated_rows(X, model.schema if model else {})), y, weights)
+        return as_rows(Dataset(_matrix_rows(X, model.schema if model else {})), y, weights)
     if not is_table(X):
         return as_rows(X, y, weights)
     X, y, weights = steady(X, y, weights)
@@ -95,10 +106,10 @@ def _plain_rows(X: Any, model: Model | None) -> Rows | None:
     return replace(rows, schema=table_schema(laid_out(list(map(number_column, names, means))), {}))
 
 
-def _annotated_rows(X: Any, trained: Schema) -> Rows:
+def _matrix_rows(X: Any, trained: Schema) -> Rows:
     """Of its matrix alone. One that lies in a file is copied to a temporary store."""
     trained = {key: trained[key] for key in trained.keys() & {"layer", "feature_names"}}
     matrix, schema = chosen_matrix(of_object(X), Options(), trained)
     if is_on_disk(matrix):
-        return temporary_rows(lambda folder: write_store(folder, table_of(X, Options(), trained)))
+        return temporary_rows(lambda folder: write_store(folder, annotated_rows(X, Options(), trained)))
     return replace(as_rows(matrix), schema=schema)

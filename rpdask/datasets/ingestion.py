@@ -1,29 +1,29 @@
 """From files, tables and arrays to stores."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
 
-from rpdask.datasets.aligning import unfilled
 from rpdask.datasets.appending import append_files, append_rows, appending_schema
 from rpdask.datasets.dataset import Dataset
-from rpdask.datasets.formats import labelled_by_file
-from rpdask.datasets.given import frame_names, is_table, steady, table_of
-from rpdask.datasets.inputs import as_rows, with_vectors
-from rpdask.datasets.sources import local_files, read_into
-from rpdask.datasets.stores import as_table, open_dataset, temporary_rows
+from rpdask.datasets.given import annotated_rows, frame_names, is_table, steady
+from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.selecting import Choice, choices, chosen_rows
+from rpdask.datasets.sources import opened_sources
+from rpdask.datasets.stores import open_dataset, temporary_rows
+from rpdask.datasets.writing import write_store
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError
+from rpdask.errors import InputError, check_choice
 from rpdask.readers.annotated import is_anndata
-from rpdask.readers.names import ColumnName, folded
+from rpdask.readers.names import ColumnName
 from rpdask.readers.options import Options
-from rpdask.runtime.scheduling import map_in_order
-from rpdask.store.atomic import check_output, new_folder
+from rpdask.runtime.scheduling import only_here
+from rpdask.store.atomic import check_output
+from rpdask.store.codecs import COMPRESSIONS
 from rpdask.store.locations import PathLike, Remote, locate
 from rpdask.store.ownership import check_marker, is_ours
-from rpdask.store.provenance import SourceFile, fingerprint
-from rpdask.store.writing import write_store
 
 Columns = ColumnName | Sequence[ColumnName]
 
@@ -46,6 +46,9 @@ def ingest(
     layer: str | None = None,
     var_names: str | None = None,
     transpose: bool = False,
+    where: str | Sequence[str] = (),
+    last: str | None = None,
+    compression: str = "auto",
     append: bool = False,
     overwrite: bool = False,
 ) -> Dataset:
@@ -82,6 +85,11 @@ def ingest(
         The column of ``var`` that names the genes; of 10x data, "gene_ids" or "gene_symbols".
     transpose : bool
         The file's columns are the rows.
+    where, last : str, optional
+        Take only the rows that meet conditions such as ``"day>=2026-12-01"``; or, with ``"day:7"``, those with the 7
+        greatest values. The column is a kept one, or the key of ``key=value`` folders.
+    compression : {"auto", "zstd", "none"}
+        Of a new store. "auto" uses LZ4 for the chunks where that makes reading faster; "zstd" is smaller and slower.
     append : bool
         Add the rows to an existing store. A file that it holds already is skipped, or refused if it has changed.
     overwrite : bool
@@ -97,34 +105,51 @@ def ingest(
         raise InputError("Ask either to append or to overwrite.")
     if store is None and append:
         raise InputError("Name the store to append to.")
+    check_choice("compression", compression, COMPRESSIONS)
+    write = partial(_ingest, source, y, weights, options, choices(where, last))
     if store is None:
-        return Dataset(temporary_rows(lambda folder: _ingest(source, y, weights, folder, options, False, False)))
+        return Dataset(temporary_rows(lambda folder: write(_Target(folder, compression=compression))))
     if append:
         check_marker(locate(store))
-    _ingest(source, y, weights, store, options, append, overwrite)
+    write(_Target(store, append, overwrite, compression))
     return open_dataset(store)
 
 
-def _ingest(
-    source: Any, y: Any, weights: Any, store: PathLike, options: Options, append: bool, overwrite: bool
-) -> None:
+class _Target(NamedTuple):
+    store: PathLike
+    append: bool = False
+    overwrite: bool = False
+    compression: str = "auto"
+
+    def check(self, inputs: Iterable[Any]) -> None:
+        check_output(self.store, self.overwrite or self.append, filter(None, inputs), folder=True)
+
+    @property
+    def grows(self) -> bool:
+        return self.append and is_ours(self.store)
+
+
+def _ingest(source: Any, y: Any, weights: Any, options: Options, chosen: Sequence[Choice], target: _Target) -> None:
     paths = _as_paths(source)
     if paths and y is not None:
         raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
     if len(paths) == 1 and is_ours(paths[0]):
-        _ingest_rows(as_rows(open_dataset(paths[0]), None, weights), store, options, append, overwrite)
+        source = open_dataset(paths[0])
     elif paths and weights is not None:
         raise InputError("A file takes its weights from a column. Or ingest it, and then its store with these weights.")
     elif paths:
-        _ingest_files(paths, store, options, append, overwrite)
+        _ingest_files(paths, options, chosen, target)
+        return
+    is_pair = isinstance(source, tuple) and len(source) == 2 and y is None and not is_table(source)
+    X, y = source if is_pair else (source, y)
+    is_annotated = is_anndata(X) or (is_table(X) and not _is_matrix(X, options))
+    rows = (_table_rows if is_annotated else _matrix_rows)(X, y, weights, options, target)
+    with only_here() if rows.here else nullcontext():
+        rows = chosen_rows(rows, chosen)[0]
+    if target.grows:
+        append_rows(rows, target.store)
     else:
-        is_pair = isinstance(source, tuple) and len(source) == 2 and y is None and not is_table(source)
-        X, y = source if is_pair else (source, y)
-        if is_anndata(X) or (is_table(X) and not _is_matrix(X, options)):
-            X, y, weights = steady(X, y, weights)
-            _ingest_table(X, y, weights, store, options, append, overwrite)
-        else:
-            _ingest_rows(as_rows(X, y, weights), store, options, append, overwrite)
+        write_store(target.store, rows, target.overwrite, target.compression)
 
 
 def _is_matrix(table: Any, options: Options) -> bool:
@@ -133,22 +158,22 @@ def _is_matrix(table: Any, options: Options) -> bool:
     return unnamed and not options.given() and all(str(own)[:3] in ("flo", "int", "uin") for own in table.dtypes)
 
 
-def _ingest_table(
-    X: Any, y: Any, weights: Any, store: PathLike, options: Options, append: bool, overwrite: bool
-) -> None:
+def _table_rows(X: Any, y: Any, weights: Any, options: Options, target: _Target) -> Rows:
     if y is not None and (options.label is not None or options.label_file):
         raise InputError("Give the labels either as y, or by their column or file.")
-    check_output(
-        store, overwrite or append, filter(None, [getattr(X, "filename", None) if is_anndata(X) else None]), folder=True
-    )
-    appending = append and is_ours(store)
-    table = with_vectors(table_of(X, options, appending_schema(store) if appending else {}), y, weights)
-    table = labelled_by_file(table, Path(options.label_file)) if options.label_file else table
-    if appending:
-        append_rows(temporary_rows(lambda folder: write_store(folder, table)), store)
-        return
-    with new_folder(store, overwrite) as draft:
-        write_store(draft, table)
+    target.check([getattr(X, "filename", None)] if is_anndata(X) else [])
+    X, y, weights = steady(X, y, weights)
+    rows = annotated_rows(X, options, appending_schema(target.store) if target.grows else {})
+    return as_rows(Dataset(rows), y, weights)
+
+
+def _matrix_rows(X: Any, y: Any, weights: Any, options: Options, target: _Target) -> Rows:
+    if given := options.given():
+        raise InputError(
+            f"{given[0]} is for tables. An array takes its labels as y, and a store has been read already."
+        )
+    target.check([(rows := as_rows(X, y, weights)).features.folder])
+    return rows
 
 
 def _as_paths(source: Any) -> Sequence[PathLike]:
@@ -157,34 +182,12 @@ def _as_paths(source: Any) -> Sequence[PathLike]:
     return listed if all(isinstance(path, str | os.PathLike | Remote) for path in listed) else []
 
 
-def _ingest_files(
-    sources: Sequence[PathLike], store: PathLike, options: Options, append: bool, overwrite: bool
-) -> None:
-    check_output(store, overwrite or append, [*sources, *filter(None, [options.label_file])], folder=True)
-    with local_files(sources, options) as (paths, options, root):
-        files = _described(paths, options)
-        if append and is_ours(store):
-            append_files(files, store, options, root)
+def _ingest_files(paths: Sequence[PathLike], options: Options, chosen: Sequence[Choice], target: _Target) -> None:
+    target.check([*paths, options.label_file])
+    with opened_sources(paths, options, chosen) as sources:
+        if target.grows:
+            append_files(sources, target.store)
             return
-        with new_folder(store, overwrite) as draft:
-            read_into(draft, files, options, {}, root)
-
-
-def _ingest_rows(rows: Rows, store: PathLike, options: Options, append: bool, overwrite: bool) -> None:
-    if given := options.given():
-        raise InputError(
-            f"{given[0]} is for tables. An array takes its labels as y, and a store has been read already."
-        )
-    check_output(store, overwrite or append, filter(None, [rows.features.folder]), folder=True)
-    if append and is_ours(store):
-        append_rows(rows, store)
-        return
-    with new_folder(store, overwrite) as draft:
-        write_store(draft, as_table(unfilled(rows)))
-
-
-def _described(paths: list[Path], options: Options) -> dict[Path, SourceFile]:
-    column = None if options.label is None else folded(options.label)
-    labels = fingerprint(options.label_file) if options.label_file else column
-    found = map_in_order(fingerprint, [(path.absolute(),) for path in paths])
-    return {path: SourceFile(own, labels) for path, own in zip(paths, found, strict=True)}
+        files, marks = sources.described({})
+        rows, files = sources.read_described(files, {})
+        write_store(target.store, rows, target.overwrite, target.compression, list(files.values()), marks)

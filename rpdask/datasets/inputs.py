@@ -1,6 +1,5 @@
 """From what users pass as X and y to `Rows`."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -9,15 +8,13 @@ import numpy as np
 
 from rpdask.datasets.dask_inputs import is_dask, of_each_block, steady_arrays
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.datasets.subsets import pieces
 from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, Constant, Converted, InMemory, Widened
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
 from rpdask.runtime.graphs import result_of
-from rpdask.store.labels import as_labels, check_class_count, count_classes, decode, encode
-from rpdask.store.table import Batch, Table
+from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
 from rpdask.store.weights import as_weights
 
 
@@ -32,11 +29,13 @@ def as_rows(X: Any, y: Any = None, weights: Any = None) -> Rows:
         data = rows_of(X)
     elif is_dask(X):
         check_shape(X.shape)
-        data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta))
+        data = Rows(_chunked(X), X.shape[1], float_type(X.dtype), is_sparse(X._meta), came_as=X.dtype)
     else:
         X = X if is_sparse(X) else by_rows(X)
         check_shape(X.shape)
-        data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X))
+        data = Rows(InMemory(by_rows(X)), X.shape[1], float_type(X.dtype), is_sparse(X), came_as=X.dtype, here=True)
+    if is_dask(y) or is_dask(weights):
+        data = replace(data, here=False)
     if weights is not None:
         data = replace(data, weights=_weights(weights, data.n_rows))
     return data if y is None else replace(data, labels=_labels_for(y, data.n_rows))
@@ -48,25 +47,6 @@ def _labels_for(y: Any, n_rows: int) -> Labels:
         sizes = f"X has {n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
     return labels
-
-
-def with_vectors(table: Table, y: Any, weights: Any) -> Table:
-    """With labels and weights that came beside it."""
-    n_rows = sum(table.n_rows.values())
-    labels, column = (
-        None if y is None else _labels_for(y, n_rows),
-        None if weights is None else _weights(weights, n_rows),
-    )
-
-    def batches() -> Iterator[Batch]:
-        stop = 0
-        for batch in table.batches:
-            rows, stop = (stop, batch.X.shape[0]), stop + batch.X.shape[0]
-            if labels:
-                batch = batch._replace(labels=decode(labels.classes, np.concatenate(list(pieces(labels.codes, *rows)))))
-            yield batch._replace(weights=np.concatenate(list(pieces(column, *rows)))) if column else batch
-
-    return replace(table, batches=batches())
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:

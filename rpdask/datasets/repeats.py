@@ -7,11 +7,11 @@ edited since. Any other file is new. `rpdask.store.provenance` has what a store 
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from rpdask.datasets.aligning import unfilled
+from rpdask.datasets.sources import Files
 from rpdask.datasets.stores import stored_rows
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces, subset
 from rpdask.engine.outputs import in_order
@@ -22,14 +22,15 @@ from rpdask.readers.names import folded
 from rpdask.readers.options import Options
 from rpdask.runtime import progress
 from rpdask.store.archive import Archive
+from rpdask.store.listed import Source
 from rpdask.store.provenance import SAMPLED_ROWS, SourceFile, row_hashes
 from rpdask.store.reading import files_of
+from rpdask.store.table import Batch
 
 _REMEDY = (
     "To correct the store, ingest all its files anew with --overwrite. To add the rows a second time, ingest them "
     "to a store of their own, and append that."
 )
-Files = dict[Path, SourceFile]
 
 
 class Contents:
@@ -45,12 +46,13 @@ class Contents:
         if not fingerprints:
             return []
         first = SourceFile(fingerprints[0], None, min(SAMPLED_ROWS, self.rows.n_rows))
-        sample = [row_hashes(X, obs) for X, *_, obs in in_order(rows_from([first], unfilled(self.rows)), "compare")]
+        sample = [hashes for _, hashes in in_order(rows_from([first], unfilled(self.rows)), "compare", _hashes)]
         return [first._replace(sample=tuple(np.concatenate(sample).tolist()))]
 
     def _holds_bytes_of(self, file: SourceFile) -> bool:
-        """In older stores, the fingerprint of a folder lacks its last part."""
-        return file.fingerprint in self.fingerprints or file.fingerprint.rpartition("-")[0] in self.fingerprints
+        """In older stores, the fingerprint of a folder lacks its last part. That of some chosen rows has one more."""
+        whole = file.fingerprint.partition(" ")[0]
+        return not self.fingerprints.isdisjoint([file.fingerprint, whole, whole.rpartition("-")[0]])
 
     def worth_reading(self, files: Files, options: Options) -> Files:
         """Those that are new, or whose labels now come from elsewhere. A label file may count the rows of all."""
@@ -80,7 +82,7 @@ class Contents:
             self._check_not_edited(new, rows)
         return list(new.values())
 
-    def _check_labels(self, path: Path, file: SourceFile, rows: Rows) -> None:
+    def _check_labels(self, path: Source, file: SourceFile, rows: Rows) -> None:
         start = next((stored.start for stored in self.files if stored.fingerprint == file.fingerprint), None)
         if start is None:
             warnings.warn(f"{path} is skipped: the store holds it, though perhaps with other labels.", stacklevel=2)
@@ -109,7 +111,7 @@ class Contents:
                 raise InputError(f"{path} has changed, but the store holds its rows from before. {_REMEDY}")
 
 
-def _note_skipped(path: Path) -> None:
+def _note_skipped(path: Source) -> None:
     progress.note(f"{path} is in the store already, and is skipped")
 
 
@@ -119,14 +121,16 @@ def _spelt(labels: Labels, start: int, count: int) -> Iterator[Array]:
     return (names[codes] for codes in pieces(labels.codes, start, count))
 
 
-def _search(files: Files, rows: Rows, sought: Array) -> tuple[dict[Path, Counter[int]], dict[Path, list[int]]]:
+def _hashes(batch: Batch) -> tuple[int, Array]:
+    return batch.start, row_hashes(batch.X, batch.obs)
+
+
+def _search(files: Files, rows: Rows, sought: Array) -> tuple[dict[Source, Counter[int]], dict[Source, list[int]]]:
     """In one pass: how often each file has each of the ``sought`` hashes, and the hashes of its own sample."""
-    counts, samples = defaultdict[Path, Counter[int]](Counter), defaultdict[Path, list[int]](list)
-    paths, stop = list(files), 0
-    starts, stops = _edges(files.values()).T
-    for X, *_, obs in in_order(rows.features_only(), "compare"):
-        start, stop = stop, stop + X.shape[0]
-        hashes = row_hashes(X, obs)
+    counts, samples = defaultdict[Source, Counter[int]](Counter), defaultdict[Source, list[int]](list)
+    paths, (starts, stops) = list(files), _edges(files.values()).T
+    for start, hashes in in_order(rows.features_only(), "compare", _hashes):
+        stop = start + len(hashes)
         for path in (paths[i] for i in np.flatnonzero((starts < stop) & (stops > start))):
             file = files[path]
             of_file = hashes[max(file.start - start, 0) : file.start + file.n_rows - start]

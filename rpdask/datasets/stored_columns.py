@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rpdask.engine.columns import Column
 from rpdask.native.jit import Array, Matrix
 from rpdask.runtime.graphs import call
@@ -26,16 +28,16 @@ class _Unread(NamedTuple):
 class StoredFeatures(Column):
     def __init__(self, store: Store) -> None:
         self.store, self.folder = store, store.folder
-        self.n_rows, self.row_bytes = store.archive.manifest["shape"][0], store.row_bytes
+        self.n_rows, self.row_bytes = store.shape[0], store.row_bytes
 
     def part(self, start: int, stop: int) -> Any:
         return call(_Unread, self.store, start, stop)
 
 
 class StoredVector(Column):
-    def __init__(self, store: Store, name: str) -> None:
-        self.store, self.name, self.n_rows = store, name, store.archive.manifest["shape"][0]
-        self.dtype = object if (dtype := store.archive.layout(name)["dtype"]) == "str" else dtype
+    def __init__(self, store: Store, name: str, dtype: np.dtype[Any]) -> None:
+        self.store, self.name, self.n_rows = store, name, store.shape[0]
+        self.dtype = object if dtype.kind == "O" else dtype
 
     def part(self, start: int, stop: int) -> Any:
-        return call(self.store.read, self.name, start, stop)
+        return call(self.store.read, self.name, start, stop, self.dtype)

@@ -1,29 +1,36 @@
 """Some of a data set's rows, without a copy of any. The driver keeps one bit a row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.columns import Column, placed_blocks, recoded
+from rpdask.engine.columns import Column, picked, recoded
+from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.runtime.graphs import Graph, call, literal, new_name
-from rpdask.runtime.scheduling import compute
+from rpdask.runtime.scheduling import compute, map_in_order
 
 # a few MB on the driver at a time; a running count for each 512 bytes of a mask
 PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
+_PART_ROWS = 2**18  # of text, which takes far more memory than codes
 
 
 class Mask:
     def __init__(self, pieces: Iterable[Array]) -> None:
-        """From Booleans. The length of every piece but the last is a multiple of 8."""
-        packed, self.length = [], 0
+        """From Booleans."""
+        packed, self.length, rest = [], 0, np.empty(0, bool)
         for piece in pieces:
-            packed.append(np.packbits(piece))
             self.length += len(piece)
+            whole, rest = np.split(
+                np.append(rest, piece), [self.length // 8 * 8 - (self.length - len(piece) - len(rest))]
+            )
+            packed.append(np.packbits(whole))
+        packed.append(np.packbits(rest))
         self.packed = np.concatenate(packed)
         counts = np.pad(np.bitwise_count(self.packed), (0, -len(self.packed) % (_COUNTED_BITS // 8)))
         self.counted = np.append(0, np.cumsum(counts.reshape(-1, _COUNTED_BITS // 8).sum(axis=1, dtype=np.int64)))
@@ -50,10 +57,10 @@ class _Masked(NamedTuple):
     mask: Array
 
     def blocks(self) -> Iterator[Matrix]:
-        for rows, block in placed_blocks(self.part):
-            if self.mask[rows].any():
-                yield block[np.flatnonzero(self.mask[rows])]
-            del block
+        return self.pick(np.arange(np.count_nonzero(self.mask)))
+
+    def pick(self, rows: Array) -> Iterator[Matrix]:
+        return picked(self.part, np.flatnonzero(self.mask)[rows])
 
 
 def _select(part: Any, packed: Array, count: int) -> Any:
@@ -86,6 +93,17 @@ def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator
         yield compute(column.graph() | {key: call(np.asarray, part, key=key)}, [key], name="labels", parts=[])[0][0]
 
 
+@returning_refusals
+def _applied(function: Callable[[Array], Any], values: Array) -> Any:
+    return function(values)
+
+
+def of_each_part(column: Column, function: Callable[[Array], Any]) -> Iterator[Any]:
+    """Of a kept column, in order. Only the results reach the driver."""
+    jobs = ((function, column.part(*span)) for span in pairwise(column.edges(_PART_ROWS)))
+    return map(unless_refused, map_in_order(_applied, jobs, "choose", column.graph()))
+
+
 def subset(data: Rows, mask: Mask) -> Rows:
     """Classes that lose all their rows are gone."""
     if not mask.counted[-1]:
@@ -93,9 +111,11 @@ def subset(data: Rows, mask: Mask) -> Rows:
     labels = None
     if data.labels:
         codes, counts = _Subset(data.labels.codes, mask), np.zeros(len(data.labels.classes), np.int64)
-        for number, piece in enumerate(pieces(data.labels.codes)):
-            own = piece[mask.bits(number * PIECE_ROWS, number * PIECE_ROWS + len(piece))]
-            counts += np.bincount(own[own >= 0], minlength=len(counts))
+        for start, stop in pairwise(
+            sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})
+        ):
+            for own in pieces(codes, start, stop - start):
+                counts += np.bincount(own[own >= 0], minlength=len(counts))
         if (present := counts > 0).any():
             classes, counts = data.labels.classes[present], counts[present]
             labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)

@@ -10,7 +10,7 @@ from rpdask.engine.columns import placed_blocks
 from rpdask.errors import InputError
 from rpdask.maps.step import DenseStep, Step
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import as_block, check_finite, is_finite, slice_rows, stack_rows
+from rpdask.native.matrices import as_block, check_finite, float_type, is_finite, slice_rows, stack_rows
 
 NO_WEIGHTS = np.empty(0)
 
@@ -46,7 +46,7 @@ class Recipe(NamedTuple):
         if raw.shape[1] != self.n_features:
             raise InputError(f"A block has {raw.shape[1]} columns, where the data set has {self.n_features}.")
         linear = bool(self.steps) and all(step.linear for step in self.steps)
-        dtype = raw.dtype if self.trusted else self.dtype  # kept rows may be more precise than their source
+        dtype = float_type(raw.dtype) if self.trusted else self.dtype  # kept rows may be more precise than their source
         X = source = as_block(raw, dtype, summed=not (self.trusted or linear))
         check_output = linear and not sp.issparse(X) and self.steps[-1].width < self.n_features
         if not (self.trusted or check_output):

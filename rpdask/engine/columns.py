@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import by_rows, size_of, slice_rows, split_rows, stack_rows
+from rpdask.native.matrices import as_block, by_rows, float_type, size_of, slice_rows, split_rows, stack_rows
 from rpdask.runtime.graphs import Graph, call, literal
 
 SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
@@ -40,14 +40,22 @@ class Column(ABC):
         """Row numbers that cut the column into parts of about ``rows`` rows."""
         return [*range(0, self.n_rows, rows), self.n_rows]
 
+    def n_entries(self, start: int, stop: int) -> int | None:
+        """Of these sparse rows, where that is known without reading them. Repeated ones may count twice."""
+        return None
+
 
 class InMemory(Column):
     def __init__(self, values: Matrix) -> None:
         self.values, self.n_rows = values, values.shape[0]
         self.row_bytes = size_of(values) / max(self.n_rows, 1)
+        self.dtype = object if values.dtype.kind in "UO" else values.dtype
 
     def part(self, start: int, stop: int) -> Any:
         return literal(slice_rows(self.values, start, stop))
+
+    def n_entries(self, start: int, stop: int) -> int | None:
+        return int(self.values.indptr[stop] - self.values.indptr[start]) if sp.issparse(self.values) else None
 
 
 def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
@@ -59,6 +67,17 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
         del block  # as in every loop over blocks: or two would be in memory while the next is read
 
 
+def picked(part: Any, rows: Array) -> Iterator[Matrix]:
+    """These sorted rows of a part. A store reads only the chunks that hold them."""
+    if hasattr(part, "pick"):
+        yield from part.pick(rows)
+        return
+    for place, block in placed_blocks(part):
+        if len(own := rows[slice(*np.searchsorted(rows, [place.start, place.stop]))] - place.start):
+            yield block if len(own) == block.shape[0] else block[own]
+        del block
+
+
 @dataclass
 class Converted(Column):
     """Another column, passed through ``convert(rows, argument)``."""
@@ -66,6 +85,7 @@ class Converted(Column):
     column: Column
     convert: Any
     argument: Any
+    dtype: Any = None
 
     def __post_init__(self) -> None:
         self.n_rows = self.column.n_rows
@@ -75,6 +95,9 @@ class Converted(Column):
 
     def graph(self) -> Graph:
         return self.column.graph()
+
+    def edges(self, rows: int) -> list[int]:
+        return self.column.edges(rows)
 
 
 def _recode(codes: Array, new_codes: Array) -> Array:
@@ -140,7 +163,7 @@ class _Widened(NamedTuple):
 
     def blocks(self) -> Iterator[Matrix]:
         for rows, block in placed_blocks(self.part):
-            last = self.as_columns(self.last[rows])
+            block, last = as_block(block, float_type(block.dtype), summed=False), self.as_columns(self.last[rows])
             sparse = sp.issparse(block) or sp.issparse(last)
             yield sp.hstack([sp.csr_array(block), sp.csr_array(last)], "csr") if sparse else np.hstack([block, last])
 

@@ -1,7 +1,7 @@
 """Results with one entry a row: in memory, as a lazy Dask array, or as a stream."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,9 +14,10 @@ from rpdask.engine.rows import Rows
 from rpdask.maps.columns import NoColumns
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_sparse, slice_rows, stack_rows
-from rpdask.runtime.graphs import Graph, add_task, new_name
+from rpdask.runtime.graphs import Graph, add_task, call, new_name
 from rpdask.runtime.scheduling import map_in_order
 from rpdask.runtime.threads import map_here
+from rpdask.store.table import Batch
 
 Finish = Callable[[Matrix], Matrix]
 
@@ -95,24 +96,34 @@ def lazy_column(data: Rows, column: Column, name: str, finish: Finish, meta: Arr
     return _dask_array(layout, dict(column.graph()), name, blocks, meta)
 
 
-class Annotated(NamedTuple):
-    X: Matrix
-    codes: Array
-    weights: Array
-    obs: dict[str, Array]
+class AnnotatedSpan:
+    """With its ids and kept columns."""
+
+    def __init__(self, span: Span, names: list[str], *columns: Array) -> None:
+        self.span, self.obs = span, dict(zip(names, columns, strict=True))
+
+    def with_features(self, X: Matrix, start: int) -> Batch:
+        own = slice(start - self.span.start, start - self.span.start + X.shape[0])
+        obs = {name: column[own] for name, column in self.obs.items()}
+        return Batch(X, self.span.labels[own], self.span.weights[own], obs, start)
+
+    def blocks(self) -> Iterator[Batch]:
+        return (self.with_features(block.X, block.start) for block in self.span.blocks(np.empty(0)))
 
 
 @returning_refusals
-def _annotated(span: Span, names: list[str], *columns: Array) -> Annotated:
-    return Annotated(mapped(span), span.labels, span.weights, dict(zip(names, columns, strict=True)))
+def _finished(rows: AnnotatedSpan, finish: Callable[[Batch], Any]) -> Any:
+    return finish(rows.with_features(mapped(rows.span), rows.span.start))
 
 
-def in_order(data: Rows, name: str) -> Iterator[Annotated]:
-    """The mapped rows with all that is known of them, in order, a few spans at a time."""
-    layout = _by_blocks(data)
+def annotated_tasks(data: Rows, layout: Layout) -> tuple[Graph, list[Any]]:
+    """For each span a node that gives its `AnnotatedSpan`; and their graph."""
     graph, nodes = layout.tasks()
-    jobs = (
-        (node, list(data.obs), *(column.part(*span) for column in data.obs.values()))
-        for node, span in zip(nodes, layout.spans, strict=True)
-    )
-    return map(unless_refused, map_in_order(_annotated, jobs, name, graph))
+    parts = ((column.part(*span) for column in data.obs.values()) for span in layout.spans)
+    return graph, [call(AnnotatedSpan, node, list(data.obs), *own) for node, own in zip(nodes, parts, strict=True)]
+
+
+def in_order(data: Rows, name: str, finish: Callable[[Batch], Any] = unchanged) -> Iterator[Any]:
+    """``finish`` of the mapped rows with all that is known of them, in order, a few spans at a time."""
+    graph, nodes = annotated_tasks(data, _by_blocks(data))
+    return map(unless_refused, map_in_order(_finished, ((node, finish) for node in nodes), name, graph))

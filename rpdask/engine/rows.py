@@ -57,6 +57,10 @@ class Rows:
     """For how many rows each counts. Algorithms get only rows that weigh something."""
     chosen: Choice | None = None
     """Which of the user's rows these are, if some were left out."""
+    came_as: np.dtype[Any] | None = None
+    """The type of the values at their source, which a store keeps if it is narrow."""
+    here: bool = False
+    """They lie in this process, so sending them to the workers would cost more than writing them."""
 
     @property
     def n_rows(self) -> int:
@@ -117,7 +121,7 @@ class Rows:
             )
 
     def map(self, *steps: Step) -> "Rows":
-        return replace(self, steps=(*self.steps, *steps))
+        return replace(self, steps=(*self.steps, *steps), came_as=None)
 
     @cached_property
     def made_bytes(self) -> int:

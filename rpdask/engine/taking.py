@@ -76,7 +76,7 @@ def _between(rows: Array, start: int, stop: int) -> Array:
 def _take_from_span(span: Span, rows: Array) -> Taken:
     labels = span.labels[rows] if len(span.labels) else span.labels
     weights = span.weights[rows] if len(span.weights) else np.ones(len(rows))
-    if hasattr(span.features, "pick") and not span.recipe.steps:  # a store's rows hold no fault to report
+    if hasattr(span.features, "pick") and span.recipe.trusted and not span.recipe.steps:  # no fault to report
         return Taken(span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels, weights)
     pieces = []
     for place, raw in span.raw_blocks():

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from rpdask.datasets.dataset import Dataset
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Estimator, fitted_of, rows_for
 from rpdask.estimators.classifier import Classifier
+from rpdask.estimators.transformer import Transformer, origin_of
 from rpdask.models.model import Model, chained
 from rpdask.models.schemas import Schema, trained_columns
+from rpdask.store.table import HASHES
 
 
 def estimators_of(model: Any) -> list[Any]:
@@ -40,6 +44,19 @@ def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> 
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
     whole = chained([fitted_of(step).model for step in steps])
     return last, rows_for(steps[0], data, y, weights).map(*whole.steps[: len(steps) - 1])
+
+
+def projected(model: Any, data: Dataset, stamp: str) -> Rows:
+    """The lazy rows that a transformer, or a Pipeline of them, gives. ``stamp`` tells one that no seed describes."""
+    steps = estimators_of(model)
+    if not all(isinstance(step, Transformer) for step in steps):
+        raise InputError(
+            f"The model is a {type(steps[-1]).__name__}, and no projection. Use project --save to make one."
+        )
+    rows = rows_for(steps[0], data, None, None).map(*chained([fitted_of(step).model for step in steps]).steps)
+    origin = origin_of(steps[0]) if len(steps) == 1 and hasattr(steps[0], "seed_") else stamp
+    obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
+    return replace(rows, obs=obs, schema={"origin": origin})
 
 
 @contextmanager

@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.algorithms.preparing.units import warn_of_units
 from rpdask.datasets.counting import weighty_rows
-from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import is_lazy
 from rpdask.engine.outputs import check_values
 from rpdask.engine.rows import Rows
@@ -20,7 +21,6 @@ from rpdask.maps.step import Step
 from rpdask.models.model import Fitted, Model
 from rpdask.models.schemas import Schema
 from rpdask.store.locations import digest
-from rpdask.store.table import HASHES
 
 
 def transformed(X: Any, data: Rows) -> Any:
@@ -104,14 +104,14 @@ def step_for(transformer: Transformer, data: Rows) -> Step:
     return transformer._fit_step(data)
 
 
-def projected(transformer: Transformer, data: Dataset) -> Dataset:
-    """The mapped rows, with an ``origin`` that tells them from those of another map or of other columns."""
-    rows, source = rows_of(transformer.fit_transform(data)), rows_of(data).schema
-    step = fitted_of(transformer).model.as_step()
+def origin_of(transformer: Transformer) -> str:
+    """It tells the rows that a projection or random features give from those of another map or of other columns."""
+    source, step = (model := fitted_of(transformer).model).schema, model.as_step()
     wide = [[own["name"], own["width"], own.get("levels"), own.get("ngrams")] for own in source.get("columns", ())]
     columns = [str(name).casefold() for name in source.get("feature_names", wide)], source.get("index_base")
     width = None if isinstance(step, Projection) and step.takes_any_width else transformer.n_features_in_
     design = step.design._asdict() if isinstance(step, FeatureMap) else {}
+    if getattr(transformer, "gamma", None) == "scale":  # stores have the digest of this type, which saving loses
+        design["gamma"] = np.float64(design["gamma"])
     settings = [transformer.kind_, transformer.seed_, design | {"n_features": width}]
-    rows = replace(rows, obs={name: own for name, own in rows.obs.items() if not name.startswith(HASHES)})
-    return Dataset(replace(rows, schema={"origin": digest((columns, source.get("origin"), settings))}))
+    return digest((columns, source.get("origin"), settings))

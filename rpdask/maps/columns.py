@@ -28,7 +28,7 @@ class NoColumns(Step):
 
 @dataclass
 class Fill(Step):
-    """Puts ``values`` into the missing cells of these ``columns``. They hold NaN, or else the column's ``marker``."""
+    """Puts ``values`` into the missing cells of these ``columns``. They hold NaN, or the column's ``marker``."""
 
     width: int
     columns: Array
@@ -38,7 +38,9 @@ class Fill(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         cells, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.broadcast_to(np.arange(self.width), X.shape))
-        missing = np.isnan(cells) if self.markers is None else cells == self._by_column(self.markers, X.dtype)[columns]
+        missing = np.isnan(cells)
+        if self.markers is not None:
+            missing |= cells == self._by_column(self.markers, X.dtype)[columns]
         cells = cells.copy()
         cells[missing] = self._by_column(self.values, X.dtype)[columns[missing]]
         return csr(cells, X.indices, X.indptr, self.width) if sp.issparse(X) else cells

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import InputError
+from rpdask.native.halves import widened
 from rpdask.native.jit import Array, Matrix, compiled
 
 BLOCK_BYTES = 32 * 2**20  # the most that the allocator reuses; a larger array is mapped anew, page by page
@@ -29,6 +30,17 @@ def float_type(dtype: Any) -> np.dtype[Any]:
     if dtype.kind not in "biuf":
         raise InputError(f"Features must be real numbers, but these have type {dtype}.")
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def stored_type(dtype: Any, sparse: bool) -> np.dtype[Any]:
+    """Types of up to 16 bits stay as they are. SciPy has no sparse float16, and Booleans are no numbers to it."""
+    dtype = np.dtype(np.uint8 if np.dtype(dtype) == bool else dtype).newbyteorder("=")
+    return dtype if dtype.kind in ("iu" if sparse else "iuf") and dtype.itemsize <= 2 else float_type(dtype)
+
+
+def joint_type(*dtypes: Any) -> np.dtype[Any]:
+    """A narrow one that holds the values of all, or else the widest of their `float_type`."""
+    return narrow if (narrow := np.result_type(*dtypes)).itemsize <= 2 else max(map(float_type, dtypes))
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -128,7 +140,7 @@ def split_rows(X: Matrix) -> Iterator[Matrix]:
 def as_block(X: Matrix, dtype: Any, *, summed: bool = True) -> Matrix:
     """X as compiled code needs it, with repeated entries ``summed``. The caller's arrays are not changed."""
     if not sp.issparse(X):
-        return np.ascontiguousarray(X, dtype)
+        return np.ascontiguousarray(widened(X) if X.dtype == np.float16 else X, dtype)
     _check_indices(X, X.shape[1])
     X = csr(X.data.astype(dtype, copy=False), X.indices, X.indptr, X.shape[1])
     if summed and not X.has_canonical_format:
@@ -151,6 +163,8 @@ def _check_indices(X: Matrix, limit: int) -> None:
 
 
 def is_finite(X: Matrix) -> bool:
+    if X.dtype.kind != "f":
+        return True
     values = (X.data if sp.issparse(X) else X).ravel()
     pattern = values.view(f"i{values.itemsize}")
     infinity = np.array([np.inf], values.dtype).view(pattern.dtype)[0]

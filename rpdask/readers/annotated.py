@@ -1,26 +1,28 @@
 """AnnData, as an object, an h5ad file or a zarr group; and plain zarr arrays."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import InputError, extra
-from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import by_rows, split_rows
-from rpdask.readers.arrays import dense_blocks, matrix_table
-from rpdask.readers.compressed import compressed_blocks
+from rpdask.native.jit import Array
+from rpdask.native.matrices import by_rows
+from rpdask.readers.arrays import MatrixFile, Slice, Slices, Stream, dense_slices
+from rpdask.readers.compressed import compressed_rows
+from rpdask.readers.containers import Hdf5Array, opened_hdf5, opened_zarr
 from rpdask.readers.genes import SAMPLED_VALUES, are_counts, gene_names
 from rpdask.readers.names import find_column
 from rpdask.readers.options import Options, Reading
 from rpdask.readers.tenx import matrices_in, read_10x_h5
 from rpdask.store.labels import text_array
+from rpdask.store.listed import Source
 from rpdask.store.ownership import is_ours
-from rpdask.store.table import ID, Table
+from rpdask.store.table import ID, Role
 
 OPTIONS = "label", "label_file", "id", "keep", "layer", "weight", "var_names"
 _OBSM = "obsm/"
@@ -116,20 +118,20 @@ def chosen_matrix(data: Annotated, options: Options, trained: dict[str, Any]) ->
     return X, {"feature_names": names, "layer": layer, "counts": counts}
 
 
-def _blocks(X: Any, scratch: Path) -> tuple[Iterable[Matrix], tuple[int, ...], Any, bool]:
+def _rows(X: Any, portable: Callable[[Any], Any]) -> tuple[Slices | Stream, tuple[int, ...], Any, bool]:
     """With their shape and type, and whether they are sparse."""
-    if sp.issparse(X):
-        return split_rows(by_rows(X)), X.shape, X.dtype, True
+    if not is_on_disk(X):
+        return [Slice(X.shape[0], partial(by_rows, X))], X.shape, X.dtype, sp.issparse(X)
     if hasattr(X, "dtype"):
-        computed = (block.compute() if hasattr(block, "compute") else block for block in dense_blocks(X))
-        return computed, X.shape, X.dtype, sp.issparse(getattr(X, "_meta", None))
+        return dense_slices(portable(X)), X.shape, X.dtype, False
     shape = tuple(map(int, X.attrs.get("shape", X.attrs.get("h5sparse_shape"))))
     by_row = "csr" in str(X.attrs.get("encoding-type", X.attrs.get("h5sparse_format")))
-    blocks = compressed_blocks(X["data"], X["indices"], X["indptr"], shape=shape, by_row=by_row, scratch=scratch)
-    return blocks, shape, X["data"].dtype, True
+    rows = compressed_rows(portable(X["data"]), portable(X["indices"]), X["indptr"], shape=shape, by_row=by_row)
+    return rows, shape, X["data"].dtype, True
 
 
-def annotated_table(data: Annotated, reading: Reading) -> Table:
+def annotated_matrix(data: Annotated, reading: Reading, portable: Callable[[Any], Any] = lambda X: X) -> MatrixFile:
+    """``portable`` makes an array on disk into one that a task can read."""
     options, trained, obs = reading.options, reading.trained, data.obs.rename(columns=str)
     if unused := set(options.given()) - set(OPTIONS):
         raise InputError(f"AnnData has no use for {min(unused)}. Leave it out.")
@@ -141,15 +143,15 @@ def annotated_table(data: Annotated, reading: Reading) -> Table:
     label, ids = column(options.label, trained.get("label")), column(options.id, trained.get("id"))
     weight = column(options.weight, None if trained.get("predicting") else trained.get("weight"))
     keep = [name for name in map(column, options.keep) if name] or [n for n in trained.get("keep", []) if n in names]
-    kept = {name: _kept(_values(obs[name])) for name in keep}
-    kept[ID] = text_array(list(map(str, obs[ids] if ids else obs.index)))
-    blocks, shape, dtype, sparse = _blocks(X, reading.scratch)
+    vectors: dict[Any, Array] = {name: _kept(_values(obs[name])) for name in keep}
+    vectors[ID] = text_array(list(map(str, obs[ids] if ids else obs.index)))
+    rows, shape, dtype, sparse = _rows(X, portable)
     described = len(obs), len(schema["feature_names"]) if "feature_names" in schema else shape[-1]
     if shape != described:
         raise InputError(f"Its matrix is {shape}, but it describes {described[0]:,} rows and {described[1]:,} columns.")
     schema |= {"label": label, "id": ids, "keep": keep} | ({"weight": weight} if weight else {})
-    labels, weights = (_values(obs[name]) if name else None for name in (label, weight))
-    return matrix_table(blocks, shape, dtype, sparse, labels, kept, weights, **schema)
+    vectors |= {role: _values(obs[name]) for role, name in ((Role.LABELS, label), (Role.WEIGHTS, weight)) if name}
+    return MatrixFile(rows, shape, dtype, sparse, vectors, schema)
 
 
 def _kept(values: Array) -> Array:
@@ -159,30 +161,23 @@ def _kept(values: Array) -> Array:
     return np.asarray(values, np.int64) if whole else np.ma.filled(values.astype(float), np.nan)
 
 
-def read_hdf5(path: Path, reading: Reading) -> Table:
-    try:
-        file = extra("h5py", "anndata").File(path, "r")
-        cache = file.id.get_mdc_config()  # HDF5 would keep the index of every chunk that was read
-        cache.max_size = cache.initial_size
-        file.id.set_mdc_config(cache)
-        return read_10x_h5(found, reading) if (found := matrices_in(file)) else annotated_table(_of_file(file), reading)
-    except (OSError, KeyError) as error:
-        raise InputError(f"It is cut off, damaged or not AnnData ({error}).") from error
+def read_hdf5(path: Source, reading: Reading) -> MatrixFile:
+    with opened_hdf5(path) as file:
+        portable = partial(Hdf5Array.of, path)
+        if found := matrices_in(file):
+            return read_10x_h5(found, reading, portable)
+        return annotated_matrix(_of_file(file), reading, portable)
 
 
-def read_anndata_zarr(path: Path, reading: Reading) -> Table:
-    import zarr
-
+def read_anndata_zarr(path: Source, reading: Reading) -> MatrixFile:
     if is_ours(path):
         raise InputError(f"{path} is a store. To join stores, add one at a time with ingest --append.")
     try:
-        return annotated_table(_of_file(zarr.open_group(path, mode="r")), reading)
+        return annotated_matrix(_of_file(opened_zarr(path)), reading)
     except KeyError as error:
         raise InputError(f"It is incomplete or not AnnData: it lacks {error}.") from error
 
 
-def read_zarr_array(path: Path, reading: Reading) -> Table:
-    import zarr
-
-    X, transpose = zarr.open_array(path, mode="r"), reading.options.transpose
-    return matrix_table(dense_blocks(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False)
+def read_zarr_array(path: Source, reading: Reading) -> MatrixFile:
+    X, transpose = opened_zarr(path), reading.options.transpose
+    return MatrixFile(dense_slices(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from rpdask.readers.folders import joined_frames
 from rpdask.readers.frames import Frame, Misjudged, Request, check_names
 from rpdask.readers.options import Reading
 from rpdask.readers.text import MAX_LINE_BYTES, Part, head_of, parts
+from rpdask.store.listed import Source, of_each
 
 _HEAD_BYTES = 2**16  # enough rows to guess the columns' kinds, which the full read then checks
 
@@ -118,13 +118,13 @@ def _rows(lines: _Lines, text: bytes, first_line: int, places: Sequence[int], as
     return table.filter(pc.invert(_blank_rows(_parse(lines, text, first_line, range(width), [False] * width))))
 
 
-def _frame(path: Path, reading: Reading) -> Frame:
+def _frame(path: Source, reading: Reading) -> Frame:
     check_names((layout := find_layout(head_of(path), reading)).names)
     return Frame(layout.names, [(path, _Lines(part, layout)) for part in parts(path)], layout.headless, typed=False)
 
 
-def read_csv(paths: list[Path], reading: Reading) -> Frame:
-    frame = joined_frames({path: _frame(path, reading) for path in paths}, reading)
+def read_csv(paths: list[Source], reading: Reading) -> Frame:
+    frame = joined_frames(of_each(lambda path: _frame(path, reading), paths), reading)
     if frame.headless and not reading.trained:
         reading.note(f"{paths[0]} has no header: its columns go by position, from 0")
     return frame

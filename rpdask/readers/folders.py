@@ -1,24 +1,21 @@
 """Several files as one table. Their columns go by name, and each ``key=value`` folder is one more."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from rpdask.readers.frames import Frame, Misjudged, Part, Request
-from rpdask.readers.names import folded, match
+from rpdask.readers.names import folder_keys, match
 from rpdask.readers.options import Reading
-
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+from rpdask.store.listed import Source
 
 
 class _Placed(NamedTuple):
     part: Part
     places: dict[int, int]
     """For the table's columns that the file has, where it has them."""
-    constants: dict[int, str]
+    constants: dict[int, str | None]
 
     def batches(self, request: Request) -> Iterator[list[Any]]:
         wanted = [own for own in zip(request.places, request.as_numbers, strict=True) if own[0] in self.places]
@@ -31,22 +28,11 @@ class _Placed(NamedTuple):
             raise Misjudged([self._replace(part=part) for part in error.args[0]]) from None
 
     def _constant(self, place: int, n_rows: int) -> Any:
-        value = self.constants.get(place, _HIVE_NULL)
-        return pa.nulls(n_rows) if value == _HIVE_NULL else pa.repeat(value, n_rows)
+        return pa.nulls(n_rows) if (value := self.constants.get(place)) is None else pa.repeat(value, n_rows)
 
 
-def _folder_keys(path: Path, root: Path, named: set[str]) -> dict[str, str]:
-    """Those below the folder that was given; and further up, those that the user or the model names."""
-    keys = {}
-    for folder in reversed(path.parents):
-        key, sign, value = map(unquote, folder.name.partition("="))
-        if key and sign and (root in folder.parents or folded(key) in named):
-            keys[key] = value
-    return keys
-
-
-def joined_frames(files: dict[Path, Frame], reading: Reading, absent_is_null: bool = False) -> Frame:
-    names, parts, named = list[str](), list[tuple[Path | None, Any]](), reading.known_names()
+def joined_frames(files: dict[Source, Frame], reading: Reading, absent_is_null: bool = False) -> Frame:
+    names, parts, named = list[str](), list[tuple[Source | None, Any]](), reading.known_names()
 
     def places_of(own: Sequence[str]) -> list[int]:
         """Names that are new join the table's."""
@@ -59,7 +45,7 @@ def joined_frames(files: dict[Path, Frame], reading: Reading, absent_is_null: bo
 
     present = {}
     for path, frame in files.items():
-        places, keys = places_of(frame.names), _folder_keys(path, reading.root, named)
+        places, keys = places_of(frame.names), folder_keys(path, reading.root, named)
         constants = dict(zip(places_of(list(keys)), keys.values(), strict=True))
         own = {place: number for number, place in enumerate(places)}
         parts += [(path, _Placed(part, own, constants)) for _, part in frame.parts]

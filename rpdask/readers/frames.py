@@ -1,10 +1,10 @@
 """What every reader of tables gives: named columns in parts, each of which a task can read as Arrow arrays."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from rpdask.errors import InputError
+from rpdask.store.listed import Source
 
 MAX_COLUMNS = 500_000  # each is described in the manifest, which every worker reads
 HEAD_ROWS = 1000  # enough to guess the columns' kinds, which the full read then checks
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     """A table that has yet to be read."""
 
     names: list[str]
-    parts: list[tuple[Path | None, Any]]
+    parts: list[tuple[Source | None, Any]]
     """Each `Part` with its file."""
     headless: bool = False
     typed: bool = True
@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     sparse: Sequence[str] = ()
     numeric: Container[int] = ()
     """The columns that are known to hold no text."""
-    lacking: Mapping[int, Path] = {}
+    lacking: Mapping[int, Source] = {}
     """For a column that not all files have, one that has not."""
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
+from rpdask.readers.arrays import MatrixFile
 from rpdask.readers.names import find_column, folded
 from rpdask.readers.options import Options, Reading
-from rpdask.store.table import Table
 
 SAMPLED_VALUES = 100_000  # enough to tell counts from what was made of them
 _GENES = "Gene Expression"
@@ -27,13 +28,16 @@ def are_counts(values: Array) -> bool:
     return bool(((values >= 0) & (values == np.rint(values))).all())
 
 
-def only_genes(table: Table, kinds: Array, reading: Reading) -> Table:
+def _columns(places: Array, X: Matrix) -> Matrix:
+    return X[:, places]
+
+
+def only_genes(matrix: MatrixFile, kinds: Array, reading: Reading) -> MatrixFile:
     """Antibodies and guides are counted on another scale, and would distort each cell's total."""
-    names = table.schema["feature_names"]
+    names = matrix.schema["feature_names"]
     trained_on = np.isin(names, reading.trained.get("feature_names", ())) & ~np.isin(names, names[kinds == _GENES])
     if not (genes := kinds == _GENES).any() or (kept := genes | trained_on).all():
-        return table
+        return matrix
     reading.note(f"only genes are read: {(~kept).sum():,} features are {', '.join(np.unique(kinds[~kept]))}")
-    batches = (batch._replace(X=batch.X[:, np.flatnonzero(kept)]) for batch in table.batches)
-    schema = table.schema | {"feature_names": names[kept]}
-    return replace(table, n_features=int(kept.sum()), batches=batches, schema=schema)
+    shape, schema = (matrix.shape[0], int(kept.sum())), matrix.schema | {"feature_names": names[kept]}
+    return replace(matrix, shape=shape, schema=schema, steps=(partial(_columns, np.flatnonzero(kept)),))

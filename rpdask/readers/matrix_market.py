@@ -5,23 +5,26 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.io
 
 from rpdask.errors import InputError
-from rpdask.native.jit import Array
-from rpdask.readers.arrays import dense_blocks, matrix_table
+from rpdask.native.jit import Array, Matrix
+from rpdask.readers.arrays import MatrixFile, blocks_of, dense_slices
 from rpdask.readers.options import Reading
 from rpdask.readers.text import head_of, whole
 from rpdask.readers.triplets import rows_from_entries
-from rpdask.store.table import ID, Table
+from rpdask.store.listed import Source
+from rpdask.store.table import ID
 
 _MAX_ROWS = 2**36  # more in a header is damage
 
 
-def _numbers(path: Path, n_columns: int, skipped: int) -> Iterator[Array]:
+def _numbers(path: Source, n_columns: int, skipped: int) -> Iterator[Array]:
     n_lines = 0
     for piece in whole(path).pieces():
         lines = piece.decode(errors="replace").split("\n")[skipped:]
@@ -40,7 +43,38 @@ def _numbers(path: Path, n_columns: int, skipped: int) -> Iterator[Array]:
         n_lines, skipped = n_lines + piece.count(b"\n"), 0
 
 
-def read_matrix_market(path: Path, reading: Reading, ids: Array | None = None, names: Array | None = None) -> Table:
+class _Entries(NamedTuple):
+    path: Source
+    skipped: int
+    number: int
+    field: str
+    symmetry: str
+    transpose: bool
+
+    def read(self) -> Iterator[tuple[Array, Array, Array]]:
+        count = 0
+        for numbers in _numbers(self.path, 2 if self.field == "pattern" else 3, self.skipped):
+            rows, columns = (numbers[:, :2].astype(np.int64) - 1).T[:: -1 if self.transpose else 1]
+            values, count = np.ones(len(rows)) if self.field == "pattern" else numbers[:, 2], count + len(rows)
+            yield rows, columns, values
+            if self.symmetry != "general":
+                off = rows != columns
+                yield columns[off], rows[off], values[off] * (-1 if "skew" in self.symmetry else 1)
+        if count != self.number:
+            raise InputError(f"It has {count:,} entries, but its header says {self.number:,}. It may be cut off.")
+
+
+def _sparse_rows(entries: _Entries, shape: tuple[int, int], scratch: Path) -> Iterator[Matrix]:
+    return rows_from_entries(entries.read(), shape, entries.number, np.float64, scratch)
+
+
+def _dense_rows(path: Source, transpose: bool, _scratch: Path) -> Iterator[Matrix]:
+    return blocks_of(dense_slices(scipy.io.mmread(io.BytesIO(b"".join(whole(path).pieces()))), transpose))
+
+
+def read_matrix_market(
+    path: Source, reading: Reading, ids: Array | None = None, names: Array | None = None
+) -> MatrixFile:
     lines, transpose = head_of(path).split("\n"), reading.options.transpose or reading.trained.get("transpose", False)
     try:
         skipped = next(
@@ -60,30 +94,13 @@ def read_matrix_market(path: Path, reading: Reading, ids: Array | None = None, n
             f"{shape[0]:,}."
         )
     if form == "array":
-        X = scipy.io.mmread(io.BytesIO(b"".join(whole(path).pieces())))
-        return matrix_table(dense_blocks(X, transpose), shape, np.float64, False, transpose=transpose)
-
-    def entries() -> Iterator[tuple[Array, Array, Array]]:
-        count = 0
-        for numbers in _numbers(path, 2 if field == "pattern" else 3, skipped):
-            rows, columns = (numbers[:, :2].astype(np.int64) - 1).T[:: -1 if transpose else 1]
-            values, count = np.ones(len(rows)) if field == "pattern" else numbers[:, 2], count + len(rows)
-            yield rows, columns, values
-            if symmetry != "general":
-                yield (
-                    columns[rows != columns],
-                    rows[rows != columns],
-                    values[rows != columns] * (-1 if "skew" in symmetry else 1),
-                )
-        if count != n_entries:
-            raise InputError(f"It has {count:,} entries, but its header says {n_entries:,}. It may be cut off.")
-
-    blocks = rows_from_entries(entries(), shape, n_entries, np.float64, reading.scratch)
+        return MatrixFile(partial(_dense_rows, path, transpose), shape, np.float64, False, {}, {"transpose": transpose})
+    rows = partial(_sparse_rows, _Entries(path, skipped, n_entries, field, symmetry, transpose), shape)
     schema = {"transpose": transpose} if names is None else {"feature_names": names}
-    return matrix_table(blocks, shape, np.float64, True, None, {} if ids is None else {ID: ids}, **schema)
+    return MatrixFile(rows, shape, np.float64, True, {} if ids is None else {ID: ids}, schema)
 
 
-def first_values(path: Path) -> Array:
+def first_values(path: Source) -> Array:
     lines = [line.split() for line in head_of(path).split("\n") if line.strip() and line[0] != "%"]
     with suppress(ValueError):  # reading them all tells the line
         return np.array([cells[2] for cells in lines[1:] if len(cells) == 3], float)

@@ -4,11 +4,14 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, cast
+from urllib.parse import unquote
 
 from rpdask.errors import InputError
+from rpdask.store.locations import Location
 
 ColumnName = str | int
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _COPY_NUMBER = re.compile(r"[-.]\d+$")
 
 
@@ -22,6 +25,16 @@ def natural_order(name: object) -> list[Any]:
     """A key by which ``part.2`` comes before ``part.10``."""
     pieces = (re.split(r"([0-9]+)", own) for own in str(name).split("/"))
     return [[[int(piece) if at % 2 else piece for at, piece in enumerate(own)] for own in pieces], str(name)]
+
+
+def folder_keys(path: Location, root: Location, named: set[str]) -> dict[str, str | None]:
+    """Of the ``key=value`` folders below the one that was given; and further up, of those that are ``named``."""
+    keys, inside = {}, f"{root}".rstrip("/") + "/"
+    for folder in cast(list[Location], list(path.parents))[::-1]:
+        key, sign, value = map(unquote, folder.name.partition("="))
+        if key and sign and (str(folder).startswith(inside) or folded(key) in named):
+            keys[key] = None if value == _HIVE_NULL else value
+    return keys
 
 
 def find_column(wanted: ColumnName, names: Sequence[str]) -> int:

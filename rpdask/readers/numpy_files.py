@@ -3,88 +3,149 @@
 import shutil
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import prod
 from pathlib import Path
-from tempfile import mkdtemp
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.lib import format as npy
 
 from rpdask.errors import InputError
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import by_rows, split_rows
-from rpdask.readers.arrays import dense_blocks, matrix_table
-from rpdask.readers.compressed import compressed_blocks
+from rpdask.readers.arrays import MatrixFile, blocks_of, dense_slices
+from rpdask.readers.compressed import compressed_rows
 from rpdask.readers.options import Reading
-from rpdask.store.table import Table
+from rpdask.store.listed import Source
+from rpdask.store.table import Role
 
 SIGNATURE = b"\x93NUMPY"
+_COPIED_BYTES = 2**23  # at a time
 
 
-def mapped_npy(file: Path) -> Array:
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype[Any]
+
+
+def _header(file: IO[bytes], name: str, size: int) -> _Header:
     try:
-        return np.load(file, mmap_mode="r", allow_pickle=False)
+        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        header = _Header(*read(file))
+        if header.dtype.hasobject or min(header.shape, default=0) < 0:
+            raise ValueError(f"its type is {header.dtype}, and its shape {header.shape}")
+        if prod(header.shape) * header.dtype.itemsize > size - file.tell():
+            raise ValueError("it is cut off")
     except (ValueError, EOFError, OverflowError) as error:
-        raise InputError(f"{file.name} is damaged, or holds pickled objects, which are not read ({error})") from error
+        raise InputError(f"{name} is damaged, or holds pickled objects, which are not read ({error})") from error
+    return header
 
 
-class _Npy:
-    """An array on disk. Mapping it anew for each slice keeps old blocks out of the process's memory."""
+class Npy:
+    """An array in a file, of which any task can read some rows or columns."""
 
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        self.shape, self.dtype = self.mapped().shape, self.mapped().dtype
+    def __init__(self, file: Source) -> None:
+        with file.open("rb") as opened:
+            self.shape, self.by_column, self.dtype = _header(opened, file.name, file.stat().st_size)
+            self.file, self.offset = file, opened.tell()
 
-    def mapped(self) -> Array:
-        return mapped_npy(self.file)
+    def whole(self) -> Array:
+        with self.file.open("rb") as opened:
+            return np.load(opened, allow_pickle=False)
 
     def __getitem__(self, key: Any) -> Array:
-        mapped = self.mapped()
-        if mapped.ndim < 2 or mapped.flags.c_contiguous != isinstance(key, tuple):
-            return mapped[key]
-        # Across the grain, every page of the map would be touched: read each line's stretch instead.
-        lines, across = (mapped, key[1]) if mapped.flags.c_contiguous else (mapped.T, key)
-        start, stop, _ = across.indices(lines.shape[1])
-        out = np.empty((len(lines), stop - start), self.dtype)
-        with self.file.open("rb", buffering=0) as file:
-            for number, line in enumerate(out):
-                file.seek(mapped.offset + (number * lines.shape[1] + start) * self.dtype.itemsize)  # type: ignore[attr-defined]
-                file.readinto(line.view(np.uint8).data)
-        return out if mapped.flags.c_contiguous else out.T
+        """``[rows]`` or ``[:, columns]``."""
+        order = -1 if self.by_column else 1
+        wanted, sizes = key if isinstance(key, tuple) else (key, slice(None)), (*self.shape, 1)[:2]
+        lines, along = (range(size)[own] for size, own in zip(sizes[::order], wanted[::order], strict=True))
+        out, length = np.empty((len(lines), len(along)), self.dtype), sizes[::order][1]
+        with self.file.open("rb") as opened:
+            for line, values in zip(lines, [out.reshape(-1)] if len(along) == length else out, strict=False):
+                opened.seek(self.offset + (line * length + along.start) * self.dtype.itemsize)
+                if opened.readinto(values.view(np.uint8).data) < values.nbytes:
+                    raise InputError(f"{self.file} became shorter while it was read. Try again.")
+        return (
+            (out.T if self.by_column else out).reshape(-1) if len(self.shape) == 1 else out.T if self.by_column else out
+        )
 
 
-def read_npy(path: Path, reading: Reading, labels: Array | None = None) -> Table:
-    X, transpose = _Npy(path), reading.options.transpose
-    return matrix_table(dense_blocks(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False, labels)
+def _copied(source: IO[bytes], size: int, file: Path) -> Npy:
+    if size > shutil.disk_usage(file.parent).free:
+        raise InputError(f"Its array {file.stem} is larger than the free scratch space. Use --scratch.")
+    with file.open("wb") as out:
+        shutil.copyfileobj(source, out, _COPIED_BYTES)
+    return Npy(file)
 
 
-def read_npz(path: Path, reading: Reading) -> Table:
-    folder, transpose = Path(mkdtemp(dir=reading.scratch)), reading.options.transpose
+def _from_a_copy(path: Source, transpose: bool, scratch: Path) -> Iterator[Matrix]:
+    with path.open("rb") as opened:
+        return blocks_of(dense_slices(_copied(opened, path.stat().st_size, scratch / "X.npy"), transpose))
+
+
+def read_npy(path: Source, reading: Reading) -> MatrixFile:
+    """Across the grain, a server would be asked for every line's stretch."""
+    X, transpose = Npy(path), reading.options.transpose
+    in_place = isinstance(path, Path) or X.by_column == transpose
+    rows = dense_slices(X, transpose) if in_place else partial(_from_a_copy, path, transpose)
+    return MatrixFile(rows, X.shape[:: -1 if transpose else 1], X.dtype, False)
+
+
+class _Npz:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+        self.members = {own.filename.removesuffix(".npy").lower(): own for own in archive.infolist()}
+
+    def header(self, key: str) -> _Header:
+        with self.archive.open(self.members[key]) as member:
+            return _header(member, f"{key}.npy", self.members[key].file_size)
+
+    def small(self, key: str) -> Array:
+        self.header(key)  # refuses pickles
+        with self.archive.open(self.members[key]) as member:
+            return npy.read_array(member)
+
+    def unpacked(self, key: str, folder: Path) -> Npy:
+        with self.archive.open(self.members[key]) as member:
+            return _copied(member, self.members[key].file_size, folder / f"{key}.npy")
+
+    def shape(self, transpose: bool) -> tuple[int, ...]:
+        shape = self.header("x").shape if "x" in self.members else tuple(self.small("shape").tolist())
+        return shape[:: -1 if transpose else 1]
+
+
+@contextmanager
+def _opened_npz(path: Source) -> Iterator[_Npz]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
-
-            def unpack(key: str) -> _Npy:
-                if archive.getinfo(members[key]).file_size > shutil.disk_usage(folder).free:
-                    raise InputError(f"Its array {key} is larger than the free scratch space. Use --scratch.")
-                with archive.open(members[key]) as member, (folder / f"{key}.npy").open("wb") as out:
-                    shutil.copyfileobj(member, out, 2**20)
-                return _Npy(folder / f"{key}.npy")
-
-            labels = unpack("y").mapped() if "y" in members else None
-            if "x" in members:
-                return read_npy(unpack("x").file, reading, labels)
-            if not {"format", "shape", "data"} <= members.keys():
-                raise InputError(f"It holds {', '.join(members.values())}, but no array named X.")
-            form, shape = (
-                unpack("format").mapped().astype(str).item(),
-                tuple(unpack("shape").mapped().tolist()[:: -1 if transpose else 1]),
-            )
-            if form not in ("csr", "csc"):
-                X = by_rows(sp.load_npz(path).T if transpose else sp.load_npz(path))
-                return matrix_table(split_rows(X), X.shape, X.dtype, True, labels)
-            arrays = [unpack(key) for key in ("data", "indices", "indptr")]
-            blocks = compressed_blocks(*arrays, shape=shape, by_row=(form == "csr") != transpose, scratch=folder)
-            return matrix_table(blocks, shape, arrays[0].dtype, True, labels)
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            yield _Npz(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
         raise InputError(f"It is cut off or damaged ({error}). Copy it again.") from error
+
+
+def _unpacked_rows(path: Source, transpose: bool, scratch: Path) -> Any:
+    with _opened_npz(path) as npz:
+        if "x" in npz.members:
+            return blocks_of(dense_slices(npz.unpacked("x", scratch), transpose))
+        if (form := npz.small("format").astype(str).item()) not in ("csr", "csc"):
+            with path.open("rb") as file:
+                return split_rows(by_rows(sp.load_npz(file).T if transpose else sp.load_npz(file)))
+        arrays = (npz.unpacked(key, scratch) for key in ("data", "indices", "indptr"))
+        rows = compressed_rows(*arrays, shape=npz.shape(transpose), by_row=(form == "csr") != transpose)
+    return rows(scratch) if callable(rows) else blocks_of(rows)
+
+
+def read_npz(path: Source, reading: Reading) -> MatrixFile:
+    with _opened_npz(path) as npz:
+        if (sparse := "x" not in npz.members) and not {"format", "shape", "data"} <= npz.members.keys():
+            raise InputError(f"It holds {', '.join(npz.archive.namelist())}, but no array named X.")
+        rows, dtype = (
+            partial(_unpacked_rows, path, reading.options.transpose),
+            npz.header("data" if sparse else "x").dtype,
+        )
+        labels: dict[Any, Array] = {Role.LABELS: npz.small("y")} if "y" in npz.members else {}
+        return MatrixFile(rows, npz.shape(reading.options.transpose), dtype, sparse, labels)

@@ -1,12 +1,13 @@
 """What a reader is asked."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from rpdask.errors import check_count
 from rpdask.readers.names import ColumnName, folded
+from rpdask.store.locations import Location
 
 MAX_DECOMPRESSED_BYTES = 4 * 2**30  # of a piece that a library can only read whole
 MAX_NGRAMS, MAX_HASH_BITS = 8, 26  # longer runs never recur; and a model's weights must fit in memory
@@ -44,6 +45,19 @@ class Options:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
 
 
+class Spool(Protocol):
+    """In a task: where parsed rows wait for later tasks."""
+
+    @property
+    def folder(self) -> Path:
+        """An empty one, for the length of the task."""
+
+    def add(self, batch: Mapping[Hashable, Any]) -> None: ...
+
+
+Spooler = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[tuple[Any, list[tuple[Any, int]]]]]
+
+
 @dataclass
 class Reading:
     """The circumstances of one read."""
@@ -51,12 +65,13 @@ class Reading:
     options: Options
     trained: dict[str, Any]
     """The schema of the training file, if this is a second one. Its choices stand in for options not given."""
-    scratch: Path
-    """An empty folder that all workers see, and that lasts until the table has been used."""
+    spool: Spooler
+    """Calls a function on a `Spool` and each tuple of arguments, in parallel. Yields, in order, each result or
+    `InputError`, with the spool and the place of each batch that it added."""
     map: Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
     """Calls a function on each tuple of arguments, in parallel, and yields the results in order."""
     note: Callable[[str], None]
-    root: Path = Path("/")
+    root: Location = Path("/")
     """The folder that holds all that was given."""
 
     def known_names(self) -> set[str]:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from rpdask.readers import text
 from rpdask.readers.folders import joined_frames
 from rpdask.readers.frames import BATCH_VALUES, HEAD_ROWS, Frame, Request, check_names
 from rpdask.readers.options import Reading
+from rpdask.store.listed import Source, of_each
 
 Record = Mapping[Any, Any]
 _MOST_LEVELS = 20  # of objects within objects
@@ -126,11 +126,11 @@ def _keys_in(part: text.Part) -> list[str] | InputError:
         return error
 
 
-def read_jsonl(paths: list[Path], reading: Reading) -> Frame:
+def read_jsonl(paths: list[Source], reading: Reading) -> Frame:
     """A key may first appear in the last line, so the keys take a pass of their own."""
     if text.head_of(paths[0], 2**12).lstrip().startswith("["):
         raise InputError("It is one JSON array. Write an object on each line, as to_json(lines=True) does.")
-    parts, files = [part for path in paths for part in text.parts(path)], dict[Path, Frame]()
+    parts, files = [part for own in of_each(text.parts, paths).values() for part in own], dict[Source, Frame]()
     for part, keys in zip(parts, reading.map(_keys_in, [(part,) for part in parts]), strict=True):
         if isinstance(keys, InputError):
             raise keys

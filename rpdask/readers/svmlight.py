@@ -1,22 +1,24 @@
 """svmlight and LIBSVM files.
 
-The width and the index base are known only at the end, so parts are parsed to scratch files first.
+The width and the index base are known only at the end, so parts are parsed into spools first.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.errors import InputError
+from rpdask.native.jit import Matrix
 from rpdask.native.matrices import csr
-from rpdask.readers.options import Reading
+from rpdask.readers.options import Reading, Spool
 from rpdask.readers.svmlight_parser import FAULTS, parse
 from rpdask.readers.text import Part, head_of, parts
-from rpdask.store.table import Batch, Table
+from rpdask.store.listed import Source, of_each
+from rpdask.store.table import Piece, Role, Table
 
 _KERNEL_HEAD_BYTES = 2**22  # two rows of the largest kernel that fits on a disk as text
 _LINE = re.compile(r"[-+.\deE,]*\d\.?( (qid|\d+):[^\s:,;|]*)?")
@@ -30,38 +32,41 @@ def looks_like_svmlight(head: str) -> bool:
 
 
 class _Parsed(NamedTuple):
-    path: Path
-    file: Path
     n_lines: int
-    n_rows: int
-    fault: str
-    lowest: int
-    highest: int
+    sizes: list[tuple[int, int]]
+    """The rows and the entries of each batch."""
+    fault: str = ""
+    lowest: int = 1
+    highest: int = 0
 
 
-def _parse_part(part: Part, file: Path) -> _Parsed:
-    all_lines, all_rows, lowest, highest = 0, 0, 1, 0
-    with file.open("wb") as out:
-        for text in part.pieces():
-            characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
-            most_rows, most_entries = (np.count_nonzero(characters == mark) for mark in b"\n:")
-            labels, starts = np.empty(most_rows), np.empty(most_rows + 1, np.int64)
-            indices, values = np.empty(most_entries, np.int64), np.empty(most_entries)
-            n_rows, n_lines, fault = parse(characters, labels, starts, indices, values)
-            all_lines, all_rows = all_lines + n_lines, all_rows + n_rows
-            if fault:
-                line = text.split(b"\n", n_lines + 1)[n_lines][:60].decode(errors="replace")
-                return _Parsed(part.path, file, all_lines, all_rows, f"{FAULTS[fault]} The line begins {line!r}.", 0, 0)
-            indices, values = indices[: starts[n_rows]], values[: starts[n_rows]]
-            lowest, highest = int(indices.min(initial=lowest)), int(indices.max(initial=highest))
-            for array in (
-                labels[:n_rows],
-                starts[: n_rows + 1],
-                indices.astype(np.int32) if highest < 2**31 else indices,
-                values,
-            ):
-                np.save(out, array)
-    return _Parsed(part.path, file, all_lines, all_rows, "", lowest, highest)
+def _parse_part(spool: Spool, part: Part) -> _Parsed:
+    all_lines, sizes, lowest, highest = 0, [], 1, 0
+    for text in part.pieces():
+        characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
+        most_rows, most_entries = (np.count_nonzero(characters == mark) for mark in b"\n:")
+        labels, starts = np.empty(most_rows), np.empty(most_rows + 1, np.int64)
+        indices, values = np.empty(most_entries, np.int64), np.empty(most_entries)
+        n_rows, n_lines, fault = parse(characters, labels, starts, indices, values)
+        all_lines += n_lines
+        if fault:
+            line = text.split(b"\n", n_lines + 1)[n_lines][:60].decode(errors="replace")
+            return _Parsed(all_lines, [], f"{FAULTS[fault]} The line begins {line!r}.")
+        labels, indices, values = labels[:n_rows], indices[: starts[n_rows]], values[: starts[n_rows]]
+        lowest, highest = int(indices.min(initial=lowest)), int(indices.max(initial=highest))
+        whole = (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53
+        entries = values, indices.astype(np.int32) if highest < 2**31 else indices, starts[: n_rows + 1]
+        spool.add({Role.FEATURES: entries, Role.LABELS: labels.astype(np.int64) if whole else labels})
+        sizes.append((n_rows, len(values)))
+    return _Parsed(all_lines, sizes, "", lowest, highest)
+
+
+def _unspooled(base: int, n_features: int, batch: Any, column: Hashable) -> Matrix:
+    if column != Role.FEATURES:
+        return batch[column]
+    values, indices, starts = batch[column]
+    indices -= base
+    return csr(values, indices, starts, n_features)
 
 
 def _is_kernel(head: str) -> bool:
@@ -73,34 +78,29 @@ def _is_kernel(head: str) -> bool:
     return (cells[0][0][1], cells[1][0][1], cells[0][2][1]) == ("1", "2", cells[1][1][1])
 
 
-def read_svmlight(paths: list[Path], reading: Reading) -> Table:
+def read_svmlight(paths: list[Source], reading: Reading) -> Table:
     if _is_kernel(head_of(paths[0], _KERNEL_HEAD_BYTES)):
         raise InputError(
             "It is one of LIBSVM's precomputed kernels, whose feature 0 is a serial number. Save the kernel matrix "
             "as .npy, and use --kernel precomputed."
         )
-    jobs = [
-        (part, reading.scratch / f"{number}.part")
-        for number, part in enumerate(p for path in paths for p in parts(path))
-    ]
-    parsed, n_lines, n_rows = [], Counter[Path](), Counter[Path]()
-    for part in reading.map(_parse_part, jobs):
-        n_lines[part.path] += part.n_lines
-        n_rows[part.path] += part.n_rows
-        if part.fault:
-            raise InputError(f"{part.path}, line {n_lines[part.path] + 1}: {part.fault}")
-        parsed.append(part)
-    base = min((part.lowest for part in parsed), default=1)
-    n_features = max(1, max((part.highest for part in parsed), default=0) + 1 - base)
-
-    def batches() -> Iterator[Batch]:
-        for part in parsed:
-            with part.file.open("rb") as file:
-                while file.peek(1):
-                    labels, starts, indices, values = (np.load(file) for _ in range(4))
-                    whole = (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53
-                    indices -= base
-                    yield Batch(csr(values, indices, starts, n_features), labels.astype(np.int64) if whole else labels)
-            part.file.unlink()
-
-    return Table(n_features, np.dtype(np.float64), True, batches(), {"index_base": base}, n_rows)
+    jobs = [(part,) for own in of_each(parts, paths).values() for part in own]
+    found, n_lines, n_rows, base, highest = (
+        list[tuple[Any, tuple[Any, int]]](),
+        Counter[Source](),
+        Counter[Source](),
+        1,
+        0,
+    )
+    for ((path, *_),), (parsed, places) in zip(jobs, reading.spool(_parse_part, jobs), strict=True):
+        if isinstance(parsed, InputError):
+            raise parsed
+        n_lines[path] += parsed.n_lines
+        if parsed.fault:
+            raise InputError(f"{path}, line {n_lines[path] + 1}: {parsed.fault}")
+        n_rows[path] += sum(height for height, _ in parsed.sizes)
+        base, highest = min(base, parsed.lowest), max(highest, parsed.highest)
+        found += zip(parsed.sizes, places, strict=True)
+    read = partial(_unspooled, base, n_features := max(1, highest + 1 - base))
+    pieces = [Piece(height, read, *place, n_entries) for (height, n_entries), place in found]
+    return Table(n_features, np.dtype(np.float64), True, pieces, {Role.LABELS: None}, {"index_base": base}, n_rows)

@@ -1,34 +1,38 @@
 """Text files as pieces of whole lines, whatever their compression and encoding."""
 
 import codecs
+import errno
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from pathlib import Path
 from typing import IO, AnyStr, NamedTuple
 
 from xopen import xopen
 
 from rpdask.errors import InputError
+from rpdask.store.listed import Source
 
 PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20  # parsed at a time; and about a block for each task
 MAX_LINE_BYTES = 256 * 2**20  # a line must be held whole
+_FEWEST_PARTS = 32  # of a file that has so many pieces, to keep the cores of one machine evenly busy
 _HEAD_BYTES = 2**18  # enough lines to tell the format, the encoding and the layout
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def _opened(path: Source) -> Iterator[IO[bytes]]:
     try:
-        with xopen(path, "rb", threads=0) as file:
+        with path.open("rb") as raw, xopen(raw, "rb", threads=0) as file:
             yield file
     except (FileNotFoundError, PermissionError, InputError):
         raise
     except Exception as error:  # each decompressor has an exception of its own
+        if getattr(error, "errno", None) == errno.EIO:
+            raise
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Source) -> bytes:
     with _opened(path) as file:
         return file.read(_HEAD_BYTES)
 
@@ -44,7 +48,7 @@ def _encoding(head: bytes) -> str:
     return codecs.lookup(found or "utf-8").name.removesuffix("-sig")
 
 
-def _whole_lines(path: Path, file: IO[AnyStr], size: int) -> AnyStr:
+def _whole_lines(path: Source, file: IO[AnyStr], size: int) -> AnyStr:
     piece, rest = file.read(size), file.readline(MAX_LINE_BYTES)
     if len(rest) == MAX_LINE_BYTES:
         raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
@@ -52,9 +56,9 @@ def _whole_lines(path: Path, file: IO[AnyStr], size: int) -> AnyStr:
 
 
 class Part(NamedTuple):
-    """What one task reads: a whole file, or the lines between two offsets of a plain one."""
+    """What one task reads: a whole file, or the lines that begin between two offsets of a plain one."""
 
-    path: Path
+    path: Source
     encoding: str
     start: int = 0
     stop: int | None = None
@@ -63,9 +67,12 @@ class Part(NamedTuple):
         """As UTF-8, cut after line feeds."""
         if self.stop is not None:
             with self.path.open("rb") as file:
-                file.seek(self.start)
+                if self.start:
+                    file.seek(self.start - 1)
+                    _whole_lines(self.path, file, 0)
                 while (left := self.stop - file.tell()) > 0:
-                    piece = _whole_lines(self.path, file, min(size or PIECE_BYTES, left - 1))
+                    if not (piece := _whole_lines(self.path, file, min(size or PIECE_BYTES, left - 1))):
+                        raise InputError(f"{self.path} became shorter while it was read. Try again.")
                     yield (
                         piece.removeprefix(codecs.BOM_UTF8)
                         if self.encoding == "utf-8"
@@ -82,24 +89,20 @@ class Part(NamedTuple):
         return sum(piece.count(b"\n") for piece in self._replace(start=0, stop=self.start).pieces())
 
 
-def whole(path: Path) -> Part:
+def whole(path: Source) -> Part:
     return Part(path, _encoding(_head(path)))
 
 
-def parts(path: Path) -> list[Part]:
+def parts(path: Source) -> list[Part]:
     head, size = _head(path), path.stat().st_size
     encoding = _encoding(head)
     with path.open("rb") as file:
         if file.read(len(head)) != head or encoding.startswith("utf-16") or b"\n" not in head:
             return [Part(path, encoding)]
-        edges = [0]
-        while edges[-1] < size:
-            file.seek(edges[-1] + PART_BYTES)
-            _whole_lines(path, file, 0)
-            edges.append(min(file.tell(), size))
+    edges = [*range(0, size, min(PART_BYTES, max(size // _FEWEST_PARTS, PIECE_BYTES))), size]
     return [Part(path, encoding, start, stop) for start, stop in pairwise(edges)]
 
 
-def head_of(path: Path, size: int = _HEAD_BYTES) -> str:
+def head_of(path: Source, size: int = _HEAD_BYTES) -> str:
     """The first lines."""
     return next(whole(path).pieces(size), b"").decode(errors="replace")

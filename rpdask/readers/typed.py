@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import float_type
+from rpdask.native.matrices import as_block, float_type
 from rpdask.readers.cells import ANY, DATES, WHOLE, Spelt, read_text, spelt_as_floats
 from rpdask.store.labels import text_array
 
@@ -84,12 +84,20 @@ def as_numbers(column: Any, spelling: str) -> tuple[Matrix, Spelt]:
     return values, spelt_as_floats(values) if pa.types.is_floating(kind) else WHOLE
 
 
+def narrow_type(kind: Any) -> Any:
+    """That of a column's numbers, or of those in its lists, if it has up to 16 bits; else float32."""
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return kind.to_pandas_dtype() if is_number and kind.bit_width <= 16 else np.float32
+
+
 def _floats(column: Any) -> Array:
     if not pa.types.is_floating(kind := column.type):
         narrow = pa.types.is_null(kind) or (pa.types.is_primitive(kind) and kind.bit_width <= 16)
         column = column.cast(pa.float32() if narrow else pa.float64(), safe=False)
     values = column.to_numpy(zero_copy_only=False)
-    return values.astype(float_type(values.dtype), copy=False)
+    return as_block(values, float_type(values.dtype))
 
 
 def _common_length(lengths: Any) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import Graph, call, literal, new_name
 from rpdask.runtime.threads import enclosing_worker, local_threads, one_blas_thread
-from rpdask.runtime.workers import ready_workers, run_graph, scatter
+from rpdask.runtime.workers import all_can_write, ready_workers, run_graph, scatter
+from rpdask.store.locations import Location
 
 _JOBS_A_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
 _only_here = ContextVar("only_here", default=False)
@@ -46,6 +47,11 @@ def on_threads() -> bool:
 
 def on_one_host() -> bool:
     return not (client := active_client()) or type(client.cluster).__name__ == "LocalCluster"
+
+
+def workers_can_write(probe: Location) -> bool:
+    """Whether tasks find this file, and may write beside it. Its content may be lost."""
+    return not (client := active_client()) or all_can_write(client, probe)
 
 
 def n_threads() -> int:

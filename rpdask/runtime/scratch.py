@@ -6,11 +6,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import gettempdir
 from threading import Lock
-from typing import Any
+from typing import IO, Any
 from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
 
 from rpdask.runtime.settings import setting
+from rpdask.store.local_drafts import naming_a_full_disk
 from rpdask.store.temporary import locked_folder
 
 
@@ -43,20 +44,36 @@ class TemporaryFolder:
 _opening, _folders = Lock(), WeakValueDictionary[Path, TemporaryFolder]()
 
 
-class Spilled:
-    """A value in a file, which goes with this object. Sent to another worker, it moves to that one's disk."""
+class ScratchFile:
+    """It goes with this object."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self) -> None:
         with _opening:
             self.folder = _folders.get(parent := scratch_parent()) or _folders.setdefault(parent, TemporaryFolder())
         self.file = self.folder.path / uuid4().hex
         finalize(self, self.file.unlink, missing_ok=True)
-        with self.file.open("wb") as out:
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        with naming_a_full_disk(self.folder.path.parent), self.file.open("wb") as out:
+            yield out
+
+    def value_at(self, start: int) -> Any:
+        with self.file.open("rb") as opened:
+            opened.seek(start)
+            return pickle.load(opened)  # written by this process, in a private folder
+
+
+class Spilled(ScratchFile):
+    """A value in a file. Sent to another worker, it moves to that one's disk."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        with self.writing() as out:
             pickle.dump(value, out, protocol=5)
 
     def load(self) -> Any:
-        with self.file.open("rb") as opened:
-            return pickle.load(opened)  # written by this process, in a private folder
+        return self.value_at(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spilled, (self.load(),)

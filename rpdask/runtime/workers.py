@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from asyncio import run_coroutine_threadsafe
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import CancelledError
@@ -21,6 +21,8 @@ from rpdask.store.locations import Location, matches
 
 ANY_PORT = "127.0.0.1:0"
 CONNECT_SECONDS = 10  # a scheduler that is up answers at once
+ON_DISK = "on disk"
+"""Ends the key of a result that lies on its worker's disk. Dask takes that for small, and would move it freely."""
 _POLL_SECONDS = 0.5  # as often as progress is worth showing; results do not wait for it
 _WATCHED_PARTS = 100  # enough to tell progress in per cent
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
@@ -114,6 +116,35 @@ def find_unseen(client: Any, places: Sequence[Location]) -> str:
     return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
 
 
+def _is_writable(file: Location) -> bool:
+    with suppress(OSError, InputError):
+        file.write_bytes(file.read_bytes())
+        return True
+    return False
+
+
+def all_can_write(client: Any, file: Location) -> bool:
+    """Whether every worker finds this file, and may write it. Its content may be lost."""
+    return all(own is True for own in _run(client, ready_workers(client), _is_writable, file.resolve()).values())
+
+
+def _near_their_files(client: Any, graph: Any) -> dict[Hashable, str]:
+    """For each task that needs results on a worker's disk, the worker that has most of them."""
+    needs = {
+        key: [
+            own
+            for own in getattr(node, "dependencies", ())
+            if isinstance(own, tuple) and own[-1] == ON_DISK and own not in graph
+        ]
+        for key, node in graph.items()
+    }
+    if not (wanted := set().union(*needs.values())):
+        return {}
+    holders = ask(client, "who_has", keys=list(wanted))
+    counts = {key: Counter(worker for own in files for worker in holders[own]) for key, files in needs.items()}
+    return {key: own.most_common(1)[0][0] for key, own in counts.items() if own}
+
+
 def scatter(client: Any, value: Any, direct: bool) -> Any:
     """Only workers on this host are sure to be reached ``direct``ly."""
     try:
@@ -138,6 +169,7 @@ def run_graph(
     from distributed import KilledWorker, span, wait
 
     ready_workers(client)
+    places = {**_near_their_files(client, graph), **places}
     where = defaultdict(list, {key: [worker] for key, worker in places.items()})
     placing = dask.annotate(workers=where.__getitem__, allow_other_workers=True) if places else nullcontext()
     # What goes in the graph can be used again when a worker is lost.

@@ -2,17 +2,20 @@
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.store.chunks import ArrayLayout, ArrayWriter, read_rows, write_metadata
+from rpdask.native.matrices import rows_in
+from rpdask.store.chunks import ArrayLayout, array_metadata, read_rows
 from rpdask.store.labels import text_array
-from rpdask.store.locations import Location, PathLike, digest, file_mark, files_stamp, locate, names_below
+from rpdask.store.locations import Location, PathLike, digest, file_mark, files_in, files_stamp, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
+from rpdask.store.stretches import Grid, Sink, Stretch
 
 FORMAT_VERSIONS = {"store": 2, "model": 2, "checkpoint": 2}
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
@@ -22,36 +25,43 @@ def _checksum(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True, allow_nan=False).encode())
 
 
+def node(kind: str, attributes: dict[str, Any], **more: Any) -> dict[str, Any]:
+    """The metadata of a zarr "group" or "array"."""
+    return {"zarr_format": 3, "node_type": kind, **more, "attributes": attributes}
+
+
+def write_nodes(sink: Sink, nodes: dict[str, dict[str, Any]]) -> None:
+    with sink.opened() as put:
+        for name, metadata in nodes.items():
+            put(f"{name}/{MARKER}".lstrip("/"), json.dumps(metadata, allow_nan=False).encode())
+
+
+def sealed(kind: str, layouts: dict[str, ArrayLayout], content: dict[str, Any]) -> dict[str, Any]:
+    """A manifest."""
+    manifest = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "arrays": layouts, **content}
+    return manifest | {"checksum": _checksum(manifest)}
+
+
 class ArchiveWriter:
+    """For arrays that this process holds, and that never grow."""
+
     def __init__(self, folder: Location) -> None:
         folder.mkdir()
-        self.folder = folder
-        self.arrays: dict[str, tuple[ArrayWriter, dict[str, Any] | None]] = {}
+        self.sink, self.layouts = Sink(folder), dict[str, ArrayLayout]()
 
-    def group(self, name: str, attributes: dict[str, Any]) -> None:
-        write_metadata(self.folder / name, "group", attributes)
+    def put(self, name: str, values: Array) -> None:
+        grid = Grid.of(name, values.dtype, values.shape[1:], 1)
+        height = rows_in(CHUNK_BYTES, prod(grid.row_shape) * grid.dtype.itemsize)
+        stretch = Stretch(grid._replace(height=min(height, len(values) or height)), 0, 0)
+        (self.sink.folder / name).mkdir(parents=True)
+        with self.sink.opened() as put:
+            stretch.add(values, put)
+            self.layouts[name] = stretch.finish(put)
 
-    def array(
-        self,
-        name: str,
-        dtype: Any,
-        row_shape: tuple[int, ...] = (),
-        *,
-        chunk_bytes: int = CHUNK_BYTES,
-        attributes: dict[str, Any] | None = None,
-    ) -> ArrayWriter:
-        writer = ArrayWriter(self.folder / name, dtype, row_shape, chunk_bytes=chunk_bytes)
-        self.arrays[name] = writer, attributes
-        return writer
-
-    def put(self, name: str, values: Array, attributes: dict[str, Any] | None = None) -> None:
-        self.array(name, values.dtype, values.shape[1:], attributes=attributes).append(values)
-
-    def close(self, kind: str, content: dict[str, Any], attributes: dict[str, Any] | None = None) -> None:
+    def close(self, kind: str, content: dict[str, Any]) -> None:
         """Write the manifest, last: without it the folder does not open."""
-        layouts = {name: writer.close(extra) for name, (writer, extra) in self.arrays.items()}
-        manifest = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "arrays": layouts, **content}
-        self.group("", {**(attributes or {}), "rpdask": {**manifest, "checksum": _checksum(manifest)}})
+        write_nodes(self.sink, {name: node("array", {}, **array_metadata(own)) for name, own in self.layouts.items()})
+        write_nodes(self.sink, {"": node("group", {"rpdask": sealed(kind, self.layouts, content)})})
 
 
 @dataclass
@@ -59,6 +69,8 @@ class Archive:
     folder: Location
     manifest: dict[str, Any]
     checksum: int
+    marks: dict[str, str] = field(default_factory=dict)
+    """From what tells that a source file is unchanged to its fingerprint. They are no part of the content."""
 
     def layout(self, name: str) -> ArrayLayout:
         return self.manifest["arrays"][name]
@@ -78,10 +90,14 @@ class Archive:
         return rows.astype(np.str_) if stop is None else text_array(rows.tolist())
 
 
+def root_of(folder: Location) -> Location:
+    """The path that users know. At a URL, it holds the archive as a version."""
+    return folder.parent if VERSION.fullmatch(folder.name) and is_ours(folder.parent) else folder
+
+
 def check_unchanged(folder: Location, checksum: int) -> None:
     """Refuse an archive that another has replaced since it was opened."""
-    root = folder.parent if VERSION.fullmatch(folder.name) and is_ours(folder.parent) else folder
-    if not (manifest := manifest_of(root)):
+    if not (manifest := manifest_of(root := root_of(folder))):
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
@@ -97,6 +113,7 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
+    marks = manifest.pop("marks", {})
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]
         newer, intact = version > FORMAT_VERSIONS.get(manifest["kind"], 0), checksum == _checksum(manifest)
@@ -108,12 +125,14 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{folder / MARKER} is damaged. Restore it, or write the {wanted} again.")
     if kind and manifest["kind"] != kind:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
-    return Archive(folder.resolve(), manifest, checksum)
+    return Archive(folder.resolve(), manifest, checksum, marks)
 
 
 def stamp_of_draft(draft: Location, target: Location) -> str:
     """The `stamp` that ``target`` will have."""
-    return stamp(draft) if is_ours(draft) else digest([file_mark(draft, target)])
+    if is_ours(draft):
+        return stamp(draft)
+    return digest([file_mark(file, target if file == draft else target / file.name) for file in files_in(draft)])
 
 
 def copy_archive(path: PathLike, draft: Location) -> None:

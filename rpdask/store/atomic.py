@@ -29,19 +29,28 @@ def witnessed_by(witness: Witness) -> Iterator[None]:
         _witness.reset(token)
 
 
+def witness() -> Witness:
+    return _witness.get()
+
+
 def overlap(a: PathLike, b: PathLike) -> bool:
     """Whether one is, holds or lies inside the other."""
     first, second = (f"{locate(path).resolve()}".rstrip("/") + "/" for path in (a, b))
     return first.startswith(second) or second.startswith(first)
 
 
-def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), *, folder: bool) -> None:
-    """Refuse, before any work, a file or a ``folder`` that would destroy something. Inputs may be patterns."""
+def check_place(path: PathLike, inputs: Iterable[PathLike]) -> Location:
+    """Refuse an output that cannot be written, or that overlaps an input. Inputs may be patterns."""
     for source in (own for pattern in inputs for own in (pattern, *matches(pattern))):
         if overlap(path, source):
             raise InputError(f"{path}: this output is, holds or lies inside the input {source}. Choose another.")
-    target = locate(path)
-    _check_writable(target)
+    _check_writable(target := locate(path))
+    return target
+
+
+def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), *, folder: bool) -> None:
+    """Refuse, before any work, a file or a ``folder`` that would destroy something."""
+    target = check_place(path, inputs)
     if not target.exists():
         return
     is_file = target.is_file()
@@ -86,7 +95,7 @@ def new_file(path: PathLike, overwrite: bool) -> Iterator[Path]:
     if isinstance(target := locate(path), Path):
         with local_draft(target, overwrite, lambda: check_output(path, overwrite, folder=False)) as draft:
             yield draft
-            _witness.get()(target, draft)
+            witness()(target, draft)
         return
     with locked_folder(Path(gettempdir()), "rpdask-") as folder:
         yield folder / target.name
@@ -94,16 +103,21 @@ def new_file(path: PathLike, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(path: PathLike, overwrite: bool, verify: Callable[[], None] = lambda: None) -> Iterator[Location]:
+def new_folder(path: PathLike, overwrite: bool, verify: Callable[[], None] | None = None) -> Iterator[Location]:
     """Yield a folder to make, and put it at ``path`` if all goes well. No job comes between ``verify`` and that."""
 
     def check() -> None:
-        verify()
+        if verify:
+            verify()
         check_output(path, overwrite, folder=True)
 
     check_output(path, overwrite, folder=True)
     target = locate(path)
-    drafting = local_draft(target, overwrite, check) if isinstance(target, Path) else remote_draft(target, check)
+    drafting = (
+        local_draft(target, overwrite, check)
+        if isinstance(target, Path)
+        else remote_draft(target, check, claiming=bool(verify))
+    )
     with drafting as draft:
         yield draft
-        _witness.get()(target, draft)
+        witness()(target, draft)

@@ -77,6 +77,15 @@ def encode(y: Any, classes: Array) -> Array:
     return np.searchsorted(classes.astype(object) if y.dtype == object else classes, y).astype(np.int32)
 
 
+def coded(y: Array) -> tuple[Array, Array, Array]:
+    """The classes, their counts, and each row's place among them, which is -1 where it is masked."""
+    present = ~np.ma.getmaskarray(y).reshape(len(y), -1)[:, 0]
+    classes, counts = count_classes(y := np.ma.getdata(y)[present])
+    codes = np.full(len(present), -1, np.min_scalar_type(-1 - len(classes)))
+    codes[present] = encode(y, classes)
+    return classes, counts, codes
+
+
 def decode(classes: Array, codes: Array) -> Array:
     """Masked where the code is -1."""
     labels = labels_at(classes, codes)
@@ -136,25 +145,25 @@ class LabelCoder:
         self.respelt |= str(self.spellings[code]) != str(label)
         return code
 
-    def __call__(self, y: Array) -> Array:
-        present = ~np.ma.getmaskarray(y).reshape(len(y), -1)[:, 0]
-        y = as_labels(np.ma.getdata(y)[present])
-        (classes, counts), out = count_classes(y), np.full(len(present), -1, np.int32)
+    def add(self, classes: Array, counts: Array) -> Array:
+        """Count so many rows of each class. Returns the classes' codes."""
         codes = list(map(self._code, classes.tolist()))
         check_class_count(len(self.spellings))
         self.counts += [0] * (len(self.spellings) - len(self.counts))
         for code, count in zip(codes, counts.tolist(), strict=True):
             if code >= 0:
                 self.counts[code] += count
-        out[present] = np.array(codes, np.int32)[encode(y, classes)]
-        return out
+        return np.array(codes, np.int32)
 
     def classes(self) -> Array:
-        spellings = Counter(normalize("NFKC", str(label)).casefold().rstrip(".") for label in self.spellings)
-        if twins := [spelling for spelling, count in spellings.items() if count > 1]:
-            warnings.warn(f"The label {twins[0]!r} is spelt in several ways, and each counts as a class.", stacklevel=2)
-        if any(str(own).casefold() == "total" and n == 1 for own, n in zip(self.spellings, self.counts, strict=True)):
-            warnings.warn("One row has the label 'Total'. If it sums up the others, remove it.", stacklevel=2)
         plain = list(map(identity, self.spellings))
         as_numbers = self.respelt and not any(isinstance(label, str) for label in plain)
         return np.array(plain if as_numbers else self.spellings)
+
+
+def warn_of_odd_classes(classes: Array, counts: Sequence[int]) -> None:
+    spellings = [normalize("NFKC", str(label)).casefold().rstrip(".") for label in classes.tolist()]
+    if twins := [spelling for spelling, count in Counter(spellings).items() if count > 1]:
+        warnings.warn(f"The label {twins[0]!r} is spelt in several ways, and each counts as a class.", stacklevel=2)
+    if ("total", 1) in zip(spellings, counts, strict=True):
+        warnings.warn("One row has the label 'Total'. If it sums up the others, remove it.", stacklevel=2)

@@ -26,18 +26,23 @@ def local_draft(path: Path, overwrite: bool, check: Callable[[], None]) -> Itera
         if (folder / "old").exists() and not target.exists():
             (folder / "old").rename(target)
 
+    with naming_a_full_disk(path), locked_folder(target.parent, hidden_name(target, "partial-"), restore) as folder:
+        yield (draft := folder / f"new{target.suffix}")
+        if target.exists():
+            _flush(draft)  # or a power cut could lose both the old output and the new
+        with claimed(target) if overwrite and manifest_of(target) else nullcontext():
+            check()
+            _carry_over(target, draft)
+            try:
+                _move(draft, target, overwrite)
+            finally:
+                restore(folder)
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
     try:
-        with locked_folder(target.parent, hidden_name(target, "partial-"), restore) as folder:
-            yield (draft := folder / f"new{target.suffix}")
-            if target.exists():
-                _flush(draft)  # or a power cut could lose both the old output and the new
-            with claimed(target) if overwrite and manifest_of(target) else nullcontext():
-                check()
-                _carry_over(target, draft)
-                try:
-                    _move(draft, target, overwrite)
-                finally:
-                    restore(folder)
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
             raise OSError(error.errno, error.strerror, str(path)) from error

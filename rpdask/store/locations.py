@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from glob import glob, has_magic
 from hashlib import blake2b
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 from uuid import uuid4
 
 from rpdask.errors import InputError, extra
@@ -57,6 +57,11 @@ class Remote:
         return Remote((f"{folder}/" if folder.endswith(":/") else folder) + rest)
 
     @property
+    def parents(self) -> list["Remote"]:
+        """Up to the bucket or the server."""
+        return [self.parent, *self.parent.parents] if "/" in self.split()[0].partition("://")[2].strip("/") else []
+
+    @property
     def protocol(self) -> str:
         return self.url.partition("://")[0].rpartition("::")[2]
 
@@ -76,18 +81,24 @@ class Remote:
     def resolve(self) -> "Remote":
         return self
 
+    def settings(self) -> dict[str, Any]:
+        """For fsspec's file system."""
+        import fsspec
+
+        if not self.on_s3:
+            if self.protocol not in fsspec.available_protocols():
+                raise InputError(f"{self}: fsspec knows no protocol {self.protocol!r}.")
+            return {}
+        extra("s3fs", "s3")
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        return {"use_listings_cache": False, "config_kwargs": _S3_TIMEOUTS | configured}
+
     @contextmanager
     def system(self) -> Iterator[tuple[Any, str]]:
         """fsspec's file system, and the path in it. Every failure becomes an OSError that names this URL."""
         import fsspec
 
-        settings: dict[str, Any] = {}
-        if self.on_s3:
-            extra("s3fs", "s3")
-            configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            settings = {"use_listings_cache": False, "config_kwargs": _S3_TIMEOUTS | configured}
-        elif self.protocol not in fsspec.available_protocols():
-            raise InputError(f"{self}: fsspec knows no protocol {self.protocol!r}.")
+        settings = self.settings()
         try:
             system, path = fsspec.url_to_fs(self.url, **settings)
             system.invalidate_cache()  # other jobs write too
@@ -150,7 +161,7 @@ class Remote:
     def write_bytes(self, content: Any, **options: Any) -> None:
         self.call("pipe_file", bytes(content), **options)
 
-    def open(self, _mode: str) -> io.BytesIO:
+    def open(self, _mode: str) -> IO[bytes]:
         return io.BytesIO(self.read_bytes())
 
     def unlink(self, missing_ok: bool = True) -> None:
@@ -166,14 +177,21 @@ class Remote:
         if self.has_folders:
             self.call("makedirs", exist_ok=True)
 
-    def listed(self, deep: bool) -> list[str]:
-        """The names in this folder, or of the files below it. Its own marker on S3 is left out."""
+    def details(self, deep: bool) -> dict[str, dict[str, Any]]:
+        """Of what is in this folder, or of the files below it, by name. Its own marker on S3 is left out."""
         with suppress(FileNotFoundError), self.system() as (system, path):
             prefix = f"{path.strip('/')}/".lstrip("/")
-            entries = system.find(path) if deep else [own["name"] for own in system.ls(path, detail=True)]
-            found = (own.lstrip("/") for own in entries)
-            return sorted({own.removeprefix(prefix) for own in found if own.startswith(prefix)} - {""})
-        return []
+            entries = system.find(path, detail=True).values() if deep else system.ls(path, detail=True)
+            found = {own["name"].lstrip("/"): own for own in entries}
+            return {
+                name.removeprefix(prefix): own
+                for name, own in found.items()
+                if name.startswith(prefix) and name != prefix
+            }
+        return {}
+
+    def listed(self, deep: bool) -> list[str]:
+        return sorted(self.details(deep))
 
     def glob(self) -> list["Remote"]:
         folder = self
@@ -252,6 +270,15 @@ def file_mark(file: Location, name: Location) -> tuple[Any, ...]:
 
 def digest(value: object) -> str:
     return blake2b(repr(value).encode(), digest_size=12).hexdigest()
+
+
+def move(source: Location, target: Location) -> None:
+    """In one step. An object store copies instead, by itself, and the source stays."""
+    if isinstance(source, Path):
+        source.replace(str(target))
+        return
+    with Remote(str(target)).system() as (_, path):
+        source.call("mv" if source.has_folders else "cp_file", path)
 
 
 def remove_files(folder: Location, names: Collection[str]) -> None:

@@ -25,7 +25,7 @@ from rpdask.store.locations import (
 
 MARKER = "zarr.json"
 VERSION = re.compile(r"version-(?P<began>\d+)-[0-9a-f]{12}")
-_CHUNK = re.compile(r"c\.(?P<index>\d+)(\.0)*")
+_CHUNK = re.compile(r"c\.\d+(\.0)*")
 _OF_A_MODEL = re.compile(r"array-0|head\.classes|steps\.0\.\w+")  # an array that a model of format 1 or 2 has
 Manifest = dict[str, Any]
 
@@ -78,8 +78,8 @@ def own_files(folder: Location, manifest: Manifest, names: Iterable[str]) -> lis
     groups = {".", *arrays, *folders_of(arrays)}
 
     def is_own(file: PurePosixPath) -> bool:
-        if (chunk := _CHUNK.fullmatch(file.name)) and str(file.parent) in arrays:
-            return int(chunk["index"]) < len(arrays[str(file.parent)].get("checksums", ()))
+        if _CHUNK.fullmatch(file.name) and str(file.parent) in arrays:  # also what a killed append left beyond the end
+            return True
         return str(file) in groups or (file.name == MARKER and str(file.parent) in groups)  # the first is a link
 
     return [name for name in names if is_own(PurePosixPath(name))]

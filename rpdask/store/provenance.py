@@ -7,10 +7,8 @@ was sorted since.
 import zlib
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
 from scipy.sparse import issparse
 
@@ -45,17 +43,6 @@ class SourceFile(NamedTuple):
             return True
         n_found = sum(counts.get(row) == count for row, count in own.items())
         return len(own) >= _FEWEST_TELLING_ROWS and n_found >= _SHARE_FOUND * len(own)
-
-
-def fingerprint(path: Path) -> str:
-    """A folder's has a second sum, since zarr's chunks may end in their own CRC32C, which cancels the first."""
-    crc32c = crc32 = size = 0
-    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
-        with file.open("rb") as opened:
-            while piece := opened.read(2**20):
-                crc32c, size = google_crc32c.extend(crc32c, piece), size + len(piece)
-                crc32 = zlib.crc32(piece, crc32) if file != path else 0
-    return f"{size}-{crc32c:08x}" + (f"-{crc32:08x}" if path.is_dir() else "")
 
 
 @compiled

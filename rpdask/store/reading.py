@@ -1,21 +1,24 @@
 """Reading a store: rows, labels and annotations in AnnData's zarr layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from itertools import dropwhile, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import block_height, csr, rows_in, sparse_edges
-from rpdask.store.archive import CHUNK_BYTES, Archive, check_unchanged, open_archive
+from rpdask.native.matrices import block_height, csr, float_type, sparse_edges
+from rpdask.store.archive import Archive, check_unchanged, open_archive, root_of
+from rpdask.store.chunks import dtype_of
 from rpdask.store.locations import Location
 from rpdask.store.provenance import SourceFile
 
+Found = TypeVar("Found")
+DENSE, VALUES, INDICES, STARTS = "X", "X/data", "X/indices", "X/indptr"
 CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
 WEIGHTS = "obs/_weight"  # no kept column's path begins like this
 EXTRAS = "uns"  # the schema's other arrays
@@ -43,7 +46,7 @@ def schema_of(archive: Archive) -> dict[str, Any]:
     extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
     schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
     if "columns" in schema and "gaps" not in archive.manifest:
-        dtype = archive.layout("X" if "X" in archive else "X/data")["dtype"]
+        dtype = archive.layout(DENSE if DENSE in archive else VALUES)["dtype"]
         schema["columns"] = [_with_true_mean(column, np.dtype(dtype)) for column in schema["columns"]]
     return schema
 
@@ -59,10 +62,23 @@ def files_of(archive: Archive) -> list[SourceFile]:
     return [SourceFile(**own | {"sample": tuple(own["sample"])}) for own in archive.manifest.get("files", [])]
 
 
+def compression_of(archive: Archive) -> str:
+    """That which its writer chose. Version 1 had no choice."""
+    usual = "auto" if archive.manifest["format_version"] == 1 else "none"
+    return archive.layout(DENSE if DENSE in archive else VALUES).get("compression", usual)
+
+
+def lineage_of(archive: Archive) -> list[list[Any]]:
+    """For each version that it grew from, the oldest first: its checksum, and the features that the next inserted."""
+    return archive.manifest.get("extends", [])
+
+
 @lru_cache(maxsize=4)
 def _reopen(folder: Location, checksum: int) -> Archive:
+    """That version, or one that has grown from it."""
     with suppress(InputError, FileNotFoundError):
-        if (archive := open_archive(folder, "store")).checksum == checksum:
+        archive = open_archive(root_of(folder), "store")
+        if checksum in (archive.checksum, *(earlier for earlier, _ in lineage_of(archive))):
             return archive
     check_unchanged(folder, checksum)
     raise InputError(f"{folder} is incomplete. Restore it, or write it again.")
@@ -74,48 +90,91 @@ class Store:
 
     folder: Location
     checksum: int
+    shape: tuple[int, int]
+    stored_type: np.dtype[Any]
+    n_entries: int | None
+    """If it is sparse."""
     keeper: Any = field(default=None, compare=False)
     """Whatever must live for as long as the store is used."""
 
-    @property
-    def archive(self) -> Archive:
-        return _reopen(self.folder, self.checksum)
+    @classmethod
+    def of(cls, archive: Archive, keeper: Any = None) -> "Store":
+        values = archive.layout(VALUES if VALUES in archive else DENSE)
+        n_entries, (n_rows, width) = values["shape"][0] if VALUES in archive else None, archive.manifest["shape"]
+        return cls(archive.folder, archive.checksum, (n_rows, width), dtype_of(values), n_entries, keeper)
 
     @property
     def sparse(self) -> bool:
-        return "X/data" in self.archive
+        return self.n_entries is not None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.archive.layout("X/data" if self.sparse else "X")["dtype"])
+        return float_type(self.stored_type)
 
     @property
     def row_bytes(self) -> float:
-        n_rows, n_features = self.archive.manifest["shape"]
-        if not self.sparse:
-            return n_features * self.dtype.itemsize
-        return 4 + self.archive.layout("X/data")["shape"][0] * (self.dtype.itemsize + 4) / n_rows
+        """In memory."""
+        if self.n_entries is None:
+            return self.shape[1] * self.dtype.itemsize
+        return 4 + self.n_entries * (self.dtype.itemsize + 4) / self.shape[0]
 
-    def read(self, name: str, start: int, stop: int) -> Array:
-        return self.archive.read(name, start, stop)
+    def _from_latest(self, read: Callable[[Archive], Found]) -> Found:
+        """An append may have written all chunks anew since this process last looked."""
+        archive = _reopen(self.folder, self.checksum)
+        while True:
+            try:
+                return read(archive)
+            except InputError:
+                _reopen.cache_clear()
+                failed, archive = archive, _reopen(self.folder, self.checksum)
+                if archive.checksum == failed.checksum:
+                    raise
+
+    def read(self, name: str, start: int, stop: int, dtype: Any) -> Array:
+        values = self._from_latest(lambda archive: archive.read(name, start, stop))
+        return values if np.dtype(dtype) == object else values.astype(dtype, copy=False)
 
     def blocks(self, start: int, stop: int) -> Iterator[Matrix]:
-        """The features of these rows, one block at a time."""
+        """The features of these rows, one block at a time. Dense ones may have a narrow type."""
         if not self.sparse:
-            for edges in pairwise([*range(start, stop, block_height(self.row_bytes)), stop]):
-                yield self.read("X", *edges)
+            height = block_height(self.row_bytes)
+            for edges in pairwise([start, *range(start - start % height + height, stop, height), stop]):
+                yield self._from_latest(partial(self._dense_block, *edges))
             return
-        indptr = self.read("X/indptr", start, stop + 1)
+        indptr = self.read(STARTS, start, stop + 1, np.int64)
         for first, last in pairwise(sparse_edges(indptr)):
-            entries = int(indptr[first]), int(indptr[last])
-            values, indices = self.read("X/data", *entries), self.read("X/indices", *entries)
-            yield csr(values, indices, indptr[first : last + 1] - entries[0], self.archive.manifest["shape"][1])
+            yield self._from_latest(partial(self._sparse_block, indptr[first : last + 1]))
+
+    def _insertions(self, archive: Archive) -> list[list[int]]:
+        """Since this version, the latest first."""
+        lineage = lineage_of(archive) if archive.checksum != self.checksum else []
+        since = dropwhile(lambda version: version[0] != self.checksum, lineage)
+        return [inserted for _, inserted in since if inserted][::-1]
+
+    def _dense_block(self, start: int, stop: int, archive: Archive) -> Array:
+        X = archive.read(DENSE, start, stop)
+        for inserted in self._insertions(archive):
+            X = np.delete(X, inserted, axis=1)
+        return X.astype(self.stored_type, copy=False)
+
+    def _sparse_block(self, indptr: Array, archive: Archive) -> Matrix:
+        values, indices = (archive.read(name, int(indptr[0]), int(indptr[-1])) for name in (VALUES, INDICES))
+        for inserted in self._insertions(archive):
+            indices = (indices - np.searchsorted(inserted, indices)).astype(indices.dtype)
+        return csr(values.astype(self.dtype, copy=False), indices, indptr - indptr[0], self.shape[1])
 
     def pick(self, rows: Array) -> Iterator[Matrix]:
         """These sorted rows, from only the chunks that hold them."""
-        height = rows_in(CHUNK_BYTES, self.row_bytes) if self.sparse else self.archive.layout("X")["chunk_rows"]
-        for own in np.split(rows, 1 + np.flatnonzero(np.diff(rows // height))):
-            start = int(own[0])
-            for block in self.blocks(start, int(own[-1]) + 1):
-                yield block[own[(own >= start) & (own < start + block.shape[0])] - start]
+        layout = _reopen(self.folder, self.checksum).layout(VALUES if self.sparse else DENSE)
+        if self.n_entries is None:
+            apart = np.diff(rows // layout["chunk_rows"]) > 1
+        else:
+            apart = np.diff(rows) > layout["chunk_rows"] * self.shape[0] / max(1, self.n_entries)
+        for run in np.split(rows, 1 + np.flatnonzero(apart)):
+            start = int(run[0])
+            for block in self.blocks(start, int(run[-1]) + 1):
+                own = run[slice(*np.searchsorted(run, [start, start + block.shape[0]]))] - start
                 start += block.shape[0]
+                if len(own):
+                    yield block if len(own) == block.shape[0] else block[own]
+                del block

@@ -24,7 +24,7 @@ from rpdask.store.ownership import (
     version_in,
 )
 
-_ABANDONED_SECONDS = 7 * 86_400  # without a write to a draft
+ABANDONED_SECONDS = 7 * 86_400  # without a write to a draft
 
 
 def put_whole(file: Path, target: Remote, overwrite: bool) -> None:
@@ -51,13 +51,18 @@ def _appearing(target: Remote, name: str) -> Iterator[Remote]:
         raise
 
 
+def new_version(target: Remote) -> Remote:
+    return target / f"version-{int(time.time())}-{uuid4().hex[:12]}"
+
+
 @contextmanager
-def remote_draft(target: Remote, check: Callable[[], None]) -> Iterator[Remote]:
-    draft, pointing = target / f"version-{int(time.time())}-{uuid4().hex[:12]}", False
+def remote_draft(target: Remote, check: Callable[[], None], claiming: bool) -> Iterator[Remote]:
+    """Only ``claiming`` keeps out a job that appends, since that leaves the pointer as it is."""
+    draft, pointing = new_version(target), False
     try:
         yield draft
         condition = _unless_changed(target / MARKER)
-        with nullcontext() if condition else claimed(target):
+        with claimed(target) if claiming or not condition else nullcontext():
             check()
             old, pointing = manifest_of(target), True
             _point(target, draft, old, condition)
@@ -99,7 +104,11 @@ def _tidy(target: Remote, old: Manifest) -> None:
         remove_archive(target / name)
     if old and not version_in(old):  # it was copied here from a file system
         remove_files(target, [name for name in own_files(target, old, names_below(target)) if name != MARKER])
-    limit = time.time() - _ABANDONED_SECONDS
+    remove_abandoned(target)
+
+
+def remove_abandoned(target: Remote) -> None:
+    limit = time.time() - ABANDONED_SECONDS
     for version in filter(None, map(VERSION.fullmatch, names_in(target))):
         draft = target / version[0]
         if int(version["began"]) < limit and not (draft / MARKER).exists() and _last_written(draft) < limit:

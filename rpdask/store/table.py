@@ -1,12 +1,15 @@
-"""Rows on their way into a store."""
+"""Rows between readers and stores. A reader gives them in pieces, each of which a task can read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import check_finite, is_finite
 
 ID, HASHES = "_index", "_hashes of "
 
@@ -20,25 +23,65 @@ def kept_names(obs: Iterable[str]) -> list[str]:
     return [name for name in obs if name != ID and not name.startswith(HASHES)]
 
 
-class Batch(NamedTuple):
-    X: Matrix
-    """NaN where a number column of a table has no value."""
-    labels: Array | None = None
-    """Masked, or empty text, where a row has none."""
-    obs: Mapping[str, Array] = {}
-    """The kept columns, and under `ID` the rows' ids; and those of `hashes_name`."""
-    weights: Array | None = None
+class Role(Enum):
+    """With the names of kept columns, `ID` and `hashes_name`, these name a table's columns."""
+
+    FEATURES = "NaN where a number column of a table has no value"
+    LABELS = "masked, or empty text, where a row has none"
+    WEIGHTS = "numbers, which have yet to be checked"
+
+
+class Piece(NamedTuple):
+    """Consecutive rows. A task gets one of their columns as ``read(batch, column)``."""
+
+    n_rows: int
+    read: Callable[[Any, Hashable], Any]
+    spool: Any = None
+    """A node of a task graph that gives a list of batches. Without one, the batch is None."""
+    place: int = 0
+    n_entries: int | None = None
+    """Of sparse features, where that is known."""
+
+
+def from_batch(batch: Any, column: Hashable) -> Any:
+    return batch[column]
 
 
 @dataclass
 class Table:
-    """Rows of a known width and type, to be gone through once."""
-
     n_features: int
     dtype: np.dtype[Any]
+    """Of the features as they came."""
     sparse: bool
-    batches: Iterable[Batch]
+    pieces: Sequence[Piece]
+    vectors: dict[Hashable, Any]
+    """The other columns: each an array, or else its type if the pieces give it."""
     schema: dict[str, Any] = field(default_factory=dict)
     """How the features were derived from the file. A model keeps it, to read a second file alike."""
     n_rows: Mapping[Any, int] = field(default_factory=dict)
-    """How many rows come from each path; from a reader of one file, under None."""
+    """How many rows come from each path."""
+    gaps: Sequence[int] = ()
+    """The features that have missing cells."""
+
+
+class Batch(NamedTuple):
+    """Consecutive rows, with all that is known of them."""
+
+    X: Matrix
+    codes: Array
+    weights: Array
+    obs: dict[str, Array]
+    start: int
+    """The number of the first."""
+
+
+def gaps_in(X: Matrix, allowed: Collection[int], first_row: int) -> set[int]:
+    """Those of the ``allowed`` features that hold NaN. Any other value that is not finite is refused."""
+    if is_finite(X):
+        return set()
+    found = X.indices[np.isnan(X.data)] if sp.issparse(X) else np.flatnonzero(np.isnan(X).any(axis=0))
+    gaps, X = set(allowed).intersection(np.unique(found).tolist()), X.copy()
+    values, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.arange(X.shape[1]))
+    values[np.isnan(values) & np.isin(columns, list(gaps))] = 0
+    check_finite(X, first_row)
+    return gaps

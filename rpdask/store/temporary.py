@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
+from uuid import uuid4
 
 _LOCK = ".lock"
 
@@ -40,6 +41,8 @@ def locked_folder(parent: Path, prefix: str, rescue: Callable[[Path], None] = la
 
 def _clear(folder: Path) -> None:
     """The lock goes last, so that a kill in the middle leaves a folder that is known to be abandoned."""
-    for own in folder.glob("[!.]*"):
+    for own in sorted(folder.glob("[!.]*")):
+        with suppress(OSError):  # so that a task that is still running can write no more
+            own = own.rename(own.with_name(f"gone-{uuid4().hex}"))
         shutil.rmtree(own, ignore_errors=True) if own.is_dir() else own.unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)

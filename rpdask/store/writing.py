@@ -1,36 +1,109 @@
-"""Writing a store, anew or as the continuation of another."""
+"""On the driver: laying out a store, and closing it with its manifest. It is new, or goes on from another."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from rpdask.errors import InputError
-from rpdask.native.jit import Matrix
-from rpdask.native.matrices import as_block, check_finite, is_finite
-from rpdask.store.archive import Archive, ArchiveWriter
-from rpdask.store.chunks import ArrayWriter
-from rpdask.store.labels import LabelCoder
-from rpdask.store.locations import Location
-from rpdask.store.provenance import SourceFile, row_hashes
-from rpdask.store.reading import CLASSES, CODES, EXTRAS, FEATURE_NAMES, WEIGHTS, gaps_of
-from rpdask.store.table import HASHES, ID, Batch, Table
-from rpdask.store.weights import as_weights
+from rpdask.native.jit import Array
+from rpdask.native.matrices import float_type, rows_in
+from rpdask.store.archive import CHUNK_BYTES, Archive, node, sealed, write_nodes
+from rpdask.store.chunks import ArrayLayout, array_metadata
+from rpdask.store.locations import Location, folders_of
+from rpdask.store.overlapping import is_distant, overlapped
+from rpdask.store.ownership import MARKER
+from rpdask.store.portions import Blueprint, Portion
+from rpdask.store.provenance import SourceFile
+from rpdask.store.reading import (
+    CLASSES,
+    CODES,
+    DENSE,
+    EXTRAS,
+    FEATURE_NAMES,
+    INDICES,
+    STARTS,
+    VALUES,
+    WEIGHTS,
+    gaps_of,
+    lineage_of,
+)
+from rpdask.store.stretches import Grid, Sink, Stretch
+from rpdask.store.table import HASHES, ID
 
 # Small chunks for what is cut at arbitrary places, so that little is read twice.
 _PER_ROW_CHUNK, _PER_ENTRY_CHUNK = 2**18, 2**21
+# Unpacking runs at about 2 GB/s. So it pays from a disk if it halves the bytes, and from a server much sooner. Sparse
+# rows and vectors that shrink at all shrink much.
+_LEAST_SAVING, _LEAST_SAVING_OF_DENSE_ROWS_ON_DISK = 0.2, 0.5
 _PLAIN_NAME = re.compile(r"(?!label$|zarr\.json$)[^\W_][\w .()-]{0,99}")
 
 
-def _encoding(kind: str, version: str = "0.2.0", **more: Any) -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": version, **more}
+class Design(NamedTuple):
+    """What a store is to hold."""
 
+    n_features: int
+    dtype: np.dtype[Any]
+    sparse: bool
+    obs: dict[str, Any]
+    """The type of each kept column."""
+    weighted: bool
+    classes: Array | None
+    class_counts: list[int]
+    schema: dict[str, Any]
+    compression: str
 
-def _array_encoding(dtype: Any) -> dict[str, Any]:
-    return _encoding("string-array" if np.dtype(dtype).kind in "UO" else "array")
+    def keys(self, old: Archive | None) -> dict[str, str]:
+        """A column's name is the user's text, so only a plain one becomes a path."""
+        if old and old.manifest["obs"].keys() == self.obs.keys():
+            return old.manifest["obs"]
+        hidden = {name: f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{i}" for i, name in enumerate(self.obs)}
+        return {name: name if name == ID or _PLAIN_NAME.fullmatch(name) else hidden[name] for name in self.obs}
+
+    def _vector(self, name: str, dtype: Any, chunk_bytes: int) -> Grid:
+        width = 8 if np.dtype(dtype).kind in "UOT" else np.dtype(dtype).itemsize
+        return Grid.of(name, dtype, (), rows_in(chunk_bytes, width), self.compression)
+
+    def grids(self, old: Archive | None) -> dict[str, Grid]:
+        """Of the arrays that grow with the rows. A chunk's size is that in memory, however narrow its type."""
+        width, item_bytes = self.n_features, float_type(self.dtype).itemsize
+        if self.sparse:
+            grids = [
+                Grid.of(VALUES, self.dtype, (), rows_in(_PER_ENTRY_CHUNK, item_bytes), self.compression),
+                self._vector(INDICES, np.int32 if width < 2**31 else np.int64, _PER_ENTRY_CHUNK),
+            ]
+        else:
+            grids = [Grid.of(DENSE, self.dtype, (width,), rows_in(CHUNK_BYTES, width * item_bytes), self.compression)]
+        vectors = {f"obs/{ID}": np.int64} | {f"obs/{key}": self.obs[name] for name, key in self.keys(old).items()}
+        wanted = (STARTS, np.int64, self.sparse), (CODES, np.int32, self.classes is not None)
+        vectors |= {name: dtype for name, dtype, has in (*wanted, (WEIGHTS, np.float64, self.weighted)) if has}
+        grids += [self._vector(name, dtype, _PER_ROW_CHUNK) for name, dtype in vectors.items()]
+        return {grid.name: grid for grid in grids}
+
+    def lists(self) -> dict[str, tuple[Grid, Array]]:
+        """The other arrays."""
+        arrays: dict[str, Any] = {
+            f"{EXTRAS}/{name}": own for name, own in self.schema.items() if isinstance(own, np.ndarray)
+        }
+        arrays |= {FEATURE_NAMES: arrays.pop(f"{EXTRAS}/feature_names", None), CLASSES: self.classes}
+        found = {name: own for name, own in arrays.items() if own is not None}
+        return {name: (self._vector(name, own.dtype, _PER_ROW_CHUNK), own) for name, own in found.items()}
+
+    def fits_onto(self, old: Archive) -> bool:
+        """Whether each of the store's arrays can stay as it is, and only grow.
+
+        Small stores of version 1 have small chunks, and would come to have too many.
+        """
+        grids, lists = self.grids(old), self.lists()
+        every = grids | {name: grid for name, (grid, _) in lists.items()}
+        if every.keys() != old.manifest["arrays"].keys() or not all(
+            own.suits(old.layout(own.name)) for own in every.values()
+        ):
+            return False
+        if (values := grids[VALUES if self.sparse else DENSE]).height > old.layout(values.name)["chunk_rows"]:
+            return False
+        return all(np.array_equal(known := old.read(name), own[: len(known)]) for name, (_, own) in lists.items())
 
 
 class Earlier(NamedTuple):
@@ -38,123 +111,107 @@ class Earlier(NamedTuple):
 
     archive: Archive
     files: Sequence[SourceFile]
-    rewritten: bool
-    """Its rows come first in the new table. Else its chunks are taken over."""
+    in_place: bool
+    """Its chunks stay where they are. Else its rows are written again, first."""
+    inserted: list[int] | None
+    """The features that it lacks; or None if its readers could not make out their rows in the new one."""
 
 
-class _Writer:
-    def __init__(self, folder: Location, table: Table, files: Sequence[SourceFile], earlier: Earlier | None) -> None:
-        self.archive, self.table, self.earlier = ArchiveWriter(folder), table, earlier
-        self.old = old = earlier.archive if earlier and not earlier.rewritten else None
-        self.n_rows = old.manifest["shape"][0] if old else 0
-        self.coder = (
-            LabelCoder(old.read(CLASSES), old.manifest["class_counts"]) if old and CODES in old else LabelCoder()
-        )
-        self.obs: dict[str, str] = old.manifest["obs"] if old else {}
-        self.labelled, self.weighted = (bool(old and name in old) for name in (CODES, WEIGHTS))
-        self.fillable = {column["first"] for column in table.schema.get("columns", ()) if "fill" in column}
-        self.gaps = set(gaps_of(old).features if old else ())
-        first = earlier.archive.manifest["shape"][0] if earlier else 0
-        starts = accumulate((file.n_rows for file in files), initial=first)
+def _encoding(kind: str, version: str = "0.2.0", /, **more: Any) -> dict[str, Any]:
+    return {"encoding-type": kind, "encoding-version": version, **more}
+
+
+class StoreWriter:
+    def __init__(
+        self, folder: Location, design: Design, files: Sequence[SourceFile], earlier: Earlier | None = None
+    ) -> None:
+        """The new rows come from ``files``, in their order."""
+        self.design, self.earlier, old = design, earlier, earlier.archive if earlier else None
+        self.kept = old if earlier and earlier.in_place else None
+        starts = accumulate((file.n_rows for file in files), initial=old.manifest["shape"][0] if old else 0)
         self.new_files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
-        self.files = [*(earlier.files if earlier and earlier.rewritten else ()), *self.new_files]
-        """Those whose rows pass through here."""
-        self.sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.files)])
-        self.hashes: list[int] = []
+        self.passing_files = [*(earlier.files if earlier and not self.kept else ()), *self.new_files]
+        self.sink = Sink(folder, durable=bool(self.kept))
+        grids = {name: self._adapted(grid) for name, grid in design.grids(old).items()}
+        fillable = frozenset(column["first"] for column in design.schema.get("columns", ()) if "fill" in column)
+        sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.passing_files)])
+        self.blueprint = Blueprint(self.sink, grids, design.keys(old), fillable, sampled)
+        folder.mkdir()
+        for name in sorted(folders_of(f"{name}/{MARKER}" for name in [*grids, *design.lists()])):
+            (folder / name).mkdir()
+        write_nodes(self.sink, {"obs": node("group", {})})
+        self.probe = folder / "obs" / MARKER
+        """A file by which workers can find out whether they may write here."""
+        stretches = overlapped(self._begun, grids.values(), is_distant(folder))
+        self.written = Portion(
+            dict(zip(grids, stretches, strict=True)), set(gaps_of(self.kept).features if self.kept else ())
+        )
+        if design.sparse and not self.kept:
+            with self.sink.opened() as put:
+                self.written.stretches[STARTS].add(np.zeros(1, np.int64), put)
 
-    def array(self, name: str, dtype: Any, row_shape: tuple[int, ...] = (), **settings: Any) -> ArrayWriter:
-        if name not in self.archive.arrays:
-            writer = self.archive.array(name, dtype, row_shape, attributes=_array_encoding(dtype), **settings)
-            if self.old:
-                writer.continue_from(self.old.folder / name, self.old.layout(name))
-        return self.archive.arrays[name][0]
+    def _adapted(self, grid: Grid) -> Grid:
+        on_disk = grid.name == DENSE and not is_distant(self.sink.folder)
+        grid = grid._replace(least_saving=_LEAST_SAVING_OF_DENSE_ROWS_ON_DISK if on_disk else _LEAST_SAVING)
+        return grid.like(self.kept.layout(grid.name)) if self.kept else grid
 
-    def _check(self, X: Matrix) -> None:
-        """Only a table's number columns may have NaN."""
-        if self.fillable and not is_finite(X):
-            found = X.indices[np.isnan(X.data)] if sp.issparse(X) else np.flatnonzero(np.isnan(X).any(axis=0))
-            self.gaps |= (gaps := self.fillable.intersection(np.unique(found).tolist()))
-            X = X.copy()
-            values, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.arange(X.shape[1]))
-            values[np.isnan(values) & np.isin(columns, list(gaps))] = 0
-        check_finite(X, self.n_rows)
+    def _begun(self, grid: Grid) -> Stretch:
+        return Stretch.after(grid, self.kept.folder, self.kept.layout(grid.name)) if self.kept else Stretch(grid, 0, 0)
 
-    def add(self, batch: Batch) -> None:
-        table, X = self.table, as_block(batch.X, self.table.dtype)
-        self._check(X)
-        if not self.n_rows:  # a column's name is the user's text, so only a plain one becomes a path
-            plain = {name: name == ID or _PLAIN_NAME.fullmatch(name) for name in batch.obs}
-            self.obs = {
-                name: name if plain[name] else f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{i}"
-                for i, name in enumerate(plain)
-            }
-            self.labelled, self.weighted = batch.labels is not None, batch.weights is not None
-        if (batch.weights is not None) != self.weighted:
-            raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
-        if batch.obs.keys() != self.obs.keys() or (batch.labels is not None) != self.labelled:
-            raise InputError("Some rows have labels, ids or kept columns that the others lack. Give all the same.")
-        if table.sparse:
-            X = X if sp.issparse(X) else sp.csr_array(X)
-            values = self.array("X/data", table.dtype, chunk_bytes=_PER_ENTRY_CHUNK)
-            starts = self.array("X/indptr", np.int64, chunk_bytes=_PER_ROW_CHUNK)
-            starts.append(X.indptr[bool(self.n_rows) :].astype(np.int64) + values.n_rows)
-            values.append(X.data[: X.nnz])
-            self.array(
-                "X/indices", np.int32 if table.n_features < 2**31 else np.int64, chunk_bytes=_PER_ENTRY_CHUNK
-            ).append(X.indices[: X.nnz])
-        else:
-            self.array("X", table.dtype, (table.n_features,)).append(X.toarray() if sp.issparse(X) else X)
-        for name, column in {ID: np.arange(self.n_rows, self.n_rows + X.shape[0]), **batch.obs}.items():
-            self.array(f"obs/{self.obs.get(name, ID)}", column.dtype, chunk_bytes=_PER_ROW_CHUNK).append(column)
-        if batch.labels is not None:
-            self.array(CODES, np.int32, chunk_bytes=_PER_ROW_CHUNK).append(self.coder(batch.labels))
-        if batch.weights is not None:
-            self.array(WEIGHTS, np.float64, chunk_bytes=_PER_ROW_CHUNK).append(as_weights(batch.weights, self.n_rows))
-        rows = self.sampled[len(self.hashes) : np.searchsorted(self.sampled, self.n_rows + X.shape[0])] - self.n_rows
-        if len(rows):
-            self.hashes += row_hashes(X[rows], {name: column[rows] for name, column in batch.obs.items()}).tolist()
-        self.n_rows += X.shape[0]
+    def take(self, portion: Portion) -> None:
+        self.written = self.written.joined(portion, self.sink)
 
-    def close(self) -> None:
-        archive, schema, shape = self.archive, dict(self.table.schema), [self.n_rows, self.table.n_features]
-        if self.table.sparse:
-            archive.group("X", _encoding("csr_matrix", "0.1.0", shape=shape))
-        if self.labelled:
-            archive.put(CLASSES, classes := self.coder.classes(), _array_encoding(classes.dtype))
-            archive.group("obs/label", _encoding("categorical", ordered=False))
-        order = ["label"] * self.labelled + [key for key in self.obs.values() if key != ID]
-        order += [WEIGHTS.removeprefix("obs/")] * self.weighted
-        archive.group("obs", _encoding("dataframe", "0.2.0", _index=ID, **{"column-order": order}))
-        if (names := schema.pop("feature_names", None)) is not None:
-            archive.put(FEATURE_NAMES, names, _array_encoding(names.dtype))
-            archive.group("var", _encoding("dataframe", "0.2.0", _index=ID, **{"column-order": []}))
-        if extras := [name for name, value in schema.items() if isinstance(value, np.ndarray)]:
-            for name in extras:
-                archive.put(f"{EXTRAS}/{name}", schema.pop(name), _encoding("array"))
-            archive.group(EXTRAS, _encoding("dict", "0.1.0"))
-        hashes, earlier = iter(self.hashes), self.earlier
-        files = [file._replace(sample=tuple(islice(hashes, len(file.sampled_rows)))) for file in self.files]
-        content = {
-            "shape": shape,
-            "class_counts": self.coder.counts,
-            "schema": schema,
-            "obs": self.obs,
-            "gaps": sorted(self.gaps),
-            "sources": (earlier.archive.manifest["sources"] if earlier else [])
-            + [file.fingerprint for file in self.new_files],
-            "files": [file._asdict() for file in (*(earlier.files if earlier and self.old else ()), *files)],
+    def _finish_arrays(self) -> dict[str, ArrayLayout]:
+        with self.sink.opened() as put:
+            layouts = {name: stretch.finish(put) for name, stretch in self.written.stretches.items()}
+            for name, (grid, values) in self.design.lists().items():
+                if self.kept and self.kept.layout(name)["shape"][0] == len(values):
+                    layouts[name] = self.kept.layout(name)
+                    continue
+                (stretch := self._begun(self._adapted(grid))).add(values[stretch.stop :], put)
+                layouts[name] = stretch.finish(put)
+        return layouts
+
+    def _nodes(self, layouts: dict[str, ArrayLayout], shape: list[int]) -> dict[str, dict[str, Any]]:
+        """What makes the arrays an AnnData."""
+        order = ["label"] * (CODES in layouts) + [key for key in self.blueprint.obs.values() if key != ID]
+        order += [WEIGHTS.removeprefix("obs/")] * (WEIGHTS in layouts)
+        groups = {
+            "X": _encoding("csr_matrix", "0.1.0", shape=shape),
+            "obs": _encoding("dataframe", _index=ID, **{"column-order": order}),
+            "obs/label": _encoding("categorical", ordered=False),
+            "var": _encoding("dataframe", _index=ID, **{"column-order": []}),
+            EXTRAS: _encoding("dict", "0.1.0"),
         }
-        archive.close("store", content, _encoding("anndata", "0.1.0"))
+        nodes = {name: node("group", groups[name]) for name in sorted(folders_of(layouts))}
+        for name, layout in layouts.items():
+            kind = "string-array" if (metadata := array_metadata(layout))["data_type"] == "string" else "array"
+            nodes[name] = node("array", _encoding(kind), **metadata)
+        return nodes
 
+    def _history(self) -> dict[str, Any]:
+        hashes, earlier = iter(self.written.hashes), self.earlier
+        files = [file._replace(sample=tuple(islice(hashes, len(file.sampled_rows)))) for file in self.passing_files]
+        files = [*(earlier.files if earlier and self.kept else ()), *files]
+        sources = (earlier.archive.manifest["sources"] if earlier else []) + [own.fingerprint for own in self.new_files]
+        history = {"sources": sources, "files": [file._asdict() for file in files]}
+        if earlier and earlier.inserted is not None:
+            history["extends"] = [*lineage_of(earlier.archive), [earlier.archive.checksum, earlier.inserted]]
+        return history
 
-def write_store(
-    folder: Location, table: Table, files: Sequence[SourceFile] = (), earlier: Earlier | None = None
-) -> None:
-    """The new rows came from ``files``, in their order."""
-    writer = _Writer(folder, table, files, earlier)
-    for batch in table.batches:
-        if batch.X.shape[0]:
-            writer.add(batch)
-    if not writer.n_rows:
-        raise InputError("There are no rows.")
-    writer.close()
+    def close(self, marks: Mapping[str, str]) -> None:
+        """The root's file has all metadata once more, so that for zarr, too, replacing it alone makes an append."""
+        design, layouts = self.design, self._finish_arrays()
+        content = {
+            "shape": (shape := [self.written.end[0], design.n_features]),
+            "class_counts": design.class_counts,
+            "schema": {name: own for name, own in design.schema.items() if not isinstance(own, np.ndarray)},
+            "obs": self.blueprint.obs,
+            "gaps": sorted(self.written.gaps),
+        }
+        manifest = sealed("store", layouts, content | self._history()) | {"marks": dict(marks)}
+        write_nodes(self.sink, nodes := self._nodes(layouts, shape))
+        in_order = dict(sorted(nodes.items()))  # zarr needs the members of a group side by side
+        consolidated = {"kind": "inline", "must_understand": False, "metadata": in_order}
+        root = node("group", _encoding("anndata", "0.1.0", rpdask=manifest), consolidated_metadata=consolidated)
+        write_nodes(self.sink, {"": root})

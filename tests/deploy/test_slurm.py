@@ -109,7 +109,7 @@ WAITS_FOR_THE_WALLTIME = """
 import time
 from distributed import get_client
 from rpdask import CompressiveFLD, open_dataset
-from rpdask.engine.cluster import Cluster
+from rpdask.runtime.cluster import Cluster
 
 slurm = dict(cores={processes}, processes={processes}, memory="2GB", walltime="00:01:00")
 with Cluster(workers=1, slurm=slurm, scratch="scratch", worker_timeout="90s").running():

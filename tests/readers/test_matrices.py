@@ -142,7 +142,7 @@ def test_appending_adds_new_classes_and_columns_once_and_atomically(tmp_path, mo
         ingest(tmp_path / name, tmp_path / "store", append=True)
     with pytest.raises(InputError, match="line 2"):
         ingest(tmp_path / "c", tmp_path / "store", append=True)
-    monkeypatch.setattr(writing._Writer, "close", lambda *_: pytest.fail("interrupted"))
+    monkeypatch.setattr(writing.StoreWriter, "close", lambda *_: pytest.fail("interrupted"))
     with pytest.raises(pytest.fail.Exception):
         ingest(np.eye(4), tmp_path / "store", y=np.arange(4), append=True)
     dataset = open_dataset(tmp_path / "store")

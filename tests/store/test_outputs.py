@@ -71,11 +71,10 @@ def test_many_jobs_that_append_at_once_are_each_refused_or_kept(root, monkeypatc
     np.testing.assert_array_equal(open_dataset(path).X, X[[0, kept]])
 
 
-@pytest.mark.parametrize("change", [{"append": True}, {"overwrite": True}], ids=["append", "overwrite"])
-def test_a_store_that_changed_is_not_called_damaged(root, change):
+def test_a_store_that_was_replaced_is_not_called_damaged(root):
     opened, model = ingest(X, f"{root}/store", y=y), CompressiveFLD()
     model.fit(opened)
-    ingest(X + 1, f"{root}/store", y=y, **change)
+    ingest(X + 1, f"{root}/store", y=y, overwrite=True)
     for cached in True, False:  # as on the driver, and on a new worker
         cached or reading._reopen.cache_clear()
         with pytest.raises(InputError, match="store has changed since it was opened"):
@@ -147,6 +146,7 @@ def test_stores_can_be_copied_to_and_from_s3(s3, tmp_path):
     np.testing.assert_array_equal(open_dataset(tmp_path / "down").X, open_dataset("s3://bucket/up").X)
     np.testing.assert_array_equal(anndata.read_zarr(next(tmp_path.glob("down/version-*"))).X, X)
     assert len(ingest(X, "s3://bucket/up", y=y, append=True)) == 120
+    assert len(ingest(X, "s3://bucket/up", y=y, overwrite=True)) == 60
     assert names_in("s3://bucket/up") == ["version", "zarr.json"]
 
 

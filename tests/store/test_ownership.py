@@ -71,7 +71,8 @@ def test_users_files_in_a_store_and_beside_it_stay(root, change):
         store = ingest(X + 1, f"{root}/store", y=y, **change)
     np.testing.assert_array_equal(store.X[-60:], X + 1)
     assert [get(f"{root}/{name}") for name in theirs] == [b"years of work"] * 4
-    assert len(files_in(root)) == n_files + len(theirs) + bool(inner)  # the old version's marker stays with theirs
+    old_marker = bool(inner) and "overwrite" in change  # it stays with their file
+    assert len(files_in(root)) == n_files + len(theirs) + old_marker
 
 
 def test_a_users_file_that_the_new_store_would_bury_is_a_refusal(tmp_path):
@@ -89,6 +90,7 @@ def test_a_name_that_reads_as_a_pattern_removes_nothing_else(root, tmp_path):
         for file in files_in(str(tmp_path / "store")):
             put(f"{root}/{name}/{file}", (tmp_path / "store" / file).read_bytes())
     assert len(ingest(X, f"{root}/store[1]", append=True)) == 120
+    assert len(ingest(X, f"{root}/store[1]", overwrite=True)) == 60
     np.testing.assert_array_equal(open_dataset(f"{root}/store1").X, X)
     assert {name.partition("-")[0] for name in files_in(f"{root}/store[1]")} == {"version", "zarr.json"}
 
@@ -116,7 +118,7 @@ def test_a_draft_goes_only_when_nothing_was_written_to_it_for_long(root, monkeyp
     put(f"{store}/{(slow_draft := 'version-1000-0123456789ab/X/c.0.0')}")
     ingest(X, store, append=True)
     assert slow_draft in files_in(store)
-    monkeypatch.setattr(remote_drafts, "_ABANDONED_SECONDS", -5)
+    monkeypatch.setattr(remote_drafts, "ABANDONED_SECONDS", -5)
     assert len(ingest(X, store, append=True).X.compute()) == 180
     assert slow_draft not in files_in(store)
 

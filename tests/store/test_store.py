@@ -7,17 +7,7 @@ import scipy.sparse as sp
 import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
-from rpdask.native import matrices
-from rpdask.store import archive, writing
 from tests.samples import DAMAGE, blobs, dense
-
-
-@pytest.fixture
-def small_chunks(monkeypatch, small_spans):
-    monkeypatch.setitem(archive.ArchiveWriter.array.__kwdefaults__, "chunk_bytes", 1024)
-    monkeypatch.setattr(writing, "_PER_ROW_CHUNK", 256)
-    monkeypatch.setattr(writing, "_PER_ENTRY_CHUNK", 512)
-    monkeypatch.setattr(matrices, "BLOCK_BYTES", 2000)
 
 
 @pytest.fixture(params=["dense", "csr"])

@@ -12,13 +12,27 @@ from workflows.benchmarks import (
     stores,
     tables,
     training,
+    writing,
 )
 from workflows.benchmarks.timing import OUTCOMES
 from workflows.datasets import MissingData
 
 BENCHMARKS = {
     function.__name__: function
-    for module in (projections, features, linear, training, kernels, stores, commands, reading, tables, lptype, scale)
+    for module in (
+        projections,
+        features,
+        linear,
+        training,
+        kernels,
+        stores,
+        commands,
+        reading,
+        writing,
+        tables,
+        lptype,
+        scale,
+    )
     for function in module.BENCHMARKS
 }
 

@@ -70,6 +70,16 @@ def _h5ad(path: Path, size: int) -> None:
     anndata.AnnData(sp.vstack([block] * (size // (8 * block.nnz)), format="csr")).write_h5ad(path)
 
 
+def write_embeddings(path: Path, X: np.ndarray) -> Path:
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), X.shape[1])
+    parquet.write_table(pa.table({"vector": vectors, "y": np.arange(len(X)) % 2}), path, row_group_size=4096)
+    return path
+
+
+WRITERS = {"svmlight": _svmlight, "CSV": _csv, "Parquet": _parquet, "Matrix Market": _matrix_market}
+WRITERS |= {"npy": _npy, "h5ad": _h5ad, "text in JSONL": _articles}
+
+
 def text_ingest() -> None:
     """200 MB of svmlight, and of CSV"""
     with tempfile.TemporaryDirectory() as folder:
@@ -88,17 +98,17 @@ def text_ingest() -> None:
             report(f"{name}: {peer_name}", seconds, ours)
 
 
-def ingest_memory(writers: tuple = (_svmlight, _csv, _parquet, _matrix_market, _npy, _h5ad, _articles)) -> None:
+def ingest_memory() -> None:
     """peak memory for files of 200 MB and 2 GB (Linux)"""
     code = "import rpdask, sys; rpdask.ingest(*sys.argv[1:]); "
     code += "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    for write in writers:
+    for name, write in WRITERS.items():
         for size in 200, 2000:
             with tempfile.TemporaryDirectory() as folder:
                 write(Path(folder) / "file", size * MB)
                 command = [sys.executable, "-c", code, f"{folder}/file", f"{folder}/store"]
                 seconds, peak = best_time(lambda command=command: subprocess.check_output(command), repeats=1)
-                report(f"{write.__name__[1:]}, {size:,} MB", seconds, remark=f"peak {int(peak) / 1000:.0f} MB")
+                report(f"{name}, {size:,} MB", seconds, remark=f"peak {int(peak) / 1000:.0f} MB")
 
 
 BENCHMARKS = [text_ingest, ingest_memory]

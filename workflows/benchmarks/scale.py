@@ -17,7 +17,7 @@ from distributed import Client
 from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
 from rpdask.engine import layout
 from rpdask.runtime import scheduling
-from rpdask.store.archive import ArchiveWriter
+from rpdask.store import writing
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, report
 
@@ -78,7 +78,7 @@ def many_blocks() -> None:
     fld, svm = CompressiveFLD(None), SamplingSVC(max_rounds=1, random_state=0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows"
-        with patch.dict(ArchiveWriter.array.__kwdefaults__, chunk_bytes=8192):
+        with patch.object(writing, "CHUNK_BYTES", 8192):
             ingest(_classes(640_000, 16, 2), path)
         with workers(16) as client, patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
             client.run(__import__, "rpdask.algorithms.linear.loop")

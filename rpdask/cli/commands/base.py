@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ, WRITTEN, paths
@@ -31,11 +31,18 @@ class Command:
             raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
         self.check_outputs(self.overwrite)
 
+    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
+        return "archive" if self.writes_folder else "file"
+
     def check_outputs(self, overwrite: bool) -> None:
         from rpdask.store.atomic import check_output
+        from rpdask.store.parts import check_parts
 
         for output in paths(self, WRITTEN):
-            check_output(output, overwrite, paths(self, READ), folder=self.writes_folder)
+            if (kind := self.writes(output)) == "parts":
+                check_parts(output, overwrite, paths(self, READ))
+            else:
+                check_output(output, overwrite, paths(self, READ), folder=kind == "archive")
 
     def run(self) -> Facts:
         raise NotImplementedError
@@ -51,17 +58,22 @@ class Command:
 class ReadsData(Command):
     data: Data
     reading: ReadOptions = field(default_factory=ReadOptions)
+    many_passes = True
+    predicts = False
 
     @contextmanager
     def opened(self, model: Any = None, *, labelled: bool = False) -> Iterator["Dataset"]:
         """A second file for ``model`` is read as its training file was."""
+        from rpdask.datasets.selecting import choices
         from rpdask.datasets.sources import as_dataset
         from rpdask.models.schemas import trained_columns
         from rpdask.readers.options import Options
 
-        options = Options(**{name: value for name, value in asdict(self.reading).items() if value is not None})
+        given = {name: value for name, value in asdict(self.reading).items() if value is not None}
+        chosen = choices(given.pop("where", None), given.pop("last", None))
         trained = {} if model is None else trained_columns(model)[0]
-        with as_dataset(self.data, options, trained and trained | {"predicting": not labelled}) as dataset:
+        trained = trained and trained | {"predicting": self.predicts}
+        with as_dataset(self.data, Options(**given), trained, chosen, self.many_passes) as dataset:
             if labelled and not dataset.classes:
                 raise InputError(
                     f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."

@@ -1,7 +1,8 @@
 """`predict` and `evaluate`."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
+from pathlib import PurePath
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -30,29 +31,35 @@ class _ReadsModel(Command):
 class Predict(ReadsData, _ReadsModel):
     """Write each row's predicted class, in the input's order."""
 
-    out: Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file."), WRITTEN]
+    out: Annotated[
+        str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN
+    ]
     probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False
     scores: Annotated[bool, Option("--scores", help="Add each class's score.")] = False
     overwrite: Overwrite = False
+    many_passes, predicts = False, True
 
     def check(self) -> None:
         super().check()
-        if check_suffix(self.out, [".csv", ".parquet"]) == ".parquet":
+        if self.writes(self.out) == "parts" or check_suffix(self.out, [".csv", ".parquet"]) == ".parquet":
             extra("pyarrow", "tables")
 
+    def writes(self, output: str) -> Literal["file", "parts"]:
+        return "parts" if output.endswith("/") or not PurePath(output).suffix else "file"
+
     def run(self) -> Facts:
+        from rpdask.datasets.exporting import write_table
         from rpdask.estimators.predictions import prediction_columns
-        from rpdask.reports.tables import WRITERS
-        from rpdask.store.atomic import new_file
         from rpdask.store.ownership import is_ours
 
         model, keep, stored = rpdask.load(self.model), self.reading.keep or [], is_ours(self.data)
         source = (
             replace(self, reading=replace(self.reading, keep=None)) if stored else self
         )  # these choose among its own
-        with source.opened(model) as dataset, new_file(self.out, self.overwrite) as draft:
+        with source.opened(model) as dataset:
             rows, kept = dataset.align(model, self.missing_features), keep if stored or not keep else list(dataset.obs)
-            WRITERS[draft.suffix.lower()](draft, prediction_columns(model, rows, self.probability, self.scores, kept))
+            scores, columns = prediction_columns(model, rows, self.probability, self.scores, kept)
+            write_table(scores, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": self.out}
 
 
@@ -64,6 +71,7 @@ class Evaluate(ReadsData, _ReadsModel):
     require: Annotated[list[str] | None, Option(help='Exit with status 3 unless "METRIC>=VALUE". Repeatable.')] = None
     json: Json = False
     overwrite: Overwrite = False
+    many_passes = False
 
     def check(self) -> None:
         super().check()

@@ -1,19 +1,21 @@
 """`ingest`, `project` and `info`."""
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Annotated
+from pathlib import Path, PurePath
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
-from rpdask.cli.fields import READ
+from rpdask.cli.fields import READ, WRITTEN, given
 from rpdask.cli.models import KernelOptions, parsed
 from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Seed
-from rpdask.errors import InputError
+from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
+
+Compression = Annotated[str, Option(help="Of a new store: auto (LZ4 where it pays), zstd or none.")]
 
 
 @dataclass(kw_only=True)
@@ -23,6 +25,7 @@ class Ingest(Command):
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
     store: NewStore
     append: Annotated[bool, Option("--append", help="Add the rows to the store.")] = False
+    compression: Compression = "auto"
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)
     writes_folder = True
@@ -40,34 +43,63 @@ class Ingest(Command):
         from rpdask.datasets.dataset import describe_dataset
 
         mode: Facts = {"append": self.append, "overwrite": self.overwrite and not self.append}
+        mode["compression"] = self.compression
         return describe_dataset(rpdask.ingest(self.sources, self.store, **mode, **asdict(self.reading)))
 
 
 @dataclass(kw_only=True)
 class Project(ReadsData):
-    """Write the rows' random projection or random features, with their labels, to a new store."""
+    """Write the rows' random projection or random features, with their labels, to a new store or a file."""
 
-    store: NewStore
+    store: Annotated[
+        str, Argument(metavar="OUT", help="A store; or NAME.npy, NAME.parquet, or NAME.parquet/ for parts."), WRITTEN
+    ]
     k: Annotated[int | None, Option(help="The width of the projection.")] = None
     projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None
     seed: Seed = 0
+    using: Annotated[str | None, Option(metavar="MODEL", help="Apply this saved projection."), READ] = None
+    save: Annotated[str | None, Option(metavar="MODEL", help="Save the projection, for --using."), WRITTEN] = None
+    compression: Compression = "auto"
     overwrite: Overwrite = False
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
-    writes_folder = True
+    many_passes = False
 
     def check(self) -> None:
         from rpdask.estimators.choosing import build_map
+        from rpdask.store.codecs import COMPRESSIONS
 
-        flags = {"k": self.k, "projection": self.projection, "seed": self.seed} | vars(self.kernel_options)
-        self.transformer = build_map(parsed(flags))
+        check_choice("--compression", self.compression, COMPRESSIONS)
+        flags = {"k": self.k, "projection": self.projection} | vars(self.kernel_options)
+        if not self.using:
+            self.transformer = build_map(parsed(flags | {"seed": self.seed}))
+        elif ignored := list(given(flags | {"seed": self.seed or None, "save": self.save})):
+            raise InputError(f"--using gives the whole projection, so --{ignored[0].replace('_', '-')} has no effect.")
+        if PurePath(self.store).suffix.lower() == ".parquet":
+            extra("pyarrow", "tables")
+
+    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
+        suffix = PurePath(output).suffix.lower() if output == self.store else ""
+        if output.endswith("/"):
+            return "parts" if suffix == ".parquet" else "archive"
+        return "file" if suffix in (".npy", ".parquet") else "archive"
 
     def run(self) -> Facts:
-        from rpdask.datasets.dataset import describe_dataset
-        from rpdask.estimators.transformer import projected
+        from rpdask.datasets.dataset import Dataset, describe_dataset
+        from rpdask.datasets.exporting import write_features
+        from rpdask.estimators.chains import projected
+        from rpdask.store.archive import stamp
 
-        with self.opened() as dataset:
-            store = rpdask.ingest(projected(self.transformer, dataset), self.store, overwrite=self.overwrite)
-        return describe_dataset(store)
+        saved = rpdask.load(self.using) if self.using else None
+        with self.opened(saved) as dataset:
+            model = self.transformer.fit(dataset) if saved is None else saved
+            result = Dataset(rows := projected(model, dataset, stamp(self.using) if self.using else ""))
+            if (kind := self.writes(self.store)) == "archive":
+                result = rpdask.ingest(result, self.store, overwrite=self.overwrite, compression=self.compression)
+            else:
+                write_features(rows, self.store, self.overwrite, in_parts=kind == "parts")
+        if self.save:
+            rpdask.save(model, self.save, overwrite=self.overwrite)
+        return describe_dataset(result)
 
 
 @dataclass(kw_only=True)

@@ -120,4 +120,5 @@ def _path(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_path(item, folder) for item in value]
     place = locate(value)
-    return os.path.abspath(folder / os.path.expanduser(place)) if isinstance(place, Path) else place.url
+    path = os.path.abspath(folder / os.path.expanduser(place)) if isinstance(place, Path) else place.url
+    return path + "/" * value.lower().endswith(".parquet/")  # which asks for a folder of parts

@@ -1,6 +1,6 @@
 """In a task: a part's columns, converted as a plan says."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,10 +13,12 @@ from rpdask.errors import InputError
 from rpdask.maps.encoder import WORDS
 from rpdask.maps.strings import Strings
 from rpdask.native.jit import Matrix
+from rpdask.native.matrices import joint_type
 from rpdask.readers.cells import PLAIN, TEXT, Spelt
 from rpdask.readers.frames import Part, Request
-from rpdask.readers.typed import as_numbers, as_text, simplified, utf8_of
+from rpdask.readers.typed import as_numbers, as_text, narrow_type, simplified, utf8_of
 
+NUMBERS_KEY = "numbers"
 _TRANSPOSED_ROWS = 256  # at a time, so that they stay in the cache
 
 
@@ -30,6 +32,8 @@ class Cells(NamedTuple):
     widths: list[int]
     """For each number column: the length of its lists, or zero."""
     spelt: list[Spelt]
+    came_as: np.dtype[Any] = np.dtype(np.float32)
+    """A type of up to 16 bits, if one holds all the numbers."""
 
 
 def in_one_buffer(texts: list[Any]) -> Strings:
@@ -46,6 +50,7 @@ class Plan:
     carried: list[int]
     """Labels, ids, weights and kept columns, which stay as they are."""
     class_names: dict[int, list[str]]
+    weight: int | None = None
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -78,7 +83,14 @@ class Plan:
         values = [own for own, _ in numbers]
         carried = {place: self._named(place, columns[place]) for place in self.carried}
         widths = [own.shape[1] if own.ndim == 2 else 0 for own in values]
-        return Cells(side_by_side(values, n_rows), texts, carried, widths, [spelt for _, spelt in numbers])
+        came_as = joint_type(np.bool_, *map(narrow_type, {columns[place].type for place in self.numbers}))
+        return Cells(side_by_side(values, n_rows), texts, carried, widths, [spelt for _, spelt in numbers], came_as)
+
+    def for_spool(self, cells: Cells) -> dict[Hashable, Any]:
+        """A slice would be pickled with the whole of its array."""
+        batch: dict[Hashable, Any] = {NUMBERS_KEY: (cells.numbers, cells.widths)}
+        batch |= {("text", place): own for place, own in zip(self.texts, cells.texts, strict=True)}
+        return batch | {("carried", place): pa.concat_arrays([own]) for place, own in cells.carried.items()}
 
     def _named(self, place: int, column: Any) -> Any:
         """A number with no name, such as -1, is missing."""

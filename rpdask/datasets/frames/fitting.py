@@ -1,24 +1,26 @@
 """Fitting the encoder to a table."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Container
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.datasets.frames.assembly import Assembler, Batcher
+from rpdask.datasets.frames.assembly import Assembler
 from rpdask.datasets.frames.describing import describe, glossary
 from rpdask.datasets.frames.settling import Settled, first_plan, settle
+from rpdask.datasets.frames.spooling import Unspooler
 from rpdask.errors import InputError
 from rpdask.maps.encoder import Encoder
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema
 from rpdask.readers.cells import NUMBERS, PLAIN
 from rpdask.readers.frames import Frame, check_names
-from rpdask.readers.options import Reading
+from rpdask.readers.options import Reading, Spooler
 from rpdask.readers.roles import Roles, assign_roles
 from rpdask.readers.weight_cells import WeightCells
-from rpdask.store.table import Batch, Table
+from rpdask.store.table import Piece, Table
 
 
 class Encoding(NamedTuple):
@@ -26,13 +28,15 @@ class Encoding(NamedTuple):
     schema: Schema
     roles: Roles
     settled: Settled
+    columns: Container[int]
+    """The places of those that became features."""
 
 
-def fit_encoding(frame: Frame, reading: Reading, scratch: Path | None = None) -> Encoding:
+def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -> Encoding:
     check_names(names := frame.names)
     if not (roles := assign_roles(frame, reading.options, reading.trained)).features:
         raise InputError(f"No column is left as a feature. The columns are: {', '.join(names[:20])}.")
-    settled = settle(frame, roles, first_plan(frame, roles), reading.map, scratch)
+    settled = settle(frame, roles, first_plan(frame, roles), reading.map, spool)
     columns = describe(frame, roles, settled, reading)
     if not (encoder := Encoder(list(columns.values()))).width:
         raise InputError("There are no rows, or every feature column is empty.")
@@ -44,21 +48,28 @@ def fit_encoding(frame: Frame, reading: Reading, scratch: Path | None = None) ->
     described |= {"class_names": plan.class_names[roles.label]} if roles.label in plan.class_names else {}
     described |= {} if reading.trained.get("predicting") else glossary(settled, columns)
     schema = table_schema(list(columns.values()), described)
-    return Encoding(Assembler(plan, encoder, dtype, unused), schema, roles, settled)
+    return Encoding(Assembler(plan, encoder, dtype, unused), schema, roles, settled, columns)
 
 
-def frame_table(frame: Frame, reading: Reading, scratch: Path | None = None) -> Table:
-    """Missing cells are NaN. With ``scratch``, the frame is parsed only once."""
-    assembler, schema, roles, settled = fit_encoding(frame, reading, scratch)
-    plan, survey = settled.plan, settled.survey
-
-    def batches() -> Iterator[Batch]:
-        sources = settled.spooled if scratch else [part for _, part in frame.parts]
-        spellings = zip(map(plan.features.__getitem__, plan.numbers), survey.spelt, strict=True)
-        known = {how for how, spelt in spellings if how != PLAIN or NUMBERS[1] not in spelt.fitting}
-        read_weights = None if roles.weight is None else WeightCells(plan.names[roles.weight], known)
-        for found in reading.map(Batcher(assembler, roles, survey.carried), [(source,) for source in sources]):
-            for batch in found:
-                yield batch._replace(weights=read_weights(batch.weights)) if read_weights else batch
-
-    return Table(assembler.encoder.width, assembler.dtype, assembler.encoder.sparse, batches(), schema, settled.n_rows)
+def frame_table(frame: Frame, reading: Reading) -> Table:
+    """The frame is parsed only once."""
+    assembler, schema, roles, settled, columns = fit_encoding(frame, reading, reading.spool)
+    plan, survey, encoder = settled.plan, settled.survey, assembler.encoder
+    spellings = zip(map(plan.features.__getitem__, plan.numbers), survey.spelt, strict=True)
+    known = {how for how, spelt in spellings if how != PLAIN or NUMBERS[1] not in spelt.fitting}
+    weights = None if roles.weight is None else WeightCells.of(plan.names[roles.weight], survey.weights, known)
+    unspool = Unspooler(assembler, roles, survey.carried, weights)
+    starts = accumulate((n_rows for n_rows, _ in settled.spooled), initial=0)
+    pieces = [
+        Piece(n_rows, partial(unspool, start), *place)
+        for (n_rows, place), start in zip(settled.spooled, starts, strict=False)
+    ]
+    used = (count for place, count in zip(plan.numbers, survey.n_present, strict=True) if place in columns)
+    gaps = [
+        own["first"]
+        for own, count in zip(encoder.numbers, used, strict=True)
+        if "fill" in own and count < survey.n_rows
+    ]
+    narrow = encoder.numbers and not encoder.sparse and (survey.came_as.kind == "f" or not gaps)
+    dtype = survey.came_as if narrow and assembler.dtype == np.float32 else assembler.dtype
+    return Table(encoder.width, dtype, encoder.sparse, pieces, unspool.vectors(), schema, settled.n_rows, gaps)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rpdask.datasets.frames.cells import Plan
@@ -14,7 +13,9 @@ from rpdask.maps.words import UNSPACED
 from rpdask.models.widths import MAX_LEVELS
 from rpdask.readers.cells import NUMBERS, PLAIN, TEXT, choose_spelling
 from rpdask.readers.frames import Frame, Misjudged
+from rpdask.readers.options import Spooler
 from rpdask.readers.roles import Roles
+from rpdask.store.listed import Source
 
 Map = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
 # Of each column of words, for its glossary: a word that is not among a million has little weight in a model.
@@ -29,7 +30,8 @@ class Settled(NamedTuple):
     survey: Survey
     misfits: dict[int, str]
     """For each column that became text, the cell that made it so."""
-    spooled: list[Path]
+    spooled: list[tuple[int, tuple[Any, int]]]
+    """For each batch its number of rows, and where it waits."""
     n_rows: Counter[Any]
     """By file."""
 
@@ -41,15 +43,15 @@ def first_plan(frame: Frame, roles: Roles) -> Plan:
         place: WORDS if place in roles.words else TEXT if place in categories else PLAIN for place in roles.features
     }
     carried = [place for place in (roles.label, roles.id, roles.weight, *roles.keep) if place is not None]
-    return Plan(frame.names, features, list(dict.fromkeys(carried)), class_names)
+    return Plan(frame.names, features, list(dict.fromkeys(carried)), class_names, roles.weight)
 
 
-def settle(frame: Frame, roles: Roles, plan: Plan, run: Map, scratch: Path | None = None) -> Settled:
-    """With ``scratch``, the cells are left there, so that the parts need not be parsed again."""
+def settle(frame: Frame, roles: Roles, plan: Plan, run: Map, spool: Spooler | None = None) -> Settled:
+    """With a ``spool``, the cells are left there, so that the parts need not be parsed again."""
     parts, misfits = list(frame.parts), dict[int, str]()
     heads_left = 2  # the first tells text from numbers, and the second sentences from categories
     for _ in range(2 * len(plan.features) + heads_left + 1):
-        survey, spooled, n_rows = _survey(parts, plan, bool(heads_left), run, scratch)
+        survey, spooled, n_rows = _survey(parts, plan, bool(heads_left), run, spool)
         if not (survey or heads_left):
             raise InputError("There are no rows.")
         features = _revised(plan, survey, roles, final=not heads_left) if survey else plan.features
@@ -63,22 +65,25 @@ def settle(frame: Frame, roles: Roles, plan: Plan, run: Map, scratch: Path | Non
 
 
 def _survey(
-    parts: list[tuple[Path | None, Any]], plan: Plan, head_only: bool, run: Map, scratch: Path | None
-) -> tuple[Survey | None, list[Path], Counter[Any]]:
+    parts: list[tuple[Source | None, Any]], plan: Plan, head_only: bool, run: Map, spool: Spooler | None
+) -> tuple[Survey | None, list[Any], Counter[Any]]:
     """``parts`` are corrected where a file was misjudged."""
     chosen = parts[:1] if head_only else list(parts)
     each, whole = (Surveyor(plan, head_only, _SAMPLED_BYTES / count) for count in (max(1, len(chosen) / 2), 1))
-    spools = [None if head_only or not scratch else scratch / str(number) for number in range(len(chosen))]
-    results = run(each, [(part, spool) for (_, part), spool in zip(chosen, spools, strict=True)])
-    survey, spooled, n_rows = None, list[Path](), Counter[Any]()
-    for (path, _), result in zip(chosen, results, strict=True):
+    if spool and not head_only:
+        results = spool(each, [(part,) for _, part in chosen])
+    else:
+        results = ((result, []) for result in run(each, [(None, part) for _, part in chosen]))
+    survey, spooled, n_rows = None, list[Any](), Counter[Any]()
+    for (path, _), (result, places) in zip(chosen, results, strict=True):
         if isinstance(result, Misjudged):
             own = [number for number, (other, _) in enumerate(parts) if other == path]
             parts[own[0] : own[-1] + 1] = [(path, part) for part in result.args[0]]
-            return _survey(parts, plan, head_only, run, scratch)
+            return _survey(parts, plan, head_only, run, spool)
         if isinstance(result, Exception):
             raise InputError(f"{path}: {result}") if path and str(path) not in str(result) else result
-        survey, spooled = whole.joined(survey, result[0]), spooled + result[1]
+        survey = whole.joined(survey, result[0])
+        spooled += zip(result[1], places, strict=False)
         n_rows[path] += result[0].n_rows if result[0] else 0
     return survey, spooled, n_rows
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,9 @@ from rpdask.readers.data_frames import PandasRows, frame_of, index_levels, panda
 from rpdask.readers.frames import Frame
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
-from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
+from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, result_of
 from rpdask.runtime.scheduling import map_in_order
+from rpdask.runtime.spools import spooled
 from rpdask.runtime.threads import local_threads, map_here
 from rpdask.store.table import Table
 
@@ -44,19 +44,19 @@ def _opened(X: Any) -> tuple[Frame, Map]:
         return frame_of(X), _run_here
     levels = list(index_levels(X._meta).values())
     keys = [key for key, height in zip(block_keys(X), X.chunks[0], strict=True) if height]
-    parts: list[tuple[Path | None, Any]] = [(None, call(PandasRows, result_of(key), levels)) for key in keys]
+    parts: list[tuple[Any, Any]] = [(None, call(PandasRows, result_of(key), levels)) for key in keys]
     return pandas_frame(X._meta)._replace(parts=parts), partial(map_in_order, graph=dict(X.__dask_graph__()))
 
 
-def _reading(options: Options, trained: Schema, run: Map) -> Reading:
-    return Reading(options, trained, Path(), run, progress.note)
+def _reading(options: Options, trained: Schema, run: Map, graph: Graph | None = None) -> Reading:
+    return Reading(options, trained, partial(spooled, graph=graph), run, progress.note)
 
 
 def table_of(X: Any, options: Options, trained: Schema) -> Table:
     if unused := set(options.given()) - set(FRAME_OPTIONS):
         raise InputError(f"A table has no use for {min(unused)}. Leave it out.")
     frame, run = _opened(X)
-    return frame_table(frame, _reading(options, trained, run))
+    return frame_table(frame, _reading(options, trained, run, dict(X.__dask_graph__()) if is_dask(X) else None))
 
 
 def rows_of_table(X: Any, model: Model | None) -> Rows:

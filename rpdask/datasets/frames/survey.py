@@ -1,9 +1,7 @@
 """In a task: what a part's columns hold. What is found does not depend on how the rows were cut into parts."""
 
-import pickle
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +14,11 @@ from rpdask.errors import InputError
 from rpdask.maps.encoder import WORDS
 from rpdask.maps.strings import crc32s
 from rpdask.native.jit import Array
-from rpdask.readers.cells import Spelt
+from rpdask.native.matrices import joint_type
+from rpdask.readers.cells import WHOLE, Spelt
 from rpdask.readers.frames import Misjudged, Part
+from rpdask.readers.options import Spool
+from rpdask.readers.weight_cells import spelt_weights
 
 SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
 _ALL_TICKETS = 2**32
@@ -87,6 +88,8 @@ class Survey(NamedTuple):
     values: list[Values]
     """For each text column."""
     carried: dict[int, Carried]
+    came_as: np.dtype[Any]
+    weights: Spelt
 
 
 @dataclass(frozen=True)
@@ -96,19 +99,18 @@ class Surveyor:
     sampled_bytes: float
     """Of each column of words."""
 
-    def __call__(self, part: Part, spool: Path | None) -> tuple[Survey | None, list[Path]] | Exception:
-        """With the files that now hold the part's `Cells`, if there is a ``spool`` to name them after."""
-        survey, files = None, list[Path]()
+    def __call__(self, spool: Spool | None, part: Part) -> tuple[Survey | None, list[int]] | Exception:
+        """With the number of rows in each batch."""
+        survey, heights = None, []
         try:
             for cells in self.plan.cells(part, self.head_only):
                 survey = self.joined(survey, self._of(cells))
+                heights.append(cells.numbers.shape[0])
                 if spool:
-                    files.append(spool.with_suffix(f".{len(files)}"))
-                    with files[-1].open("wb") as out:
-                        pickle.dump(cells._replace(spelt=[]), out, protocol=5)
+                    spool.add(self.plan.for_spool(cells))
         except (InputError, Misjudged) as error:
             return error
-        return survey, files
+        return survey, heights
 
     def _of(self, cells: Cells) -> Survey:
         numbers, single = cells.numbers, np.array(cells.widths) == 0
@@ -127,7 +129,10 @@ class Surveyor:
         values = self._thinned(list(map(Values.of, cells.texts)))
         carried = {place: Carried.of(own) for place, own in cells.carried.items()}
         narrow = numbers.dtype == np.float32
-        return Survey(n_rows, cells.widths, cells.spelt, totals, n_present, counting, narrow, sparse, values, carried)
+        weight = self.plan.weight
+        weights = WHOLE if weight is None else spelt_weights(self.plan.names[weight], cells.carried[weight])
+        of_numbers = cells.widths, cells.spelt, totals, n_present, counting
+        return Survey(n_rows, *of_numbers, narrow, sparse, values, carried, cells.came_as, weights)
 
     def _thinned(self, values: list[Values]) -> list[Values]:
         kinds = map(self.plan.features.__getitem__, self.plan.texts)
@@ -151,11 +156,6 @@ class Surveyor:
             a.sparse or b.sparse,
             self._thinned(list(map(Values.joined, a.values, b.values))),
             {place: max(own, b.carried[place]) for place, own in a.carried.items()},
+            joint_type(a.came_as, b.came_as),
+            a.weights.joined(b.weights),
         )
-
-
-def unspool(file: Path) -> Cells:
-    with file.open("rb") as opened:
-        cells = pickle.load(opened)  # written a moment ago, by this job, in a private folder
-    file.unlink()
-    return cells

@@ -1,0 +1,130 @@
+"""Writing mapped rows for other programs: as a CSV, Parquet or ``.npy`` file, or as a folder of Parquet parts.
+
+Tasks write the parts, and their rows of an ``.npy`` file. The size of a stretch of CSV or Parquet is not known
+beforehand, so the driver puts those into their one file.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from rpdask.engine.layout import Layout
+from rpdask.engine.outputs import AnnotatedSpan, annotated_tasks, in_order
+from rpdask.engine.refusals import returning_refusals, unless_refused
+from rpdask.engine.rows import Rows
+from rpdask.errors import extra
+from rpdask.maps.columns import Densify
+from rpdask.native.jit import Array
+from rpdask.runtime.graphs import add_task, new_name
+from rpdask.runtime.scheduling import compute, workers_can_write
+from rpdask.store.atomic import new_file
+from rpdask.store.labels import decode
+from rpdask.store.locations import Location
+from rpdask.store.parts import SUCCESS, new_parts, part_name
+from rpdask.store.spreadsheets import csv_lines
+from rpdask.store.table import ID, Batch, kept_names
+
+Columns = Callable[[Batch], dict[str, Any]]
+_PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it writes them
+
+
+def write_table(rows: Rows, columns: Columns, out: str, overwrite: bool, in_parts: bool, name: str) -> None:
+    """``name`` is for the dashboard."""
+    if in_parts:
+        with new_parts(out, overwrite) as folder:
+            _by_tasks(rows, partial(_write_parts, folder, columns), folder / SUCCESS, name)
+        return
+    with new_file(out, overwrite) as file:
+        if PurePath(out).suffix.lower() == ".csv":
+            with file.open("wb") as opened:
+                opened.writelines(in_order(rows, name, partial(_as_csv, columns)))
+            return
+        tables = in_order(rows, name, partial(_as_arrow, columns))
+        with extra("pyarrow.parquet", "tables").ParquetWriter(file, (first := next(tables)).schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+
+
+def write_features(rows: Rows, out: str, overwrite: bool, in_parts: bool) -> None:
+    """Parquet gets the other columns too."""
+    rows = rows.map(Densify(rows.n_features))
+    if PurePath(out).suffix.lower() != ".npy":
+        columns = partial(_all_columns, rows.labels.classes if rows.labels else None)
+        write_table(rows, columns, out, overwrite, in_parts, "project")
+        return
+    with new_file(out, overwrite) as file:
+        with file.open("wb") as opened:
+            header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (rows.n_rows, rows.n_features)}
+            npy.write_array_header_1_0(opened, header)
+        (probe := file.with_name("probe")).touch()
+        _by_tasks(rows, partial(_write_in_place, file, file.stat().st_size, rows.dtype), probe, "project")
+
+
+def _by_tasks(rows: Rows, write: Callable[[Iterable[Batch]], None], probe: Location, name: str) -> None:
+    if not workers_can_write(probe):
+        write(in_order(rows, name))
+        return
+    (graph, nodes), prefix = annotated_tasks(rows, Layout(rows)), new_name(name)
+    keys = [(prefix, i) for i in range(len(nodes))]
+    for key, node in zip(keys, nodes, strict=True):
+        add_task(graph, key, _write_span, write, node)
+    for result in compute(graph, keys, name=name, parts=keys)[0]:
+        unless_refused(result)
+
+
+@returning_refusals
+def _write_span(write: Callable[[Iterable[Batch]], None], rows: AnnotatedSpan) -> None:
+    write(rows.blocks())
+
+
+def _as_csv(columns: Columns, batch: Batch) -> bytes:
+    return csv_lines(columns(batch), header=not batch.start)
+
+
+def _as_arrow(columns: Columns, batch: Batch) -> Any:
+    return extra("pyarrow", "tables").table(columns(batch))
+
+
+def _gathered(columns: Columns, batches: Iterable[Batch]) -> Iterator[tuple[int, list[Any]]]:
+    """The tables of each part, after the number of its first row."""
+    start, tables = 0, list[Any]()
+    for batch in batches:
+        start = start if tables else batch.start
+        tables.append(_as_arrow(columns, batch))
+        if sum(table.nbytes for table in tables) >= _PART_BYTES:
+            yield start, tables
+            tables = []
+    yield from [(start, tables)] if tables else []
+
+
+def _write_parts(folder: Location, columns: Columns, batches: Iterable[Batch]) -> None:
+    pa, parquet = (extra(module, "tables") for module in ("pyarrow", "pyarrow.parquet"))
+    for start, tables in _gathered(columns, batches):
+        parquet.write_table(pa.concat_tables(tables), content := pa.BufferOutputStream())
+        (folder / part_name(start)).write_bytes(content.getvalue())
+
+
+def _write_in_place(file: Path, offset: int, dtype: Any, batches: Iterable[Batch]) -> None:
+    with file.open("r+b") as opened:
+        for batch in batches:
+            X = np.ascontiguousarray(batch.X, dtype)
+            opened.seek(offset + batch.start * X[0].nbytes)
+            opened.write(X.data)
+
+
+def _all_columns(classes: Array | None, batch: Batch) -> dict[str, Any]:
+    pa, X = extra("pyarrow", "tables"), batch.X
+    columns = {"id": batch.obs[ID]} if ID in batch.obs else {}
+    columns |= {} if classes is None or not len(classes) else {"label": decode(classes, batch.codes)}
+    columns |= {"weight": batch.weights} if len(batch.weights) else {}
+    columns["features"] = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), X.shape[1])
+    return with_kept(columns, {name: batch.obs[name] for name in kept_names(batch.obs)})
+
+
+def with_kept(columns: dict[str, Any], kept: dict[str, Array]) -> dict[str, Any]:
+    return columns | {f"kept_{name}" if name in columns else name: values for name, values in kept.items()}

@@ -1,0 +1,105 @@
+"""Choosing rows by the values in a kept column, and files by those in the names of their folders."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.datasets.conditions import Condition, greatest
+from rpdask.datasets.subsets import Mask, of_each_part, subset
+from rpdask.engine.columns import Column
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
+from rpdask.native.jit import Array
+from rpdask.readers.names import folded, folder_keys, match
+from rpdask.store.listed import Source
+from rpdask.store.table import HASHES, ID, kept_names
+
+
+class Last(NamedTuple):
+    column: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Last":
+        column, _, number = str(text).rpartition(":")
+        if not (column.strip() and number.strip().isdecimal()):
+            raise InputError(f"--last takes a column and how many of its values, as in day:7; got {text!r}.")
+        return cls(column.strip(), check_count("--last", int(number)))
+
+    def __str__(self) -> str:
+        return f"a value in {self.column}"
+
+    def among(self, cells: Any) -> Condition:
+        """What the rows with the greatest of these cells meet."""
+        if not (found := greatest(self.column, self.number, cells)):
+            raise InputError(f"No row has {self}.")
+        return Condition(self.column, ">=", found[0])
+
+
+Choice = Condition | Last
+
+
+def choices(where: str | Sequence[str] | None, last: str | None) -> list[Choice]:
+    """In the order in which they apply. Only conditions on its own column bear on which values are the last."""
+    conditions = list(map(Condition.parse, [where] if isinstance(where, str) else where or ()))
+    if last is None:
+        return [*conditions]
+    own = Last.parse(last)
+    before = [condition for condition in conditions if folded(condition.column) == folded(own.column)]
+    return [*before, own, *(condition for condition in conditions if condition not in before)]
+
+
+def kept_column(rows: Rows, name: str) -> Column:
+    """The ids go by the name of the column that they came from."""
+    kept = {
+        rows.schema.get("id") or key if key == ID else key: own
+        for key, own in rows.obs.items()
+        if not key.startswith(HASHES)
+    }
+    if not (found := match([name], kept)):
+        raise InputError(
+            f"{name!r} is not a kept column; those are {kept_names(rows.obs)}. Ingest with --keep, or keep=."
+        )
+    return list(kept.values())[found[0]]
+
+
+def _greatest(last: Last, cells: Array) -> list[Any]:
+    if cells.dtype.kind not in "UO":
+        cells = np.unique(cells[cells == cells])[-last.number :]
+    return greatest(last.column, last.number, cells.tolist())
+
+
+def mask_for(rows: Rows, choice: Choice) -> Mask:
+    column = kept_column(rows, choice.column)
+    if isinstance(choice, Last):
+        choice = choice.among(chain.from_iterable(of_each_part(column, partial(_greatest, choice))))
+    if not (mask := Mask(of_each_part(column, choice.mask))).counted[-1]:
+        raise InputError(f"No row has {choice}.")
+    return mask
+
+
+def chosen_rows(rows: Rows, wanted: Sequence[Choice], edges: Sequence[int] = ()) -> tuple[Rows, Sequence[int]]:
+    """With what becomes of these row numbers."""
+    for choice in wanted:
+        mask = mask_for(rows, choice)
+        rows, edges = subset(rows, mask), list(map(mask.chosen_before, edges))
+    return rows, edges
+
+
+def chosen_files(paths: list[Source], wanted: Sequence[Choice]) -> tuple[list[Source], list[Choice]]:
+    """By their ``key=value`` folders. Also gives the choices that are left for the rows."""
+    left = list[Choice]()
+    for choice in wanted:
+        name = folded(choice.column)
+        keys = (folder_keys(own := path.absolute(), own, {name}) for path in paths)
+        values = [[*own.values()][-1] for own in keys if own]
+        if len(values) < len(paths):
+            left.append(choice)
+            continue
+        condition = choice.among(values) if isinstance(choice, Last) else choice
+        if not (paths := [path for path, value in zip(paths, values, strict=True) if condition.holds_for(value)]):
+            raise InputError(f"No folder has {condition}.")
+    return paths, left

@@ -1,0 +1,155 @@
+"""Writing rows to a store. Tasks write the chunks; the driver fills up the last ones and adds the manifest."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.aligning import unfilled
+from rpdask.engine.blocks import Span
+from rpdask.engine.columns import recoded
+from rpdask.engine.layout import Layout
+from rpdask.engine.outputs import AnnotatedSpan, annotated_tasks, in_order
+from rpdask.engine.passes import add_tree
+from rpdask.engine.pieces import sparse_blocks, staged
+from rpdask.engine.refusals import returning_refusals, unless_refused
+from rpdask.engine.rows import Rows
+from rpdask.native.matrices import stored_type
+from rpdask.runtime import progress
+from rpdask.runtime.graphs import add_task, literal, new_name, result_of
+from rpdask.runtime.scheduling import compute, map_in_order, only_here, workers_can_write
+from rpdask.store.atomic import new_folder
+from rpdask.store.labels import LabelCoder, warn_of_odd_classes
+from rpdask.store.locations import PathLike
+from rpdask.store.portions import Blueprint, Inexact, Portion
+from rpdask.store.provenance import SourceFile
+from rpdask.store.reading import DENSE
+from rpdask.store.stretches import Sink
+from rpdask.store.table import Batch
+from rpdask.store.writing import Design, StoreWriter
+
+Place = tuple[int, int]
+"""A row of the store, and a sparse entry."""
+
+
+def write_store(
+    store: PathLike,
+    rows: Rows,
+    overwrite: bool = False,
+    compression: str = "auto",
+    files: Sequence[SourceFile] = (),
+    marks: Mapping[str, str] = {},
+) -> None:
+    """The rows came from ``files``, in their order."""
+    rows = coded_by(coder := LabelCoder(), unfilled(rows))
+
+    def attempt(trusting: bool) -> None:
+        design = design_for(rows, coder, trusting, compression)
+        with new_folder(store, overwrite) as draft:
+            write_rows(writer := StoreWriter(draft, design, files), rows, trusting)
+            writer.close(marks)
+
+    warily(attempt, coder)
+
+
+def warily(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
+    """First trusting what a source says of its type and its number of entries, which is nearly always right."""
+    warn_of_odd_classes(coder.classes(), coder.counts)
+    try:
+        attempt(True)
+    except Inexact:
+        attempt(False)
+
+
+def coded_by(coder: LabelCoder, rows: Rows, counted: bool = False) -> Rows:
+    """With the store's codes for their classes. The coder counts them, unless they are ``counted`` already."""
+    if not (labels := rows.labels):
+        return rows
+    codes = recoded(labels.codes, coder.add(labels.classes, labels.counts * (not counted)))
+    return replace(rows, labels=replace(labels, codes=codes))
+
+
+def design_for(rows: Rows, coder: LabelCoder, trusting: bool, compression: str) -> Design:
+    dtype = stored_type(rows.came_as if trusting and rows.came_as else rows.dtype, rows.sparse)
+    obs, classes = {name: own.dtype for name, own in rows.obs.items()}, coder.classes() if rows.labels else None
+    return Design(
+        rows.n_features, dtype, rows.sparse, obs, bool(rows.weights), classes, coder.counts, rows.schema, compression
+    )
+
+
+def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
+    """After those that the writer has."""
+    with only_here() if rows.here else nullcontext():
+        if workers_can_write(writer.probe):
+            writer.take(_written_by_tasks(writer, rows, trusting))
+            return
+        progress.note("The workers cannot write the store, so this process does. A shared folder or a URL is faster.")
+        with writer.sink.opened() as put:
+            for batch in in_order(rows, "write"):
+                writer.written.add(batch, writer.blueprint, put)
+
+
+def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> Portion:
+    rows, counts = _with_entry_counts(rows, trusting) if writer.design.sparse else (rows, None)
+    layout, (first_row, first_entry) = Layout(rows), writer.written.end
+    (graph, nodes), name, blueprint = annotated_tasks(rows, layout), new_name("write"), new_name("blueprint")
+    graph[blueprint] = literal(writer.blueprint, blueprint)
+    edges = [first_row, *(first_row + stop for _, stop in layout.spans)]
+    places = zip(edges, accumulate(counts or [0] * len(nodes), initial=first_entry), strict=True)
+    keys = [(name, i) for i in range(len(nodes))]
+    for key, node, (start, end) in zip(keys, nodes, pairwise(places), strict=True):
+        add_task(graph, key, _write_span, result_of(blueprint), node, start, end)
+    root = add_tree(graph, keys, "write", partial(_joined, writer.sink))
+    if not (portion := unless_refused(compute(graph, [root], name="write", parts=keys)[0][0])):
+        raise Inexact
+    return portion
+
+
+def _with_entry_counts(rows: Rows, trusting: bool) -> tuple[Rows, list[int]]:
+    """For each span. A store is read twice to find them; rows that are costlier to make are spooled."""
+    layout = Layout(rows.features_only())
+    told = [count for span in layout.spans if (count := rows.features.n_entries(*span)) is not None]
+    if trusting and not rows.steps and len(told) == len(layout.spans):
+        return rows, told
+    if not rows.features.folder:
+        return _with_entry_counts(staged(rows), trusting=True)
+    graph, nodes = layout.tasks()
+    return rows, list(map(unless_refused, map_in_order(_count_entries, zip(nodes), "count", graph)))
+
+
+@returning_refusals
+def _count_entries(span: Span) -> int:
+    return sum(X.nnz for X in sparse_blocks(span))
+
+
+def _batches(rows: AnnotatedSpan, blueprint: Blueprint) -> Iterator[Batch]:
+    """Dense rows that have the store's type already are not widened on their way."""
+    span, grid = rows.span, blueprint.grids.get(DENSE)
+    if span.recipe.steps or not grid:
+        yield from rows.blocks()
+        return
+    for place, X in span.raw_blocks():
+        as_stored = isinstance(X, np.ndarray) and (X.dtype, X.shape[1:]) == (grid.dtype, grid.row_shape)
+        start = span.start + place.start
+        yield rows.with_features(np.ascontiguousarray(X) if as_stored else span.recipe.apply(X, start), start)
+
+
+@returning_refusals
+def _write_span(blueprint: Blueprint, rows: AnnotatedSpan, start: Place, end: Place) -> Portion | None:
+    """None if the rows are `Inexact`."""
+    portion = blueprint.portion(*start)
+    try:
+        with blueprint.sink.opened() as put:
+            for batch in _batches(rows, blueprint):
+                portion.add(batch, blueprint, put)
+    except Inexact:
+        return None
+    return portion if portion.end == end else None
+
+
+def _joined(sink: Sink, first: Any, second: Any) -> Portion | None:
+    return first and second and first.joined(second, sink)

@@ -1,0 +1,123 @@
+"""Columns whose rows tasks read piece by piece: from a file, or from a worker's spool."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from rpdask.engine.blocks import Span
+from rpdask.engine.columns import Column
+from rpdask.engine.layout import Layout
+from rpdask.engine.refusals import unless_refused
+from rpdask.engine.rows import Rows
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import slice_rows, split_rows
+from rpdask.runtime.graphs import call
+from rpdask.runtime.spools import Spool, spooled
+from rpdask.store.table import Piece, Role, from_batch
+
+Check = Callable[[Callable[[], Matrix], int], Matrix]
+"""Gets a function that reads a piece, and the number of that piece's first row."""
+
+
+class _Cut(NamedTuple):
+    """Some rows of a piece."""
+
+    read: Callable[[Any, Hashable], Any]
+    spool: Any
+    place: int
+    column: Hashable
+    first_row: int
+    start: int
+    stop: int
+
+    def whole(self) -> Any:
+        return self.read(None if self.spool is None else self.spool[self.place], self.column)
+
+
+class _Unread:
+    def __init__(self, check: Check | None, *cuts: _Cut) -> None:
+        self.check, self.cuts = check, cuts
+
+    def blocks(self) -> Iterator[Matrix]:
+        for cut in self.cuts:
+            X = self.check(cut.whole, cut.first_row) if self.check else cut.whole()
+            yield from split_rows(slice_rows(X, cut.start, cut.stop))
+            del X
+
+
+def _vector(*cuts: _Cut) -> Array:
+    parts = [cut.whole()[cut.start : cut.stop] for cut in cuts]
+    masked = any(map(np.ma.isMaskedArray, parts))
+    return parts[0] if len(parts) == 1 else (np.ma.concatenate if masked else np.concatenate)(parts)
+
+
+class PiecedVector(Column):
+    def __init__(self, pieces: Sequence[Piece], column: Hashable, dtype: Any = None) -> None:
+        self.pieces, self.column, self.dtype = [piece for piece in pieces if piece.n_rows], column, dtype
+        self.starts = np.cumsum([0, *(piece.n_rows for piece in self.pieces)])
+        self.n_rows = int(self.starts[-1])
+
+    def edges(self, rows: int) -> list[int]:
+        """No part needs two spools, which might lie on two workers."""
+        edges, starts = [0], self.starts.tolist()
+        for (start, stop), (before, piece) in zip(pairwise(starts[1:]), pairwise(self.pieces), strict=True):
+            if stop - edges[-1] > rows or piece.spool is not before.spool:
+                edges.append(start)
+        return [*edges, self.n_rows]
+
+    def _between(self, start: int, stop: int) -> range:
+        return range(np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop))
+
+    def _cuts(self, start: int, stop: int) -> Iterator[Any]:
+        for number in self._between(start, stop):
+            piece, first = self.pieces[number], int(self.starts[number])
+            rows = max(0, start - first), min(stop - first, piece.n_rows)
+            yield call(_Cut, piece.read, piece.spool, piece.place, self.column, first, *rows)
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(_vector, *self._cuts(start, stop))
+
+
+class PiecedFeatures(PiecedVector):
+    def __init__(self, pieces: Sequence[Piece], dtype: np.dtype[Any], check: Check | None = None) -> None:
+        super().__init__(pieces, Role.FEATURES)
+        self.check = check
+        if self.n_rows and (n_entries := self.n_entries(0, self.n_rows)) is not None:
+            self.row_bytes = 4 + n_entries * (dtype.itemsize + 4) / self.n_rows
+
+    def n_entries(self, start: int, stop: int) -> int | None:
+        numbers = self._between(start, stop)
+        counts = [count for number in numbers if (count := self.pieces[number].n_entries) is not None]
+        whole = (self.starts[numbers.start], self.starts[numbers.stop]) == (start, stop)
+        return sum(counts) if whole and len(counts) == len(numbers) else None
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(_Unread, self.check, *self._cuts(start, stop))
+
+
+def sparse_blocks(span: Span) -> Iterator[Matrix]:
+    return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in span.blocks(np.empty(0)))
+
+
+def _stage(spool: Spool, span: Span) -> list[tuple[int, int]]:
+    sizes = []
+    for X in sparse_blocks(span):
+        spool.add({Role.FEATURES: X})
+        sizes.append((X.shape[0], X.nnz))
+    return sizes
+
+
+def staged(data: Rows) -> Rows:
+    """The same rows, mapped once and then spooled as sparse ones, so that the number of their entries is known."""
+    graph, nodes = Layout(data.features_only()).tasks()
+    pieces = [
+        Piece(n_rows, from_batch, *place, n_entries)
+        for sizes, places in spooled(_stage, zip(nodes), "encode", graph)
+        for (n_rows, n_entries), place in zip(unless_refused(sizes), places, strict=True)
+    ]
+    features = PiecedFeatures(pieces, data.dtype)
+    return replace(data, features=features, source_width=data.n_features, source_sparse=True, steps=(), trusted=True)
