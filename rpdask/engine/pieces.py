@@ -64,8 +64,8 @@ class PiecedVector(Column):
     def edges(self, rows: int) -> list[int]:
         """No part needs two spools, which might lie on two workers."""
         edges, starts = [0], self.starts.tolist()
-        for (start, stop), (before, piece) in zip(pairwise(starts[1:]), pairwise(self.pieces), strict=True):
-            if stop - edges[-1] > rows or piece.spool is not before.spool:
+        for start, (before, piece) in zip(starts[1:-1], pairwise(self.pieces), strict=True):
+            if start - edges[-1] >= rows or piece.spool is not before.spool:
                 edges.append(start)
         return [*edges, self.n_rows]
 

@@ -1,5 +1,6 @@
 """Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
 
+import math
 import os
 import signal
 import time
@@ -16,6 +17,8 @@ from weakref import WeakKeyDictionary
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
+from rpdask.runtime.allocator import reuse_freed_blocks
+from rpdask.runtime.graphs import new_name
 from rpdask.runtime.settings import scheduler_timeout, worker_timeout
 from rpdask.store.locations import Location, matches
 
@@ -34,6 +37,10 @@ class Lost(ConnectionError):
 
     def __init__(self, message: str = "Results on the cluster were lost or cancelled. Run the same again.") -> None:
         super().__init__(message)
+
+
+class _Submitted(dict[Any, Any]):
+    """A graph that is like no other. Dask would pickle and hash every task to find out."""
 
 
 def _lost(client: Any) -> ConnectionError:
@@ -84,8 +91,13 @@ def ready_workers(client: Any) -> dict[str, int]:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
-        _run(client, new, _ignore_interrupts_of, os.getpid())
+        _run(client, new, _prepare_worker, os.getpid())
     return workers
+
+
+def _prepare_worker(driver: int, dask_worker: Any) -> None:
+    _ignore_interrupts_of(driver)
+    reuse_freed_blocks((dask_worker.memory_manager.memory_limit or math.inf) / dask_worker.state.nthreads)
 
 
 def _ignore_interrupts_of(driver: int) -> None:
@@ -166,15 +178,17 @@ def run_graph(
 ) -> tuple[list[Any], list[Any]]:
     """Results come ``direct``ly from the workers, or else through the scheduler."""
     import dask
+    from dask.tokenize import normalize_token
     from distributed import KilledWorker, span, wait
 
+    normalize_token.register(_Submitted, lambda _: new_name("graph"))
     ready_workers(client)
     places = {**_near_their_files(client, graph), **places}
     where = defaultdict(list, {key: [worker] for key, worker in places.items()})
     placing = dask.annotate(workers=where.__getitem__, allow_other_workers=True) if places else nullcontext()
     # What goes in the graph can be used again when a worker is lost.
     with span(name), placing, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-        wanted, held = map(list, client.get(graph, [list(keys), list(hold)], sync=False))
+        wanted, held = map(list, client.get(_Submitted(graph), [list(keys), list(hold)], sync=False))
     watched = list(parts[:: 1 + len(parts) // _WATCHED_PARTS])
 
     async def finished() -> None:
