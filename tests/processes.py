@@ -1,11 +1,14 @@
-"""Running the command as a process of its own."""
+"""Running the command as a process of its own, and killing workers."""
 
+import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 
 import psutil
+from distributed import WorkerPlugin
 
 PATIENCE = 240
 
@@ -58,3 +61,16 @@ def wait_until(condition, seconds=PATIENCE):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+class Die(WorkerPlugin):
+    """One worker is killed as it starts a task of this name, with earlier results in its memory."""
+
+    def __init__(self, word, marker):
+        self.word, self.marker, self.left = word, marker, 5 if word == "violators" else 2
+
+    def transition(self, key, start, finish, **_):
+        self.left -= finish == "executing" and str(key[0]).startswith(self.word)
+        if not self.left and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)

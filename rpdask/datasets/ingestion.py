@@ -89,7 +89,7 @@ def ingest(
         Take only the rows that meet conditions such as ``"day>=2026-12-01"``; or, with ``"day:7"``, those with the 7
         greatest values. The column is a kept one, or the key of ``key=value`` folders.
     compression : {"auto", "zstd", "none"}
-        Of a new store. "auto" uses LZ4 for the chunks where that makes reading faster; "zstd" is smaller and slower.
+        Of a new store. "auto" compresses the chunks where that makes reading faster; "zstd" is smaller and slower.
     append : bool
         Add the rows to an existing store. A file that it holds already is skipped, or refused if it has changed.
     overwrite : bool

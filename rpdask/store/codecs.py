@@ -4,7 +4,7 @@ Each of Blosc's frames says how it was made, so every chunk can be compressed in
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,25 @@ from rpdask.native.jit import Array
 COMPRESSIONS = "auto", "zstd", "none"
 HEADER_BYTES, LARGEST_FRAME = 16, 2**30
 _FLAGS, _VERBATIM = 2, 0b10  # the byte of the header, and its bit for values that follow as they are
-_LEVELS = {"lz4": 5, "zstd": 1}  # higher ones take several times as long, and save a few per cent
 _BY_BYTES, _BY_BITS = 1, 2  # Blosc's shuffles
 _SAMPLE_BYTES = 2**16
-# Shuffled bits take half as long again to read. That must save this share of the packed bytes, and of the plain ones.
-_BITS_WORTH = 0.07, 0.01
+_NEGLIGIBLE = 0.01  # of the plain bytes
+
+
+class _Way(NamedTuple):
+    name: bytes
+    level: int
+    shuffle: int
+    worth: float = 0.0
+    """The share of the best earlier way's bytes that this slower one must save."""
+
+
+# On hashed columns, those of "auto" unpack at 8, 3 and 2 GB/s. Higher levels of zstd save only a few per cent.
+_WAYS = {
+    "auto": (_Way(b"blosclz", 5, _BY_BYTES), _Way(b"lz4", 9, _BY_BYTES, 0.02), _Way(b"lz4", 5, _BY_BITS, 0.2)),
+    "zstd": (_Way(b"zstd", 1, _BY_BYTES), _Way(b"zstd", 1, _BY_BITS)),
+}
+_AS_IT_IS = _Way(b"lz4", 0, 0)
 
 
 @cache
@@ -46,17 +60,16 @@ def as_values(plain: Array, dtype: np.dtype[Any]) -> Array:
 
 def packed(plain: Array, item_bytes: int, compression: str, least_saving: float) -> bytes:
     """With "auto", bytes are compressed only if that saves at least this share of them."""
-    name = "zstd" if compression == "zstd" else "lz4"
 
-    def frame(content: Array, shuffle: int, level: int = _LEVELS[name]) -> bytes:
-        return _numcodecs().blosc.compress(content, name.encode(), level, shuffle, typesize=item_bytes)
+    def frame(content: Array, way: _Way) -> bytes:
+        return _numcodecs().blosc.compress(content, way.name, way.level, way.shuffle, typesize=item_bytes)
 
     sample = plain[len(plain) // 2 // _SAMPLE_BYTES * _SAMPLE_BYTES :][:_SAMPLE_BYTES]
-    by_bytes, by_bits = (len(frame(sample, shuffle)) / max(1, len(sample)) for shuffle in (_BY_BYTES, _BY_BITS))
-    bits_pay = by_bytes - by_bits > max(_BITS_WORTH[0] * by_bytes, _BITS_WORTH[1])
-    if compression == "auto" and min(by_bytes, by_bits) > 1 - least_saving:
-        return frame(plain, 0, level=0)
-    return frame(plain, _BY_BITS if bits_pay else _BY_BYTES)
+    (best, least), *others = ((way, len(frame(sample, way)) / max(1, len(sample))) for way in _WAYS[compression])
+    for way, share in others:
+        if least - share > max(way.worth * least, _NEGLIGIBLE):
+            best, least = way, share
+    return frame(plain, _AS_IT_IS if compression == "auto" and least > 1 - least_saving else best)
 
 
 def is_verbatim(header: bytes) -> bool:
@@ -69,9 +82,9 @@ def unpacked(frame: Array, out: Array | None = None) -> Array:
 
 def codecs_of(dtype: np.dtype[Any], compression: str) -> list[dict[str, Any]]:
     """As zarr's metadata lists them."""
-    text, name = dtype.kind == "O", "zstd" if compression == "zstd" else "lz4"
+    text, way = dtype.kind == "O", _WAYS.get(compression, _WAYS["auto"])[0]
     values = {"name": "vlen-utf8"} if text else {"name": "bytes", "configuration": {"endian": "little"}}
-    settings = {"cname": name, "clevel": _LEVELS[name], "shuffle": "shuffle", "blocksize": 0}
+    settings = {"cname": way.name.decode(), "clevel": way.level, "shuffle": "shuffle", "blocksize": 0}
     blosc = {"name": "blosc", "configuration": settings | {"typesize": item_bytes_of(dtype)}}
     return [{"configuration": {}} | values, *[blosc] * (compression != "none"), {"name": "crc32c"}]
 

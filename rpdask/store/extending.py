@@ -5,8 +5,7 @@ lie beyond the end, or fill up a last chunk, whose first rows a reader can still
 makes the whole change.
 """
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from rpdask.errors import InputError
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import check_output, witness
 from rpdask.store.claims import claimed
-from rpdask.store.local_drafts import naming_a_full_disk
+from rpdask.store.local_drafts import flush, naming_a_full_disk
 from rpdask.store.locations import Location, hidden_name, locate, move, names_below
 from rpdask.store.overlapping import is_distant, overlapped
 from rpdask.store.ownership import MARKER, manifest_of, remove_draft
@@ -43,10 +42,11 @@ def extension(path: Location, archive: Archive) -> Iterator[Location]:
         def move_in(name: str) -> None:
             move(draft / name, archive.folder / name)
 
+        _flush(draft / name for name in chunks)
         with claimed(target):
             check_current(target, archive)
             overlapped(move_in, chunks, is_distant(draft))
-            _sync_folders(archive.folder, chunks)
+            _flush({(archive.folder / name).parent for name in chunks})
             _commit(
                 lambda: _replace(draft / MARKER, archive.folder / MARKER, root), archive.folder, manifest["checksum"]
             )
@@ -74,7 +74,7 @@ def _replace(draft: Location, target: Location, content: bytes) -> None:
         target.write_bytes(content)
         return
     draft.write_bytes(content)
-    _sync(draft)
+    _flush([draft])
     move(draft, target)
 
 
@@ -86,13 +86,6 @@ def _commit(replace: Callable[[], None], folder: Location, checksum: int) -> Non
             raise
 
 
-def _sync_folders(store: Location, names: list[str]) -> None:
-    for folder in {(store / name).parent for name in names}:
-        _sync(folder)
-
-
-def _sync(path: Location) -> None:
+def _flush(paths: Iterable[Location]) -> None:
     """So that after a power cut no manifest names what is not there."""
-    if isinstance(path, Path):
-        os.fsync(descriptor := os.open(path, os.O_RDONLY))
-        os.close(descriptor)
+    flush(path for path in paths if isinstance(path, Path))

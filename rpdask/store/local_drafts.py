@@ -5,13 +5,14 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.claims import CLAIM, claimed
 from rpdask.store.locations import hidden_name, names_below
+from rpdask.store.overlapping import overlapped
 from rpdask.store.ownership import manifest_of, own_files
 from rpdask.store.temporary import locked_folder
 
@@ -29,7 +30,9 @@ def local_draft(path: Path, overwrite: bool, check: Callable[[], None]) -> Itera
     with naming_a_full_disk(path), locked_folder(target.parent, hidden_name(target, "partial-"), restore) as folder:
         yield (draft := folder / f"new{target.suffix}")
         if target.exists():
-            _flush(draft)  # or a power cut could lose both the old output and the new
+            flush(
+                filter(Path.is_file, [draft, *draft.rglob("*")])
+            )  # or a power cut could lose both the old output and the new
         with claimed(target) if overwrite and manifest_of(target) else nullcontext():
             check()
             _carry_over(target, draft)
@@ -49,10 +52,17 @@ def naming_a_full_disk(path: Path) -> Iterator[None]:
         raise
 
 
-def _flush(draft: Path) -> None:
-    for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
+def flush(paths: Iterable[Path]) -> None:
+    """Files and folders, to the disk."""
+
+    def flush_one(path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    overlapped(flush_one, paths, waits=True)
 
 
 def _carry_over(old: Path, draft: Path) -> None:

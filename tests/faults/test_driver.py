@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
-from rpdask import ingest, load
+from rpdask import ingest, load, open_dataset
 from rpdask.store.archive import stamp
 from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
 from tests.samples import blobs
@@ -56,6 +57,43 @@ def test_a_killed_command_leaves_the_old_output_or_the_new(line, moment):
     assert left in (old, stamp("out"))
     assert stamp("out") != old
     assert (left == old or moment == "new/zarr.json") and (left != old or not leftovers())  # noqa: PT018
+
+
+@pytest.mark.parametrize(
+    ("out", "moment"), [("out.npy", "new.npy"), ("out.parquet", "new.parquet"), ("out.parquet/", "new.parquet/part-*")]
+)
+def test_a_command_killed_while_it_writes_for_others_leaves_the_old_output(out, moment):
+    line, name = f"project {{}}.npz {out} --k 2000 --overwrite --scratch scratch", out.rstrip("/")
+    command(line.format("old"))
+    old = stamp(name)
+    with started(line.format("new")) as process:
+        wait_until(lambda: list(Path().glob(f".{name}.partial-*/{moment}")))
+        process.kill()
+    assert stamp(name) == old
+    command(line.format("new"))
+    assert len(np.load(name) if name == "out.npy" else pd.read_parquet(name)) == 20_000
+    assert not leftovers()
+
+
+@pytest.mark.parametrize("root", ["folder", "s3"], indirect=True)
+def test_racing_appends_are_each_wholly_there_or_refused(root):
+    command(f"ingest old.npz {root}/out")
+    for sign in 1, 2:
+        np.savez(f"{sign}.npz", X=sign * blobs(5000, 500, seed=sign)[0], y=np.full(5000, 4 + sign))
+    with started(f"ingest 1.npz {root}/out --append") as first, started(f"ingest 2.npz {root}/out --append") as second:
+        statuses = [own.communicate() and own.returncode for own in (first, second)]
+    store = open_dataset(f"{root}/out")
+    assert 0 in statuses
+    assert [store.classes.get(label, 0) for label in (5, 6)] == [{0: 5000, 2: 0}[status] for status in statuses]
+    for sign in (sign for sign, status in enumerate(statuses, 1) if not status):
+        np.testing.assert_array_equal(store[store.y.compute() == 4 + sign].X, np.load(f"{sign}.npz")["X"])
+
+
+def test_racing_commands_leave_the_parts_of_one():
+    lines = [f"project new.npz out.parquet/ --k {k} --overwrite" for k in (300, 400)]
+    with started(lines[0]) as first, started(lines[1]) as second:
+        finish(first), finish(second)
+    assert np.stack(pd.read_parquet("out.parquet")["features"]).shape in [(20_000, 300), (20_000, 400)]
 
 
 @pytest.mark.parametrize("cluster", ["", "--workers 2"])
@@ -116,6 +154,10 @@ def small_disk():
     [
         ("ingest new.npz disk/out --overwrite", "disk/out"),
         ("fit new.npz disk/out --method fld --k 1000 --overwrite", "disk/out"),
+        ("ingest new.npz disk/out --append", "disk/out"),
+        ("ingest new.npz disk/out --append --workers 2", "disk/out"),
+        ("project new.npz disk/out.npy --k 400 --workers 2", "disk/out.npy"),
+        ("project new.npz disk/out.parquet/ --k 400", "disk/out.parquet"),
         ("fit new.npz model --scratch disk", "--scratch"),
         ("fit rows.csv model --label 0 --scratch disk --workers 2", "--scratch"),
     ],

@@ -1,13 +1,12 @@
 """Workers that die, join, leave or are unfit, and a scheduler that is lost."""
 
-import os
 import signal
 from pathlib import Path
 
 import dask
 import numpy as np
 import pytest
-from distributed import Client, WorkerPlugin
+from distributed import Client
 from sklearn.base import clone
 
 from rpdask import (
@@ -25,7 +24,7 @@ from rpdask.algorithms.linear import smooth
 from rpdask.runtime import workers
 from rpdask.runtime.progress import reporting_to
 from tests.conftest import local_cluster
-from tests.processes import command, finish, read_until, started, wait_until
+from tests.processes import Die, command, finish, read_until, started, wait_until
 from tests.samples import blobs
 
 slow = pytest.mark.slow
@@ -36,19 +35,6 @@ MODELS = [
     pytest.param(RandomFeatures(16, random_state=0), "variance", id="features", marks=slow),
     pytest.param(RandomProjection(4, random_state=0), "features", id="projection", marks=slow),
 ]
-
-
-class Die(WorkerPlugin):
-    """One worker is killed as it starts a task of this name, with earlier results in its memory."""
-
-    def __init__(self, word, marker):
-        self.word, self.marker, self.left = word, marker, 5 if word == "violators" else 2
-
-    def transition(self, key, start, finish, **_):
-        self.left -= finish == "executing" and str(key[0]).startswith(self.word)
-        if not self.left and not self.marker.exists():
-            self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.fixture(scope="module")

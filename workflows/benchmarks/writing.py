@@ -1,28 +1,27 @@
 """Writing stores: on workers, their sizes, appending, and reading them back."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from time import process_time
+from time import perf_counter, process_time
 from typing import Any
-from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
 import zarr
 
 from rpdask import ingest
-from rpdask.store import writing
-from rpdask.store.archive import open_archive
+from rpdask.store.archive import CHUNK_BYTES, open_archive
 from rpdask.store.reading import Store
 from workflows.benchmarks import reading, workloads
 from workflows.benchmarks.stores import workers
 from workflows.benchmarks.timing import best_time, evict, judge, report, require
 
 _FILE_BYTES = 1000 * reading.MB
-_CHUNKS, _SMALL_CHUNK = 10_000, 2**20  # of full size, so many would take 84 GB
+_CHUNKS = 10_000
 
 
 def _size(folder: Path) -> int:
@@ -34,9 +33,8 @@ def _best_run(call: Callable[[], Any], clear: Path) -> tuple[float, float, Any]:
     runs = []
     for _ in range(3):
         shutil.rmtree(clear, ignore_errors=True)
-        began = process_time()
-        seconds, result = best_time(call, 1)
-        runs.append((seconds, (process_time() - began) / seconds, result))
+        began, busy, result = perf_counter(), process_time(), call()
+        runs.append((seconds := perf_counter() - began, (process_time() - busy) / seconds, result))
     return min(runs, key=lambda run: run[0])
 
 
@@ -89,12 +87,12 @@ def store_sizes() -> None:
 
 
 def appending() -> None:
-    """1% more rows for a store of 10,000 chunks of 1 MB, beside ingesting those rows alone"""
-    height, rng = _SMALL_CHUNK // 4096, da.random.default_rng(0)
-    old = rng.random((_CHUNKS * height - 1, 1024), dtype=np.float32, chunks=(32 * height, -1))
-    with tempfile.TemporaryDirectory() as folder, patch.object(writing, "CHUNK_BYTES", _SMALL_CHUNK):
+    """1% more rows for a store of 10,000 chunks, beside ingesting those rows alone"""
+    height = CHUNK_BYTES // 4096
+    # Ones take 84 GB in memory, but little on the disk. No append reads them.
+    old = da.ones((_CHUNKS * height - height // 3, 1024), dtype=np.float32, chunks=(4 * height, -1))
+    with tempfile.TemporaryDirectory() as folder:
         ingest(old, store := Path(folder, "store"), y=np.arange(len(old)) % 2)
-        evict(store)
         for form in "an array", "a Parquet file":
             alone, appended = [], []
             for seed in range(3):
@@ -102,11 +100,13 @@ def appending() -> None:
                 source, options = X, {"y": np.arange(len(X)) % 2}
                 if form != "an array":
                     source, options = reading.write_embeddings(Path(folder, f"{seed}.parquet"), X), {"label": "y"}
-                alone.append(best_time(partial(ingest, source, Path(folder, f"{form}{seed}"), **options), 1)[0])
-                evict(Path(folder))
-                seconds, grown = best_time(partial(ingest, source, store, append=True, **options), 1)
-                require(np.array_equal(grown[np.array([len(grown) - 1])].X, X[-1:]), "the last row")
-                appended.append(seconds)
+                alone.append(
+                    _best_run(partial(ingest, source, Path(folder, "alone"), **options), Path(folder, "alone"))[0]
+                )
+                os.sync()  # or the append would wait for what others wrote
+                began, grown = perf_counter(), ingest(source, store, append=True, **options)
+                appended.append(perf_counter() - began)
+                require(np.array_equal(grown[np.array([len(grown) - 1])].X.compute(), X[-1:]), "the last row")
             report(f"{form} alone", min(alone))
             judge(f"appending {form} / ingesting it alone", min(appended), min(alone), 1 / 1.2)
 

@@ -15,7 +15,7 @@ from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadO
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
-Compression = Annotated[str, Option(help="Of a new store: auto (LZ4 where it pays), zstd or none.")]
+Compression = Annotated[str, Option(help="Of a new store: auto (where it makes reading faster), zstd or none.")]
 
 
 @dataclass(kw_only=True)
