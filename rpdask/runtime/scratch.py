@@ -14,6 +14,8 @@ from rpdask.runtime.settings import setting
 from rpdask.store.local_drafts import naming_a_full_disk
 from rpdask.store.temporary import locked_folder
 
+_REMEDY = ". Free some space, or give --scratch another folder"
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
@@ -55,7 +57,7 @@ class ScratchFile:
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
-        with naming_a_full_disk(self.folder.path.parent), self.file.open("wb") as out:
+        with naming_a_full_disk(self.folder.path.parent, _REMEDY), self.file.open("wb") as out:
             yield out
 
     def value_at(self, start: int) -> Any:

@@ -43,12 +43,12 @@ def local_draft(path: Path, overwrite: bool, check: Callable[[], None]) -> Itera
 
 
 @contextmanager
-def naming_a_full_disk(path: Path) -> Iterator[None]:
+def naming_a_full_disk(path: Path, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
-            raise OSError(error.errno, error.strerror, str(path)) from error
+            raise OSError(error.errno, f"{error.strerror}{remedy}", str(path)) from error
         raise
 
 

@@ -57,7 +57,7 @@ def result_of(model, data):
 @pytest.mark.parametrize(("model", "word"), MODELS)
 def test_a_worker_killed_in_mid_pass_changes_no_result(cluster, data, model, word, tmp_path):
     expected, client = result_of(model, data), cluster[1]
-    client.wait_for_workers(2, timeout=60)
+    wait_until(lambda: len(client.nthreads()) == 2)
     client.register_plugin(Die(word, tmp_path / "died"), name="die")
     with client.as_current(), dask.config.set(scheduler="dask.distributed"):
         np.testing.assert_allclose(result_of(model, data), expected, atol=1e-9)
@@ -83,7 +83,7 @@ def test_a_fit_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
     (model, word), client = ITERATIVE[name], cluster[1]
     data = ingest(blobs(1500, 8, 4), tmp_path / "store")
     expected = result_of(model, data)
-    client.wait_for_workers(2, timeout=60)
+    wait_until(lambda: len(client.nthreads()) == 2)
     client.register_plugin(Die(word, tmp_path / "died"), name="die")
     with client.as_current(), dask.config.set(scheduler="dask.distributed"):
         np.testing.assert_allclose(result_of(model, data), expected, atol=0.05)  # a fit that does not converge raises

@@ -18,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 from rpdask import CompressiveFLD, RandomProjection, ingest, load, open_dataset
 from rpdask.readers import text
 from tests.conftest import local_cluster
-from tests.processes import Die, command
+from tests.processes import Die, command, wait_until
 from tests.samples import blobs, dense
 from tests.servers import interfere
 
@@ -33,7 +33,10 @@ WRITES = {
     "ingest rows.csv store --append": (lambda: open_dataset("store").X, np.vstack([X, X])),
     "project store out --k 4": (lambda: open_dataset("out").X, PROJECTED),
     "project store out.npy --k 4": (lambda: np.load("out.npy"), PROJECTED),
-    "predict model rows.csv out": (lambda: pd.read_parquet("out")["prediction"], CompressiveFLD().fit(X, y).predict(X)),
+    "predict model rows.csv out": (
+        lambda: pd.read_parquet("out")["prediction"].values,
+        CompressiveFLD().fit(X, y).predict(X),
+    ),
 }
 
 
@@ -54,7 +57,7 @@ def test_a_worker_killed_in_mid_write_changes_no_output(client, rpdask, small_ch
     monkeypatch.setattr(text, "PART_BYTES", 10_000)
     FRAME.to_csv("rows.csv", index=False), dump_svmlight_file(X, y, "rows.svm")
     ingest(FRAME, "store", label="y"), rpdask("fit store model --method fld")
-    client.wait_for_workers(2, timeout=60)
+    wait_until(lambda: len(client.nthreads()) == 2, 30)
     client.register_plugin(Die(task, died := Path("died").absolute()), name="die")
     rpdask(f"{line} --scheduler {client.scheduler.address}")
     assert died.exists()
