@@ -33,6 +33,9 @@ from rpdask.runtime.workers import Lost
 __all__ = ["Job", "Lanes", "Lost", "Picking"]
 
 _COPIES_SHARE = 1 / 2  # of the room, for copies of the rows that matter; and again for rows on their way to a solver
+# Rows mix only within a sitting, and from about six blocks more mixing hardly helps. With the blocks that are on their
+# way and what the allocator keeps, a thread needs some times as much.
+_SITTING_BYTES, _SITTING_SHARE = (8 * 2**20, 48 * 2**20), 1 / 3
 _HAND_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
 _HANDS_A_TASK = 64  # so that a long pass shows progress
 _COMPUTED_SPANS_A_TASK = 2  # a task holds all the chunks of a Dask array that it was given
@@ -93,7 +96,8 @@ class Lanes:
         self.freely = len(set(self.workers)) == 1
         rereads = self.place in (Place.SOURCE, Place.DISK)
         share = min(1.0, _COPIES_SHARE * room() / (data.n_rows * data.row_bytes)) if rereads else 0.0
-        self.policy = Policy(n_spans > 1 and spills(data.n_rows * self.state_bytes), share)
+        sitting_bytes = float(np.clip(_SITTING_SHARE * room() / len(threads), *_SITTING_BYTES))
+        self.policy = Policy(n_spans > 1 and spills(data.n_rows * self.state_bytes), share, sitting_bytes)
         self.computed = self.place == Place.SOURCE and not data.features.folder
         span_bytes = data.n_rows * (self.state_bytes + share * data.row_bytes) / n_spans
         most_spans = 1 if self.computed else _HAND_BYTES / span_bytes if rereads else n_spans

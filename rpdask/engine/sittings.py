@@ -13,8 +13,6 @@ from rpdask.native.matrices import size_of
 from rpdask.native.random import bits
 from rpdask.runtime.scratch import Spilled
 
-# Read for one sitting. Rows mix only within it, and from about eight blocks more mixing hardly helps.
-_SITTING_BYTES = 48 * 2**20
 State = dict[str, Array]
 
 
@@ -45,6 +43,8 @@ class Policy(NamedTuple):
     """The state lies on disk."""
     copied_share: float
     """The rows that matter are copied, if they are no more than this share of their block."""
+    sitting_bytes: float
+    """Are read for one sitting."""
 
 
 Source = Span | list[Block] | list[Spilled]
@@ -92,11 +92,13 @@ def sit(
 ) -> None:
     """Visit every block once. Blocks that need no reading all sit together."""
     sitting, size = [], 0
-    for found in chain(_mixed([_chunks(source, slots, all_rows) for source, slots in spans], key), [None]):
+    for found in chain(
+        _mixed([_chunks(source, slots, all_rows) for source, slots in spans], policy.sitting_bytes, key), [None]
+    ):
         if found:
             sitting.append(found[:2])
             size += found[2]
-        if sitting and (not found or (size >= _SITTING_BYTES and len(sitting) > 1)):
+        if sitting and (not found or (size >= policy.sitting_bytes and len(sitting) > 1)):
             visit([chunk for chunk, _ in sitting])
             while sitting:
                 _put_away(*sitting.pop(), policy, matters)
@@ -104,11 +106,13 @@ def sit(
         del found
 
 
-def _mixed(spans: list[Iterator[tuple[Chunk, Slot, int]]], key: np.uint64) -> Iterator[tuple[Chunk, Slot, int]]:
+def _mixed(
+    spans: list[Iterator[tuple[Chunk, Slot, int]]], size: float, key: np.uint64
+) -> Iterator[tuple[Chunk, Slot, int]]:
     """From a few spans at a time, by lot. In step, each span's first block would never meet another's second."""
     waiting, begun, draws = spans[::-1], dict[Any, int](), count()
     while waiting or begun:
-        has_room = waiting and (len(begun) < 2 or sum(begun.values()) < _SITTING_BYTES)
+        has_room = waiting and (len(begun) < 2 or sum(begun.values()) < size)
         span = waiting.pop() if has_room else list(begun)[int(bits(key, next(draws))) % len(begun)]
         if found := next(span, None):
             begun[span] = found[2]

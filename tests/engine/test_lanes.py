@@ -32,9 +32,8 @@ def test_between_workers_a_third_of_the_spans_change_lanes():
 
 
 def test_first_blocks_of_spans_sit_with_second_blocks_of_others(monkeypatch):
-    monkeypatch.setattr(sittings, "_SITTING_BYTES", 4)
     spans = [iter([((span, block), None, 1) for block in range(2)]) for span in range(40)]
-    order = [found[0] for found in sittings._mixed(spans, np.uint64(0))]
+    order = [found[0] for found in sittings._mixed(spans, 4, np.uint64(0))]
     assert sorted(order) == [(span, block) for span in range(40) for block in range(2)]
     assert sum(len({block for _, block in order[first : first + 4]}) == 2 for first in range(0, 80, 4)) > 10
 
