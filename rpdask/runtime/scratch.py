@@ -1,5 +1,6 @@
 """Scratch space: temporary folders, and values that lie on the disk of the process that holds them."""
 
+import os
 import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,13 +19,16 @@ _REMEDY = ". Free some space, or give --scratch another folder"
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(wish: str | None = None) -> Iterator[Path]:
     """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
-    with locked_folder(scratch_parent(), "rpdask-") as folder:
+    with locked_folder(scratch_parent(wish), "rpdask-") as folder:
         yield folder
 
 
-def scratch_parent() -> Path:
+def scratch_parent(wish: str | None = None) -> Path:
+    """A worker follows the driver's ``wish`` if it has that folder too."""
+    if wish and os.access(wish, os.W_OK):
+        return Path(wish)
     (folder := Path(setting("temporary-directory") or gettempdir())).mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -32,9 +36,9 @@ def scratch_parent() -> Path:
 class TemporaryFolder:
     """It lasts as long as this object. Other processes get None for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, wish: str | None = None) -> None:
         finalize(self, (stack := ExitStack()).close)
-        self.path = stack.enter_context(scratch_folder())
+        self.path = stack.enter_context(scratch_folder(wish))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
@@ -49,9 +53,10 @@ _opening, _folders = Lock(), WeakValueDictionary[Path, TemporaryFolder]()
 class ScratchFile:
     """It goes with this object."""
 
-    def __init__(self) -> None:
+    def __init__(self, wish: str | None = None) -> None:
         with _opening:
-            self.folder = _folders.get(parent := scratch_parent()) or _folders.setdefault(parent, TemporaryFolder())
+            parent = scratch_parent(wish)
+            self.folder = _folders.get(parent) or _folders.setdefault(parent, TemporaryFolder(wish))
         self.file = self.folder.path / uuid4().hex
         finalize(self, self.file.unlink, missing_ok=True)
 

@@ -15,6 +15,7 @@ from rpdask.errors import InputError
 from rpdask.runtime.graphs import Graph, add_task, new_name, result_of
 from rpdask.runtime.scheduling import compute, n_threads
 from rpdask.runtime.scratch import ScratchFile, Spilled, TemporaryFolder
+from rpdask.runtime.settings import setting
 from rpdask.runtime.workers import ON_DISK
 
 _JOBS_A_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
@@ -25,9 +26,9 @@ _SPLIT = "split-stage"  # Dask never lets another worker steal a task of this na
 class _Batch(ScratchFile):
     """Named values in one file, each of which can be read by itself."""
 
-    def __init__(self, values: Mapping[Hashable, Any]) -> None:
-        super().__init__()
-        self.starts = dict[Hashable, int]()
+    def __init__(self, values: Mapping[Hashable, Any], scratch: str | None) -> None:
+        super().__init__(scratch)
+        self.starts, self.scratch = dict[Hashable, int](), scratch
         with self.writing() as out:
             for name, value in values.items():
                 self.starts[name] = out.tell()
@@ -38,21 +39,21 @@ class _Batch(ScratchFile):
         return self.value_at(self.starts[name])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Batch, ({name: self[name] for name in self.starts},)
+        return _Batch, ({name: self[name] for name in self.starts}, self.scratch)
 
 
 class Spool:
     """What a job adds its batches to."""
 
-    def __init__(self) -> None:
-        self.batches = list[_Batch]()
+    def __init__(self, scratch: str | None) -> None:
+        self.batches, self.scratch = list[_Batch](), scratch
 
     def add(self, batch: Mapping[Hashable, Any]) -> None:
-        self.batches.append(_Batch(batch))
+        self.batches.append(_Batch(batch, self.scratch))
 
     @cached_property
     def _temporary(self) -> TemporaryFolder:
-        return TemporaryFolder()
+        return TemporaryFolder(self.scratch)
 
     @property
     def folder(self) -> Path:
@@ -60,8 +61,8 @@ class Spool:
         return self._temporary.path
 
 
-def _run(function: Callable[..., Any], *job: Any) -> list[Any]:
-    spool = Spool()
+def _run(scratch: str | None, function: Callable[..., Any], *job: Any) -> list[Any]:
+    spool = Spool(scratch)
     try:
         report = function(spool, *job)
     except InputError as refusal:
@@ -97,7 +98,7 @@ def spooled(
         tasks, (own, split) = dict(graph or {}), map(new_name, (name, _SPLIT))
         keys, reports = [(own, i, ON_DISK) for i in range(len(window))], [(split, i) for i in range(len(window))]
         for key, report, job in zip(keys, reports, window, strict=True):
-            add_task(tasks, key, _run, function, *job)
+            add_task(tasks, key, _run, setting("temporary-directory"), function, *job)
             add_task(tasks, report, _report, result_of(key))
         for (found, sizes), node in zip(*compute(tasks, reports, hold=keys, name=name, parts=keys), strict=True):
             yield found, _places(node, sizes)

@@ -31,7 +31,7 @@ def test_between_workers_a_third_of_the_spans_change_lanes():
     assert sum(len(hand.spans) for hand in hands if len(set(hand.homes)) == 2) == 32
 
 
-def test_first_blocks_of_spans_sit_with_second_blocks_of_others(monkeypatch):
+def test_first_blocks_of_spans_sit_with_second_blocks_of_others():
     spans = [iter([((span, block), None, 1) for block in range(2)]) for span in range(40)]
     order = [found[0] for found in sittings._mixed(spans, 4, np.uint64(0))]
     assert sorted(order) == [(span, block) for span in range(40) for block in range(2)]
