@@ -1,5 +1,6 @@
 """Adding rows to a store."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from rpdask.datasets.aligning import aligned, hashes_for, labelled_like, unfille
 from rpdask.datasets.repeats import Contents, rows_from
 from rpdask.datasets.sources import Sources
 from rpdask.datasets.stores import stored_rows
+from rpdask.datasets.subsets import of_each_part
 from rpdask.datasets.writing import coded_by, design_for, warily, write_rows
 from rpdask.engine.columns import Constant, Converted
 from rpdask.engine.rows import Rows
@@ -23,9 +25,10 @@ from rpdask.models.widths import category_column
 from rpdask.native.jit import Array
 from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
+from rpdask.runtime.scheduling import only_here
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
-from rpdask.store.extending import check_current, extension
+from rpdask.store.extending import check_current, extension, lies_together
 from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import PathLike, locate
 from rpdask.store.provenance import SourceFile
@@ -101,18 +104,30 @@ def _like(old: Rows, rows: Rows, schema: Schema, width: int) -> Rows:
     return replace(rows, obs=obs, came_as=came_as, schema=schema)
 
 
-def _common_types(old: Rows, new: Rows) -> dict[str, Any]:
-    """A kept column of whole numbers may come to have others, gaps or text."""
-    shared = old.obs.keys() & kept_names(new.obs)
-    return {name: np.result_type(old.obs[name].dtype, new.obs[name].dtype) for name in shared}
-
-
 def _as_type(values: Array, dtype: Any) -> Array:
+    if (values.dtype.kind in "UO") == (dtype.kind == "O"):
+        return values if dtype.kind == "O" else values.astype(dtype)
     if dtype.kind != "O":
-        return values.astype(dtype)
-    if values.dtype.kind in "UO":
-        return values
+        return np.array([cell or "nan" for cell in values.tolist()]).astype(dtype)
     return np.array([str(value).removesuffix(".0").replace("nan", "") for value in values.tolist()], object)
+
+
+def _narrowest_type(cells: Array) -> Any:
+    for dtype in map(np.dtype, (np.int64, np.float64)):
+        with suppress(ValueError, OverflowError):
+            return _as_type(cells, dtype).dtype
+    return np.dtype(object)
+
+
+def _common_types(old: Rows, new: Rows) -> dict[str, Any]:
+    """A kept column of whole numbers may come to have others, gaps or text. A CSV file gives its numbers as text."""
+    types = {}
+    for name in old.obs.keys() & kept_names(new.obs):
+        known, column = old.obs[name].dtype, new.obs[name]
+        spelt = column.dtype is object and known is not object
+        with only_here() if new.here else nullcontext():
+            types[name] = np.result_type(known, *{*of_each_part(column, _narrowest_type)} if spelt else [column.dtype])
+    return types
 
 
 def _cast(rows: Rows, types: dict[str, Any]) -> Rows:
@@ -158,7 +173,7 @@ def _append(
         old = replace(old, labels=replace(new.labelled, codes=Constant(old.n_rows, -1)))
     sparse, inserted = before.sparse or gives_sparse_rows(schema.get("columns", [])), _inserted(before, schema, width)
     now_text = any(own.kind == "O" and before.obs[name].dtype is not object for name, own in types.items())
-    unchanged = inserted == [] and not gaps_of(archive).markers
+    unchanged = inserted == [] and not gaps_of(archive).markers and lies_together(archive)
 
     def attempt(trusting: bool) -> None:
         design = design_for(new, coder, trusting, compression_of(archive))
@@ -167,7 +182,12 @@ def _append(
         in_place = unchanged and design.fits_onto(archive)
         readable = sparse == before.sparse and not now_text and old.obs.keys() == before.obs.keys()
         if not in_place:
-            progress.note(f"{store} is written anew{', to make room for new values' * (inserted != [])}")
+            why = (
+                "to make room for new values"
+                if inserted != []
+                else "since its chunks cannot take these rows as they are"
+            )
+            progress.note(f"{store} is written anew, {why}")
         verify = partial(check_current, locate(store), archive)
         with extension(locate(store), archive) if in_place else new_folder(store, True, verify) as draft:
             try:

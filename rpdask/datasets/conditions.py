@@ -3,6 +3,7 @@
 CSV files and the names of folders hold only text. So a cell is compared by what it means: a number, a moment or words.
 """
 
+import math
 import operator
 import re
 from collections.abc import Iterable
@@ -21,7 +22,10 @@ _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": opera
 _CONDITION = re.compile(r"\s*([^<>=]*?[^<>=!\s])\s*(==|!=|>=|<=|=|>|<)\s*([^<>=\s].*?)\s*", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)")
-_OTHER_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d\d|(?i:(?=.*\d).*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))")
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
+)
+_OTHER_DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d\d|(?=.*\d).*(?<![a-z])({_MONTHS})(?![a-z])", re.IGNORECASE)
 _NO_VALUE = {"", "na", "n/a", "nan", "nat", "null", "none", "?"}  # among numbers or dates
 _NUMBERS, _DATES, _WORDS = "a number", "a date", "text"
 
@@ -35,8 +39,8 @@ class Meaning(NamedTuple):
 def meaning(cell: Any) -> Meaning:
     if not isinstance(cell, str):
         return Meaning(_NUMBERS, cell)
-    if _NUMBER.fullmatch(cell):
-        return Meaning(_NUMBERS, int(cell) if cell.lstrip("+-").isdecimal() and len(cell) < 30 else float(cell))
+    if _NUMBER.fullmatch(cell) and math.isfinite(float(cell)):
+        return Meaning(_NUMBERS, int(cell) if cell.lstrip("+-").isdecimal() else float(cell))
     if cell.casefold() in ("true", "false"):
         return Meaning(_NUMBERS, int(cell.casefold() == "true"))
     if date := _YEAR_FIRST.fullmatch(cell):
@@ -62,6 +66,8 @@ class Condition(NamedTuple):
     column: str
     sign: str
     value: Any
+    quoted: bool = False
+    """Then "007" is not 7."""
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
@@ -76,7 +82,7 @@ class Condition(NamedTuple):
             raise InputError(f"{text!r} holds several conditions. Give each by itself, or quote the value.")
         if sign in _ORDERINGS:
             _check_has_order(column, value, meaning(value).kind)
-        return cls(column, sign, value)
+        return cls(column, sign, value, bool(quoted))
 
     def __str__(self) -> str:
         return f"{self.column}{self.sign}{self.value}"
@@ -87,9 +93,12 @@ class Condition(NamedTuple):
         if _is_missing(cell) or (wanted.kind != _WORDS and str(cell).casefold() in _NO_VALUE):
             return False
         own = meaning(cell)
-        if self.sign in _ORDERINGS or (wanted.kind == _DATES and _OTHER_DATE.match(str(cell))):
+        if self.sign in _ORDERINGS:
             _check_has_order(self.column, cell, wanted.kind)
-        return _SIGNS[self.sign](own, wanted) if self.sign in _SIGNS else _ORDERINGS[self.sign](own.value, wanted.value)
+            return _ORDERINGS[self.sign](own.value, wanted.value)
+        if own.kind == _DATES or (wanted.kind == _DATES and _OTHER_DATE.match(cell)):
+            _check_has_order(self.column, cell, wanted.kind)
+        return _SIGNS[self.sign](*(cell, self.value) if self.quoted and wanted.kind == _NUMBERS else (own, wanted))
 
     def mask(self, cells: Array) -> Array:
         wanted = meaning(self.value)
@@ -99,6 +108,8 @@ class Condition(NamedTuple):
             return np.fromiter(map(verdicts.__getitem__, texts), bool, len(texts))
         if wanted.kind != _NUMBERS:
             raise InputError(f"The column {self.column!r} holds numbers, but {self.value!r} is {wanted.kind}.")
+        if wanted.value % 1:  # the column may have been float32, which has only a number near this one
+            cells = np.where(cells == float(np.float32(wanted.value)), wanted.value, cells)
         return (_SIGNS | _ORDERINGS)[self.sign](cells, wanted.value) & (cells == cells)
 
 

@@ -144,4 +144,9 @@ def _by_class(prefix: str, classes: Array, values: Array) -> dict[str, Array]:
 
 
 def _with_kept(columns: dict[str, Any], kept: dict[str, Array]) -> dict[str, Any]:
-    return columns | {f"kept_{name}" if name in columns else name: values for name, values in kept.items()}
+    for name, values in kept.items():
+        free = name
+        while free in columns or (free != name and free in kept):
+            free = f"kept_{free}"
+        columns[free] = values
+    return columns

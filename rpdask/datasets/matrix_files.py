@@ -13,7 +13,7 @@ from rpdask.engine.refusals import unless_refused
 from rpdask.errors import InputError
 from rpdask.models.schemas import alignment
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import as_block, float_type, joint_type
+from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows
 from rpdask.readers.arrays import MatrixFile, Stream
 from rpdask.readers.options import Reading, Spool
 from rpdask.store.table import Piece, Role, Table, from_batch
@@ -27,8 +27,8 @@ def _mapped(steps: Steps, X: Matrix) -> Matrix:
     return X
 
 
-def _loaded(load: Callable[[], Matrix], steps: Steps, *_: Any) -> Matrix:
-    return _mapped(steps, load())
+def _loaded(load: Callable[[], Matrix], steps: Steps, _batch: None, _column: Hashable, rows: slice) -> Matrix:
+    return _mapped(steps, slice_rows(load(), rows.start, rows.stop))
 
 
 def _spool_stream(spool: Spool, stream: Stream, steps: Steps) -> list[tuple[int, int | None]]:

@@ -56,6 +56,10 @@ class Contents:
 
     def worth_reading(self, files: Files, options: Options) -> Files:
         """Those that are new, or whose labels now come from elsewhere. A label file may count the rows of all."""
+        partly = {own.partition(" ")[0] for own in self.fingerprints if " " in own}
+        for path, file in files.items():
+            if file.fingerprint.partition(" ")[0] in partly and not self._holds_bytes_of(file):
+                raise InputError(f"{path} is in the store already, but with another --where or --last. {_REMEDY}")
         usual_labels = (None, folded(self.rows.schema.get("label")))
         recorded = {(file.fingerprint, file.labels) for file in self.files}
         unchanged = {
@@ -75,12 +79,12 @@ class Contents:
         held = {path: file for path, file in files.items() if self._holds_bytes_of(file)}
         for path, file in held.items():
             self._check_labels(path, file, rows)
-        new = {path: file for path, file in files.items() if path not in held and file.n_rows}
-        if not (new or held):
-            raise InputError("There are no rows.")
-        if new and any(file.sample for file in self.files):
-            self._check_not_edited(new, rows)
-        return list(new.values())
+        new = {path: file for path, file in files.items() if path not in held}
+        if not (filled := {path: file for path, file in new.items() if file.n_rows}):
+            return []
+        if any(file.sample for file in self.files):
+            self._check_not_edited(filled, rows)
+        return list(new.values())  # also those of which no row was chosen, or the next run would choose among them
 
     def _check_labels(self, path: Source, file: SourceFile, rows: Rows) -> None:
         start = next((stored.start for stored in self.files if stored.fingerprint == file.fingerprint), None)

@@ -116,8 +116,8 @@ def _spool_codes(spool: Spool, labels: Array, _first_row: int) -> tuple[Array, A
     return classes, counts
 
 
-def _recoded(new_codes: Array, batch: Any, column: Hashable) -> Array:
-    return new_codes[batch[column]]
+def _recoded(new_codes: Array, batch: Any, column: Hashable, rows: slice) -> Array:
+    return new_codes[batch[column][rows]]
 
 
 def _united(found: list[tuple[Array, Array]]) -> tuple[Array, Array, list[Array]]:

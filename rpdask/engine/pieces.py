@@ -14,19 +14,19 @@ from rpdask.engine.layout import Layout
 from rpdask.engine.refusals import unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import slice_rows, split_rows
+from rpdask.native.matrices import split_rows
 from rpdask.runtime.graphs import call
 from rpdask.runtime.spools import Spool, spooled
 from rpdask.store.table import Piece, Role, from_batch
 
 Check = Callable[[Callable[[], Matrix], int], Matrix]
-"""Gets a function that reads a piece, and the number of that piece's first row."""
+"""Gets a function that reads some rows, and the number of the first."""
 
 
 class _Cut(NamedTuple):
     """Some rows of a piece."""
 
-    read: Callable[[Any, Hashable], Any]
+    read: Callable[[Any, Hashable, slice], Any]
     spool: Any
     place: int
     column: Hashable
@@ -34,8 +34,10 @@ class _Cut(NamedTuple):
     start: int
     stop: int
 
-    def whole(self) -> Any:
-        return self.read(None if self.spool is None else self.spool[self.place], self.column)
+    def values(self) -> Any:
+        return self.read(
+            None if self.spool is None else self.spool[self.place], self.column, slice(self.start, self.stop)
+        )
 
 
 class _Unread:
@@ -44,13 +46,11 @@ class _Unread:
 
     def blocks(self) -> Iterator[Matrix]:
         for cut in self.cuts:
-            X = self.check(cut.whole, cut.first_row) if self.check else cut.whole()
-            yield from split_rows(slice_rows(X, cut.start, cut.stop))
-            del X
+            yield from split_rows(self.check(cut.values, cut.first_row + cut.start) if self.check else cut.values())
 
 
 def _vector(*cuts: _Cut) -> Array:
-    parts = [cut.whole()[cut.start : cut.stop] for cut in cuts]
+    parts = [cut.values() for cut in cuts]
     masked = any(map(np.ma.isMaskedArray, parts))
     return parts[0] if len(parts) == 1 else (np.ma.concatenate if masked else np.concatenate)(parts)
 

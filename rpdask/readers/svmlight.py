@@ -13,7 +13,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Matrix
-from rpdask.native.matrices import csr
+from rpdask.native.matrices import csr, slice_rows
 from rpdask.readers.options import Reading, Spool
 from rpdask.readers.svmlight_parser import FAULTS, parse
 from rpdask.readers.text import Part, head_of, parts
@@ -61,12 +61,12 @@ def _parse_part(spool: Spool, part: Part) -> _Parsed:
     return _Parsed(all_lines, sizes, "", lowest, highest)
 
 
-def _unspooled(base: int, n_features: int, batch: Any, column: Hashable) -> Matrix:
+def _unspooled(base: int, n_features: int, batch: Any, column: Hashable, rows: slice) -> Matrix:
     if column != Role.FEATURES:
-        return batch[column]
+        return batch[column][rows]
     values, indices, starts = batch[column]
     indices -= base
-    return csr(values, indices, starts, n_features)
+    return slice_rows(csr(values, indices, starts, n_features), rows.start, rows.stop)
 
 
 def _is_kernel(head: str) -> bool:

@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from threading import Lock
 from uuid import uuid4
 
 from rpdask.errors import InputError
@@ -53,21 +54,42 @@ def new_claim() -> str:
     return f"_claim-{_this_host()}-{os.getpid()}-{int(time.time())}-{uuid4().hex[:8]}"
 
 
+class Claim:
+    def __init__(self, folder: Location) -> None:
+        self.file, self.made, self._renewing = folder / new_claim(), time.time(), Lock()
+
+    def write(self) -> None:
+        self.file.write_bytes(b"A job is about to change this folder.\n")
+
+    def renew(self) -> None:
+        """Before each step of a long turn. It fails if another job may have taken this claim for abandoned."""
+        with self._renewing:
+            if (age := time.time() - self.made) > _EXPIRY_SECONDS / 2:
+                raise InputError(
+                    f"This job stood still for so long that it lost its turn at {self.file.parent}. Try again."
+                )
+            if age > _EXPIRY_SECONDS / 10:
+                (newer := Claim(self.file.parent)).write()
+                older, self.file, self.made = self.file, newer.file, newer.made
+                older.unlink(missing_ok=True)
+
+
 @contextmanager
-def claimed(folder: Location) -> Iterator[None]:
+def claimed(folder: Location) -> Iterator[Claim]:
     """No other job is inside this context for the same folder."""
-    own, deadline = folder / new_claim(), time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
+        own = Claim(folder)
         try:
-            own.write_bytes(b"A job is about to replace this folder.\n")
-            if (claims := _live_claims(folder)) == [own.name]:  # ours is gone if the folder was replaced just now
-                yield
+            own.write()
+            if (claims := _live_claims(folder)) == [own.file.name]:  # ours is gone if the folder was replaced just now
+                yield own
                 return
         finally:
             with suppress(OSError):
-                own.unlink(missing_ok=True)
+                own.file.unlink(missing_ok=True)
         if time.monotonic() > deadline:
-            other = next((name for name in claims if name != own.name), None)
+            other = next((name for name in claims if name != own.file.name), None)
             if other is None:
                 raise InputError(f"{folder} cannot be written safely, since its listing does not show new files.")
             raise InputError(f"Another job is writing {folder}. If none is, remove {folder / other}.")

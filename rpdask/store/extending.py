@@ -26,6 +26,16 @@ def check_current(store: Location, archive: Archive) -> None:
         raise InputError(f"{store} was changed by another job meanwhile. Append again.")
 
 
+def lies_together(archive: Archive) -> bool:
+    """Not if a link leads to another disk, to which no file can be moved in one step."""
+    if not isinstance(folder := archive.folder, Path):
+        return True
+    return (
+        len({own.stat().st_dev for own in (folder.parent, *(folder / name for name in archive.manifest["arrays"]))})
+        == 1
+    )
+
+
 @contextmanager
 def extension(path: Location, archive: Archive) -> Iterator[Location]:
     """Yield a folder to make, and move its files into the store if all goes well."""
@@ -40,17 +50,19 @@ def extension(path: Location, archive: Archive) -> Iterator[Location]:
         nodes = [name for name in names if name.endswith(f"/{MARKER}")]
 
         def move_in(name: str) -> None:
+            claim.renew()
             move(draft / name, archive.folder / name)
 
         _flush(draft / name for name in chunks)
-        with claimed(target):
+        with claimed(target) as claim:
             check_current(target, archive)
             overlapped(move_in, chunks, is_distant(draft))
             _flush({(archive.folder / name).parent for name in chunks})
+            claim.renew()
             _commit(
                 lambda: _replace(draft / MARKER, archive.folder / MARKER, root), archive.folder, manifest["checksum"]
             )
-            with suppress(OSError):  # the next append writes these again
+            with suppress(OSError, InputError):  # the next append writes these again
                 overlapped(move_in, nodes, is_distant(draft))
 
 

@@ -86,6 +86,11 @@ class Listed(Remote):
             raise self.changed()
         return content
 
+    def check_unchanged(self) -> None:
+        """After reading. Or the ranges of two versions could pass for one file."""
+        if self.version and Listed.of(Remote(self.url)).version not in ("", self.version):
+            raise self.changed()
+
     def changed(self) -> InputError:
         return InputError(f"{self} was changed while it was read. Try again.")
 
@@ -95,7 +100,9 @@ Source: TypeAlias = Path | Listed
 
 @lru_cache(maxsize=64)
 def _head(file: Listed) -> bytes:
-    return file.between(0, _HEAD_BYTES)
+    head = file.between(0, _HEAD_BYTES)
+    file.check_unchanged()
+    return head
 
 
 class _Ranges(io.RawIOBase):
@@ -134,11 +141,10 @@ class _Ranges(io.RawIOBase):
         self.held, self.held_from = memoryview(content), self.position
 
     def close(self) -> None:
-        """Or the ranges of two versions could pass for one file."""
         fetched, self.fetched = self.fetched, False
         super().close()
-        if fetched and self.file.version and Listed.of(Remote(self.file.url)).version not in ("", self.file.version):
-            raise self.file.changed()
+        if fetched:
+            self.file.check_unchanged()
 
 
 def of_each(function: Callable[[Source], Found], paths: Sequence[Source]) -> dict[Source, Found]:

@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.atomic import check_place, witness
-from rpdask.store.claims import CLAIM, claimed
+from rpdask.store.claims import CLAIM, Claim, claimed
 from rpdask.store.local_drafts import local_draft
 from rpdask.store.locations import Location, PathLike, Remote, locate, move, names_below, names_in, remove_files
 from rpdask.store.overlapping import is_distant, overlapped
@@ -62,19 +62,24 @@ def _remote_draft(target: Remote, check: Callable[[], None]) -> Iterator[Remote]
     draft = target / f"_draft-{int(time.time())}-{uuid4().hex[:12]}"
     try:
         yield draft
-        with claimed(target):
+        with claimed(target) as claim:
             check()
             new, names = list(filter(_PART.fullmatch, names_in(draft))), names_in(target)
             if SUCCESS in names:
                 (target / SUCCESS).unlink()
             overlapped(lambda name: (target / name).unlink(), filter(_PART.fullmatch, names), is_distant(target))
-            overlapped(lambda name: move(draft / name, target / name), new, is_distant(target))
+            overlapped(partial(_move_in, claim, draft, target), new, is_distant(target))
             (target / SUCCESS).write_bytes(b"")
     finally:
         _remove_draft(draft)
     for found in filter(None, map(_DRAFT.fullmatch, names)):
         if int(found["began"]) < time.time() - ABANDONED_SECONDS:
             _remove_draft(target / found[0])
+
+
+def _move_in(claim: Claim, draft: Remote, target: Remote, name: str) -> None:
+    claim.renew()
+    move(draft / name, target / name)
 
 
 def _remove_draft(draft: Remote) -> None:

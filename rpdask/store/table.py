@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import check_finite, is_finite
+from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
 ID, HASHES = "_index", "_hashes of "
 
@@ -32,10 +32,10 @@ class Role(Enum):
 
 
 class Piece(NamedTuple):
-    """Consecutive rows. A task gets one of their columns as ``read(batch, column)``."""
+    """Consecutive rows. A task gets some of them, in one column, as ``read(batch, column, rows)``."""
 
     n_rows: int
-    read: Callable[[Any, Hashable], Any]
+    read: Callable[[Any, Hashable, slice], Any]
     spool: Any = None
     """A node of a task graph that gives a list of batches. Without one, the batch is None."""
     place: int = 0
@@ -43,8 +43,8 @@ class Piece(NamedTuple):
     """Of sparse features, where that is known."""
 
 
-def from_batch(batch: Any, column: Hashable) -> Any:
-    return batch[column]
+def from_batch(batch: Any, column: Hashable, rows: slice) -> Any:
+    return slice_rows(batch[column], rows.start, rows.stop)
 
 
 @dataclass

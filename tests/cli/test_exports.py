@@ -74,6 +74,7 @@ def test_a_saved_projection_maps_a_second_file_alike(rpdask):
     rpdask("fit first model --method fld")
     assert json.loads(rpdask("evaluate model second --json"))["total_weight"] == second["w"].sum()
     assert "--k has no effect" in rpdask("project store other --using map --k 3", status=2)
+    assert "lies inside the output" in rpdask("project store both --k 3 --save both --overwrite", status=2)
     rpdask("fit store classifier --method fld")
     assert "no projection" in rpdask("project store other --using classifier", status=2)
 

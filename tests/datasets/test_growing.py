@@ -1,7 +1,9 @@
 """An append costs what it adds, and disturbs no reader."""
 
+import time
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import anndata
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 from rpdask import InputError, ingest, open_dataset
-from rpdask.store import extending, fingerprints, reading
+from rpdask.store import claims, extending, fingerprints, reading
 from tests.samples import DAMAGE, blobs, dense
 from tests.servers import interfere
 
@@ -149,3 +151,31 @@ def test_a_damaged_last_chunk_is_not_taken_for_one_that_was_filled_up(tmp_path, 
         store[np.array([19])].X.compute()
     with pytest.raises(InputError, match=str(last)):
         ingest(X, tmp_path / "store", append=True)
+
+
+def test_a_long_append_keeps_its_turn_and_one_that_stood_still_gives_up(tmp_path, small_chunks, monkeypatch):
+    ingest(X[:50], store := tmp_path / "store")
+    clock, move, held = [time.time()], extending.move, []
+
+    def slowly(*paths):
+        clock[0] += step
+        held.append(len(claims._live_claims(store)))
+        move(*paths)
+
+    monkeypatch.setattr(claims, "time", SimpleNamespace(time=lambda: clock[0], monotonic=time.monotonic))
+    monkeypatch.setattr(extending, "move", slowly)
+    step = claims._EXPIRY_SECONDS / 5
+    ingest(X, store, append=True)
+    assert (len(held) > 10, set(held)) == (True, {1})
+    step = 2 * claims._EXPIRY_SECONDS
+    with pytest.raises(InputError, match="lost its turn"):
+        ingest(X, store, append=True)
+    np.testing.assert_array_equal(open_dataset(store).X, np.vstack([X[:50], X]))
+
+
+@pytest.mark.parametrize(("cell", "expected"), [("2", [1, 2]), ("2.5", [1, 2.5]), ("", [1, np.nan]), ("x", ["1", "x"])])
+def test_kept_numbers_stay_numbers_when_a_csv_file_is_appended(tmp_path, cell, expected):
+    ingest(pd.DataFrame({"a": [0.5], "day": [1]}), tmp_path / "store", keep="day")
+    (tmp_path / "more.csv").write_text(f"a,day\n1.5,{cell}\n")
+    found = ingest(tmp_path / "more.csv", tmp_path / "store", append=True).obs["day"].compute()
+    np.testing.assert_array_equal(found, np.array(expected, object if cell == "x" else None), strict=True)

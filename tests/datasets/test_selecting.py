@@ -60,6 +60,8 @@ def test_a_missing_cell_meets_no_condition(cells):
         ([20261201, 20261202], "n>=2026-12-01", "holds numbers"),
         (["2026-12-01", "2026-12-02"], "n>=12/01/2026", "Write dates as"),
         (["12/01/2026", "01/02/2027"], "n==2026-12-01", "Write dates as"),
+        (["2026-12-01", "2026-12-02"], "n!=01/12/2026", "which is a date"),
+        (["2026-12-01", "2026-12-02"], "n!=20261201", "which is a date"),
         (["12/01/2026", "01/02/2027"], 1, "Write dates as"),
         (["1 Dec 2026", "1 Feb 2027"], 1, "Write dates as"),
         (["1", "two"], 1, "'two'"),
@@ -118,10 +120,31 @@ def test_a_nightly_job_trains_on_the_last_days_of_a_growing_store(rpdask):
     np.testing.assert_allclose(load("m").coef_, CompressiveFLD().fit(X[20:60], y[20:60]).coef_)
 
 
-def test_some_rows_of_a_file_are_appended_once(tmp_path):
-    FRAME.to_csv(file := tmp_path / "file", index=False)
-    for condition in "day<2026-12-01", "day>=2026-12-01", "day>=2026-12-01":
-        store = ingest(file, tmp_path / "store", where=condition, append=True, **KEPT)
-    np.testing.assert_array_equal(store.X, X)
-    with pytest.raises(InputError, match="holds its rows"):
-        ingest(file, tmp_path / "store", append=True)
+@pytest.mark.parametrize("choice", [{"last": "day:1"}, {"where": "day>=2026-12-06"}])
+def test_the_chosen_rows_of_files_are_appended_once(tmp_path, choice):
+    for number in range(3):
+        FRAME[80 * number :][:80].to_csv(tmp_path / f"{number}.csv", index=False)
+    ingest(tmp_path / "0.csv", tmp_path / "store", **KEPT)
+    for _ in range(2):
+        store = ingest(tmp_path / "*.csv", tmp_path / "store", append=True, **choice)
+        np.testing.assert_array_equal(store.X, np.vstack([X[:80], X[220:]]))
+    for other in {}, {"where": "day>=2026-12-05"}:
+        with pytest.raises(InputError, match="another --where or --last"):
+            ingest(tmp_path / "2.csv", tmp_path / "store", append=True, **other)
+
+
+@pytest.mark.parametrize(
+    ("cells", "choose", "rows"),
+    [
+        (np.float32([0.1, 0.2, 0.3]), "n<=0.2", [0, 1]),
+        (np.float32([0.1, 0.2, 0.3]), "n==0.1", [0]),
+        (["7", "007", "8"], "n==7", [0, 1]),
+        (["7", "007", "8"], 'n=="007"', [1]),
+        (["12e345", "99e999", "ab"], "n==12e345", [0]),
+        (["market2", "market10", "market1"], 1, [1]),
+    ],
+)
+def test_cells_that_look_alike_are_told_apart(cells, choose, rows):
+    store = ingest(pd.DataFrame({"x": [0.0, 1.0, 2.0], "n": cells}), keep="n")
+    chosen = store.where(choose) if isinstance(choose, str) else store.last(choose, by="n")
+    assert chosen.X.compute().ravel().tolist() == rows

@@ -55,7 +55,7 @@ def small_parts(tmp_path, monkeypatch, small_chunks):
         (text, "PART_BYTES", 5000),
         (arrays, "BLOCK_BYTES", 5000),
         (compressed, "BIN_ENTRIES", 500),
-        (listed, "_HEAD_BYTES", 100),
+        (listed, "_HEAD_BYTES", 9000),
         (listed, "_LEAST_AHEAD", 5000),
     ]:
         monkeypatch.setattr(module, name, value)
@@ -144,11 +144,11 @@ def test_a_web_server_that_serves_ranges_is_asked_for_them(tmp_path, monkeypatch
     assert len(server.ranges) > 4
 
 
-def test_a_source_that_is_replaced_while_it_is_read_is_refused(s3):
+@pytest.mark.parametrize("size", [50, 20_000])
+def test_a_source_that_is_replaced_after_it_was_listed_is_refused(s3, size):
     bucket = fsspec.filesystem("s3", skip_instance_cache=True)
-    bucket.pipe("bucket/rows", b"a" * 20_000)
-    with pytest.raises(InputError, match="changed while it was read"):  # noqa: PT012, SIM117
-        with listed.Listed.of(listed.Remote("s3://bucket/rows")).open("rb") as opened:
-            opened.read(1000)
-            bucket.pipe("bucket/rows", b"b" * 20_000)
-            opened.read()
+    bucket.pipe("bucket/rows", b"a" * size)
+    file = listed.Listed.of(listed.Remote("s3://bucket/rows"))
+    bucket.pipe("bucket/rows", b"b" * 30_000)
+    with pytest.raises(InputError, match="changed while it was read"), file.open("rb") as opened:
+        opened.read(size)

@@ -52,7 +52,9 @@ class Project(ReadsData):
     """Write the rows' random projection or random features, with their labels, to a new store or a file."""
 
     store: Annotated[
-        str, Argument(metavar="OUT", help="A store; or NAME.npy, NAME.parquet, or NAME.parquet/ for parts."), WRITTEN
+        str,
+        Argument(metavar="STORE", help="The folder to write; or NAME.npy, NAME.parquet, or NAME.parquet/ for parts."),
+        WRITTEN,
     ]
     k: Annotated[int | None, Option(help="The width of the projection.")] = None
     projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None
@@ -76,6 +78,13 @@ class Project(ReadsData):
             raise InputError(f"--using gives the whole projection, so --{ignored[0].replace('_', '-')} has no effect.")
         if PurePath(self.store).suffix.lower() == ".parquet":
             extra("pyarrow", "tables")
+
+    def check_outputs(self, overwrite: bool) -> None:
+        from rpdask.store.atomic import overlap
+
+        if self.save and overlap(self.save, self.store):
+            raise InputError(f"--save {self.save} is, holds or lies inside the output {self.store}. Choose another.")
+        super().check_outputs(overwrite)
 
     def writes(self, output: str) -> Literal["file", "archive", "parts"]:
         suffix = PurePath(output).suffix.lower() if output == self.store else ""

@@ -12,6 +12,7 @@ from rpdask.datasets.frames.assembly import Assembler
 from rpdask.datasets.frames.cells import NUMBERS_KEY, Cells, in_one_buffer
 from rpdask.datasets.frames.survey import Carried
 from rpdask.maps.strings import crc32s
+from rpdask.native.matrices import slice_rows
 from rpdask.readers.roles import Roles
 from rpdask.readers.typed import as_labels, as_strings
 from rpdask.readers.weight_cells import WeightCells
@@ -47,17 +48,21 @@ class Unspooler:
         given = (Role.LABELS, self.roles.label), (Role.WEIGHTS, self.roles.weight)
         return found | {role: None for role, place in given if place is not None}
 
-    def __call__(self, first_row: int, batch: Any, column: Any) -> Any:
+    def __call__(self, first_row: int, batch: Any, column: Any, rows: slice) -> Any:
+        def cells(kind: str, place: int | None) -> Any:
+            return batch[kind, place][rows]
+
         if column == Role.FEATURES:
-            (numbers, widths), texts = batch[NUMBERS_KEY], [batch["text", own] for own in self.assembler.plan.texts]
+            (numbers, widths), texts = batch[NUMBERS_KEY], [cells("text", own) for own in self.assembler.plan.texts]
+            numbers = slice_rows(numbers, rows.start, rows.stop)
             return self.assembler.features(Cells(numbers, texts, {}, widths, []), fill=False)
         if column == Role.LABELS:
-            return as_labels(batch["carried", self.roles.label])
+            return as_labels(cells("carried", self.roles.label))
         if column == Role.WEIGHTS and self.weights:
-            return self.weights(batch["carried", self.roles.weight], first_row)
+            return self.weights(cells("carried", self.roles.weight), first_row + rows.start)
         if column in self._hashed:
-            return crc32s(*in_one_buffer([batch["text", self._hashed[column]]]))
+            return crc32s(*in_one_buffer([cells("text", self._hashed[column])]))
         place, dtype = self._kept[column]
         if dtype is object:
-            return as_strings(batch["carried", place])
-        return batch["carried", place].cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+            return as_strings(cells("carried", place))
+        return cells("carried", place).cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
