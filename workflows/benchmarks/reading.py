@@ -106,7 +106,7 @@ def ingest_memory() -> None:
         for size in 200, 2000:
             with tempfile.TemporaryDirectory() as folder:
                 write(Path(folder) / "file", size * MB)
-                command = [sys.executable, "-c", code, f"{folder}/file", f"{folder}/store"]
+                command = [sys.executable, "-W", "ignore", "-c", code, f"{folder}/file", f"{folder}/store"]
                 seconds, peak = best_time(lambda command=command: subprocess.check_output(command), repeats=1)
                 report(f"{name}, {size:,} MB", seconds, remark=f"peak {int(peak) / 1000:.0f} MB")
 
