@@ -95,7 +95,7 @@ def s3(monkeypatch):
     server.stop()
 
 
-@pytest.fixture(params=["folder", "s3", "memory", "ftp"])
+@pytest.fixture(params=["folder", "memory", *(pytest.param(own, marks=pytest.mark.slow) for own in ("s3", "ftp"))])
 def root(request, tmp_path):
     """An empty place for outputs."""
     if request.param == "memory":

@@ -10,6 +10,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 from xopen import xopen
 
+from rpdask import ingest
 from tests.samples import blobs
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,8 @@ def test_examples_run_and_print_something(page, rpdask, capsys):
             dump_svmlight_file(np.rint(np.abs(X)), y, file)
     news = pd.DataFrame({"topic": y, "title": [f"On {own}" for own in y], "body": "Some words. " * 3})
     news.to_json("news.jsonl", orient="records", lines=True)
+    clicks = pd.DataFrame({"y": y, "x": X[:, 0], "day": np.arange(100) // 10, "country": ["DE", "FR", "IT", "FR"] * 25})
+    ingest(clicks, "clicks.zarr", label="y", keep=["day", "country"])
     names = {"__name__": "manual"}
     for language, text in PAGES[page]:
         if language == "toml":

@@ -60,6 +60,7 @@ def temporary(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["tour", "out_of_core"])
+@pytest.mark.slow
 def test_a_notebook_runs_and_cleans_up(name, tmp_path, temporary, monkeypatch):
     monkeypatch.setenv("RPDASK_NOTEBOOK_ROWS", "5000")
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
@@ -104,6 +105,7 @@ def test_a_long_fit_shows_progress_until_its_cell_ends(kernel):
     assert kernel("rpdask.CompressiveFLD().fit(np.eye(4), [0, 0, 1, 1]);")[0] is None
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_leaves_the_client_idle_and_usable(kernel):
     assert kernel(CLIENT)[0] is None
     error, shown = kernel("rpdask.CompressiveFLD().fit(*slow_rows(200, 0.25))", interrupt=True)

@@ -88,7 +88,7 @@ def test_real_weights_give_scikit_learns_answers():
 
 
 @pytest.mark.parametrize("make", [lambda: blobs(3000, 30), lambda: texts(3000)], ids=["dense", "sparse"])
-@pytest.mark.parametrize("spread", [0.5, 3])
+@pytest.mark.parametrize("spread", [0.5, pytest.param(3, marks=pytest.mark.slow)])
 def test_descent_reaches_the_weighted_optimum(make, spread, small_spans, monkeypatch):
     monkeypatch.setattr(smooth, "_MOST_OPERATIONS", 0)
     rows, labels = make()

@@ -77,6 +77,7 @@ def test_a_running_scheduler_is_used(rpdask, two_workers):
     assert two_workers.run(lambda dask_worker: dask_worker.state.executed_count) != before
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_workers_of_its_own(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "rpdask", "demo"], capture_output=True, text=True, cwd=tmp_path, check=True

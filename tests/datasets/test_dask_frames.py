@@ -24,7 +24,11 @@ SHUFFLES = {
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
-@pytest.mark.parametrize("model", [CompressiveFLD(), SamplingSVC(working_set_size=200, tol=1e-8)], ids=["fld", "svm"])
+@pytest.mark.parametrize(
+    "model",
+    [CompressiveFLD(), pytest.param(SamplingSVC(working_set_size=200, tol=1e-8), marks=pytest.mark.slow)],
+    ids=["fld", "svm"],
+)
 def test_a_shuffled_frame_gives_the_model_of_the_pandas_frame(shuffle, model):
     expected, frame = model.fit(FRAME[COLUMNS], FRAME.label).coef_, shuffle(dd.from_pandas(FRAME, 12))
     np.testing.assert_allclose(model.fit(frame[COLUMNS], frame.label).coef_, expected, atol=1e-3)

@@ -113,16 +113,9 @@ def test_a_large_spool_is_split_among_the_workers(on_cluster, monkeypatch):
     check(store)
 
 
-@pytest.mark.parametrize(
-    ("root", "name"),
-    [
-        *(("s3", name) for name in FORMATS),
-        *((root, name) for root in ("ftp", "memory") for name in ("rows.csv", "rows.zarr")),
-    ],
-    indirect=["root"],
-)
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_source_at_a_url_is_read_where_it_is(root, name, monkeypatch):
-    if not (root.startswith("ftp") and name == "rows.zarr"):
+    if not (root.startswith("ftp") and name.endswith(".zarr")):
         monkeypatch.setattr(downloads, "_download", None)
     save, options = FORMATS[name]
     save(Path(name))

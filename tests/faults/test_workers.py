@@ -29,11 +29,11 @@ from tests.samples import blobs
 
 slow = pytest.mark.slow
 MODELS = [
-    pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld", marks=slow),
-    pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld", marks=slow),
+    pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld"),
+    pytest.param(KernelFLD(30, random_state=0), "class-stats", id="kfld"),
     pytest.param(Scaler(), "column-stats", id="scaler"),
-    pytest.param(RandomFeatures(16, random_state=0), "variance", id="features", marks=slow),
-    pytest.param(RandomProjection(4, random_state=0), "features", id="projection", marks=slow),
+    pytest.param(RandomFeatures(16, random_state=0), "variance", id="features"),
+    pytest.param(RandomProjection(4, random_state=0), "features", id="projection"),
 ]
 
 
@@ -55,6 +55,7 @@ def result_of(model, data):
 
 
 @pytest.mark.parametrize(("model", "word"), MODELS)
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_pass_changes_no_result(cluster, data, model, word, tmp_path):
     expected, client = result_of(model, data), cluster[1]
     wait_until(lambda: len(client.nthreads()) == 2)

@@ -1,7 +1,10 @@
 """What each release wrote, as ``write_samples.py`` made it then. It opens, predicts alike, updates and appends."""
 
 import json
+import lzma
 import tarfile
+from functools import cache
+from io import BytesIO
 from pathlib import Path
 
 import anndata
@@ -20,8 +23,13 @@ ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*(have no label|looks like an id|Transforming to str index)")
 
 
+@cache
+def decompressed(archive):
+    return lzma.decompress(archive.read_bytes())
+
+
 def expected_in(archive):
-    with tarfile.open(archive) as opened:
+    with tarfile.open(fileobj=BytesIO(decompressed(archive))) as opened:
         return json.load(opened.extractfile("./expected.json"))
 
 
@@ -36,7 +44,7 @@ def unpack(archive, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def unpack(*names):
-        with tarfile.open(archive) as opened:
+        with tarfile.open(fileobj=BytesIO(decompressed(archive))) as opened:
             members = [own for own in opened if own.name.removeprefix("./").startswith(names)]
             opened.extractall(members=members, filter="data")
 

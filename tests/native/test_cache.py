@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 from numba.core.dispatcher import Dispatcher
 
 import rpdask
@@ -14,6 +15,7 @@ import rpdask
 PACKAGE = Path(rpdask.__file__).parent
 
 
+@pytest.mark.slow
 def test_after_an_upgrade_the_new_inlined_code_runs(tmp_path):
     """The file that inlines it keeps its content and its time."""
     shutil.copytree(PACKAGE, tmp_path / "rpdask", ignore=shutil.ignore_patterns("__pycache__"))

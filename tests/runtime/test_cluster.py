@@ -94,6 +94,7 @@ def test_a_slow_fit_leaves_nothing_on_the_workers(on_cluster, two_workers):
         gc.enable()
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_with_no_workers_grows_for_a_fit(tmp_path):
     X, y = blobs()
     with local_cluster(0) as cluster, Client(cluster), dask.config.set({"rpdask.worker-timeout": "60s"}):

@@ -46,6 +46,7 @@ def mark_folders(*keys):
         client.put_object(Bucket="bucket", Key=key, Body=b"")
 
 
+@pytest.mark.slow
 def test_the_markers_of_folders_on_s3_change_nothing(s3, rpdask):
     mark_folders("store/", "model/", "raw/", "raw/empty/")
     ingest(X, "s3://bucket/store", y=y)
@@ -84,6 +85,7 @@ def test_a_users_file_that_the_new_store_would_bury_is_a_refusal(tmp_path):
 
 
 @pytest.mark.parametrize("root", ["s3", "memory"], indirect=True)
+@pytest.mark.slow
 def test_a_name_that_reads_as_a_pattern_removes_nothing_else(root, tmp_path):
     ingest(X, tmp_path / "store")
     for name in "store1", "store[1]":

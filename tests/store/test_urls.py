@@ -106,6 +106,7 @@ def failing(times, when=lambda method, path: True, status="500"):
     return status_for, seen
 
 
+@pytest.mark.slow
 def test_failed_requests_to_s3_are_tried_again_also_in_tasks(s3, tmp_path):
     status_for, seen = failing(2, lambda method, path: method != "HEAD" and path.endswith("/X/c.0.0"))
     interfere(s3, status_for)
@@ -116,6 +117,7 @@ def test_failed_requests_to_s3_are_tried_again_also_in_tasks(s3, tmp_path):
 
 
 @pytest.mark.parametrize("attempts", [1, 3])
+@pytest.mark.slow
 def test_the_users_number_of_attempts_holds(s3, attempts, monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
     status_for, seen = failing(99, lambda method, path: method == "PUT" and path.endswith("c.0.0"))
