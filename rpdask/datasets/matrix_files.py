@@ -6,17 +6,14 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
-from rpdask.engine.refusals import unless_refused
+from rpdask.engine.pieces import Sizes, spool_features, spooled_pieces
 from rpdask.errors import InputError
 from rpdask.models.schemas import alignment
-from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows
+from rpdask.native.jit import Matrix
+from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows, stack_vectors
 from rpdask.readers.arrays import MatrixFile, Stream
 from rpdask.readers.options import Reading, Spool
-from rpdask.store.table import Piece, Role, Table, from_batch
+from rpdask.store.table import Piece, Table
 
 Steps = tuple[Callable[[Matrix], Matrix], ...]
 
@@ -31,12 +28,8 @@ def _loaded(load: Callable[[], Matrix], steps: Steps, _batch: None, _column: Has
     return _mapped(steps, slice_rows(load(), rows.start, rows.stop))
 
 
-def _spool_stream(spool: Spool, stream: Stream, steps: Steps) -> list[tuple[int, int | None]]:
-    sizes = []
-    for X in map(partial(_mapped, steps), stream(spool.folder)):
-        spool.add({Role.FEATURES: X})
-        sizes.append((X.shape[0], X.nnz if sp.issparse(X) else None))
-    return sizes
+def _spool_stream(spool: Spool, stream: Stream, steps: Steps) -> Sizes:
+    return spool_features(spool, map(partial(_mapped, steps), stream(spool.folder)))
 
 
 def _pieces(matrices: list[tuple[MatrixFile, Steps]], reading: Reading) -> Iterator[Piece]:
@@ -44,21 +37,10 @@ def _pieces(matrices: list[tuple[MatrixFile, Steps]], reading: Reading) -> Itera
     spools = iter(reading.spool(_spool_stream, streams))
     for matrix, steps in matrices:
         if callable(matrix.rows):
-            sizes, places = next(spools)
-            for (n_rows, n_entries), place in zip(unless_refused(sizes), places, strict=True):
-                yield Piece(n_rows, from_batch, *place, n_entries)
+            yield from spooled_pieces(*next(spools))
         else:
             for own in matrix.rows:
                 yield Piece(own.n_rows, partial(_loaded, own.load, steps), n_entries=None if steps else own.n_entries)
-
-
-def _joined_vector(parts: list[Array]) -> Array:
-    """Numbers beside text become text."""
-    if len(parts) == 1:
-        return parts[0]
-    if any(own.dtype.kind in "UO" for own in parts):
-        parts = [own if own.dtype.kind in "UO" else np.ma.filled(own.astype(str), "") for own in parts]
-    return (np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate)(parts)
 
 
 def joined_matrices(files: list[tuple[Any, MatrixFile]], reading: Reading) -> Table:
@@ -77,7 +59,7 @@ def joined_matrices(files: list[tuple[Any, MatrixFile]], reading: Reading) -> Ta
         matrices.append((matrix, (*matrix.steps, step) if step else matrix.steps))
         n_rows[path] += matrix.shape[0]
     vectors: dict[Hashable, Any] = {
-        name: _joined_vector([own.vectors[name] for _, own in files]) for name in first.vectors
+        name: stack_vectors([own.vectors[name] for _, own in files]) for name in first.vectors
     }
     dtype, sparse = joint_type(*(own.dtype for _, own in files)), any(own.sparse for _, own in files)
     return Table(first.shape[1], dtype, sparse, list(_pieces(matrices, reading)), vectors, first.schema, n_rows)

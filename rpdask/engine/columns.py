@@ -11,7 +11,16 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import as_block, by_rows, float_type, size_of, slice_rows, split_rows, stack_rows
+from rpdask.native.matrices import (
+    as_block,
+    by_rows,
+    float_type,
+    picked_rows,
+    size_of,
+    slice_rows,
+    split_rows,
+    stack_rows,
+)
 from rpdask.runtime.graphs import Graph, call, literal
 
 SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
@@ -58,10 +67,15 @@ class InMemory(Column):
         return int(self.values.indptr[stop] - self.values.indptr[start]) if sp.issparse(self.values) else None
 
 
+def _blocks(part: Any) -> Iterator[Matrix]:
+    """A part is a matrix, or reads its blocks one at a time."""
+    return part.blocks() if hasattr(part, "blocks") else split_rows(part)
+
+
 def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
-    """Each block of a part, with its place in it. A part is a matrix, or reads its blocks one at a time."""
+    """Each block of a part, with its place in it."""
     stop = 0
-    for block in part.blocks() if hasattr(part, "blocks") else split_rows(part):
+    for block in _blocks(part):
         start, stop = stop, stop + block.shape[0]
         yield slice(start, stop), block
         del block  # as in every loop over blocks: or two would be in memory while the next is read
@@ -69,13 +83,7 @@ def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
 
 def picked(part: Any, rows: Array) -> Iterator[Matrix]:
     """These sorted rows of a part. A store reads only the chunks that hold them."""
-    if hasattr(part, "pick"):
-        yield from part.pick(rows)
-        return
-    for place, block in placed_blocks(part):
-        if len(own := rows[slice(*np.searchsorted(rows, [place.start, place.stop]))] - place.start):
-            yield block if len(own) == block.shape[0] else block[own]
-        del block
+    return part.pick(rows) if hasattr(part, "pick") else picked_rows(_blocks(part), rows)
 
 
 @dataclass

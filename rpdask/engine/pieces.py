@@ -1,6 +1,6 @@
 """Columns whose rows tasks read piece by piece: from a file, or from a worker's spool."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,14 +13,17 @@ from rpdask.engine.columns import Column
 from rpdask.engine.layout import Layout
 from rpdask.engine.refusals import unless_refused
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import split_rows
+from rpdask.native.matrices import sparse_row_bytes, split_rows, stack_vectors
 from rpdask.runtime.graphs import call
 from rpdask.runtime.spools import Spool, spooled
 from rpdask.store.table import Piece, Role, from_batch
 
 Check = Callable[[Callable[[], Matrix], int], Matrix]
 """Gets a function that reads some rows, and the number of the first."""
+Sizes = list[tuple[int, int | None]]
+"""The rows of each block, and its entries if it is sparse."""
 
 
 class _Cut(NamedTuple):
@@ -50,9 +53,7 @@ class _Unread:
 
 
 def _vector(*cuts: _Cut) -> Array:
-    parts = [cut.values() for cut in cuts]
-    masked = any(map(np.ma.isMaskedArray, parts))
-    return parts[0] if len(parts) == 1 else (np.ma.concatenate if masked else np.concatenate)(parts)
+    return stack_vectors([cut.values() for cut in cuts])
 
 
 class PiecedVector(Column):
@@ -87,7 +88,7 @@ class PiecedFeatures(PiecedVector):
         super().__init__(pieces, Role.FEATURES)
         self.check = check
         if self.n_rows and (n_entries := self.n_entries(0, self.n_rows)) is not None:
-            self.row_bytes = 4 + n_entries * (dtype.itemsize + 4) / self.n_rows
+            self.row_bytes = sparse_row_bytes(n_entries, self.n_rows, dtype)
 
     def n_entries(self, start: int, stop: int) -> int | None:
         numbers = self._between(start, stop)
@@ -103,21 +104,27 @@ def sparse_blocks(span: Span) -> Iterator[Matrix]:
     return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in span.blocks(np.empty(0)))
 
 
-def _stage(spool: Spool, span: Span) -> list[tuple[int, int]]:
-    sizes = []
-    for X in sparse_blocks(span):
+def spool_features(spool: Any, blocks: Iterable[Matrix]) -> Sizes:
+    sizes: Sizes = []
+    for X in blocks:
         spool.add({Role.FEATURES: X})
-        sizes.append((X.shape[0], X.nnz))
+        sizes.append((X.shape[0], X.nnz if sp.issparse(X) else None))
     return sizes
+
+
+def spooled_pieces(sizes: Sizes | InputError, places: list[tuple[Any, int]]) -> list[Piece]:
+    """From a job that ended with `spool_features`."""
+    sized = zip(unless_refused(sizes), places, strict=True)
+    return [Piece(n_rows, from_batch, *place, n_entries) for (n_rows, n_entries), place in sized]
+
+
+def _stage(spool: Spool, span: Span) -> Sizes:
+    return spool_features(spool, sparse_blocks(span))
 
 
 def staged(data: Rows) -> Rows:
     """The same rows, mapped once and then spooled as sparse ones, so that the number of their entries is known."""
     graph, nodes = Layout(data.features_only()).tasks()
-    pieces = [
-        Piece(n_rows, from_batch, *place, n_entries)
-        for sizes, places in spooled(_stage, zip(nodes), "encode", graph)
-        for (n_rows, n_entries), place in zip(unless_refused(sizes), places, strict=True)
-    ]
+    pieces = [piece for job in spooled(_stage, zip(nodes), "encode", graph) for piece in spooled_pieces(*job)]
     features = PiecedFeatures(pieces, data.dtype)
     return replace(data, features=features, source_width=data.n_features, source_sparse=True, steps=(), trusted=True)

@@ -11,7 +11,7 @@ from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import size_of, stack_rows
+from rpdask.native.matrices import rows_between, size_of, stack_rows
 from rpdask.native.random import distinct, stream
 from rpdask.runtime.graphs import add_task, new_name
 from rpdask.runtime.scheduling import compute
@@ -58,18 +58,13 @@ class Taking:
         self.graph, nodes = layout.tasks()
         self.name, self.keys, self.parts = name, list[Any](), list[Any]()
         for i, (start, stop) in enumerate(layout.spans):
-            if len(own := _between(rows, start, stop)):
+            if len(own := rows_between(rows, start, stop)):
                 self.keys.append((prefix, i))
                 add_task(self.graph, (prefix, i), _take_from_span, nodes[i], own)
 
     def result(self) -> Taken:
         found = self.parts or compute(self.graph, self.keys, name=self.name, parts=self.keys)[0]
         return Taken(*map(stack_rows, zip(*map(unless_refused, found), strict=True)))
-
-
-def _between(rows: Array, start: int, stop: int) -> Array:
-    """Those of the sorted rows from ``start`` to ``stop``, counted from the start."""
-    return rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
 
 
 @returning_refusals
@@ -80,7 +75,7 @@ def _take_from_span(span: Span, rows: Array) -> Taken:
         return Taken(span.recipe.apply(stack_rows(list(span.features.pick(rows))), span.start), labels, weights)
     pieces = []
     for place, raw in span.raw_blocks():
-        own, first = _between(rows, place.start, place.stop), span.start + place.start
+        own, first = rows_between(rows, place.start, place.stop), span.start + place.start
         try:
             if len(own):
                 pieces.append(span.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], first))

@@ -1,6 +1,6 @@
 """The two forms of a block, a C-ordered array and a CSR array: conversion, checks, slicing and stacking."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import lru_cache
 from itertools import pairwise
@@ -104,6 +104,35 @@ def slice_rows(X: Matrix, start: int, stop: int) -> Matrix:
     starts = X.indptr[start : stop + 1]
     entries = slice(starts[0], starts[-1])
     return csr(X.data[entries], X.indices[entries], starts - starts[0], X.shape[1])
+
+
+def rows_between(rows: Array, start: int, stop: int) -> Array:
+    """Those of the sorted row numbers from ``start`` to ``stop``, counted from the start."""
+    return rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
+
+
+def picked_rows(blocks: Iterable[Matrix], rows: Array, start: int = 0) -> Iterator[Matrix]:
+    """These sorted rows of consecutive blocks, of which the first begins at ``start``."""
+    for block in blocks:
+        own = rows_between(rows, start, start + block.shape[0])
+        start += block.shape[0]
+        if len(own):
+            yield block if len(own) == block.shape[0] else block[own]
+        del block
+
+
+def sparse_row_bytes(n_entries: int, n_rows: int, dtype: np.dtype[Any]) -> float:
+    """The mean in memory, with 32-bit indices."""
+    return 4 + n_entries * (dtype.itemsize + 4) / n_rows
+
+
+def stack_vectors(parts: Sequence[Array]) -> Array:
+    """Masks are kept, and numbers beside text become text."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(own.dtype.kind in "UO" for own in parts):
+        parts = [own if own.dtype.kind in "UO" else np.ma.filled(own.astype(str), "") for own in parts]
+    return (np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate)(parts)
 
 
 def stack_rows(parts: Sequence[Matrix]) -> Matrix:

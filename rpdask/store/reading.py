@@ -11,9 +11,9 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import block_height, csr, float_type, sparse_edges
+from rpdask.native.matrices import block_height, csr, float_type, picked_rows, sparse_edges, sparse_row_bytes
 from rpdask.store.archive import Archive, check_unchanged, open_archive, root_of
-from rpdask.store.chunks import dtype_of
+from rpdask.store.chunks import ArrayLayout, dtype_of
 from rpdask.store.locations import Location
 from rpdask.store.provenance import SourceFile
 
@@ -33,6 +33,10 @@ class Gaps(NamedTuple):
     """Version 1 has no NaN there, but for each a value that is a few bits from its mean."""
 
 
+def _values_layout(archive: Archive) -> ArrayLayout:
+    return archive.layout(VALUES if VALUES in archive else DENSE)
+
+
 def gaps_of(archive: Archive) -> Gaps:
     if "gaps" in archive.manifest:
         return Gaps(archive.manifest["gaps"], [])
@@ -46,7 +50,7 @@ def schema_of(archive: Archive) -> dict[str, Any]:
     extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
     schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
     if "columns" in schema and "gaps" not in archive.manifest:
-        dtype = archive.layout(DENSE if DENSE in archive else VALUES)["dtype"]
+        dtype = _values_layout(archive)["dtype"]
         schema["columns"] = [_with_true_mean(column, np.dtype(dtype)) for column in schema["columns"]]
     return schema
 
@@ -65,7 +69,7 @@ def files_of(archive: Archive) -> list[SourceFile]:
 def compression_of(archive: Archive) -> str:
     """That which its writer chose. Version 1 had no choice."""
     usual = "auto" if archive.manifest["format_version"] == 1 else "none"
-    return archive.layout(DENSE if DENSE in archive else VALUES).get("compression", usual)
+    return _values_layout(archive).get("compression", usual)
 
 
 def lineage_of(archive: Archive) -> list[list[Any]]:
@@ -99,7 +103,7 @@ class Store:
 
     @classmethod
     def of(cls, archive: Archive, keeper: Any = None) -> "Store":
-        values = archive.layout(VALUES if VALUES in archive else DENSE)
+        values = _values_layout(archive)
         n_entries, (n_rows, width) = values["shape"][0] if VALUES in archive else None, archive.manifest["shape"]
         return cls(archive.folder, archive.checksum, (n_rows, width), dtype_of(values), n_entries, keeper)
 
@@ -116,7 +120,7 @@ class Store:
         """In memory."""
         if self.n_entries is None:
             return self.shape[1] * self.dtype.itemsize
-        return 4 + self.n_entries * (self.dtype.itemsize + 4) / self.shape[0]
+        return sparse_row_bytes(self.n_entries, self.shape[0], self.dtype)
 
     def _from_latest(self, read: Callable[[Archive], Found]) -> Found:
         """An append may have written all chunks anew since this process last looked."""
@@ -165,16 +169,10 @@ class Store:
 
     def pick(self, rows: Array) -> Iterator[Matrix]:
         """These sorted rows, from only the chunks that hold them."""
-        layout = _reopen(self.folder, self.checksum).layout(VALUES if self.sparse else DENSE)
+        layout = _values_layout(_reopen(self.folder, self.checksum))
         if self.n_entries is None:
             apart = np.diff(rows // layout["chunk_rows"]) > 1
         else:
             apart = np.diff(rows) > layout["chunk_rows"] * self.shape[0] / max(1, self.n_entries)
         for run in np.split(rows, 1 + np.flatnonzero(apart)):
-            start = int(run[0])
-            for block in self.blocks(start, int(run[-1]) + 1):
-                own = run[slice(*np.searchsorted(run, [start, start + block.shape[0]]))] - start
-                start += block.shape[0]
-                if len(own):
-                    yield block if len(own) == block.shape[0] else block[own]
-                del block
+            yield from picked_rows(self.blocks(int(run[0]), int(run[-1]) + 1), run, int(run[0]))
