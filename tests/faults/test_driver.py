@@ -12,7 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from rpdask import ingest, load, open_dataset
+from rpdask import CompressiveFLD, ingest, load, open_dataset, save
 from rpdask.store.archive import stamp
 from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
 from tests.samples import blobs
@@ -73,6 +73,27 @@ def test_a_command_killed_while_it_writes_for_others_leaves_the_old_output(out, 
     command(line.format("new"))
     assert len(np.load(name) if name == "out.npy" else pd.read_parquet(name)) == 20_000
     assert not leftovers()
+
+
+@pytest.mark.parametrize(
+    ("out", "moment", "cluster"),
+    [("out.csv", "new.csv", ""), ("out.parquet", "new.parquet", ""), ("out", "new/part-*", "--workers 2")],
+)
+def test_a_killed_predict_leaves_the_old_predictions(out, moment, cluster):
+    X, _ = blobs(50_000, 500)
+    ingest(X, "many")
+    save(model := CompressiveFLD(None).fit(X, np.arange(len(X)) % 30), "model")
+    line = f"predict model {{}} {out} --scores --overwrite --scratch scratch {cluster}"
+    command(line.format("old.npz"))
+    old = stamp(out)
+    with started(line.format("many")) as process:
+        wait_until(lambda: list(Path().glob(f".{out}.partial-*/{moment}")))
+        process.kill()
+    assert stamp(out) == old
+    command(line.format("many"))
+    written = pd.read_csv(out) if out == "out.csv" else pd.read_parquet(out)
+    np.testing.assert_array_equal(written["prediction"], model.predict(X))
+    assert not list(Path().glob(".*"))
 
 
 @pytest.mark.parametrize("root", ["folder", "s3"], indirect=True)
