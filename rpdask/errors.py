@@ -1,5 +1,6 @@
 """The error that users can mend, and the checks of settings that raise it."""
 
+import errno
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -23,6 +24,15 @@ class UnmetRequirement(Exception):
 
 def already_exists(path: object) -> FileExistsError:
     return FileExistsError(f"{path} already exists. Choose another name, or ask to overwrite it (--overwrite).")
+
+
+def not_found(path: object) -> FileNotFoundError:
+    return FileNotFoundError(f"{path}: there is no such file or folder.")
+
+
+def is_failed_transfer(error: Exception) -> bool:
+    """Then the disk or the server is at fault, and the file may be sound."""
+    return getattr(error, "errno", None) == errno.EIO
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

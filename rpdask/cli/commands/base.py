@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ, WRITTEN, paths
 from rpdask.cli.options import Data, ReadOptions
-from rpdask.errors import InputError
+from rpdask.errors import InputError, not_found
 
 if TYPE_CHECKING:
     from rpdask.datasets.dataset import Dataset
@@ -19,7 +19,6 @@ class Command:
     cluster_flags: Mapping[str, Any] = {}
     computes = True
     """Whether it takes the options of a cluster."""
-    writes_folder = False
 
     def check(self) -> None:
         """Refuse bad settings, without looking at any file."""
@@ -28,11 +27,11 @@ class Command:
         from rpdask.store.locations import matches
 
         if missing := [path for path in paths(self, READ) if not matches(path)]:
-            raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
+            raise not_found(missing[0])
         self.check_outputs(self.overwrite)
 
     def writes(self, output: str) -> Literal["file", "archive", "parts"]:
-        return "archive" if self.writes_folder else "file"
+        return "archive"
 
     def check_outputs(self, overwrite: bool) -> None:
         from rpdask.store.atomic import check_output

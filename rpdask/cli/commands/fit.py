@@ -37,7 +37,6 @@ class Fit(ReadsData):
     metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", "Validation")] = (
         None
     )
-    writes_folder = True
 
     def check(self) -> None:
         from rpdask.estimators.choosing import check_update, grid

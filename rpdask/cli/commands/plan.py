@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -33,6 +33,9 @@ class Plan(ReadsData):
         if self.plot:
             check_suffix(self.plot, [".png", ".svg", ".pdf"])
             new_figure()  # a missing extra is reported before the work
+
+    def writes(self, output: str) -> Literal["file"]:
+        return "file"
 
     def run(self) -> Facts:
         from rpdask.reports.plan_figure import plan_figure

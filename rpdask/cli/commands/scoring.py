@@ -82,6 +82,9 @@ class Evaluate(ReadsData, _ReadsModel):
             check_suffix(self.report, [".html", ".htm"])
             check_extras()
 
+    def writes(self, output: str) -> Literal["file"]:
+        return "file"
+
     def run(self) -> Facts:
         from rpdask.estimators.evaluation import summary_of
 

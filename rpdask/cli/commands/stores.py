@@ -28,7 +28,6 @@ class Ingest(Command):
     compression: Compression = "auto"
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)
-    writes_folder = True
 
     def check(self) -> None:
         if self.append and self.overwrite:
