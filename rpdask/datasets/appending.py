@@ -1,6 +1,6 @@
 """Adding rows to a store."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -125,7 +125,7 @@ def _common_types(old: Rows, new: Rows) -> dict[str, Any]:
     for name in old.obs.keys() & kept_names(new.obs):
         known, column = old.obs[name].dtype, new.obs[name]
         spelt = column.dtype is object and known is not object
-        with only_here() if new.here else nullcontext():
+        with only_here(new.here):
             types[name] = np.result_type(known, *{*of_each_part(column, _narrowest_type)} if spelt else [column.dtype])
     return types
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rpdask.errors import InputError
+from rpdask.errors import InputError, not_found
 from rpdask.runtime.scheduling import map_in_order
 from rpdask.store.locations import Location, Remote, digest, files_in, matches
 from rpdask.store.ownership import check_marker
@@ -31,7 +31,7 @@ def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[list[list[Pat
 
     found: dict[Location, Any] = {place: matches(place) for place in places}
     if missing := [place for place, own in found.items() if not own]:
-        raise FileNotFoundError(f"{missing[0]}: there is no such file or folder.")
+        raise not_found(missing[0])
     files: list[Any] = []
     for match in (match for own in found.values() for match in own):
         if (inside := files_in(match)) != [match]:

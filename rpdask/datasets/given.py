@@ -1,7 +1,6 @@
 """From whatever users pass to an estimator, to `Rows`: a matrix, a table or an AnnData."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -56,7 +55,7 @@ def _frames() -> Any:
 def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
     """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `steady`."""
     label_file = options.label_file and listed(locate(options.label_file))[0]
-    with nullcontext() if is_dask(X) else only_here():
+    with only_here(not is_dask(X)):
         if not is_anndata(X):
             return replace(
                 rows_from_table(_frames().table_of(X, options, trained), label_file=label_file), here=not is_dask(X)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -144,7 +143,7 @@ def _ingest(source: Any, y: Any, weights: Any, options: Options, chosen: Sequenc
     X, y = source if is_pair else (source, y)
     is_annotated = is_anndata(X) or (is_table(X) and not _is_matrix(X, options))
     rows = (_table_rows if is_annotated else _matrix_rows)(X, y, weights, options, target)
-    with only_here() if rows.here else nullcontext():
+    with only_here(rows.here):
         rows = chosen_rows(rows, chosen)[0]
     if target.grows:
         append_rows(rows, target.store)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from rpdask.datasets.formats import format_of
-from rpdask.errors import InputError
+from rpdask.errors import InputError, not_found
 from rpdask.readers.names import natural_order
 from rpdask.store.listed import Listed, Source, of_each
 from rpdask.store.locations import Location, Remote, locate, matches, names_in
@@ -26,7 +26,7 @@ def listed(place: Location) -> Sequence[Source]:
     if isinstance(place, Path):
         return [place]
     if not (found := matches(place)):
-        raise FileNotFoundError(f"{place}: there is no such file or folder.")
+        raise not_found(place)
     return overlapped(Listed.of, [Remote(str(own)) for own in found], is_distant(place))
 
 

@@ -26,9 +26,8 @@ class Mask:
         packed, self.length, rest = [], 0, np.empty(0, bool)
         for piece in pieces:
             self.length += len(piece)
-            whole, rest = np.split(
-                np.append(rest, piece), [self.length // 8 * 8 - (self.length - len(piece) - len(rest))]
-            )
+            bits = np.append(rest, piece)
+            whole, rest = np.split(bits, [len(bits) - len(bits) % 8])
             packed.append(np.packbits(whole))
         packed.append(np.packbits(rest))
         self.packed = np.concatenate(packed)

@@ -1,7 +1,6 @@
 """Writing rows to a store. Tasks write the chunks; the driver fills up the last ones and adds the manifest."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -83,7 +82,7 @@ def design_for(rows: Rows, coder: LabelCoder, trusting: bool, compression: str) 
 
 def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
     """After those that the writer has."""
-    with only_here() if rows.here else nullcontext():
+    with only_here(rows.here):
         if workers_can_write(writer.probe):
             writer.take(_written_by_tasks(writer, rows, trusting))
             return

@@ -1,13 +1,12 @@
 """Opening HDF5 files and zarr folders, on a disk or at a URL."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rpdask.errors import InputError, extra
+from rpdask.errors import InputError, extra, is_failed_transfer
 from rpdask.native.jit import Array
 from rpdask.store.listed import Source
 
@@ -19,7 +18,7 @@ def opened_hdf5(path: Source) -> Iterator[Any]:
             source = path if isinstance(path, Path) else stack.enter_context(path.open("rb"))
             yield stack.enter_context(extra("h5py", "anndata").File(source, "r"))
         except (OSError, KeyError) as error:
-            if getattr(error, "errno", None) == errno.EIO:
+            if is_failed_transfer(error):
                 raise
             raise InputError(f"It is cut off, damaged or not AnnData ({error}).") from error
 

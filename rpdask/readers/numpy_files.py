@@ -69,9 +69,8 @@ class Npy:
                 opened.seek(self.offset + (line * length + along.start) * self.dtype.itemsize)
                 if opened.readinto(values.view(np.uint8).data) < values.nbytes:
                     raise InputError(f"{self.file} became shorter while it was read. Try again.")
-        return (
-            (out.T if self.by_column else out).reshape(-1) if len(self.shape) == 1 else out.T if self.by_column else out
-        )
+        out = out.T if self.by_column else out
+        return out.reshape(-1) if len(self.shape) == 1 else out
 
 
 def _copied(source: IO[bytes], size: int, file: Path) -> Npy:

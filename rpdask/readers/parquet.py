@@ -1,6 +1,5 @@
 """Parquet files."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from rpdask.errors import InputError
+from rpdask.errors import InputError, is_failed_transfer
 from rpdask.readers.arrow_metadata import class_names, counted_index, index_columns
 from rpdask.readers.folders import joined_frames
 from rpdask.readers.frames import BATCH_VALUES, HEAD_ROWS, Frame, Request
@@ -30,7 +29,7 @@ def _opened(path: Source) -> Iterator[Any]:
             settings = {"buffer_size": 2**16 * local, "pre_buffer": not local, "page_checksum_verification": True}
             yield parquet.ParquetFile(file, **settings)
         except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None) == errno.EIO:
+            if is_failed_transfer(error):
                 raise
             raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
 

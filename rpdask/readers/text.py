@@ -1,7 +1,6 @@
 """Text files as pieces of whole lines, whatever their compression and encoding."""
 
 import codecs
-import errno
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import IO, AnyStr, NamedTuple
 
 from xopen import xopen
 
-from rpdask.errors import InputError
+from rpdask.errors import InputError, is_failed_transfer
 from rpdask.store.listed import Source
 
 PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20  # parsed at a time; and about a block for each task
@@ -27,7 +26,7 @@ def _opened(path: Source) -> Iterator[IO[bytes]]:
     except (FileNotFoundError, PermissionError, InputError):
         raise
     except Exception as error:  # each decompressor has an exception of its own
-        if getattr(error, "errno", None) == errno.EIO:
+        if is_failed_transfer(error):
             raise
         raise InputError(f"{path} is cut off or damaged ({error}). Copy or download it again.") from error
 

@@ -18,9 +18,9 @@ _only_here = ContextVar("only_here", default=False)
 
 
 @contextmanager
-def only_here() -> Iterator[None]:
-    """Run graphs on this process's threads, whatever Client is active."""
-    token = _only_here.set(True)
+def only_here(wanted: bool = True) -> Iterator[None]:
+    """If ``wanted``, run graphs on this process's threads, whatever Client is active."""
+    token = _only_here.set(wanted or _only_here.get())
     try:
         yield
     finally:

@@ -136,19 +136,24 @@ class StoreWriter:
         fillable = frozenset(column["first"] for column in design.schema.get("columns", ()) if "fill" in column)
         sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.passing_files)])
         self.blueprint = Blueprint(self.sink, grids, design.keys(old), fillable, sampled)
-        folder.mkdir()
-        for name in sorted(folders_of(f"{name}/{MARKER}" for name in [*grids, *design.lists()])):
-            (folder / name).mkdir()
-        write_nodes(self.sink, {"obs": node("group", {})})
         self.probe = folder / "obs" / MARKER
         """A file by which workers can find out whether they may write here."""
-        stretches = overlapped(self._begun, grids.values(), is_distant(folder))
-        self.written = Portion(
-            dict(zip(grids, stretches, strict=True)), set(gaps_of(self.kept).features if self.kept else ())
-        )
-        if design.sparse and not self.kept:
+        self._make_folders([*grids, *design.lists()])
+        self.written = self._before_any_rows(grids)
+
+    def _make_folders(self, arrays: list[str]) -> None:
+        self.sink.folder.mkdir()
+        for name in sorted(folders_of(f"{name}/{MARKER}" for name in arrays)):
+            (self.sink.folder / name).mkdir()
+        write_nodes(self.sink, {"obs": node("group", {})})
+
+    def _before_any_rows(self, grids: dict[str, Grid]) -> Portion:
+        begun = overlapped(self._begun, grids.values(), is_distant(self.sink.folder))
+        stretches = dict(zip(grids, begun, strict=True))
+        if self.design.sparse and not self.kept:
             with self.sink.opened() as put:
-                self.written.stretches[STARTS].add(np.zeros(1, np.int64), put)
+                stretches[STARTS].add(np.zeros(1, np.int64), put)
+        return Portion(stretches, set(gaps_of(self.kept).features if self.kept else ()))
 
     def _adapted(self, grid: Grid) -> Grid:
         on_disk = grid.name == DENSE and not is_distant(self.sink.folder)
