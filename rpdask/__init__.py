@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rpdask.datasets.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
     from rpdask.estimators.evaluation import evaluate as evaluate
+    from rpdask.estimators.exporting import export as export
     from rpdask.estimators.features import RandomFeatures as RandomFeatures
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
     from rpdask.estimators.inspection import top_features as top_features
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.planning import plan as plan
+    from rpdask.estimators.predictions import predict_table as predict_table
     from rpdask.estimators.projection import RandomProjection as RandomProjection
     from rpdask.estimators.scaler import Scaler as Scaler
     from rpdask.estimators.svc import SamplingSVC as SamplingSVC
+    from rpdask.estimators.tuning import fit_and_validate as fit_and_validate
     from rpdask.reports.page import write_report as write_report
 
 # Imported on first use, so that a worker loads only what its tasks need.
@@ -38,6 +41,9 @@ _HOMES = {
     "SamplingSVC": "estimators.svc",
     "Scaler": "estimators.scaler",
     "evaluate": "estimators.evaluation",
+    "export": "estimators.exporting",
+    "fit_and_validate": "estimators.tuning",
+    "predict_table": "estimators.predictions",
     "top_features": "estimators.inspection",
     "write_report": "reports.page",
     "ingest": "datasets.ingestion",

@@ -40,6 +40,10 @@ def _row(tag: str, values: Any) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(readable(value))}</{tag}>" for value in values) + "</tr>"
 
 
+def html_paragraph(text: str | None) -> str:
+    return f"<p><b>{escape(text)}</b></p>" if text else ""
+
+
 def html_facts(title: str, facts: dict[str, Any]) -> str:
     rows = "".join(_row("td", pair) for pair in facts.items() if pair[1] not in (None, [], {}))
     return f'<table class="tex2jax_ignore mathjax_ignore"><caption><b>{escape(title)}</b></caption>{rows}</table>'

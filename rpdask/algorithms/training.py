@@ -9,7 +9,7 @@ import numpy as np
 
 from rpdask.algorithms.rounds import Limits, Rounds
 from rpdask.algorithms.scoring.folds import calibrate, folds_needed
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Labels, Rows, Tags
 from rpdask.errors import InputError, check_choice, check_positive
 from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import Array
@@ -21,7 +21,7 @@ _CALIBRATION_TOL = 1e-3  # a finer fit would not move the two numbers that are t
 
 class Algorithm(Protocol):
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
-        """One model for each row of ``costs``, which has one column a class. ``last`` may serve as a start."""
+        """One model for each row of ``costs``, which is C times `class_weights`. ``last`` may serve as a start."""
 
 
 def train_and_calibrate(
@@ -29,7 +29,7 @@ def train_and_calibrate(
 ) -> list[Fitted]:
     """Half of the time goes to fits without some rows, which give probabilities."""
     results = train(algorithm, data, costs, replace(limits, seconds=limits.seconds / 2), last)
-    seconds = limits.seconds / 2 / folds_needed(data.labelled.counts) / len(costs)
+    seconds = limits.seconds / 2 / folds_needed(data) / len(costs)
 
     def fit_fold(own_costs: Array, rows: Rows) -> Model:
         progress.note("fitting without a fifth of the rows, to calibrate on those")
@@ -50,13 +50,14 @@ def train(algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: 
 
 
 def class_weights(given: Any, labels: Labels) -> Array:
-    """The factor on C for each class."""
-    classes = labels.classes.tolist()
+    """The factor on C for each class. Tags get two lines: for the rows without each, and for those with it."""
+    classes, masses = labels.classes.tolist(), labels.side_masses if isinstance(labels, Tags) else labels.masses
     if given is None:
-        return np.ones(len(classes))
+        return np.ones(masses.shape)
     if not isinstance(given, Mapping):
         check_choice("class_weight, if not a dict,", given, ["balanced"])
-        return labels.masses.sum() / (len(classes) * labels.masses)
+        return masses.sum(axis=0) / (len(masses) * np.where(masses > 0, masses, 1))
     if (unknown := [label for label in given if label not in classes]) and not set(classes) <= set(given):
         raise InputError(f"class_weight names {unknown}, which are not among the classes {readable(classes)}.")
-    return np.array([check_positive(f"The weight of class {label!r}", given.get(label, 1)) for label in classes])
+    factors = np.array([check_positive(f"The weight of class {label!r}", given.get(label, 1)) for label in classes])
+    return np.array([np.ones(len(classes)), factors]) if isinstance(labels, Tags) else factors

@@ -72,12 +72,15 @@ def run(
     job: Annotated[str, Argument(metavar="JOB.toml")],
     check: Annotated[bool, Option("--check", help="Only check the file.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Also replace outputs that this job did not write.")] = False,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="What ${NAME} stands for in the file. Repeatable.")
+    ] = None,
 ) -> None:
     """Run a job file's steps, skipping those whose inputs and settings are unchanged."""
     from rpdask.cli.jobs.runner import run_job
 
     with showing_progress():
-        run_job(job, check, overwrite)
+        run_job(job, check, overwrite, settings or [])
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

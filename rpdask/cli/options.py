@@ -8,7 +8,7 @@ from typer import Argument, Option
 from rpdask.cli.fields import READ, WRITTEN
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
-SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log."
+SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
 
 Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
@@ -16,6 +16,7 @@ NewStore = Annotated[str, Argument(metavar="STORE", help="The folder to write.")
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Missing = Annotated[str, Option(help="For training columns that DATA lacks: error or zero.")]
+Top = Annotated[int | None, Option(metavar="K", help="For top_k_accuracy and precision_at_k.")]
 Seed = Annotated[int, Option(help="The seed of every random choice.")]
 
 
@@ -37,6 +38,7 @@ class ClusterOptions:
 class ReadOptions:
     label: Annotated[str | None, option("The label column: its name, or its position (-1: last).", "Reading")] = None
     label_file: Annotated[str | None, option("Labels of their own: .npy, or one a line.", "Reading"), READ] = None
+    multilabel: Annotated[bool, option("A label is any number of tags: a,b.", "Reading", "--multilabel")] = False
     id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
     weight: Annotated[str | None, option("The column that says for how many rows each counts.", "Reading")] = None
     keep: Annotated[

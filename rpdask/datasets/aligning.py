@@ -47,7 +47,7 @@ def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool =
     obs = {name: column for name, column in rows.obs.items() if not name.startswith(HASHES)}
     described = {key: value for key, value in schema.items() if key not in ("from_frame", "class_names")}
     described |= {key: rows.schema[key] for key in rows.schema.keys() & {"class_names"}}
-    return replace(rows.map(found.step), obs=obs, schema=described)
+    return replace(rows.map(found.step), obs=obs, schema=described, lacking=tuple(found.missing))
 
 
 def _with_indicators(rows: Rows, column: dict[str, Any], wanted: dict[str, Any]) -> Rows:

@@ -138,6 +138,8 @@ def _cast(rows: Rows, types: dict[str, Any]) -> Rows:
 def _check_alike(old: Rows, new: Rows, labelled: bool) -> None:
     if bool(old.weights) != bool(new.weights):
         raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
+    if old.tagged != new.tagged and (labelled or new.labels):
+        raise InputError("Some rows have tags, and the others one class each. Read all with --multilabel, or none.")
     if old.obs.keys() != new.obs.keys() or labelled != bool(new.labels):
         raise InputError("Some rows have labels, ids or kept columns that the others lack. Give all the same.")
 

@@ -1,20 +1,23 @@
 """The rows that count in a fit or a metric: those with a label and a weight above zero."""
 
 import warnings
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces, subset
-from rpdask.engine.columns import Column, Constant
+from rpdask.datasets.subsets import PIECE_ROWS, Mask, of_each_part, pieces, subset
+from rpdask.engine.columns import Column, Constant, Converted
 from rpdask.engine.passes import add_each, add_tree
 from rpdask.engine.refusals import returning_refusals, unless_refused
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Rows, Tags
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.runtime.graphs import add_task, new_name
 from rpdask.runtime.scheduling import compute
+from rpdask.store.table import TAGS
+from rpdask.store.tags import as_bits, check_tag_count, ordered_tags, places_by_name, split_cells
 from rpdask.store.weights import as_weights
 
 
@@ -23,6 +26,34 @@ def labelled_rows(data: Rows) -> Rows:
     if n_missing := data.n_rows - data.labelled.counts.sum():
         warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
     return _counted(data, some_lack_labels=bool(n_missing))
+
+
+def judged_rows(data: Rows) -> Rows:
+    """For what takes tags as well as classes. A row without tags counts."""
+    if not data.tagged:
+        return labelled_rows(data)
+    tags = counted_tags(data := weighty_rows(data))
+    return replace(data, labels=tags, known_tags=tags.classes)
+
+
+def counted_tags(data: Rows) -> Tags:
+    counts, masses, mass = Counter[str](), Counter[str](), 0.0
+    for names, own_counts, own_masses, own_mass in of_each_part(data.obs[TAGS], _count_tags, data.weights):
+        counts.update(dict(zip(names, own_counts.tolist(), strict=True)))
+        masses.update(dict(zip(names, own_masses.tolist(), strict=True)))
+        mass += own_mass
+        check_tag_count(len(counts))
+    places = places_by_name(tags := ordered_tags(data.known_tags, counts))
+    bits = Converted(data.obs[TAGS], as_bits, places, row_bytes=len(tags) / 8)
+    n_rows, weights = (np.array([own[name] for name in places]) for own in (counts, masses))
+    return Tags(bits, tags, n_rows, weights, mass)
+
+
+def _count_tags(cells: Array, weights: Array | None = None) -> tuple[list[str], Array, Array, float]:
+    (rows, names), weights = split_cells(cells), np.ones(len(cells)) if weights is None else weights
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    codes = np.fromiter(map(places.__getitem__, names), np.intp, len(names))
+    return list(places), np.bincount(codes), np.bincount(codes, weights[rows]), float(weights.sum())
 
 
 def weighty_rows(data: Rows) -> Rows:

@@ -1,18 +1,18 @@
 """The data set that users hold."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rpdask.datasets.aligning import aligned
 from rpdask.datasets.conditions import Condition
-from rpdask.datasets.selecting import Last, kept_column, mask_for
+from rpdask.datasets.counting import counted_tags
+from rpdask.datasets.selecting import Last, column_for, mask_for
 from rpdask.datasets.splits import held_out, held_out_groups
 from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine import outputs
-from rpdask.engine.columns import Column, InMemory
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.models.naming import all_names
 from rpdask.models.schemas import columns_of, is_named, trained_columns
@@ -20,6 +20,7 @@ from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
 from rpdask.store.labels import decode
 from rpdask.store.table import ID, kept_names
+from rpdask.store.tags import as_indicators
 
 
 class Dataset:
@@ -42,12 +43,21 @@ class Dataset:
 
     @property
     def y(self) -> Any:
-        """The labels as a Dask array, or None. It is masked where a row has no label."""
-        if (labels := self._rows.labels) is None:
+        """The labels as a Dask array, or None. It is masked where a row has no label.
+
+        Tags give a matrix of zeros and ones, with a column for each of `classes`.
+        """
+        if (labels := self._labels) is None:
             return None
-        return outputs.lazy_column(
-            self._rows, labels.codes, "labels", partial(decode, labels.classes), labels.classes[:0]
-        )
+        if self._rows.tagged:
+            finish, meta = partial(as_indicators, len(labels.classes)), np.empty((0, len(labels.classes)), np.int64)
+        else:
+            finish, meta = partial(decode, labels.classes), labels.classes[:0]
+        return outputs.lazy_column(self._rows, labels.codes, "labels", finish, meta)
+
+    @cached_property
+    def _labels(self) -> Labels | None:
+        return counted_tags(self._rows) if self._rows.tagged else self._rows.labels
 
     @property
     def weights(self) -> Any:
@@ -79,8 +89,8 @@ class Dataset:
 
     @property
     def classes(self) -> dict[Any, int]:
-        """Each class and its number of rows."""
-        labels = self._rows.labels
+        """Each class, or each tag, and its number of rows."""
+        labels = self._labels
         return dict(zip(labels.classes.tolist(), labels.counts.tolist(), strict=True)) if labels else {}
 
     def __getitem__(self, rows: Any) -> "Dataset":
@@ -113,15 +123,8 @@ class Dataset:
         shares are then as near as whole groups allow.
         """
         share, seed, rows = check_positive("test_size", test_size, below=1), seed_from(random_state), self._rows
-        mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, self._groups(by), share, seed)
+        mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, column_for(rows, by), share, seed)
         return Dataset(subset(rows, ~mask)), Dataset(subset(rows, mask))
-
-    def _groups(self, by: Any) -> Column:
-        if not isinstance(by, str):
-            if (values := np.asarray(by)).shape != (len(self),):
-                raise InputError(f"by must have one value for each of {len(self):,} rows; its shape is {values.shape}.")
-            return InMemory(values)
-        return kept_column(self._rows, by)
 
     def align(self, model: Any, missing: str = "error") -> "Dataset":
         """These rows with the columns that ``model`` was trained on. Predicting does this by itself.
@@ -143,7 +146,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         form = f"{'sparse' if self._rows.sparse else 'dense'} {self._rows.dtype}"
-        labels = f"{len(self.classes)} classes" if self.classes else "no labels"
+        labels = "tags" if self._rows.tagged else f"{len(self.classes)} classes" if self.classes else "no labels"
         weighted = ", weighted" if self._rows.weights else ""
         return f"<Dataset: {len(self):,} rows, {self.shape[1]:,} features, {form}, {labels}{weighted}>"
 
@@ -153,8 +156,13 @@ def rows_of(dataset: Dataset) -> Rows:
     return dataset._rows  # noqa: SLF001
 
 
+def labels_of(dataset: Dataset) -> Labels:
+    """Its classes, or its tags once they are counted."""
+    return dataset._labels or rows_of(dataset).labelled  # noqa: SLF001
+
+
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
     rows, classes = rows_of(dataset), {str(name): count for name, count in dataset.classes.items()}
     sizes = {"n_rows": rows.n_rows, "n_features": rows.n_features}
-    weighted = {"weighted": True} if rows.weights else {}
-    return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes} | weighted
+    marks = {name: True for name, has in (("weighted", rows.weights), ("multilabel", rows.tagged)) if has}
+    return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes} | marks

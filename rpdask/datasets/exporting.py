@@ -19,7 +19,6 @@ from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.errors import extra
 from rpdask.maps.columns import Densify
-from rpdask.models.heads import Head, class_scores
 from rpdask.native.jit import Array
 from rpdask.runtime.graphs import add_task, new_name
 from rpdask.runtime.scheduling import compute, workers_can_write
@@ -28,7 +27,8 @@ from rpdask.store.labels import decode
 from rpdask.store.locations import Location
 from rpdask.store.parts import SUCCESS, new_parts, part_name
 from rpdask.store.spreadsheets import csv_lines
-from rpdask.store.table import ID, Batch, kept_names
+from rpdask.store.table import ID, TAGS, Batch, kept_names
+from rpdask.store.tags import names_in
 
 Columns = Callable[[Batch], dict[str, Any]]
 _PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it writes them
@@ -122,28 +122,15 @@ def _all_columns(classes: Array | None, batch: Batch) -> dict[str, Any]:
     pa, X = extra("pyarrow", "tables"), batch.X
     columns = {"id": batch.obs[ID]} if ID in batch.obs else {}
     columns |= {} if classes is None or not len(classes) else {"label": decode(classes, batch.codes)}
+    columns |= (
+        {"label": pa.array(list(map(names_in, batch.obs[TAGS])), pa.list_(pa.string()))} if TAGS in batch.obs else {}
+    )
     columns |= {"weight": batch.weights} if len(batch.weights) else {}
     columns["features"] = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), X.shape[1])
-    return _with_kept(columns, {name: batch.obs[name] for name in kept_names(batch.obs)})
+    return with_kept(columns, {name: batch.obs[name] for name in kept_names(batch.obs)})
 
 
-def predicted_columns(
-    head: Head, probability: bool, with_scores: bool, kept: list[str], batch: Batch
-) -> dict[str, Array]:
-    columns = {"id": batch.obs[ID]} if ID in batch.obs else {}
-    columns["prediction"] = head.predict(batch.X)
-    if probability and head.probabilities:
-        columns |= _by_class("prob", head.classes, head.probabilities(batch.X))
-    if with_scores:
-        columns |= _by_class("score", head.classes, class_scores(batch.X))
-    return _with_kept(columns, {name: batch.obs[name] for name in kept})
-
-
-def _by_class(prefix: str, classes: Array, values: Array) -> dict[str, Array]:
-    return {f"{prefix}_{name}": column for name, column in zip(classes, values.T, strict=True)}
-
-
-def _with_kept(columns: dict[str, Any], kept: dict[str, Array]) -> dict[str, Any]:
+def with_kept(columns: dict[str, Any], kept: dict[str, Array]) -> dict[str, Any]:
     for name, values in kept.items():
         free = name
         while free in columns or (free != name and free in kept):

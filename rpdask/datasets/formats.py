@@ -80,8 +80,9 @@ def _refuse_arrow(*_: object) -> Table:
     raise InputError("It is an Arrow or Feather file. Write Parquet, or pass rpdask.ingest the table itself.")
 
 
-_MATRIX = "label_file", "transpose"
-FRAME_OPTIONS = "label", "label_file", "id", "keep", "drop", "categorical", "weight", "text", "ngrams", "hash_bits"
+_MATRIX = "label_file", "multilabel", "transpose"
+_OF_LABELS, _OF_TEXT = ("label", "label_file", "multilabel"), ("categorical", "text", "ngrams", "hash_bits")
+FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 # The first that recognises a path reads it. CSV has no signature and comes last.
 FORMATS = {
     "zarr array": Format(lambda path: _zarr_node(path) == "array", _one_by_one(read_zarr_array), _MATRIX),
@@ -94,7 +95,9 @@ FORMATS = {
     "Arrow": Format(lambda path: _starts(b"ARROW1")(path) or _starts(b"\xff" * 4)(path), _refuse_arrow, FRAME_OPTIONS),
     "Matrix Market": Format(_is_matrix_market, _one_by_one(read_matrix_market), _MATRIX),
     "JSONL": Format(_is_jsonl, _as_frame("records", "read_jsonl"), FRAME_OPTIONS),
-    "svmlight": Format(lambda path: path.is_file() and looks_like_svmlight(head_of(path)), read_svmlight, ()),
+    "svmlight": Format(
+        lambda path: path.is_file() and looks_like_svmlight(head_of(path)), read_svmlight, ("multilabel",)
+    ),
     "CSV": Format(methodcaller("is_file"), _as_frame("csv_files", "read_csv"), FRAME_OPTIONS),
 }
 

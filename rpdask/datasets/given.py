@@ -1,7 +1,8 @@
 """From whatever users pass to an estimator, to `Rows`: a matrix, a table or an AnnData."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rpdask.models.model import Model
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema, is_named
 from rpdask.readers.annotated import annotated_matrix, chosen_matrix, is_anndata, is_on_disk, of_object
+from rpdask.readers.names import find_column, match
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.scheduling import map_in_order, only_here
@@ -55,14 +57,13 @@ def _frames() -> Any:
 def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
     """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `steady`."""
     label_file = options.label_file and listed(locate(options.label_file))[0]
+    as_read = partial(rows_from_table, label_file=label_file, tagged=options.tagged_with(trained))
     with only_here(not is_dask(X)):
         if not is_anndata(X):
-            return replace(
-                rows_from_table(_frames().table_of(X, options, trained), label_file=label_file), here=not is_dask(X)
-            )
+            return replace(as_read(_frames().table_of(X, options, trained)), here=not is_dask(X))
         reading = Reading(options, trained, spooled, map_in_order, progress.note)
         table = joined_matrices([(None, annotated_matrix(of_object(X), reading))], reading)
-        rows = replace(rows_from_table(table, label_file=label_file), here=True)
+        rows = replace(as_read(table), here=True)
     if is_on_disk(matrix := chosen_matrix(of_object(X), options, trained)[0]):
         return rows
     return replace(as_rows(matrix), labels=rows.labels, obs=rows.obs, weights=rows.weights, schema=rows.schema)
@@ -74,12 +75,33 @@ def steady(X: Any, y: Any, weights: Any) -> list[Any]:
 
 def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None) -> Rows:
     """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it."""
+    tags = model.head.classes if model and model.head and model.head.tagged else None
     if is_anndata(X):
-        return as_rows(Dataset(_matrix_rows(X, model.schema if model else {})), y, weights)
+        return as_rows(Dataset(_matrix_rows(X, model.schema if model else {})), y, weights, tags)
     if not is_table(X):
-        return as_rows(X, y, weights)
+        return as_rows(X, y, weights, tags)
     X, y, weights = steady(X, y, weights)
-    return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model)), y, weights)
+    return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model)), y, weights, tags)
+
+
+def carried_columns(X: Any, trained: Schema, keep: Sequence[str]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """Of a table or an AnnData: its pandas index if it has one, its ids under the name "id", and these columns."""
+    if not (is_table(X) or is_anndata(X)):
+        return None, {}, {}
+    table = X.obs if is_anndata(X) else X
+    names = list(map(str, table.columns)) if hasattr(table, "iloc") else _frames().frame_of(table).names
+    places = [*match(filter(None, [trained.get("id")]), names).values(), *(find_column(name, names) for name in keep)]
+    if hasattr(table, "iloc"):
+        table = table.iloc[:, places].compute() if is_dask(table) else table.iloc[:, places]
+        index, columns = table.index, [column.array for _, column in table.items()]
+    else:
+        index, columns = None, _frames().columns_of(table, places)
+    n_ids = len(places) - len(keep)
+    return (
+        index,
+        {"id": columns[0]} if n_ids else {},
+        dict(zip((names[own] for own in places[n_ids:]), columns[n_ids:], strict=True)),
+    )
 
 
 def _plain_rows(X: Any, model: Model | None) -> Rows | None:

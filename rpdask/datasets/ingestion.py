@@ -23,6 +23,7 @@ from rpdask.store.atomic import check_output
 from rpdask.store.codecs import COMPRESSIONS
 from rpdask.store.locations import PathLike, Remote, locate
 from rpdask.store.ownership import check_marker, is_ours
+from rpdask.store.tags import are_tags, tags_in
 
 Columns = ColumnName | Sequence[ColumnName]
 
@@ -45,6 +46,7 @@ def ingest(
     layer: str | None = None,
     var_names: str | None = None,
     transpose: bool = False,
+    multilabel: bool = False,
     where: str | Sequence[str] = (),
     last: str | None = None,
     compression: str = "auto",
@@ -63,7 +65,7 @@ def ingest(
         The folder to write. It appears, or changes, only when the whole has succeeded. By default it is a temporary
         one, which goes when the `Dataset` does.
     y : array, optional
-        The labels of an array or of a table in memory.
+        The labels of an array or of a table in memory. An indicator matrix, or a list for each row, gives tags.
     label, id : column, optional
         The labels, and the ids that predictions carry.
     weight : column or array, optional
@@ -84,6 +86,8 @@ def ingest(
         The column of ``var`` that names the genes; of 10x data, "gene_ids" or "gene_symbols".
     transpose : bool
         The file's columns are the rows.
+    multilabel : bool
+        A row's label is any number of tags: a list, or text with commas, semicolons or bars between them.
     where, last : str, optional
         Take only the rows that meet conditions such as ``"day>=2026-12-01"``; or, with ``"day:7"``, those with the 7
         greatest values. The column is a kept one, or the key of ``key=value`` folders.
@@ -99,7 +103,10 @@ def ingest(
     )
     column, weights = (weight, None) if isinstance(weight, str | int) else (None, weight)
     of_text = text, None if ngrams == 1 else ngrams, hash_bits
-    options = Options(label, label_file, id, keep, drop, categorical, layer, transpose, column, *of_text, var_names)
+    if multilabel and y is not None:
+        y, multilabel = y if are_tags(y) else list(map(tags_in, y)), False
+    of_columns = label, label_file, id, keep, drop, categorical, layer, transpose, column
+    options = Options(*of_columns, *of_text, var_names, multilabel)
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if store is None and append:

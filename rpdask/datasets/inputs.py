@@ -15,6 +15,8 @@ from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
 from rpdask.runtime.graphs import result_of
 from rpdask.store.labels import as_labels, check_class_count, count_classes, encode
+from rpdask.store.table import TAGS
+from rpdask.store.tags import are_tags, as_cells, indicated_cells, places_by_name
 from rpdask.store.weights import as_weights
 
 
@@ -22,8 +24,12 @@ def is_lazy(X: Any) -> bool:
     return isinstance(X, Dataset) or is_dask(X)
 
 
-def as_rows(X: Any, y: Any = None, weights: Any = None) -> Rows:
-    """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks."""
+def as_rows(X: Any, y: Any = None, weights: Any = None, tags: Array | None = None) -> Rows:
+    """Nothing is computed here but the classes and, where they are unknown, the sizes of chunks.
+
+    ``tags`` are a model's. They name the columns of an indicator matrix that has no names of its own.
+    """
+    names = getattr(y, "columns", None)
     X, y, weights = steady_arrays(X, y, weights)
     if isinstance(X, Dataset):
         data = rows_of(X)
@@ -38,15 +44,38 @@ def as_rows(X: Any, y: Any = None, weights: Any = None) -> Rows:
         data = replace(data, here=False)
     if weights is not None:
         data = replace(data, weights=_weights(weights, data.n_rows))
-    return data if y is None else replace(data, labels=_labels_for(y, data.n_rows))
-
-
-def _labels_for(y: Any, n_rows: int) -> Labels:
-    labels = _dask_labels(y) if is_dask(y) else _labels(as_labels(y))
-    if labels.codes.n_rows != n_rows:
-        sizes = f"X has {n_rows:,} rows, but y has {labels.codes.n_rows:,} labels"
+    if y is None:
+        return data
+    obs, labels = {name: own for name, own in data.obs.items() if name != TAGS}, None
+    if y.ndim == 2 and y.shape[1] > 1 if is_dask(y) else are_tags(y):
+        obs[TAGS], tags = _tags(y, tags if names is None else np.array(list(names)))
+    else:
+        labels, tags = _dask_labels(y) if is_dask(y) else _labels(as_labels(y)), None
+    if (n_labels := (labels.codes if labels else obs[TAGS]).n_rows) != data.n_rows:
+        sizes = f"X has {data.n_rows:,} rows, but y has {n_labels:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
-    return labels
+    return replace(data, labels=labels, obs=obs, known_tags=tags)
+
+
+def _tags(y: Any, tags: Array | None) -> tuple[Column, Array | None]:
+    """Each row's cell; and of an indicator matrix, the tags that its columns stand for."""
+    if isinstance(y, list | tuple) and _is_indicator_matrix(y):
+        y = np.array(y)
+    if getattr(y, "ndim", len(getattr(y, "shape", ()))) != 2:
+        return InMemory(as_cells(y if isinstance(y, list | tuple) else np.asarray(y))), None
+    tags = np.arange(y.shape[1]) if tags is None else tags
+    if len(tags) != y.shape[1]:
+        raise InputError(f"y has {y.shape[1]:,} columns, but the model has {len(tags):,} tags.")
+    if len(places_by_name(tags).keys() - {""}) < len(tags):
+        raise InputError("Each column of y needs a name of its own.")
+    if is_dask(y):
+        return Converted(_chunked(y), indicated_cells, tags, object), tags
+    return InMemory(indicated_cells(by_rows(y) if is_sparse(y) else np.asarray(y), tags)), tags
+
+
+def _is_indicator_matrix(rows: Any) -> bool:
+    even = len(set(map(len, rows))) == 1 and not isinstance(rows[0], set | frozenset)
+    return even and all(cell in (0, 1) for row in rows for cell in row)
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:

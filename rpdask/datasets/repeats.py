@@ -15,7 +15,7 @@ from rpdask.datasets.sources import Files
 from rpdask.datasets.stores import stored_rows
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces, subset
 from rpdask.engine.outputs import in_order
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.readers.names import folded
@@ -25,7 +25,7 @@ from rpdask.store.archive import Archive
 from rpdask.store.listed import Source
 from rpdask.store.provenance import SAMPLED_ROWS, SourceFile, row_hashes
 from rpdask.store.reading import files_of
-from rpdask.store.table import Batch
+from rpdask.store.table import TAGS, Batch
 
 _REMEDY = (
     "To correct the store, ingest all its files anew with --overwrite. To add the rows a second time, ingest them "
@@ -91,11 +91,11 @@ class Contents:
         if start is None:
             warnings.warn(f"{path} is skipped: the store holds it, though perhaps with other labels.", stacklevel=2)
             return
-        new, old = rows.labels, self.rows.labels
+        new, old = (bool(own.labels or own.tagged) for own in (rows, self.rows))
         if not (new and old) or start + file.n_rows > self.rows.n_rows:
-            same = new is old
+            same = not (new or old)
         else:
-            both = _spelt(new, file.start, file.n_rows), _spelt(old, start, file.n_rows)
+            both = _spelt(rows, file.start, file.n_rows), _spelt(self.rows, start, file.n_rows)
             same = all(map(np.array_equal, *both))
         if not same:
             raise InputError(f"{path} is in the store already, with other labels. {_REMEDY}")
@@ -119,10 +119,12 @@ def _note_skipped(path: Source) -> None:
     progress.note(f"{path} is in the store already, and is skipped")
 
 
-def _spelt(labels: Labels, start: int, count: int) -> Iterator[Array]:
+def _spelt(rows: Rows, start: int, count: int) -> Iterator[Array]:
     """These rows' labels as text, in pieces."""
-    names = np.append(labels.classes.astype(str), "").astype(object)
-    return (names[codes] for codes in pieces(labels.codes, start, count))
+    if rows.tagged:
+        return pieces(rows.obs[TAGS], start, count)
+    names = np.append(rows.labelled.classes.astype(str), "").astype(object)
+    return (names[codes] for codes in pieces(rows.labelled.codes, start, count))
 
 
 def _hashes(batch: Batch) -> tuple[int, Array]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from rpdask.datasets.conditions import Condition, greatest
 from rpdask.datasets.subsets import Mask, of_each_part, subset
-from rpdask.engine.columns import Column
+from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.native.jit import Array
 from rpdask.readers.names import folded, folder_keys, match
 from rpdask.store.listed import Source
-from rpdask.store.table import HASHES, ID, kept_names
+from rpdask.store.table import ID, kept_names
 
 
 class Last(NamedTuple):
@@ -54,16 +54,27 @@ def choices(where: str | Sequence[str] | None, last: str | None) -> list[Choice]
 
 def kept_column(rows: Rows, name: str) -> Column:
     """The ids go by the name of the column that they came from."""
-    kept = {
-        rows.schema.get("id") or key if key == ID else key: own
-        for key, own in rows.obs.items()
-        if not key.startswith(HASHES)
-    }
+    kept = {key: rows.obs[key] for key in kept_names(rows.obs)}
+    kept = kept | {rows.schema.get("id") or ID: rows.obs[ID]} if ID in rows.obs else kept
     if not (found := match([name], kept)):
         raise InputError(
             f"{name!r} is not a kept column; those are {kept_names(rows.obs)}. Ingest with --keep, or keep=."
         )
     return list(kept.values())[found[0]]
+
+
+def column_for(rows: Rows, given: Any) -> Column:
+    """From a kept column's name, or a vector."""
+    if isinstance(given, str):
+        return kept_column(rows, given)
+    if (values := np.asarray(given)).shape != (rows.n_rows,):
+        raise InputError(f"by must have one value for each of {rows.n_rows:,} rows; its shape is {values.shape}.")
+    return InMemory(values)
+
+
+def greatest_in(column: Column, last: Last) -> list[Any]:
+    """In rising order."""
+    return greatest(last.column, last.number, chain.from_iterable(of_each_part(column, partial(_greatest, last))))
 
 
 def _greatest(last: Last, cells: Array) -> list[Any]:
@@ -75,7 +86,7 @@ def _greatest(last: Last, cells: Array) -> list[Any]:
 def mask_for(rows: Rows, choice: Choice) -> Mask:
     column = kept_column(rows, choice.column)
     if isinstance(choice, Last):
-        choice = choice.among(chain.from_iterable(of_each_part(column, partial(_greatest, choice))))
+        choice = choice.among(greatest_in(column, choice))
     if not (mask := Mask(of_each_part(column, choice.mask))).counted[-1]:
         raise InputError(f"No row has {choice}.")
     return mask

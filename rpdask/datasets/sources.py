@@ -52,7 +52,8 @@ class Sources(NamedTuple):
         with origin.in_messages():
             table = read_table([path.absolute() for path in paths], reading)
             edges = list(accumulate((table.n_rows.get(path.absolute(), 0) for path in paths), initial=0))
-            rows, kept = chosen_rows(rows_from_table(table, origin, self.options.label_file), self.choices, edges)
+            rows = rows_from_table(table, origin, self.options.label_file, reading.tagged)
+            rows, kept = chosen_rows(rows, self.choices, edges)
         return rows, [stop - start for start, stop in pairwise(kept)]
 
     def described(self, known: Mapping[str, str]) -> tuple[Files, dict[str, str]]:
@@ -128,4 +129,4 @@ def as_dataset(
             rows = rows_of(open_dataset(folder / "rows"))
         elif many_passes and rows.sparse and rows.features.row_bytes is None:  # passes are planned by the size
             rows = replace(staged(unfilled(rows)), steps=rows.steps)
-        yield Dataset(rows)
+        yield Dataset(replace(rows, name=str(source)))

@@ -16,9 +16,8 @@ from rpdask.native.random import stream, uniforms
 
 def _strata(data: Rows) -> tuple[Iterator[Array], Array]:
     """Each row's stratum, in pieces, and their sizes. Rows without a label are stratum 0."""
-    codes, counts = (
-        (data.labels.codes, data.labels.counts) if data.labels else (Constant(data.n_rows, -1), np.empty(0, int))
-    )
+    labels = None if data.tagged else data.labels
+    codes, counts = (labels.codes, labels.counts) if labels else (Constant(data.n_rows, -1), np.empty(0, int))
     sizes = np.array([data.n_rows - counts.sum(), *counts])
     return (1 + piece.astype(np.int32) for piece in pieces(codes)), sizes
 
@@ -60,8 +59,8 @@ def _named(groups: Array) -> tuple[list[Any], Array]:
     return [name if name == name else None for name in names.tolist()], places
 
 
-def held_out_groups(data: Rows, groups: Column, share: float, seed: int) -> Mask:
-    """Whole groups, with about ``share`` of the rows."""
+def _census(data: Rows, groups: Column, seed: int) -> tuple[list[Any], Counter[Any], dict[Any, int]]:
+    """The groups in random order, their rows, and the class that each holds most of."""
     (strata, sizes), cells = _strata(data), Counter[tuple[Any, int]]()
     for own, (names, places) in zip(strata, map(_named, pieces(groups)), strict=True):
         found, counts = np.unique(places * len(sizes) + own, return_counts=True)
@@ -72,12 +71,39 @@ def held_out_groups(data: Rows, groups: Column, share: float, seed: int) -> Mask
         n_rows[name], leaning[name] = n_rows[name] + count, stratum
     if len(n_rows) < 2:
         raise InputError("All rows are in one group, so none can be held out.")
-    # Groups are lined up by the class that they hold most of, and taken whenever the held-out side falls behind.
-    line, chosen, owed = sorted(n_rows, key=str), set(), 0.0
-    line = [line[i] for i in np.argsort(uniforms(stream(seed, "split"), np.arange(len(line))))]
+    line = sorted(n_rows, key=str)
+    return [line[i] for i in np.argsort(uniforms(stream(seed, "split"), np.arange(len(line))))], n_rows, leaning
+
+
+def _rows_of(groups: Column, chosen: set[Any]) -> Mask:
+    return Mask(np.array([name in chosen for name in names])[places] for names, places in map(_named, pieces(groups)))
+
+
+def held_out_groups(data: Rows, groups: Column, share: float, seed: int) -> Mask:
+    """Whole groups, with about ``share`` of the rows. One is taken whenever the held-out side falls behind."""
+    (line, n_rows, leaning), chosen, owed = _census(data, groups, seed), set(), 0.0
     for name in sorted(line, key=leaning.__getitem__):
         if (owed := owed + share * n_rows[name]) >= n_rows[name] / 2:
             chosen.add(name)
             owed -= n_rows[name]
     chosen = {line[0]} if not chosen else chosen - {line[0]} if len(chosen) == len(line) else chosen
-    return Mask(np.array([name in chosen for name in names])[places] for names, places in map(_named, pieces(groups)))
+    return _rows_of(groups, chosen)
+
+
+def group_folds(data: Rows, groups: Column, n_folds: int, seed: int) -> list[Mask]:
+    """Class by class, and from the largest down, each group joins the fold that has the fewest rows."""
+    line, n_rows, leaning = _census(data, groups, seed)
+    if len(line) < n_folds:
+        raise InputError(f"{n_folds} folds need as many groups, but there are only {len(line)}.")
+    folds, sizes = [set[Any]() for _ in range(n_folds)], [0] * n_folds
+    for name in sorted(line, key=lambda name: (leaning[name], -n_rows[name])):
+        smallest = sizes.index(min(sizes))
+        folds[smallest].add(name)
+        sizes[smallest] += n_rows[name]
+    return [_rows_of(groups, chosen) for chosen in folds]
+
+
+def stretches(n_rows: int, n_wanted: int, count: int) -> Mask:
+    """About so many rows, in ``count`` runs that are spread evenly."""
+    period, starts = -(-n_rows // count), range(0, n_rows, PIECE_ROWS)
+    return Mask(np.arange(start, min(start + PIECE_ROWS, n_rows)) % period < n_wanted / count for start in starts)

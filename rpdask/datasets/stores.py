@@ -23,7 +23,7 @@ from rpdask.store.reading import CLASSES, CODES, WEIGHTS, Gaps, Store, gaps_of, 
 
 def open_dataset(path: PathLike) -> Dataset:
     """Open a store. Its rows are read, and verified, when they are used."""
-    return Dataset(stored_rows(open_archive(path, "store")))
+    return Dataset(replace(stored_rows(open_archive(path, "store")), name=str(path)))
 
 
 def temporary_rows(write: Callable[[Path], None]) -> Rows:

@@ -93,22 +93,23 @@ def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator
 
 
 @returning_refusals
-def _applied(function: Callable[[Array], Any], values: Array) -> Any:
-    return function(values)
+def _applied(function: Callable[..., Any], *values: Array) -> Any:
+    return function(*values)
 
 
-def of_each_part(column: Column, function: Callable[[Array], Any]) -> Iterator[Any]:
-    """Of a kept column, in order. Only the results reach the driver."""
-    jobs = ((function, column.part(*span)) for span in pairwise(column.edges(_PART_ROWS)))
-    return map(unless_refused, map_in_order(_applied, jobs, "choose", column.graph()))
+def of_each_part(column: Column, function: Callable[..., Any], beside: Column | None = None) -> Iterator[Any]:
+    """Of a kept column, and perhaps the same rows of another, in order. Only the results reach the driver."""
+    columns, graph = ([column, beside], column.graph() | beside.graph()) if beside else ([column], column.graph())
+    jobs = ((function, *(own.part(*span) for own in columns)) for span in pairwise(column.edges(_PART_ROWS)))
+    return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
 
 
 def subset(data: Rows, mask: Mask) -> Rows:
-    """Classes that lose all their rows are gone."""
+    """Classes that lose all their rows are gone. Tags have to be counted again."""
     if not mask.counted[-1]:
         raise InputError("The selection holds no rows.")
     labels = None
-    if data.labels:
+    if data.labels and not data.tagged:
         codes, counts = _Subset(data.labels.codes, mask), np.zeros(len(data.labels.classes), np.int64)
         for start, stop in pairwise(
             sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})

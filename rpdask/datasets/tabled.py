@@ -20,12 +20,13 @@ from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, float_type, stored_type
-from rpdask.readers.label_files import labels_from
+from rpdask.readers.label_files import labels_from, tags_from
 from rpdask.runtime.spools import Spool, spooled
 from rpdask.store.labels import LabelCoder, coded
 from rpdask.store.listed import Source
 from rpdask.store.reading import Gaps
-from rpdask.store.table import ID, Piece, Role, Table, from_batch, gaps_in
+from rpdask.store.table import ID, TAGS, Piece, Role, Table, from_batch, gaps_in
+from rpdask.store.tags import as_cells
 from rpdask.store.weights import as_weights
 
 
@@ -69,7 +70,12 @@ class _Check:
             return sp.csr_array(X) if self.sparse and not sp.issparse(X) else X
 
 
-def rows_from_table(table: Table, origin: Origin = Origin(), label_file: Source | None = None) -> Rows:  # noqa: B008
+def rows_from_table(
+    table: Table,
+    origin: Origin = Origin(),  # noqa: B008
+    label_file: Source | None = None,
+    tagged: bool = False,
+) -> Rows:
     dtype, width = float_type(table.dtype), table.n_features
     features = PiecedFeatures(table.pieces, dtype, _Check(origin, dtype, table.sparse, table.gaps))
     if not sum(table.n_rows.values()):
@@ -78,13 +84,18 @@ def rows_from_table(table: Table, origin: Origin = Origin(), label_file: Source 
         name: InMemory(own) if isinstance(own, np.ndarray) else PiecedVector(table.pieces, name, own)
         for name, own in table.vectors.items()
     }
-    if label_file:
+    if label_file and tagged:
+        columns[Role.LABELS] = InMemory(tags_from(label_file, sum(table.n_rows.values())))
+    elif label_file:
         ids = partial(of_each_part, columns[ID], np.asarray) if ID in columns else None
         ids_are_cells = "counts" in table.schema and not table.schema.get("id")
         columns[Role.LABELS] = InMemory(labels_from(label_file, sum(table.n_rows.values()), ids, ids_are_cells))
+    if tagged and Role.LABELS in columns:
+        columns[TAGS] = _tags(columns.pop(Role.LABELS))
+    schema = table.schema | ({"multilabel": True} if TAGS in columns else {})
     obs = {name: column for name, column in columns.items() if isinstance(name, str)}
     steps = filling(Gaps(list(table.gaps), []), table.schema, width)
-    rows = Rows(features, width, dtype, table.sparse, None, obs, steps, True, table.schema, came_as=table.dtype)
+    rows = Rows(features, width, dtype, table.sparse, None, obs, steps, True, schema, came_as=table.dtype)
     labels, weights = columns.get(Role.LABELS), columns.get(Role.WEIGHTS)
     return replace(rows, labels=_labels(labels) if labels else None, weights=weights and _weights(weights))
 
@@ -108,6 +119,17 @@ def _weights(column: Column) -> Column:
         return InMemory(as_weights(column.values))
     pieces = [Piece(n_rows, from_batch, *place) for n_rows, _, place in _respooled(column, _spool_weights, "weights")]
     return PiecedVector(pieces, Role.WEIGHTS)
+
+
+def _spool_tags(spool: Spool, values: Array, _first_row: int) -> None:
+    spool.add({TAGS: as_cells(values)})
+
+
+def _tags(column: Column) -> Column:
+    if isinstance(column, InMemory):
+        return InMemory(as_cells(column.values))
+    pieces = [Piece(n_rows, from_batch, *place) for n_rows, _, place in _respooled(column, _spool_tags, "labels")]
+    return PiecedVector(pieces, TAGS, object)
 
 
 def _spool_codes(spool: Spool, labels: Array, _first_row: int) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ NO_WEIGHTS = np.empty(0)
 class Block(NamedTuple):
     X: Matrix
     y: Array
-    """Each row's position in the data set's ``classes``; empty if there are no labels."""
+    """Each row's position in the data set's ``classes``, or its line of `Tags`; empty if there are no labels."""
     start: int
     """The number of the first row in the whole data set."""
     state: Array

@@ -94,6 +94,7 @@ class Converted(Column):
     convert: Any
     argument: Any
     dtype: Any = None
+    row_bytes: float | None = None
 
     def __post_init__(self) -> None:
         self.n_rows = self.column.n_rows

@@ -64,7 +64,8 @@ class Layout:
 
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
-        row_bytes = max(self.data.source_row_bytes, self._made_bytes)
+        label_bytes = (self.data.labels and self.data.labels.codes.row_bytes) or 0
+        row_bytes = max(self.data.source_row_bytes, self._made_bytes, label_bytes)
         size = self._span_bytes(row_bytes)
         most = rows_in(size, self._made_bytes)
         parts = pairwise(self.data.features.edges(rows_in(size, row_bytes)))

@@ -10,6 +10,7 @@ from rpdask.engine.columns import Column, recoded
 from rpdask.errors import InputError
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
+from rpdask.store.table import TAGS
 
 MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
 
@@ -28,6 +29,19 @@ class Labels:
         counts, masses = np.zeros(len(classes), np.int64), np.zeros(len(classes))
         counts[places], masses[places] = self.counts, self.masses
         return Labels(recoded(self.codes, places), classes, counts, masses)
+
+
+@dataclass(frozen=True)
+class Tags(Labels):
+    """A row may have any number of the ``classes``, so its code is a line of bits, in NumPy's ``packbits`` order."""
+
+    mass: float
+    """The total weight of all rows."""
+
+    @property
+    def side_masses(self) -> Array:
+        """Of the rows without each tag, and of those with it."""
+        return np.array([np.maximum(self.mass - self.masses, 0), self.masses])
 
 
 class Choice(Protocol):
@@ -61,6 +75,12 @@ class Rows:
     """The type of the values at their source, which a store keeps if it is narrow."""
     here: bool = False
     """They lie in this process, so sending them to the workers would cost more than writing them."""
+    known_tags: Array | None = None
+    """These come first among the tags, even if no row has them."""
+    name: str | None = None
+    """Of the file or store, for a report."""
+    lacking: tuple[str, ...] = ()
+    """A model's columns that count as zero, since these rows do not have them."""
 
     @property
     def n_rows(self) -> int:
@@ -93,7 +113,16 @@ class Rows:
         return self.source_row_bytes if self.sparse else self.n_features * self.dtype.itemsize
 
     @property
+    def tagged(self) -> bool:
+        """Such rows get their ``labels`` only once the tags have been counted."""
+        return TAGS in self.obs
+
+    @property
     def labelled(self) -> Labels:
+        if self.labels is None and self.tagged:
+            raise InputError(
+                "These rows have several tags each. Only the linear SVM and logistic regression take those."
+            )
         if self.labels is None:
             raise InputError("This requires y to be passed, but the target y is None and the data has no labels.")
         return self.labels

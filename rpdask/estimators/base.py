@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +22,7 @@ from rpdask.models.model import Fitted, Model
 from rpdask.models.schemas import Schema, is_named, trained_columns
 from rpdask.native.matrices import is_sparse
 from rpdask.readers.annotated import is_anndata
+from rpdask.store.tags import are_tags
 
 
 class Estimator(BaseEstimator):
@@ -45,7 +46,7 @@ class Estimator(BaseEstimator):
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
         if not (_is_plain_matrix(X) or is_sparse(X) or is_table(X) or is_anndata(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
-        if y is not None and not is_lazy(y) and np.asarray(y).shape[1:] == (1,):
+        if y is not None and not is_lazy(y) and not are_tags(y) and np.asarray(y).shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         return given_rows(X, y, weights, model)
 
@@ -115,6 +116,11 @@ def fitted_of(estimator: Estimator) -> Fitted:
     if not estimator.__sklearn_is_fitted__():
         check_is_fitted(estimator)
     return estimator._fitted
+
+
+def training_rows(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:
+    """As its ``fit`` would take them. The estimator is left as it is."""
+    return clone(estimator)._new_rows(X, y, weights)
 
 
 def rows_for(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:

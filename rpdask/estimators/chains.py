@@ -30,20 +30,32 @@ def _(pipeline: Pipeline) -> tuple[Schema, int]:
     return trained_columns(estimators_of(pipeline)[0])
 
 
-def classifier_of(model: Any) -> Classifier:
+def first_model(model: Any) -> Model:
+    """That of the step which takes the user's rows."""
+    return fitted_of(_own_estimators(model)[0]).model
+
+
+def _own_estimators(model: Any) -> list[Estimator]:
     steps = estimators_of(model) or [model]
     if foreign := [step for step in steps if not isinstance(step, Estimator)]:
         raise InputError(f"The model holds a {type(foreign[0]).__name__}, which is not one of rpdask's estimators.")
-    if not isinstance(steps[-1], Classifier):
-        raise InputError(f"The model is a {type(steps[-1]).__name__}, which does not classify.")
-    return steps[-1]
+    return steps
+
+
+def whole_model(model: Any) -> Model:
+    return chained([fitted_of(step).model for step in _own_estimators(model)])
+
+
+def classifier_of(model: Any) -> Classifier:
+    if not isinstance(last := _own_estimators(model)[-1], Classifier):
+        raise InputError(f"The model is a {type(last).__name__}, which does not classify.")
+    return last
 
 
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """The last step's model, and the lazy rows that reach it."""
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
-    whole = chained([fitted_of(step).model for step in steps])
-    return last, rows_for(steps[0], data, y, weights).map(*whole.steps[: len(steps) - 1])
+    return last, rows_for(steps[0], data, y, weights).map(*whole_model(model).steps[: len(steps) - 1])
 
 
 def projected(model: Any, data: Dataset, stamp: str) -> Rows:
@@ -53,7 +65,7 @@ def projected(model: Any, data: Dataset, stamp: str) -> Rows:
         raise InputError(
             f"The model is a {type(steps[-1]).__name__}, and no projection. Use project --save to make one."
         )
-    rows = rows_for(steps[0], data, None, None).map(*chained([fitted_of(step).model for step in steps]).steps)
+    rows = rows_for(steps[0], data, None, None).map(*whole_model(model).steps)
     origin = origin_of(steps[0]) if len(steps) == 1 and hasattr(steps[0], "seed_") else stamp
     obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
     return replace(rows, obs=obs, schema={"origin": origin})

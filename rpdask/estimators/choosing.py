@@ -56,7 +56,9 @@ def grid(choices: Choices) -> list[tuple[Choices, Any]]:
 def build_model(choices: Choices) -> Any:
     """A classifier, or a Pipeline that ends in one."""
     check_choice("--method", method := choices.get("method", "svm"), _METHODS)
-    steps: list[Estimator] = [Scaler(choices["scale"])] if choices.get("scale") else []
+    steps: list[Estimator] = (
+        [Scaler(kind.strip()) for kind in choices["scale"].split(",")] if "scale" in choices else []
+    )
     settings = _classifier_settings(choices, method)
     if method == "kfld":
         _refuse(choices.keys() & {"random_features"}, "--method kfld")
@@ -102,7 +104,7 @@ def check_update(choices: Choices) -> None:
 
 def apply_to(old: Any, choices: Choices) -> None:
     """A model that is updated keeps its settings. Choices may repeat them, or change how it is solved."""
-    steps = {type(step): step for step in estimators_of(old)}
+    steps = estimators_of(old)
     method = next(name for name, (kind, _) in _METHODS.items() if isinstance(classifier_of(old), kind))
     if method == "kfld":
         raise InputError("A kernel FLD cannot be updated, since its subspace comes from all rows. Fit it anew.")
@@ -110,8 +112,9 @@ def apply_to(old: Any, choices: Choices) -> None:
     chain = estimators_of(build_model(choices))
     named = {*_classifier_settings(choices, choices["method"]), *choices.keys() & _OF_KERNELS}
     for wanted in chain:
-        if not (step := steps.get(type(wanted))):
+        if not (step := next((own for own in steps if type(own) is type(wanted)), None)):
             raise InputError(f"The flags ask for a {type(wanted).__name__}, but the model to update has none.")
+        steps.remove(step)
         defaults = type(wanted)().get_params() | {"random_state": 0}
         for name, value in wanted.get_params().items():
             if value == defaults[name] and name not in ({"kind"} if isinstance(wanted, Scaler) else named):

@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from rpdask.algorithms.scoring.tallies import accuracy
+from rpdask.algorithms.scoring.trials import rows_to_judge
 from rpdask.datasets.counting import labelled_rows
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -21,12 +22,16 @@ class Classifier(ClassifierMixin, Estimator):
 
     classes_ = FittedField("model.head.classes")
     intercept_ = FittedField("model.head.scores.intercepts")
+    thresholds_ = FittedField("model.head.thresholds", optional=True)
     _cheap_to_vary: ClassVar[str]
     """The one setting in which models that are fitted together may differ."""
 
     def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
         """A fit for each of ``variants``, the first of which is this estimator. ``last`` is its earlier fit."""
         raise NotImplementedError
+
+    def _labelled(self, data: Rows) -> Rows:
+        return labelled_rows(data)
 
     def _gives_probabilities(self) -> bool:
         return True
@@ -44,20 +49,21 @@ class Classifier(ClassifierMixin, Estimator):
         return output(X, self._scores(X), "scores", decision_values)
 
     def predict(self, X: Any) -> Any:
-        """Each row's class: a lazy Dask array for a Dask array or a `Dataset`, else a NumPy array."""
+        """Each row's class, or a 0 or 1 for each tag. It is a lazy Dask array for a Dask array or a `Dataset`."""
         return output(X, self._scores(X), "predict", self._fitted.model.required_head.predict)
 
     @available_if(lambda self: self._gives_probabilities())
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability."""
-        scores, probabilities = self._scores(X), self._fitted.model.required_head.probabilities
-        if probabilities is None:
+        scores, head = self._scores(X), self._fitted.model.required_head
+        if head.probabilities is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
-        return output(X, scores, "probabilities", probabilities)
+        return output(X, scores, "probabilities", head.chances)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy."""
-        return accuracy(labelled_rows(self._known_rows(X, y, sample_weight)), self._fitted.model)
+        data = rows_to_judge(self._known_rows(X, y, sample_weight), self._fitted.model.required_head)
+        return accuracy(data, self._fitted.model)
 
 
 def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> None:
@@ -66,7 +72,7 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
     last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
     for variant in variants[1:]:
         check_settings(variant)
-    data = labelled_rows(first._new_rows(X, y, weights))
+    data = first._labelled(first._new_rows(X, y, weights))
     if len(classes := data.labelled.classes) < 2:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
     for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):

@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of, estimators_of
+from rpdask.estimators.decisions import RULES
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.maps.compression import lift
-from rpdask.models.heads import class_scores
+from rpdask.models.heads import Head, class_scores
 from rpdask.models.linear import MAX_LIFTED_WEIGHTS
 from rpdask.models.naming import namer, worth_naming
 from rpdask.models.schemas import trained_columns
@@ -58,6 +59,18 @@ def _weights(model: Any) -> Array:
     return weights
 
 
+def _decisions(head: Head, facts: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {"multilabel": True} if head.tagged else {}
+    found |= {name: facts[name] for name in RULES if name in facts}
+    if head.thresholds is None:
+        return found
+    names, cuts = head.classes.tolist(), np.asarray(head.thresholds, float)
+    shown: dict[str, Any] = {"threshold": dict(zip(names, cuts.tolist(), strict=True)) if head.tagged else cuts.item()}
+    if head.probabilities and np.isfinite(cuts).all():
+        shown["threshold_probability"] = dict(zip(names, head.chances(cuts[None])[0].tolist(), strict=True))
+    return found | shown
+
+
 def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
     first, last = (steps := estimators_of(model))[0], steps[-1]
     facts = {"model": " -> ".join(" ".join(repr(step).split()) for step in steps), "n_features": first.n_features_in_}
@@ -67,6 +80,8 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         facts |= {"k": projection.n_components_, "projection": projection.kind_}
     fitted = ("shrinkage", "residual", "duality_gap", "converged")
     facts |= {name: getattr(last, f"{name}_") for name in fitted if hasattr(last, f"{name}_")}
+    if head := fitted_of(last).model.head:
+        facts |= _decisions(head, fitted_of(last).facts)
     if hasattr(last, "support_"):
         facts["n_support_vectors"] = len(last.support_)
     if hasattr(last, "history_"):

@@ -11,8 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from rpdask.algorithms.preparing.units import warn_of_units
 from rpdask.algorithms.rounds import Limits
 from rpdask.algorithms.training import class_weights
+from rpdask.datasets.counting import judged_rows
 from rpdask.engine.rows import Rows
-from rpdask.errors import check_count, check_positive
+from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.compression import CompressingClassifier, Maps
 from rpdask.models.model import Fitted
@@ -39,7 +40,7 @@ class IterativeClassifier(CompressingClassifier):
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        """A fit for each row of ``costs``, which has one column a class."""
+        """A fit for each row of ``costs``, which is C times the classes' weights."""
         raise NotImplementedError
 
     def _check_settings(self) -> None:
@@ -49,12 +50,30 @@ class IterativeClassifier(CompressingClassifier):
         if self.max_time is not None:
             check_positive("max_time", self.max_time, below=None)
 
+    @property
+    def _learns_tags(self) -> bool:
+        return getattr(self, "kernel", "linear") == "linear"
+
+    def _labelled(self, data: Rows) -> Rows:
+        if not (data.tagged and self._learns_tags):
+            return super()._labelled(data)
+        if len((tags := (data := judged_rows(data)).labelled).classes) < 2:
+            raise InputError(f"Training needs two tags or more, but there are only {tags.classes.tolist()}.")
+        if tags.counts.sum() == data.n_rows:
+            warnings.warn("The rows have one tag each. In a cell, put commas between tags.", stacklevel=4)
+        return data
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self._learns_tags
+        return tags
+
     def _what_mixes_columns(self, maps: Maps) -> str | None:
         return "the projection" if maps.steps else None
 
     def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
         seed = seed_from(self.random_state)
-        costs = np.outer([own.C for own in variants], class_weights(self.class_weight, data.labelled))
+        costs = np.multiply.outer([own.C for own in variants], class_weights(self.class_weight, data.labelled))
         limits = Limits(self.tol, self.max_rounds, sum(own.max_time or np.inf for own in variants))
         maps = self._fit_maps(data, self.n_components, seed)
         if mixer := self._what_mixes_columns(maps):
@@ -68,7 +87,8 @@ class IterativeClassifier(CompressingClassifier):
 
     def _warm_start(self, data: Rows, maps: Maps, last: Fitted | None) -> tuple[Maps, Fitted | None]:
         """The maps to use, and as much of the last fit as can start this one."""
-        if not last or not np.array_equal(last.model.required_head.classes, data.labelled.classes):
+        head = last and last.model.required_head
+        if not (last and head and head.tagged == data.tagged and np.array_equal(head.classes, data.labelled.classes)):
             return maps, None
         old = Maps.of(last)
         if maps.are_like(old) and last.model.n_features == data.n_features:

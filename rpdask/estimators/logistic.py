@@ -20,6 +20,7 @@ class LogisticRegression(IterativeClassifier):
 
     It minimises ``|W|^2 / 2 + C * sum(weight * loss)`` with free intercepts, as scikit-learn's class of this name
     does, with a softmax for more than two classes. It stops when the duality gap on all rows is below ``tol``.
+    If y is an indicator matrix, or has a list for each row, each tag is learnt against the rest.
 
     Parameters
     ----------
@@ -96,7 +97,7 @@ class LogisticRegression(IterativeClassifier):
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
         algorithm = LinearModel(logistic, maps.steps, self._refining(data, maps), None, seed)
-        probabilities = Probabilities.of_log_odds(costs.shape[1])
+        probabilities = Probabilities.of_log_odds(len(data.labelled.classes), data.tagged)
         return [
             replace(fitted, model=fitted.model.with_head(probabilities=probabilities))
             for fitted in train(algorithm, data, costs, limits, last)

@@ -26,6 +26,7 @@ class SamplingSVC(IterativeClassifier):
     duality gap on all rows is below ``tol``. With the linear kernel, workers descend on the violators where those
     lie, and solve a working set once they are few. With any other, each round solves a working set that is sampled
     from the violators. Many classes are learnt one against the rest with the linear kernel, and else one against one.
+    With the linear kernel y may also be an indicator matrix, or have a list of tags for each row.
 
     Parameters
     ----------

@@ -1,18 +1,21 @@
-"""The end of a classifier: from rows to scores, and from scores to classes and probabilities.
+"""The end of a classifier: from rows to scores, and from scores to decisions and probabilities.
 
-Two classes have a single score, which is positive for the second.
+Two classes have a single score, which is positive for the second. Tags have one each.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from rpdask.maps.kernels import KernelCombinations
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array
 from rpdask.store.labels import labels_at, places_among
+
+UNASSIGNED = "unassigned"
 
 
 def class_scores(scores: Array) -> Array:
@@ -28,16 +31,41 @@ def decision_values(scores: Array) -> Array:
 
 @dataclass(frozen=True)
 class Probabilities:
-    factor: float
+    factor: float | Array
+    """Tags have one each."""
     biases: Array
 
     @classmethod
-    def of_log_odds(cls, n_classes: int) -> "Probabilities":
+    def of_log_odds(cls, n_classes: int, tagged: bool = False) -> "Probabilities":
         """For scores that need no calibration. Two classes share theirs, so each gets half."""
-        return cls(0.5 if n_classes == 2 else 1.0, np.zeros(n_classes))
+        return cls(0.5 if n_classes == 2 and not tagged else 1.0, np.zeros(n_classes))
 
-    def __call__(self, scores: Array) -> Array:
-        return softmax(self.factor * class_scores(scores) + self.biases, axis=1)
+    def log_odds(self, scores: Array) -> Array:
+        return self.factor * class_scores(scores) + self.biases
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """How much a row looks like the class that it is given: by that class's score, and by all its scores together."""
+
+    centres: Array
+    """For each class, the typical scores of its rows."""
+    whitening: Array
+    weights: Array
+    """For each class: of its score, of the distance from its centre, and of 1."""
+
+    def signs(self, scores: Array, places: Array) -> Array:
+        """What the weights apply to."""
+        distances = np.linalg.norm((scores - self.centres[places]) @ self.whitening, axis=1)
+        return np.column_stack([scores[np.arange(len(scores)), places], distances, np.ones(len(scores))])
+
+    def among(self, places: Array) -> "Rejection":
+        """For a model that has only these classes."""
+        return Rejection(self.centres[np.ix_(places, places)], self.whitening[places], self.weights[places])
+
+    def likeness(self, scores: Array, places: Array) -> Array:
+        """A row is unassigned where this is negative."""
+        return (self.signs(scores, places) * self.weights[places]).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -47,15 +75,46 @@ class Head:
     probabilities: Probabilities | None = None
     coordinates: LinearScores | None = None
     """From the scores to Fisher's discriminant coordinates."""
+    tagged: bool = False
+    """A row may have any number of the classes."""
+    thresholds: Array | None = None
+    """What each score must exceed, of tags or of two classes, if not zero."""
+    rejection: Rejection | None = None
 
     def decide(self, scores: Array) -> Array:
-        """Each row's place among the classes. As in LIBSVM, a tie in votes goes to the first class."""
-        if scores.shape[1] == 1:
-            return (scores[:, 0] > 0).astype(np.intp)
-        return (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
+        """Each row's place among the classes, or -1 if it is unassigned; or whether it has each tag.
+
+        As in LIBSVM, a tie in votes goes to the first class.
+        """
+        if self.tagged or scores.shape[1] == 1:
+            above = scores > (0 if self.thresholds is None else self.thresholds)
+            places = above if self.tagged else above[:, 0].astype(np.intp)
+        else:
+            places = (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
+        if self.rejection:
+            places[self.rejection.likeness(class_scores(scores), places) < 0] = -1
+        return places
 
     def places_of(self, classes: Array) -> Array:
         return places_among(classes, self.classes)
 
+    @cached_property
+    def answers(self) -> Array:
+        """What `decide` points to. Numbers stay numbers beside the word for the unassigned."""
+        if not self.rejection:
+            return self.classes
+        return np.append(self.classes if self.classes.dtype.kind == "U" else self.classes.astype(object), UNASSIGNED)
+
     def predict(self, scores: Array) -> Array:
-        return labels_at(self.classes, self.decide(scores))
+        return self.decide(scores).astype(np.int64) if self.tagged else labels_at(self.answers, self.decide(scores))
+
+    def chances(self, scores: Array) -> Array:
+        """The probability of each class or tag."""
+        assert self.probabilities
+        log_odds = self.probabilities.log_odds(scores)
+        return expit(log_odds) if self.tagged else softmax(log_odds, axis=1)
+
+    def best(self, scores: Array, count: int) -> Array:
+        """The places of each row's likeliest classes or tags, in order."""
+        ranked = self.probabilities.log_odds(scores) if self.probabilities else class_scores(scores)
+        return np.argsort(-ranked, axis=1, kind="stable")[:, :count]

@@ -78,6 +78,8 @@ class Alignment(NamedTuple):
     """For own features, the training mean."""
     rehashed: Sequence[tuple[Column, Column]] = ()
     """Own and trained columns whose features tell too little. The step takes these anew, after the others."""
+    missing: Sequence[str] = ()
+    """The trained columns that count as zero."""
 
 
 def alignment(
@@ -116,7 +118,7 @@ def alignment(
         [matched] * bool(missing) + _of_units(own, trained) + _of_unknown_levels(pairs) * (not trained.get("appending"))
     )
     step = _moving(sorted(run for run in runs if run[1] and run[3]), width, trained_width, gives_sparse_rows(theirs))
-    return Alignment(step, " ".join(remarks), dropped, fills, rehashed)
+    return Alignment(step, " ".join(remarks), dropped, fills, rehashed, missing)
 
 
 def _of_units(own: Schema, trained: Schema) -> list[str]:

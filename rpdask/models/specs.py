@@ -14,7 +14,7 @@ from rpdask.maps.projections import PROJECTIONS
 from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.votes import PairVotes
-from rpdask.models.heads import Head, Probabilities
+from rpdask.models.heads import Head, Probabilities, Rejection
 from rpdask.models.model import Coordinates
 
 STEPS: dict[str, type] = {
@@ -31,7 +31,13 @@ STEPS: dict[str, type] = {
     "kernel": KernelCombinations,
     "pair_votes": PairVotes,
 }
-PARTS: dict[str, type] = {"head": Head, "probabilities": Probabilities, "kernel": Kernel, "design": Design}
+PARTS: dict[str, type] = {
+    "head": Head,
+    "probabilities": Probabilities,
+    "rejection": Rejection,
+    "kernel": Kernel,
+    "design": Design,
+}
 """What is not a step goes by the name of the field that holds it."""
 _KINDS = {kind: name for name, kind in STEPS.items()}
 

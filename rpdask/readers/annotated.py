@@ -1,5 +1,6 @@
 """AnnData, as an object, an h5ad file or a zarr group; and plain zarr arrays."""
 
+import json
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +25,7 @@ from rpdask.store.listed import Source
 from rpdask.store.ownership import is_ours
 from rpdask.store.table import ID, Role
 
-OPTIONS = "label", "label_file", "id", "keep", "layer", "weight", "var_names"
+OPTIONS = "label", "label_file", "multilabel", "id", "keep", "layer", "weight", "var_names"
 _OBSM = "obsm/"
 
 
@@ -51,6 +52,8 @@ def _decoded(values: Array) -> Array:
 
 def _values(column: Any) -> Array:
     """Numbers masked, and text empty, where missing."""
+    if any(isinstance(cell, list) for cell in column.iloc[:1]):
+        column = column.map(json.dumps)
     codes, found = column.factorize()
     if any(isinstance(value, str) for value in found) or np.array(found.tolist()).dtype.kind not in "biuf":
         return text_array([*map(str, found), ""], codes)

@@ -21,13 +21,38 @@ class LabelFile(NamedTuple):
     values: Sequence[str] = ()
 
 
+def _is_npy(path: Source) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(SIGNATURE)) == SIGNATURE
+
+
+def _lines(path: Source) -> list[str]:
+    lines = b"".join(whole(path).pieces()).decode(errors="replace").removesuffix("\n").split("\n")
+    return [line for line in map(str.strip, lines) if not line.startswith("%")]
+
+
+def tags_from(path: Source, n_rows: int) -> Array:
+    """An ``.npy`` indicator matrix, or each row's tags on a line. An empty line is a row without any."""
+    if _is_npy(path):
+        return _one_a_row(Npy(path).whole(), n_rows, path)
+    lines = [line.strip('"') for line in _lines(path)]
+    return _one_a_row(np.array(lines if any(lines[n_rows:]) else lines[:n_rows], object), n_rows, path)
+
+
+def _one_a_row(labels: Array, n_rows: int, path: Source) -> Array:
+    if n_rows != len(labels):
+        raise InputError(
+            f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do you "
+            "need --transpose?"
+        )
+    return labels
+
+
 def read_label_file(path: Source) -> LabelFile:
     """An ``.npy`` vector, or lines of ``label`` or ``key label``."""
-    with path.open("rb") as file:
-        if file.read(len(SIGNATURE)) == SIGNATURE:
-            return LabelFile(Npy(path).whole())
-    lines = (line.strip() for piece in whole(path).pieces() for line in piece.decode(errors="replace").split("\n"))
-    labels = [line for line in lines if line and not line.startswith("%")]
+    if _is_npy(path):
+        return LabelFile(Npy(path).whole())
+    labels = list(filter(None, _lines(path)))
     keys, values = list[str](), list[str]()
     for separator in (s for s in "\t;, " if labels and all(s in line for line in labels)):
         rows = list(csv.reader(labels, delimiter=separator, skipinitialspace=True))
@@ -61,12 +86,7 @@ def labels_from(path: Source, n_rows: int, ids: Callable[[], Iterable[Array]] | 
     by_key = dict(zip(keys, values, strict=True))
     own = [key for piece in ids() for key in piece.tolist()] if ids and by_key else []
     if labels is not None and not (own and all(key in by_key for key in own)):
-        if n_rows != len(labels):
-            raise InputError(
-                f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do you "
-                "need --transpose?"
-            )
-        return labels
+        return _one_a_row(labels, n_rows, path)
     if not own:
         raise InputError(f"{path} gives labels by id, but the rows have no ids.")
     if len(by_key) < len(keys):  # keys repeat, after a header or not

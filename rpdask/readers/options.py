@@ -30,6 +30,7 @@ class Options:
     ngrams: int | None = None
     hash_bits: int | None = None
     var_names: str | None = None
+    multilabel: bool = False
 
     def __post_init__(self) -> None:
         for name, value, most in ("ngrams", self.ngrams, MAX_NGRAMS), ("hash_bits", self.hash_bits, MAX_HASH_BITS):
@@ -40,6 +41,10 @@ class Options:
         """Those that are given by name."""
         given = [self.label, self.id, self.weight, *self.keep, *self.drop, *self.categorical, *self.text]
         return [name for name in given if isinstance(name, str)]
+
+    def tagged_with(self, trained: Mapping[str, Any]) -> bool:
+        """Whether the labels are tags, in a file that may be a second one."""
+        return self.multilabel or "multilabel" in trained
 
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
@@ -73,6 +78,10 @@ class Reading:
     note: Callable[[str], None]
     root: Location = Path("/")
     """The folder that holds all that was given."""
+
+    @property
+    def tagged(self) -> bool:
+        return self.options.tagged_with(self.trained)
 
     def known_names(self) -> set[str]:
         """Of columns that the user gave or that the training file had, folded."""

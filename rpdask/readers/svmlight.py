@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.errors import InputError
-from rpdask.native.jit import Matrix
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, slice_rows
 from rpdask.readers.options import Reading, Spool
 from rpdask.readers.svmlight_parser import FAULTS, parse
@@ -22,9 +22,11 @@ from rpdask.store.table import Piece, Role, Table
 
 _KERNEL_HEAD_BYTES = 2**22  # two rows of the largest kernel that fits on a disk as text
 _LINE = re.compile(r"[-+.\deE,]*\d\.?( (qid|\d+):[^\s:,;|]*)?")
+_UNTAGGED = re.compile(r"^(?= \d+:[-+.\deE]+( |$))", re.MULTILINE)  # as scikit-learn writes a row without tags
 
 
 def looks_like_svmlight(head: str) -> bool:
+    head = _UNTAGGED.sub("0", head)
     lines = [line for line in (line.partition("#")[0].strip()[:500] for line in head.split("\n")[:200]) if line]
     starts = [_LINE.fullmatch(" ".join(line.split()[:2])) for line in lines]
     with_entries = [bool(start and ":" in start[0]) for start in starts]
@@ -40,23 +42,33 @@ class _Parsed(NamedTuple):
     highest: int = 0
 
 
-def _parse_part(spool: Spool, part: Part) -> _Parsed:
+def _labels(numbers: Array) -> Array:
+    whole = (numbers == np.rint(numbers)).all() and np.abs(numbers).max(initial=0) < 2**53
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def _tags(text: bytes, places: Array) -> Array:
+    return np.fromiter((text[start:stop].decode() for start, stop in places.tolist()), object, len(places))
+
+
+def _parse_part(spool: Spool, part: Part, tagged: bool) -> _Parsed:
     all_lines, sizes, lowest, highest = 0, [], 1, 0
     for text in part.pieces():
         characters = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
         most_rows, most_entries = (np.count_nonzero(characters == mark) for mark in b"\n:")
         labels, starts = np.empty(most_rows), np.empty(most_rows + 1, np.int64)
         indices, values = np.empty(most_entries, np.int64), np.empty(most_entries)
-        n_rows, n_lines, fault = parse(characters, labels, starts, indices, values)
+        tags = np.empty((most_rows * tagged, 2), np.int64)
+        n_rows, n_lines, fault = parse(characters, labels, tags, starts, indices, values)
         all_lines += n_lines
         if fault:
             line = text.split(b"\n", n_lines + 1)[n_lines][:60].decode(errors="replace")
             return _Parsed(all_lines, [], f"{FAULTS[fault]} The line begins {line!r}.")
-        labels, indices, values = labels[:n_rows], indices[: starts[n_rows]], values[: starts[n_rows]]
+        labels = _tags(text, tags[:n_rows]) if tagged else _labels(labels[:n_rows])
+        indices, values = indices[: starts[n_rows]], values[: starts[n_rows]]
         lowest, highest = int(indices.min(initial=lowest)), int(indices.max(initial=highest))
-        whole = (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53
         entries = values, indices.astype(np.int32) if highest < 2**31 else indices, starts[: n_rows + 1]
-        spool.add({Role.FEATURES: entries, Role.LABELS: labels.astype(np.int64) if whole else labels})
+        spool.add({Role.FEATURES: entries, Role.LABELS: labels})
         sizes.append((n_rows, len(values)))
     return _Parsed(all_lines, sizes, "", lowest, highest)
 
@@ -84,7 +96,7 @@ def read_svmlight(paths: list[Source], reading: Reading) -> Table:
             "It is one of LIBSVM's precomputed kernels, whose feature 0 is a serial number. Save the kernel matrix "
             "as .npy, and use --kernel precomputed."
         )
-    jobs = [(part,) for own in of_each(parts, paths).values() for part in own]
+    jobs = [(part, reading.tagged) for own in of_each(parts, paths).values() for part in own]
     found, n_lines, n_rows, base, highest = (
         list[tuple[Any, tuple[Any, int]]](),
         Counter[Source](),
@@ -92,7 +104,7 @@ def read_svmlight(paths: list[Source], reading: Reading) -> Table:
         1,
         0,
     )
-    for ((path, *_),), (parsed, places) in zip(jobs, reading.spool(_parse_part, jobs), strict=True):
+    for ((path, *_), _), (parsed, places) in zip(jobs, reading.spool(_parse_part, jobs), strict=True):
         if isinstance(parsed, InputError):
             raise parsed
         n_lines[path] += parsed.n_lines

@@ -8,7 +8,7 @@ from rpdask.native.jit import Array, compiled, inlined
 FAULTS = (
     "",
     "the label is not a number. Is this an svmlight file?",
-    "it has several labels, and rpdask takes one class a row.",
+    "it has several labels. To learn each as a tag, use --multilabel.",
     "an entry is not of the form index:value, with a whole index from 0 to 2^63 - 2.",
     "a value is not a finite number.",
 )
@@ -89,9 +89,25 @@ def _number(text: Array, at: int, buffer: Array) -> tuple[float, int]:
     return sign * (mantissa / _POWERS[-exponent] if exponent < 0 else mantissa * _POWERS[exponent]), at
 
 
+@inlined
+def _after_tags(text: Array, at: int) -> int:
+    """They are numbers with commas between them. A row that has none begins with an entry."""
+    stop = at
+    while _is_digit(_byte(text, at)) or _PLUS <= _byte(text, at) <= _DOT or _is_blank(_byte(text, at)):
+        at += 1
+        if _ends_field(_byte(text, at)):
+            stop = at
+    return stop
+
+
 @compiled
-def parse(text: Array, labels: Array, starts: Array, indices: Array, values: Array) -> tuple[int, int, int]:
-    """Fill the arrays from text that ends in a line feed. Returns the rows read, the lines read, and a fault."""
+def parse(
+    text: Array, labels: Array, tags: Array, starts: Array, indices: Array, values: Array
+) -> tuple[int, int, int]:
+    """Fill the arrays from text that ends in a line feed. Returns the rows read, the lines read, and a fault.
+
+    Unless ``tags`` is empty, it gets where each row's tags begin and end, and ``labels`` gets nothing.
+    """
     buffer = np.empty(_MAX_DIGITS + 8, np.uint8)
     at = n_lines = n_rows = n_entries = starts[0] = 0
     while at < len(text):
@@ -101,7 +117,10 @@ def parse(text: Array, labels: Array, starts: Array, indices: Array, values: Arr
                 at += 1
             if _ends_field(_byte(text, at)):
                 break
-            if not labelled:
+            if not labelled and len(tags):
+                tags[n_rows, 0], at = at, _after_tags(text, at)
+                tags[n_rows, 1], labelled = at, True
+            elif not labelled:
                 labels[n_rows], at = _number(text, at, buffer)
                 if not np.isfinite(labels[n_rows]) or not _ends_field(_byte(text, at)):
                     several = _byte(text, at) == _COMMA and np.isfinite(labels[n_rows])

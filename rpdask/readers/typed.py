@@ -56,7 +56,14 @@ def as_strings(column: Any) -> Array:
     return text_array(coded.dictionary.to_pylist(), coded.indices.to_numpy())
 
 
+def as_tags(column: Any) -> Array:
+    """Each row's as it came: a list, text or a number."""
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
 def as_labels(column: Any) -> Array:
+    if _is_list(column):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)):
         return as_strings(column)
     missing = pc.is_null(column, nan_is_null=True)

@@ -63,6 +63,15 @@ def curves(own: dict[int, Curve], colours: dict[int, str]) -> Any:
     return figure
 
 
+def calibration(predicted: Array, observed: Array) -> Any:
+    figure, axes = _panels(1, 4.4, 4.8)
+    top = min(1.02, 1.1 * max(predicted.max(), observed.max()))
+    axes.plot([0, top], [0, top], ":", color="gray", linewidth=1)
+    axes.plot(predicted, observed, "o-", color=COLOURS[0], markersize=5, clip_on=False)
+    axes.set(xlabel="predicted probability", ylabel="share that is true", xlim=(0, top), ylim=(0, top))
+    return figure
+
+
 def scatter(points: Array, places: Array, colours: dict[int, str]) -> Any:
     figure, axes = _panels(1, 5.4)
     axes.scatter(*points[~np.isin(places, list(colours))].T, s=10, color=GREY, linewidths=0)
@@ -72,15 +81,17 @@ def scatter(points: Array, places: Array, colours: dict[int, str]) -> Any:
     return figure
 
 
-def histograms(scores: Array, places: Array, colours: dict[int, str]) -> Any:
+def histograms(scores: Array, places: Array, colours: dict[int, str], threshold: float) -> Any:
     figure, axes = _panels(1, 3.6)
-    edges = np.histogram_bin_edges(np.append(scores, 0), int(np.clip(np.sqrt(len(scores)), 10, 50)))
+    edges = np.histogram_bin_edges(
+        np.append(scores, threshold := min(threshold, max(scores.max(), 0))), int(np.clip(np.sqrt(len(scores)), 10, 50))
+    )
     groups = [(GREY, ~np.isin(places, list(colours))), *((own, places == place) for place, own in colours.items())]
     for colour, rows in (group for group in groups if group[1].any()):
         shares = np.histogram(scores[rows], edges)[0] / rows.sum()
         axes.stairs(shares, edges, color=colour, alpha=0.3, fill=True)
         axes.stairs(shares, edges, color=colour, linewidth=1.4)
-    axes.axvline(0, color="gray", linestyle=":")
+    axes.axvline(threshold, color="gray", linestyle=":")
     axes.set(xlabel="score", ylabel="share of the class's rows")
     return figure
 

@@ -9,19 +9,26 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import InputError, extra
+from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of
-from rpdask.estimators.evaluation import METRICS, Evaluation, curves_of, sampled_scores_of
+from rpdask.estimators.evaluation import Evaluation, beside_guessing, drawn_of, summary_of
 from rpdask.estimators.inspection import describe
+from rpdask.native.jit import Array
 from rpdask.presenting import amount, readable
 from rpdask.reports import figures
 from rpdask.reports.coordinates import fisher_plane
+from rpdask.reports.thresholds import threshold_rows
 from rpdask.store.atomic import new_file
 from rpdask.store.locations import PathLike
 
 # As many classes, pairs, rows of features and coloured curves as a page can show legibly.
 _LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
 _TITLES = {
+    "called": "share of all rows",
     "f1": "F1",
+    "f1_micro": "micro F1",
+    "precision_at_k": "precision at K",
+    "top_k_accuracy": "top-K accuracy",
     "k": "projected width k",
     "n_features": "features",
     "n_rounds": "rounds",
@@ -41,8 +48,9 @@ def check_extras() -> None:
 def write_report(model: Any, evaluation: Evaluation, path: PathLike, *, overwrite: bool = False) -> None:
     """Write one self-contained page about a model and what `evaluate` found.
 
-    It has the metrics, the confusions, curves, a view of the scores, the solver's rounds and each class's strongest
-    features. It runs no script and loads nothing. It needs the ``plot`` extra.
+    It has the metrics beside those of guessing, the confusions, curves, thresholds, calibration, a view of the scores,
+    the solver's rounds and each class's strongest features. It runs no script and loads nothing. It needs the
+    ``plot`` extra.
     """
     check_extras()
     if not isinstance(evaluation, Evaluation):
@@ -76,23 +84,23 @@ def _data_uri(figure: Any) -> str:
 def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
     facts, classifier = describe(model, with_features=True), classifier_of(model)
     classes = [{"name": name, **own} for name, own in evaluation.per_class.items()]
-    by_name = curves_of(evaluation)
-    curves = {place: by_name[own["name"]] for place, own in enumerate(classes) if own["name"] in by_name}
-    colours = _colours(classes)
+    drawn, head, colours = drawn_of(evaluation), fitted_of(classifier).model.required_head, _colours(classes)
     return {
         "kind": type(classifier).__name__,
         "facts": {key: value for key, value in facts.items() if key not in ("classes", "top_features")},
-        "n_rows": evaluation.n_rows,
-        "total_weight": evaluation.total_weight,
-        "masses": evaluation.confusion_matrix.sum(axis=1).tolist(),
-        "metrics": {name: getattr(evaluation, name) for name in METRICS},
+        "evaluation": evaluation,
+        "metrics": beside_guessing(summary_of(evaluation)),
+        "tagged": head.tagged,
         "classes": classes,
         "n_known": n_known,
         "colours": colours,
         "grey": figures.GREY,
-        "confusion": _confusion(sp.coo_array(evaluation.confusion_matrix)),
-        "curves": curves and _curves(curves, colours),
-        "scores": _scores(evaluation, colours),
+        "confusion": None if head.tagged else _confusion(sp.coo_array(evaluation.confusion_matrix)),
+        "curves": drawn.curves and _curves(drawn.curves, colours),
+        "watched": drawn.watched,
+        "thresholds": threshold_rows(head, drawn),
+        "calibration": drawn.reliability and figures.calibration(*drawn.reliability),
+        "scores": drawn.sample and _scores(*drawn.sample, colours, head.thresholds),
         "solver": _solver(classifier),
         "features": _features(facts.get("top_features", {}), evaluation),
     }
@@ -108,13 +116,21 @@ def _colours(classes: list[Section]) -> dict[int, str]:
 
 
 def _confusion(cells: sp.coo_array) -> Section:
+    masses = cells.sum(axis=1).tolist()
     if cells.shape[0] <= _LARGEST_MATRIX:
-        return {"matrix": cells.toarray().tolist()}
+        return {"matrix": cells.toarray().tolist(), "masses": masses}
+    cells = cells.tocsr()[:, : cells.shape[0]].tocoo()  # the table of classes has the unassigned
     errors = np.flatnonzero((cells.row != cells.col) & (cells.data > 0))
     errors = errors[np.argsort(-cells.data[errors], kind="stable")[:_MOST_CONFUSIONS]]
     commonest = list(zip(*(own[errors].tolist() for own in (*cells.coords, cells.data)), strict=True))
     pooled = cells.shape[0] > figures.MOST_CELLS
-    return {"matrix": None, "figure": figures.heat_map(cells), "pooled": pooled, "commonest": commonest}
+    return {
+        "matrix": None,
+        "figure": figures.heat_map(cells),
+        "pooled": pooled,
+        "commonest": commonest,
+        "masses": masses,
+    }
 
 
 def _curves(curves: dict[int, Any], colours: dict[int, str]) -> Section:
@@ -127,15 +143,17 @@ def _curves(curves: dict[int, Any], colours: dict[int, str]) -> Section:
     }
 
 
-def _scores(evaluation: Evaluation, colours: dict[int, str]) -> Section | None:
-    scores, places = sampled_scores_of(evaluation)
+def _scores(scores: Array, places: Array, colours: dict[int, str], thresholds: Array | None) -> Section | None:
     if not (finite := np.isfinite(scores).all(axis=1)).any():
         return None
     scores, places, single = scores[finite], places[finite], scores.shape[1] == 1
-    draw, values = (figures.histograms, scores[:, 0]) if single else (figures.scatter, fisher_plane(scores, places))
+    if single:
+        figure = figures.histograms(scores[:, 0], places, colours, 0.0 if thresholds is None else thresholds[0])
+    else:
+        figure = figures.scatter(fisher_plane(scores, places), places, colours)
     drawn = set(places.tolist())
     return {
-        "figure": draw(values, places, colours),
+        "figure": figure,
         "single": single,
         "n_rows": len(places),
         "places": [place for place in colours if place in drawn],

@@ -12,6 +12,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
+from rpdask.store.tags import look_like_tags
 
 MAX_CLASSES = 100_000  # a column with more values holds ids
 _SHORT_TEXT, _MOST_PADDING = 64, 4  # characters that are always worth padding to; else at most so many times the mean
@@ -69,7 +70,9 @@ def count_classes(y: Any) -> tuple[Array, Array]:
 
 def check_class_count(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
-        raise InputError(f"There are more than {MAX_CLASSES:,} different labels. Are they ids, not classes?")
+        raise InputError(
+            f"There are more than {MAX_CLASSES:,} different labels. Are they ids? For tags, use --multilabel."
+        )
 
 
 def encode(y: Any, classes: Array) -> Array:
@@ -165,5 +168,9 @@ def warn_of_odd_classes(classes: Array, counts: Sequence[int]) -> None:
     spellings = [normalize("NFKC", str(label)).casefold().rstrip(".") for label in classes.tolist()]
     if twins := [spelling for spelling, count in Counter(spellings).items() if count > 1]:
         warnings.warn(f"The label {twins[0]!r} is spelt in several ways, and each counts as a class.", stacklevel=2)
+    if several := look_like_tags(classes):
+        warnings.warn(
+            f"The label {several!r} counts as one class. If it is several tags, use --multilabel.", stacklevel=2
+        )
     if ("total", 1) in zip(spellings, counts, strict=True):
         warnings.warn("One row has the label 'Total'. If it sums up the others, remove it.", stacklevel=2)

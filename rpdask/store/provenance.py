@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.random import bits, stream
-from rpdask.store.table import HASHES
+from rpdask.store.table import ID, kept_names
 
 SAMPLED_ROWS = 32  # see below for what so many can tell
 # An unrelated file holds a given row exactly once with a chance of at most 1 / e. So it passes for the old file with
@@ -57,7 +57,7 @@ def _add_hashes(key: np.uint64, patterns: Array, columns: Array, starts: Array, 
 def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
     """Of each row's features, id and kept columns. They depend on neither the type nor the sparsity of X."""
     hashes = np.zeros(X.shape[0], np.uint64)
-    for name, values in {"": X, **{name: obs[name] for name in obs if not name.startswith(HASHES)}}.items():
+    for name, values in {"": X, **{name: obs[name] for name in (ID, *kept_names(obs)) if name in obs}}.items():
         if issparse(values):
             values, columns, starts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
         else:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
-ID, HASHES = "_index", "_hashes of "
+ID, TAGS, HASHES = "_index", "_tags of each row", "_hashes of "
 
 
 def hashes_name(column: str) -> str:
@@ -20,7 +20,7 @@ def hashes_name(column: str) -> str:
 
 
 def kept_names(obs: Iterable[str]) -> list[str]:
-    return [name for name in obs if name != ID and not name.startswith(HASHES)]
+    return [name for name in obs if name not in (ID, TAGS) and not name.startswith(HASHES)]
 
 
 class Role(Enum):

@@ -30,7 +30,7 @@ from rpdask.store.reading import (
     lineage_of,
 )
 from rpdask.store.stretches import Grid, Sink, Stretch
-from rpdask.store.table import HASHES, ID
+from rpdask.store.table import HASHES, ID, TAGS
 
 # Small chunks for what is cut at arbitrary places, so that little is read twice.
 _PER_ROW_CHUNK, _PER_ENTRY_CHUNK = 2**18, 2**21
@@ -59,7 +59,8 @@ class Design(NamedTuple):
         if old and old.manifest["obs"].keys() == self.obs.keys():
             return old.manifest["obs"]
         hidden = {name: f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{i}" for i, name in enumerate(self.obs)}
-        return {name: name if name == ID or _PLAIN_NAME.fullmatch(name) else hidden[name] for name in self.obs}
+        hidden |= {ID: ID, TAGS: "_tags"}
+        return {name: name if _PLAIN_NAME.fullmatch(name) else hidden[name] for name in self.obs}
 
     def _vector(self, name: str, dtype: Any, chunk_bytes: int) -> Grid:
         width = 8 if np.dtype(dtype).kind in "UOT" else np.dtype(dtype).itemsize

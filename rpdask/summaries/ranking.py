@@ -73,14 +73,21 @@ def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:
     return Rankings(scores[: starts[-1]].copy(), counts[: starts[-1]].copy(), starts)
 
 
-def rankings_of(scores: Array, y: Array, coarseness: float, weights: Array | None = None) -> Rankings:
-    """For each class, its column's scores for its own rows; then for each, those for the others. y may be -1.
+def is_pooled(n_rows: int, coarseness: float) -> bool:
+    """Whether the rankings of so many rows may be inexact."""
+    return n_rows * coarseness > _BINS_BEFORE_POOLING
 
-    The tails stay exact if a typical row of each class weighs at least 1.
+
+def rankings_of(scores: Array, y: Array, coarseness: float, weights: Array | None = None) -> Rankings:
+    """For each class, its column's scores for its own rows; then for each, those for the others.
+
+    y is each row's class or -1; or whether it has each. The tails stay exact if a typical row of each class weighs
+    at least 1.
     """
-    columns, rows = np.array(scores.T, np.float64, order="C"), np.flatnonzero(y >= 0)
-    own, columns[y[rows], rows] = columns[y[rows], rows], np.nan
-    sizes, order = np.bincount(y[rows], minlength=len(columns)), np.lexsort((own, y[rows]))
+    rows, lines = np.nonzero(y) if y.ndim == 2 else (np.flatnonzero(y >= 0), y[y >= 0])
+    columns = np.array(scores.T, np.float64, order="C")
+    own, columns[lines, rows] = columns[lines, rows], np.nan
+    sizes, order = np.bincount(lines, minlength=len(columns)), np.lexsort((own, lines))
     others = np.arange(len(y)) < (len(y) - sizes)[:, None]
     if weights is None:  # which spares the slower indirect sort
         counts = np.ones(columns.size)
@@ -96,6 +103,7 @@ class Curve(NamedTuple):
 
     hits: Array
     alarms: Array
+    scores: Array
 
     @classmethod
     def of(cls, rankings: Rankings, place: int) -> "Curve":
@@ -104,7 +112,13 @@ class Curve(NamedTuple):
         hits, alarms = (
             np.append(np.cumsum(counts[::-1])[::-1], 0)[np.searchsorted(scores, thresholds)] for scores, counts in sides
         )
-        return cls(hits, alarms)
+        return cls(hits, alarms, thresholds)
+
+    def cut_after(self, point: int) -> float:
+        """A threshold between this point's score and the next. After -1, no row is called positive."""
+        if point < 0 or point + 1 == len(self.scores):
+            return np.inf if point < 0 else float(self.scores[-1] - 1)
+        return float(self.scores[point : point + 2].mean())
 
     @property
     def recall(self) -> Array:
@@ -119,6 +133,10 @@ class Curve(NamedTuple):
         return self.hits / (self.hits + self.alarms)
 
     @property
+    def f1(self) -> Array:
+        return 2 * self.hits / (self.hits + self.alarms + self.hits[-1])
+
+    @property
     def roc_auc(self) -> float:
         return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate)))
 
@@ -127,7 +145,7 @@ class Curve(NamedTuple):
         return float(np.diff(self.recall, prepend=0) @ self.precision)
 
     def thinned(self, n_points: int) -> "Curve":
-        """For drawing."""
+        """For drawing. The point of the best F1 stays."""
         way = self.recall + self.false_positive_rate
-        kept = np.unique(np.searchsorted(way, np.linspace(0, 2, n_points)).clip(max=len(way) - 1))
-        return Curve(self.hits[kept], self.alarms[kept])
+        kept = np.union1d(np.searchsorted(way, np.linspace(0, 2, n_points)).clip(max=len(way) - 1), self.f1.argmax())
+        return Curve._make(own[kept] for own in self)

@@ -23,6 +23,9 @@ _TURNS_TO_HALVE = 4  # a fit of the usual length has about so many
 _ROUNDS_OF_QUICK_RISES = 10  # the longer a fit takes, the longer its lag takes to answer a rise
 _MOST_LAG = 30  # in strides. More comes from columns in huge units, which must not steer the others' steps.
 _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
+# The weights go further than ADMM's step, once the first rounds' swings are over. That spares a third of the rounds on
+# sparse rows, and more with many lanes. At 1.7 they swing again, and a margin on dense rows gains nothing.
+_RELAXATION, _PLAIN_ROUNDS = 1.5, 4
 _REACH = 3.0  # in typical violations: how far a score may yet move
 _HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
 _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
@@ -78,7 +81,7 @@ class Descent:
             self.weights = self.weights or self.metric.weights(self.orders.W, X.dtype)
             if len(rows):
                 places = rows if held is None else np.searchsorted(held, rows)
-                given = (rows, places, block.y.astype(np.int32, copy=False), block.weights, state["notes"])
+                given = (rows, places, block.y, block.weights, state["notes"])
                 parts.append((_frozen(operand(X)), *map(_frozen, given), state["beta"], state["awake"]))
                 self.n_visits += len(rows)
         if parts:
@@ -102,8 +105,8 @@ def _frozen(values: Any) -> Any:
 class Consensus:
     """The driver's side. Its intercepts and sums are about the metric's centre."""
 
-    def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any) -> None:
-        self.metric, self.gains, self.dtype = metric, gains, dtype
+    def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any, relaxation: float) -> None:
+        self.metric, self.gains, self.dtype, self.relaxation = metric, gains, dtype, relaxation
         self.n_rounds, self.n_turns, self.rising = 0, np.zeros(len(gains)), np.ones(len(gains), bool)
         self.U = np.zeros((len(metric.centre), n_columns))
         """``X' beta``, which W approaches."""
@@ -125,10 +128,11 @@ class Consensus:
         """Take a round's result. Returns each problem's lag, which with its slack makes up its gap."""
         size = len(self.b) // len(self.gains)
         gains, tallies = np.repeat(self.gains, size), progress.tallies
-        move = self.metric.advance(self.U, self.W, self.ahead, progress.weights, progress.balances, gains)
+        further = self.relaxation if self.n_rounds >= _PLAIN_ROUNDS else 1.0
+        move = self.metric.advance(self.U, self.W, self.ahead, progress.weights, progress.balances, gains, further)
         self.balances = self.balances + progress.balances
         step = gains * self.metric.intercept_step * self.balances
-        self.b, self.b_ahead = self.b + step, self.b + 2 * step
+        self.b, self.b_ahead = self.b + further * step, self.b + 2 * step
         lag, stride = (own.reshape(-1, size).sum(axis=1) for own in (move.lag, move.stride + step * self.balances))
         effort = np.maximum(tallies[:, EFFORT], _NO_EFFORT * stride) + TINY
         ratios = (
@@ -161,4 +165,5 @@ def start_consensus(survey: Survey, n_rows: int, loss: Loss, costs: Array, n_lan
     middle = float(np.exp(np.log(costs).mean()))
     metric = choose_metric(survey, n_rows, loss.curvature * middle, n_lanes)
     dtype = np.float64 if metric.needs_double or tol < _FINEST_SINGLE_TOL else np.float32
-    return Consensus(metric, len(loss.positives), np.sqrt(middle / costs), dtype)
+    relaxation = 1.0 if loss.has_margin and not len(survey.sums) else _RELAXATION
+    return Consensus(metric, len(loss.positives), np.sqrt(middle / costs), dtype, relaxation)

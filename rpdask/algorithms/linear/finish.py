@@ -15,6 +15,7 @@ from rpdask.algorithms.linear.passes import Solved
 from rpdask.algorithms.linear.smooth import solve_smooth
 from rpdask.algorithms.linear.state import awake_rows, fill_blank, rows_as
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
+from rpdask.algorithms.linear.targets import classes_in
 from rpdask.engine.sittings import Chunk, State
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import uniforms
@@ -37,6 +38,7 @@ class Picking:
     """For each problem, the share of its awake rows to take, beside all support vectors. Zero leaves it out."""
     all_rows: bool
     n_columns: int
+    tags: Array
     sparse: bool
     key: np.uint64
     name = "working-set"
@@ -57,7 +59,8 @@ class Picking:
                 rows = rows[(uniforms(self.key, block.start + rows) < self.shares[p]) | beta[rows].any(axis=1)]
             if len(rows):
                 own = X if len(rows) == X.shape[0] else X[rows if held is None else np.searchsorted(held, rows)]
-                yield p, Piece(block.start + rows, own, block.y[rows], weights[rows], beta[rows])
+                y = classes_in(block.y[rows], self.tags[p : p + 1])[:, 0]
+                yield p, Piece(block.start + rows, own, y, weights[rows], beta[rows])
 
 
 class Answer(NamedTuple):

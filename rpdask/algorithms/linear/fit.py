@@ -16,6 +16,7 @@ from rpdask.algorithms.linear.softmax import Softmax
 from rpdask.algorithms.linear.state import bytes_a_row
 from rpdask.algorithms.linear.survey import Surveyor
 from rpdask.algorithms.linear.sweep import COORDINATES
+from rpdask.algorithms.linear.targets import fixed_intercepts, scored_by, targets_of
 from rpdask.algorithms.rounds import Rounds
 from rpdask.engine.lanes import Lanes
 from rpdask.engine.rows import Rows
@@ -63,7 +64,7 @@ class LinearModel:
             solutions = self._solve(data, costs, rounds, starts)
         results = []
         for first, solution in zip(compressed, solutions, strict=True):
-            head = Head(data.labelled.classes, LinearScores(solution.W, solution.b))
+            head = Head(data.labelled.classes, LinearScores(solution.W, solution.b), tagged=data.tagged)
             model = linear_model(data.n_features, data.schema, () if self.refining_rounds else self.maps, head)
             facts = {"duality_gap": float(solution.gap), "history": rounds.history}
             updating = {"weights": first.W, "intercepts": first.b} if self.maps else None
@@ -71,26 +72,27 @@ class LinearModel:
         return results
 
     def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
-        """A model has one column for two classes, and else one a class. They are solved some at a time."""
+        """A model has one column for two classes, and else one a class or tag. They are solved some at a time."""
         data.check_width("A linear model on the rows themselves")
-        n_classes = costs.shape[1]
-        own_classes = np.arange(n_classes) if n_classes > 2 else np.array([1])
-        positives, models = np.tile(own_classes, len(costs)), np.arange(len(costs)).repeat(len(own_classes))
-        size = self.loss_for(own_classes, n_classes).columns_a_problem
-        at_once = size * max(1, min(_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features) // size)
-        at_once = min(at_once, len(positives))
-        W, b, gaps = np.zeros((data.n_features, len(positives))), np.zeros(len(positives)), np.empty(len(positives))
+        labels, n_classes = data.labelled, costs.shape[1]
+        scored, models = np.tile(own := scored_by(labels), len(costs)), np.arange(len(costs)).repeat(len(own))
+        W, b, gaps = np.zeros((data.n_features, len(scored))), np.zeros(len(scored)), np.zeros(len(scored))
         for model, start in enumerate(starts):
             if start:
                 W[:, models == model], b[models == model] = start
+        learnt = np.flatnonzero((fixed := np.tile(fixed_intercepts(labels), len(costs))) == 0)
+        W[:, fixed != 0], b[fixed != 0] = 0, fixed[fixed != 0]
+        size = self.loss_for(own, n_classes).columns_a_problem
+        at_once = size * max(1, min(_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
         n_notes = COORDINATES + MOST_DIRECTIONS * (not data.sparse)
         lanes = Lanes(data, bytes_a_row(at_once, at_once // size, n_notes), self.seed)
         surveyor = Surveyor(lanes)
-        for first in range(0, len(positives), at_once):
-            own = slice(first, first + at_once)
-            loss, class_costs = self.loss_for(positives[own], n_classes), costs[models[own][::size]].T.copy()
-            problems = Problems(loss, class_costs, Start(W[:, own], b[own]), data.n_rows, surveyor.centre, rounds.tol)
-            share_of_time = min(1, at_once / (len(positives) - first))
+        for first in range(0, len(learnt), at_once):
+            own = learnt[first : first + at_once]
+            targets = targets_of(labels, scored[own], costs[models[own][::size]])
+            loss, start = self.loss_for(targets.positives, n_classes), Start(W.take(own, axis=1), b[own])
+            problems = Problems(loss, targets, start, data.n_rows, surveyor.centre, rounds.tol)
+            share_of_time = min(1, at_once / (len(learnt) - first))
             found = Loop(lanes, surveyor, problems, self.working_set, rounds).run(share_of_time)
             W[:, own], b[own], gaps[own] = found.W, found.b, found.gaps.repeat(size)
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero

@@ -53,7 +53,7 @@ class Loop:
         """A round, or else the scan that must come before the next one or the end."""
         problems, schedule = self.problems, self.schedule
         if not schedule.few_are_awake() and problems.n_lanes != self.lanes.count:
-            problems.begin_descent(self.surveyor.survey, self.lanes.data.labelled.masses, self.lanes.count)
+            problems.begin_descent(self.surveyor.survey, self.lanes.count)
         if schedule.lost or schedule.needs_a_look() or self.must_stop():
             self.look()
             return
@@ -81,7 +81,7 @@ class Loop:
         orders = problems.orders(stream(self.lanes.seed, "order", self.rounds.number)) if descends else None
         noted = (problems.n_lanes, orders.W.dtype) if orders else self.noted
         rest = candidate, orders, self.shrinkage, noted != self.noted
-        job, self.shrinkage = Pass(problems.loss, problems.class_costs, self.lanes.data.sparse, *rest), None
+        job, self.shrinkage = Pass(problems.loss, problems.targets, self.lanes.data.sparse, *rest), None
         found, progress = self.lanes.run(job, merge_results, problems.metric, *solved)
         self.noted = noted
         if candidate:
@@ -95,7 +95,9 @@ class Loop:
         problems, data, shares = self.problems, self.lanes.data, self.schedule.working_set_shares()
         key, chosen = stream(self.lanes.seed, "working set", self.rounds.number), np.flatnonzero(shares).tolist()
         seconds = (self.rounds.deadline - monotonic()) / -(-len(chosen) // self.lanes.n_threads)
-        picking = Picking(shares, self.schedule.takes_resting_rows, len(problems.b), data.sparse, key)
+        picking = Picking(
+            shares, self.schedule.takes_resting_rows, len(problems.b), problems.targets.tags, data.sparse, key
+        )
         solvers: dict[Any, Any] = {p: problems.solver(p, seconds, key) for p in chosen}
         answers, solved = self.lanes.regroup(picking, data.row_bytes * (shares @ problems.n_awake), solvers)
         if any(answer.inseparable for answer in answers):

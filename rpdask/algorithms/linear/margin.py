@@ -58,7 +58,7 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
     consensus.place(start.w[:, None].copy(), np.array([start.b + shift @ start.w]))
     notes = consensus.metric.notes(X, consensus.dtype)
     state = {"beta": (signs * start.alpha)[:, None], "awake": np.ones((n_rows, 1), bool), "notes": notes}
-    chunk = Chunk(Block(X, (signs > 0).astype(np.int32), 0, np.empty(0), problem.costs), None, state)
+    chunk = Chunk(Block(X, (signs[:, None] > 0).astype(np.int32), 0, np.empty(0), problem.costs), None, state)
     budget, goal, (pulled, balance) = epochs * n_rows, 0.0, problem.pull(start.alpha)
     while True:
         consensus.U, consensus.balances = (pulled - balance * shift)[:, None], np.array([balance])

@@ -94,8 +94,10 @@ class DenseMetric(_Metric):
         """What the lane added to W, in the form that `advance` takes."""
         return (weights.lines[:, : len(W)] - W.T / weights.roots).T
 
-    def advance(self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array) -> Move:
-        """Add the lanes' progress to ``U = X' beta``, move W, and write where the lanes start next."""
+    def advance(
+        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: float
+    ) -> Move:
+        """Add the lanes' progress to ``U = X' beta``, move W by ``further`` steps, and write the lanes' start."""
         U += progress / (self.roots[:, None] * gains)
         squares, B = self.roots**2 / self.n_lanes, self.directions * (self.roots / self.n_lanes**0.5)[:, None]
         lag, rest = U - W, np.empty_like(W)
@@ -105,8 +107,8 @@ class DenseMetric(_Metric):
             inner = np.eye(B.shape[1]) / gain - B.T @ scaled
             rest[:, columns] = lag[:, columns] / diagonal + scaled @ np.linalg.solve(inner, scaled.T @ lag[:, columns])
         step = gains * (squares[:, None] * rest - B @ (B.T @ rest))
-        W += step
-        ahead[:] = W + step
+        ahead[:] = W + 2 * step
+        W += further * step
         return Move(np.einsum("jk,jk->k", lag, lag) / 2, np.einsum("jk,jk->k", step, rest))
 
 
@@ -154,8 +156,10 @@ class SparseMetric(_Metric):
         _subtract(weights.lines, W, progress := np.empty_like(W))
         return progress
 
-    def advance(self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array) -> Move:
-        return Move(*_advance(U, W, ahead, progress, balances, gains, self.steps, self.sharing, self.centre))
+    def advance(
+        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: float
+    ) -> Move:
+        return Move(*_advance(U, W, ahead, progress, balances, gains, further, self.steps, self.sharing, self.centre))
 
 
 @row_by_row
@@ -206,6 +210,7 @@ def _advance(
     progress: Array,
     balances: Array,
     gains: Array,
+    further: float,
     steps: Array,
     sharing: Array,
     centre: Array,
@@ -219,7 +224,7 @@ def _advance(
                 pull = U[j, c] + progress[j, c] / size - centre[j] * balance
                 lag = pull - W[j, c]
                 step = lag * size / (sharing[j] + size)
-                U[j, c], W[j, c], ahead[j, c] = pull, W[j, c] + step, W[j, c] + 2 * step
+                U[j, c], W[j, c], ahead[j, c] = pull, W[j, c] + further * step, W[j, c] + 2 * step
                 squares, stride = squares + lag * lag, stride + step * (lag - step)
             lags[c] += squares / 2
             strides[c] += stride

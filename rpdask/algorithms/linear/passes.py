@@ -10,6 +10,7 @@ from rpdask.algorithms.linear.losses import Loss
 from rpdask.algorithms.linear.metric import Metric
 from rpdask.algorithms.linear.scan import Candidate, Findings, merge_findings, no_findings, scan
 from rpdask.algorithms.linear.state import awake_rows, fill_blank, rows_as
+from rpdask.algorithms.linear.targets import Targets, classes_in
 from rpdask.algorithms.rounds import VIOLATION
 from rpdask.engine.passes import add_each
 from rpdask.engine.sittings import Chunk, State
@@ -46,7 +47,7 @@ class _Work(NamedTuple):
 @dataclass(frozen=True)
 class Pass:
     loss: Loss
-    class_costs: Array
+    targets: Targets
     sparse: bool
     candidate: Candidate | None
     orders: Orders | None
@@ -68,21 +69,24 @@ class Pass:
 
     def begin(self, lane: int, *shared: Any) -> _Work:
         metric, *solved = shared
-        descent = self.orders and Descent(self.orders, lane, self.loss, self.class_costs, metric, self.sparse)
+        descent = self.orders and Descent(self.orders, lane, self.loss, self.targets.class_costs, metric, self.sparse)
         return _Work(metric, tuple(solved), self.candidate and no_findings(self.candidate), descent)
 
     def visit(self, work: _Work, chunks: list[Chunk]) -> None:
+        chunks = [
+            Chunk(own._replace(y=classes_in(own.y, self.targets.tags)), held, state) for own, held, state in chunks
+        ]
         for chunk in chunks:
             blank = self._prepare(work, chunk)
             if self.candidate and work.findings:
-                scan(chunk, blank, self.candidate, self.loss, self.class_costs, VIOLATION, work.findings)
+                scan(chunk, blank, self.candidate, self.loss, self.targets.class_costs, VIOLATION, work.findings)
         if work.descent:
             work.descent.visit(chunks)
 
     def _prepare(self, work: _Work, chunk: Chunk) -> bool:
         """Whether the state was blank."""
         block, _, state = chunk
-        blank = fill_blank(state, len(block.y), len(self.loss.positives), self.class_costs.shape[1])
+        blank = fill_blank(state, len(block.y), len(self.loss.positives), self.targets.class_costs.shape[1])
         if self.shrinkage is not None:
             state["beta"] *= self.shrinkage
         for problem, rows, beta in work.solved:

@@ -12,6 +12,7 @@ from rpdask.algorithms.linear.metric import Metric, along
 from rpdask.algorithms.linear.scan import Candidate, Findings
 from rpdask.algorithms.linear.survey import Survey
 from rpdask.algorithms.linear.sweep import N_AWAKE, N_VIOLATORS, SLACK
+from rpdask.algorithms.linear.targets import Targets
 from rpdask.native.jit import TINY, Array
 
 _STRETCHES = np.array([0.5, 1.5, 4.0])  # in typical violations: with a large cost, a longer w is cheaper than those
@@ -32,9 +33,9 @@ class Start(NamedTuple):
 class Problems:
     """Intercepts here are those of the model; the consensus has them about its centre."""
 
-    def __init__(self, loss: Loss, class_costs: Array, start: Start, n_rows: int, centre: Array, tol: float) -> None:
-        """``class_costs`` has a line for each class, and a column for each problem."""
-        self.loss, self.class_costs, self.n_rows, self.tol = loss, class_costs, n_rows, tol
+    def __init__(self, loss: Loss, targets: Targets, start: Start, n_rows: int, centre: Array, tol: float) -> None:
+        self.loss, self.targets, self.n_rows, self.tol = loss, targets, n_rows, tol
+        self.class_costs = class_costs = targets.class_costs
         self.count = count = class_costs.shape[1]
         self.W, self.b = start.W.copy(), start.b.copy()
         self.certificate = Certificate.at_first(*start, count)
@@ -83,12 +84,12 @@ class Problems:
         size = self.loss.columns_a_problem
         return slice(p * size, (p + 1) * size)
 
-    def typical_costs(self, class_masses: Array) -> Array:
-        return class_masses @ self.class_costs / self.n_rows
+    @property
+    def typical_costs(self) -> Array:
+        return (self.targets.class_masses * self.class_costs).sum(axis=0) / self.n_rows
 
-    def begin_descent(self, survey: Survey, class_masses: Array, n_lanes: int) -> None:
-        costs = self.typical_costs(class_masses)
-        self.consensus = start_consensus(survey, self.n_rows, self.loss, costs, n_lanes, self.tol)
+    def begin_descent(self, survey: Survey, n_lanes: int) -> None:
+        self.consensus = start_consensus(survey, self.n_rows, self.loss, self.typical_costs, n_lanes, self.tol)
         self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)
         self.reaches = self.consensus.reaches
         self._give_sums(self.consensus)

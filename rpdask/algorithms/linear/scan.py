@@ -7,6 +7,7 @@ import numpy as np
 from rpdask.algorithms.linear.losses import Loss, judge
 from rpdask.algorithms.linear.state import row_costs, rows_as
 from rpdask.algorithms.linear.sweep import LENGTH
+from rpdask.algorithms.linear.targets import class_of
 from rpdask.engine.passes import add_each
 from rpdask.engine.sittings import Chunk
 from rpdask.native.jit import Array, row_by_row
@@ -80,8 +81,9 @@ def _judge_rows(
     size = n_columns // awake.shape[1]
     for i in range(len(y)):
         for p in range(awake.shape[1]):
-            factor = factors[y[i], p]
-            value, dual, leeway = judge(loss, p, y[i], costs[i, p], scores[i], beta[i], factor)
+            own = class_of(y, i, p)
+            factor = factors[own, p]
+            value, dual, leeway = judge(loss, p, own, costs[i, p], scores[i], beta[i], factor)
             awake[i, p] = reaches[p] >= 0 and (leeway <= 0 or leeway * leeway < reaches[p] * lengths[i])
             losses[p, 0] += value
             duals[p] += dual
@@ -89,7 +91,7 @@ def _judge_rows(
             n_violators[p] += leeway < -least_violation
             for c in range(p * size, (p + 1) * size):
                 pulled[i, c], pulled[i, n_columns + c] = beta[i, c], (1 - factor) * beta[i, c]
-                flows[y[i], c] += beta[i, c]
+                flows[own, c] += beta[i, c]
 
 
 @row_by_row
@@ -98,7 +100,7 @@ def _judge_margins(
 ) -> None:
     for i in range(len(y)):
         for p in range(len(positives)):
-            side = np.int64(y[i] == positives[p])
+            side = np.int64(class_of(y, i, p) == positives[p])
             margin = (2 * side - 1) * scores[i, p]
             edges[p, side] = min(edges[p, side], margin)
             if margin < 1:
@@ -112,7 +114,7 @@ def scan(
 ) -> None:
     """Adds to ``found``. Violations below ``least`` are not counted."""
     (block, _, state), sparse = chunk, not len(candidate.centre)
-    X, y, costs = rows_as(block.X, sparse), block.y.astype(np.int32), row_costs(block, class_costs)
+    X, y, costs = rows_as(block.X, sparse), np.array(block.y), row_costs(block, class_costs)
     scores, beta = times(X, candidate.W) + candidate.b, state["beta"]
     if blank and candidate.guesses:
         beta[:] = loss.multipliers(scores, y, costs)

@@ -20,6 +20,7 @@ _TALL = 4  # rows a feature, from which samples of the violators find a hard mar
 _FEW = 1 / 4  # of a working set, which then has room for many others
 # A scan is due when the gap seems to have fallen by this much, or after this many visits a row, or rounds.
 _FALL, _EPOCHS_A_SCAN, _ROUNDS_A_SCAN = 30, 5, 12
+_NEARLY, _PUT_OFF = 3, 1.5  # within so many tolerances the last look is near, so a scan may be that much later
 _EPOCHS_A_SMOOTH_SCAN = 12  # no row waits to be woken
 _FIRST_ROUNDS_IF_SPARSE = 30  # most wide sparse problems end within them, and sooner than a working set would
 # Rounds without progress. Descent is certified only now and then; solves of all rows soon show how far they can get.
@@ -44,7 +45,7 @@ class Schedule:
             slow_to_solve = data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
             self.capacity = working_set or min(_quick_to_solve(data), room)
         if data.sparse and room >= data.n_rows:  # which also refuses values that are too large
-            length, cost = surveyor.squared_length, problems.typical_costs(data.labelled.masses).max()
+            length, cost = surveyor.squared_length, problems.typical_costs.max()
             if slow_to_solve and is_gentle(cost, length):
                 self.capacity, slow_to_solve = data.n_rows, False
         self.most_rows = max(self.capacity, min(_GROWTH * self.capacity, room))
@@ -137,14 +138,15 @@ class Schedule:
         fallen = (problems.estimates * _FALL < self.scanned_estimates)[problems.open].all()
         if not problems.loss.has_margin:
             return self.n_visits >= _EPOCHS_A_SMOOTH_SCAN * self.n_rows
-        return self.n_descents > 2 and bool(
-            fallen or self.n_visits >= _EPOCHS_A_SCAN * self.n_rows or self.n_descents >= _ROUNDS_A_SCAN
-        )
+        overdue = max(self.n_visits / (_EPOCHS_A_SCAN * self.n_rows), self.n_descents / _ROUNDS_A_SCAN)
+        if self._seem_within(_NEARLY * problems.tol):
+            return overdue >= _PUT_OFF
+        return self.n_descents > 2 and bool(fallen or overdue >= 1)
+
+    def _seem_within(self, gap: float) -> bool:
+        problems = self.problems
+        return bool((self.optimism * problems.estimates <= gap * problems.objectives())[problems.open].all())
 
     def needs_a_look(self) -> bool:
         """By itself, since the fit may be over or a working set may do the rest."""
-        problems = self.problems
-        if self.fresh:
-            return False
-        done = self.optimism * problems.estimates <= problems.tol * problems.objectives()
-        return bool(done[problems.open].all()) or self._would_fit()
+        return not self.fresh and (self._seem_within(self.problems.tol) or self._would_fit())

@@ -7,7 +7,7 @@ from rpdask.native.jit import TINY, Array
 
 def signs_of(y: Array, positives: Array) -> Array:
     """For each row and problem."""
-    return np.where(y[:, None] == positives, 1.0, -1.0)
+    return np.where(y.reshape(len(y), -1) == positives, 1.0, -1.0)
 
 
 def balance_sides(flows: Array, positives: Array) -> Array:

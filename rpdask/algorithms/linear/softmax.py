@@ -34,7 +34,7 @@ class Softmax(NamedTuple):
         return int(self.positives[-1]) + 1
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
-        others = -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
+        y, others = y.ravel(), -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
         others[np.arange(len(y)), :, y] = 0
         others[np.arange(len(y)), :, y] = -others.sum(axis=2)
         return others.reshape(scores.shape)

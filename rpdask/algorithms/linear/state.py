@@ -43,4 +43,5 @@ def rows_as(X: Matrix, sparse: bool) -> Matrix:
 
 def row_costs(block: Block, class_costs: Array) -> Array:
     """For each row and problem."""
-    return class_costs[block.y] * block.weights[:, None] if len(block.weights) else class_costs[block.y]
+    costs = class_costs[block.y[:, 0]] if block.y.shape[1] == 1 else np.take_along_axis(class_costs, block.y, 0)
+    return costs * block.weights[:, None] if len(block.weights) else costs

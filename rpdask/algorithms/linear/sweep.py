@@ -6,6 +6,7 @@ import numpy as np
 from numba.typed import List
 
 from rpdask.algorithms.linear.losses import dual_step
+from rpdask.algorithms.linear.targets import class_of
 from rpdask.native.jit import Array, by_type, compiled, row_by_row
 from rpdask.native.random import bits, shuffle
 from rpdask.native.rows import ask_for_row
@@ -166,7 +167,7 @@ def _warm_turn(part: Any, start: int, stop: int) -> None:
         prefetch(notes, rows[k] * notes.shape[1])
         prefetch(beta, rows[k] * beta.shape[1])
         prefetch(awake, rows[k] * awake.shape[1])
-        prefetch(y, rows[k])
+        prefetch(y, rows[k] * y.shape[1])
 
 
 @row_by_row
@@ -191,11 +192,12 @@ def _sweep(loss: Any, weights: Any, lane: Lane, part: Any, order: Array) -> None
         for k in range(0, count, size):
             first = columns[k]
             p = first if size == 1 else first // size
-            gain, cost = lane.gains[p], weight * lane.class_costs[y[i], p]
+            label = class_of(y, i, p)
+            gain, cost = lane.gains[p], weight * lane.class_costs[label, p]
             for c in range(first, first + size):
                 shift = (lane.intercept_step - along) * lane.balances[c] - lane.along_centre[c]
                 scores[c] += lane.intercepts[c] + gain * shift
-            slack, leeway = dual_step(loss, p, y[i], cost, gain * length, scores, own, new)
+            slack, leeway = dual_step(loss, p, label, cost, gain * length, scores, own, new)
             awake[i, p] = leeway <= 0 or leeway * leeway < lane.reaches[p] * length
             tallies[p, SLACK] += slack
             tallies[p, N_AWAKE] += awake[i, p]
@@ -209,7 +211,7 @@ def _sweep(loss: Any, weights: Any, lane: Lane, part: Any, order: Array) -> None
                     n_moved += 1
                     lane.balances[c] += change
                     lane.along_centre[c] += change * along
-                    lane.flows[y[i], c] += change
+                    lane.flows[label, c] += change
                     tallies[p, EFFORT] += gain * length * change * change
         _move(weights, X, place, columns, n_moved, changes)
 

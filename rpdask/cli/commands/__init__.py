@@ -2,11 +2,12 @@
 
 from rpdask.cli.commands.base import Command
 from rpdask.cli.commands.demo import Demo
+from rpdask.cli.commands.export import Export
 from rpdask.cli.commands.fit import Fit
 from rpdask.cli.commands.plan import Plan
 from rpdask.cli.commands.scoring import Evaluate, Predict
 from rpdask.cli.commands.stores import Info, Ingest, Project
 
 COMMANDS: dict[str, type[Command]] = {
-    kind.__name__.lower(): kind for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate)
+    kind.__name__.lower(): kind for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate, Export)
 }

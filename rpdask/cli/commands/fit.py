@@ -8,11 +8,25 @@ from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import ReadsData
-from rpdask.cli.display import Facts, show, show_table
-from rpdask.cli.fields import READ, WRITTEN, flat_values, paths
+from rpdask.cli.display import Facts, show, show_evaluation, show_table
+from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
 from rpdask.cli.models import KernelOptions, ModelOptions, parsed
 from rpdask.cli.options import Json, Overwrite, option
-from rpdask.errors import InputError, check_positive
+from rpdask.cli.requirements import Requirement, unmet
+from rpdask.errors import InputError, UnmetRequirement
+
+_PANEL = "Validation"
+
+
+@dataclass
+class ValidationOptions:
+    holdout: Annotated[float | None, option("First fit without this share of the rows, and score it.", _PANEL)] = None
+    holdout_by: Annotated[str | None, option("Hold out whole groups, by this column.", _PANEL)] = None
+    holdout_last: Annotated[str | None, option("Hold out the rows with this column's greatest value.", _PANEL)] = None
+    folds: Annotated[int | None, option("Hold out each of this many parts in turn.", _PANEL)] = None
+    metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", _PANEL)] = None
+    require: Annotated[list[str] | None, option('Save only if held-out "METRIC>=VALUE". Repeatable.', _PANEL)] = None
+    top: Annotated[int | None, option("The K of top_k_accuracy and precision_at_k.", _PANEL)] = None
 
 
 @dataclass(kw_only=True)
@@ -30,51 +44,57 @@ class Fit(ReadsData):
     overwrite: Overwrite = False
     model_options: ModelOptions = field(default_factory=ModelOptions)
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
-    holdout: Annotated[
-        float | None, option("First fit without this share of the rows, and score it.", "Validation")
-    ] = None
-    holdout_by: Annotated[str | None, option("Hold out whole groups, by this column.", "Validation")] = None
-    metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", "Validation")] = (
-        None
-    )
+    validating: ValidationOptions = field(default_factory=ValidationOptions)
+    threshold: Annotated[str | None, option('A probability, f1, or "precision>=0.9".', "Decisions")] = None
+    reject: Annotated[float | None, option("Leave rows unassigned that are as odd as this share.", "Decisions")] = None
 
     def check(self) -> None:
+        from rpdask.datasets.holdouts import Holdout
         from rpdask.estimators.choosing import check_update, grid
-        from rpdask.estimators.tuning import check_metric
+        from rpdask.estimators.decisions import Decisions
+        from rpdask.estimators.tuning import Validation
 
-        self.choices = parsed(vars(self.model_options) | vars(self.kernel_options))
+        self.choices, own = parsed(vars(self.model_options) | vars(self.kernel_options)), self.validating
         self.grid = [] if self.update else grid(self.choices)
-        if self.update:
-            check_update(self.choices)
-        if self.holdout is not None:
-            check_positive("--holdout", self.holdout, below=1)
-        if self.update and (self.holdout or self.holdout_by or self.metric):
-            raise InputError("--update cannot hold out rows, since the model may have seen them. Use evaluate.")
-        if self.metric is not None:
-            check_metric(self.metric, [model for _, model in self.grid])
+        holdout = Holdout(own.holdout, own.holdout_by or None, own.holdout_last or None, own.folds)
+        self.validation = Validation(holdout, Decisions.parse(self.threshold, self.reject), own.metric, own.top)
+        self.requirements = [Requirement.parse(text, own.top) for text in own.require or []]
+        self.holds_out = (
+            any(given(vars(own)).values()) or self.validation.decisions.needs_held_out_rows or len(self.grid) > 1
+        )
+        if not self.update:
+            self.validation.check([model for _, model in self.grid])
+            return
+        check_update(self.choices)
+        if self.holds_out or self.threshold:
+            raise InputError(
+                "--update cannot hold out rows, since the model may have seen them. Use evaluate, or fit anew."
+            )
 
     def run(self) -> Facts:
         from rpdask.engine.checkpoints import checkpointing
         from rpdask.estimators.inspection import describe
-        from rpdask.estimators.updating import updated
+        from rpdask.runtime import progress
         from rpdask.store.archive import stamp
         from rpdask.store.ownership import is_ours
 
         identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
-        old, validation = self.old_model(), dict[str, Any]()
-        if self.holdout_by and not is_ours(self.data) and self.holdout_by not in (kept := self.reading.keep or []):
-            self.reading.keep = [*kept, self.holdout_by]
+        old, column = self.old_model(), self.validating.holdout_by or self.validating.holdout_last
+        if column and not is_ours(self.data) and column not in (kept := self.reading.keep or []):
+            self.reading.keep = [*kept, column]
         with self.opened(old, labelled=True) as dataset, checkpointing(self.model, identity):
             started = perf_counter()
-            if old is not None:
-                model = updated(old, dataset)
-            elif self.holdout or self.holdout_by or len(self.grid) > 1:
-                model, validation = self.validated(dataset)
-            else:
-                model = self.grid[0][1].fit(dataset)
+            model, validation = self.validated(dataset) if self.holds_out else (self.fitted(old, dataset), {})
+            if model is None:
+                return validation
             seconds = perf_counter() - started
             rpdask.save(model, self.model, overwrite=self.overwrite)
-        return {**validation, **describe(model), "n_rows": sum(dataset.classes.values()), "seconds": seconds}
+        if "multilabel" in (facts := validation | describe(model)) and "threshold" not in facts:
+            progress.note("Each tag is cut at a score of 0. With --threshold f1_micro, more of them are found.")
+        return facts | {
+            "n_rows": len(dataset) if "multilabel" in facts else sum(dataset.classes.values()),
+            "seconds": seconds,
+        }
 
     def old_model(self) -> Any:
         from rpdask.estimators.choosing import apply_to
@@ -84,29 +104,53 @@ class Fit(ReadsData):
         apply_to(old := rpdask.load(self.update), self.choices)
         return old
 
+    def fitted(self, old: Any, dataset: "rpdask.Dataset") -> Any:
+        from rpdask.estimators.glance import warn_if_no_better
+        from rpdask.estimators.updating import updated
+
+        if old is not None:
+            return updated(old, dataset)
+        self.validation.decisions.fit(model := self.grid[0][1], dataset)
+        warn_if_no_better(model, dataset)
+        return model
+
     def validated(self, dataset: "rpdask.Dataset") -> tuple[Any, Facts]:
+        """There is no model if a requirement is not met."""
+        from rpdask.datasets.dataset import rows_of
         from rpdask.estimators.evaluation import METRICS, summary_of
-        from rpdask.estimators.tuning import tune
+
+        def scores(result: Any) -> Facts:
+            return {name: getattr(result, name) for name in METRICS}
 
         settings, models = zip(*self.grid, strict=True)
-        best, results = tune(
-            models, dataset, holdout=self.holdout, by=self.holdout_by, metric=self.metric, seed=self.model_options.seed
-        )
-        facts: Facts = {"holdout": summary_of(results[best])}
+        calibrating = any(own.metric == "log_loss" for own in self.requirements)
+        tried = self.validation.tried(models, rows_of(dataset), self.model_options.seed, calibrating)
+        facts: Facts = {"holdout": summary_of(best := tried.held_out) | {"per_class": best.per_class}}
+        if best.folds:
+            facts["folds"] = [{"fold": n, "n_rows": own.n_rows} | scores(own) for n, own in enumerate(best.folds, 1)]
         if len(models) > 1:
-            scores = ({name: getattr(result, name) for name in METRICS} for result in results)
-            trials = [choice | own for choice, own in zip(settings, scores, strict=True)]
-            facts |= {"trials": trials, "best": settings[best]}
-        return models[best], facts
+            trials = [choice | scores(own) for choice, own in zip(settings, tried.evaluations, strict=True)]
+            facts |= {"trials": trials, "best": settings[tried.best]}
+        if unmet(self.requirements, facts["holdout"]):
+            return None, facts
+        tried.refit(models[tried.best], rows_of(dataset))
+        return models[tried.best], facts
 
     def show(self, facts: Facts) -> None:
         if self.json:
             return super().show(facts)
         facts = dict(facts)
-        if trials := facts.pop("trials", None):
-            show_table(trials)
+        for table in filter(None, [facts.pop("trials", None), facts.pop("folds", None)]):
+            show_table(
+                [row | {"f1_micro": None} if table[0]["f1_micro"] == table[0]["accuracy"] else row for row in table]
+            )
             print()
         if held_out := facts.pop("holdout", None):
-            show({"best": facts.pop("best", None)} | {f"held-out {name}": value for name, value in held_out.items()})
+            show_evaluation(held_out, "held-out ")
             print()
-        show(facts)
+        if facts:
+            show(facts)
+
+    def judge(self, facts: Facts) -> None:
+        if message := unmet(self.requirements, facts.get("holdout", {})):
+            raise UnmetRequirement(f"{message} The model is not saved.")

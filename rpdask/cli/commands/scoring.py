@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
-from rpdask.cli.display import Facts, show_table
+from rpdask.cli.display import Facts, show_evaluation, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Missing, Model, Overwrite
-from rpdask.cli.requirements import Requirement, enforce
-from rpdask.errors import check_choice, check_suffix, extra
+from rpdask.cli.options import Json, Missing, Model, Overwrite, Top
+from rpdask.cli.requirements import Requirement, unmet
+from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, amount, readable
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
@@ -36,6 +36,7 @@ class Predict(ReadsData, _ReadsModel):
     ]
     probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False
     scores: Annotated[bool, Option("--scores", help="Add each class's score.")] = False
+    top: Annotated[int | None, Option(metavar="K", help="Add the K likeliest classes or tags.")] = None
     overwrite: Overwrite = False
     many_passes, predicts = False, True
 
@@ -53,12 +54,11 @@ class Predict(ReadsData, _ReadsModel):
         from rpdask.store.ownership import is_ours
 
         model, keep, stored = rpdask.load(self.model), self.reading.keep or [], is_ours(self.data)
-        source = (
-            replace(self, reading=replace(self.reading, keep=None)) if stored else self
-        )  # these choose among its own
+        # Of a store, --keep chooses among the columns that it has.
+        source = replace(self, reading=replace(self.reading, keep=None)) if stored else self
         with source.opened(model) as dataset:
             rows, kept = dataset.align(model, self.missing_features), keep if stored or not keep else list(dataset.obs)
-            scores, columns = prediction_columns(model, rows, self.probability, self.scores, kept)
+            scores, columns = prediction_columns(model, rows, self.probability, self.scores, self.top, kept)
             write_table(scores, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": self.out}
 
@@ -69,13 +69,14 @@ class Evaluate(ReadsData, _ReadsModel):
 
     report: Annotated[str | None, Option(metavar="OUT.html", help="Write a page with plots."), WRITTEN] = None
     require: Annotated[list[str] | None, Option(help='Exit with status 3 unless "METRIC>=VALUE". Repeatable.')] = None
+    top: Top = None
     json: Json = False
     overwrite: Overwrite = False
     many_passes = False
 
     def check(self) -> None:
         super().check()
-        self.requirements = list(map(Requirement.parse, self.require or []))
+        self.requirements = [Requirement.parse(text, self.top) for text in self.require or []]
         if self.report:
             from rpdask.reports.page import check_extras
 
@@ -90,7 +91,7 @@ class Evaluate(ReadsData, _ReadsModel):
 
         model = rpdask.load(self.model)
         with self.opened(model, labelled=True) as dataset:
-            result = rpdask.evaluate(model, dataset.align(model, self.missing_features))
+            result = rpdask.evaluate(model, dataset.align(model, self.missing_features), top=self.top)
         if self.report:
             rpdask.write_report(model, result, self.report, overwrite=self.overwrite)
         matrix = result.confusion_matrix.tolist() if len(result.per_class) <= _LARGEST_IN_JSON else None
@@ -99,21 +100,19 @@ class Evaluate(ReadsData, _ReadsModel):
     def show(self, facts: Facts) -> None:
         if self.json:
             return super().show(facts)
-        super().show({name: value for name, value in facts.items() if name not in ("per_class", "confusion_matrix")})
+        show_evaluation(facts)
         print()
         show_table([{"class": name, **own} for name, own in list(facts["per_class"].items())[:MOST_ROWS]])
         if len(classes := list(facts["per_class"])) > MOST_ROWS:
             print(f"and {len(classes) - MOST_ROWS:,} more classes: see --json or --report")
-        if len(classes) <= _LARGEST_PRINTED:
+        if len(classes) <= _LARGEST_PRINTED and not isinstance(facts["confusion_matrix"][0][0], list):  # as of tags
             print()
-            headings = ["true \\ predicted", *map(readable, classes)]
-            rows = zip(classes, facts["confusion_matrix"], strict=True)
+            headings = ["true \\ predicted", *map(readable, classes), "(unassigned)"]
+            cells = ([n if isinstance(n, int) else amount(n) for n in row] for row in facts["confusion_matrix"])
             show_table(
-                [
-                    dict(zip(headings, [name, *(n if isinstance(n, int) else amount(n) for n in row)], strict=True))
-                    for name, row in rows
-                ]
+                [dict(zip(headings, [name, *row], strict=False)) for name, row in zip(classes, cells, strict=True)]
             )
 
     def judge(self, facts: Facts) -> None:
-        enforce(self.requirements, facts)
+        if message := unmet(self.requirements, facts):
+            raise UnmetRequirement(message)

@@ -11,12 +11,13 @@ from typing import Any, get_args
 
 from rpdask.cli.commands import COMMANDS, Command
 from rpdask.cli.fields import READ, WRITTEN, build, has_role, parameters
+from rpdask.cli.jobs.variables import Filled, unfilled, with_variables
 from rpdask.cli.options import ClusterOptions, ReadOptions
 from rpdask.errors import InputError, check_count, check_keys
 from rpdask.runtime.cluster import Cluster
 from rpdask.store.locations import locate
 
-STEPS = ("ingest", "project", "fit", "evaluate", "predict")
+STEPS = ("ingest", "project", "fit", "evaluate", "predict", "export")
 _MAX_BYTES = 2**20  # thousands of steps; more is a data file given by mistake
 
 
@@ -38,6 +39,7 @@ class Job:
     cluster: Cluster
     steps: list[Step]
     records: str
+    variables: dict[str, str]
 
 
 @contextmanager
@@ -48,7 +50,7 @@ def blaming(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from error
 
 
-def read_job(path: Path) -> Job:
+def read_job(path: Path, settings: list[str]) -> Job:
     with blaming(path):
         if path.stat().st_size > _MAX_BYTES:
             raise InputError("It is too large to be a job file.")
@@ -56,18 +58,21 @@ def read_job(path: Path) -> Job:
             content = tomllib.loads(path.read_text("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise InputError(f"It is not TOML in UTF-8: {error}.") from None
-        check_keys("A job", content, ["seed", "records", "data", "cluster", "step"])
-        seed, folder = check_count("seed", content.get("seed", 0), least=0), path.parent
+        check_keys("A job", content, ["seed", "records", "data", "cluster", "step", "variables"])
+        content, variables = with_variables(content, settings)
+        seed, folder = check_count("seed", unfilled(content.get("seed", 0), int), least=0), path.parent
         data = _values("[data]", _table(content, "data"), ReadOptions, folder)
         cluster = _table(content, "cluster")
-        slurm = _table(cluster, "slurm") if "slurm" in cluster else None
+        slurm = (
+            {key: unfilled(own, str) for key, own in _table(cluster, "slurm").items()} if "slurm" in cluster else None
+        )
         cluster = _values("[cluster]", cluster, ClusterOptions, folder, "slurm")
         tables = content.get("step")
         if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
             raise InputError("It has no steps. Begin each with [[step]].")
         steps = [_step(number, table, seed, data, folder) for number, table in enumerate(tables, 1)]
         records = _path(_converted("records", content.get("records", f"{path.stem}.runs"), str), folder)
-        return Job(seed, Cluster(**cluster, slurm=slurm), steps, records)
+        return Job(seed, Cluster(**cluster, slurm=slurm), steps, records, variables)
 
 
 def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:
@@ -84,7 +89,7 @@ def _step(number: int, table: dict[str, Any], seed: int, data: dict[str, Any], f
         values = _values(name, _table({name: table}, name), COMMANDS[name], folder, "command")
         command = build(COMMANDS[name], {"seed": seed} | values)
         command.check()
-    trains = name not in ("evaluate", "predict")  # a model remembers how its data was read
+    trains = name in ("ingest", "project", "fit")  # a model remembers how its data was read
     return Step(number, name, command, {key: value for key, value in data.items() if trains and key not in values})
 
 
@@ -102,10 +107,11 @@ def _values(where: str, table: dict[str, Any], kind: type, folder: Path, *others
 def _converted(key: str, value: Any, annotation: Any) -> Any:
     """Where a flag takes text, such as a size or a comma list, TOML may give a number or a list of numbers."""
     kind = get_args(annotation)[0] if type(None) in get_args(annotation) else annotation
+    value = unfilled(value, kind)
     items = value if isinstance(value, list) else [value]
     if kind == list[str] and items:
         return [_converted(key, item, str) for item in items]
-    if kind is str and items and all(type(item) in (int, float) for item in items):
+    if kind is str and items and all(type(item) in (int, float, Filled) for item in items):
         return ",".join(map(str, items))
     if (type(value) is kind and value != "") or (kind is float and type(value) is int):
         return kind(value)

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from rpdask import __version__
-from rpdask.cli.commands import Command, Evaluate, Fit, Predict
+from rpdask.cli.commands import Command, Evaluate, Export, Fit, Predict
 from rpdask.cli.display import message_of
 from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
 from rpdask.cli.jobs.files import Job, Step, blaming, read_job
@@ -25,15 +25,16 @@ from rpdask.store.locations import Location, digest, locate, matches
 from rpdask.store.ownership import is_ours
 
 
-def run_job(path: str, only_check: bool, overwrite: bool) -> None:
-    job = read_job(Path(path))
+def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -> None:
+    job = read_job(Path(path), settings)
     run = _Run(job, History(earlier_steps(job.records)), gates_of(job.steps), overwrite)
     with blaming(path):
         run.check_files(path)
     if only_check:
         print(f"{path}: {len(job.steps)} steps, nothing amiss")
         return
-    record = Record(job.records, job=str(Path(path).absolute()), seed=job.seed, cluster=asdict(job.cluster))
+    facts = {"job": str(Path(path).absolute()), "variables": job.variables, "seed": job.seed}
+    record = Record(job.records, **facts, cluster=asdict(job.cluster))
     record.write()
     try:
         run.go(record)
@@ -60,7 +61,7 @@ class _Run:
         for step in self.job.steps:
             with blaming(step):
                 command = step.command
-                if not any(source in written or is_ours(source) for source in _sources(step)):
+                if step.defaults and not any(source in written or is_ours(source) for source in _sources(step)):
                     command.reading = replace(command.reading, **step.defaults)  # type: ignore[attr-defined]
                 for source in paths(command, READ):
                     if not (matches(source) or any(fnmatch(output, source) for output in written)):
@@ -138,7 +139,7 @@ class _Run:
         if isinstance(command, Fit):
             command.overwrite |= self.place_of(command.model) != command.model
             command.update = command.update and self.place_of(command.update)
-        if isinstance(command, Fit | Evaluate | Predict):
+        if isinstance(command, Fit | Evaluate | Predict | Export):
             command.model = self.place_of(command.model)
         return command
 
@@ -157,14 +158,15 @@ class _Run:
         record.write()
         with witnessed_by(witness):
             facts = command.run()
-        entry["outputs"] = {own: stamp(self.place_of(own)) for own in entry["outputs"]}
         entry |= {"seconds": perf_counter() - started, "results": facts}
         print(f"# {step}")
         command.show(facts)
         try:
             command.judge(facts)
         except UnmetRequirement as error:
-            raise UnmetRequirement(" ".join([str(error), *(gate.rejection() for gate in self.waiting)])) from None
+            rejections = (gate.rejection() for gate in self.waiting if gate.fit is not step)
+            raise UnmetRequirement(" ".join([str(error), *rejections])) from None
+        entry["outputs"] = {own: stamp(self.place_of(own)) for own in entry["outputs"]}
         entry["status"] = "done"
         record.write()
 
@@ -187,7 +189,7 @@ def _appends(step: Step) -> bool:
 
 def _sources(step: Step) -> list[str]:
     values = flat_values(step.command)
-    return values.get("sources") or [values["data"]]
+    return values.get("sources") or ([values["data"]] if "data" in values else [])
 
 
 def _needed_by_workers(job: Job) -> list[Any]:

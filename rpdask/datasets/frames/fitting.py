@@ -58,7 +58,7 @@ def frame_table(frame: Frame, reading: Reading) -> Table:
     spellings = zip(map(plan.features.__getitem__, plan.numbers), survey.spelt, strict=True)
     known = {how for how, spelt in spellings if how != PLAIN or NUMBERS[1] not in spelt.fitting}
     weights = None if roles.weight is None else WeightCells.of(plan.names[roles.weight], survey.weights, known)
-    unspool = Unspooler(assembler, roles, survey.carried, weights)
+    unspool = Unspooler(assembler, roles, survey.carried, weights, reading.tagged)
     starts = accumulate((n_rows for n_rows, _ in settled.spooled), initial=0)
     pieces = [
         Piece(n_rows, partial(unspool, start), *place)

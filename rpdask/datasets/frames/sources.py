@@ -18,10 +18,12 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.models.model import Model
 from rpdask.models.schemas import Schema
-from rpdask.native.matrices import stack_rows
+from rpdask.native.jit import Array
+from rpdask.native.matrices import stack_rows, stack_vectors
 from rpdask.readers.data_frames import PandasRows, frame_of, index_levels, pandas_frame
-from rpdask.readers.frames import Frame
+from rpdask.readers.frames import Frame, Request
 from rpdask.readers.options import Options, Reading
+from rpdask.readers.typed import simplified
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, result_of
 from rpdask.runtime.scheduling import map_in_order
@@ -57,6 +59,16 @@ def table_of(X: Any, options: Options, trained: Schema) -> Table:
         raise InputError(f"A table has no use for {min(unused)}. Leave it out.")
     frame, run = _opened(X)
     return frame_table(frame, _reading(options, trained, run, dict(X.__dask_graph__()) if is_dask(X) else None))
+
+
+def columns_of(X: Any, places: list[int]) -> list[Array]:
+    """Of a table in memory, as they are."""
+    request = Request(places, [False] * len(places), False)
+    batches = [own for _, part in frame_of(X).parts for own in part.batches(request)] if places else []
+    return [
+        stack_vectors([simplified(own).to_numpy(zero_copy_only=False) for own in parts])
+        for parts in zip(*batches, strict=True)
+    ]
 
 
 def rows_of_table(X: Any, model: Model | None) -> Rows:

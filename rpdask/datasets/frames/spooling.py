@@ -14,7 +14,7 @@ from rpdask.datasets.frames.survey import Carried
 from rpdask.maps.strings import crc32s
 from rpdask.native.matrices import slice_rows
 from rpdask.readers.roles import Roles
-from rpdask.readers.typed import as_labels, as_strings
+from rpdask.readers.typed import as_labels, as_strings, as_tags
 from rpdask.readers.weight_cells import WeightCells
 from rpdask.store.table import ID, Role, hashes_name
 
@@ -27,6 +27,7 @@ class Unspooler:
     roles: Roles
     types: dict[int, Carried]
     weights: WeightCells | None
+    tagged: bool
 
     @cached_property
     def _hashed(self) -> dict[str, int]:
@@ -57,7 +58,7 @@ class Unspooler:
             numbers = slice_rows(numbers, rows.start, rows.stop)
             return self.assembler.features(Cells(numbers, texts, {}, widths, []), fill=False)
         if column == Role.LABELS:
-            return as_labels(cells("carried", self.roles.label))
+            return (as_tags if self.tagged else as_labels)(cells("carried", self.roles.label))
         if column == Role.WEIGHTS and self.weights:
             return self.weights(cells("carried", self.roles.weight), first_row + rows.start)
         if column in self._hashed:

@@ -18,7 +18,7 @@ def n_monomials(design: Design) -> int:
 
 
 @lru_cache(maxsize=2)
-def _monomials(n_variables: int, degree: int) -> tuple[Array, Array]:
+def monomials(n_variables: int, degree: int) -> tuple[Array, Array]:
     terms = list(combinations_with_replacement(range(n_variables), degree))
     coefficients = [factorial(degree) / prod(map(factorial, Counter(term).values())) for term in terms]
     return np.array(terms).T, np.sqrt(coefficients)
@@ -37,7 +37,7 @@ class Monomials(FeatureMap):
         variables = design.gamma**0.5 * Densify(X.shape[1])(X)
         if design.coef0:
             variables = np.pad(variables, ((0, 0), (0, 1)), constant_values=design.coef0**0.5)
-        factors, weights = _monomials(variables.shape[1], design.degree)
+        factors, weights = monomials(variables.shape[1], design.degree)
         out = np.tile(weights.astype(X.dtype), (len(variables), 1))
         for columns in factors:
             out *= variables[:, columns]
