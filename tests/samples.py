@@ -39,6 +39,15 @@ def texts(n=600, d=3000, n_classes=2, seed=0):
     return X, (X @ rng.normal(size=(d, n_classes)) + 0.3 * rng.normal(size=(n, n_classes))).argmax(axis=1)
 
 
+def tagged(n=300, d=8, n_tags=11, seed=0):
+    """Rows with from none to many tags, and an indicator matrix of those."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d))
+    return X, (X @ rng.normal(size=(d, n_tags)) + 2 * rng.normal(size=(n, n_tags)) > np.linspace(1, 5, n_tags)).astype(
+        int
+    )
+
+
 FORMS = {
     "dense": lambda X: np.asarray(X, float),
     "csr": lambda X: sp.csr_array(np.asarray(X, float)),

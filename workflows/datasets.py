@@ -4,6 +4,7 @@ sparse/NAME.train.svm.gz, sparse/NAME.test.svm.gz    word counts
 dense/NAME.npz                                       X and y
 raetsch/NAME.npz                                     X, y, n_train, and optionally row numbers: train and test
 text/ag_news.csv.gz                                  class, title and description, with no header
+text/goemotions.{train,test}.tsv.gz                  text, tags and id, with no header
 wild/titanic.csv, wild/criteo_tiny.csv.gz            tables
 """
 

@@ -11,6 +11,7 @@ from workflows.benchmarks import (
     scale,
     stores,
     tables,
+    tags,
     training,
     writing,
 )
@@ -30,6 +31,7 @@ BENCHMARKS = {
         reading,
         writing,
         tables,
+        tags,
         lptype,
         scale,
     )

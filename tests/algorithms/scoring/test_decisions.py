@@ -1,0 +1,209 @@
+"""Folds, thresholds, rejection, and the comparison with guessing."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from sklearn import metrics
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+
+import rpdask
+from rpdask import CompressiveFLD, InputError, LogisticRegression, SamplingSVC, evaluate, fit_and_validate, ingest
+from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.holdouts import Holdout
+from rpdask.errors import UnmetRequirement
+from rpdask.estimators.evaluation import drawn_of
+from tests.samples import blobs, tagged
+
+
+def rare(n=3000, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, (rng.logistic(size=n) < 2 * X[:, 0] - 4).astype(int)
+
+
+def splits(X, y, **how):
+    """As row numbers."""
+    data = rows_of(ingest(np.arange(len(X), dtype=float)[:, None], y=y))
+    return [[Dataset(own).X.compute()[:, 0].astype(int) for own in pair] for pair in Holdout(**how).splits(data, 0)]
+
+
+def held_out_scores(model, X, y):
+    ((train, test),) = splits(X, y)
+    return clone(model).fit(X[train], y[train]).decision_function(X[test]), y[test]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_folds_are_pooled_as_if_one_model_had_scored_all_rows(grouped):
+    X, y = blobs(300, 5, 4, separation=2)
+    groups = np.where(y == 0, 0, np.arange(300) % 7) if grouped else None  # so that a fold's model lacks a class
+    model, predicted, folds = CompressiveFLD(), np.full(300, -1), splits(X, y, by=groups, n_folds=3)
+    for train, test in folds:
+        assert sorted([*train, *test]) == list(range(300))
+        assert not grouped or set(groups[train]).isdisjoint(groups[test])
+        predicted[test] = clone(model).fit(X[train], y[train]).predict(X[test])
+    found = fit_and_validate(model, X, y, by=groups, folds=3)
+    np.testing.assert_array_equal(found.confusion_matrix, metrics.confusion_matrix(y, predicted))
+    assert [own.accuracy for own in found.folds] == pytest.approx(
+        [np.mean(predicted[test] == y[test]) for _, test in folds]
+    )
+    np.testing.assert_allclose(model.coef_, clone(model).fit(X, y).coef_)
+
+
+def test_no_model_sees_rows_that_are_newer_than_those_it_is_scored_on():
+    (X, y), days = blobs(240), np.array([f"2026-{9 + own % 4}-01" for own in range(240)])
+    for month, (train, test) in enumerate(splits(X, y, last=days, n_folds=2), 2):
+        assert (set(train % 4), set(test % 4), len(train) + len(test)) == (set(range(month)), {month}, 60 * month + 60)
+
+
+@pytest.mark.parametrize("names", [np.array([0, 1]), np.array(["ok", "fraud"])])
+@pytest.mark.parametrize("rule", ["f1", "accuracy", "balanced_accuracy", "precision>=0.7", "recall>=80%"])
+def test_a_threshold_is_the_best_of_all_cuts_of_the_held_out_scores(rule, names):
+    (X, y), model = rare(), SamplingSVC()
+    found = fit_and_validate(model, X, names[y], threshold=rule)
+    scores, truth = held_out_scores(model, X, names[y])
+    sign, truth = 1 if names[1] > names[0] else -1, truth == names[1]
+    called = sign * scores >= np.sort(sign * scores)[:, None]
+    precision, recall = (called @ (1 * truth)) / called.sum(axis=1), called[:, truth].mean(axis=1)
+    own = found.per_class[names[1].item()]
+    reached, best = {
+        "f1": (own["f1"], 2 * precision * recall / np.maximum(precision + recall, 1e-9)),
+        "accuracy": (found.accuracy, (called == truth).mean(axis=1)),
+        "balanced_accuracy": (found.balanced_accuracy, (recall + 1 - called[:, ~truth].mean(axis=1)) / 2),
+        "precision>=0.7": (own["recall"] * (own["precision"] >= 0.7), recall * (precision >= 0.7)),
+        "recall>=80%": (own["precision"] * (own["recall"] >= 0.8), precision * (recall >= 0.8)),
+    }[rule]
+    assert reached == pytest.approx(best.max())
+    np.testing.assert_array_equal(
+        model.predict(X), model.classes_[1 * (model.decision_function(X) > model.thresholds_)]
+    )
+
+
+@pytest.mark.parametrize(("metric", "seed"), product(["precision", "recall"], range(3)))
+def test_a_condition_holds_although_many_rows_are_pooled(metric, seed):
+    found = fit_and_validate(CompressiveFLD(), *rare(200_000, seed), threshold=f"{metric}>=0.5", holdout=0.5)
+    assert 0.5 <= found.per_class[1][metric] < 0.505
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), SamplingSVC(probability=True), CompressiveFLD()])
+@pytest.mark.parametrize(("rule", "column"), [(0.2, 1), ("probability[0]>=0.2", 0)])
+def test_a_probability_as_the_threshold(model, rule, column, tmp_path):
+    fit_and_validate(model, *(data := rare(500)), threshold=rule)
+    rpdask.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(
+        rpdask.load(tmp_path / "model").predict(data[0]) == column, model.predict_proba(data[0])[:, column] > 0.2
+    )
+
+
+def test_the_thresholds_of_tags_give_the_best_micro_f1_of_all_combinations():
+    (X, Y), model = tagged(150, 4, 3), LogisticRegression()
+    scores, truth = held_out_scores(model, X, Y)
+    called = scores[None] >= np.vstack([scores, [np.inf] * 3])[:, None]
+    hits, calls = (
+        (own.sum(axis=1)[:, None, None, 0] + own.sum(axis=1)[:, None, 1] + own.sum(axis=1)[:, 2])
+        for own in (called * truth, called)
+    )
+    assert fit_and_validate(model, X, Y, threshold="f1_micro").f1_micro == pytest.approx(
+        (2 * hits / (calls + truth.sum())).max()
+    )
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), SamplingSVC(kernel="rbf"), CompressiveFLD()])
+def test_rejection_keeps_its_share_on_new_rows_and_finds_an_unseen_class(model, tmp_path):
+    X, y = blobs(6000, 12, 6, separation=6)
+    train = (np.arange(6000) < 3000) & (y < 5)
+    assert fit_and_validate(model, X[train], y[train], folds=3, reject=0.1).unassigned == pytest.approx(0.1, abs=0.02)
+    rpdask.save(model, tmp_path / "model")
+    predicted, found = rpdask.load(tmp_path / "model").predict(X[~train]), evaluate(model, X[~train], y[~train])
+    rejected = predicted == "unassigned"
+    assert rejected[y[~train] < 5].mean() == pytest.approx(0.1, abs=0.04)
+    assert rejected[y[~train] == 5].mean() == pytest.approx(found.per_class[5]["unassigned"])
+    assert found.per_class[5]["unassigned"] > 0.6
+    assert (found.accuracy, found.confusion_matrix[:, -1].sum()) == (
+        pytest.approx(np.mean(predicted == y[~train])),
+        rejected.sum(),
+    )
+
+
+def test_rejection_covers_a_class_that_only_the_held_out_group_has():
+    X, y = blobs(1500, 12, 4, separation=6)
+    found = fit_and_validate(
+        model := LogisticRegression(), X, y, last=(y == 1) | (np.arange(1500) % 4 == 0), reject=0.05
+    )
+    assert found.unseen_classes == [1]
+    assert all(np.mean(model.predict(X[y == own]) == own) > 0.7 for own in range(4))
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_baseline_is_scikit_learns_dummy_and_the_top_is_its_top(n_classes):
+    (X, y), weights = blobs(200, 4, n_classes), np.arange(200) % 3
+    model, own = LogisticRegression().fit(X, y), {"sample_weight": weights}
+    found, dummy = evaluate(model, X, y, top=n_classes // 2, **own), DummyClassifier().fit(X, y, weights)
+    guess, rates, chances = dummy.predict(X), dummy.predict_proba(X), model.predict_proba(X)
+    truth, ranked = (y, rates[:, 1]) if n_classes == 2 else (np.eye(n_classes)[y], rates)
+    expected = {
+        "accuracy": metrics.accuracy_score(y, guess, **own),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, guess, **own),
+        "f1": metrics.f1_score(y, guess, average="macro", **own),
+        "roc_auc": metrics.roc_auc_score(truth, ranked, **own),
+        "average_precision": metrics.average_precision_score(truth, ranked, **own),
+        "log_loss": metrics.log_loss(y, rates, **own),
+        "top_k_accuracy": metrics.top_k_accuracy_score(y, ranked, k=found.top, **own),
+    }
+    assert {name: found.baseline[name] for name in expected} == pytest.approx(expected)
+    in_top = metrics.top_k_accuracy_score(y, chances[:, 1] if n_classes == 2 else chances, k=found.top, **own)
+    assert (found.top_k_accuracy, found.precision_at_k) == pytest.approx((in_top, in_top / found.top))
+
+
+def test_the_verdict():
+    X, y = rare(20_000)
+    model = LogisticRegression().fit(X, y)
+    assert evaluate(model, X, y).verdict is None
+    assert (
+        evaluate(model, X, y[::-1]).verdict
+        == "The model's predictions are no better than always guessing the base rates."
+    )
+    few = [X[:, 0].argmax(), X[:, 0].argmin()]
+    assert "so few rows" in evaluate(model, X[few], y[few]).verdict
+    model.thresholds_ = np.sort(model.decision_function(X))[[-2]]  # it catches one
+    assert "no better" in (verdict := evaluate(model, X, y).verdict)
+    assert "--threshold f1" in verdict
+
+
+@pytest.mark.parametrize("data", [rare(40_000), blobs(9000, 4, 3), tagged(9000, 4, 3)], ids=["two", "three", "tags"])
+def test_the_calibration_plot_tells_true_probabilities_from_timid_ones(data):
+    true, timid = (drawn_of(evaluate(LogisticRegression(C).fit(*data), *data)).reliability for C in (1, 1e-4))
+    np.testing.assert_allclose(*true, atol=0.06)
+    assert timid.observed[-1] > timid.predicted[-1] + 0.1
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"threshold": "best"}, "nearest"),
+        ({"threshold": "precision"}, ">=VALUE"),
+        ({"threshold": "f1>=0.5"}, "takes f1"),
+        ({"threshold": "precision<=0.5"}, "a probability such as"),
+        ({"threshold": 1.5}, "between 0 and 1"),
+        ({"threshold": 0.5}, "--probability"),
+        ({"threshold": "f1[spam]"}, "no 'spam'"),
+        ({"reject": 5}, "below 1"),
+        ({"reject": 0.001}, "1000 held-out rows"),
+        ({"folds": 1}, "at least 2"),
+        ({"folds": 3, "holdout": 0.1}, "by themselves"),
+        ({"folds": 3, "by": np.arange(300) % 2}, "only 2"),
+        ({"last": np.zeros(300)}, "too few different values"),
+        ({"top": 3}, "at most 2"),
+    ],
+)
+def test_mistakes(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        fit_and_validate(SamplingSVC(), *blobs(), **settings)
+
+
+def test_what_cannot_be_had_is_said():
+    with pytest.raises(InputError, match="--reject"):
+        fit_and_validate(SamplingSVC(), *blobs(n_classes=3), threshold="f1")
+    with pytest.raises(UnmetRequirement, match="the best is 0.5"):
+        fit_and_validate(SamplingSVC(), np.ones((100, 1)), np.arange(100) % 2, threshold="precision>=0.9")

@@ -1,0 +1,133 @@
+"""Tags, as people write them."""
+
+import json
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file
+
+from rpdask import InputError, ingest, load, open_dataset
+from rpdask.store.tags import spelt, tags_in
+from tests.samples import dense, tagged
+
+X, Y = tagged(120, 3, 5)
+NUMBERS = [np.flatnonzero(row).tolist() for row in Y]
+NAMES = np.array(["art", "bad news", "café", "dogs", "etc."])
+LISTS = [NAMES[own].tolist() for own in NUMBERS]
+SPELLINGS = {
+    "commas": ",".join,
+    "commas and spaces": lambda own: " , ".join(own[::-1]) + "," * bool(own),
+    "semicolons": "; ".join,
+    "bars": "|".join,
+    "twice": lambda own: ",".join(2 * own),
+    "JSON": json.dumps,
+    "Python": str,
+    "tuples": lambda own: str(tuple(own)),
+    "sets": lambda own: str(set(own)),
+    "NumPy": lambda own: str(np.array(own)),
+    "Spark": lambda own: f"[{', '.join(own)}]",
+}
+
+
+def table(cells):
+    return pd.DataFrame(X, columns=list("abc")).assign(tags=cells)
+
+
+def check(data, classes):
+    assert data.classes == dict(zip(classes, Y.sum(axis=0).tolist(), strict=True))
+    np.testing.assert_array_equal(data.y.compute(), Y)
+    np.testing.assert_allclose(dense(data.X), X)
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+def test_cells_of_a_csv_file(spell, tmp_path):
+    table(list(map(spell, LISTS))).to_csv(tmp_path / "rows.csv", index=False)
+    check(ingest(tmp_path / "rows.csv", label="tags", multilabel=True), NAMES.tolist())
+
+
+@pytest.mark.parametrize(
+    "spell", [str, np.array, lambda own: ",".join(map(str, own)), lambda own: np.isin(range(5), own) * 1.0]
+)
+def test_numbered_tags_in_a_csv_file(spell, tmp_path):
+    table([str(spell(own)) for own in NUMBERS]).to_csv(tmp_path / "rows.csv", index=False)
+    check(ingest(tmp_path / "rows.csv", label="tags", multilabel=True), range(5))
+
+
+@pytest.mark.parametrize(("cells", "classes"), [(LISTS, NAMES.tolist()), (NUMBERS, range(5)), (Y.tolist(), range(5))])
+def test_list_columns(cells, classes, tmp_path, small_chunks):
+    table(cells).to_parquet(tmp_path / "rows.parquet", row_group_size=50)
+    table(cells).to_json(tmp_path / "rows.jsonl", orient="records", lines=True, double_precision=15)
+    for source in table(cells), tmp_path / "rows.parquet", tmp_path / "rows.jsonl":
+        check(ingest(source, label="tags", multilabel=True), classes)
+
+
+def test_matrix_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dump_svmlight_file(X[order := np.argsort(Y.any(axis=1))], Y[order], "untagged first.svm", multilabel=True)
+    assert len(ingest("untagged first.svm", multilabel=True)) == len(Y)
+    dump_svmlight_file(X, Y, "rows.svm", multilabel=True)
+    Path("spaced.svm").write_text(Path("rows.svm").read_text().replace(",", ", "))
+    np.savez("rows.npz", X=X, y=Y), np.save("X.npy", X), np.save("Y.npy", Y)
+    Path("tags.txt").write_text("".join(",".join(map(str, own)) + "\r\n" for own in NUMBERS))
+    for source, labels in (
+        ("rows.svm", None),
+        ("spaced.svm", None),
+        ("rows.npz", None),
+        ("X.npy", "Y.npy"),
+        ("X.npy", "tags.txt"),
+    ):
+        check(ingest(source, label_file=labels, multilabel=True), range(5))
+    cells = anndata.AnnData(
+        X, obs=pd.DataFrame({"tags": list(map(",".join, LISTS))}, index=list(map(str, range(len(X)))))
+    )
+    check(ingest(cells, label="tags", multilabel=True), NAMES.tolist())
+    check(ingest(X, y=cells.obs["tags"], multilabel=True), NAMES.tolist())
+
+
+def test_a_store_takes_new_tags_and_opens_in_anndata(rpdask):
+    frame = table(list(map(",".join, LISTS))).iloc[order := np.argsort(Y[:, 0], kind="stable")]
+    frame[:40].to_csv("old.csv", index=False), frame[40:].to_csv("new.csv", index=False)
+    rpdask("ingest old.csv store --label tags --multilabel")
+    assert "art" not in open_dataset("store").classes
+    rpdask("ingest old.csv new.csv store --append")
+    np.testing.assert_array_equal(open_dataset("store").y.compute(), Y[order])
+    assert anndata.read_zarr("store").obs["_tags"].tolist() == ["\t".join(LISTS[row]) for row in order]
+    rpdask("project store narrow --k 2")
+    np.testing.assert_array_equal(open_dataset("narrow").y.compute(), Y[order])
+
+
+def test_from_a_file_to_predictions_that_read_back(rpdask):
+    table(list(map(",".join, LISTS))).to_csv("rows.csv", index=False)
+    assert "f1_micro" in rpdask("fit rows.csv model --label tags --multilabel --C 0.1,1 --threshold f1")
+    assert "bad news" in rpdask("evaluate model rows.csv --top 2 --require precision_at_k>0.1 --report page.html")
+    rpdask("predict model rows.csv out.csv --scores")
+    written = ingest("out.csv", label="prediction", multilabel=True)
+    np.testing.assert_array_equal(written.y.compute(), load("model").predict(X))
+
+
+@pytest.mark.parametrize(
+    "cells", [LISTS, list(map(",".join, LISTS)), list(map(str, LISTS)), list(map("|".join, LISTS))]
+)
+def test_tags_that_are_read_as_classes_draw_a_warning(cells):
+    with pytest.warns(UserWarning, match="--multilabel"):
+        ingest(table(cells), label="tags")
+
+
+def test_classes_with_commas_in_their_names_draw_none(recwarn):
+    ingest(table(["CD4+, alpha-beta T cell", "CD8+, alpha-beta T cell", "B cell"] * 40), label="tags")
+    assert not recwarn
+
+
+def test_a_cell_with_two_separators_is_refused():
+    with pytest.raises(InputError, match="both ',' and"):
+        ingest(table(["Arts, crafts|Music"] * len(X)), label="tags", multilabel=True)
+
+
+@given(st.sets(st.text("ab,|; []'\"\\é", min_size=1).map(lambda own: " ".join(own.split())).filter(bool), min_size=1))
+def test_predicted_tags_read_back_whatever_their_names(names):
+    assert tags_in(spelt(np.ones((1, len(names))), np.array(list(names)))[0]) == sorted(names)
