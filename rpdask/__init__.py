@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rpdask.datasets.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
     from rpdask.estimators.evaluation import evaluate as evaluate
+    from rpdask.estimators.exporting import encode as encode
     from rpdask.estimators.exporting import export as export
     from rpdask.estimators.features import RandomFeatures as RandomFeatures
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
@@ -40,6 +41,7 @@ _HOMES = {
     "RandomProjection": "estimators.projection",
     "SamplingSVC": "estimators.svc",
     "Scaler": "estimators.scaler",
+    "encode": "estimators.exporting",
     "evaluate": "estimators.evaluation",
     "export": "estimators.exporting",
     "fit_and_validate": "estimators.tuning",

@@ -52,10 +52,15 @@ def classifier_of(model: Any) -> Classifier:
     return last
 
 
+def first_rows(model: Any, data: Any, y: Any = None, weights: Any = None) -> Rows:
+    """As the first step takes them: encoded, and in the order of its features."""
+    return rows_for(_own_estimators(model)[0], data, y, weights)
+
+
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """The last step's model, and the lazy rows that reach it."""
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
-    return last, rows_for(steps[0], data, y, weights).map(*whole_model(model).steps[: len(steps) - 1])
+    return last, first_rows(model, data, y, weights).map(*whole_model(model).steps[: len(steps) - 1])
 
 
 def projected(model: Any, data: Dataset, stamp: str) -> Rows:
@@ -65,7 +70,7 @@ def projected(model: Any, data: Dataset, stamp: str) -> Rows:
         raise InputError(
             f"The model is a {type(steps[-1]).__name__}, and no projection. Use project --save to make one."
         )
-    rows = rows_for(steps[0], data, None, None).map(*whole_model(model).steps)
+    rows = first_rows(model, data).map(*whole_model(model).steps)
     origin = origin_of(steps[0]) if len(steps) == 1 and hasattr(steps[0], "seed_") else stamp
     obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
     return replace(rows, obs=obs, schema={"origin": origin})

@@ -5,7 +5,8 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.errors import extra
-from rpdask.estimators.chains import whole_model
+from rpdask.estimators.base import output
+from rpdask.estimators.chains import first_rows, whole_model
 from rpdask.store.atomic import new_file
 from rpdask.store.locations import PathLike
 
@@ -31,6 +32,14 @@ def export(model: Any, path: PathLike, *, inputs: str = "auto", overwrite: bool 
         draft.write_bytes((written := onnx_model(whole_model(model), inputs)).SerializeToString())
     ends = {"inputs": written.graph.input, "outputs": written.graph.output}
     return {end: {own.name: _spelt(onnx, own.type.tensor_type) for own in values} for end, values in ends.items()}
+
+
+def encode(model: Any, table: Any) -> Any:
+    """A table's rows as the model's features, before any scaler: what a graph with ``inputs="features"`` takes.
+
+    The matrix is sparse if the model was trained on sparse features, and lazy if the table is.
+    """
+    return output(table, first_rows(model, table), "features")
 
 
 def _spelt(onnx: Any, tensor: Any) -> str:

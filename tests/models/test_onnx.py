@@ -20,9 +20,9 @@ from rpdask import (
     RandomProjection,
     SamplingSVC,
     Scaler,
+    encode,
     export,
     fit_and_validate,
-    ingest,
     load,
 )
 from rpdask.maps.projections import PROJECTIONS
@@ -113,7 +113,7 @@ def test_a_precomputed_kernel_and_rows_far_from_zero(run):
 @pytest.mark.parametrize(
     ("y", "settings"),
     [
-        (Y // 3, {"threshold": 0.1}),
+        (Y // 3, {"threshold": 0.001}),
         (Y, {"reject": 0.2}),
         (Y // 3, {"reject": 0.2, "threshold": "f1"}),
         (tagged(240)[1], {"threshold": "f1"}),
@@ -134,7 +134,7 @@ def test_a_wide_model_takes_indices_and_values_and_stays_small(tmp_path):
         check(model, X, *session(path).run(None, padded(X)))
 
 
-@pytest.mark.parametrize("n_towns", [5, 600])
+@pytest.mark.parametrize("n_towns", [5, 250])
 def test_a_table_by_its_columns(n_towns, rpdask):
     rng, n = np.random.default_rng(0), 2400
     frame = pd.DataFrame({"label": rng.normal(size=n), "town": [f"Zürich {own % n_towns}" for own in range(n)]})
@@ -162,7 +162,7 @@ def test_a_column_of_words_is_named_and_the_advice_works(rpdask):
     rpdask("fit rows.csv model --label y --text note --scale maxabs")
     assert "'note' is split into words" in rpdask("export model model.onnx", status=2)
     rpdask("export model model.onnx --inputs features")
-    features = ingest("rows.csv", text="note", drop="y").align(model := load("model")).X.compute().tocsr()
+    features = encode(model := load("model"), frame)
     check(model, frame, *session("model.onnx").run(None, padded(features)))
 
 

@@ -57,7 +57,9 @@ def write_tickets(folder: Path) -> None:
 
     def ticket() -> dict[str, object]:
         tags = [tag for tag in _TOPICS if rng.random() < 0.3]
-        telling = [word for tag, words in _TOPICS.items() for word in words.split() if rng.random() < 0.01 + (tag in tags) / 2]
+        telling = [
+            word for tag, words in _TOPICS.items() for word in words.split() if rng.random() < 0.01 + (tag in tags) / 2
+        ]
         return {"body": " ".join(rng.permutation([*telling, *rng.choice(_OTHER_WORDS.split(), 9)])), "tags": tags}
 
     for name, count in ("tickets", 2000), ("test_tickets", 500):

@@ -10,7 +10,7 @@ import rpdask
 
 session = onnxruntime.InferenceSession("tags.onnx")
 tags = np.array(json.loads(session.get_modelmeta().custom_metadata_map["classes"]))
-features = rpdask.features(rpdask.load("tags.model"), [{"body": text} for text in sys.argv[1:]])
+features = rpdask.encode(rpdask.load("tags.model"), [{"body": text} for text in sys.argv[1:]])
 
 for row in features:
     inputs = {"indices": row.indices[None].astype(np.int64), "values": row.data[None].astype(np.float32)}

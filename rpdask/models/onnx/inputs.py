@@ -38,7 +38,7 @@ def _from_columns(model: Model, graph: Graph) -> Rows:
         how = "split into words and hashed" if column["kind"] == WORDS else "hashed, since it has many values"
         raise InputError(
             f"The column {column['name']!r} is {how}, which ONNX's operators cannot do. Export with --inputs features, "
-            "and give that graph the rows of rpdask.ingest(table).align(model).X."
+            "and give that graph the rows of rpdask.encode(model, table)."
         )
     values, indices = zip(
         *(_entries(column, graph) for column in model.encoder.columns if column["width"]), strict=True

@@ -17,7 +17,7 @@ from tests.samples import svm_objective, tagged
 X, Y = tagged()
 WEIGHTS = np.random.default_rng(0).integers(0, 4, len(Y))
 PEERS = {
-    SamplingSVC: lambda **rest: SVC(kernel="linear", tol=1e-8, **rest),
+    SamplingSVC: lambda **rest: SVC(kernel="linear", tol=1e-5, **rest),  # its kernel is float32: finer may never end
     LogisticRegression: lambda **rest: linear_model.LogisticRegression(tol=1e-10, **rest),
 }
 

@@ -205,5 +205,5 @@ def test_mistakes(settings, cause):
 def test_what_cannot_be_had_is_said():
     with pytest.raises(InputError, match="--reject"):
         fit_and_validate(SamplingSVC(), *blobs(n_classes=3), threshold="f1")
-    with pytest.raises(UnmetRequirement, match="the best is 0.5"):
+    with pytest.raises(UnmetRequirement, match=r"the best is 0\.5"):
         fit_and_validate(SamplingSVC(), np.ones((100, 1)), np.arange(100) % 2, threshold="precision>=0.9")
