@@ -75,6 +75,7 @@ def rpdask(tmp_path, monkeypatch, capsys):
             main()
         printed = capsys.readouterr()
         assert stopped.value.code == status, printed.err
+        run.warnings = printed.err
         return printed.err if status else printed.out
 
     return run

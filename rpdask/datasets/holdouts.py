@@ -1,15 +1,19 @@
 """The ways of holding out rows to validate on."""
 
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from rpdask.datasets.conditions import Condition
 from rpdask.datasets.selecting import Last, column_for, greatest_in
-from rpdask.datasets.splits import fold, group_folds, held_out, held_out_groups
-from rpdask.datasets.subsets import Mask, of_each_part, subset
+from rpdask.datasets.splits import by_class, fold, group_folds, held_out, held_out_groups
+from rpdask.datasets.subsets import Mask, class_counts, of_each_part, subset
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
+from rpdask.presenting import readable
 from rpdask.runtime import progress
 
 _DEFAULT_SHARE = 0.2  # one fold of five
@@ -35,9 +39,10 @@ class Holdout:
         if self.by is not None and self.last is not None:
             raise InputError("Hold out either by groups, with --holdout-by, or the newest rows, with --holdout-last.")
 
-    def splits(self, data: Rows, seed: int) -> Iterator[tuple[Rows, Rows]]:
-        """The rows to train on, and those to score."""
-        for train, test in self._newest(data) if self.last is not None else self._random(data, seed):
+    def splits(self, data: Rows, seed: int, every_class: bool = False) -> Iterator[tuple[Rows, Rows]]:
+        """The rows to train on, and those to score. ``every_class`` puts some of each on both sides."""
+        masks = self._newest(data) if self.last is not None else self._random(data, seed)
+        for train, test in self._with_every_class(data, list(masks), seed) if every_class else masks:
             if not test.counted[-1]:
                 raise InputError(f"{data.n_rows:,} rows are too few to hold out some of each class.")
             if not (held := subset(data, test)).labels and not held.tagged:
@@ -54,6 +59,20 @@ class Holdout:
             share = share or _DEFAULT_SHARE
             masks = [held_out_groups(data, groups, share, seed) if groups else held_out(data, share, seed)]
         return ((~mask, mask) for mask in masks)
+
+    def _with_every_class(self, data: Rows, masks: list[tuple[Mask, Mask]], seed: int) -> Iterator[tuple[Mask, Mask]]:
+        """A class that a model would not know, or that would never be scored, is split at random instead."""
+        labels = data.labelled
+        trained, scored = (np.array([class_counts(labels, own) for own in side]) for side in zip(*masks, strict=True))
+        one_sided = (trained == 0).any(axis=0) | (scored == 0).all(axis=0)
+        if (self.by is not None or self.last is not None) and (names := labels.classes[one_sided].tolist()):
+            warnings.warn(
+                f"--reject needs each class on both sides, so rows of {readable(names)} are held out at random.",
+                stacklevel=2,
+            )
+        for pair, random in zip(masks, replace(self, by=None, last=None)._random(data, seed), strict=True):
+            train, test = (by_class(labels, one_sided, *own) for own in zip(random, pair, strict=True))
+            yield train, test
 
     def _newest(self, data: Rows) -> Iterator[tuple[Mask, Mask]]:
         """Each of the greatest values in turn. No model sees rows that are newer than those it is scored on."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces
 from rpdask.engine.columns import Column, Constant
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import stream, uniforms
@@ -50,6 +50,15 @@ def fold(data: Rows, number: int, n_folds: int, seed: int) -> Mask:
     return Mask(
         ((before[own] + ranks + own) % n_folds == number) & (sizes[own] > 1)
         for own, ranks, before, _ in _shuffled(strata, len(sizes), seed)
+    )
+
+
+def by_class(labels: Labels, classes: Array, theirs: Mask, others: Mask) -> Mask:
+    """One mask for the rows of the classes that are marked, and another for the rest."""
+    marked, starts = np.append(classes, False), range(0, theirs.length, PIECE_ROWS)
+    return Mask(
+        np.where(marked[codes], theirs.bits(start, start + len(codes)), others.bits(start, start + len(codes)))
+        for start, codes in zip(starts, pieces(labels.codes), strict=True)
     )
 
 

@@ -104,18 +104,22 @@ def of_each_part(column: Column, function: Callable[..., Any], beside: Column | 
     return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
 
 
+def class_counts(labels: Labels, mask: Mask) -> Array:
+    codes, counts = _Subset(labels.codes, mask), np.zeros(len(labels.classes), np.int64)
+    edges = sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})
+    for start, stop in pairwise(edges):
+        for own in pieces(codes, start, stop - start):
+            counts += np.bincount(own[own >= 0], minlength=len(counts))
+    return counts
+
+
 def subset(data: Rows, mask: Mask) -> Rows:
     """Classes that lose all their rows are gone. Tags have to be counted again."""
     if not mask.counted[-1]:
         raise InputError("The selection holds no rows.")
     labels = None
     if data.labels and not data.tagged:
-        codes, counts = _Subset(data.labels.codes, mask), np.zeros(len(data.labels.classes), np.int64)
-        for start, stop in pairwise(
-            sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})
-        ):
-            for own in pieces(codes, start, stop - start):
-                counts += np.bincount(own[own >= 0], minlength=len(counts))
+        codes, counts = _Subset(data.labels.codes, mask), class_counts(data.labels, mask)
         if (present := counts > 0).any():
             classes, counts = data.labels.classes[present], counts[present]
             labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)

@@ -66,16 +66,11 @@ class Decisions:
         return model.with_head(**changes) if changes else model
 
     def rejecting_on(self, folds: Sequence[Fold], classes: Array) -> tuple[list[Fold], Changes]:
-        """The folds, which have one model each, as those reject; and the same for a model with all ``classes``."""
+        """The folds, which have one model each, as those reject; and the same for the last model."""
         if not self.reject:
             return list(folds), {}
-        rejection = rejecting.rejection_for(self.reject, folds, classes)
-        heads = (models[0].required_head for models, _ in folds)
-        own = (rejection.among(classes.searchsorted(head.classes)) for head in heads)
-        rejecting_folds = [
-            Fold([models[0].with_head(rejection=part)], rows) for (models, rows), part in zip(folds, own, strict=True)
-        ]
-        return rejecting_folds, {"rejection": rejection}
+        changes = {"rejection": rejecting.rejection_for(self.reject, folds, classes)}
+        return [Fold([models[0].with_head(**changes)], rows) for models, rows in folds], changes
 
     def fit(self, model: Any, data: Dataset) -> None:
         """With no rows held out."""

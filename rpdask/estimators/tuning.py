@@ -142,7 +142,7 @@ class Validation:
         """For each group of models that share their passes: their numbers, and their folds."""
         groups: dict[tuple[int, ...], list[Fold]] = {}
         n_fits = len(models) * (self.holdout.n_folds or 1)
-        for train, test in self.holdout.splits(data, seed):
+        for train, test in self.holdout.splits(data, seed, every_class=bool(self.decisions.reject)):
             chains = {number: _for_trial(model, n_fits, calibrating) for number, model in enumerate(models)}
             for numbers, fold in _try(chains, Dataset(train), Dataset(test)):
                 groups.setdefault(numbers, []).append(fold)

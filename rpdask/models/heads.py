@@ -59,10 +59,6 @@ class Rejection:
         distances = np.linalg.norm((scores - self.centres[places]) @ self.whitening, axis=1)
         return np.column_stack([scores[np.arange(len(scores)), places], distances, np.ones(len(scores))])
 
-    def among(self, places: Array) -> "Rejection":
-        """For a model that has only these classes."""
-        return Rejection(self.centres[np.ix_(places, places)], self.whitening[places], self.weights[places])
-
     def likeness(self, scores: Array, places: Array) -> Array:
         """A row is unassigned where this is negative."""
         return (self.signs(scores, places) * self.weights[places]).sum(axis=1)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from rpdask import load
+from rpdask.cli.jobs.runner import run_job
 from rpdask.store.archive import stamp
 from tests.samples import blobs
 
@@ -23,7 +24,7 @@ model = "model"
 label = "${label}"
 drop = ["day"]
 C = "${cost}"
-max_rounds = "${rounds}"
+k = "${k}"
 """
 
 
@@ -55,9 +56,9 @@ def test_a_fit_that_misses_its_requirement_leaves_the_old_model(rpdask):
     assert stamp("model") == old
 
 
-def test_a_model_that_only_guesses_is_called_so_by_every_command(rpdask, capsys):
-    with pytest.warns(UserWarning, match="Even on its training rows"):
-        rpdask("fit rows.csv model --label y --drop day --C 1e-6")
+def test_a_model_that_only_guesses_is_called_so_by_every_command(rpdask):
+    rpdask("fit rows.csv model --label y --drop day --C 1e-6")
+    assert "Even on its training rows" in rpdask.warnings
     assert "no better" in rpdask("fit rows.csv other --label y --drop day --C 1e-6 --holdout 0.5")
     assert "no better" in rpdask("evaluate model rows.csv --report page.html")
     assert "no better" in Path("page.html").read_text()
@@ -67,8 +68,8 @@ def test_a_model_that_only_guesses_is_called_so_by_every_command(rpdask, capsys)
 def test_a_threshold_is_saved_shown_and_kept_by_an_update(rpdask):
     rpdask("fit rows.csv model --label y --drop day --method logistic --threshold 0.1")
     assert "probability[rare]>=0.1" in rpdask("info model")
-    with pytest.warns(UserWarning, match="threshold"):
-        rpdask("fit rows.csv new --update model")
+    rpdask("fit rows.csv new --update model")
+    assert "keeps the old one's --threshold" in rpdask.warnings
     rpdask("predict new rows.csv out.csv --probability")
     found = pd.read_csv("out.csv")
     assert ((found["prediction"] == "rare") == (found["prob_rare"] > 0.1)).all()
@@ -76,21 +77,19 @@ def test_a_threshold_is_saved_shown_and_kept_by_an_update(rpdask):
 
 @pytest.mark.parametrize("name", ['y"\ncommand = "x', "$(touch)", "${cost}", "[1,2]", "true", "a=b\\"])
 def test_a_variables_value_stays_text(name, rows, rpdask):
-    from rpdask.cli.jobs.runner import run_job
-
     rows.rename(columns={"y": name}).to_parquet("rows.csv")
     Path("job.toml").write_text(JOB)
-    run_job("job.toml", False, False, [f"label={name}", "rounds=50"])
-    assert (load("model").C, load("model").max_rounds, load("model").n_features_in_) == (1, 50, 4)
+    run_job("job.toml", False, False, [f"label={name}", "k=3"])
+    assert (load("model").C, load("model").n_components, load("model").n_features_in_) == (1, 3, 4)
 
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--set label=y", "--set rounds=VALUE"),
-        ("--set label= --set rounds=5", "--set label=VALUE"),
-        ("--set label=y --set rounds=many", "whole number"),
-        ("--set label=y --set rounds=5 --set dya=1", "no ${dya}"),
+        ("--set label=y", "--set k=VALUE"),
+        ("--set label= --set k=5", "--set label=VALUE"),
+        ("--set label=y --set k=many", "whole number"),
+        ("--set label=y --set k=5 --set dya=1", "no ${dya}"),
         ("--set label", "NAME=VALUE"),
     ],
 )

@@ -107,7 +107,8 @@ def test_from_a_file_to_predictions_that_read_back(rpdask):
     assert "bad news" in rpdask("evaluate model rows.csv --top 2 --require precision_at_k>0.1 --report page.html")
     rpdask("predict model rows.csv out.csv --scores")
     written = ingest("out.csv", label="prediction", multilabel=True)
-    np.testing.assert_array_equal(written.y.compute(), load("model").predict(X))
+    predicted = load("model").predict(X)
+    np.testing.assert_array_equal(written.y.compute(), predicted[:, predicted.any(axis=0)])
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def standing_of(outcome: Outcome, found: Metrics, baseline: Metrics) -> Standing
 
     def beats(name: str, error: float) -> bool:
         least = _LEAST_GAIN * min(baseline[name], 1 - baseline[name])
-        return found[name] - baseline[name] > max(least, _STANDARD_ERRORS * error)
+        return bool(found[name] - baseline[name] > max(least, _STANDARD_ERRORS * error))
 
     gains, surely = (any(beats(name, sure * error) for name, error in errors.items()) for sure in (0, 1))
     return Standing(gains, surely, found["roc_auc"] is not None and beats("roc_auc", area))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from rpdask.algorithms.scoring.folds import sample_size
-from rpdask.algorithms.scoring.tallies import Judged, Roster, sample_scores, sampled
+from rpdask.algorithms.scoring.tallies import sample_scores, sampled
 from rpdask.algorithms.scoring.trials import Fold
 from rpdask.engine.passes import Reduction
 from rpdask.errors import InputError
@@ -33,24 +33,23 @@ def rejection_for(share: float, folds: Sequence[Fold], classes: Array) -> Reject
     )
     if len(places) < max(_PARTS, 1 / share):
         raise InputError(f"--reject {share:g} needs {np.ceil(1 / share):.0f} held-out rows or more. Use --folds.")
-    usable, likeness = ~np.isnan(scores).any(axis=0), np.empty(len(places))
-    scores = np.nan_to_num(scores)
+    likeness = np.empty(len(places))
     for part in range(_PARTS):
         held = np.arange(len(places)) % _PARTS == part
-        likeness[held] = _fitted(scores[~held], places[~held], usable).likeness(scores[held], places[held])
-    whole, cut = _fitted(scores, places, usable), np.quantile(likeness, share, weights=copies, method="inverted_cdf")
+        likeness[held] = _fitted(scores[~held], places[~held]).likeness(scores[held], places[held])
+    whole, cut = _fitted(scores, places), np.quantile(likeness, share, weights=copies, method="inverted_cdf")
     return replace(whole, weights=whole.weights - [0, 0, cut])
 
 
 def _held_out(fold: Fold, n_folds: int, classes: Array) -> tuple[Array, Array, Array]:
-    """Rows of classes that the fold's model knows: their scores, with NaN for the others; their decisions; weights."""
+    """Some rows' scores, decisions and weights."""
     labels, model = fold.rows.labelled, fold.models[0]
-    judged = Judged.on(labels, model, Roster(classes, []))
+    if len(model.required_head.classes) < len(classes):  # one class fewer would shift all scores
+        raise InputError("--reject needs each class among the rows trained on, but one has only weights of 0 there.")
     reduction = Reduction("reject", sample_scores, merge_lotteries)
     found = reduction.over(fold.rows.map(*model.scoring), labels.masses, sample_size(len(classes)) // n_folds)
-    scores, y, copies = sampled(found)
-    known = np.isin(judged.truth(y), judged.columns)
-    return judged.widened(class_scores(scores), np.nan)[known], judged.decided(scores)[known], copies[known]
+    scores, _, copies = sampled(found)
+    return class_scores(scores), model.required_head.decide(scores), copies
 
 
 def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Array:
@@ -60,16 +59,14 @@ def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Ar
     return sums / (prior + np.bincount(places, minlength=len(usual)))[:, None]
 
 
-def _fitted(scores: Array, places: Array, usable: Array) -> Rejection:
-    (n_rows, n_classes), own = scores.shape, np.eye(len(usable), dtype=bool)
-    of_others = scores[:, usable][~own[places][:, usable]].mean() if usable.sum() > 1 else 0.0
-    usual = np.where(own, scores[own[places]].mean(), of_others)
+def _fitted(scores: Array, places: Array) -> Rejection:
+    (n_rows, n_classes), own = scores.shape, np.eye(scores.shape[1], dtype=bool)
+    usual = np.where(own, scores[own[places]].mean(), scores[~own[places]].mean())
     centres = _class_means(scores, places, usual, _PRIOR_FOR_MEANS)
-    residuals = (scores - centres[places])[:, usable]
+    residuals = scores - centres[places]
     variances, axes = np.linalg.eigh(residuals.T @ residuals / n_rows)
-    floor = (_RIDGE + n_classes / n_rows) * variances.sum() / max(len(variances), 1) + TINY
-    whitening = np.zeros((n_classes, len(axes)))
-    whitening[usable] = axes / np.sqrt(np.maximum(variances, 0) + floor)
+    floor = (_RIDGE + n_classes / n_rows) * variances.mean() + TINY
+    whitening = axes / np.sqrt(np.maximum(variances, 0) + floor)
     signs = Rejection(centres, whitening, np.empty(0)).signs(scores, places)[:, :2]
     means = _class_means(signs, places, np.tile(signs.mean(axis=0), (n_classes, 1)), _PRIOR_FOR_MEANS)
     squares = np.square(signs - means[places])

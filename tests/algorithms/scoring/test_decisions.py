@@ -97,7 +97,7 @@ def test_a_probability_as_the_threshold(model, rule, column, tmp_path):
 
 
 def test_the_thresholds_of_tags_give_the_best_micro_f1_of_all_combinations():
-    (X, Y), model = tagged(150, 4, 3), LogisticRegression()
+    (X, Y), model = tagged(400, 4, 3), LogisticRegression()
     scores, truth = held_out_scores(model, X, Y)
     called = scores[None] >= np.vstack([scores, [np.inf] * 3])[:, None]
     hits, calls = (
@@ -126,13 +126,13 @@ def test_rejection_keeps_its_share_on_new_rows_and_finds_an_unseen_class(model, 
     )
 
 
-def test_rejection_covers_a_class_that_only_the_held_out_group_has():
+@pytest.mark.parametrize(("how", "group", "folds"), [("last", 3, None), ("last", 0, None), ("by", 0, 4)])
+def test_rejection_covers_a_class_that_only_one_group_has(how, group, folds):
     X, y = blobs(1500, 12, 4, separation=6)
-    found = fit_and_validate(
-        model := LogisticRegression(), X, y, last=(y == 1) | (np.arange(1500) % 4 == 0), reject=0.05
-    )
-    assert found.unseen_classes == [1]
-    assert all(np.mean(model.predict(X[y == own]) == own) > 0.7 for own in range(4))
+    groups = {how: np.where(y == 1, group, np.arange(1500) % 4)}
+    with pytest.warns(UserWarning, match="rows of 1 are held out at random"):
+        fit_and_validate(model := LogisticRegression(), X, y, **groups, folds=folds, reject=0.05)
+    assert all(np.mean(model.predict(X[y == own]) == own) > 0.85 for own in range(4))
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
