@@ -13,7 +13,7 @@ import numpy as np
 from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Chunked, Column, InMemory
 from rpdask.engine.layout import Layout
-from rpdask.engine.outputs import check_values, fill, mapped
+from rpdask.engine.outputs import check_values, fill, in_memory, mapped
 from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import measured_row_bytes
@@ -71,6 +71,16 @@ def kept(data: Rows) -> Iterator[Rows]:
             yield _in_parts(data, folder)
     else:
         yield _in_parts(data, None)
+
+
+def on_driver(data: Rows, most_bytes: float) -> Matrix | None:
+    """The mapped rows as one matrix, if they surely take no more than this."""
+    return in_memory(data) if _most_bytes(data) <= most_bytes else None
+
+
+def with_matrix(data: Rows, X: Matrix) -> Rows:
+    """The same labels and weights, beside other features."""
+    return replace(_as_mapped(data, InMemory(X)), source_width=X.shape[1], dtype=X.dtype)
 
 
 def cache_bytes(data: Rows, wanted: float) -> float:

@@ -14,6 +14,7 @@ _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cac
 _LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product; and for one that is then added up
 _FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
 _AHEAD, _ROWS_AHEAD = 64, 2  # entries and rows, whose loads from memory overlap
+_WHOLE_LINES = 12  # columns, from which adding to all of them at once beats picking those with a factor
 _MOST_UNWIDENED = 32  # columns of W. With more, a float64 copy of the rows for BLAS pays.
 
 
@@ -250,7 +251,14 @@ def _add_sparse_products(X: Any, rows: Array, T: Array, out: Array) -> None:
         prefetch(columns, starts[far])
         prefetch(columns, starts[far + 1] - 1)
         for entry in range(starts[near], starts[near + 1]):
-            prefetch(out, columns[entry] * out.shape[1])
+            for c in range(0, out.shape[1], LINE_BYTES // out.itemsize):
+                prefetch(out, columns[entry] * out.shape[1] + c)
+        if T.shape[1] >= _WHOLE_LINES:
+            for entry in range(starts[i], starts[i + 1]):
+                value, line, factors = values[entry], out[columns[entry]], T[i]
+                for c in range(len(line)):
+                    line[c] += value * factors[c]
+            continue
         for c in range(T.shape[1]):
             if T[i, c] != 0:
                 factor = T[i, c]

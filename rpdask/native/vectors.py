@@ -107,6 +107,20 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
+def _choice(comparison: str) -> Any:
+    @intrinsic
+    def choose(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+        return left(left, right), emit
+
+    return choose
+
+
+minimum, maximum = _choice("<"), _choice(">")
+
+
 @intrinsic
 def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, step: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:

@@ -15,28 +15,29 @@ from rpdask.native.matrices import csr, stack_rows
 from rpdask.native.rows import operand
 from rpdask.native.vectors import prefetch
 
-_CACHED_WIDTH = 2**16  # weights of half a MB stay in the second-level cache as they are
+CACHED_WIDTH = 2**16  # weights of half a MB stay in the second-level cache as they are
 _MOST_COUNTED = 255  # one byte a column
 _AHEAD = 32  # entries, whose loads from memory overlap
 
 
 class Basis(NamedTuple):
-    """For each old column its new one, and its share in that. With no ``targets``, nothing changed."""
-
     width: int
-    targets: Array | None = None
-    shares: Array = np.empty(0)
+    matrix: Matrix | None = None
+    """For each old column, its share in its new one. None if nothing changed."""
 
     def into(self, W: Array) -> Array:
-        if self.targets is None:
+        if self.matrix is None:
             return W
         if not W.any():
             return np.zeros((self.width, W.shape[1]))
-        return np.column_stack([np.bincount(self.targets, own * self.shares, self.width) for own in W.T])
+        return self.matrix.T @ W
+
+    def out_of(self, new: Array) -> Array:
+        return new if self.matrix is None else self.matrix @ new
 
     def replacing(self, W: Array, new: Array) -> Array:
         """W, with the part that lies in this basis replaced."""
-        return new if self.targets is None else W + self.shares[:, None] * (new - self.into(W))[self.targets]
+        return new if self.matrix is None else W + self.out_of(new - self.into(W))
 
 
 @row_by_row
@@ -88,11 +89,13 @@ def _append(X: Any, targets: Array, shares: Array, out: Any, row: int, width: in
 def compacted(parts: Sequence[Matrix]) -> tuple[Matrix, Basis]:
     """The parts as one matrix."""
     old_width, n_entries = parts[0].shape[1], sum(part.size for part in parts)
-    if not issparse(parts[0]) or old_width <= min(_CACHED_WIDTH, n_entries):
+    if not issparse(parts[0]) or old_width <= min(CACHED_WIDTH, n_entries):
         return stack_rows(parts), Basis(old_width)
     counts = np.zeros(old_width, np.uint8)
     for part in parts:
         _count(operand(part)[1], counts)
+    if counts[-1] and (counts[:-1] >= counts[1:]).all():  # as rows are that have been compacted before
+        return stack_rows(parts), Basis(old_width)
     (targets, width), shares, row = _number_shared(counts), (counts > 1).astype(float), 0
     starts = np.zeros(1 + sum(part.shape[0] for part in parts), np.int32)
     values, columns = np.empty(n_entries), np.empty(n_entries, np.int32)
@@ -100,5 +103,6 @@ def compacted(parts: Sequence[Matrix]) -> tuple[Matrix, Basis]:
     for part in parts:
         width = _append(operand(part), targets, shares, (values, columns, starts), row, width, singles)
         row += part.shape[0]
-    basis = Basis(max(width, 1), np.maximum(targets, 0, dtype=np.intp), shares)
+    used, width = targets >= 0, max(width, 1)
+    basis = Basis(width, csr(shares[used], targets[used], np.append(0, np.cumsum(used)).astype(np.int32), width))
     return csr(values[: starts[-1]], columns[: starts[-1]], starts, basis.width), basis

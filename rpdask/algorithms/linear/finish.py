@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from rpdask.algorithms.linear.bundles import descend_together
 from rpdask.algorithms.linear.compaction import compacted
 from rpdask.algorithms.linear.losses import Loss, SmoothLoss
 from rpdask.algorithms.linear.margin import solve_margin
@@ -34,8 +35,10 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Picking:
+    groups: list[range]
+    """The problems of each working set. Several share one only if it has all rows."""
     shares: Array
-    """For each problem, the share of its awake rows to take, beside all support vectors. Zero leaves it out."""
+    """For each problem, the share of its awake rows to take, beside all support vectors."""
     all_rows: bool
     n_columns: int
     tags: Array
@@ -50,17 +53,15 @@ class Picking:
         (block, held, state), size = chunk, self.n_columns // len(self.shares)
         fill_blank(state, len(block.y), self.n_columns, len(self.shares))
         X, weights = rows_as(block.X, self.sparse), block.row_weights
-        for p in np.flatnonzero(self.shares).tolist():
-            rows, beta = (
-                np.flatnonzero(state["awake"][:, p] | self.all_rows),
-                state["beta"][:, p * size : (p + 1) * size],
-            )
+        for group in self.groups:
+            p, beta = group.start, state["beta"][:, group.start * size : group.stop * size]
+            rows = np.flatnonzero(state["awake"][:, p] | self.all_rows)
             if self.shares[p] < 1:
                 rows = rows[(uniforms(self.key, block.start + rows) < self.shares[p]) | beta[rows].any(axis=1)]
             if len(rows):
                 own = X if len(rows) == X.shape[0] else X[rows if held is None else np.searchsorted(held, rows)]
-                y = classes_in(block.y[rows], self.tags[p : p + 1])[:, 0]
-                yield p, Piece(block.start + rows, own, y, weights[rows], beta[rows])
+                y = classes_in(block.y[rows], self.tags[p : group.stop])
+                yield group, Piece(block.start + rows, own, y, weights[rows], beta[rows])
 
 
 class Answer(NamedTuple):
@@ -75,9 +76,9 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Solver:
-    """For one problem. ``pull`` and ``flows`` are the sums over all rows, and ``pull`` is about ``centre``."""
+    """For a problem or a bundle. ``pull``, which is about ``centre``, and ``flows`` are sums over all rows."""
 
-    problem: int
+    first_column: int
     loss: Loss
     class_costs: Array
     W: Array
@@ -92,25 +93,31 @@ class Solver:
 
     def __call__(self, pieces: list[Piece]) -> tuple[Answer, Solved]:
         if not pieces:
-            return Answer(self.W, self.b, 0 * self.flows, 0.0), Solved(self.problem, np.empty(0, int), self.W[:0])
+            return Answer(self.W, self.b, 0 * self.flows, 0.0), Solved(self.first_column, np.empty(0, int), self.W[:0])
         pieces.sort(key=lambda piece: piece.rows[0])
         X, basis = compacted([piece.X for piece in pieces])
         rows, y, weights, old = map(
             np.concatenate, zip(*((p.rows, p.y, p.weights, p.beta) for p in pieces), strict=True)
         )
         pieces.clear()
-        costs, start, deadline = self.class_costs[y] * weights, basis.into(self.W), monotonic() + self.seconds
-        if self.loss.has_margin:
-            beta, W, b, inseparable = self._margin(X, y, costs, old, start, basis.into(self.pull), deadline)
+        costs = np.take_along_axis(self.class_costs, y, 0) * weights[:, None]
+        start, deadline, inseparable = basis.into(self.W), monotonic() + self.seconds, False
+        if costs.shape[1] > 1:
+            signed_costs = np.where(y == self.loss.positives, costs, -costs)
+            beta, W, b = descend_together(X, signed_costs, self.tol, deadline, self.key)
+        elif self.loss.has_margin:
+            pull = basis.into(self.pull)
+            beta, W, b, inseparable = self._margin(X, y[:, 0], costs[:, 0], old, start, pull, deadline)
         else:
-            beta, W, b = solve_smooth(cast(SmoothLoss, self.loss), X, y, costs, start, self.b, self.tol, deadline)
-            inseparable = False
-        flows = np.column_stack([np.bincount(y, change, len(self.flows)) for change in (beta - old).T])
+            smooth = cast(SmoothLoss, self.loss)
+            beta, W, b = solve_smooth(smooth, X, y[:, 0], costs[:, 0], start, self.b, self.tol, deadline)
+        changes = zip(np.broadcast_to(y, beta.shape).T, (beta - old).T, strict=True)
+        flows = np.column_stack([np.bincount(own, change, len(self.flows)) for own, change in changes])
         some = X[:: 1 + len(y) // _MEASURED_ROWS]
         movement = typical_size((times(some, W - start) + (b - self.b)).ravel())
         changed = (beta != old).any(axis=1)
         answer = Answer(basis.replacing(self.pull, W), b, flows, movement, inseparable)
-        return answer, Solved(self.problem, rows[changed], beta[changed])
+        return answer, Solved(self.first_column, rows[changed], beta[changed])
 
     def _margin(
         self, X: Matrix, y: Array, costs: Array, beta: Array, W: Array, pull: Array, deadline: float

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.algorithms.linear.compaction import CACHED_WIDTH, compacted
 from rpdask.algorithms.linear.hinge import Hinge
 from rpdask.algorithms.linear.logistic import Logistic
 from rpdask.algorithms.linear.loop import Loop
@@ -18,6 +19,7 @@ from rpdask.algorithms.linear.survey import Surveyor
 from rpdask.algorithms.linear.sweep import COORDINATES
 from rpdask.algorithms.linear.targets import fixed_intercepts, scored_by, targets_of
 from rpdask.algorithms.rounds import Rounds
+from rpdask.engine.keeping import on_driver, with_matrix
 from rpdask.engine.lanes import Lanes
 from rpdask.engine.rows import Rows
 from rpdask.maps.compression import lift, precise
@@ -29,6 +31,7 @@ from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 
 _COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22  # in one pass: each is a column of state, and of weights that are sent
+_SMALL_ROWS = 1  # of the weights' bytes, which the driver holds many times over anyway
 
 
 def hinge(positives: Array, n_classes: int) -> Loss:
@@ -72,8 +75,21 @@ class LinearModel:
         return results
 
     def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
-        """A model has one column for two classes, and else one a class or tag. They are solved some at a time."""
+        """Sparse rows that are small beside their weights, as hashed text is, are compacted first."""
         data.check_width("A linear model on the rows themselves")
+        weight_bytes = 8 * data.n_features * len(scored_by(data.labelled)) * len(costs)
+        is_wide = data.sparse and data.n_features > CACHED_WIDTH
+        if not is_wide or (X := on_driver(data, _SMALL_ROWS * weight_bytes)) is None:
+            return self._solve_in_groups(data, costs, rounds, starts)
+        X, basis = compacted([X])
+        starts = [own and Start(basis.into(own.W), own.b) for own in starts]
+        found = self._solve_in_groups(with_matrix(data, X), costs, rounds, starts)
+        return [own._replace(W=basis.out_of(own.W)) for own in found]
+
+    def _solve_in_groups(
+        self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]
+    ) -> list[Hyperplanes]:
+        """A model has one column for two classes, and else one a class or tag. They are solved some at a time."""
         labels, n_classes = data.labelled, costs.shape[1]
         scored, models = np.tile(own := scored_by(labels), len(costs)), np.arange(len(costs)).repeat(len(own))
         W, b, gaps = np.zeros((data.n_features, len(scored))), np.zeros(len(scored)), np.zeros(len(scored))

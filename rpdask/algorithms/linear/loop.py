@@ -93,16 +93,16 @@ class Loop:
 
     def solve(self) -> None:
         problems, data, shares = self.problems, self.lanes.data, self.schedule.working_set_shares()
-        key, chosen = stream(self.lanes.seed, "working set", self.rounds.number), np.flatnonzero(shares).tolist()
-        seconds = (self.rounds.deadline - monotonic()) / -(-len(chosen) // self.lanes.n_threads)
-        picking = Picking(
-            shares, self.schedule.takes_resting_rows, len(problems.b), problems.targets.tags, data.sparse, key
-        )
-        solvers: dict[Any, Any] = {p: problems.solver(p, seconds, key) for p in chosen}
-        answers, solved = self.lanes.regroup(picking, data.row_bytes * (shares @ problems.n_awake), solvers)
+        key = stream(self.lanes.seed, "working set", self.rounds.number)
+        groups, all_rows = self.schedule.groups(self.lanes.n_threads), self.schedule.takes_resting_rows
+        seconds = (self.rounds.deadline - monotonic()) / -(-len(groups) // self.lanes.n_threads)
+        picking = Picking(groups, shares, all_rows, len(problems.b), problems.targets.tags, data.sparse, key)
+        solvers: dict[Any, Any] = {group: problems.solver(group, seconds, key) for group in groups}
+        n_rows = sum((shares * problems.n_awake)[group.start] for group in groups)
+        answers, solved = self.lanes.regroup(picking, data.row_bytes * n_rows, solvers)
         if any(answer.inseparable for answer in answers):
             raise not_separable()
-        problems.take_answers(dict(zip(chosen, answers, strict=True)), self.schedule.capacity)
+        problems.take_answers(dict(zip(groups, answers, strict=True)), self.schedule.capacity)
         self.schedule.note_solve()
         self.rounds.start_clock()
         self.run_pass(scans=True, descends=False, solved=solved)

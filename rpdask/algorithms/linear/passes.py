@@ -18,9 +18,9 @@ from rpdask.native.jit import Array
 
 
 class Solved(NamedTuple):
-    """A working set's new multipliers, for a problem's columns."""
+    """A working set's new multipliers, for the columns from ``first`` on."""
 
-    problem: int
+    first: int
     rows: Array
     beta: Array
 
@@ -89,9 +89,9 @@ class Pass:
         blank = fill_blank(state, len(block.y), len(self.loss.positives), self.targets.class_costs.shape[1])
         if self.shrinkage is not None:
             state["beta"] *= self.shrinkage
-        for problem, rows, beta in work.solved:
+        for first, rows, beta in work.solved:
             own = slice(*np.searchsorted(rows, [block.start, block.start + len(block.y)]))
-            state["beta"][rows[own] - block.start, problem * beta.shape[1] : (problem + 1) * beta.shape[1]] = beta[own]
+            state["beta"][rows[own] - block.start, first : first + beta.shape[1]] = beta[own]
         if self.orders and work.metric and (self.notes_anew or "notes" not in state):
             state["notes"] = work.metric.notes(rows_as(block.X, self.sparse), self.orders.W.dtype)
         return blank

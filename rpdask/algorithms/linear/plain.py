@@ -15,7 +15,7 @@ from rpdask.native.random import bits, shuffle
 from rpdask.native.rows import add_row, ask_for_row, dot, operand
 
 _GENTLE = 2.0  # a typical cost times squared length. Rows of unit length at C = 1 have 1.
-_PENALTY = 0.03  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
+PENALTY = 0.03  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
 _EPOCHS_BETWEEN_LOOKS = 8  # at all rows and at the clock
 # A sweep estimates the gap from before its steps, and so too high: at first by this factor, and then as looks show.
 _FIRST_EXCESS, _AIM = 4.0, 0.7
@@ -93,7 +93,7 @@ def descend_plainly(
     alpha, b, n_rows = start.alpha.copy(), float(start.b), problem.shape[0]
     held_balance = problem.total_balance - problem.signs @ problem.alpha
     (w, balance), budget, active = problem.pull(alpha), int(epochs * n_rows), np.arange(n_rows)
-    total, penalty, excess = w + balance * problem.centre, _PENALTY * problem.typical_length, _FIRST_EXCESS
+    total, penalty, excess = w + balance * problem.centre, PENALTY * problem.typical_length, _FIRST_EXCESS
     while True:
         sums, key = (float(balance), b, problem.mass(alpha) - w @ w / 2), np.uint64(bits(key, 0))
         allowance = min(budget, _EPOCHS_BETWEEN_LOOKS * n_rows)

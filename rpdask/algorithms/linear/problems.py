@@ -80,9 +80,9 @@ class Problems:
         upper = self.certificate.upper
         return np.where(np.isinf(upper), by_problem(np.abs(self.flows).sum(axis=0), self.count), upper)
 
-    def columns(self, p: int) -> slice:
+    def columns(self, group: range) -> slice:
         size = self.loss.columns_a_problem
-        return slice(p * size, (p + 1) * size)
+        return slice(group.start * size, group.stop * size)
 
     @property
     def typical_costs(self) -> Array:
@@ -145,21 +145,21 @@ class Problems:
         self.flows = self.flows * factors
         return factors
 
-    def solver(self, p: int, seconds: float, key: np.uint64) -> Solver:
-        own = self.columns(p)
+    def solver(self, group: range, seconds: float, key: np.uint64) -> Solver:
+        own, costs = self.columns(group), self.class_costs[:, group]
         loss: Any = type(self.loss)(self.loss.positives[own])  # type: ignore[call-arg]
         sums = self.pulls[:, own], self.centre, self.flows[:, own], self.n_rows
-        return Solver(p, loss, self.class_costs[:, p], self.W[:, own], self.b[own], *sums, self.tol, seconds, key)
+        return Solver(own.start, loss, costs, self.W[:, own], self.b[own], *sums, self.tol, seconds, key)
 
-    def take_answers(self, answers: dict[int, Answer], capacity: int) -> None:
+    def take_answers(self, answers: dict[range, Answer], capacity: int) -> None:
         length = self.consensus.metric.typical_length if self.consensus else 1.0
         self.flows, self.reaches = self.flows.copy(), self.reaches.copy()
-        for p, answer in answers.items():
-            own = self.columns(p)
+        for group, answer in answers.items():
+            own, p = self.columns(group), group.start
             self.W[:, own], self.b[own] = answer.W, answer.b
             self.flows[:, own] += answer.flows
             filling = self.reaches[p] * min(_FULLNESS * capacity / max(self.n_awake[p], 1), _MOST_WIDENING) ** 2
             moving = (_REACH_OF_A_SOLVE * min(answer.movement, 1.0)) ** 2 / length
-            self.reaches[p] = max(moving, min(filling, _FARTHEST**2 / length))
+            self.reaches[group] = max(moving, min(filling, _FARTHEST**2 / length))
         if self.consensus:
             self.consensus.place(self.W, self.b + self.consensus.metric.centre @ self.W)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rpdask.algorithms.linear.bundles import BUNDLE
 from rpdask.algorithms.linear.hessian import MAX_FACTORED
 from rpdask.algorithms.linear.margin import ALWAYS_NEWTON
 from rpdask.algorithms.linear.plain import is_gentle
@@ -25,6 +26,7 @@ _EPOCHS_A_SMOOTH_SCAN = 12  # no row waits to be woken
 _FIRST_ROUNDS_IF_SPARSE = 30  # most wide sparse problems end within them, and sooner than a working set would
 # Rounds without progress. Descent is certified only now and then; solves of all rows soon show how far they can get.
 _PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 10 * _ROUNDS_A_SCAN, 5
+_WORTH_A_BUNDLE = 3  # problems, which take as long one by one, with resting rows
 _FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent
 
 
@@ -44,10 +46,11 @@ class Schedule:
         else:
             slow_to_solve = data.sparse and min(data.n_rows, width) > ALWAYS_NEWTON
             self.capacity = working_set or min(_quick_to_solve(data), room)
+        self.bundles = False
         if data.sparse and room >= data.n_rows:  # which also refuses values that are too large
             length, cost = surveyor.squared_length, problems.typical_costs.max()
             if slow_to_solve and is_gentle(cost, length):
-                self.capacity, slow_to_solve = data.n_rows, False
+                self.capacity, slow_to_solve, self.bundles = data.n_rows, False, True
         self.most_rows = max(self.capacity, min(_GROWTH * self.capacity, room))
         self.solved = False
         """No descent has followed the last solve."""
@@ -131,6 +134,14 @@ class Schedule:
         problems = self.problems
         room = np.where(self.samples, self.capacity, self._room)
         return problems.open * np.minimum(1, room / np.maximum(problems.n_awake, 1))
+
+    def groups(self, n_threads: int) -> list[range]:
+        """The problems of each working set. What a bundle leaves open is then solved by itself."""
+        count, is_open = self.problems.count, self.problems.open
+        if not (self.bundles and not self.n_solves and is_open.all() and count >= _WORTH_A_BUNDLE * n_threads):
+            return [range(p, p + 1) for p in np.flatnonzero(is_open)]
+        n_bundles = n_threads * -(-count // (BUNDLE * n_threads))
+        return [range(own[0], own[-1] + 1) for own in np.array_split(np.arange(count), n_bundles)]
 
     def scan_is_due(self) -> bool:
         """Along with the next descent."""

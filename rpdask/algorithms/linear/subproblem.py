@@ -20,7 +20,7 @@ _DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and 
 _LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
 _ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
 _LEAST_LENGTH = 1e-15  # of a squared length: what centring can lose to rounding
-_COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
+COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
 _LEVEL = 1e-9  # of the least cost: a slope that counts as zero
 _TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
 
@@ -105,7 +105,7 @@ class Subproblem:
         """These rows' share of the duality gap, relative to the objective."""
         mass = self.mass(alpha)
         slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
-        gap = slack.sum() + 0.5 * np.square(w - pulled).sum() + _COST_OF_BALANCE * abs(balance)
+        gap = slack.sum() + 0.5 * np.square(w - pulled).sum() + COST_OF_BALANCE * abs(balance)
         return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, TINY)) if mass > 0 else 1.0
 
     def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
@@ -117,18 +117,22 @@ class Subproblem:
         if np.isinf(self.costs).any():
             low, high = kinks[self.signs > 0].max(initial=-np.inf), kinks[self.signs < 0].min(initial=np.inf)
             return float(low + high) / 2 if np.isfinite([low, high]).all() else b
-        order, rises = np.argsort(kinks), self.costs
-        first_slope, rounding = -held_balance - rises[self.signs > 0].sum(), _LEVEL * rises.min()
-        slopes = first_slope + np.cumsum(rises[order])
-        if first_slope >= -rounding or slopes[-1] <= rounding:
-            return b
-        return float(kinks[order[np.searchsorted(slopes, [-rounding, rounding])]].mean())
+        return lowest_among(kinks, self.costs, -held_balance - self.costs[self.signs > 0].sum(), b)
 
     def centred(self, start: Solution) -> Solution:
         return start._replace(b=start.b + self.centre @ start.w)
 
     def uncentred(self, solution: Solution) -> Solution:
         return solution._replace(b=solution.b - self.centre @ solution.w)
+
+
+def lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: float) -> float:
+    """Where a function is least whose slope rises at each kink, if it has such a place."""
+    order, rounding = np.argsort(kinks), _LEVEL * rises.min()
+    slopes = first_slope + np.cumsum(rises[order])
+    if first_slope >= -rounding or slopes[-1] <= rounding:
+        return otherwise
+    return float(kinks[order[np.searchsorted(slopes, [-rounding, rounding])]].mean())
 
 
 def effective_costs(costs: Array, mass: float) -> Array:
