@@ -4,6 +4,7 @@ The zarr library is not used: it would read a missing chunk as zeros and accept 
 each chunk several times on its way to an array, and importing it takes longer than a small fit.
 """
 
+from functools import partial
 from math import prod
 from typing import IO, Any, NotRequired, TypedDict
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.store.codecs import HEADER_BYTES, as_bytes, as_values, codecs_of, is_verbatim, unpacked
+from rpdask.store.codecs import HEADER_BYTES, as_bytes, as_rows, codecs_of, is_verbatim, unpacked
 from rpdask.store.locations import Location
 from rpdask.store.overlapping import is_distant, overlapped
 
@@ -76,11 +77,11 @@ def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skippe
         unpacked(body, out.reshape(-1).view(np.uint8))
         return True
     try:
-        rows = as_values(unpacked(body) if is_packed else body, out.dtype).reshape(height, *out.shape[1:])
+        rows = partial(as_rows, unpacked(body) if is_packed else body, out.dtype, (height, *out.shape[1:]))
+        out[:], tail = rows(skipped, skipped + len(out)), layout.get("tail", layout["checksums"][-1])
+        return exact or google_crc32c.value(as_bytes(rows(0, n_rows), height)) == tail
     except (RuntimeError, ValueError):  # a chunk of another array
         return False
-    out[:] = rows[skipped : skipped + len(out)]
-    return exact or google_crc32c.value(as_bytes(rows[:n_rows], height)) == layout.get("tail", layout["checksums"][-1])
 
 
 def _read_chunk(file: Location, layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:

@@ -4,13 +4,15 @@ Each of Blosc's frames says how it was made, so every chunk can be compressed in
 """
 
 from functools import cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, compiled
 
 COMPRESSIONS = "auto", "zstd", "none"
+_LENGTH_BYTES = 4  # before all strings of a chunk, and before each
 HEADER_BYTES, LARGEST_FRAME = 16, 2**30
 _FLAGS, _VERBATIM = 2, 0b10  # the byte of the header, and its bit for values that follow as they are
 _BY_BYTES, _BY_BITS = 1, 2  # Blosc's shuffles
@@ -54,8 +56,26 @@ def as_bytes(rows: Array, height: int) -> Array:
     )
 
 
-def as_values(plain: Array, dtype: np.dtype[Any]) -> Array:
-    return _numcodecs().VLenUTF8().decode(plain) if dtype.kind == "O" else plain.view(dtype)
+def as_rows(plain: Array, dtype: np.dtype[Any], shape: tuple[int, ...], start: int, stop: int) -> Array:
+    """Some of a chunk of this shape. Of text only those become objects, since a pass takes a chunk in many bites."""
+    if dtype.kind != "O":
+        return plain.view(dtype).reshape(shape)[start:stop]
+    width = prod(shape[1:])
+    first = _after_strings(plain, _LENGTH_BYTES, start * width)
+    last, count = _after_strings(plain, first, (stop - start) * width), np.array([(stop - start) * width], "<u4")
+    return _numcodecs().VLenUTF8().decode(np.append(count.view(np.uint8), plain[first:last])).reshape(-1, *shape[1:])
+
+
+@compiled
+def _after_strings(plain: Array, position: int, count: int) -> int:
+    for _ in range(count):
+        if position + _LENGTH_BYTES > len(plain):
+            break
+        length = 0
+        for byte in range(_LENGTH_BYTES):
+            length += int(plain[position + byte]) << 8 * byte
+        position += _LENGTH_BYTES + length
+    return position
 
 
 def packed(plain: Array, item_bytes: int, compression: str, least_saving: float) -> bytes:
