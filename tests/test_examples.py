@@ -67,7 +67,11 @@ def test_the_notebook_annotates_cells_and_leaves_a_new_type_unassigned():
 
 def test_tags_are_served_as_they_are_predicted(rpdask, monkeypatch, capsys):
     rpdask("run tags.toml")
-    texts = ["Why was my payment charged again? Refund it immediately, today!", "hello", "My parcel is late"]
+    texts = [
+        "Why was my payment charged again? Refund it immediately, today!",
+        "hello",
+        "Hello, my parcel is late, can you help with the courier?",
+    ]
     monkeypatch.setattr(sys, "argv", ["serve_tags.py", *texts])
     runpy.run_path("serve_tags.py")
     served, model = list(map(json.loads, capsys.readouterr().out.splitlines())), load("tags.model")

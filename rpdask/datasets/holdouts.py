@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class Holdout:
 
     def splits(self, data: Rows, seed: int, every_class: bool = False) -> Iterator[tuple[Rows, Rows]]:
         """The rows to train on, and those to score. ``every_class`` puts some of each on both sides."""
-        masks = self._newest(data) if self.last is not None else self._random(data, seed)
+        masks = self._newest(data) if self.last is not None else self._random(data, self.by, seed)
         for train, test in self._with_every_class(data, list(masks), seed) if every_class else masks:
             if not test.counted[-1]:
                 raise InputError(f"{data.n_rows:,} rows are too few to hold out some of each class.")
@@ -49,8 +49,8 @@ class Holdout:
                 raise InputError("The held-out rows have no labels. Leave out the rows that lack them, with --where.")
             yield subset(data, train), held
 
-    def _random(self, data: Rows, seed: int) -> Iterator[tuple[Mask, Mask]]:
-        groups, share, count = None if self.by is None else column_for(data, self.by), self.share, self.n_folds
+    def _random(self, data: Rows, by: Any, seed: int) -> Iterator[tuple[Mask, Mask]]:
+        groups, share, count = None if by is None else column_for(data, by), self.share, self.n_folds
         if count and groups:
             masks = group_folds(data, groups, count, seed)
         elif count:
@@ -70,7 +70,7 @@ class Holdout:
                 f"--reject needs each class on both sides, so rows of {readable(names)} are held out at random.",
                 stacklevel=2,
             )
-        for pair, random in zip(masks, replace(self, by=None, last=None)._random(data, seed), strict=True):
+        for pair, random in zip(masks, self._random(data, None, seed), strict=True):
             train, test = (by_class(labels, one_sided, *own) for own in zip(random, pair, strict=True))
             yield train, test
 

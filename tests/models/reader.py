@@ -44,10 +44,19 @@ def classify(model, X):
     scores = mapped([*model["steps"], head["scores"]], X)
     of_classes = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
     by_votes = head["scores"]["kind"] == "pair_votes" and scores.shape[1] > 1
-    predictions = head["classes"][(np.rint(of_classes) if by_votes else of_classes).argmax(axis=1)]
+    places = (np.rint(of_classes) if by_votes else of_classes).argmax(axis=1)
+    above = scores > (0 if head["thresholds"] is None else head["thresholds"])
+    places = 1 * above[:, 0] if scores.shape[1] == 1 else places
+    predictions = 1 * above if head["tagged"] else head["classes"][places]
+    if own := head["rejection"]:
+        distances = np.linalg.norm((of_classes - own["centres"][places]) @ own["whitening"], axis=1)
+        a, b, c = own["weights"][places].T
+        predictions = np.where(a * of_classes[range(len(X)), places] + b * distances + c < 0, "unassigned", predictions)
     if not head["probabilities"]:
         return scores, predictions, None
     logits = head["probabilities"]["factor"] * of_classes + head["probabilities"]["biases"]
+    if head["tagged"]:
+        return scores, predictions, 1 / (1 + np.exp(-logits))
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return scores, predictions, odds / odds.sum(axis=1, keepdims=True)
 

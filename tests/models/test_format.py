@@ -14,7 +14,18 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from rpdask import CompressiveFLD, InputError, RandomProjection, SamplingSVC, Scaler, ingest, load, open_dataset, save
+from rpdask import (
+    CompressiveFLD,
+    InputError,
+    RandomProjection,
+    SamplingSVC,
+    Scaler,
+    fit_and_validate,
+    ingest,
+    load,
+    open_dataset,
+    save,
+)
 from rpdask.models import linear
 from rpdask.models.files import read_model, write_model
 from rpdask.models.specs import PARTS, STEPS, field_names
@@ -50,6 +61,18 @@ def test_a_reader_written_from_the_page_gives_what_the_model_gives(name, tmp_pat
     assert (probabilities is not None) == hasattr(model, "predict_proba")
     if probabilities is not None:
         np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings"),
+    [(codes > 1, {"threshold": 0.01}), (y, {"reject": 0.3}), (codes[:, None] > [0, 1], {"threshold": 0.9})],
+)
+def test_the_reader_decides_as_the_model_does(labels, settings, tmp_path):
+    fit_and_validate(model := SamplingSVC(probability=True), X, labels, folds=3, **settings)
+    save(model, tmp_path / "model")
+    _, predictions, probabilities = reader.classify(reader.read(tmp_path / "model"), X)
+    assert predictions.tolist() == model.predict(X).tolist() != clone(model).fit(X, labels).predict(X).tolist()
+    np.testing.assert_allclose(probabilities, model.predict_proba(X))
 
 
 def in_a_new_process(code, *arguments):

@@ -79,7 +79,7 @@ def test_unseen_and_missing_classes_are_marked(report, n_classes):
     assert f"{n_classes}</bdi> <small>unknown to the model" in page
     for only in y == 0, y == n_classes, slice(1):
         page = report(model, X[only], y[only])
-        assert "<dt>ROC AUC</dt><dd>-</dd>" in page
+        assert "<dt>ROC AUC</dt>" not in page
         assert "A curve needs" in page
 
 
@@ -162,7 +162,7 @@ def test_a_browser_shows_any_label_as_text(report, tmp_path):
             for where in ["#classes", ".feature"] + [".legend", ".matrix"] * (n_classes < 100):
                 assert set(AWKWARD) <= set(page.locator(f"{where} .name").all_inner_texts())
             decoded = "Promise.all([...document.images].map(image => image.decode().then(() => image.alt != '')))"
-            assert page.evaluate(decoded) == [True] * (3 if n_classes == 100 else 2)
+            assert page.evaluate(decoded) == [True] * (4 if n_classes == 100 else 3)
             for width in 1280, 400:
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate("document.documentElement.scrollWidth") <= width

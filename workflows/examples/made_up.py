@@ -48,7 +48,7 @@ def write_cells(folder: Path, n_genes: int = 600) -> None:
         return anndata.AnnData(sp.csr_matrix(counts, dtype=np.float32), obs.rename(index="cell {}".format), var)
 
     cells(3000, range(6), len(_CELL_TYPES) - 1).write_h5ad(folder / "reference.h5ad")
-    cells(700, range(6, 7), len(_CELL_TYPES))[:, rng.permutation(n_genes)[10:]].write_h5ad(folder / "query.h5ad")
+    cells(700, range(6, 7), len(_CELL_TYPES))[:, rng.permutation(n_genes)[10:]].copy().write_h5ad(folder / "query.h5ad")
 
 
 def write_tickets(folder: Path) -> None:

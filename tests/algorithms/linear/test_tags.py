@@ -66,13 +66,15 @@ def test_every_form_of_y_gives_the_same_model():
         assert model.score(X, y) == model.score(X, Y) == metrics.accuracy_score(Y, expected.predict(X))
 
 
-@pytest.mark.parametrize("model", [SamplingSVC(probability=True), LogisticRegression(n_components=5, refine=9)])
+@pytest.mark.parametrize(
+    "model", [SamplingSVC(probability=True, random_state=0), LogisticRegression(n_components=5, refine=9)]
+)
 def test_a_tag_that_no_row_has_or_every_row_keeps_its_column(model, tmp_path):
+    X, Y = tagged(3000, 8, 5)  # on a few hundred rows, an SVM of a rare tag is too unsteady to calibrate
     rpdask.save(model.fit(X, y := np.column_stack([0 * Y[:, 0], Y, 1 + 0 * Y[:, 0]])), tmp_path / "model")
     loaded = rpdask.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(X)[:, [0, -1]], y[:, [0, -1]])
-    # The rarest tags get up to 0.03 too much from scikit-learn's calibrated SVC too.
-    np.testing.assert_allclose(loaded.predict_proba(X).mean(axis=0), y.mean(axis=0), atol=0.04)
+    np.testing.assert_allclose(loaded.predict_proba(X).mean(axis=0), y.mean(axis=0), atol=0.02)
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])

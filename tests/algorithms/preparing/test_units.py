@@ -108,13 +108,13 @@ def test_kernel_values_of_long_rows_keep_their_digits(form, dtype, offset, name,
 @pytest.mark.parametrize("unit", [1e8, 1e9])
 @pytest.mark.parametrize(("shape", "C"), [((600, 2), 1), ((20_000, 4), 1), ((60, 300), 1), ((300, 400), np.inf)])
 def test_the_linear_svm_converges_beside_noise_in_huge_units(unit, shape, C):
-    """At such units the penalty leaves that column free, as it all but does at a thousand."""
+    """The penalty leaves such a column free, as it all but does at a thousand. By the seed, it takes 5 to 35 rounds."""
     X, y = blobs(*shape)
     huge, large = (X * np.append(own, np.ones(shape[1] - 1)) for own in (unit, 1e3))
     objectives = [
         svm_objective(model.coef_[0], model.intercept_[0], rows, 2 * y - 1, min(C, 1))
         for rows in (huge, large)
-        if (model := SamplingSVC(C, max_rounds=20, random_state=0).fit(rows, y)).converged_
+        if (model := SamplingSVC(C, max_rounds=50, random_state=0).fit(rows, y)).converged_
     ]
     assert objectives[0] == pytest.approx(objectives[1], rel=3e-4)
 

@@ -80,7 +80,7 @@ def test_a_threshold_is_the_best_of_all_cuts_of_the_held_out_scores(rule, names)
     )
 
 
-@pytest.mark.parametrize(("metric", "seed"), product(["precision", "recall"], range(3)))
+@pytest.mark.parametrize(("metric", "seed"), list(product(["precision", "recall"], range(3))))
 def test_a_condition_holds_although_many_rows_are_pooled(metric, seed):
     found = fit_and_validate(CompressiveFLD(), *rare(200_000, seed), threshold=f"{metric}>=0.5", holdout=0.5)
     assert 0.5 <= found.per_class[1][metric] < 0.505
