@@ -8,9 +8,14 @@ nav:
   - index.md
   - tutorial.md
   - choosing.md
+  - clicks.md
+  - cells.md
+  - tags.md
   - data.md
   - tables.md
   - validating.md
+  - decisions.md
+  - serving.md
   - jobs.md
   - clusters.md
   - classifiers.md

@@ -81,6 +81,14 @@ def rpdask(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def examples(tmp_path_factory):
+    from workflows.examples.__main__ import set_up
+
+    set_up(folder := tmp_path_factory.mktemp("examples") / "all")
+    return folder
+
+
 @pytest.fixture
 def s3(monkeypatch):
     """A server on loopback with the empty bucket ``s3://bucket``. Child processes inherit its address."""

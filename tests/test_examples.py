@@ -14,13 +14,6 @@ import pytest
 from rpdask import load
 from rpdask.store.archive import stamp
 from workflows.examples import made_up
-from workflows.examples.__main__ import set_up
-
-
-@pytest.fixture(scope="module")
-def examples(tmp_path_factory):
-    set_up(folder := tmp_path_factory.mktemp("examples") / "all")
-    return folder
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from rpdask import ingest
 from tests.samples import blobs
 
 ROOT = Path(__file__).parents[1]
+GUIDES = "clicks.md", "cells.md", "tags.md"
 PAGES = {
     page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +23,7 @@ PAGES = {
 
 
 @pytest.mark.parametrize("page", [page for page, examples in PAGES.items() if examples])
-def test_examples_run_and_print_something(page, rpdask, capsys):
+def test_examples_run_and_print_something(page, rpdask, capsys, request):
     X, y = blobs(100, 20)
     np.savez("train.npz", X=X, y=y)
     for name in "train", "test":
@@ -31,6 +33,8 @@ def test_examples_run_and_print_something(page, rpdask, capsys):
     news.to_json("news.jsonl", orient="records", lines=True)
     clicks = pd.DataFrame({"y": y, "x": X[:, 0], "day": np.arange(100) // 10, "country": ["DE", "FR", "IT", "FR"] * 25})
     ingest(clicks, "clicks.zarr", label="y", keep=["day", "country"])
+    if page in GUIDES:
+        shutil.copytree(request.getfixturevalue("examples"), ".", dirs_exist_ok=True)
     names = {"__name__": "manual"}
     for language, text in PAGES[page]:
         if language == "toml":
