@@ -50,8 +50,10 @@ def test_the_click_job_runs_night_after_night_and_keeps_its_model_when_a_day_goe
 
 def test_the_notebook_annotates_cells_and_leaves_a_new_type_unassigned():
     names = {}
-    for cell in nbformat.read("cells.ipynb", 4).cells:
-        exec(cell.source if cell.cell_type == "code" else "", names)
+    with pytest.warns(UserWarning, match="Fit on the shared columns"):
+        exec(
+            "\n".join(cell.source for cell in nbformat.read("cells.ipynb", 4).cells if cell.cell_type == "code"), names
+        )
     obs = names["query"].obs
     known = obs[obs["cell_type"] != "tumour"]
     assert (known["prediction"] == known["cell_type"]).mean() > 0.85

@@ -65,6 +65,8 @@ def kept_column(rows: Rows, name: str) -> Column:
 
 def column_for(rows: Rows, given: Any) -> Column:
     """From a kept column's name, or a vector."""
+    if isinstance(given, str) and not rows.obs:
+        raise InputError(f"{given!r} is not a kept column. Give the column's values, or ingest with --keep or keep=.")
     if isinstance(given, str):
         return kept_column(rows, given)
     if (values := np.asarray(given)).shape != (rows.n_rows,):

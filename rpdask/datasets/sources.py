@@ -1,5 +1,7 @@
 """From source files to rows that the workers can read."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,6 +21,7 @@ from rpdask.datasets.writing import write_store
 from rpdask.engine.pieces import staged
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
+from rpdask.presenting import readable
 from rpdask.readers.names import folded
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
@@ -52,6 +55,7 @@ class Sources(NamedTuple):
         with origin.in_messages():
             table = read_table([path.absolute() for path in paths], reading)
             edges = list(accumulate((table.n_rows.get(path.absolute(), 0) for path in paths), initial=0))
+            _warn_of_empty_folders(paths, edges)
             rows = rows_from_table(table, origin, self.options.label_file, reading.tagged)
             rows, kept = chosen_rows(rows, self.choices, edges)
         return rows, [stop - start for start, stop in pairwise(kept)]
@@ -69,6 +73,15 @@ class Sources(NamedTuple):
         rows, counts = self.read(list(files), trained)
         places = zip(files.items(), counts, accumulate(counts, initial=0), strict=False)
         return rows, {path: file._replace(n_rows=count, start=start) for (path, file), count, start in places}
+
+
+def _warn_of_empty_folders(paths: Sequence[Source], edges: Sequence[int]) -> None:
+    """An empty part is usual, but an empty day is a fault upstream, and --last counts it."""
+    n_rows = Counter[str]()
+    for path, (start, stop) in zip(paths, pairwise(edges), strict=True):
+        n_rows[path.parent.name] += stop - start
+    if empty := [name for name, count in n_rows.items() if "=" in name and not count]:
+        warnings.warn(f"The files in {readable(empty)} hold no rows.", stacklevel=2)
 
 
 def check_workers_see(places: Sequence[Location]) -> None:

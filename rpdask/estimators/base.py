@@ -44,6 +44,10 @@ class Estimator(BaseEstimator):
 
     def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
+        if model and model.schema.get("terms") is not None and isinstance(X, list) and X and isinstance(X[0], str):
+            raise InputError(
+                f"Give each text under its column's name: [{{{model.encoder.columns[0]['name']!r}: ...}}]."
+            )
         if not (_is_plain_matrix(X) or is_sparse(X) or is_table(X) or is_anndata(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and not are_tags(y) and np.asarray(y).shape[1:] == (1,):

@@ -1,5 +1,6 @@
 """An estimator or a Pipeline, as the chain of its steps."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -60,7 +61,12 @@ def first_rows(model: Any, data: Any, y: Any = None, weights: Any = None) -> Row
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """The last step's model, and the lazy rows that reach it."""
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
-    return last, first_rows(model, data, y, weights).map(*whole_model(model).steps[: len(steps) - 1])
+    if (rows := first_rows(model, data, y, weights)).lacking and last.required_head.rejection:
+        warnings.warn(
+            "Missing columns make rows look unusual, so too many may be unassigned. Fit on the shared columns.",
+            stacklevel=2,
+        )
+    return last, rows.map(*whole_model(model).steps[: len(steps) - 1])
 
 
 def projected(model: Any, data: Dataset, stamp: str) -> Rows:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from rpdask.algorithms.scoring.thresholds import Rule
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of, estimators_of
@@ -67,7 +68,9 @@ def _decisions(head: Head, facts: dict[str, Any]) -> dict[str, Any]:
     names, cuts = head.classes.tolist(), np.asarray(head.thresholds, float)
     shown: dict[str, Any] = {"threshold": dict(zip(names, cuts.tolist(), strict=True)) if head.tagged else cuts.item()}
     if head.probabilities and np.isfinite(cuts).all():
-        shown["threshold_probability"] = dict(zip(names, head.chances(cuts[None])[0].tolist(), strict=True))
+        chances = dict(zip(names, head.chances(cuts[None])[0].tolist(), strict=True))
+        about = Rule.parse(facts["threshold_rule"]).label if "threshold_rule" in facts else None
+        shown["threshold_probability"] = {name: own for name, own in chances.items() if about in (None, str(name))}
     return found | shown
 
 

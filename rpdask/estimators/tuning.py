@@ -1,5 +1,6 @@
 """Trying many models on held-out rows, with as much of the work shared as can be."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -134,6 +135,8 @@ class Validation:
         best = _best(evaluations, metric)
         folds, rejection = decisions.rejecting_on(found[best][0], labels.classes)
         held_out = evaluate_together(folds, self.top)[0] if rejection else evaluations[best]
+        if self.holdout.last is not None and any(own.roc_auc is None for own in held_out.folds):
+            warnings.warn("A fold has rows of only one class. The pooled figures hide that.", stacklevel=2)
         return Tried(best, evaluations, held_out, decisions, found[best][1] | rejection)
 
     def _fitted(

@@ -43,7 +43,7 @@ def columns_of(schema: Schema, width: int) -> list[Column]:
 def columns_missing(missing: Sequence[str], n_trained: int) -> InputError:
     return InputError(
         f"{len(missing):,} of the {n_trained:,} training columns are missing: {readable(list(missing))}. To count some "
-        f"as zero, use --missing-features zero, or Dataset.align."
+        'as zero, use --missing-features zero; in Python, missing="zero" of predict_table or of Dataset.align.'
     )
 
 

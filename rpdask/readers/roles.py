@@ -82,5 +82,6 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
     categorical += [place for place, column in described.items() if column["kind"] in ("text", "hashed")]
     words += [place for place, column in described.items() if column["kind"] == "words"]
     for place in frame.lacking.keys() & {label, weight, *keep, *features}:
-        raise InputError(f"{frame.lacking[place]} lacks the column {names[place]!r} of the other files. Use --drop.")
+        advice = " Use --drop." * (place in features)
+        raise InputError(f"{frame.lacking[place]} lacks the column {names[place]!r} of the other files.{advice}")
     return Roles(label, ids, weight, keep, features, categorical, words, described)

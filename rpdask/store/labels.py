@@ -36,6 +36,8 @@ def as_labels(y: Any) -> Array:
     """A vector of labels of a plain NumPy type."""
     if np.ma.is_masked(y):
         raise InputError("Some rows have no label. Drop them, or pass the Dataset itself.")
+    if isinstance(y, str):
+        raise InputError(f"y should be a 1d array with one label a row. To name a column, use ingest(X, label={y!r}).")
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -48,7 +50,10 @@ def as_labels(y: Any) -> Array:
             return text_array(values)
         y = np.array(values)
         if len(kinds) > 1 or y.dtype.kind == "O":
-            raise InputError("Unknown label type: labels must be all text or all numbers, and none missing.")
+            raise InputError(
+                "Unknown label type: labels must be all text or all numbers, and none missing. "
+                "ingest(table, label=...) leaves out the rows that have none."
+            )
     if y.dtype.kind == "S":
         y = np.strings.decode(y, "utf-8")
     if y.dtype.kind not in "biufU":

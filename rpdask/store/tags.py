@@ -42,7 +42,7 @@ def _items(text: str) -> list[str]:
 
 
 def _name(item: Any) -> str:
-    text = "" if item is None or item != item else " ".join(str(item).split())
+    text = "" if item is None or item != item else " ".join(str(item).replace("\0", " ").split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 

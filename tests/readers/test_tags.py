@@ -119,6 +119,10 @@ def test_tags_that_are_read_as_classes_draw_a_warning(cells):
         ingest(table(cells), label="tags")
 
 
+def test_a_nul_is_no_part_of_a_tag():
+    assert ingest(table([["a"], ["a\0"], ["b"]] * 40), label="tags", multilabel=True).classes == {"a": 80, "b": 40}
+
+
 def test_classes_with_commas_in_their_names_draw_none(recwarn):
     ingest(table(["CD4+, alpha-beta T cell", "CD8+, alpha-beta T cell", "B cell"] * 40), label="tags")
     assert not recwarn

@@ -88,10 +88,12 @@ def found_for(rule: Rule, outcome: Outcome) -> Array:
     if outcome.judged.head.tagged:
         thresholds = np.zeros(len(known))
         thresholds[list(curves)] = _cuts(rule, list(curves.values()), doubt)
-        if len(never := known[np.isinf(thresholds)]) and rule.metric in CONDITIONS:
-            warnings.warn(
-                f"No threshold gives {rule} for {readable(never.tolist())}, so no row gets those.", stacklevel=2
-            )
+        if never := known[np.isinf(thresholds)].tolist():
+            fate = "no row gets those" if rule.metric in CONDITIONS else "hardly any row gets those"
+            warnings.warn(f"No threshold suits {rule} for {readable(never)}, so {fate}.", stacklevel=2)
+        for place, curve in curves.items():
+            if np.isinf(thresholds[place]) and rule.metric not in CONDITIONS:  # a surer row may yet come
+                thresholds[place] = max(curve.scores[0], 0)
         return thresholds
     if (place := rule.place_among(known)) not in curves:
         raise InputError("The held-out rows lack a class, so no threshold can be set. Hold out more, or other groups.")

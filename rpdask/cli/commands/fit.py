@@ -148,6 +148,9 @@ class Fit(ReadsData):
         if held_out := facts.pop("holdout", None):
             show_evaluation(held_out, "held-out ")
             print()
+            if len(held_out["per_class"]) == 2:  # the means say little of a rare class
+                show_table([{"held-out class": name, **own} for name, own in held_out["per_class"].items()])
+                print()
         if facts:
             show(facts)
 

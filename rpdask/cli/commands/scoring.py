@@ -16,6 +16,7 @@ from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, amount, readable
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
+_LONGEST_HEADINGS = 80  # characters of all their names. Beyond that, columns go by number.
 
 
 @dataclass(kw_only=True)
@@ -107,10 +108,14 @@ class Evaluate(ReadsData, _ReadsModel):
             print(f"and {len(classes) - MOST_ROWS:,} more classes: see --json or --report")
         if len(classes) <= _LARGEST_PRINTED and not isinstance(facts["confusion_matrix"][0][0], list):  # as of tags
             print()
-            headings = ["true \\ predicted", *map(readable, classes), "(unassigned)"]
+            tops = sides = list(map(readable, classes))
+            if sum(map(len, tops)) > _LONGEST_HEADINGS:
+                tops = [f"#{number}" for number in range(1, len(classes) + 1)]
+                sides = list(map("{} {}".format, tops, sides))
+            headings = ["true \\ predicted", *tops, "(unassigned)"]
             cells = ([n if isinstance(n, int) else amount(n) for n in row] for row in facts["confusion_matrix"])
             show_table(
-                [dict(zip(headings, [name, *row], strict=False)) for name, row in zip(classes, cells, strict=True)]
+                [dict(zip(headings, [name, *row], strict=False)) for name, row in zip(sides, cells, strict=True)]
             )
 
     def judge(self, facts: Facts) -> None:

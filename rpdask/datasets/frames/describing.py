@@ -14,6 +14,7 @@ from rpdask.maps.encoder import WORDS, Column, laid_out, number_column, other_sp
 from rpdask.maps.words import commonest_terms
 from rpdask.models.naming import MOST_TERMS, glossary_fields
 from rpdask.models.widths import MAX_LEVELS, NGRAM_BITS, WORD_BITS, category_column, hashed_column
+from rpdask.presenting import readable
 from rpdask.readers.cells import MISSING, PLAIN
 from rpdask.readers.frames import Frame
 from rpdask.readers.options import Options, Reading
@@ -124,7 +125,9 @@ def _tell(column: Column, n_missing: int, reading: Reading) -> None:
         "list": f"lists, as {width:,} features",
     }.get(column["kind"], "" if column.get("spelling") == PLAIN else column.get("spelling"))
     filled = f"{n_missing:,} missing, filled with the mean" if n_missing and "fill" in column else ""
-    if remarks := [remark for remark in (done, filled) if remark]:
+    like_missing = [own for own in column.get("levels", ()) if own in MISSING]
+    kept = f"{readable(like_missing)} counts as a value, and not as missing" if like_missing else ""
+    if remarks := [remark for remark in (done, filled, kept) if remark]:
         reading.note(f"column {column['name']!r}: {'; '.join(remarks)}")
 
 
