@@ -111,7 +111,8 @@ def test_the_thresholds_of_tags_give_the_best_micro_f1_of_all_combinations():
 
 def test_a_tag_that_micro_f1_gives_up_is_named_and_still_goes_to_a_sure_row():
     X, Y = tagged(2000, 4, 2)
-    faint = np.random.default_rng(0).logistic(size=2000) < 0.2 * X[:, 0] - 4
+    # It grows likelier along a column, yet the rows that score highest all lack it.
+    faint = (np.random.default_rng(0).random(2000) < 0.1) & (X[:, 0] > 0) & (X[:, 0] < 0.8)
     with pytest.warns(UserWarning, match="No threshold suits f1_micro for 2"):
         fit_and_validate(model := LogisticRegression(), X, np.column_stack([Y, faint]), threshold="f1_micro")
     assert model.predict([[1, 0, 0, 0], [300, 0, 0, 0]])[:, 2].tolist() == [0, 1]
