@@ -26,6 +26,9 @@ _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are
 # The weights go further than ADMM's step, once the first rounds' swings are over. That spares a third of the rounds on
 # sparse rows, and more with many lanes. At 1.7 they swing again, and a margin on dense rows gains nothing.
 _RELAXATION, _PLAIN_ROUNDS = 1.5, 4
+# Where most rows lie on the margin, as in wide data at a large cost, that alone keeps the weights swinging. So the
+# excess is cut after each stride that is not clearly shorter than the last, and grows back slowly.
+_SHORTER, _CUT, _REGROWTH = 0.9, 0.5, 1.1
 _REACH = 3.0  # in typical violations: how far a score may yet move
 _HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
 _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
@@ -108,6 +111,8 @@ class Consensus:
     def __init__(self, metric: Metric, n_columns: int, gains: Array, dtype: Any, relaxation: float) -> None:
         self.metric, self.gains, self.dtype, self.relaxation = metric, gains, dtype, relaxation
         self.n_rounds, self.n_turns, self.rising = 0, np.zeros(len(gains)), np.ones(len(gains), bool)
+        self.excesses, self.strides = np.full(len(gains), relaxation - 1), np.full(len(gains), np.inf)
+        """For each problem: by what share of a step the weights go further, and its last stride."""
         self.U = np.zeros((len(metric.centre), n_columns))
         """``X' beta``, which W approaches."""
         self.balances = np.zeros(n_columns)
@@ -128,7 +133,7 @@ class Consensus:
         """Take a round's result. Returns each problem's lag, which with its slack makes up its gap."""
         size = len(self.b) // len(self.gains)
         gains, tallies = np.repeat(self.gains, size), progress.tallies
-        further = self.relaxation if self.n_rounds >= _PLAIN_ROUNDS else 1.0
+        further = np.repeat(1 + self.excesses * (self.n_rounds >= _PLAIN_ROUNDS), size)
         move = self.metric.advance(self.U, self.W, self.ahead, progress.weights, progress.balances, gains, further)
         self.balances = self.balances + progress.balances
         step = gains * self.metric.intercept_step * self.balances
@@ -141,6 +146,7 @@ class Consensus:
             * (stride / (_STRIDE_OVER_EFFORT * effort))
         )
         self._adapt_gains(np.where(open_problems & (stride > 0), ratios, 1))
+        self._adapt_excesses(stride)
         typical = tallies[:, MOTION] / np.maximum(tallies[:, N_VIOLATORS], 1)
         self.reaches = np.where(tallies[:, N_VIOLATORS] > 0, _REACH**2 * typical, self.reaches)
         return lag
@@ -154,6 +160,10 @@ class Consensus:
         self.rising, eagerness = ratios > 1, _EAGERNESS / (1 + self.n_turns / _TURNS_TO_HALVE)
         eagerness[self.rising] *= min(1, _ROUNDS_OF_QUICK_RISES / self.n_rounds)
         self.gains = self.gains * np.clip(ratios**eagerness, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
+
+    def _adapt_excesses(self, strides: Array) -> None:
+        factors = np.where(strides < _SHORTER * self.strides, _REGROWTH, _CUT)
+        self.excesses, self.strides = np.minimum(self.excesses * factors, self.relaxation - 1), strides
 
     def typical_violations(self) -> Array:
         return np.sqrt(self.reaches * self.metric.typical_length) / _REACH

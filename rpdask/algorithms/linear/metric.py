@@ -95,7 +95,7 @@ class DenseMetric(_Metric):
         return (weights.lines[:, : len(W)] - W.T / weights.roots).T
 
     def advance(
-        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: float
+        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: Array
     ) -> Move:
         """Add the lanes' progress to ``U = X' beta``, move W by ``further`` steps, and write the lanes' start."""
         U += progress / (self.roots[:, None] * gains)
@@ -157,7 +157,7 @@ class SparseMetric(_Metric):
         return progress
 
     def advance(
-        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: float
+        self, U: Array, W: Array, ahead: Array, progress: Array, balances: Array, gains: Array, further: Array
     ) -> Move:
         return Move(*_advance(U, W, ahead, progress, balances, gains, further, self.steps, self.sharing, self.centre))
 
@@ -210,7 +210,7 @@ def _advance(
     progress: Array,
     balances: Array,
     gains: Array,
-    further: float,
+    further: Array,
     steps: Array,
     sharing: Array,
     centre: Array,
@@ -218,13 +218,13 @@ def _advance(
     lags, strides = np.zeros(len(gains)), np.zeros(len(gains))
     for first in range(0, len(W), _TILE_ROWS):
         for c in range(len(gains)):
-            gain, balance, squares, stride = gains[c], balances[c], 0.0, 0.0
+            gain, balance, factor, squares, stride = gains[c], balances[c], further[c], 0.0, 0.0
             for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
                 size = gain * steps[j]
                 pull = U[j, c] + progress[j, c] / size - centre[j] * balance
                 lag = pull - W[j, c]
                 step = lag * size / (sharing[j] + size)
-                U[j, c], W[j, c], ahead[j, c] = pull, W[j, c] + further * step, W[j, c] + 2 * step
+                U[j, c], W[j, c], ahead[j, c] = pull, W[j, c] + factor * step, W[j, c] + 2 * step
                 squares, stride = squares + lag * lag, stride + step * (lag - step)
             lags[c] += squares / 2
             strides[c] += stride

@@ -34,6 +34,13 @@ def test_the_objective_is_libsvms(make, C, n_classes, working_set_size, small_sp
     assert_optimal(SamplingSVC(C, working_set_size=working_set_size, random_state=0).fit(X, y), X, y)
 
 
+@pytest.mark.parametrize(("n", "d", "C"), [(700, 3000, 1), (700, 3000, 10), (1000, 10_000, 100)])
+def test_descent_settles_where_nearly_every_row_lies_on_the_margin(n, d, C):
+    X, y = texts(n, d, 3)
+    model = SamplingSVC(C, working_set_size=200, max_rounds=150, random_state=0).fit(X, y)
+    assert_optimal(model, X, y)
+
+
 @pytest.mark.parametrize("working_set_size", [None, 150])
 @pytest.mark.parametrize("weights", ["balanced", {1: 0.2}])
 def test_class_weights(weights, working_set_size):
