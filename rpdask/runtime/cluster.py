@@ -19,6 +19,8 @@ from rpdask.runtime.slurm import check_slurm, submit_jobs
 from rpdask.runtime.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 
 MAX_LOCAL_WORKERS, MAX_JOBS = 1024, 100_000  # beyond any machine or queue, so that a typing error is refused
+# Dask gives up for good on a worker that happens to be restarting 15 seconds after it was last lost.
+ALWAYS_RESTART = {"distributed.deploy.lost-worker-timeout": "365 days"}
 _LEAST_MEMORY = 200e6  # the libraries alone take more
 
 
@@ -76,7 +78,8 @@ class Cluster:
         assert self.workers
         if self.slurm is not None:
             return Client(submit_jobs(self.slurm, self.workers, stack))
-        stack.enter_context(dask.config.set({"temporary-directory": str(stack.enter_context(scratch_folder()))}))
+        scratch = {"temporary-directory": str(stack.enter_context(scratch_folder()))}
+        stack.enter_context(dask.config.set(scratch | ALWAYS_RESTART))
         cluster = LocalCluster(
             n_workers=self.workers,
             threads_per_worker=max(1, CPU_COUNT // self.workers),

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import fsspec
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from rpdask import CompressiveFLD, RandomProjection, ingest, load, open_dataset
 from rpdask.readers import text
+from rpdask.runtime.cluster import ALWAYS_RESTART
 from tests.conftest import local_cluster
 from tests.processes import Die, command, wait_until
 from tests.samples import blobs, dense
@@ -42,7 +44,7 @@ WRITES = {
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+    with dask.config.set(ALWAYS_RESTART), local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 

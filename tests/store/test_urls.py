@@ -113,7 +113,7 @@ def test_failed_requests_to_s3_are_tried_again_also_in_tasks(s3, tmp_path):
     ingest(X, "s3://bucket/store", y=y)
     command(f"fit s3://bucket/store {tmp_path}/model --method fld --workers 1")
     np.testing.assert_allclose(load(tmp_path / "model").coef_, CompressiveFLD().fit(X, y).coef_)
-    assert list(seen.values()) == [3, 3]
+    assert list(seen.values()) == [3, 4]  # the command reads the rows once more, to see how the model does on them
 
 
 @pytest.mark.parametrize("attempts", [1, 3])
