@@ -4,6 +4,7 @@ Each problem takes one lane of a vector, and each feature one cache line. Waitin
 sixteen problems take about as long as one. No row rests, since some problem nearly always needs it.
 """
 
+import itertools
 from time import monotonic
 from typing import Any
 
@@ -17,7 +18,10 @@ from rpdask.native.rows import ask_for_row, operand, squared_norms, times
 from rpdask.native.vectors import LINE_BYTES, empty_lines, load, maximum, minimum, prefetch, splat, store
 
 BUNDLE = LINE_BYTES // np.dtype(np.float32).itemsize
-_MOST_EPOCHS = 80  # text takes 10 to 50. A problem that needs more is better off with its own resting rows.
+_MOST_EPOCHS = 80  # text takes 10 to 30. A problem that needs more is better off with its own resting rows.
+# Rows that are nearly alike but in different classes push each other along in tiny steps, and soon make up most of the
+# gap. So the rows with the most slack get sweeps of their own, for which they stay in the cache.
+_PLAIN_EPOCHS, _WORST_SHARE, _SWEEPS_OF_THE_WORST = 4, 0.05, 6
 _FINEST_TOL = 2e-5  # that single precision reaches
 _AIM = 0.6  # of the tolerance. The gap may be above its estimate, and a second round costs many sweeps.
 _NEAR, _FAR = 2, 6  # rows ahead: for their weights, and for their entries, which tell where those are
@@ -26,8 +30,10 @@ _HUGE = 1e30  # times a signed cost, and cut at 1, it gives the sign
 
 
 @row_by_row
-def _sweep(X: Any, order: Array, lengths: Array, rows: Array, W: Array, sums: Array, penalty: float) -> None:
-    """``rows`` has two lines for each: its signed costs, and its signed multipliers."""
+def _sweep(
+    X: Any, order: Array, lengths: Array, rows: Array, W: Array, sums: Array, penalty: float, slacks: Array
+) -> None:
+    """``rows`` has two lines for each: its signed costs, and its signed multipliers. ``slacks`` get their gaps."""
     values, features, starts = X
     zero, one, half, stiffness = splat(W, 0), splat(W, 1), splat(W, 0.5), splat(W, penalty)
     balance, b, dual, gap = load(sums, _BALANCE), load(sums, _INTERCEPT), load(sums, _DUAL), zero
@@ -46,7 +52,12 @@ def _sweep(X: Any, order: Array, lengths: Array, rows: Array, W: Array, sums: Ar
         low, high = minimum(bound, zero), maximum(bound, zero)
         new = minimum(maximum(beta + slope * splat(W, 1 / (lengths[i] + penalty)), low), high)
         step = new - beta
-        gap = gap + maximum(slope * (high - beta), slope * (low - beta))
+        slack = maximum(slope * (high - beta), slope * (low - beta))
+        store(sums, _GAP, slack)
+        gap, total = gap + slack, np.float32(0)
+        for lane in range(BUNDLE):
+            total += sums[_GAP // BUNDLE, lane]
+        slacks[i] = total
         dual = dual + step * (slope + stiffness * balance + b - half * step * splat(W, lengths[i]))
         balance = balance + step
         store(rows, 2 * BUNDLE * i + BUNDLE, new)
@@ -54,7 +65,6 @@ def _sweep(X: Any, order: Array, lengths: Array, rows: Array, W: Array, sums: Ar
             at = BUNDLE * features[entry]
             store(W, at, load(W, at) + splat(W, values[entry]) * step)
     store(sums, _BALANCE, balance)
-    store(sums, _INTERCEPT, b + stiffness * balance)
     store(sums, _DUAL, dual)
     store(sums, _GAP, gap)
 
@@ -69,14 +79,24 @@ def descend_together(
     rows[::2, :count] = signed_costs
     lengths, entries = squared_norms(X).astype(np.float32), (X.data.astype(np.float32), *operand(X)[1:])
     penalty = PENALTY * (float(lengths.mean()) or 1.0)
+    slacks, draws = np.empty(n_rows, np.float32), itertools.count()
+
+    def sweep(some: Array) -> None:
+        shuffle(some, np.uint64(bits(key, next(draws))))
+        _sweep(entries, some, lengths, rows, W, sums, penalty, slacks)
+
     for epoch in range(_MOST_EPOCHS):
-        shuffle(order, np.uint64(bits(key, epoch)))
-        _sweep(entries, order, lengths, rows, W, sums, penalty)
+        sweep(order)
         balance, b, dual, gap = sums[:, :count]
+        b += penalty * balance  # only once all rows have had their say
         if (gap + COST_OF_BALANCE * abs(balance) <= _AIM * max(tol, _FINEST_TOL) * dual).all():
             break
         if monotonic() > deadline:
             break
+        if epoch >= _PLAIN_EPOCHS:
+            worst = np.argpartition(slacks, first := int((1 - _WORST_SHARE) * n_rows))[first:].astype(np.int32)
+            for _ in range(_SWEEPS_OF_THE_WORST):
+                sweep(worst)
     low, high = np.minimum(signed_costs, 0), np.maximum(signed_costs, 0)  # the sweeps had them rounded
     weights = W[:, :count].astype(float)
     intercepts = map(_best_intercept, times(X, weights).T, signed_costs.T, b.tolist())

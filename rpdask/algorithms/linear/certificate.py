@@ -36,6 +36,7 @@ class Certificate:
 
     def take_primal(self, candidate: Candidate, found: Findings) -> None:
         size, penalties = len(self.b) // len(self.upper), squares(candidate.W, len(self.upper)) / 2
+        best_stretches, shifts = np.zeros((2, len(self.upper)))  # zero where the candidate is no better
         for p, penalty in enumerate(penalties):
             stretches = np.append(1, candidate.stretches[p])
             objectives = stretches**2 * penalty + found.losses[p]
@@ -44,8 +45,10 @@ class Certificate:
             if 0 < room < np.inf and penalty / room**2 < objective:  # it separates, so stretching removes all loss
                 objective, stretch, shift = penalty / room**2, 1 / room, (found.edges[p, 0] - found.edges[p, 1]) / 2
             if objective < self.upper[p]:
-                own, self.upper[p] = slice(p * size, (p + 1) * size), objective
-                self.W[:, own], self.b[own] = stretch * candidate.W[:, own], stretch * (candidate.b[own] + shift)
+                self.upper[p], best_stretches[p], shifts[p] = objective, stretch, shift
+        factors = best_stretches.repeat(size)
+        np.multiply(candidate.W, factors, out=self.W, where=factors > 0)
+        np.multiply(candidate.b + shifts.repeat(size), factors, out=self.b, where=factors > 0)
 
     def take_dual(self, candidate: Candidate, found: Findings, most_stretch: Array) -> None:
         """The balanced multipliers, times at most ``most_stretch`` where their terms are linear, and else times 1."""
