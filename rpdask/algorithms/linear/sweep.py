@@ -89,7 +89,14 @@ def _score_dense(
     coordinates, z_end, push_end = notes[COORDINATES:], z[width:], push[width:]
     for j in range(len(coordinates)):
         z_end[j], push_end[j] = coordinates[j], -coordinates[j]
-    for k in range(count):
+    for k in range(0, count - 3, 4):  # four at a time share the loads of the row
+        a, b, c, d = lines[columns[k]], lines[columns[k + 1]], lines[columns[k + 2]], lines[columns[k + 3]]
+        of_a = of_b = of_c = of_d = lines.dtype.type(0)
+        for j in range(len(z)):
+            of_a, of_b, of_c, of_d = of_a + z[j] * a[j], of_b + z[j] * b[j], of_c + z[j] * c[j], of_d + z[j] * d[j]
+        for place, total in enumerate((of_a, of_b, of_c, of_d)):
+            scores[columns[k + place]] = total
+    for k in range(count - count % 4, count):
         line, total = lines[columns[k]], lines.dtype.type(0)
         for j in range(len(z)):
             total += z[j] * line[j]
