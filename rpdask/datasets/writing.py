@@ -20,7 +20,7 @@ from rpdask.engine.rows import Rows
 from rpdask.native.matrices import stored_type
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import add_task, literal, new_name, result_of
-from rpdask.runtime.scheduling import compute, map_in_order, only_here, workers_can_write
+from rpdask.runtime.scheduling import compute, map_in_order, n_threads, only_here, workers_can_write
 from rpdask.store.atomic import new_folder
 from rpdask.store.labels import LabelCoder, warn_of_odd_classes
 from rpdask.store.locations import PathLike
@@ -33,6 +33,7 @@ from rpdask.store.writing import Design, StoreWriter
 
 Place = tuple[int, int]
 """A row of the store, and a sparse entry."""
+_SPANS_A_THREAD = 4  # few, since each leaves loose ends that must travel to another task
 
 
 def write_store(
@@ -93,8 +94,9 @@ def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
 
 
 def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> Portion:
-    rows, counts = _with_entry_counts(rows, trusting) if writer.design.sparse else (rows, None)
-    layout, (first_row, first_entry) = Layout(rows), writer.written.end
+    n_spans = _SPANS_A_THREAD * n_threads()
+    rows, counts = _with_entry_counts(rows, trusting, n_spans) if writer.design.sparse else (rows, None)
+    layout, (first_row, first_entry) = Layout(rows, wanted_spans=n_spans), writer.written.end
     (graph, nodes), name, blueprint = annotated_tasks(rows, layout), new_name("write"), new_name("blueprint")
     graph[blueprint] = literal(writer.blueprint, blueprint)
     edges = [first_row, *(first_row + stop for _, stop in layout.spans)]
@@ -108,14 +110,14 @@ def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> Portio
     return portion
 
 
-def _with_entry_counts(rows: Rows, trusting: bool) -> tuple[Rows, list[int]]:
+def _with_entry_counts(rows: Rows, trusting: bool, n_spans: int) -> tuple[Rows, list[int]]:
     """For each span. A store is read twice to find them; rows that are costlier to make are spooled."""
-    layout = Layout(rows.features_only())
+    layout = Layout(rows.features_only(), wanted_spans=n_spans)
     told = [count for span in layout.spans if (count := rows.features.n_entries(*span)) is not None]
     if trusting and not rows.steps and len(told) == len(layout.spans):
         return rows, told
     if not rows.features.folder:
-        return _with_entry_counts(staged(rows), trusting=True)
+        return _with_entry_counts(staged(rows), True, n_spans)
     graph, nodes = layout.tasks()
     return rows, list(map(unless_refused, map_in_order(_count_entries, zip(nodes), "count", graph)))
 
