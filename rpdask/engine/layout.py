@@ -34,7 +34,7 @@ class Layout:
     """For tasks that hold all their rows at once."""
     least_spans: int = 0
     """For lanes. They mix many spans in one task, so theirs are smaller and do depend on the cluster."""
-    wanted_spans: int = _WANTED_SPANS
+    wanted_spans: int | None = None
     """Before their rows are rounded down. It may depend on the cluster where no sum does."""
 
     @property
@@ -56,7 +56,7 @@ class Layout:
         data = self.data
         total = data.n_rows * row_bytes
         worth_a_summary = self._worth_a_summary * (row_bytes / data.row_bytes if data.row_bytes else 1)
-        size = max(total / self.wanted_spans, _SMALLEST_SPAN, worth_a_summary)
+        size = max(total / (self.wanted_spans or _WANTED_SPANS), _SMALLEST_SPAN, worth_a_summary)
         if self.least_spans:
             size = max(min(size / _FINER_FOR_LANES, total / self.least_spans), self._smallest_for_lanes)
         size = min(size, LARGEST_SPAN, self.largest_span or size, data.features.largest_part or size)
