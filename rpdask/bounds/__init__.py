@@ -16,6 +16,7 @@ from rpdask.bounds.discriminant import (
 )
 from rpdask.bounds.distances import (
     distributional_lower_bound,
+    hadamard_dimension,
     jl_dimension,
     jl_distortion,
     jl_failure_probability,
@@ -23,7 +24,9 @@ from rpdask.bounds.distances import (
     kane_nelson_sparsity,
     margin_dimension,
     random_features_dimension,
+    uniform_features_dimension,
 )
+from rpdask.bounds.estimation import fld_error_terms, fld_error_upper_bound, fld_estimation_bounds
 from rpdask.bounds.spectrum import (
     Bound,
     covering_eigenvalue_bound,
@@ -41,10 +44,14 @@ __all__ = [
     "fld_dimension",
     "fld_error",
     "fld_error_bound",
+    "fld_error_terms",
+    "fld_error_upper_bound",
     "fld_estimated_error",
+    "fld_estimation_bounds",
     "full_rank_error_bounds",
     "gordon_eigenvalue_bound",
     "gordon_error_bound",
+    "hadamard_dimension",
     "jl_dimension",
     "jl_distortion",
     "jl_failure_probability",
@@ -54,4 +61,5 @@ __all__ = [
     "noisy_subspace_error_bounds",
     "random_features_dimension",
     "subspace_error_bound",
+    "uniform_features_dimension",
 ]

@@ -8,7 +8,7 @@ Chernoff bounds on a chi-squared variable.
 from bisect import bisect_left
 from math import ceil, comb, exp, inf, isqrt, log
 
-from rpdask.errors import InputError, check_count, check_positive
+from rpdask.errors import InputError, check_choice, check_count, check_positive
 
 
 def shrink_probability(k: int, eps: float) -> float:
@@ -114,3 +114,30 @@ def random_features_dimension(n_points: int, error: float, delta: float = 0.05) 
     """
     events = log(check_count("n_points", n_points, 2) * (n_points - 1)) + _log_inverse(delta)
     return 2 * ceil(2 * events / check_positive("error", error) ** 2)
+
+
+def uniform_features_dimension(d: int, diameter: float, gamma: float, error: float, delta: float = 0.05) -> int:
+    """Fourier features that give the RBF kernel within ``error`` for all pairs in a set of this ``diameter``.
+
+    It is Rahimi and Recht's first claim, so the points need not be known or finite in number. With ``s^2 = 2 gamma d``
+    it asks for ``4 (d + 2) log(256 (s diameter / error)^2 / delta) / error^2`` frequencies of two features each. It is
+    very cautious: for known points, see `random_features_dimension`.
+    """
+    scale = 2 * check_positive("gamma", gamma) * check_count("d", d) * check_positive("diameter", diameter) ** 2
+    events = log(256 * max(1.0, scale / check_positive("error", error) ** 2)) + _log_inverse(delta)
+    return 2 * ceil(4 * (d + 2) * events / error**2)
+
+
+def hadamard_dimension(n_points: int, d: int, eps: float, delta: float = 0.05, kind: str = "srht") -> int:
+    """A k at which "srht" or "fjlt" keeps all squared distances within ``1 +- eps``, but for a chance of ``delta``.
+
+    Let there be m pairs, and let D be d padded to a power of two. After the signs and the transform, no squared entry
+    is above ``L = 2 log(4 m D / delta)`` times their mean (Hoeffding). Bernstein's inequality then asks for
+    ``c L log(4 m / delta) / eps^2``, with ``c = 2 + 2 eps / 3`` for "srht" and ``6 + 4 eps`` for "fjlt". "srht" is
+    exact at D, so it never needs more. The factor L is for the worst case: most data needs only `jl_dimension`.
+    """
+    check_choice("kind", kind, ["srht", "fjlt"])
+    padded, eps = 1 << (check_count("d", d) - 1).bit_length(), check_positive("eps", eps, below=1)
+    events = log(4 * comb(check_count("n_points", n_points, 2), 2)) + _log_inverse(delta)
+    needed = 2 * (events + log(padded)) * events / eps**2
+    return min(padded, ceil((2 + 2 * eps / 3) * needed)) if kind == "srht" else ceil((6 + 4 * eps) * needed)
