@@ -11,6 +11,7 @@ nav:
   - clicks.md
   - cells.md
   - tags.md
+  - neighbours.md
   - data.md
   - tables.md
   - validating.md

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
     from rpdask.estimators.inspection import top_features as top_features
     from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
+    from rpdask.estimators.kmeans import KMeans as KMeans
     from rpdask.estimators.logistic import LogisticRegression as LogisticRegression
+    from rpdask.estimators.neighbours import NearestNeighbors as NearestNeighbors
+    from rpdask.estimators.pca import PCA as PCA
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.planning import plan as plan
@@ -35,8 +38,11 @@ _HOMES = {
     "CompressiveFLD": "estimators.fld",
     "Dataset": "datasets.dataset",
     "InputError": "errors",
+    "KMeans": "estimators.kmeans",
     "KernelFLD": "estimators.kernel_fld",
     "LogisticRegression": "estimators.logistic",
+    "NearestNeighbors": "estimators.neighbours",
+    "PCA": "estimators.pca",
     "RandomFeatures": "estimators.features",
     "RandomProjection": "estimators.projection",
     "SamplingSVC": "estimators.svc",

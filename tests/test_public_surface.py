@@ -9,7 +9,7 @@ from typer.main import get_command
 import rpdask
 from rpdask.cli.app import app
 from rpdask.estimators.evaluation import Evaluation
-from rpdask.estimators.planning import Plan, Trial
+from rpdask.estimators.planning import DistancePlan, Distortion, Plan, Trial
 from rpdask.lptype import annulus, ball, ellipsoid, loop, polytopes, programs
 from tests.samples import blobs
 
@@ -40,7 +40,14 @@ def python_surface():
             yield from members(name, value) if inspect.isclass(value) else []
     problems = annulus, ball, ellipsoid, loop, polytopes, programs
     results = [kind for module in problems for name, kind in inspect.getmembers(module, inspect.isclass)]
-    for kind in Evaluation, Plan, Trial, *(kind for kind in results if "n_rounds" in inspect.get_annotations(kind)):
+    for kind in (
+        Evaluation,
+        Plan,
+        Trial,
+        DistancePlan,
+        Distortion,
+        *(kind for kind in results if "n_rounds" in inspect.get_annotations(kind)),
+    ):
         yield from members(kind.__name__, kind)
 
 

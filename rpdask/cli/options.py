@@ -7,12 +7,13 @@ from typer import Argument, Option
 
 from rpdask.cli.fields import READ, WRITTEN
 
-PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt or srht."
+PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
 SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
 
 Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
 NewStore = Annotated[str, Argument(metavar="STORE", help="The folder to write."), WRITTEN]
+Table = Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Missing = Annotated[str, Option(help="For training columns that DATA lacks: error or zero.")]

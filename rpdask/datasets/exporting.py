@@ -40,14 +40,28 @@ def write_table(rows: Rows, columns: Columns, out: str, overwrite: bool, in_part
         with new_parts(out, overwrite) as folder:
             _by_tasks(rows, partial(_write_parts, folder, columns), folder / SUCCESS, name)
         return
+    _write_file(in_order(rows, name, partial(_as_csv if _is_csv(out) else _as_arrow, columns)), out, overwrite)
+
+
+def write_pieces(pieces: Iterable[dict[str, Any]], out: str, overwrite: bool) -> None:
+    """A CSV or Parquet file, from columns that the driver makes a piece at a time."""
+    as_csv = (csv_lines(piece, header=not number) for number, piece in enumerate(pieces))
+    _write_file(as_csv if _is_csv(out) else map(extra("pyarrow", "tables").table, pieces), out, overwrite)
+
+
+def _is_csv(out: str) -> bool:
+    return PurePath(out).suffix.lower() == ".csv"
+
+
+def _write_file(pieces: Iterator[Any], out: str, overwrite: bool) -> None:
+    """Of lines of CSV, or of Arrow's tables."""
     with new_file(out, overwrite) as file:
-        if PurePath(out).suffix.lower() == ".csv":
+        if _is_csv(out):
             with file.open("wb") as opened:
-                opened.writelines(in_order(rows, name, partial(_as_csv, columns)))
+                opened.writelines(pieces)
             return
-        tables = in_order(rows, name, partial(_as_arrow, columns))
-        with extra("pyarrow.parquet", "tables").ParquetWriter(file, (first := next(tables)).schema) as writer:
-            for table in chain([first], tables):
+        with extra("pyarrow.parquet", "tables").ParquetWriter(file, (first := next(pieces)).schema) as writer:
+            for table in chain([first], pieces):
                 writer.write_table(table)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import rows_between, stack_vectors
 from rpdask.runtime.graphs import Graph, call, literal, new_name
 from rpdask.runtime.scheduling import compute, map_in_order
+from rpdask.store.table import ID
 
 # a few MB on the driver at a time; a running count for each 512 bytes of a mask
 PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
@@ -102,6 +105,16 @@ def of_each_part(column: Column, function: Callable[..., Any], beside: Column | 
     columns, graph = ([column, beside], column.graph() | beside.graph()) if beside else ([column], column.graph())
     jobs = ((function, *(own.part(*span) for own in columns)) for span in pairwise(column.edges(_PART_ROWS)))
     return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
+
+
+def ids_at(data: Rows, numbers: Array) -> Array:
+    """The ids of these rows, in this order; or else the numbers themselves."""
+    if not (ids := data.obs.get(ID)):
+        return numbers
+    wanted, places = np.unique(numbers, return_inverse=True)
+    spans = ((span, rows_between(wanted, *span)) for span in pairwise(ids.edges(_PART_ROWS)))
+    jobs = ((ids.part(*span), own) for span, own in spans if len(own))
+    return stack_vectors(list(map_in_order(getitem, jobs, "ids", ids.graph())))[places]
 
 
 def class_counts(labels: Labels, mask: Mask) -> Array:

@@ -13,10 +13,14 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Estimator, fitted_of, rows_for
 from rpdask.estimators.classifier import Classifier
+from rpdask.estimators.pca import PCA
 from rpdask.estimators.transformer import Transformer, origin_of
 from rpdask.models.model import Model, chained
 from rpdask.models.schemas import Schema, trained_columns
+from rpdask.store.locations import digest
 from rpdask.store.table import HASHES
+
+_DIGESTED_COLUMNS = 1000  # no two fits agree in so many
 
 
 def estimators_of(model: Any) -> list[Any]:
@@ -78,6 +82,8 @@ def projected(model: Any, data: Dataset, stamp: str) -> Rows:
         )
     rows = first_rows(model, data).map(*whole_model(model).steps)
     origin = origin_of(steps[0]) if len(steps) == 1 and hasattr(steps[0], "seed_") else stamp
+    if len(steps) == 1 and isinstance(steps[0], PCA):  # which need not have been saved
+        origin = digest(steps[0].components_[:, :: 1 + steps[0].n_features_in_ // _DIGESTED_COLUMNS].tolist())
     obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
     return replace(rows, obs=obs, schema={"origin": origin})
 

@@ -10,12 +10,11 @@ from sklearn.pipeline import make_pipeline
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.base import Estimator, check_settings
 from rpdask.estimators.chains import classifier_of, estimators_of
-from rpdask.estimators.compression import Compression
+from rpdask.estimators.compression import Compression, projection_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
 from rpdask.estimators.logistic import LogisticRegression
-from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
 
@@ -56,9 +55,7 @@ def grid(choices: Choices) -> list[tuple[Choices, Any]]:
 def build_model(choices: Choices) -> Any:
     """A classifier, or a Pipeline that ends in one."""
     check_choice("--method", method := choices.get("method", "svm"), _METHODS)
-    steps: list[Estimator] = (
-        [Scaler(kind.strip()) for kind in choices["scale"].split(",")] if "scale" in choices else []
-    )
+    steps: list[Estimator] = []
     settings = _classifier_settings(choices, method)
     if method == "kfld":
         _refuse(choices.keys() & {"random_features"}, "--method kfld")
@@ -72,7 +69,12 @@ def build_model(choices: Choices) -> Any:
         settings |= _kernel_settings(choices, "linear")
     elif _kernel_settings(choices, "linear") != {"kernel": "linear"}:
         raise InputError(f"--method {method} takes a kernel only with --random-features. Or use {_EXACT[method]}.")
-    steps.append(_METHODS[method][0](**settings, random_state=choices["seed"]))
+    return scaled(choices.get("scale"), *steps, _METHODS[method][0](**settings, random_state=choices["seed"]))
+
+
+def scaled(kinds: str | None, *later: Estimator) -> Any:
+    """Scalers of these kinds, and then the ``later`` steps, with all their settings checked."""
+    steps = [*(Scaler(kind.strip()) for kind in (kinds.split(",") if kinds else ())), *later]
     for step in steps:
         check_settings(step)
     return make_pipeline(*steps) if len(steps) > 1 else steps[0]
@@ -85,8 +87,7 @@ def build_map(choices: Choices) -> Compression:
     transformer: Compression
     if "k" in choices:
         _refuse([name for name in choices if name in _OF_KERNELS], "--k")
-        kind = choices.get("projection", "sparse")
-        transformer = RandomProjection(choices["k"], kind=kind, random_state=choices["seed"])
+        transformer = projection_of(choices.get("projection", "sparse"), choices["k"], choices["seed"])
     else:
         _refuse(choices.keys() & {"projection"}, "--random-features")
         transformer = _features(choices)

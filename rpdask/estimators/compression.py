@@ -1,6 +1,7 @@
-"""Classifiers with a ``projection``: the name of a kind, or a `RandomProjection` or `RandomFeatures`."""
+"""Classifiers with a ``projection``: the name of a kind, or an estimator that compresses rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -10,16 +11,24 @@ from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import Classifier
 from rpdask.estimators.features import RandomFeatures
-from rpdask.estimators.projection import RandomProjection, check_width
+from rpdask.estimators.pca import PCA, PRINCIPAL
+from rpdask.estimators.projection import RandomProjection, compressed_width
 from rpdask.estimators.transformer import step_for, with_step
 from rpdask.maps.projections import PROJECTIONS
+from rpdask.maps.projections.principal import Principal
 from rpdask.maps.step import Step
 from rpdask.models.linear import input_weights
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from, stream
 
-Compression = RandomProjection | RandomFeatures
+Compression = RandomProjection | RandomFeatures | PCA
+KINDS = [*PROJECTIONS, PRINCIPAL]
+
+
+def projection_of(kind: str, width: Any, seed: int | None = None) -> RandomProjection | PCA:
+    check_choice("The projection", kind, KINDS)
+    return PCA(width, random_state=seed) if kind == PRINCIPAL else RandomProjection(width, kind=kind, random_state=seed)
 
 
 class Maps(NamedTuple):
@@ -40,6 +49,11 @@ class Maps(NamedTuple):
         return ours == theirs
 
 
+def _uncentred(step: Step) -> Step:
+    """Weights are lifted through a linear map, and a classifier's intercept takes the mean's place."""
+    return replace(step, mean=0 * step.mean) if isinstance(step, Principal) else step
+
+
 class CompressingClassifier(Classifier):
     n_components: Any
     projection: Any
@@ -49,9 +63,8 @@ class CompressingClassifier(Classifier):
     def _check_settings(self) -> None:
         super()._check_settings()
         if not isinstance(self.projection, Compression):
-            check_choice("The projection", self.projection, PROJECTIONS)
-        if self.n_components not in (None, "auto"):
-            check_width(self.n_components)
+            check_choice("The projection", self.projection, KINDS)
+        compressed_width(self.n_components)
         if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
             raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
 
@@ -61,12 +74,14 @@ class CompressingClassifier(Classifier):
         if not isinstance(template, Compression):
             if n_components is None:
                 return Maps()
-            template = RandomProjection(n_components, kind=template)
+            template = projection_of(template, n_components)
         width = template.n_components if n_components in (None, "auto") else n_components
         first = seed if template.random_state is None else seed_from(template.random_state)
         seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
         makers = [clone(template).set_params(n_components=width, random_state=own) for own in seeds]
-        return Maps([step_for(maker, data) for maker in makers], makers[0].get_params())
+        if count > 1 and isinstance(template, PCA):
+            raise InputError("Principal components are the same every time, so there is nothing to average.")
+        return Maps([_uncentred(step_for(maker, data)) for maker in makers], makers[0].get_params())
 
     def _refining(self, data: Rows, maps: Maps) -> int:
         """How often to go over the uncompressed rows. Without a projection, the first answer is theirs already."""
@@ -84,7 +99,7 @@ class CompressingClassifier(Classifier):
         """The estimator that had these settings. ``projection`` may have been changed since."""
         if isinstance(self.projection, Compression) and self.projection.get_params().keys() == settings.keys():
             return clone(self.projection).set_params(**settings)
-        return RandomFeatures(**settings) if "kernel" in settings else RandomProjection(**settings)
+        return (RandomFeatures if "kernel" in settings else RandomProjection if "kind" in settings else PCA)(**settings)
 
     @property
     def coef_(self) -> Array:

@@ -9,14 +9,14 @@ from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
 from rpdask.estimators.projection import check_width
-from rpdask.estimators.transformer import Transformer
+from rpdask.estimators.transformer import MapOfAKind
 from rpdask.maps.features import FEATURES
 from rpdask.maps.features.design import Design
 from rpdask.maps.step import Step
 from rpdask.native.random import seed_from
 
 
-class RandomFeatures(Transformer):
+class RandomFeatures(MapOfAKind):
     """Map rows so that their inner products approximate a kernel, with an error of about ``1 / sqrt(n_components)``.
 
     A linear classifier on these features is then nearly a kernel classifier.

@@ -30,8 +30,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
     ----------
     n_components : int, "auto" or None
         The projected width k. "auto" is 1,024, or no projection if X is no wider. None never projects.
-    projection : str, RandomProjection or RandomFeatures
-        A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
+    projection : str, RandomProjection, RandomFeatures or PCA
+        A kind of `RandomProjection`, "pca", or a map. A map keeps its width unless ``n_components`` is a number.
     n_projections : int
         Average the discriminants of this many independent projections, gathered in the same pass.
     shrinkage : float or "auto"
@@ -52,7 +52,7 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
     shrinkage_ : float
     residual_ : float
         After refining: how far the uncompressed equations are from solved, from 1 down to 0.
-    projection_ : RandomProjection, RandomFeatures or None
+    projection_ : RandomProjection, RandomFeatures, PCA or None
         The first, if there are several.
 
     Examples

@@ -11,6 +11,7 @@ from rpdask.errors import InputError, check_count
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of, estimators_of
 from rpdask.estimators.decisions import RULES
+from rpdask.estimators.pca import PCA
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.maps.compression import lift
@@ -51,7 +52,7 @@ def _weights(model: Any) -> Array:
     if transformers and isinstance(transformers[0], Scaler):
         del transformers[0]
     for step in reversed(transformers):
-        if isinstance(step, RandomProjection) and step.n_features_in_ * weights.shape[1] <= MAX_LIFTED_WEIGHTS:
+        if isinstance(step, RandomProjection | PCA) and step.n_features_in_ * weights.shape[1] <= MAX_LIFTED_WEIGHTS:
             weights = lift(fitted_of(step).model.steps, weights)
         elif isinstance(step, Scaler):
             weights = weights if step.scale_ is None else weights / step.scale_[:, None]
@@ -81,7 +82,7 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         facts["classes"] = last.classes_.tolist()
     if projection := getattr(last, "projection_", None):
         facts |= {"k": projection.n_components_, "projection": projection.kind_}
-    fitted = ("shrinkage", "residual", "duality_gap", "converged")
+    fitted = ("shrinkage", "residual", "duality_gap", "converged", "inertia")
     facts |= {name: getattr(last, f"{name}_") for name in fitted if hasattr(last, f"{name}_")}
     if head := fitted_of(last).model.head:
         facts |= _decisions(head, fitted_of(last).facts)

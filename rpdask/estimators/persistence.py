@@ -6,12 +6,16 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from rpdask.errors import InputError
 from rpdask.estimators.attributes import fitted_attributes
 from rpdask.estimators.base import Estimator, adopt, fitted_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
+from rpdask.estimators.kmeans import KMeans
 from rpdask.estimators.logistic import LogisticRegression
+from rpdask.estimators.neighbours import NearestNeighbors
+from rpdask.estimators.pca import PCA
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
@@ -20,10 +24,8 @@ from rpdask.models.records import Record, Saved
 from rpdask.store.locations import PathLike
 from rpdask.store.values import cannot_save
 
-_ESTIMATORS = {
-    kind.__name__: kind
-    for kind in (CompressiveFLD, KernelFLD, LogisticRegression, RandomFeatures, RandomProjection, SamplingSVC, Scaler)
-}
+_CLASSIFIERS = CompressiveFLD, KernelFLD, LogisticRegression, SamplingSVC
+_ESTIMATORS = {kind.__name__: kind for kind in (*_CLASSIFIERS, KMeans, PCA, RandomFeatures, RandomProjection, Scaler)}
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:
@@ -62,6 +64,10 @@ def _built(records: list[Record], part: Any) -> Any:
 
 
 def _record(estimator: Any) -> Record:
+    if isinstance(estimator, NearestNeighbors):
+        raise InputError(
+            "A NearestNeighbors only refers to its rows, so it is not saved. Keep the store, and fit anew."
+        )
     if type(estimator) not in _ESTIMATORS.values():
         raise cannot_save(estimator)
     settings, fitted, attributes = _settings(estimator), fitted_of(estimator), dict(vars(estimator))
@@ -72,7 +78,7 @@ def _record(estimator: Any) -> Record:
     notes = {
         name: _saved(value) if isinstance(value, Estimator | Pipeline) else value
         for name, value in attributes.items()
-        if name not in {*settings, *shown, "_fitted", "projection_"}
+        if name not in {*settings, *shown, "_fitted", "projection_", *["labels_"] * isinstance(estimator, KMeans)}
     }
     return Record(type(estimator).__name__, settings, fitted, output, notes)
 

@@ -10,11 +10,12 @@ from scipy.spatial.distance import squareform
 
 from rpdask import bounds
 from rpdask.algorithms.fisher.refinement import N_PROBES
+from rpdask.algorithms.planning.distortion import Distortion, measure_spread
 from rpdask.algorithms.planning.held_out import SMALLEST_K
 from rpdask.algorithms.planning.measure import measure
-from rpdask.datasets.counting import labelled_rows
+from rpdask.datasets.counting import labelled_rows, weighty_rows
 from rpdask.datasets.given import given_rows
-from rpdask.engine.rows import Labels
+from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.fisher import AUTO_COMPONENTS
 from rpdask.native.jit import Array
@@ -76,7 +77,33 @@ class Plan:
         return html_facts("Plan", advice_of(self) | findings_of(self)) + html_table(table_of_trials(self))
 
 
-def findings_of(plan: Plan) -> dict[str, Any]:
+@dataclass(frozen=True)
+class DistancePlan:
+    """For data without labels. The covariance is that of all rows."""
+
+    n_rows: int
+    n_features: int
+    trace: float
+    top_eigenvalue: float
+    top_eigenvalues: list[float]
+    effective_rank: float
+    trials: list[Distortion]
+    recommended_k: int
+    """The smallest that kept 95% of the squared distances within 10%. ``n_features`` means that none did."""
+    jl_dimension: int
+    """What the Johnson-Lindenstrauss lemma asks, to keep all of them so."""
+
+    def _repr_html_(self) -> str:
+        facts = {"recommended_k": self.recommended_k} | findings_of(self)
+        return html_facts("Plan", facts) + html_table(table_of_distortions(self))
+
+
+def table_of_distortions(plan: DistancePlan) -> list[dict[str, Any]]:
+    names = {"median change": "median", "95% of pairs": "most_pairs", "worst": "worst"}
+    return [{"k": own.k} | {title: f"{getattr(own, name):.1%}" for title, name in names.items()} for own in plan.trials]
+
+
+def findings_of(plan: Plan | DistancePlan) -> dict[str, Any]:
     return dict(takewhile(lambda item: item[0] != "trials", vars(plan).items()))
 
 
@@ -110,16 +137,39 @@ def recommended_choices(plan: Plan) -> dict[str, Any]:
     return {"method": "fld", "k": k, "refine": plan.refine and _REFINING_PASSES}
 
 
-def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) -> Plan:
+def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) -> Plan | DistancePlan:
     """Measure the data's spectrum, and the FLD's held-out error at k = 16, 32, ... up to ``max_k``.
 
-    It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``.
+    It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``. Without labels, it
+    measures how much each k changes the distances between sampled rows, and returns a `DistancePlan`.
     """
-    rows = labelled_rows(given_rows(data, y))
-    rows.check_width("Planning")
-    if len(rows.labelled.classes) < 2 or check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
-        raise InputError(f"Planning needs at least two classes, and a max_k of at most {_LARGEST_K:,}.")
-    errors, trace, eigenvalues, separations = measure(rows, max_k, seed_from(random_state))
+    (rows := given_rows(data, y)).check_width("Planning")
+    if check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
+        raise InputError(f"Planning takes a max_k of at most {_LARGEST_K:,}.")
+    if rows.labels is None:
+        return _plan_distances(weighty_rows(rows), int(max_k), seed_from(random_state))
+    return _plan_errors(labelled_rows(rows), max_k, seed_from(random_state))
+
+
+def _plan_distances(rows: Rows, max_k: int, seed: int) -> DistancePlan:
+    trace, eigenvalues, trials = measure_spread(rows, max_k, seed)
+    return DistancePlan(
+        n_rows=rows.n_rows,
+        n_features=rows.n_features,
+        trace=trace,
+        top_eigenvalue=(top := min(eigenvalues[0], trace)),
+        top_eigenvalues=eigenvalues,
+        effective_rank=bounds.effective_rank(trace, top),
+        trials=trials,
+        recommended_k=next((trial.k for trial in trials if trial.most_pairs <= _JL_DISTORTION), rows.n_features),
+        jl_dimension=bounds.jl_dimension(rows.n_rows, _JL_DISTORTION),
+    )
+
+
+def _plan_errors(rows: Rows, max_k: int, seed: int) -> Plan:
+    if len(rows.labelled.classes) < 2:
+        raise InputError("Planning needs at least two classes, or no labels at all.")
+    errors, trace, eigenvalues, separations = measure(rows, max_k, seed)
     counts = rows.labelled.counts
     top, separation = min(eigenvalues[0], trace), float(squareform(separations).min())
     trials = [_trial(k, error, rows.labelled, separations, trace, top) for k, error in errors.items()]

@@ -1,24 +1,35 @@
 """Random projections as an estimator."""
 
-from typing import Any
+from typing import Any, cast
 
 from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.transformer import Transformer
+from rpdask.estimators.base import fitted_of
+from rpdask.estimators.transformer import MapOfAKind
 from rpdask.maps.projections import PROJECTIONS, Projection
 from rpdask.maps.step import Step
+from rpdask.native.jit import Matrix
 from rpdask.native.random import seed_from
 
 MAX_COMPONENTS = 2**20  # a block of 8 such rows
+MAX_ENTRIES = 2**27  # of components_: 1 GB
 
 
 def check_width(n_components: Any) -> None:
     check_count("n_components", n_components, most=MAX_COMPONENTS)
 
 
-class RandomProjection(Transformer):
+def compressed_width(n_components: Any) -> int | str | None:
+    """Of an estimator that also takes "auto" and None."""
+    if n_components in (None, "auto"):
+        return n_components
+    check_width(n_components)
+    return int(n_components)
+
+
+class RandomProjection(MapOfAKind):
     """Compress rows with a random matrix R that keeps their distances: ``x -> R x``, with ``E |R x|^2 = |x|^2``.
 
     R is a function of the seed, the kind, ``n_components`` and, for the last three kinds, X's width. It is
@@ -36,6 +47,8 @@ class RandomProjection(Transformer):
 
     Attributes
     ----------
+    components_ : array
+        R, made each time that it is asked for, up to 2^27 entries. It is sparse for "sparse" and "achlioptas".
     kind_ : str
     n_components_, seed_ : int
 
@@ -75,3 +88,13 @@ class RandomProjection(Transformer):
 
     def _kind_of(self, step: Step) -> str:
         return self.kind
+
+    @property
+    def components_(self) -> Matrix:
+        step = cast(Projection, fitted_of(self).model.as_step())
+        if step.n_entries > MAX_ENTRIES:
+            raise AttributeError(
+                f"components_ would have {step.n_entries:,} entries, which is more than {MAX_ENTRIES:,}. "
+                "transform works without it."
+            )
+        return step.matrix()

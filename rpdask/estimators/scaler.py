@@ -8,12 +8,12 @@ from rpdask.algorithms.preparing.scalers import SCALERS, fit_scaler
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.transformer import Transformer
+from rpdask.estimators.transformer import MapOfAKind
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 
 
-class Scaler(Transformer):
+class Scaler(MapOfAKind):
     """Rescale columns or rows, with statistics from at most one pass. Sparse rows stay sparse unless centred.
 
     Parameters

@@ -39,8 +39,8 @@ class SamplingSVC(IterativeClassifier):
     coef0 : float
     n_components : int, "auto" or None
         Project the rows to this width first. "auto" is that of `RandomProjection`.
-    projection : str, RandomProjection or RandomFeatures
-        A kind of `RandomProjection`, or a map to apply. A map keeps its width unless ``n_components`` is a number.
+    projection : str, RandomProjection, RandomFeatures or PCA
+        A kind of `RandomProjection`, "pca", or a map. A map keeps its width unless ``n_components`` is a number.
     refine : int
         After a projection: at most this many more rounds on the uncompressed rows, whose gap is then reported.
     tol : float
@@ -70,7 +70,7 @@ class SamplingSVC(IterativeClassifier):
     converged_ : bool
     history_ : list of dict
         For each round: ``round``, ``duality_gap``, ``n_violators``, ``working_set`` and ``seconds``.
-    projection_ : RandomProjection, RandomFeatures or None
+    projection_ : RandomProjection, RandomFeatures, PCA or None
 
     Examples
     --------

@@ -51,15 +51,16 @@ class LazyTransformerMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 class Transformer(LazyTransformerMixin, Estimator):
     """A subclass fits its map in ``_fit_step``."""
 
-    kind_ = FittedField("facts.kind")
-    n_components_ = FittedField("model.steps.0.width")
-
     def _fit_step(self, data: Rows) -> Step:
         raise NotImplementedError
 
     def _mixer(self, lazy: bool) -> str | None:
         """What to call this map in a warning about the columns' units, if it looks for them."""
         return None
+
+    def _passes_over_rows(self) -> bool:
+        """Whether fitting reads all values, and so checks them."""
+        return False
 
     def _kind_of(self, step: Step) -> str:
         raise NotImplementedError
@@ -69,7 +70,7 @@ class Transformer(LazyTransformerMixin, Estimator):
         counted = weighty_rows(data)
         if mixer := self._mixer(is_lazy(X)):
             warn_of_units(counted, mixer)
-        if checking_values:
+        if checking_values and not self._passes_over_rows():
             check_values(data)
         with_step(self, self._fit_step(counted), data.n_features, data.schema)
         return data
@@ -93,6 +94,13 @@ class Transformer(LazyTransformerMixin, Estimator):
         return tags
 
 
+class MapOfAKind(Transformer):
+    """One that shows its kind and its width."""
+
+    kind_ = FittedField("facts.kind")
+    n_components_ = FittedField("model.steps.0.width")
+
+
 def with_step(transformer: Transformer, step: Step, n_features: int, schema: Schema) -> Any:
     """Returns the transformer, fitted so that it applies this map."""
     return adopt(transformer, Fitted(Model(n_features, schema, (step,)), {"kind": transformer._kind_of(step)}))
@@ -104,7 +112,7 @@ def step_for(transformer: Transformer, data: Rows) -> Step:
     return transformer._fit_step(data)
 
 
-def origin_of(transformer: Transformer) -> str:
+def origin_of(transformer: MapOfAKind) -> str:
     """It tells the rows that a projection or random features give from those of another map or of other columns."""
     source, step = (model := fitted_of(transformer).model).schema, model.as_step()
     wide = [[own["name"], own["width"], own.get("levels"), own.get("ngrams")] for own in source.get("columns", ())]

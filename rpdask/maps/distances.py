@@ -108,7 +108,7 @@ class Exponents:
 
     def _from_differences(self, X: Matrix, rows: Array, columns: Array) -> Array:
         if not (sp.issparse(X) or sp.issparse(self.Z)):
-            return _dense_distances(X, self.Z, rows, columns)
+            return dense_distances(X, self.Z, rows, columns)
         X, Z = sp.csr_array(X, dtype=float), sp.csr_array(self.Z, dtype=float)
         size = max(1, int(_ENTRIES_AT_ONCE / (1 + X.nnz / X.shape[0] + Z.nnz / Z.shape[0])))
         parts = (slice(start, start + size) for start in range(0, len(rows), size))
@@ -139,7 +139,7 @@ def _doubtful(exponents: Array, left: Array, right: Array, tolerance: float) -> 
 
 
 @compiled_sums
-def _dense_distances(X: Array, Z: Array, rows: Array, columns: Array) -> Array:
+def dense_distances(X: Array, Z: Array, rows: Array, columns: Array) -> Array:
     out = np.empty(len(rows))
     for pair in range(len(rows)):
         x, z, total = X[rows[pair]], Z[columns[pair]], 0.0

@@ -6,11 +6,13 @@ The kinds and the fields are the model format: renaming one needs a new version,
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from rpdask.maps.centres import CentreDistances
 from rpdask.maps.compression import SideBySide
 from rpdask.maps.features import FEATURES
 from rpdask.maps.features.design import Design
 from rpdask.maps.kernels import Kernel, KernelCombinations
 from rpdask.maps.projections import PROJECTIONS
+from rpdask.maps.projections.principal import Principal
 from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.votes import PairVotes
@@ -24,6 +26,8 @@ STEPS: dict[str, type] = {
     "tfidf": TfIdf,
     "lognorm": LogNorm,
     **{f"{name}_projection": kind for name, kind in PROJECTIONS.items()},
+    "principal_projection": Principal,
+    "centre_distances": CentreDistances,
     **{f"{name}_features": kind for name, (kind, _) in FEATURES.items()},
     "side_by_side": SideBySide,
     "coordinates": Coordinates,

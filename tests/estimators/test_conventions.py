@@ -10,10 +10,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as checks
 
 from rpdask import (
+    PCA,
     CompressiveFLD,
     Dataset,
     KernelFLD,
+    KMeans,
     LogisticRegression,
+    NearestNeighbors,
     RandomFeatures,
     RandomProjection,
     SamplingSVC,
@@ -23,12 +26,18 @@ from rpdask import (
 from rpdask.engine.layout import Layout
 from tests.samples import blobs
 
-TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection()]
-ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf"), LogisticRegression()]
+TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection(), PCA(2), KMeans(2)]
+ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf"), LogisticRegression(), NearestNeighbors()]
 X, y = blobs(200, 6, 3)
 
 
-@checks.parametrize_with_checks(ESTIMATORS)
+def expected_failures(estimator):
+    """scikit-learn's own KMeans has the same two. `tests/algorithms/clusters` checks the weights."""
+    names = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
+    return dict.fromkeys(names, "the random start goes by the rows' order") if isinstance(estimator, KMeans) else {}
+
+
+@checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -71,7 +80,7 @@ def test_a_search_over_a_pipeline_gives_the_same_on_a_dataset(tmp_path):
     assert lazy.best_estimator_.feature_names_in_.tolist() == [f"x{j}" for j in range(6)]
 
 
-@pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "predict")], ids=repr)
+@pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "decision_function")], ids=repr)
 def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
     model = clone(model).fit(X, y)
     monkeypatch.delattr(Layout, "tasks")

@@ -13,6 +13,7 @@ from workflows.benchmarks import (
     tables,
     tags,
     training,
+    unlabelled,
     writing,
 )
 from workflows.benchmarks.timing import OUTCOMES
@@ -32,6 +33,7 @@ BENCHMARKS = {
         writing,
         tables,
         tags,
+        unlabelled,
         lptype,
         scale,
     )

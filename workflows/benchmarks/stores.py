@@ -46,6 +46,12 @@ def workers(count: int, memory_limit: str = "1GB") -> Iterator[Client]:
         yield client
 
 
+@contextmanager
+def stored(X: Any, y: np.ndarray | None = None) -> Iterator[Dataset]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield ingest(X, Path(folder, "store"), y=y)
+
+
 def _read(folder: Path) -> None:
     def read_some(files: list[Path]) -> None:
         buffer = bytearray(16 * 2**20)

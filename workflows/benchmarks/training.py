@@ -1,11 +1,8 @@
 """The linear models at full scale. Ours read a store, to a gap of 1e-4; peers get the rows in memory."""
 
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from time import process_time
 from typing import Any
 
@@ -13,21 +10,15 @@ import dask.array as da
 import numpy as np
 from sklearn import linear_model
 
-from rpdask import Dataset, LogisticRegression, SamplingSVC, ingest
+from rpdask import Dataset, LogisticRegression, SamplingSVC
 from workflows.benchmarks import workloads
 from workflows.benchmarks.objectives import Liblinear, Race, snap
-from workflows.benchmarks.stores import workers
+from workflows.benchmarks.stores import stored, workers
 from workflows.benchmarks.timing import best_time, judge, report, require
 
 _WARMING_ROWS = 50_000
 _SMALLER_SETS = {"clicks": (1_000_000, 0.1), "embeddings": (150_000, 1), "images": (150_000, 1)}  # rows and C
 _MOST_SECONDS = 120  # for a fit at a large cost, which is then compared at the gap that it reached
-
-
-@contextmanager
-def _stored(X: Any, y: np.ndarray) -> Iterator[Dataset]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield ingest(X, Path(folder, "store"), y=y)
 
 
 def _ours(kind: type, store: Dataset, C: float, max_time: float | None = None) -> tuple[float, Any]:
@@ -42,7 +33,7 @@ def _ours(kind: type, store: Dataset, C: float, max_time: float | None = None) -
 def train_clicks() -> None:
     """6,000,000 rows of 30 hashed fields in 2^22 columns, C = 0.1"""
     X, y = workloads.clicks()
-    with _stored(X, y) as store:
+    with stored(X, y) as store:
         seconds, svm = _ours(SamplingSVC, store, 0.1)
         race, peers = Race(svm, X, y), {"Snap ML": snap("SupportVectorMachine", 0.1), "LIBLINEAR": Liblinear(0.1)}
         results = {name: race.peer(f"{name}'s SVM", peer) for name, peer in peers.items()}
@@ -57,7 +48,7 @@ def train_clicks() -> None:
 def train_embeddings() -> None:
     """500,000 x 1,024 float32 in 20 classes"""
     X, y = workloads.embeddings()
-    with _stored(X, y) as store:
+    with stored(X, y) as store:
         seconds, svm = _ours(SamplingSVC, store, 1)
         theirs = Race(svm, X, y).peer("Snap ML's SVM", snap("SupportVectorMachine", 1))
         judge("embeddings, SVM / Snap ML", seconds, theirs.seconds, 8)
@@ -69,7 +60,7 @@ def train_embeddings() -> None:
 def train_images() -> None:
     """500,000 shifted images of Fashion-MNIST"""
     X, y = workloads.images()
-    with _stored(X, y) as store:
+    with stored(X, y) as store:
         seconds, model = _ours(LogisticRegression, store, 1)
         theirs = Race(model, X, y).peer("scikit-learn's softmax", linear_model.LogisticRegression())
         judge("images, softmax / scikit-learn", seconds, theirs.seconds, 5)
@@ -90,7 +81,7 @@ def _best_of_three(fit: Callable[[], Any]) -> tuple[float, float, int]:
 def train_on_workers() -> None:
     """the SVM on threads, and on one and two workers with room for the rows"""
     for make, C in (workloads.clicks, 0.1), (workloads.embeddings, 1):
-        with _stored(*make()) as store:
+        with stored(*make()) as store:
             fit, times = partial(SamplingSVC(C, random_state=0).fit, store), {}
             report("threads", on_threads := _best_of_three(fit)[0])
             for count in 2, 1:
@@ -105,7 +96,7 @@ def train_on_workers() -> None:
 def train_on_many_workers() -> None:
     """the SVM's rounds on 2 workers and on 16, with a quarter of the rows; on so few cores, times say nothing"""
     for name, rows, C in ("clicks", workloads.clicks(1_500_000), 0.1), ("embeddings", workloads.embeddings(125_000), 1):
-        with _stored(*rows) as store:
+        with stored(*rows) as store:
             rounds = {}
             for count in 2, 16:
                 with workers(count, "4GB"):
@@ -122,7 +113,7 @@ def train_beyond_memory() -> None:
 
     X, y = workloads.embeddings(550_000)
     X_test, y_test, y = X[500_000:], y[500_000:], y[:500_000]
-    with _stored(X[:500_000], y) as store, workers(2, "700MB"), warnings.catch_warnings(action="ignore"):
+    with stored(X[:500_000], y) as store, workers(2, "700MB"), warnings.catch_warnings(action="ignore"):
         LogisticRegression(max_rounds=12).fit(store[np.arange(_WARMING_ROWS)])
 
         def timed(name: str, fit: Callable[[], Any]) -> tuple[float, float]:
@@ -155,7 +146,7 @@ def train_awkwardly() -> None:
         changes = {"as it is": (X, y), "sorted by class": (X[order], y[order]), "float64": (X.astype(float), y)}
         changes |= {"200 classes": workloads.embeddings(n_rows, n_classes=200)} if name == "embeddings" else {}
         for change, rows in changes.items():
-            with _stored(*rows) as store:
+            with stored(*rows) as store:
                 for C in [usual_cost, 0.001] if change == "as it is" else [usual_cost]:
                     print(f" {name}, {change}, C = {C}")
                     _ours(SamplingSVC, store, C), _ours(LogisticRegression, store, C)
@@ -166,7 +157,7 @@ def train_at_a_large_cost() -> None:
     for name, (n_rows, _) in _SMALLER_SETS.items():
         X, y = getattr(workloads, name)(n_rows)
         logistic = snap("LogisticRegression", 100) if name == "clicks" else linear_model.LogisticRegression(C=100)
-        with _stored(X, y) as store:
+        with stored(X, y) as store:
             for kind, peer in (SamplingSVC, snap("SupportVectorMachine", 100)), (LogisticRegression, logistic):
                 race = Race(_ours(kind, store, 100, _MOST_SECONDS)[1], X, y)
                 theirs = race.peer(type(peer).__module__.partition(".")[0], peer)

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from workflows.papers import discriminant, slides
+from workflows.papers import discriminant, sketches, slides
 
 if len(sys.argv) not in (2, 3):
     sys.exit(__doc__)
 out = Path(sys.argv[1])
 figures = {"gaussian-classes": (discriminant.gaussian_classes, 4), "slides": (slides.all_claims, 8)}
+figures["sketches"] = sketches.both_uses, 4
 if sys.argv[2:]:
     figures["kernel-compression"] = partial(discriminant.kernel_compression, folder=Path(sys.argv[2])), 7.5
 out.mkdir(parents=True, exist_ok=True)

@@ -1,14 +1,14 @@
 """The passes of `plan`."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from scipy.spatial.distance import pdist, squareform
 
+from rpdask.algorithms.components.lanczos import eigenpairs_of, top_eigenpairs
+from rpdask.algorithms.fisher.refinement import covariance_times
 from rpdask.algorithms.planning.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
-from rpdask.algorithms.planning.spectrum import top_eigenvalues
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -17,6 +17,7 @@ from rpdask.native.jit import Array
 from rpdask.summaries.moments import merge_moments
 
 _N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
+_TOL, _MOST_PASSES = 0.005, 10  # the bounds need them only roughly
 
 
 class Measured(NamedTuple):
@@ -42,12 +43,14 @@ def measure(data: Rows, max_k: int, seed: int) -> Measured:
 
 def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
     covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.labelled.masses.sum()
-    values, vectors = linalg.eigh(
-        covariance, subset_by_index=(max(0, len(covariance) - _N_EIGENVALUES), len(covariance) - 1)
-    )
+    found = eigenpairs_of(covariance, _N_EIGENVALUES)
     if isinstance(steps.widest, Precise):  # the projected covariance's axes are a good start
-        return top_eigenvalues(rows, folds.columns.means, steps.widest.projection.lift(vectors)).tolist()
-    return values[::-1].tolist()
+        product, start = (
+            partial(covariance_times, rows, folds.columns.means),
+            steps.widest.projection.lift(found.vectors),
+        )
+        found = top_eigenpairs(product, start, _N_EIGENVALUES, _TOL, _MOST_PASSES)
+    return found.values.tolist()
 
 
 def _separations(means: Array, counts: Array, trace: float) -> Array:

@@ -7,7 +7,9 @@ from rpdask.cli.commands.fit import Fit
 from rpdask.cli.commands.plan import Plan
 from rpdask.cli.commands.scoring import Evaluate, Predict
 from rpdask.cli.commands.stores import Info, Ingest, Project
+from rpdask.cli.commands.unlabelled import Cluster, Neighbours
 
 COMMANDS: dict[str, type[Command]] = {
-    kind.__name__.lower(): kind for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate, Export)
+    kind.__name__.lower(): kind
+    for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate, Export, Neighbours, Cluster)
 }

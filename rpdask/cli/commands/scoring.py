@@ -4,19 +4,28 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show_evaluation, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Missing, Model, Overwrite, Top
+from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, Top
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, amount, readable
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
 _LONGEST_HEADINGS = 80  # characters of all their names. Beyond that, columns go by number.
+
+
+def kind_of_table(out: str) -> Literal["file", "parts"]:
+    return "parts" if out.endswith("/") or not PurePath(out).suffix else "file"
+
+
+def check_table(out: str) -> None:
+    if kind_of_table(out) == "parts" or check_suffix(out, [".csv", ".parquet"]) == ".parquet":
+        extra("pyarrow", "tables")
 
 
 @dataclass(kw_only=True)
@@ -32,9 +41,7 @@ class _ReadsModel(Command):
 class Predict(ReadsData, _ReadsModel):
     """Write each row's predicted class, in the input's order."""
 
-    out: Annotated[
-        str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN
-    ]
+    out: Table
     probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False
     scores: Annotated[bool, Option("--scores", help="Add each class's score.")] = False
     top: Annotated[int | None, Option(metavar="K", help="Add the K likeliest classes or tags.")] = None
@@ -43,11 +50,10 @@ class Predict(ReadsData, _ReadsModel):
 
     def check(self) -> None:
         super().check()
-        if self.writes(self.out) == "parts" or check_suffix(self.out, [".csv", ".parquet"]) == ".parquet":
-            extra("pyarrow", "tables")
+        check_table(self.out)
 
     def writes(self, output: str) -> Literal["file", "parts"]:
-        return "parts" if output.endswith("/") or not PurePath(output).suffix else "file"
+        return kind_of_table(output)
 
     def run(self) -> Facts:
         from rpdask.datasets.exporting import write_table

@@ -17,7 +17,7 @@ from rpdask.errors import InputError, check_count, check_keys
 from rpdask.runtime.cluster import Cluster
 from rpdask.store.locations import locate
 
-STEPS = ("ingest", "project", "fit", "evaluate", "predict", "export")
+STEPS = ("ingest", "project", "fit", "evaluate", "predict", "export", "neighbours", "cluster")
 _MAX_BYTES = 2**20  # thousands of steps; more is a data file given by mistake
 
 

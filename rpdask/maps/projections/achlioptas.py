@@ -1,9 +1,10 @@
 """Achlioptas' two matrices of signs."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.maps.projections.entrywise import Entrywise
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import choices, stream
 
 
@@ -15,6 +16,9 @@ class Achlioptas(Entrywise):
     def draw(self, columns: Array) -> Array:
         values = np.float32(3**0.5) * np.array([1, -1, 0, 0, 0, 0], np.float32)
         return choices(stream(self.seed, "achlioptas"), columns, self.width, values)
+
+    def matrix(self) -> Matrix:
+        return sp.csr_array(super().matrix())
 
 
 class Rademacher(Entrywise):

@@ -39,6 +39,15 @@ class Projection(DenseStep):
     def lift(self, V: Array) -> Array:
         """``R' V``: directions of the projected space as directions of the input space."""
 
+    @property
+    def n_entries(self) -> int:
+        """That `matrix` has to make."""
+        return self.width * self.n_features
+
+    def matrix(self) -> Matrix:
+        """R."""
+        return self.lift(np.eye(self.width)).T
+
     def into(self, X: Matrix, out: Array) -> None:
         if issparse(X):
             self.project_sparse(X, out)

@@ -64,6 +64,10 @@ class Entrywise(Projection):
             _add_columns(starts[tile.start : tile.stop + 1], rows, values, entries, out)
         out *= self.width**-0.5
 
+    def matrix(self) -> Matrix:
+        tiles = self.tiles(np.arange(self.n_features), np.float64)
+        return np.concatenate([entries * self.width**-0.5 for _, entries in tiles]).T
+
     def lift(self, V: Array) -> Array:
         tiles = self.tiles(np.arange(self.n_features), np.float64)
         return np.concatenate([entries @ V for _, entries in tiles]) * self.width**-0.5

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.maps.projections.base import Projection
 from rpdask.native.jit import Array, Matrix, compiled, inlined
@@ -41,6 +42,18 @@ class KaneNelson(Projection):
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
         _project_sparse(operand(X), *self._hash(), out)
+
+    @property
+    def n_entries(self) -> int:
+        return min(self.nonzeros, self.width) * self.n_features
+
+    def matrix(self) -> Matrix:
+        slots = _slot_table(*self._hash(), self.n_features).T
+        values, starts = (
+            np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5,
+            np.arange(0, slots.size + 1, slots.shape[1]),
+        )
+        return sp.csc_array((values.ravel(), (slots >> 1).ravel(), starts), (self.width, self.n_features)).tocsr()
 
     def lift(self, V: Array) -> Array:
         return _lift(*self._hash(), np.ascontiguousarray(V, np.float64), self.n_features)

@@ -15,6 +15,7 @@ from rpdask.maps.features.fastfood import Fastfood
 from rpdask.maps.features.tensorsketch import TensorSketch
 from rpdask.maps.features.waves import Waves
 from rpdask.maps.projections.base import Projection
+from rpdask.maps.projections.principal import Principal
 from rpdask.maps.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
@@ -101,6 +102,11 @@ def _(step: LinearScores, graph: Graph, rows: Rows) -> Rows:
 @written.register
 def _(step: Projection, graph: Graph, rows: Rows) -> Rows:
     return Rows(times(graph, rows, _matrix_of(step, rows.width, step.width)), step.width)
+
+
+@written.register
+def _(step: Principal, graph: Graph, rows: Rows) -> Rows:
+    return written(LinearScores(step.axes, -step.mean @ step.axes), graph, rows)
 
 
 @written.register

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+from rpdask.algorithms.components.lanczos import top_eigenpairs
 from rpdask.algorithms.fisher.discriminant import coordinates, discriminant, inverse_root
-from rpdask.algorithms.fisher.refinement import refine
+from rpdask.algorithms.fisher.refinement import covariance_times, refine
 from rpdask.algorithms.fisher.statistics import Sample
-from rpdask.algorithms.planning.spectrum import top_eigenvalues
 from rpdask.datasets.inputs import as_rows
 from rpdask.summaries.columns import column_moments
 from rpdask.summaries.moments import moments_of
@@ -50,5 +50,11 @@ def test_the_inverse_root_of_a_singular_matrix_gives_its_pseudo_inverse():
 
 
 def test_lanczos_finds_the_top_of_the_spectrum():
-    found = top_eigenvalues(as_rows(X, y), MEANS, np.random.default_rng(0).normal(size=(12, 3)))
+    found = top_eigenpairs(
+        lambda own: covariance_times(as_rows(X, y), MEANS, own),
+        np.random.default_rng(0).normal(size=(12, 3)),
+        3,
+        0.001,
+        10,
+    ).values
     np.testing.assert_allclose(found, linalg.eigvalsh(POOLED)[:-4:-1], rtol=0.01)

@@ -1,0 +1,1 @@
+"""k-means: on a compressed sample first, and then on all rows."""

@@ -1,0 +1,128 @@
+"""k-means in three stages: on a compressed sample, on that sample in full, and in passes over all rows."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.algorithms.clusters.lloyd import Tally, settled, spread_out, tally_of
+from rpdask.algorithms.components.fit import axes_of_sample
+from rpdask.engine.blocks import Block
+from rpdask.engine.keeping import kept, max_rows_to_copy
+from rpdask.engine.passes import Reduction, add_each
+from rpdask.engine.rows import Rows
+from rpdask.engine.taking import random_rows, take
+from rpdask.errors import InputError
+from rpdask.maps.centres import CentreDistances
+from rpdask.native.jit import TINY, Array, Matrix
+from rpdask.native.matrices import check_squarable, csr
+from rpdask.native.random import stream
+from rpdask.native.rows import group_means
+from rpdask.runtime import progress
+from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
+
+MOST_ENTRIES = 2**27  # of the centres, of which every task holds three copies
+_SAMPLED_ROWS_A_CLUSTER, _FEWEST_SAMPLED, _ROWS_FOR_THE_MIDDLE = 600, 10_000, 256
+_NARROWEST, _WIDEST = 32, 128  # of "auto". The centres span fewer dimensions than there are clusters.
+_WORK_OF_STARTS, _MOST_STARTS = 3e8, 10  # in multiplications of one step: small problems get more starts
+# The gain of a step, as a share of the inertia, at which each stage ends; and its most steps.
+_ON_COMPRESSED, _ON_THE_SAMPLE, _ON_ALL_ROWS = (1e-4, 100), (3e-5, 300), (1e-4, 100)
+
+
+def _entered(block: Block, middle: CentreDistances, size: int, key: np.uint64) -> Lottery:
+    check_squarable(block.X, block.start)
+    chances = block.row_weights * (middle.nearest(block.X)[1] + middle.inertia)
+    return enter(chances[None], block.row_weights[None], block.start, size, key)
+
+
+def _sample(data: Rows, size: int, seed: int) -> tuple[Matrix, Array]:
+    """With the weight of each. Far rows are likelier to be drawn, so that a small distant cluster is not missed."""
+    numbers, stands_for = np.arange(min(size, data.n_rows)), np.ones(1)
+    if size < data.n_rows:
+        some = random_rows(data, _ROWS_FOR_THE_MIDDLE, seed, "sample-rows")[0]
+        middle = CentreDistances(_means(some, np.ones(some.shape[0]), np.zeros(some.shape[0], np.intp), 1))
+        middle.inertia = float(middle.nearest(some)[1].mean()) or TINY**0.5
+        lottery = Reduction("sample-rows", _entered, merge_lotteries).over(data, middle, size, stream(seed, "sample"))
+        numbers, _, stands_for = lottery.winners(0)
+    X, _, weights = take(data, numbers, "sample-rows")
+    check_squarable(X, 0)
+    return X, weights * stands_for
+
+
+def _means(X: Matrix, weights: Array, places: Array, count: int) -> Array:
+    return group_means(X, places, np.array(weights), np.bincount(places, weights, count))
+
+
+def _compressed(X: Matrix, weights: Array, count: int, width: int | str | None, seed: int) -> Array:
+    """Dense and centred. Sparse rows that are too wide to be made dense are compressed in any case."""
+    if issparse(X):
+        used, places = np.unique(X.indices, return_inverse=True)
+        X = csr(X.data, places.astype(X.indptr.dtype), X.indptr, max(1, len(used)))
+    automatic = int(np.clip(count, _NARROWEST, _WIDEST))
+    wanted = width if isinstance(width, int) else automatic if width or issparse(X) else X.shape[1]
+    if wanted * (1 + (width == "auto")) < X.shape[1]:
+        return axes_of_sample(X, weights, wanted, seed)(X)
+    X = X.toarray() if issparse(X) else X
+    return X - X.mean(axis=0, dtype=float).astype(X.dtype)
+
+
+def _first_centres(X: Matrix, weights: Array, count: int, width: int | str | None, seed: int) -> Array:
+    small = _compressed(X, weights, count, width, seed)
+    keys = (
+        stream(seed, "start", own) for own in range(np.clip(int(_WORK_OF_STARTS / small.size / count), 1, _MOST_STARTS))
+    )
+    tally = partial(tally_of, small, weights)
+    best = min(
+        (settled(tally, spread_out(small, weights, count, key), *_ON_COMPRESSED) for key in keys),
+        key=lambda found: found.inertia,
+    )
+    return _means(X, weights, best.nearest(small)[0], count)
+
+
+def _settled_on(X: Matrix, weights: Array, centres: Array) -> CentreDistances:
+    """A centre that is left without rows moves to the row that is served worst."""
+    for _ in range(len(centres)):
+        found = settled(partial(tally_of, X, weights), centres, *_ON_THE_SAMPLE)
+        (places, squares), centres = found.nearest(X), found.centres.copy()
+        if not len(empty := np.setdiff1d(np.arange(len(centres)), places)) or not squares.any():
+            break
+        worst = X[np.argsort(-squares)[: len(empty)]]
+        centres[empty] = worst.toarray() if issparse(X) else worst
+    return found
+
+
+def _tally(block: Block, centres: CentreDistances) -> Tally:
+    return tally_of(block.X, block.row_weights, centres)
+
+
+def _tally_pass(data: Rows, centres: CentreDistances) -> Tally:
+    return Tally(*Reduction("k-means", _tally, add_each, 8 * centres.width, centres.centres.nbytes).over(data, centres))
+
+
+def _tally_of_all(data: Rows, centres: CentreDistances) -> Tally:
+    progress.note(f"inertia {(found := _tally_pass(data, centres)).inertia:.6g}")
+    return found
+
+
+def k_means(data: Rows, count: int, width: int | str | None, seed: int) -> CentreDistances:
+    """``width`` is that of the compressed rows, or "auto", or None for no projection."""
+    if data.n_rows < count:
+        raise InputError(f"n_samples={data.n_rows} should be >= n_clusters={count}: each cluster needs a row.")
+    if count * data.n_features > MOST_ENTRIES:
+        raise InputError(
+            f"{count:,} centres of {data.n_features:,} features have more than {MOST_ENTRIES:,} entries. Project first."
+        )
+    size = max(count, min(max(_SAMPLED_ROWS_A_CLUSTER * count, _FEWEST_SAMPLED), max_rows_to_copy(data)))
+    with kept(data) as rows:
+        X, weights = _sample(rows, size, seed)
+        found = _settled_on(X, weights, _first_centres(X, weights, count, width, seed))
+        if size < data.n_rows:
+            found = settled(partial(_tally_of_all, rows), found.centres, *_ON_ALL_ROWS)
+    if not found.inertia and (n_different := len(np.unique(found.nearest(X)[0]))) < count:
+        warnings.warn(f"The rows form only {n_different} different clusters, not {count}.", stacklevel=2)
+    return found
+
+
+def inertia_of(data: Rows, centres: CentreDistances) -> float:
+    return _tally_pass(data, centres).inertia

@@ -1,0 +1,1 @@
+"""Principal components, and the one way in which a spectrum is found."""

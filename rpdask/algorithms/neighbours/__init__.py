@@ -1,0 +1,1 @@
+"""Exact nearest neighbours, for which a projection rules out nearly all rows."""

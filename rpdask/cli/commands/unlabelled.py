@@ -1,0 +1,93 @@
+"""`neighbours` and `cluster`."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import rpdask
+from rpdask.cli.commands.base import ReadsData
+from rpdask.cli.commands.scoring import check_table, kind_of_table
+from rpdask.cli.display import Facts
+from rpdask.cli.fields import READ, WRITTEN
+from rpdask.cli.options import SCALE_HELP, Json, Missing, Overwrite, ReadOptions, Seed, Table
+from rpdask.errors import InputError, check_choice, check_suffix
+
+Width = Annotated[int | None, Option(help="The width of the compressed rows. By default it is chosen.")]
+Scale = Annotated[str | None, Option(help=SCALE_HELP)]
+
+
+@dataclass(kw_only=True)
+class Neighbours(ReadsData):
+    """Write each query's nearest rows of DATA. The search is exact."""
+
+    queries: Annotated[str, Argument(metavar="QUERIES", help="Rows with the columns of DATA."), READ]
+    out: Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file."), WRITTEN]
+    top: Annotated[int, Option(metavar="K", help="How many neighbours each query gets.")] = 5
+    metric: Annotated[str, Option(help="euclidean or cosine.")] = "euclidean"
+    k: Width = None
+    scale: Scale = None
+    missing_features: Missing = "error"
+    seed: Seed = 0
+    json: Json = False
+    overwrite: Overwrite = False
+
+    def check(self) -> None:
+        from rpdask.estimators.choosing import scaled
+
+        check_choice("--missing-features", self.missing_features, ["error", "zero"])
+        check_suffix(self.out, [".csv", ".parquet"])
+        check_table(self.out)
+        width = "auto" if self.k is None else self.k
+        search = rpdask.NearestNeighbors(self.top, metric=self.metric, n_components=width, random_state=self.seed)
+        self.model: Any = scaled(self.scale, search)
+
+    def writes(self, output: str) -> Literal["file"]:
+        return "file"
+
+    def run(self) -> Facts:
+        from rpdask.estimators.unlabelled import write_neighbours
+
+        of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
+        of_queries.many_passes, of_queries.predicts = False, True
+        with self.opened() as data, of_queries.opened(self.model.fit(data)) as queries:
+            aligned = queries.align(self.model, self.missing_features)
+            measured = write_neighbours(self.model, data, aligned, self.out, self.overwrite)
+        return {"n_rows": len(data), "n_queries": len(queries), "share_measured_in_full": measured, "written": self.out}
+
+
+@dataclass(kw_only=True)
+class Cluster(ReadsData):
+    """Find clusters by k-means, and write each row's cluster, in the input's order."""
+
+    out: Table
+    clusters: Annotated[int, Option(metavar="N", help="How many to find.")]
+    k: Width = None
+    scale: Scale = None
+    save: Annotated[str | None, Option(metavar="MODEL", help="Save the centres, for rpdask.load."), WRITTEN] = None
+    seed: Seed = 0
+    json: Json = False
+    overwrite: Overwrite = False
+
+    def check(self) -> None:
+        from rpdask.estimators.choosing import scaled
+        from rpdask.store.atomic import overlap
+
+        check_table(self.out)
+        if self.save and overlap(self.save, self.out):
+            raise InputError(f"--save {self.save} is, holds or lies inside the output {self.out}. Choose another.")
+        width = "auto" if self.k is None else self.k
+        self.k_means = rpdask.KMeans(self.clusters, n_components=width, random_state=self.seed)
+        self.model: Any = scaled(self.scale, self.k_means)
+
+    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
+        return kind_of_table(output) if output == self.out else "archive"
+
+    def run(self) -> Facts:
+        from rpdask.estimators.unlabelled import write_clusters
+
+        with self.opened() as data:
+            write_clusters(self.model.fit(data), data, self.out, self.overwrite, self.writes(self.out) == "parts")
+        if self.save:
+            rpdask.save(self.model, self.save, overwrite=self.overwrite)
+        return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": self.out}
