@@ -146,7 +146,7 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
     (rows := given_rows(data, y)).check_width("Planning")
     if check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning takes a max_k of at most {_LARGEST_K:,}.")
-    if rows.labels is None:
+    if rows.labels is None and not rows.tagged:
         return _plan_distances(weighty_rows(rows), int(max_k), seed_from(random_state))
     return _plan_errors(labelled_rows(rows), max_k, seed_from(random_state))
 
