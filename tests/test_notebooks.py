@@ -97,6 +97,7 @@ def kernel(tmp_path):
         manager.shutdown_kernel()
 
 
+@pytest.mark.slow
 def test_a_long_fit_shows_progress_until_its_cell_ends(kernel):
     error, shown = kernel("rpdask.CompressiveFLD().fit(*slow_rows(2, 1.2));")
     assert error is None

@@ -47,6 +47,7 @@ def statuses(folder):
     return [step["status"] for step in last_record(folder)["steps"]]
 
 
+@pytest.mark.slow
 def test_the_nightly_example_runs_on_workers_and_is_recorded(rpdask, folder):
     assert "accuracy" in rpdask("run jobs/nightly.toml")
     record, predicted = last_record(folder), pd.read_csv(folder / "predictions.csv")

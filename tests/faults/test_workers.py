@@ -77,6 +77,7 @@ ITERATIVE = {
 @pytest.mark.parametrize(
     "name", [name if name in ("svm", "rbf") else pytest.param(name, marks=slow) for name in ITERATIVE]
 )
+@pytest.mark.slow
 def test_a_fit_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
     cluster, name, tmp_path, small_spans, monkeypatch
 ):

@@ -50,7 +50,7 @@ def test_a_tiny_distant_cluster_is_not_missed(sampling):
         )
 
 
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, pytest.param(sp.csr_array, marks=pytest.mark.slow)])
 def test_weights_stores_and_workers(form, tmp_path, on_cluster, sampling):
     weights = np.arange(1500) % 3
     with on_cluster():

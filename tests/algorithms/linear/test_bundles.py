@@ -47,7 +47,7 @@ def test_what_a_bundle_leaves_open_is_finished(epochs, tol, monkeypatch):
         assert found <= least_objective(signs, WEIGHTS) * (1 + 1.1 * tol)
 
 
-@pytest.mark.parametrize("kind", [SamplingSVC, LogisticRegression])
+@pytest.mark.parametrize("kind", [SamplingSVC, pytest.param(LogisticRegression, marks=pytest.mark.slow)])
 def test_hashed_rows_give_the_model_of_their_used_columns(kind, on_cluster, tmp_path):
     places = np.random.default_rng(0).choice(2**17, X.shape[1], replace=False)
     wide, y = sp.csr_array((X.data, places[X.indices], X.indptr), shape=(len(Y), 2**17)), Y % 7

@@ -36,6 +36,7 @@ def test_each_tag_is_learnt_against_the_rest(kind, weights, balance):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.slow
 def test_descent_on_workers_in_groups_of_tags_reaches_the_optimum(
     form, on_cluster, small_chunks, monkeypatch, tmp_path
 ):
