@@ -9,7 +9,7 @@ from sklearn import cluster, decomposition
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from rpdask import PCA, KMeans, NearestNeighbors
+from rpdask import PCA, KMeans, NearestNeighbors, RandomProjection
 from workflows import fashion_mnist
 from workflows.benchmarks import workloads
 from workflows.benchmarks.stores import stored
@@ -42,6 +42,15 @@ def neighbours() -> None:
     _race_neighbours("images", workloads.images()[0], fashion_mnist.load("t10k")[0][:_QUERIES].astype(np.float32), 3)
     noise = np.random.default_rng(0).standard_normal((100_000 + _QUERIES, 784), np.float32)
     _race_neighbours("noise", noise[_QUERIES:], noise[:_QUERIES], 1)
+
+
+def neighbours_kept() -> None:
+    """the share of the ten nearest of Fashion-MNIST's images that stay so at k = 128, for 2,000 test images"""
+    X, queries = fashion_mnist.load()[0], fashion_mnist.load("t10k")[0][:_QUERIES]
+    true = NearestNeighbors(10).fit(X).kneighbors(queries)[1]
+    for projection in PCA(128, random_state=0), RandomProjection(128, random_state=0):
+        rows = NearestNeighbors(10).fit(projection.fit_transform(X)).kneighbors(projection.transform(queries))[1]
+        print(f"  {type(projection).__name__}: {(true[:, :, None] == rows[:, None]).any(axis=2).mean():.1%}")
 
 
 def _inertia(X: np.ndarray, centres: np.ndarray) -> float:
@@ -91,4 +100,4 @@ def components() -> None:
     _race_components("IMDB", X, {"scikit-learn": partial(decomposition.PCA(50, random_state=0).fit, X)})
 
 
-BENCHMARKS = [neighbours, clusters, components]
+BENCHMARKS = [neighbours, neighbours_kept, clusters, components]
