@@ -8,8 +8,9 @@ from typer.main import get_command
 
 import rpdask
 from rpdask.cli.app import app
+from rpdask.estimators.distance_planning import DistancePlan, Distortion
 from rpdask.estimators.evaluation import Evaluation
-from rpdask.estimators.planning import DistancePlan, Distortion, Plan, Trial
+from rpdask.estimators.planning import Plan, Trial
 from rpdask.lptype import annulus, ball, ellipsoid, loop, polytopes, programs
 from tests.samples import blobs
 

@@ -19,6 +19,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Missing = Annotated[str, Option(help="For training columns that DATA lacks: error or zero.")]
 Top = Annotated[int | None, Option(metavar="K", help="For top_k_accuracy and precision_at_k.")]
 Seed = Annotated[int, Option(help="The seed of every random choice.")]
+Scale = Annotated[str | None, Option(help=SCALE_HELP)]
 
 
 def option(text: str, panel: str, *names: str) -> Any:

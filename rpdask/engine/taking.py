@@ -35,14 +35,18 @@ def take(data: Rows, rows: Array, name: str = "working-set") -> Taken:
     return Taking(data, rows, name).result()
 
 
+def _drawn(data: Rows, count: int, seed: int, name: str) -> Array:
+    return distinct(stream(seed, name), min(count, data.n_rows), data.n_rows).astype(np.int64)
+
+
 def random_numbers(data: Rows, count: int, seed: int) -> Array:
     """Of up to ``count`` different rows, sorted."""
-    return np.sort(distinct(stream(seed, "sample"), min(count, data.n_rows), data.n_rows).astype(np.int64))
+    return np.sort(_drawn(data, count, seed, "sample"))
 
 
 def random_rows(data: Rows, count: int, seed: int, name: str) -> tuple[Matrix, Array]:
     """Up to ``count`` different rows in random order, and their numbers."""
-    numbers = distinct(stream(seed, name), min(count, data.n_rows), data.n_rows).astype(np.int64)
+    numbers = _drawn(data, count, seed, name)
     ordered = np.sort(numbers)
     return take(data, ordered, name).X[np.searchsorted(ordered, numbers)], numbers
 

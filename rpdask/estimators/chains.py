@@ -1,11 +1,14 @@
 """An estimator or a Pipeline, as the chain of its steps."""
 
+import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from zlib import crc32
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 
 from rpdask.datasets.dataset import Dataset
@@ -17,10 +20,9 @@ from rpdask.estimators.pca import PCA
 from rpdask.estimators.transformer import Transformer, origin_of
 from rpdask.models.model import Model, chained
 from rpdask.models.schemas import Schema, trained_columns
+from rpdask.models.specs import to_spec
 from rpdask.store.locations import digest
 from rpdask.store.table import HASHES
-
-_DIGESTED_COLUMNS = 1000  # no two fits agree in so many
 
 
 def estimators_of(model: Any) -> list[Any]:
@@ -73,17 +75,18 @@ def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> 
     return last, rows.map(*whole_model(model).steps[: len(steps) - 1])
 
 
-def projected(model: Any, data: Dataset, stamp: str) -> Rows:
-    """The lazy rows that a transformer, or a Pipeline of them, gives. ``stamp`` tells one that no seed describes."""
+def projected(model: Any, data: Dataset) -> Rows:
+    """The lazy rows that a transformer, or a Pipeline of them, gives."""
     steps = estimators_of(model)
     if not all(isinstance(step, Transformer) for step in steps):
         raise InputError(
             f"The model is a {type(steps[-1]).__name__}, and no projection. Use project --save to make one."
         )
-    rows = first_rows(model, data).map(*whole_model(model).steps)
-    origin = origin_of(steps[0]) if len(steps) == 1 and hasattr(steps[0], "seed_") else stamp
-    if len(steps) == 1 and isinstance(steps[0], PCA):  # which need not have been saved
-        origin = digest(steps[0].components_[:, :: 1 + steps[0].n_features_in_ // _DIGESTED_COLUMNS].tolist())
+    rows = first_rows(model, data).map(*(maps := whole_model(model).steps))
+    if len(steps) == 1 and hasattr(steps[0], "seed_") and not isinstance(steps[0], PCA):
+        origin = origin_of(steps[0])
+    else:  # no seed describes what was learnt from rows
+        origin = digest(json.dumps(to_spec(maps), default=lambda own: crc32(np.ascontiguousarray(own).data)))
     obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
     return replace(rows, obs=obs, schema={"origin": origin})
 

@@ -99,4 +99,4 @@ def centres_of(model: KMeans) -> CentreDistances:
 
 
 def _places(centres: CentreDistances, X: Matrix) -> Array:
-    return centres.scores(X).argmin(axis=1).astype(np.int32)
+    return centres.nearest(X)[0].astype(np.int32)

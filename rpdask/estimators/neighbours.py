@@ -47,7 +47,7 @@ class NearestNeighbors(Estimator):
     (array([[0., 5.]]), array([[0, 1]]))
     """
 
-    n_samples_fit_ = FittedField("facts.index.data.n_rows")
+    n_samples_fit_ = FittedField("facts.index.given.n_rows")
 
     def __init__(
         self,
@@ -69,8 +69,8 @@ class NearestNeighbors(Estimator):
         compressed_width(self.n_components)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Note the rows to search, and sample them. ``y`` and any weights are ignored."""
-        data = self._new_rows(X).features_only()
+        """Note the rows to search, and sample them. ``y`` is ignored. A `Dataset`'s rows of weight 0 are left out."""
+        data = self._new_rows(X)
         if not is_lazy(X):
             check_values(data)
         warn_of_units(data, "the distances")

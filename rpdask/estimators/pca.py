@@ -56,6 +56,9 @@ class PCA(MapOfAKind):
         super()._check_settings()
         check_width(self.n_components)
 
+    def _mixer(self, lazy: bool) -> str:
+        return "the components"
+
     def _passes_over_rows(self) -> bool:
         return True
 

@@ -1,7 +1,6 @@
 """Which k does this data need?"""
 
 from dataclasses import dataclass
-from itertools import takewhile
 from math import comb, log, sqrt
 from typing import Any
 
@@ -10,13 +9,13 @@ from scipy.spatial.distance import squareform
 
 from rpdask import bounds
 from rpdask.algorithms.fisher.refinement import N_PROBES
-from rpdask.algorithms.planning.distortion import Distortion, measure_spread
 from rpdask.algorithms.planning.held_out import SMALLEST_K
 from rpdask.algorithms.planning.measure import measure
 from rpdask.datasets.counting import labelled_rows, weighty_rows
 from rpdask.datasets.given import given_rows
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_count
+from rpdask.estimators.distance_planning import JL_DISTORTION, DistancePlan, findings_of, plan_distances
 from rpdask.estimators.fisher import AUTO_COMPONENTS
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
@@ -27,7 +26,6 @@ from rpdask.runtime.threads import LIBRARY_BYTES
 _LARGEST_K = 8192  # five covariances of this size take 2.7 GB in every task
 _PAIR_FAILURE = 0.025  # half of what a confidence of 95% allows
 _REFINING_PASSES = 10  # the accuracy on text and on genes levels off by then
-_JL_DISTORTION = 0.1  # scikit-learn's default
 _LARGEST_ERROR, _LARGEST_EPS = 0.49, 0.999  # the bounds are defined only below a half, and below 1
 # What a worker holds: blocks in flight; copies of a summary while it is made, merged and sent.
 _BLOCKS_HELD, _SUMMARIES_HELD = 3, 6
@@ -77,36 +75,6 @@ class Plan:
         return html_facts("Plan", advice_of(self) | findings_of(self)) + html_table(table_of_trials(self))
 
 
-@dataclass(frozen=True)
-class DistancePlan:
-    """For data without labels. The covariance is that of all rows."""
-
-    n_rows: int
-    n_features: int
-    trace: float
-    top_eigenvalue: float
-    top_eigenvalues: list[float]
-    effective_rank: float
-    trials: list[Distortion]
-    recommended_k: int
-    """The smallest that kept 95% of the squared distances within 10%. ``n_features`` means that none did."""
-    jl_dimension: int
-    """What the Johnson-Lindenstrauss lemma asks, to keep all of them so."""
-
-    def _repr_html_(self) -> str:
-        facts = {"recommended_k": self.recommended_k} | findings_of(self)
-        return html_facts("Plan", facts) + html_table(table_of_distortions(self))
-
-
-def table_of_distortions(plan: DistancePlan) -> list[dict[str, Any]]:
-    names = {"median change": "median", "95% of pairs": "most_pairs", "worst": "worst"}
-    return [{"k": own.k} | {title: f"{getattr(own, name):.1%}" for title, name in names.items()} for own in plan.trials]
-
-
-def findings_of(plan: Plan | DistancePlan) -> dict[str, Any]:
-    return dict(takewhile(lambda item: item[0] != "trials", vars(plan).items()))
-
-
 def table_of_trials(plan: Plan) -> list[dict[str, Any]]:
     def described(bound: bounds.Bound) -> str:
         return f"{bound.value:.3f} " + ("(vacuous)" if bound.vacuous else f"({bound.confidence:.0%} sure)")
@@ -146,24 +114,9 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
     (rows := given_rows(data, y)).check_width("Planning")
     if check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning takes a max_k of at most {_LARGEST_K:,}.")
-    if rows.labels is None and not rows.tagged:
-        return _plan_distances(weighty_rows(rows), int(max_k), seed_from(random_state))
+    if not rows.tagged and (rows.labels is None or len(rows.labels.classes) == 1):  # svmlight's rows all need a label
+        return plan_distances(weighty_rows(rows), int(max_k), seed_from(random_state))
     return _plan_errors(labelled_rows(rows), max_k, seed_from(random_state))
-
-
-def _plan_distances(rows: Rows, max_k: int, seed: int) -> DistancePlan:
-    trace, eigenvalues, trials = measure_spread(rows, max_k, seed)
-    return DistancePlan(
-        n_rows=rows.n_rows,
-        n_features=rows.n_features,
-        trace=trace,
-        top_eigenvalue=(top := min(eigenvalues[0], trace)),
-        top_eigenvalues=eigenvalues,
-        effective_rank=bounds.effective_rank(trace, top),
-        trials=trials,
-        recommended_k=next((trial.k for trial in trials if trial.most_pairs <= _JL_DISTORTION), rows.n_features),
-        jl_dimension=bounds.jl_dimension(rows.n_rows, _JL_DISTORTION),
-    )
 
 
 def _plan_errors(rows: Rows, max_k: int, seed: int) -> Plan:
@@ -189,7 +142,7 @@ def _plan_errors(rows: Rows, max_k: int, seed: int) -> Plan:
         trials=trials,
         recommended_k=k,
         refine=refine,
-        jl_dimension=bounds.jl_dimension(rows.n_rows, _JL_DISTORTION),
+        jl_dimension=bounds.jl_dimension(rows.n_rows, JL_DISTORTION),
         corollary_1_k=bounds.fld_dimension(
             len(counts), separation, trace, top, np.clip(best.error, 1 / rows.n_rows, _LARGEST_ERROR)
         ),

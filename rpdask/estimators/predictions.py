@@ -60,10 +60,15 @@ def prediction_columns(
         raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
     if top is not None:
         check_count("top", top, most=len(last.required_head.classes))
+    rows, kept = keeping(rows, keep)
+    columns = PredictedColumns(last.required_head, probability, with_scores, top, kept)
+    return rows.features_only().map(*last.scoring), columns
+
+
+def keeping(rows: Rows, keep: Sequence[str]) -> tuple[Rows, list[str]]:
+    """With only their ids and these kept columns; and the names of those as the rows spell them."""
     stored = kept_names(rows.obs)
     if len(found := match(keep, stored)) < len(set(keep)):
         raise InputError(f"Of {list(keep)}, not all are kept columns; those are {stored}. Ingest with --keep.")
     kept = [stored[place] for place in found.values()]
-    rows = replace(rows, obs={name: own for name, own in rows.obs.items() if name in (ID, *kept)})
-    columns = PredictedColumns(last.required_head, probability, with_scores, top, kept)
-    return rows.features_only().map(*last.scoring), columns
+    return replace(rows, obs={name: own for name, own in rows.obs.items() if name in (ID, *kept)}), kept

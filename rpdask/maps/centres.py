@@ -1,5 +1,10 @@
-"""The distances from rows to the centres of clusters."""
+"""The distances from rows to the centres of clusters.
 
+They come from one matrix product. Where its rounding could matter, as in a column of Unix times, they come from the
+differences.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,14 +12,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from rpdask.maps.distances import dense_distances
+from rpdask.maps.distances import Points
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import slice_rows
 from rpdask.native.rows import squared_norms, times
 
-_TILE_ENTRIES = 2**18  # centred at a time, near the cache
-_SINGLE_CONTRAST = 1e4  # of the centres' squared spread over their least squared gap, which float32 still resolves
-_SINGLE_RANGE = 1e-20, 1e25  # of that spread
+_TILE_ENTRIES, _LEAST_TILE_ROWS = 2**18, 64  # of centred rows and of their scores: near the cache, yet a fast product
+_SINGLE_RANGE = 1e-20, 1e25  # of the centres' squared spread, within which float32 products are safe
+_ROUNDING = 16  # times the machine's epsilon, of the squared lengths: several times the typical error of a product
+_TOLERANCE = 1e-4  # of a squared distance to another centre than the nearest
 
 
 @dataclass
@@ -24,42 +31,55 @@ class CentreDistances(Step):
     """Of the training rows."""
 
     def __post_init__(self) -> None:
-        self.width = len(self.centres)
+        self.width, self.points = len(self.centres), Points(self.centres)
 
     @cached_property
-    def _columns(self) -> Array:
-        return np.ascontiguousarray(self.centres.T)
+    def _columns(self) -> tuple[Array, Array]:
+        """With their squared lengths."""
+        return np.ascontiguousarray(self.centres.T), squared_norms(self.centres)
 
-    @cached_property
-    def _suits_float32(self) -> bool:
-        offsets = self.centres - self.centres.mean(axis=0)
-        lengths = squared_norms(offsets)
-        gaps = lengths[:, None] + lengths - 2 * offsets @ offsets.T + np.diag(np.full(self.width, np.inf))
-        return bool(_SINGLE_RANGE[0] < lengths.max() < min(_SINGLE_RANGE[1], _SINGLE_CONTRAST * gaps.min()))
-
-    def scores(self, X: Matrix) -> Array:
-        """Half the squared distances, less a number for each row."""
+    def _scorer(self, X: Matrix) -> tuple[Callable[[Matrix], Array], float]:
+        """What gives half the squared distances, less a number for each row; and the largest square in that."""
         if issparse(X):
-            return squared_norms(self.centres) / 2 - times(X, self._columns)
-        dtype: Any = X.dtype if self._suits_float32 else float
-        origin, height = self.centres.mean(axis=0).astype(dtype), max(1, _TILE_ENTRIES // X.shape[1])
-        offsets, out = (origin - self.centres).astype(dtype), np.empty((len(X), self.width), dtype)
-        for start in range(0, len(X), height):
-            np.matmul(X[start : start + height] - origin, offsets.T, out=out[start : start + height])
-        out += (squared_norms(offsets) / 2).astype(dtype)
-        return out
+            columns, lengths = self._columns
+            return lambda rows: lengths / 2 - times(rows, columns), lengths.max()
+        spread = squared_norms(self.centres - (mean := self.centres.mean(axis=0))).max()
+        dtype: Any = X.dtype if _SINGLE_RANGE[0] < spread < _SINGLE_RANGE[1] else float
+        offsets = ((origin := mean.astype(dtype)) - self.centres).astype(dtype)
+        halves = (squared_norms(offsets) / 2).astype(dtype)
+        return lambda rows: (rows - origin) @ offsets.T + halves, 2 * float(halves.max())
+
+    def _by_tiles(self, X: Matrix, finish: Callable[[Matrix, Array, Array, Array], Any]) -> list[Any]:
+        """``finish`` gets some rows, their scores, their squares for the best scores, and how far scores may be off."""
+        (score, longest), found = self._scorer(X), []
+        height = max(_LEAST_TILE_ROWS, _TILE_ENTRIES // max(self.width, 0 if issparse(X) else X.shape[1]))
+        for start in range(0, max(1, X.shape[0]), height):
+            scores = score(rows := slice_rows(X, start, start + height))
+            squares = self.points.squares(rows, np.arange(len(scores)), scores.argmin(axis=1))
+            found.append(finish(rows, scores, squares, _ROUNDING * np.finfo(scores.dtype).eps * (longest + squares)))
+        return found
 
     def nearest(self, X: Matrix) -> tuple[Array, Array]:
         """Each row's centre, and its squared distance from that."""
-        places = (scores := self.scores(X)).argmin(axis=1)
-        return places, self._squares(X, scores, places)
+        places, squares = zip(*self._by_tiles(X, self._nearest), strict=True)
+        return np.concatenate(places), np.concatenate(squares)
 
-    def _squares(self, X: Matrix, scores: Array, places: Array) -> Array:
-        if issparse(X):
-            return np.maximum(squared_norms(X) + 2 * scores[np.arange(len(places)), places], 0)
-        return dense_distances(X, self.centres, np.arange(len(X)), places)
+    def _nearest(self, X: Matrix, scores: Array, squares: Array, errors: Array) -> tuple[Array, Array]:
+        best = np.arange(len(scores)), scores.argmin(axis=1)
+        rivals = scores <= (scores[best] + errors).astype(scores.dtype)[:, None]
+        rivals[best] = False
+        if len(close := np.flatnonzero(rivals.any(axis=1))):
+            exact, (rows, places) = np.full((len(close), self.width), np.inf), np.nonzero(rivals[close])
+            exact[np.arange(len(close)), best[1][close]] = squares[close]
+            exact[rows, places] = self.points.squares(X, close[rows], places)
+            best[1][close], squares[close] = exact.argmin(axis=1), exact.min(axis=1)
+        return best[1], squares
 
     def __call__(self, X: Matrix) -> Array:
-        places = (scores := self.scores(X)).argmin(axis=1)
-        beyond = scores - scores.min(axis=1, keepdims=True)
-        return np.sqrt(self._squares(X, scores, places)[:, None] + 2 * beyond).astype(X.dtype)
+        return np.concatenate(self._by_tiles(X, self._distances))
+
+    def _distances(self, X: Matrix, scores: Array, squares: Array, errors: Array) -> Array:
+        out = squares[:, None] + 2 * (scores - scores.min(axis=1, keepdims=True))
+        doubtful = np.nonzero(_TOLERANCE * out < errors[:, None])
+        out[doubtful] = self.points.squares(X, *doubtful)
+        return np.sqrt(out).astype(X.dtype)

@@ -1,11 +1,12 @@
 """Inner products and distances between many rows and a fixed set of them."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.native.jit import Array, Matrix, compiled, compiled_sums
+from rpdask.native.jit import Array, Matrix, compiled, compiled_sums, inlined
 from rpdask.native.rows import operand, squared_norms
 
 _NARROW, _DENSE_ENOUGH = 4096, 0.02  # up to this width, and from this share of entries, a dense product wins
@@ -113,6 +114,56 @@ class Exponents:
         size = max(1, int(_ENTRIES_AT_ONCE / (1 + X.nnz / X.shape[0] + Z.nnz / Z.shape[0])))
         parts = (slice(start, start + size) for start in range(0, len(rows), size))
         return np.concatenate([self._lengths(X[rows[part]] - Z[columns[part]]) for part in parts])
+
+
+class Points:
+    """Dense points, and their exact squared distances from chosen rows."""
+
+    def __init__(self, Z: Array) -> None:
+        self.Z = Z
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return _long_lengths(self.Z)
+
+    def squares(self, X: Matrix, rows: Array, points: Array) -> Array:
+        pairs = np.ascontiguousarray(rows), np.ascontiguousarray(points)
+        if sp.issparse(X):
+            return _sparse_distances(operand(X), self.Z, self._lengths, *pairs)
+        return dense_distances(X, self.Z, *pairs)
+
+
+@inlined
+def _long_sum(high: float, low: float, term: float) -> tuple[float, float]:
+    """Knuth's two-sum: ``low`` gathers what rounding takes from ``high``."""
+    total = high + term
+    taken = total - high
+    return total, low + ((high - (total - taken)) + (term - taken))
+
+
+@compiled
+def _long_lengths(Z: Array) -> Array:
+    lengths = np.empty((len(Z), 2))
+    for point in range(len(Z)):
+        high = low = 0.0
+        for value in Z[point]:
+            high, low = _long_sum(high, low, value * value)
+        lengths[point] = high, low
+    return lengths
+
+
+@compiled
+def _sparse_distances(X: Any, Z: Array, lengths: Array, rows: Array, points: Array) -> Array:
+    """The columns that a row lacks add what is left of a point's length. That is kept to twice the digits."""
+    (values, columns, starts), out = X, np.empty(len(rows))
+    for pair in range(len(rows)):
+        (high, low), z, total = lengths[points[pair]], Z[points[pair]], 0.0
+        for entry in range(starts[rows[pair]], starts[rows[pair] + 1]):
+            value = z[columns[entry]]
+            high, low = _long_sum(high, low, -(value * value))
+            total += (values[entry] - value) ** 2
+        out[pair] = total + max(high + low, 0.0)
+    return out
 
 
 @compiled

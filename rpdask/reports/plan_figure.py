@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rpdask.estimators.planning import DistancePlan, Plan
+from rpdask.estimators.distance_planning import DistancePlan
+from rpdask.estimators.planning import Plan
 from rpdask.reports.figures import new_figure
 
 

@@ -45,6 +45,32 @@ def test_a_job_clusters_a_table(rpdask):
     assert adjusted_rand_score(found["cluster"], found["site"]) == 1
     assert np.square(found["distance"]).sum() == pytest.approx(load("model")[-1].inertia_, rel=1e-5)
     assert load("model").predict(TABLE).tolist() == found["cluster"].tolist()
+    rpdask("predict model data.csv again.csv --id name --keep site")
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), found)
+    assert "does not classify" in rpdask("evaluate model data.csv", 2)
+
+
+def test_chosen_rows_need_ids_to_be_neighbours(rpdask):
+    TABLE.to_csv("data.csv", index=False)
+    assert "Give --id" in rpdask("neighbours data.csv data.csv out.csv --where site=1 --keep site --drop name", 2)
+
+
+def test_scaled_projections_append_only_to_their_own_kind(rpdask):
+    TABLE[list("abcd")].to_csv("data.csv", index=False), TABLE[list("abcd")][:50].to_csv("half.csv", index=False)
+    rpdask("project data.csv small --k 2 --projection pca --scale standard --save map")
+    np.testing.assert_allclose(open_dataset("small").X, PCA(2).fit_transform(X / X.std(axis=0)), atol=1e-5)
+    (
+        rpdask("project half.csv same --using map"),
+        rpdask("project half.csv other --k 2 --projection pca --scale standard"),
+    )
+    rpdask("ingest same small --append")
+    assert "Project both alike" in rpdask("ingest other small --append", 2)
+    assert len(open_dataset("small")) == 140
+
+
+def test_rows_of_one_class_are_planned_as_unlabelled(rpdask):
+    Path("rows.svm").write_text("0 1:1 2:3\n0 1:2 3:1\n0 2:5\n")
+    assert "too few columns" in rpdask("plan rows.svm")
 
 
 def test_project_and_fit_take_pca(rpdask):

@@ -16,14 +16,17 @@ from tests.processes import started
 pytestmark = pytest.mark.slow
 WIDTH, LIMIT = 1000, 600 * 10**6
 # With the MB that the manual allows the driver beside workers, to which the limit does not apply.
-METHODS = {
-    "--method fld": 600,
-    "--method fld --k 64 --refine 2 --scale standard": 600,
-    "--method kfld --k 128": 600,
-    "--method svm": 600,
-    "--method logistic": 600,
-    "--method svm --k 128": 600,
-    "--method svm --k 16 --kernel rbf --max-time 3m": 1500,
+COMMANDS = {
+    "fit DATA model --method fld": 600,
+    "fit DATA model --method fld --k 64 --refine 2 --scale standard": 600,
+    "fit DATA model --method kfld --k 128": 600,
+    "fit DATA model --method svm": 600,
+    "fit DATA model --method logistic": 600,
+    "fit DATA model --method svm --k 128": 600,
+    "fit DATA model --method svm --k 16 --kernel rbf --max-time 3m": 1500,
+    "project DATA projected --k 20 --projection pca": 600,
+    "cluster DATA clusters.parquet --clusters 8": 600,
+    "neighbours DATA queries.npy neighbours.csv": 600,
 }
 
 
@@ -34,6 +37,7 @@ def stores(tmp_path_factory):
         y = rng.integers(0, 2, size // (4 * WIDTH), chunks=8192)
         X = rng.random((len(y), WIDTH), dtype=np.float32, chunks=(8192, -1))
         ingest(X + (y[:, None] * (np.arange(WIDTH) % 2)).astype(np.float32), folder / name, y=y)
+    np.save(folder / "queries.npy", X[:100].compute())
     yield folder
     shutil.rmtree(folder)
 
@@ -51,16 +55,16 @@ def peaks(line):
         return np.array([most.pop(process.pid), max(most.values(), default=1)]), json.load(process.stdout)
 
 
-@pytest.mark.parametrize("flags", METHODS)
+@pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("cluster", ["--workers 1", ""], ids=["worker", "threads"])
-def test_memory_does_not_grow_with_the_rows(stores, flags, cluster):
+def test_memory_does_not_grow_with_the_rows(stores, command, cluster, monkeypatch):
+    monkeypatch.chdir(stores)
     _, (small, _), (large, facts) = (  # the first may compile, which takes memory
-        peaks(f"fit {stores / own} {stores}/model {flags} {cluster} --memory-limit {LIMIT}")
-        for own in ("small", "small", "large")
+        peaks(f"{command.replace('DATA', own)} {cluster} --memory-limit {LIMIT}") for own in ("small", "small", "large")
     )
-    print(f"driver and worker: {small.round()} MB, then {large.round()} MB; {facts['seconds']:.0f} s")
+    print(f"driver and worker: {small.round()} MB, then {large.round()} MB")
     assert facts.get("converged", True)
     driver, worker = large
-    assert driver < (METHODS[flags] if cluster else LIMIT / 1e6)
+    assert driver < (COMMANDS[command] if cluster else LIMIT / 1e6)
     assert worker < LIMIT / 1e6
     assert (large <= 1.2 * small).all()

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from rpdask import (
+    PCA,
     CompressiveFLD,
     InputError,
     KernelFLD,
@@ -36,6 +37,7 @@ MAPS = [
     *(Scaler(kind) for kind in ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")),
     Scaler(center=False),
     *(RandomProjection(5, kind=kind) for kind in PROJECTIONS),
+    PCA(5),
     *(RandomFeatures(width, kind=kind) for kind in ("fourier", "fastfood", "sparse") for width in (40, 41)),
     *(RandomFeatures(40, kernel=kernel) for kernel in ("laplacian", "matern")),
     *(RandomFeatures(width, kernel="poly", kind="tensorsketch", coef0=1) for width in (64, 50)),
@@ -49,6 +51,7 @@ CLASSIFIERS = [
     CompressiveFLD(4, n_projections=3),
     make_pipeline(Scaler("tfidf"), RandomProjection(6), RandomProjection(4), LogisticRegression()),
     make_pipeline(CompressiveFLD(), SamplingSVC()),
+    make_pipeline(PCA(6), LogisticRegression(n_components=4, projection="pca")),
     *(SamplingSVC(kernel=kernel, coef0=1) for kernel in ("rbf", "laplacian", "poly")),
     SamplingSVC(kernel="rbf", n_components=5, probability=True),
     KernelFLD(20),

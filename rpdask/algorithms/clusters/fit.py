@@ -24,6 +24,8 @@ from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 MOST_ENTRIES = 2**27  # of the centres, of which every task holds three copies
 _SAMPLED_ROWS_A_CLUSTER, _FEWEST_SAMPLED, _ROWS_FOR_THE_MIDDLE = 600, 10_000, 256
+_PLENTY, _LEAST_A_CLUSTER = 2**17, 40  # beyond so many rows a sample grows slowly, since a step costs rows x clusters
+_MOST_COLUMNS = 2**15  # of sparse rows, for the axes. Those with the least squares are in too few rows to matter.
 _NARROWEST, _WIDEST = 32, 128  # of "auto". The centres span fewer dimensions than there are clusters.
 _WORK_OF_STARTS, _MOST_STARTS = 3e8, 10  # in multiplications of one step: small problems get more starts
 # The gain of a step, as a share of the inertia, at which each stage ends; and its most steps.
@@ -59,6 +61,8 @@ def _compressed(X: Matrix, weights: Array, count: int, width: int | str | None, 
     if issparse(X):
         used, places = np.unique(X.indices, return_inverse=True)
         X = csr(X.data, places.astype(X.indptr.dtype), X.indptr, max(1, len(used)))
+        if len(used) > _MOST_COLUMNS:
+            X = X[:, np.sort(np.argsort(np.bincount(places, np.square(X.data, dtype=float)))[-_MOST_COLUMNS:])]
     automatic = int(np.clip(count, _NARROWEST, _WIDEST))
     wanted = width if isinstance(width, int) else automatic if width or issparse(X) else X.shape[1]
     if wanted * (1 + (width == "auto")) < X.shape[1]:
@@ -81,15 +85,15 @@ def _first_centres(X: Matrix, weights: Array, count: int, width: int | str | Non
 
 
 def _settled_on(X: Matrix, weights: Array, centres: Array) -> CentreDistances:
-    """A centre that is left without rows moves to the row that is served worst."""
-    for _ in range(len(centres)):
+    """A centre that is left without rows moves to the row that is served worst, for as long as that helps."""
+    n_empty = len(centres)
+    while True:
         found = settled(partial(tally_of, X, weights), centres, *_ON_THE_SAMPLE)
         (places, squares), centres = found.nearest(X), found.centres.copy()
-        if not len(empty := np.setdiff1d(np.arange(len(centres)), places)) or not squares.any():
-            break
-        worst = X[np.argsort(-squares)[: len(empty)]]
+        if not 0 < len(empty := np.setdiff1d(np.arange(len(centres)), places)) < n_empty:
+            return found
+        worst, n_empty = X[np.argsort(-weights * squares)[: len(empty)]], len(empty)
         centres[empty] = worst.toarray() if issparse(X) else worst
-    return found
 
 
 def _tally(block: Block, centres: CentreDistances) -> Tally:
@@ -97,7 +101,7 @@ def _tally(block: Block, centres: CentreDistances) -> Tally:
 
 
 def _tally_pass(data: Rows, centres: CentreDistances) -> Tally:
-    return Tally(*Reduction("k-means", _tally, add_each, 8 * centres.width, centres.centres.nbytes).over(data, centres))
+    return Tally(*Reduction("k-means", _tally, add_each, 0, centres.centres.nbytes).over(data, centres))
 
 
 def _tally_of_all(data: Rows, centres: CentreDistances) -> Tally:
@@ -113,13 +117,14 @@ def k_means(data: Rows, count: int, width: int | str | None, seed: int) -> Centr
         raise InputError(
             f"{count:,} centres of {data.n_features:,} features have more than {MOST_ENTRIES:,} entries. Project first."
         )
-    size = max(count, min(max(_SAMPLED_ROWS_A_CLUSTER * count, _FEWEST_SAMPLED), max_rows_to_copy(data)))
+    wanted = max(min(_SAMPLED_ROWS_A_CLUSTER * count, _PLENTY), _LEAST_A_CLUSTER * count, _FEWEST_SAMPLED)
+    size = max(count, min(wanted, max_rows_to_copy(data)))
     with kept(data) as rows:
         X, weights = _sample(rows, size, seed)
         found = _settled_on(X, weights, _first_centres(X, weights, count, width, seed))
         if size < data.n_rows:
             found = settled(partial(_tally_of_all, rows), found.centres, *_ON_ALL_ROWS)
-    if not found.inertia and (n_different := len(np.unique(found.nearest(X)[0]))) < count:
+    if (n_different := len(np.unique(found.nearest(X)[0]))) < count:
         warnings.warn(f"The rows form only {n_different} different clusters, not {count}.", stacklevel=2)
     return found
 

@@ -13,9 +13,19 @@ from rpdask.native.jit import TINY, Array
 
 _MOST_BASIS_ENTRIES = 2**27  # 1 GB on the driver. A full basis starts anew from its best vectors.
 _FEWEST_BLOCKS, _MOST_BLOCKS = 2, 10  # with more, orthogonalising would cost as much as a product
-_NOTHING_NEW = 1e-12  # of the largest squared length: a direction that only rounding has
+_RESOLVED = 1e-12  # of the largest squared length, in a matrix of products
 _MOSTLY_NEW = 0.25  # of a direction, once the basis is taken out again; with less, it was rounding too
 _FLAT_GAIN = 4  # at most, over the estimate, as long as the last product gained as much
+_OF_A_SINGLE_VALUE = 40  # times the tolerance of their sum: its own, so that one large value does not excuse the others
+
+
+class Aim(NamedTuple):
+    tol: float
+    """For the shortfall."""
+    most_products: int
+    fewest_products: int = 1
+    faintest: float = 1.0
+    """Values above this share of the largest must also be near the truth each by itself."""
 
 
 class Eigenpairs(NamedTuple):
@@ -34,10 +44,9 @@ def eigenpairs_of(matrix: Array, count: int) -> Eigenpairs:
     return Eigenpairs(np.maximum(values[::-1], 0), np.ascontiguousarray(vectors[:, ::-1]), 0.0)
 
 
-def top_eigenpairs(
-    product: Callable[[Array], Array], start: Array, count: int, tol: float, most_products: int
-) -> Eigenpairs:
-    """Until the shortfall is within ``tol``. ``start`` has at least ``count`` independent columns."""
+def top_eigenpairs(product: Callable[[Array], Array], start: Array, count: int, aim: Aim) -> Eigenpairs:
+    """``start`` has at least ``count`` independent columns."""
+    tol, most_products, fewest_products, faintest = aim
     most_blocks = int(np.clip(_MOST_BASIS_ENTRIES // start.size, _FEWEST_BLOCKS, min(_MOST_BLOCKS, most_products + 1)))
     basis, block = np.empty((most_blocks * start.shape[1], len(start))), _orthonormal(_orthonormal(start.T))
     small, recent, last_total = np.empty((0, 0)), 0, 0.0
@@ -51,10 +60,13 @@ def top_eigenpairs(
         products, total = outside @ outside.T, max(values[:count].sum(), TINY)
         squares = np.abs(np.einsum("ij,ij->j", turned[first:], products @ turned[first:]))[:count]
         # Turning a vector towards its residual r gains about r^2 over its value. In a flat spectrum it gains more.
-        shortfall = (squares / np.maximum(values[:count], np.sqrt(squares) + TINY)).sum() / total
+        gains = squares / np.maximum(values[:count], np.sqrt(squares) + TINY)
+        shortfall = gains.sum() / total
         if number > 1:
             shortfall = max(shortfall, min(_FLAT_GAIN * shortfall, 1 - last_total / total))
-        if shortfall <= tol or number == most_products:
+        worst = (gains / np.maximum(values[:count], faintest * values[0] + TINY)).max()
+        shortfall = max(shortfall, worst / _OF_A_SINGLE_VALUE)
+        if (shortfall <= tol and number >= fewest_products) or number == most_products:
             break
         if size + len(block) > len(basis):
             block, small, recent = turned.T @ basis[:size], np.empty((0, 0)), 0
@@ -68,7 +80,12 @@ def top_eigenpairs(
 
 
 def _orthonormal(lines: Array, products: Array | None = None, least: float = 0.0) -> Array:
-    """A basis of the directions whose squared length is above ``least``. It is several times faster than QR."""
+    """A basis of the directions whose squared length is above ``least``.
+
+    The eigenvectors of their products are several times faster than QR, but lose what is far shorter than the rest.
+    """
     squares, turned = np.linalg.eigh(lines @ lines.T if products is None else products)
-    kept = squares > max(least, _NOTHING_NEW * squares.max(initial=0))
+    if not least and squares[0] <= _RESOLVED * squares[-1]:
+        return linalg.qr(lines.T, mode="economic", check_finite=False)[0].T
+    kept = squares > least
     return (turned[:, kept] / np.sqrt(squares[kept])).T @ lines

@@ -8,9 +8,10 @@ from scipy.sparse import issparse
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
-from rpdask.native.jit import Array, Matrix, compiled_sums
+from rpdask.maps.distances import Points
+from rpdask.native.jit import TINY, Array, Matrix, compiled_sums
 from rpdask.native.matrices import check_squarable, rows_in
-from rpdask.native.rows import add_transposed_times, squared_norms, times, weighted_sum
+from rpdask.native.rows import add_transposed_times, times, weighted_sum
 
 _TILE_BYTES, _LEAST_TILE_ROWS = 2**20, 256  # centred at a time: near the cache, yet enough for a fast product
 _SINGLE_RANGE = 1e-20, 1e25  # of a squared length, within which sums of float32 products are safe
@@ -24,6 +25,8 @@ class Sums(NamedTuple):
     squares: float
     second: Array
     """Of ``z z' V``; with no V, of ``z z'``."""
+    largest: float
+    """Of the terms of ``squares``."""
 
 
 class Covariance(NamedTuple):
@@ -31,11 +34,12 @@ class Covariance(NamedTuple):
     mean: Array
     trace: float
     product: Array
+    largest_share: float
+    """Of the trace: about the most that one row adds."""
 
 
 @compiled_sums
-def _centre(X: Array, origin: Array, weights: Array, out: Array, first: Array) -> float:
-    squares = 0.0
+def _centre(X: Array, origin: Array, weights: Array, out: Array, first: Array, squares: Array) -> None:
     for i in range(len(X)):
         weight, root, length = weights[i], out.dtype.type(np.sqrt(weights[i])), 0.0
         for j in range(X.shape[1]):
@@ -43,24 +47,23 @@ def _centre(X: Array, origin: Array, weights: Array, out: Array, first: Array) -
             out[i, j] = root * z
             first[j] += weight * z
             length += np.float64(z) * z
-        squares += weight * length
-    return squares
+        squares[i] = weight * length
 
 
 def _dense_sums(X: Array, weights: Array, origin: Array, vectors: Array | None, dtype: np.dtype) -> Sums:
     width, origin = X.shape[1], origin.astype(dtype)
     height = len(X) if vectors is None else max(_LEAST_TILE_ROWS, rows_in(_TILE_BYTES, X[0].nbytes))
-    tile, first, squares = np.empty((min(height, len(X)), width), dtype), np.zeros(width), 0.0
+    tile, first, squares = np.empty((min(height, len(X)), width), dtype), np.zeros(width), np.empty(len(X))
     narrowed = None if vectors is None else vectors.astype(dtype, copy=False)
     second = np.zeros((width, width if vectors is None else vectors.shape[1]), dtype)
     for start in range(0, len(X), height):
-        own = tile[: len(X) - start]
-        squares += _centre(X[start : start + height], origin, weights[start : start + height], own, first)
+        own, rows = tile[: len(X) - start], slice(start, start + height)
+        _centre(X[rows], origin, weights[rows], own, first, squares[rows])
         with np.errstate(over="ignore", invalid="ignore"):
             second += own.T @ (own if narrowed is None else own @ narrowed)
-    if dtype == np.float32 and squares and not _SINGLE_RANGE[0] < squares < _SINGLE_RANGE[1]:
+    if dtype == np.float32 and squares.any() and not _SINGLE_RANGE[0] < squares.sum() < _SINGLE_RANGE[1]:
         return _dense_sums(X, weights, origin, vectors, np.dtype(float))
-    return Sums(weights.sum(), first, squares, second.astype(float, copy=False))
+    return Sums(weights.sum(), first, squares.sum(), second.astype(float, copy=False), squares.max())
 
 
 def _sparse_sums(X: Matrix, weights: Array, origin: Array, vectors: Array) -> Sums:
@@ -69,8 +72,8 @@ def _sparse_sums(X: Matrix, weights: Array, origin: Array, vectors: Array) -> Su
     along = (times(X, vectors) - origin @ vectors) * weights[:, None]
     second = np.outer(origin, -along.sum(axis=0))
     add_transposed_times(X, np.empty(0), along, second)
-    squares = weights @ squared_norms(X) - origin @ (2 * total - mass * origin)
-    return Sums(mass, total - mass * origin, squares, second)
+    squares = weights * Points(origin[None]).squares(X, np.arange(len(weights)), np.zeros(len(weights), np.intp))
+    return Sums(mass, total - mass * origin, squares.sum(), second, squares.max())
 
 
 def sums_of(X: Matrix, weights: Array, origin: Array, vectors: Array | None) -> Sums:
@@ -85,7 +88,8 @@ def covariance_from(sums: Sums, origin: Array, vectors: Array | None) -> Covaria
     shift = sums.first / sums.mass
     product = sums.second / sums.mass
     product -= np.outer(shift, shift if vectors is None else shift @ vectors)
-    return Covariance(sums.mass, origin + shift, max(0.0, sums.squares / sums.mass - float(shift @ shift)), product)
+    trace = max(0.0, sums.squares / sums.mass - float(shift @ shift))
+    return Covariance(sums.mass, origin + shift, trace, product, sums.largest / max(trace * sums.mass, TINY))
 
 
 def _summarise(block: Block, origin: Array, vectors: Array | None) -> Sums:
@@ -93,9 +97,11 @@ def _summarise(block: Block, origin: Array, vectors: Array | None) -> Sums:
     return sums_of(block.X, block.row_weights, origin, vectors)
 
 
+def _merge(a: Sums, b: Sums) -> Sums:
+    return Sums._make([*add_each(a[:-1], b[:-1]), max(a.largest, b.largest)])
+
+
 def covariance_pass(data: Rows, origin: Array, vectors: Array | None) -> Covariance:
     width = data.n_features if vectors is None else vectors.shape[1]
-    product = Reduction(
-        "covariance-product", _summarise, add_each, 8 * width * data.sparse, 8 * data.n_features * width
-    )
-    return covariance_from(Sums(*product.over(data, origin, vectors)), origin, vectors)
+    product = Reduction("covariance-product", _summarise, _merge, 8 * width * data.sparse, 8 * data.n_features * width)
+    return covariance_from(product.over(data, origin, vectors), origin, vectors)

@@ -10,12 +10,15 @@ import scipy.sparse as sp
 from rpdask.algorithms.components.fit import axes_of_sample
 from rpdask.algorithms.neighbours.measuring import Search
 from rpdask.algorithms.neighbours.sieve import DenseSieve, Sieve, SparseSieve
+from rpdask.datasets.counting import weighty_rows
 from rpdask.engine.blocks import Block
 from rpdask.engine.keeping import kept, max_rows_to_copy, with_matrix
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import measured_row_bytes, random_numbers, take
+from rpdask.maps.projections.base import typical_row
 from rpdask.maps.scalers import UnitLength
+from rpdask.maps.step import Step, applied
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, check_squarable
 from rpdask.native.rows import squared_norms
@@ -30,6 +33,14 @@ _COST_OF_A_LOOK, _COST_OF_A_COLUMN = 12, 10
 _MOST_QUERIES = 8192  # in one pass. By then, reading and projecting the rows is the small part.
 
 
+@dataclass
+class _Double(Step):
+    width: int
+
+    def __call__(self, X: Matrix) -> Array:
+        return X.astype(float)
+
+
 def _nearest_in(block: Block, search: Search) -> Nearest:
     check_squarable(block.X, block.start)
     return search.among(block.X, block.start)
@@ -37,42 +48,57 @@ def _nearest_in(block: Block, search: Search) -> Nearest:
 
 @dataclass(frozen=True)
 class Index:
+    given: Rows
     data: Rows
+    """Those of the given rows that weigh something, as they are compared."""
     of_angles: bool
     sample: Matrix
     sieves: Sequence[Sieve]
     """Those to choose among."""
 
     @classmethod
-    def of(cls, data: Rows, of_angles: bool, width: int | str | None, seed: int) -> "Index":
+    def of(cls, given: Rows, of_angles: bool, width: int | str | None, seed: int) -> "Index":
         """``width`` is the number of axes, or "auto", or None for no projection."""
-        data = data.features_only().map(*[UnitLength(data.n_features)] * of_angles)
+        data = weighty_rows(given).features_only()
         size = int(np.clip(_SAMPLED_SHARE * data.n_rows, _FEWEST_SAMPLED, _MOST_SAMPLED))
         sample = take(data, random_numbers(data, min(size, max_rows_to_copy(data)), seed), "sample-rows").X
-        return cls(data, of_angles, sample, [SparseSieve()] if data.sparse else _dense_sieves(sample, width, seed))
+        if of_angles:  # rows far from zero all point nearly one way, and float32 could not tell their angles
+            steps = [*[_Double(data.n_features)] * (typical_row(sample) is not None), UnitLength(data.n_features)]
+            data, sample = data.map(*steps), applied(steps, sample)
+        return cls(
+            given.features_only(),
+            data,
+            of_angles,
+            sample,
+            [SparseSieve()] if data.sparse else _dense_sieves(sample, width, seed),
+        )
 
     @contextmanager
-    def ready_for(self, n_queries: int, count: int) -> Iterator["Index"]:
+    def ready_for(self, queries: Rows, count: int) -> Iterator["Index"]:
         """With its rows at hand, if so many queries take several passes."""
-        if n_queries <= self.queries_a_pass(count):
+        if queries.n_rows <= self.queries_a_pass(queries, count):
             yield self
             return
         with kept(self.data) as rows:
             yield replace(self, data=rows)
 
-    def queries_a_pass(self, count: int) -> int:
-        return int(np.clip(BLOCK_BYTES / (measured_row_bytes(self.data) + 16 * count), 1, _MOST_QUERIES))
+    def queries_a_pass(self, queries: Rows, count: int) -> int:
+        row_bytes = max(map(measured_row_bytes, (self.data, queries)))
+        return int(np.clip(BLOCK_BYTES / (row_bytes + 16 * count), 1, _MOST_QUERIES))
 
     def nearest(self, queries: Matrix, count: int) -> Nearest:
         check_squarable(queries, 0)
         queries = queries.astype(np.result_type(queries.dtype, self.sample.dtype), copy=False)
         queries = UnitLength(queries.shape[1])(queries) if self.of_angles else queries
         queries = sp.csr_array(queries) if self.data.sparse else queries.toarray() if sp.issparse(queries) else queries
-        sieve, limits = self._cheapest(queries, count), np.full(queries.shape[0], np.inf)
+        sieve, unlimited = self._cheapest(queries, count), np.full(queries.shape[0], np.inf)
         if count <= self.sample.shape[0] < self.data.n_rows:
             sample = with_matrix(self.data, self.sample)
-            limits = self._pass(sample, Search(queries, count, sieve, limits, self.of_angles)).squares[:, -1]
-        return self._pass(self.data, Search(queries, count, sieve, limits, self.of_angles))
+            limits = self._pass(sample, Search(queries, count, sieve, unlimited, self.of_angles)).squares[:, -1]
+            found = self._pass(self.data, Search(queries, count, sieve, limits, self.of_angles))
+            if (found.squares[:, -1] <= limits).all():  # as they are unless the rows have changed since the sample
+                return found
+        return self._pass(self.data, Search(queries, count, sieve, unlimited, self.of_angles))
 
     def _pass(self, data: Rows, search: Search) -> Nearest:
         size = 16 * search.queries.shape[0] * search.count

@@ -23,11 +23,12 @@ class Found(NamedTuple):
 
 def search(index: Index, queries: Rows | None, count: int) -> Iterator[Found]:
     """With no queries, each row is one, and is left out of its own answer."""
-    source, start = queries or index.data, 0
-    with index.ready_for(source.n_rows, count) as index:
+    source, start = queries or index.given, 0
+    with index.ready_for(source, count) as index:
         blocks = (batch.X for batch in in_order(replace(source, obs={}), "queries"))
-        for X in _regrouped(blocks, index.queries_a_pass(count)):
+        for X in _regrouped(blocks, index.queries_a_pass(source, count)):
             squares, rows, n_measured = index.nearest(X, count + (queries is None))
+            rows = index.data.given_numbers(rows.ravel()).reshape(rows.shape)
             if queries is None:
                 itself = rows == start + np.arange(len(rows))[:, None]
                 itself[:, -1] |= ~itself.any(axis=1)  # so many copies came before it

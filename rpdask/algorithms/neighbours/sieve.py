@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.maps.distances import pairs_with
+from rpdask.maps.distances import DensePairs, pairs_with
 from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.matrices import slice_rows
 from rpdask.native.rows import squared_norms
 
 _TILE_ROWS, _TILE_QUERIES = 1024, 256  # their products stay near the cache until they are looked at
-_ROUNDING = 64  # times the machine's epsilon, of the squared lengths: many times the typical error of such a product
+# Of the squared lengths. Equal values err alike, so these allow for the worst: of BLAS's runs of some hundred float32
+# terms, and of a float64 sum of millions.
+_ROUNDING, _SPARSE_ROUNDING = 6e-5, 1e-8
+_DENSIFIED_ENTRIES = 2**20  # of sparse rows at a time, for queries that are dense enough
 _UNDERFLOW = 1e-30  # what float32 products may lose, of rows that are tiny beside the others
 
 
@@ -51,15 +54,14 @@ class DenseSieve:
 
     def _lines(self, X: Array) -> tuple[Array, Array]:
         """Each row's p and r, with a free last column; and its squared length, less what rounding may add."""
-        rounding = _ROUNDING * float(np.finfo(np.float32).eps)
         centred = np.zeros((len(X), X.shape[1] + 2 * (self.axes is None)), np.float32)
         lengths = _scaled(X, self.origin.astype(X.dtype), 1 / self.spread, centred)
         if self.axes is None:
-            return centred, (1 - rounding) * lengths - _UNDERFLOW
+            return centred, (1 - _ROUNDING) * lengths - _UNDERFLOW
         lines = np.empty((len(X), self.axes.shape[1] + 2), np.float32)
         lines[:, :-2] = coordinates = centred @ self.axes
-        lines[:, -2] = np.sqrt(np.maximum(lengths - squared_norms(coordinates), 0) + rounding * lengths)
-        return lines, (1 - rounding) * lengths - _UNDERFLOW
+        lines[:, -2] = np.sqrt(np.maximum(lengths - squared_norms(coordinates), 0) + _ROUNDING * lengths)
+        return lines, (1 - _ROUNDING) * lengths - _UNDERFLOW
 
     @np.errstate(over="ignore", invalid="ignore")
     def prepared(self, queries: Array) -> tuple[Array, Array]:
@@ -88,6 +90,8 @@ class SparseSieve:
     def tiles(self, prepared: tuple, X: Matrix) -> Iterator[Tile]:
         pairs, query_lengths = prepared
         height = max(_TILE_QUERIES // 4, _TILE_ROWS * _TILE_QUERIES // len(query_lengths))
+        if isinstance(pairs, DensePairs):
+            height = min(height, _DENSIFIED_ENTRIES // X.shape[1])
         for first_row in range(0, X.shape[0], height):
             rows = slice_rows(X, first_row, min(first_row + height, X.shape[0]))
             scores = pairs.products(pairs.prepare(rows))
@@ -96,7 +100,7 @@ class SparseSieve:
 
 
 def _shortened(X: Matrix) -> Array:
-    return (1 - _ROUNDING * np.finfo(float).eps) * squared_norms(X)
+    return (1 - _SPARSE_ROUNDING) * squared_norms(X)
 
 
 Sieve = DenseSieve | SparseSieve

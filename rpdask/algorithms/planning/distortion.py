@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.algorithms.components.fit import MOST_ENTRIES, principal_axes
-from rpdask.algorithms.planning.held_out import SMALLEST_K
+from rpdask.algorithms.planning.held_out import widths_below
+from rpdask.algorithms.planning.measure import N_EIGENVALUES, SPECTRUM_TOL
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import random_rows
 from rpdask.errors import InputError
 from rpdask.maps.projections import KaneNelson
 from rpdask.native.rows import squared_norms
 
-_N_EIGENVALUES, _TOL = 8, 0.005  # enough to show whether a few directions dominate
 _SAMPLED_ROWS, _SAMPLED_BYTES, _FEWEST_ROWS = 1000, 2**28, 16
 _PARTNERS = 8  # of each row. Pairs that share no row would need a larger sample for the same precision.
-USUAL_SHARE = 0.95
+_MOST_PAIRS = 0.95  # as `Distortion` says
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ def measure_spread(data: Rows, max_k: int, seed: int) -> Spread:
     if not (apart := squares > 0).any():
         raise InputError("There is too little to plan with: one row, or rows that are all alike.")
     distortions = []
-    for k in (k for k in (SMALLEST_K << i for i in range(max_k.bit_length())) if k <= max_k and k < data.n_features):
+    for k in widths_below(min(max_k + 1, data.n_features)):
         Z = KaneNelson(seed, k, data.n_features)(X)
         projected = np.concatenate([squared_norms(Z[step:] - Z[:-step]) for step in steps])
         changes = np.abs(projected[apart] / squares[apart] - 1)
-        distortions.append(Distortion(k, *np.quantile(changes, [0.5, USUAL_SHARE, 1]).tolist()))
-    axes = principal_axes(data, int(np.clip(MOST_ENTRIES // data.n_features, 1, _N_EIGENVALUES)), seed, _TOL)
+        distortions.append(Distortion(k, *np.quantile(changes, [0.5, _MOST_PAIRS, 1]).tolist()))
+    axes = principal_axes(data, int(np.clip(MOST_ENTRIES // data.n_features, 1, N_EIGENVALUES)), seed, SPECTRUM_TOL)
     assert axes.shares is not None
     return Spread(float(axes.variances[0] / axes.shares[0]), axes.variances.tolist(), distortions)

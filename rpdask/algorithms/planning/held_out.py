@@ -41,9 +41,14 @@ class Ladder(NamedTuple):
         return (N_FOLDS * uniforms(stream(self.seed, "folds"), block.start + np.arange(len(block.y)))).astype(np.intp)
 
 
+def widths_below(limit: int) -> list[int]:
+    """The values of k to try."""
+    return [k for k in (SMALLEST_K << i for i in range(limit.bit_length())) if k < limit]
+
+
 def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
     top = n_features if n_features <= max_k else 1 << (max_k.bit_length() - 1)
-    widths = [k for k in (SMALLEST_K << i for i in range(top.bit_length())) if k < top]
+    widths = widths_below(top)
     if n_features <= max_k:
         rungs = {k: sp.csr_array(KaneNelson(seed, k, top).lift(np.eye(k)).T) for k in widths}
         return Ladder(seed, Densify(top), rungs | {top: sp.eye_array(top, format="csr")})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from rpdask.algorithms.components.lanczos import eigenpairs_of, top_eigenpairs
+from rpdask.algorithms.components.lanczos import Aim, eigenpairs_of, top_eigenpairs
 from rpdask.algorithms.fisher.refinement import covariance_times
 from rpdask.algorithms.planning.held_out import Folds, Ladder, fold_moments, held_out_errors, ladder
 from rpdask.engine.keeping import kept
@@ -16,8 +16,8 @@ from rpdask.maps.projections.base import Precise
 from rpdask.native.jit import Array
 from rpdask.summaries.moments import merge_moments
 
-_N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
-_TOL, _MOST_PASSES = 0.005, 10  # the bounds need them only roughly
+N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
+SPECTRUM_TOL, _MOST_PASSES = 0.005, 10  # the bounds need them only roughly
 
 
 class Measured(NamedTuple):
@@ -43,13 +43,13 @@ def measure(data: Rows, max_k: int, seed: int) -> Measured:
 
 def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
     covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.labelled.masses.sum()
-    found = eigenpairs_of(covariance, _N_EIGENVALUES)
+    found = eigenpairs_of(covariance, N_EIGENVALUES)
     if isinstance(steps.widest, Precise):  # the projected covariance's axes are a good start
         product, start = (
             partial(covariance_times, rows, folds.columns.means),
             steps.widest.projection.lift(found.vectors),
         )
-        found = top_eigenpairs(product, start, _N_EIGENVALUES, _TOL, _MOST_PASSES)
+        found = top_eigenpairs(product, start, N_EIGENVALUES, Aim(SPECTRUM_TOL, _MOST_PASSES))
     return found.values.tolist()
 
 

@@ -10,7 +10,7 @@ import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import SCALE_HELP, Json, Overwrite, Seed
+from rpdask.cli.options import Json, Overwrite, Scale, Seed
 from rpdask.errors import check_suffix
 
 
@@ -18,7 +18,7 @@ from rpdask.errors import check_suffix
 class Plan(ReadsData):
     """Measure which k the data needs, and print the command to run. Without labels, it goes by distances."""
 
-    scale: Annotated[str | None, Option(help=SCALE_HELP)] = None
+    scale: Scale = None
     max_k: Annotated[int, Option(help="The largest k to try.")] = 2048
     seed: Seed = 0
     plot: Annotated[str | None, Option(help="Draw the spectrum and the errors: .png, .svg or .pdf."), WRITTEN] = None
@@ -87,13 +87,15 @@ def _show_errors(plan: Any) -> None:
 
 
 def _show_distortions(plan: Any) -> None:
-    from rpdask.estimators.planning import table_of_distortions
+    from rpdask.estimators.distance_planning import table_of_distortions
 
     print("The data has no labels, so this is how squared distances change. For errors, give --label or --label-file.")
     if plan.trials:
         show_table(table_of_distortions(plan))
     if plan.recommended_k < plan.n_features:
         print(f"\nk = {plan.recommended_k:,} keeps 95% of them within 10%.", end=" ")
+    elif not plan.trials:
+        print("\nThere are too few columns to project. Keep them all.", end=" ")
     else:
         print("\nNo k that was tried keeps 95% of them within 10%. Keep all columns, or try --projection pca.", end=" ")
     print(f"For all of them, the JL lemma asks for k = {plan.jl_dimension:,}.")

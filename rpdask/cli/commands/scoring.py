@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -57,7 +57,6 @@ class Predict(ReadsData, _ReadsModel):
 
     def run(self) -> Facts:
         from rpdask.datasets.exporting import write_table
-        from rpdask.estimators.predictions import prediction_columns
         from rpdask.store.ownership import is_ours
 
         model, keep, stored = rpdask.load(self.model), self.reading.keep or [], is_ours(self.data)
@@ -65,9 +64,18 @@ class Predict(ReadsData, _ReadsModel):
         source = replace(self, reading=replace(self.reading, keep=None)) if stored else self
         with source.opened(model) as dataset:
             rows, kept = dataset.align(model, self.missing_features), keep if stored or not keep else list(dataset.obs)
-            scores, columns = prediction_columns(model, rows, self.probability, self.scores, self.top, kept)
+            scores, columns = self._columns(model, rows, kept)
             write_table(scores, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": self.out}
+
+    def _columns(self, model: Any, data: Any, kept: list[str]) -> tuple[Any, Any]:
+        from rpdask.estimators.chains import estimators_of
+        from rpdask.estimators.predictions import prediction_columns
+        from rpdask.estimators.unlabelled import cluster_columns
+
+        if isinstance(estimators_of(model)[-1], rpdask.KMeans) and not (self.probability or self.scores or self.top):
+            return cluster_columns(model, data, kept)
+        return prediction_columns(model, data, self.probability, self.scores, self.top, kept)
 
 
 @dataclass(kw_only=True)
@@ -94,9 +102,10 @@ class Evaluate(ReadsData, _ReadsModel):
         return "file"
 
     def run(self) -> Facts:
+        from rpdask.estimators.chains import classifier_of
         from rpdask.estimators.evaluation import summary_of
 
-        model = rpdask.load(self.model)
+        classifier_of(model := rpdask.load(self.model))
         with self.opened(model, labelled=True) as dataset:
             result = rpdask.evaluate(model, dataset.align(model, self.missing_features), top=self.top)
         if self.report:

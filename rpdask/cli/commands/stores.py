@@ -11,7 +11,7 @@ from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ, WRITTEN, given
 from rpdask.cli.models import KernelOptions, parsed
-from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Seed
+from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
@@ -57,6 +57,7 @@ class Project(ReadsData):
     ]
     k: Annotated[int | None, Option(help="The width of the projection.")] = None
     projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None
+    scale: Scale = None
     seed: Seed = 0
     using: Annotated[str | None, Option(metavar="MODEL", help="Apply this saved projection."), READ] = None
     save: Annotated[str | None, Option(metavar="MODEL", help="Save the projection, for --using."), WRITTEN] = None
@@ -66,14 +67,14 @@ class Project(ReadsData):
     many_passes = False
 
     def check(self) -> None:
-        from rpdask.estimators.choosing import build_map
+        from rpdask.estimators.choosing import build_map, scaled
         from rpdask.store.codecs import COMPRESSIONS
 
         check_choice("--compression", self.compression, COMPRESSIONS)
         flags = {"k": self.k, "projection": self.projection} | vars(self.kernel_options)
         if not self.using:
-            self.transformer = build_map(parsed(flags | {"seed": self.seed}))
-        elif ignored := list(given(flags | {"seed": self.seed or None, "save": self.save})):
+            self.transformer = scaled(self.scale, build_map(parsed(flags | {"seed": self.seed})))
+        elif ignored := list(given(flags | {"seed": self.seed or None, "scale": self.scale, "save": self.save})):
             raise InputError(f"--using gives the whole projection, so --{ignored[0].replace('_', '-')} has no effect.")
         if PurePath(self.store).suffix.lower() == ".parquet":
             extra("pyarrow", "tables")
@@ -95,12 +96,11 @@ class Project(ReadsData):
         from rpdask.datasets.dataset import Dataset, describe_dataset
         from rpdask.datasets.exporting import write_features
         from rpdask.estimators.chains import projected
-        from rpdask.store.archive import stamp
 
         saved = rpdask.load(self.using) if self.using else None
         with self.opened(saved) as dataset:
             model = self.transformer.fit(dataset) if saved is None else saved
-            result = Dataset(rows := projected(model, dataset, stamp(self.using) if self.using else ""))
+            result = Dataset(rows := projected(model, dataset))
             if (kind := self.writes(self.store)) == "archive":
                 result = rpdask.ingest(result, self.store, overwrite=self.overwrite, compression=self.compression)
             else:

@@ -10,11 +10,10 @@ from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.commands.scoring import check_table, kind_of_table
 from rpdask.cli.display import Facts
 from rpdask.cli.fields import READ, WRITTEN
-from rpdask.cli.options import SCALE_HELP, Json, Missing, Overwrite, ReadOptions, Seed, Table
+from rpdask.cli.options import Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table
 from rpdask.errors import InputError, check_choice, check_suffix
 
 Width = Annotated[int | None, Option(help="The width of the compressed rows. By default it is chosen.")]
-Scale = Annotated[str | None, Option(help=SCALE_HELP)]
 
 
 @dataclass(kw_only=True)
@@ -51,6 +50,8 @@ class Neighbours(ReadsData):
         of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
         of_queries.many_passes, of_queries.predicts = False, True
         with self.opened() as data, of_queries.opened(self.model.fit(data)) as queries:
+            if (self.reading.where or self.reading.last) and data.row_ids is None:
+                raise InputError("With --where or --last, a row's number would not be its place in DATA. Give --id.")
             aligned = queries.align(self.model, self.missing_features)
             measured = write_neighbours(self.model, data, aligned, self.out, self.overwrite)
         return {"n_rows": len(data), "n_queries": len(queries), "share_measured_in_full": measured, "written": self.out}
@@ -64,7 +65,7 @@ class Cluster(ReadsData):
     clusters: Annotated[int, Option(metavar="N", help="How many to find.")]
     k: Width = None
     scale: Scale = None
-    save: Annotated[str | None, Option(metavar="MODEL", help="Save the centres, for rpdask.load."), WRITTEN] = None
+    save: Annotated[str | None, Option(metavar="MODEL", help="Save the centres, for predict."), WRITTEN] = None
     seed: Seed = 0
     json: Json = False
     overwrite: Overwrite = False
@@ -84,10 +85,12 @@ class Cluster(ReadsData):
         return kind_of_table(output) if output == self.out else "archive"
 
     def run(self) -> Facts:
-        from rpdask.estimators.unlabelled import write_clusters
+        from rpdask.datasets.exporting import write_table
+        from rpdask.estimators.unlabelled import cluster_columns
 
         with self.opened() as data:
-            write_clusters(self.model.fit(data), data, self.out, self.overwrite, self.writes(self.out) == "parts")
+            rows, columns = cluster_columns(self.model.fit(data), data, list(data.obs))
+            write_table(rows, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         if self.save:
             rpdask.save(self.model, self.save, overwrite=self.overwrite)
         return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": self.out}

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.errors import InputError
+from rpdask.maps.centres import CentreDistances
 from rpdask.maps.compression import SideBySide
 from rpdask.maps.features.exact import Monomials, monomials
 from rpdask.maps.features.fastfood import Fastfood
@@ -32,6 +33,11 @@ _SMALL = 2.0**-60  # the sine of a phase so small is the phase, and a power of t
 @singledispatch
 def written(step: Step, graph: Graph, rows: Rows) -> Rows:
     raise InputError(f"A {type(step).__name__} cannot be written in ONNX.")
+
+
+@written.register
+def _(step: CentreDistances, graph: Graph, rows: Rows) -> Rows:
+    raise InputError("KMeans cannot be written in ONNX. Use rpdask predict, or its cluster_centers_.")
 
 
 def all_written(steps: Any, graph: Graph, rows: Rows) -> Rows:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.errors import check_choice
 from rpdask.maps.compression import SideBySide, are_projections, lift
@@ -48,7 +49,8 @@ def _lifted(steps: Sequence[Step]) -> Sequence[Step]:
     if not (maps and isinstance(last, LinearScores) and are_projections(maps)):
         return steps
     check_size(8 * maps[0].n_features * last.width)
-    return _lifted([*earlier[:-1], LinearScores(lift(maps, last.weights), last.intercepts)])
+    at_zero = last(earlier[-1](sp.csr_array((1, maps[0].n_features))))[0]  # principal components are centred
+    return _lifted([*earlier[:-1], LinearScores(lift(maps, last.weights), at_zero)])
 
 
 def _write_label(head: Head, graph: Graph, scores: str, by_class: str) -> None:

@@ -20,6 +20,7 @@ ROWS = {
     "far from zero": (BLOBS + 1e5).astype(np.float32),
     "two far groups": (BLOBS + 1e6 * (PLANTED[:, None] > 2)).astype(np.float32),
     "text": texts(800, 400)[0],
+    "sparse with Unix times": sp.csr_array(np.c_[BLOBS, np.full(1500, 1.7e9)]),
 }
 
 
@@ -71,5 +72,8 @@ def test_rows_that_differ_only_outside_the_projection_are_still_told_apart():
 def test_too_few_rows():
     with pytest.warns(UserWarning, match="only 2 different clusters, not 3"):
         assert KMeans(3).fit(np.eye(2).repeat(4, axis=0)).inertia_ == 0
+    for form in np.asarray, sp.csr_array:
+        with pytest.warns(UserWarning, match="only 2 different clusters, not 3"):
+            KMeans(3).fit(form(BLOBS[:2].repeat(7, axis=0)))
     with pytest.raises(InputError, match="each cluster needs a row"):
         KMeans(3).fit(np.eye(2))

@@ -11,6 +11,8 @@ from rpdask import PCA, CompressiveFLD, InputError, SamplingSVC, ingest
 from rpdask.algorithms.components import fit, lanczos
 from tests.samples import blobs, dense, texts
 
+pytestmark = pytest.mark.filterwarnings("ignore:The column")
+
 
 def falling(n, d, power=1.0, seed=0):
     rng = np.random.default_rng(seed)
@@ -38,6 +40,7 @@ def passes(monkeypatch):
         return real(data, origin, vectors)
 
     monkeypatch.setattr(fit, "covariance_pass", noted)
+    monkeypatch.setattr(fit, "_FEWEST_SAMPLED", 0)
     return seen
 
 
@@ -57,11 +60,44 @@ def test_a_samples_axes_are_kept_only_if_all_rows_bear_them_out(power, expected,
     assert passes[: len(expected)] == expected
 
 
-def test_a_few_rows_that_the_sample_missed_are_found():
+def test_a_few_rows_that_the_sample_missed_are_found(passes):
     X = falling(8000, 80)
     X[[17, 4000], [5, 70]] += 500
+    rare, heavy = np.c_[falling(8000, 80), np.zeros(8000)], np.ones(8000, int)
+    rare[17, -1], heavy[17] = 200, 300
     for seed in range(3):
         assert_holds_the_variance(PCA(2, random_state=seed).fit(X), X)
+        assert_holds_the_variance(PCA(2, random_state=seed).fit(rare), rare)
+        rare[17, -1] /= 10
+        assert_holds_the_variance(PCA(2, random_state=seed).fit(rare, sample_weight=heavy), rare, heavy)
+        rare[17, -1] *= 10
+
+
+def test_weights_that_add_up_to_one_change_nothing():
+    model = PCA(3).fit(X := falling(100, 12), sample_weight=np.full(100, 0.01))
+    np.testing.assert_allclose(model.explained_variance_, decomposition.PCA(3).fit(X).explained_variance_)
+
+
+def test_a_sentinel_in_the_first_rows_costs_no_digits():
+    X, weights = falling(3000, 12).astype(np.float32), np.r_[np.full(64, 1e-12), np.ones(2936)]
+    X[:64, 0] = -9999
+    exact = np.linalg.eigvalsh(np.cov(X.T, aweights=weights))[:-7:-1]
+    np.testing.assert_allclose(PCA(6).fit(X, sample_weight=weights).explained_variance_, exact, rtol=1e-3)
+
+
+@pytest.mark.parametrize("first_unit", [2, 1e4], ids=["a spike in a flat spectrum", "one dominant column"])
+def test_each_wide_component_is_right_by_itself(first_unit, monkeypatch):
+    monkeypatch.setattr(fit, "_WIDEST_FORMED", 100)
+    X = np.random.default_rng(0).normal(size=(1500, 300)) * np.r_[first_unit, 1.7, np.ones(298)]
+    exact = decomposition.PCA(2, svd_solver="full").fit(X).explained_variance_
+    np.testing.assert_allclose(PCA(2, random_state=0).fit(X).explained_variance_, exact, rtol=0.02)
+
+
+def test_unix_times_in_sparse_rows_leave_the_shares_right():
+    X = sp.hstack([texts(300, 1000)[0], np.full((300, 1), 1.7e9)], "csr")
+    model = PCA(3, random_state=0).fit(X)
+    total = model.explained_variance_ / model.explained_variance_ratio_
+    np.testing.assert_allclose(total, dense(X)[:, :-1].var(axis=0, ddof=1, dtype=float).sum(), rtol=1e-6)
 
 
 WIDE = {

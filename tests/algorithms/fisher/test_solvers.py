@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from rpdask.algorithms.components.lanczos import top_eigenpairs
+from rpdask.algorithms.components.lanczos import Aim, top_eigenpairs
 from rpdask.algorithms.fisher.discriminant import coordinates, discriminant, inverse_root
 from rpdask.algorithms.fisher.refinement import covariance_times, refine
 from rpdask.algorithms.fisher.statistics import Sample
@@ -54,7 +54,6 @@ def test_lanczos_finds_the_top_of_the_spectrum():
         lambda own: covariance_times(as_rows(X, y), MEANS, own),
         np.random.default_rng(0).normal(size=(12, 3)),
         3,
-        0.001,
-        10,
+        Aim(0.001, 10),
     ).values
     np.testing.assert_allclose(found, linalg.eigvalsh(POOLED)[:-4:-1], rtol=0.01)

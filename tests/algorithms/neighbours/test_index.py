@@ -27,6 +27,7 @@ ROWS = {
     "some rows tiny": FALLING * np.where(FLAT[:, -1:] > 1, 1e-40, 1),
     "ties": np.rint(FALLING),
     "text": texts(1300, 5000)[0],
+    "long rows of equal values": sp.csr_array(0.1 * (np.random.default_rng(1).random((150, 3000)) < 0.5)),
     "sparse with an offset": sp.hstack([texts(1300, 60)[0], np.full((1300, 1), 1e9)], "csr"),
 }
 
@@ -69,6 +70,26 @@ def test_cosine_distances_are_scikit_learns_also_for_rows_of_zeros(form):
         ours = NearestNeighbors(30, metric="cosine").fit(form(X)).kneighbors(queries)[0]
         theirs = neighbors.NearestNeighbors(n_neighbors=30, metric="cosine").fit(X).kneighbors(queries)[0]
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_float32_rows_that_point_nearly_one_way_keep_their_angles():
+    X = ROWS["far from zero"]
+    rows = NearestNeighbors(3, metric="cosine").fit(X[50:]).kneighbors(X[:50], return_distance=False)
+    np.testing.assert_array_equal(rows, np.argsort(cdist(X[:50], X[50:], "cosine"))[:, :3])
+
+
+def test_rows_that_changed_since_the_fit_are_searched_as_they_are(monkeypatch):
+    monkeypatch.setattr(index, "_FEWEST_SAMPLED", 100)
+    model = NearestNeighbors(3).fit(X := FALLING.copy())
+    X += 5
+    assert_exact(model.kneighbors(FALLING[:20]), X, FALLING[:20])
+
+
+def test_a_row_of_weight_zero_is_no_neighbour(tmp_path):
+    weights = np.arange(100) % 3
+    store = ingest(FLAT[:100], tmp_path / "store", weight=weights)
+    rows = NearestNeighbors(4).fit(store).kneighbors(FLAT[:9], return_distance=False)
+    np.testing.assert_array_equal(rows, np.argsort(np.where(weights, cdist(FLAT[:9], FLAT[:100]), np.inf))[:, :4])
 
 
 def test_without_queries_no_row_is_its_own_neighbour(monkeypatch):
