@@ -1,6 +1,7 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import add
 from typing import Any, NamedTuple
 
@@ -90,6 +91,18 @@ class Judged(NamedTuple):
         return np.append(self.columns, self.n_classes)[self.head.decide(scores)]
 
 
+@dataclass
+class _ScoresOfEach(Step):
+    models: list[Judged]
+    """They have the same classes."""
+
+    def __post_init__(self) -> None:
+        self.width = sum(model.steps[-1].width for model in self.models)
+
+    def __call__(self, X: Matrix) -> Array:
+        return np.hstack([applied(model.steps, X) for model in self.models])
+
+
 class Sums(NamedTuple):
     """Over the rows, by weight."""
 
@@ -140,7 +153,7 @@ def _losses(chances: Array, truth: Array) -> Array:
 
 
 def _tally(block: Block, masses: Array, light_row: float, top: int | None, model: Judged) -> Tally:
-    head, scores, truth = model.head, applied(model.steps, block.X), model.truth(block.y)
+    head, scores, truth = model.head, block.X, model.truth(block.y)
     decided, weighted = model.decided(scores), bool(len(block.weights))
     weights = block.weights if weighted else np.ones(len(truth), np.int64)
     ranked, (losses, hits) = model.widened(class_scores(scores), -np.inf), np.zeros((2, len(truth)))
@@ -156,10 +169,7 @@ def _tally(block: Block, masses: Array, light_row: float, top: int | None, model
     else:
         confusions = sp.csr_array((weights, (truth, decided)), (model.n_classes, model.n_classes + 1))
         n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known)
-        sample, known = (
-            sample_scores(block._replace(X=scores), masses, n_sampled),
-            np.where(truth < model.n_known, truth, -1),
-        )
+        sample, known = sample_scores(block, masses, n_sampled), np.where(truth < model.n_known, truth, -1)
     sums = Sums._make([weights.sum(), *(weights @ own for own in (_are_right(decided, truth), losses, hits > 0, hits))])
     rankings = rankings_of(ranked, known, coarseness_for(model.n_known), weights / light_row if weighted else None)
     return Tally(confusions, sums, rankings, sample)
@@ -176,7 +186,8 @@ def _merge(a: Tally, b: Tally) -> Tally:
 
 
 def _tally_each(block: Block, masses: Array, light_row: float, top: int | None, models: list[Judged]) -> list[Tally]:
-    return [_tally(block, masses, light_row, top, model) for model in models]
+    each = zip(np.hsplit(block.X, len(models)), models, strict=True)
+    return [_tally(block._replace(X=scores), masses, light_row, top, model) for scores, model in each]
 
 
 def _merge_each(a: list[Tally], b: list[Tally]) -> list[Tally]:
@@ -189,10 +200,11 @@ def light_row_of(labels: Labels) -> float:
 
 
 def tally(data: Rows, models: list[Judged], light_row: float, top: int | None) -> list[Tally]:
+    """The scores are a step of the rows, so that the engine joins their narrow blocks."""
     made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in models)
     size = _RANKING_BYTES * sum(model.n_known for model in models)
     reduction = Reduction("evaluate", _tally_each, _merge_each, made, size)
-    return reduction.over(data, data.labelled.masses, light_row, top, models)
+    return reduction.over(data.map(_ScoresOfEach(models)), data.labelled.masses, light_row, top, models)
 
 
 def _weigh_answers(block: Block, model: Judged) -> Array:
