@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.matrices import float_type
 from rpdask.native.random import bits, stream
 from rpdask.store.table import ID, kept_names
 
@@ -46,12 +47,14 @@ class SourceFile(NamedTuple):
 
 
 @compiled
-def _add_hashes(key: np.uint64, patterns: Array, columns: Array, starts: Array, hashes: Array) -> None:
+def _add_hashes(key: np.uint64, values: Array, columns: Array, starts: Array, hashes: Array) -> None:
+    """With no ``columns``, the rows are dense."""
     for i in range(len(hashes)):
-        for entry in range(starts[i], starts[i + 1]):
-            if patterns[entry] << np.uint64(1):  # neither zero nor minus zero
-                column = columns[entry] if len(columns) else entry - starts[i]
-                hashes[i] += bits(key ^ patterns[entry], column)
+        row, places, total = values[starts[i] : starts[i + 1]], columns[starts[i] :], np.uint64(0)
+        for j in range(len(row)):
+            pattern = np.float64(np.nan if np.isnan(row[j]) else row[j]).view(np.uint64)
+            total += bits(key ^ pattern, places[j] if len(places) else j) if row[j] else np.uint64(0)
+        hashes[i] += total
 
 
 def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
@@ -64,6 +67,6 @@ def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
             if values.dtype.kind not in "biuf":
                 values = np.array([zlib.crc32(text.encode()) for text in values.tolist()])
             columns, starts = np.empty(0, np.int64), np.arange(len(hashes) + 1) * (values.size // len(hashes))
-        patterns = np.where(np.isnan(values), np.nan, values).astype(np.float64).reshape(-1).view(np.uint64)
-        _add_hashes(stream(0, "rows", name), patterns, columns, starts, hashes)
+        values = np.ascontiguousarray(values, float_type(values.dtype)).reshape(-1)
+        _add_hashes(stream(0, "rows", name), values, columns, starts, hashes)
     return (hashes >> np.uint64(11)).astype(np.int64)  # as many bits as every reader of JSON keeps
