@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,8 @@ def test_a_killed_command_leaves_the_old_output_or_the_new(line, moment):
     old = stamp("out")
     with started(line.format("new")) as process:
         wait_until(lambda: list(Path().glob(f".out.partial-*/{moment}")) or process.poll() is not None)
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # the last moment is short, and may have passed unseen
+            process.kill()
     left = stamp("out")
     command("info out" if line.startswith("fit") else "fit out check --method fld --k 2")
     command(line.format("new"))
