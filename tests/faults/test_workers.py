@@ -22,6 +22,7 @@ from rpdask import (
 )
 from rpdask.algorithms.linear import smooth
 from rpdask.runtime import workers
+from rpdask.runtime.cluster import ALWAYS_RESTART
 from rpdask.runtime.progress import reporting_to
 from tests.conftest import local_cluster
 from tests.processes import Die, command, finish, read_until, started, wait_until
@@ -39,7 +40,7 @@ MODELS = [
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+    with dask.config.set(ALWAYS_RESTART), local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         yield cluster, client
 
 
