@@ -21,7 +21,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
-from rpdask.runtime.memory import spare_memory, task_working_set_memory, working_set_memory
+from rpdask.runtime.memory import sample_memory, spare_memory, task_working_set_memory, working_set_memory
 from rpdask.runtime.scheduling import compute, on_one_host, on_threads
 from rpdask.runtime.scratch import scratch_folder
 
@@ -94,6 +94,10 @@ def cache_bytes(data: Rows, wanted: float) -> float:
 def max_rows_to_copy(data: Rows) -> int:
     """How many rows the driver may copy for a working set."""
     return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
+
+
+def max_rows_to_sample(data: Rows) -> int:
+    return max(_FEWEST_HELD, int(sample_memory() / measured_row_bytes(data)))
 
 
 def max_rows_to_solve(data: Rows, most_products: int) -> int:

@@ -11,6 +11,7 @@ from rpdask.runtime.workers import ask, ready_workers
 _LARGEST_WORKING_SET = 256 * 2**20
 _SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
 _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
+_SHARE_FOR_A_SAMPLE = 1 / 12  # it is held about three times while it travels
 
 
 def driver_memory() -> int:
@@ -52,6 +53,11 @@ def spare_memory() -> int:
 def working_set_memory() -> int:
     """The bytes of rows that a solver on the driver may fetch."""
     return min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
+
+
+def sample_memory() -> int:
+    """The bytes of rows that the driver may draw as a sample. Tasks may get it, so it must suit their memory too."""
+    return min(working_set_memory(), int(_SHARE_FOR_A_SAMPLE * min(_limits_of_tasks())))
 
 
 def task_working_set_memory() -> int:

@@ -43,16 +43,17 @@ def stores(tmp_path_factory):
 
 
 def peaks(line):
-    """Of the driver and of its largest child, in MB; and the results."""
-    most = {}
-    with started(f"{line} --json --overwrite", stderr=None) as process:
+    """Of the driver and of its largest child, in MB; and a fit's results."""
+    most, fits = {}, line.startswith("fit")
+    with started(f"{line} --overwrite{' --json' * fits}", stderr=None) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 for own in process, *process.children(recursive=True):
                     most[own.pid] = max(most.get(own.pid, 0), own.memory_info().rss / 1e6)
             time.sleep(0.02)
         assert process.returncode == 0
-        return np.array([most.pop(process.pid), max(most.values(), default=1)]), json.load(process.stdout)
+        facts = json.load(process.stdout) if fits else {}
+    return np.array([most.pop(process.pid), max(most.values(), default=1)]), facts
 
 
 @pytest.mark.parametrize("command", COMMANDS)

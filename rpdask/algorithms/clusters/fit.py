@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from rpdask.algorithms.clusters.lloyd import Tally, settled, spread_out, tally_of
 from rpdask.algorithms.components.fit import axes_of_sample
 from rpdask.engine.blocks import Block
-from rpdask.engine.keeping import kept, max_rows_to_copy
+from rpdask.engine.keeping import kept, max_rows_to_sample
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import random_rows, take
@@ -118,7 +118,7 @@ def k_means(data: Rows, count: int, width: int | str | None, seed: int) -> Centr
             f"{count:,} centres of {data.n_features:,} features have more than {MOST_ENTRIES:,} entries. Project first."
         )
     wanted = max(min(_SAMPLED_ROWS_A_CLUSTER * count, _PLENTY), _LEAST_A_CLUSTER * count, _FEWEST_SAMPLED)
-    size = max(count, min(wanted, max_rows_to_copy(data)))
+    size = max(count, min(wanted, max_rows_to_sample(data)))
     with kept(data) as rows:
         X, weights = _sample(rows, size, seed)
         found = _settled_on(X, weights, _first_centres(X, weights, count, width, seed))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rpdask.algorithms.components.lanczos import Aim, Eigenpairs, eigenpairs_of, top_eigenpairs
 from rpdask.algorithms.components.products import Covariance, covariance_from, covariance_pass, sums_of
-from rpdask.engine.keeping import kept, max_rows_to_copy
+from rpdask.engine.keeping import kept, max_rows_to_sample
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import random_numbers, take
 from rpdask.errors import InputError
@@ -90,7 +90,7 @@ def principal_axes(data: Rows, count: int, seed: int, tol: float = _TOL) -> Prin
         )
     narrow, n_sampled = _is_narrow(width, count, data.sparse), max(_SAMPLED_ROWS_AN_AXIS * count, _FEWEST_SAMPLED)
     samples = narrow and data.n_rows >= _WORTH_A_SAMPLE * n_sampled and width >= _WORTH_A_SAMPLE * (count + _SPARE)
-    samples = samples and n_sampled <= max_rows_to_copy(data)
+    samples = samples and n_sampled <= max_rows_to_sample(data)
     numbers = random_numbers(data, n_sampled, seed) if samples else np.arange(min(_ROWS_FOR_ORIGIN, data.n_rows))
     X, _, weights = take(data, numbers, "sample-rows")
     passes, found = _Passes(data, _origin(X, weights)), None

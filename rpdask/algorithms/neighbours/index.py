@@ -12,7 +12,7 @@ from rpdask.algorithms.neighbours.measuring import Search
 from rpdask.algorithms.neighbours.sieve import DenseSieve, Sieve, SparseSieve
 from rpdask.datasets.counting import weighty_rows
 from rpdask.engine.blocks import Block
-from rpdask.engine.keeping import kept, max_rows_to_copy, with_matrix
+from rpdask.engine.keeping import kept, max_rows_to_sample, with_matrix
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import measured_row_bytes, random_numbers, take
@@ -61,7 +61,7 @@ class Index:
         """``width`` is the number of axes, or "auto", or None for no projection."""
         data = weighty_rows(given).features_only()
         size = int(np.clip(_SAMPLED_SHARE * data.n_rows, _FEWEST_SAMPLED, _MOST_SAMPLED))
-        sample = take(data, random_numbers(data, min(size, max_rows_to_copy(data)), seed), "sample-rows").X
+        sample = take(data, random_numbers(data, min(size, max_rows_to_sample(data)), seed), "sample-rows").X
         if of_angles:  # rows far from zero all point nearly one way, and float32 could not tell their angles
             steps = [*[_Double(data.n_features)] * (typical_row(sample) is not None), UnitLength(data.n_features)]
             data, sample = data.map(*steps), applied(steps, sample)
