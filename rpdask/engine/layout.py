@@ -19,7 +19,8 @@ _WANTED_SPANS = 32  # enough to keep the cores of one machine evenly busy
 _SMALLEST_SPAN = 8 * 2**20  # below this, a task costs more to schedule than to run
 LARGEST_SPAN = 128 * 2**20  # the chunk size of a Dask array, of which a task holds a whole span
 _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's spans grow instead
-_ROWS_PER_SUMMARY = 2  # in bytes: making and merging summaries is then the smaller cost
+# In bytes: making and merging summaries is then the smaller cost. Where blocks need not grow with spans, more is cheap.
+_ROWS_PER_SUMMARY, _ROWS_PER_SPANS_SUMMARY = 2, 6
 _FINER_FOR_LANES, _CHUNKS_A_SPARSE_SPAN = 8, 4  # rows that are sorted by class still reach every lane
 NO_LABELS = np.empty(0, np.int32)
 
@@ -29,7 +30,8 @@ class Layout:
     data: Rows
     working_bytes: int = 0
     summary_bytes: int = 0
-    """With ``working_bytes``: as a `Reduction` gives them."""
+    by_span: bool = False
+    """With the last two: as a `Reduction` gives them."""
     largest_span: int | None = None
     """For tasks that hold all their rows at once."""
     least_spans: int = 0
@@ -43,6 +45,8 @@ class Layout:
 
     @property
     def _worth_a_summary(self) -> int:
+        if self.by_span:
+            return _ROWS_PER_SPANS_SUMMARY * self.summary_bytes
         return min(_ROWS_PER_SUMMARY * self.summary_bytes, BLOCK_BYTES)
 
     @property
@@ -61,7 +65,8 @@ class Layout:
             size = max(min(size / _FINER_FOR_LANES, total / self.least_spans), self._smallest_for_lanes)
         size = min(size, LARGEST_SPAN, self.largest_span or size, data.features.largest_part or size)
         if data.features.folder and not self.largest_span:
-            size = max(size, 2 * total / _MOST_SPANS)  # twice, since a span's rows are rounded down to a power of two
+            # Twice, since a span's rows are rounded down to a power of two.
+            size = max(size, 2 * total / _MOST_SPANS, self.by_span * worth_a_summary)
         return size
 
     @cached_property
@@ -76,7 +81,8 @@ class Layout:
     @property
     def recipe(self) -> Recipe:
         data = self.data
-        most_rows = max(block_height(self._made_bytes), rows_in(self._worth_a_summary, self._made_bytes))
+        for_a_summary = 0 if self.by_span else rows_in(self._worth_a_summary, self._made_bytes)
+        most_rows = max(block_height(self._made_bytes), for_a_summary)
         return Recipe(data.source_width, data.dtype, data.steps, data.trusted, most_rows)
 
     def tasks(self) -> tuple[Graph, list[Any]]:

@@ -39,6 +39,8 @@ class Reduction(Generic[Summary]):
     """What ``summarise`` makes of each row. Blocks shrink so that this, too, stays within a block's size."""
     summary_bytes: int = 0
     """Spans grow with it, so that making and merging summaries stays the smaller cost."""
+    by_span: bool = False
+    """``summarise`` gets all blocks of a span, one after another. That suits a summary as large as a block."""
 
     def over(self, data: Rows, *shared: Any, beside: Taking | None = None) -> Summary:
         """``summarise(block, *shared)`` for every block, merged in row order. ``shared`` goes once to each worker."""
@@ -77,7 +79,7 @@ class Reduction(Generic[Summary]):
         return unless_refused(result)
 
     def _layout(self, data: Rows) -> Layout:
-        return Layout(data, self.working_bytes, self.summary_bytes)
+        return Layout(data, self.working_bytes, self.summary_bytes, self.by_span)
 
     def _leaves(self, layout: Layout, job: Any, states: Iterable[Any]) -> tuple[Graph, list[Any]]:
         """A task for each span, and their keys."""
@@ -116,6 +118,8 @@ def _summarise_span(span: Span, part: Any, job: tuple[Reduction[Any], tuple[Any,
 
 @returning_refusals
 def _fold(span: Span, state: Array, reduction: Reduction[Any], shared: tuple[Any, ...]) -> Any:
+    if reduction.by_span:
+        return reduction.summarise(span.blocks(state), *shared)
     # A generator expression would hold each block while the next is read.
     summaries = map(lambda block: reduction.summarise(block, *shared), span.blocks(state))  # noqa: C417
     return reduce(reduction.merge, summaries)

@@ -53,6 +53,16 @@ def column_moments(X: Matrix, groups: Array, n_groups: int, weights: Array | Non
 
 
 def merge_column_moments(a: ColumnMoments, b: ColumnMoments) -> ColumnMoments:
-    masses, gaps = a.masses + b.masses, b.means - a.means
-    share = b.masses / np.maximum(masses, TINY)
-    return ColumnMoments(masses, a.means + share[:, None] * gaps, a.squares + b.squares + (a.masses * share) @ gaps**2)
+    means, squares = np.empty(a.means.shape), a.squares + b.squares
+    _merge(a.masses, b.masses, a.means, b.means, means, squares)
+    return ColumnMoments(a.masses + b.masses, means, squares)
+
+
+@compiled
+def _merge(a_masses: Array, b_masses: Array, a_means: Array, b_means: Array, means: Array, squares: Array) -> None:
+    for group in range(len(means)):
+        share = b_masses[group] / max(a_masses[group] + b_masses[group], TINY)
+        for j in range(len(squares)):
+            gap = b_means[group, j] - a_means[group, j]
+            means[group, j] = a_means[group, j] + share * gap
+            squares[j] += a_masses[group] * share * gap * gap

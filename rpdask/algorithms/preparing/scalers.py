@@ -1,6 +1,6 @@
 """Fitting a scaler, in at most one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,9 @@ from rpdask.maps.encoder import NUMBER_KINDS
 from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-from rpdask.native.matrices import csr, too_large
-from rpdask.native.rows import weighted_sum
-from rpdask.summaries.columns import ColumnMoments, column_moments, merge_column_moments
+from rpdask.native.matrices import is_finite, too_large
+from rpdask.summaries.column_tables import ColumnSums, add_present, raise_largest
+from rpdask.summaries.columns import ColumnMoments, merge_column_moments
 
 SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")
 _ROUNDING = 1e-13  # a spread below this share of a column's mean is none
@@ -34,7 +34,7 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
         largest = _over_columns(data, _largest, _larger).astype(float)
         return ScaleColumns(np.where(largest > 0, largest, 1.0))
     if kind == "tfidf":
-        present, mass = _over_columns(data, _present, add_each)
+        present, mass = _over_columns(data, partial(_present, data.n_features), add_each)
         # Weights that are scaled to a small total must not drown in the one document that smoothing adds.
         document = min(1.0, mass / data.n_rows)
         return TfIdf(1 + np.log((document + mass) / (document + present)))
@@ -69,40 +69,50 @@ def _log_scaler(data: Rows) -> LogColumns:
     return LogColumns(logs.logged & varied, np.where(numbers & varied, _deviations(moments), 1.0))
 
 
-def _moments_of_logs(logs: LogColumns, fills: Array, block: Block) -> tuple[ColumnMoments, Array]:
+def _moments_of_logs(logs: LogColumns, fills: Array, blocks: Iterator[Block]) -> tuple[ColumnMoments, Array]:
     """And the columns that hold other values than 0, 1 and what fills their gaps."""
-    if issparse(X := block.X):
-        varied = (
-            np.bincount(X.indices[(X.data != 0) & (X.data != 1) & (X.data != fills[X.indices])], minlength=X.shape[1])
-            > 0
-        )
-    else:
-        varied = ((X != 0) & (X != 1) & (fills != X)).any(axis=0)
-    return _moments(block._replace(X=logs(X)))[0], varied
+    varied = np.zeros(len(fills), bool)
+
+    def logged(block: Block) -> Block:
+        if issparse(X := block.X):
+            varied[X.indices[(X.data != 0) & (X.data != 1) & (X.data != fills[X.indices])]] = True
+        else:
+            varied[((X != 0) & (X != 1) & (fills != X)).any(axis=0)] = True
+        return block._replace(X=logs(X))
+
+    return _moments(map(logged, blocks))[0], varied
 
 
-def _over_columns(data: Rows, summarise: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+def _over_columns(data: Rows, summarise: Callable[[Iterator[Block]], Any], merge: Callable[[Any, Any], Any]) -> Any:
     data.check_width("Scaling columns")
-    return Reduction("column-stats", summarise, merge, summary_bytes=8 * data.n_features).over(data)
+    return Reduction("column-stats", summarise, merge, summary_bytes=16 * data.n_features, by_span=True).over(data)
 
 
-def _moments(block: Block) -> tuple[ColumnMoments, bool]:
-    """Also tells whether the block is sparse, which a Dask array may not know."""
-    moments = column_moments(block.X, np.zeros(block.X.shape[0]), 1, block.row_weights)
-    if not np.isfinite(moments.squares).all():
-        raise too_large(block.start)
-    return moments, issparse(block.X)
+def _moments(blocks: Iterator[Block]) -> tuple[ColumnMoments, bool]:
+    """Also tells whether the rows are sparse, which a Dask array may not know."""
+    sums, start, sparse = None, 0, False
+    for block in blocks:
+        if not sums:
+            sums, start = ColumnSums(block.X, block.row_weights), block.start
+        sums.add(block.X, block.row_weights)
+        sparse |= issparse(block.X)
+        del block
+    assert sums
+    if not is_finite((moments := sums.moments()).squares):
+        raise too_large(start)
+    return moments, sparse
 
 
 def _merge(a: tuple[ColumnMoments, Any], b: tuple[ColumnMoments, Any]) -> tuple[ColumnMoments, Any]:
     return merge_column_moments(a[0], b[0]), a[1] | b[1]
 
 
-def _largest(block: Block) -> Array:
-    if not issparse(block.X):
-        return np.maximum(block.X.max(axis=0), -block.X.min(axis=0))
-    largest = np.zeros(block.X.shape[1], block.X.dtype)
-    np.maximum.at(largest, block.X.indices, np.abs(block.X.data))
+def _largest(blocks: Iterator[Block]) -> Array:
+    largest = np.empty(0)
+    for block in blocks:
+        largest = largest if len(largest) else np.zeros(block.X.shape[1], block.X.dtype)
+        raise_largest(block.X, largest)
+        del block
     return largest
 
 
@@ -110,8 +120,12 @@ def _larger(a: Array, b: Array) -> Array:
     return np.maximum(a, b)
 
 
-def _present(block: Block) -> tuple[Array, float]:
+def _present(width: int, blocks: Iterator[Block]) -> tuple[Array, float]:
     """The weight of the rows that have each column, and of all."""
-    check_counts(X := block.X, "tfidf")
-    marks = csr((X.data != 0).astype(X.dtype), X.indices, X.indptr, X.shape[1]) if issparse(X) else X != 0
-    return weighted_sum(marks, block.row_weights), block.row_weights.sum()
+    present, mass = np.zeros(width), 0.0
+    for block in blocks:
+        check_counts(block.X, "tfidf")
+        add_present(block.X, weights := block.row_weights, present)
+        mass += weights.sum()
+        del block
+    return present, mass
