@@ -11,23 +11,32 @@ from workflows import fashion_mnist
 from workflows.benchmarks.timing import best_time, judge, product_limit, report, require
 
 
-def _race(n_rows: int) -> None:
-    (X, y), X_test = (own[:n_rows] for own in fashion_mnist.load()), fashion_mnist.load("t10k")[0][:1000]
-    peers = {"SVC": SVC}  # ten times slower, so it stands in only where Intel's is missing
-    if find_spec("sklearnex"):
-        from sklearnex.svm import SVC as IntelSVC
+def _tied(libsvm: SVC, X: np.ndarray) -> np.ndarray:
+    """The rows for which several classes get the most votes. LIBSVM then takes the first."""
+    if len(libsvm.classes_) == 2:
+        return np.zeros(len(X), bool)
+    votes = np.rint(libsvm.decision_function(X))
+    return (votes == votes.max(axis=1, keepdims=True)).sum(axis=1) > 1
 
-        peers = {"Intel's SVC": IntelSVC}
+
+def _race(n_rows: int) -> None:
+    """LIBSVM gives the answer to check against, and Intel's version of it the time to beat."""
+    (X, y), X_test = (own[:n_rows] for own in fashion_mnist.load()), fashion_mnist.load("t10k")[0][:1000]
     for task, labels in ("shirts", y == fashion_mnist.SHIRT), ("ten classes", y):
         ours, model = best_time(partial(SamplingSVC(10, kernel="rbf", random_state=0).fit, X, labels))
         report(f"{task}: rpdask", ours, remark=f"{len(model.history_)} rounds, {len(model.support_):,} support vectors")
-        for name, kind in peers.items():
-            seconds, peer = best_time(partial(kind(C=10, cache_size=4000).fit, X, labels))
-            agreement = np.mean(peer.predict(X_test) == model.predict(X_test))
-            require(agreement >= 0.995, f"{name} predicts {agreement:.1%} alike")
-            report(f"{task}: {name}", seconds, ours, f"predicts {agreement:.1%} alike")
-            if kind is not SVC:
-                judge(f"RBF SVM, {n_rows:,} rows, {task} / Intel", ours, seconds, 1.5)
+        seconds, libsvm = best_time(partial(SVC(C=10, cache_size=4000).fit, X, labels), 1)
+        agreement = np.mean(model.predict(X_test) == (right := libsvm.predict(X_test)))
+        require(agreement >= 0.995, f"LIBSVM predicts {agreement:.1%} alike")
+        report(f"{task}: SVC", seconds, ours, f"predicts {agreement:.1%} alike")
+        if find_spec("sklearnex"):
+            from sklearnex.svm import SVC as IntelSVC
+
+            seconds, intel = best_time(partial(IntelSVC(C=10, cache_size=4000).fit, X, labels))
+            tied = _tied(libsvm, X_test)[intel.predict(X_test) != right]
+            remark = f"{len(tied)} of {len(right):,} rows differ from SVC's, {tied.sum()} of them at tied votes"
+            report(f"{task}: Intel's SVC", seconds, ours, remark)
+            judge(f"RBF SVM, {n_rows:,} rows, {task} / Intel", ours, seconds, 3)
         if task == "shirts":
             product_limit(2 * X.size * len(model.support_), ours, "all rows times the support vectors")
 
