@@ -15,6 +15,8 @@ from rpdask.engine.columns import Column, Converted, Widened, placed_blocks, rec
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.maps.columns import Fill
+from rpdask.models.heads import Head
+from rpdask.models.model import Model
 from rpdask.models.schemas import Schema, alignment, is_named, paired_columns
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr
@@ -48,6 +50,24 @@ def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool =
     described = {key: value for key, value in schema.items() if key not in ("from_frame", "class_names")}
     described |= {key: rows.schema[key] for key in rows.schema.keys() & {"class_names"}}
     return replace(rows.map(found.step), obs=obs, schema=described, lacking=tuple(found.missing))
+
+
+def rows_of_model(rows: Rows, model: Model, name: str) -> Rows:
+    """With the model's columns and labels. ``name`` is that of the estimator which takes them."""
+    rows = aligned(rows, model.schema, model.n_features) if rows.schema else rows
+    if rows.n_features != model.n_features:
+        raise InputError(
+            f"X has {rows.n_features} features, but {name} is expecting {model.n_features} features as input."
+        )
+    return labelled_like(rows, model.head.classes) if model.head else rows
+
+
+def warn_of_lacking(rows: Rows, head: Head) -> None:
+    if rows.lacking and head.rejection:
+        warnings.warn(
+            "Missing columns make rows look unusual, so too many may be unassigned. Fit on the shared columns.",
+            stacklevel=3,
+        )
 
 
 def _with_indicators(rows: Rows, column: dict[str, Any], wanted: dict[str, Any]) -> Rows:

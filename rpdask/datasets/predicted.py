@@ -1,44 +1,93 @@
-"""From scores to the columns of the table of predictions."""
+"""From a model and rows to the table of predictions."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.datasets.exporting import with_kept
+from rpdask.datasets.aligning import warn_of_lacking
+from rpdask.datasets.exporting import Columns, with_kept
 from rpdask.engine.outputs import in_order
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
+from rpdask.maps.centres import CentreDistances
 from rpdask.models.heads import Head, class_scores
-from rpdask.native.jit import Array
+from rpdask.models.model import Model, not_a_classifier
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import stack_vectors
+from rpdask.readers.names import match
 from rpdask.runtime.scheduling import only_here
 from rpdask.store.labels import labels_at
-from rpdask.store.table import ID, Batch
+from rpdask.store.table import ID, Batch, kept_names
 from rpdask.store.tags import spelt
 
 
+class Asked(NamedTuple):
+    """What the table is to have, besides ids and predictions."""
+
+    probability: bool = False
+    scores: bool = False
+    top: int | None = None
+    keep: Sequence[str] = ()
+
+    def table(self, model: Model, rows: Rows, name: str) -> tuple[Rows, Columns]:
+        """Lazy rows, and what makes the table's columns of each batch of them. ``name`` is the last estimator's."""
+        answers: Callable[[Matrix], dict[str, Array]]
+        if head := model.head:
+            warn_of_lacking(rows, head)
+            if self.probability and not head.probabilities:
+                raise InputError("This model gives no probabilities. Use --scores, or fit it with --probability.")
+            if self.top is not None:
+                check_count("top", self.top, most=len(head.classes))
+            steps, answers = model.scoring, _Classes(head, self)
+        elif isinstance(last := model.steps[-1], CentreDistances) and not (self.probability or self.scores or self.top):
+            steps, answers = list(model.steps[:-1]), partial(_clusters, last)
+        else:
+            raise not_a_classifier(name)
+        kept = self._kept(rows)
+        rows = replace(rows, obs={name: own for name, own in rows.obs.items() if name in (ID, *kept)})
+        return rows.features_only().map(*steps), partial(_columns, answers, kept)
+
+    def _kept(self, rows: Rows) -> list[str]:
+        """As the rows spell them."""
+        stored = kept_names(rows.obs)
+        if len(found := match(self.keep, stored)) < len(set(self.keep)):
+            raise InputError(f"Of {list(self.keep)}, not all are kept columns; those are {stored}. Ingest with --keep.")
+        return [stored[place] for place in found.values()]
+
+
+def gathered(rows: Rows, columns: Columns) -> dict[str, Array]:
+    with only_here(rows.here):
+        parts = list(in_order(rows, "predict", columns))
+    return {name: stack_vectors([part[name] for part in parts]) for name in parts[0]}
+
+
+def _columns(answers: Callable[[Matrix], dict[str, Array]], kept: list[str], batch: Batch) -> dict[str, Array]:
+    ids = {"id": batch.obs[ID]} if ID in batch.obs else {}
+    return with_kept(ids | answers(batch.X), {name: batch.obs[name] for name in kept})
+
+
+def _clusters(centres: CentreDistances, X: Matrix) -> dict[str, Array]:
+    places, squares = centres.nearest(X)
+    return {"cluster": places, "distance": np.sqrt(squares)}
+
+
 @dataclass(frozen=True)
-class PredictedColumns:
+class _Classes:
     head: Head
-    probability: bool
-    scores: bool
-    top: int | None
-    kept: list[str]
+    asked: Asked
 
-    def __call__(self, batch: Batch) -> dict[str, Array]:
-        columns = {"id": batch.obs[ID]} if ID in batch.obs else {}
-        columns["prediction"] = self._predictions(batch.X)
-        if self.top:
-            columns |= self._likeliest(batch.X, self.top)
-        if self.probability:
-            columns |= self._by_class("prob", self.head.chances(batch.X))
-        if self.scores:
-            columns |= self._by_class("score", class_scores(batch.X))
-        return with_kept(columns, {name: batch.obs[name] for name in self.kept})
-
-    def gathered(self, scores: Rows) -> dict[str, Array]:
-        with only_here(scores.here):
-            parts = list(in_order(scores, "predict", self))
-        return {name: stack_vectors([part[name] for part in parts]) for name in parts[0]}
+    def __call__(self, scores: Array) -> dict[str, Array]:
+        columns = {"prediction": self._predictions(scores)}
+        if self.asked.top:
+            columns |= self._likeliest(scores, self.asked.top)
+        if self.asked.probability:
+            columns |= self._by_class("prob", self.head.chances(scores))
+        if self.asked.scores:
+            columns |= self._by_class("score", class_scores(scores))
+        return columns
 
     def _predictions(self, scores: Array) -> Array:
         """A column has one type, so beside the unassigned all classes are text."""

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rpdask.datasets.aligning import aligned, labelled_like
+from rpdask.datasets.aligning import rows_of_model
 from rpdask.datasets.given import frame_names, given_rows, is_table
 from rpdask.datasets.inputs import is_lazy
 from rpdask.engine import outputs
@@ -78,13 +78,7 @@ class Estimator(BaseEstimator):
     def _known_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
         """X with the columns of the fit."""
         model = self._model_for(X)
-        data = self._as_rows(X, y, weights, model)
-        data = aligned(data, model.schema, model.n_features) if data.schema else data
-        data = labelled_like(data, model.head.classes) if model.head else data
-        if data.n_features != model.n_features:
-            expected = f"{type(self).__name__} is expecting {model.n_features} features as input"
-            raise InputError(f"X has {data.n_features} features, but {expected}.")
-        return data
+        return rows_of_model(self._as_rows(X, y, weights, model), model, type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

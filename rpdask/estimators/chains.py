@@ -1,7 +1,6 @@
 """An estimator or a Pipeline, as the chain of its steps."""
 
 import json
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from zlib import crc32
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from rpdask.datasets.aligning import warn_of_lacking
 from rpdask.datasets.dataset import Dataset
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -18,7 +18,7 @@ from rpdask.estimators.base import Estimator, fitted_of, rows_for
 from rpdask.estimators.classifier import Classifier
 from rpdask.estimators.pca import PCA
 from rpdask.estimators.transformer import Transformer, origin_of
-from rpdask.models.model import Model, chained
+from rpdask.models.model import Model, chained, not_a_classifier
 from rpdask.models.schemas import Schema, trained_columns
 from rpdask.models.specs import to_spec
 from rpdask.store.locations import digest
@@ -55,7 +55,7 @@ def whole_model(model: Any) -> Model:
 
 def classifier_of(model: Any) -> Classifier:
     if not isinstance(last := _own_estimators(model)[-1], Classifier):
-        raise InputError(f"The model is a {type(last).__name__}, which does not classify.")
+        raise not_a_classifier(type(last).__name__)
     return last
 
 
@@ -67,11 +67,7 @@ def first_rows(model: Any, data: Any, y: Any = None, weights: Any = None) -> Row
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """The last step's model, and the lazy rows that reach it."""
     last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
-    if (rows := first_rows(model, data, y, weights)).lacking and last.required_head.rejection:
-        warnings.warn(
-            "Missing columns make rows look unusual, so too many may be unassigned. Fit on the shared columns.",
-            stacklevel=2,
-        )
+    warn_of_lacking(rows := first_rows(model, data, y, weights), last.required_head)
     return last, rows.map(*whole_model(model).steps[: len(steps) - 1])
 
 

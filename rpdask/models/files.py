@@ -5,7 +5,7 @@ from typing import Any
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.models import format_1
-from rpdask.models.model import Coordinates, Fitted, Model, chained
+from rpdask.models.model import Coordinates, Fitted, Model
 from rpdask.models.records import Record, Saved
 from rpdask.models.specs import from_spec, to_spec
 from rpdask.store.archive import ArchiveWriter, open_archive
@@ -23,8 +23,7 @@ def write_model(saved: Saved, path: PathLike, overwrite: bool) -> None:
 
 def _content(saved: Saved) -> dict[str, Any]:
     """What predicting needs comes first, as one model. The rest makes estimators of it again."""
-    model = chained([record.fitted.model for record in saved.records])
-    updating = [record.fitted.updating for record in saved.records]
+    model, updating = saved.model, [record.fitted.updating for record in saved.records]
     return {
         "n_features": model.n_features,
         "schema": model.schema,

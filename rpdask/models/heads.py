@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy  # which imports its parts on first use
 
 from rpdask.maps.kernels import KernelCombinations
 from rpdask.maps.scores import LinearScores
@@ -108,7 +108,7 @@ class Head:
         """The probability of each class or tag."""
         assert self.probabilities
         log_odds = self.probabilities.log_odds(scores)
-        return expit(log_odds) if self.tagged else softmax(log_odds, axis=1)
+        return scipy.special.expit(log_odds) if self.tagged else scipy.special.softmax(log_odds, axis=1)
 
     def best(self, scores: Array, count: int) -> Array:
         """The places of each row's likeliest classes or tags, in order."""

@@ -9,7 +9,7 @@ from rpdask.errors import InputError
 from rpdask.maps.encoder import Encoder
 from rpdask.maps.step import Step, applied
 from rpdask.models.heads import Head
-from rpdask.models.schemas import Schema, columns_of
+from rpdask.models.schemas import Schema, columns_of, trained_columns
 from rpdask.native.jit import Array, Matrix
 
 
@@ -45,6 +45,15 @@ class Model:
 
     def with_head(self, **changes: Any) -> "Model":
         return replace(self, head=replace(self.required_head, **changes))
+
+
+@trained_columns.register
+def _(model: Model) -> tuple[Schema, int]:
+    return model.schema, model.n_features
+
+
+def not_a_classifier(name: str) -> InputError:
+    return InputError(f"The model is a {name}, which does not classify.")
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rpdask.models.model import Fitted
+from rpdask.models.model import Fitted, Model, chained
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,7 @@ class Saved(NamedTuple):
     """In the order in which rows pass them."""
     pipeline: Any
     """A record's number, or a Pipeline's steps as pairs of a name and such a value. "passthrough" and None stay."""
+
+    @property
+    def model(self) -> Model:
+        return chained([record.fitted.model for record in self.records])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import scipy.io
+import scipy
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix

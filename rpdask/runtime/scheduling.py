@@ -9,6 +9,7 @@ from typing import Any
 
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import Graph, call, literal, new_name
+from rpdask.runtime.settings import setting
 from rpdask.runtime.threads import enclosing_worker, local_threads, one_blas_thread
 from rpdask.runtime.workers import all_can_write, ready_workers, run_graph, scatter
 from rpdask.store.locations import Location
@@ -31,7 +32,8 @@ def _scheduler() -> Any:
     """The user's choice, or None."""
     from dask.base import get_scheduler
 
-    return None if _only_here.get() or enclosing_worker() else get_scheduler()
+    chosen = "distributed" in sys.modules or setting("scheduler")  # Dask would import it only to find no Client
+    return get_scheduler() if chosen and not (_only_here.get() or enclosing_worker()) else None
 
 
 def active_client() -> Any:

@@ -92,6 +92,14 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+def test_predict_loads_neither_scikit_learn_nor_a_cluster(rpdask):
+    rpdask("fit rows.npz model --method fld --scale standard")
+    line = [sys.executable, "-X", "importtime", "-m", "rpdask", "predict", "model", "rows.npz", "out.csv"]
+    imported = subprocess.run(line, check=True, capture_output=True, text=True).stderr.split()
+    assert "rpdask.datasets.predicted" in imported
+    assert not {"sklearn", "sklearn.base", "distributed", "distributed.client", "dask.array"} & set(imported)
+
+
 @pytest.mark.parametrize(
     ("name", "flags", "accuracy"),
     [

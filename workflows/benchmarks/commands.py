@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import ingest
@@ -19,16 +20,24 @@ def _python(*arguments: object) -> bytes:
 
 
 def start_up() -> None:
-    """--help, and a fit to an svmlight file of 270 x 13, the size of heart_scale"""
+    """--help, and a fit to a file of 270 x 13, the size of heart_scale; and predicting that, as svmlight and as CSV"""
     with tempfile.TemporaryDirectory() as folder:
-        dump_svmlight_file(*tall_rows(270, 13), f"{folder}/rows", zero_based=False)
-        _python(*(fit := ["-m", "rpdask", "fit", f"{folder}/rows", f"{folder}/model", "--overwrite"]))
-        lines = {"--help": ["-m", "rpdask", "--help"], "fit": fit, "imports": ["-c", "import dask.array, sklearn.svm"]}
+        X, y = tall_rows(270, 13)
+        dump_svmlight_file(X, y, f"{folder}/rows.svm", zero_based=False)
+        pd.DataFrame(X).add_prefix("x").assign(label=y).to_csv(f"{folder}/rows.csv", index=False)
+        lines = {"--help": ["-m", "rpdask", "--help"], "imports": ["-c", "import dask.array, sklearn.svm"]}
+        for kind, flags in ("csv", ["--label", "label"]), ("svm", []):
+            rows, model, out = f"{folder}/rows.{kind}", f"{folder}/{kind}", f"{folder}/out.csv"
+            lines["fit"] = ["-m", "rpdask", "fit", rows, model, "--overwrite", *flags]
+            lines[f"predict {kind}"] = ["-m", "rpdask", "predict", model, rows, out, "--overwrite"]
+            _python(*lines["fit"]), _python(*lines[f"predict {kind}"])
         times = {name: min(best_time(partial(_python, *line))[0] for _ in range(2)) for name, line in lines.items()}
     for name, seconds in times.items():
         report(name, seconds)
     judge("--help / importing", times["--help"], times["imports"], 5)
     judge("a small fit / importing", times["fit"], times["imports"], 1 / 1.5)
+    for kind in "csv", "svm":
+        judge(f"predicting a small {kind} file / importing", times[f"predict {kind}"], times["imports"], 1 / 0.3)
 
 
 def tuning() -> None:

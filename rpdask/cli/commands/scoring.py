@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -56,26 +56,23 @@ class Predict(ReadsData, _ReadsModel):
         return kind_of_table(output)
 
     def run(self) -> Facts:
+        """It builds no estimators, since importing scikit-learn takes longer than predicting a small file."""
+        from rpdask.datasets.aligning import rows_of_model
+        from rpdask.datasets.dataset import rows_of
         from rpdask.datasets.exporting import write_table
+        from rpdask.datasets.predicted import Asked
+        from rpdask.models.files import read_model
         from rpdask.store.ownership import is_ours
 
-        model, keep, stored = rpdask.load(self.model), self.reading.keep or [], is_ours(self.data)
+        saved, keep, stored = read_model(self.model), self.reading.keep or [], is_ours(self.data)
         # Of a store, --keep chooses among the columns that it has.
         source = replace(self, reading=replace(self.reading, keep=None)) if stored else self
-        with source.opened(model) as dataset:
-            rows, kept = dataset.align(model, self.missing_features), keep if stored or not keep else list(dataset.obs)
-            scores, columns = self._columns(model, rows, kept)
-            write_table(scores, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
+        with source.opened(model := saved.model) as dataset:
+            rows = rows_of_model(rows_of(dataset.align(model, self.missing_features)), model, saved.records[0].name)
+            asked = Asked(self.probability, self.scores, self.top, keep if stored or not keep else list(dataset.obs))
+            table = asked.table(model, rows, saved.records[-1].name)
+            write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": self.out}
-
-    def _columns(self, model: Any, data: Any, kept: list[str]) -> tuple[Any, Any]:
-        from rpdask.estimators.chains import estimators_of
-        from rpdask.estimators.predictions import prediction_columns
-        from rpdask.estimators.unlabelled import cluster_columns
-
-        if isinstance(estimators_of(model)[-1], rpdask.KMeans) and not (self.probability or self.scores or self.top):
-            return cluster_columns(model, data, kept)
-        return prediction_columns(model, data, self.probability, self.scores, self.top, kept)
 
 
 @dataclass(kw_only=True)

@@ -86,11 +86,13 @@ class Cluster(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.exporting import write_table
-        from rpdask.estimators.unlabelled import cluster_columns
+        from rpdask.datasets.predicted import Asked
+        from rpdask.estimators.chains import first_rows, whole_model
 
         with self.opened() as data:
-            rows, columns = cluster_columns(self.model.fit(data), data, list(data.obs))
-            write_table(rows, columns, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
+            rows = first_rows(self.model.fit(data), data)
+            table = Asked(keep=list(data.obs)).table(whole_model(self.model), rows, "KMeans")
+            write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         if self.save:
             rpdask.save(self.model, self.save, overwrite=self.overwrite)
         return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": self.out}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
-from scipy import fft
 
 from rpdask.maps.features.design import FeatureMap
 from rpdask.maps.projections.kane_nelson import KaneNelson
@@ -24,5 +24,5 @@ class TensorSketch(FeatureMap):
     def __call__(self, X: Matrix) -> Array:
         design, spectrum = self.design, 1
         for sketch, constant in self.sketches():
-            spectrum = spectrum * fft.rfft(design.gamma**0.5 * sketch(X) + constant.astype(X.dtype))
-        return np.ascontiguousarray(fft.irfft(spectrum, design.width))
+            spectrum = spectrum * scipy.fft.rfft(design.gamma**0.5 * sketch(X) + constant.astype(X.dtype))
+        return np.ascontiguousarray(scipy.fft.irfft(spectrum, design.width))

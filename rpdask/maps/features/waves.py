@@ -4,7 +4,7 @@ from abc import abstractmethod
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import gammaincinv
+import scipy
 
 from rpdask.maps.features.design import Design, FeatureMap
 from rpdask.maps.step import DenseStep
@@ -14,7 +14,7 @@ from rpdask.native.random import stream, uniforms
 
 
 def chi_squared(key: np.uint64, count: int, degrees: float) -> Array:
-    return 2 * gammaincinv(degrees / 2, uniforms(key, np.arange(count)))
+    return 2 * scipy.special.gammaincinv(degrees / 2, uniforms(key, np.arange(count)))
 
 
 @lru_cache(maxsize=4)
