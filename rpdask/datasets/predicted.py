@@ -13,6 +13,7 @@ from rpdask.engine.outputs import in_order
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.maps.centres import CentreDistances
+from rpdask.maps.step import Step
 from rpdask.models.heads import Head, class_scores
 from rpdask.models.model import Model, not_a_classifier
 from rpdask.native.jit import Array, Matrix
@@ -43,7 +44,7 @@ class Asked(NamedTuple):
                 check_count("top", self.top, most=len(head.classes))
             steps, answers = model.scoring, _Classes(head, self)
         elif isinstance(last := model.steps[-1], CentreDistances) and not (self.probability or self.scores or self.top):
-            steps, answers = list(model.steps[:-1]), partial(_clusters, last)
+            steps, answers = [*model.steps[:-1], _NearestCentre(last)], _clusters
         else:
             raise not_a_classifier(name)
         kept = self._kept(rows)
@@ -69,9 +70,19 @@ def _columns(answers: Callable[[Matrix], dict[str, Array]], kept: list[str], bat
     return with_kept(ids | answers(batch.X), {name: batch.obs[name] for name in kept})
 
 
-def _clusters(centres: CentreDistances, X: Matrix) -> dict[str, Array]:
-    places, squares = centres.nearest(X)
-    return {"cluster": places, "distance": np.sqrt(squares)}
+@dataclass
+class _NearestCentre(Step):
+    """A step, so that a task holds only a block of the wide rows at a time."""
+
+    centres: CentreDistances
+    width = 2
+
+    def __call__(self, X: Matrix) -> Array:
+        return np.column_stack(self.centres.nearest(X))
+
+
+def _clusters(nearest: Array) -> dict[str, Array]:
+    return {"cluster": nearest[:, 0].astype(np.int64), "distance": np.sqrt(nearest[:, 1])}
 
 
 @dataclass(frozen=True)
