@@ -26,6 +26,12 @@ def test_dense_and_sparse_rows_get_the_same_matrix(kind, n, d, share, dtype):
         np.testing.assert_allclose(projected, expected, atol=2e-4 if dtype == "f4" else 1e-11)
 
 
+@pytest.mark.parametrize("k", [6, 7, 256, 500, 1024, 3000])
+def test_the_sparse_kind_is_its_matrix_however_many_groups_are_added_together(k):
+    X, projection = np.random.default_rng(k).normal(size=(19, 4203)), PROJECTIONS["sparse"](1, k, 4203)
+    np.testing.assert_allclose(projection(X), X @ projection.matrix().T, atol=1e-11)
+
+
 @every_kind
 def test_squared_lengths_are_unbiased(kind):
     X = np.array([np.ones(50), np.eye(50)[7], np.arange(50.0)])

@@ -12,12 +12,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.maps.projections.base import Projection
-from rpdask.native.jit import Array, Matrix, compiled, inlined
+from rpdask.native.jit import Array, Matrix, compiled, inlined, row_by_row
 from rpdask.native.random import bits, stream, words
 from rpdask.native.rows import operand
 from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, prefetch, rows_to_lanes, splat, store
 
 _STRIP = 2048  # columns transposed at a time: they stay in the second-level cache
+_SHORT_STRIP = 128  # if all sums fit the first-level cache, so that the strip fits too
+_TEAM_BYTES, _TEAM_SIZES = 2**15, (4, 2)  # the sums of the groups that are added together fit the first-level cache
+_ADDITIONS_A_PREFETCH = 8  # with the usual eight groups, the next strip then arrives just as this one is done
 
 
 @dataclass
@@ -37,8 +40,14 @@ class KaneNelson(Projection):
         return stream(self.seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
-        _project_dense(X, origin, _slot_table(*self._hash(), X.shape[1]), strip, sums, out)
+        sums = empty_lines(2 * self.width, X.dtype)
+        strip = empty_lines(min(_STRIP if sums.nbytes > _TEAM_BYTES else _SHORT_STRIP, X.shape[1]), X.dtype)
+        table = _slot_table(*self._hash(), X.shape[1])
+        room = len(table) * _TEAM_BYTES / sums.nbytes
+        size = next((size for size in _TEAM_SIZES if size <= room and len(table) % size == 0), 1)
+        places = np.stack([table[member::size] for member in range(size)], axis=2).reshape(len(table) // size, -1)
+        places *= sums.shape[1]
+        _project_dense(X, origin, places, tuple(range(size)), strip, sums, out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
         _project_sparse(operand(X), *self._hash(), out)
@@ -74,32 +83,40 @@ def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
     return table
 
 
-@compiled
-def _project_dense(X: Array, origin: Array, table: Array, strip: Array, sums: Array, out: Array) -> None:
-    """One vector holds one feature of many rows, so each entry of R costs a single vector addition."""
+@inlined
+def _add_features(strip: Array, first: int, count: int, places: Array, team: tuple[int, ...], sums: Array) -> None:
+    for step in range(count):
+        feature = load(strip, (first + step) * lanes_of(strip))
+        for member in range(len(team)):
+            place = places[np.uint64((first + step) * len(team) + member)]
+            store(sums, place, load(sums, place) + feature)
+
+
+@row_by_row
+def _project_dense(
+    X: Array, origin: Array, places: Array, team: tuple[int, ...], strip: Array, sums: Array, out: Array
+) -> None:
+    """One vector holds one feature of many rows, so each entry of R costs a single vector addition.
+
+    A ``team`` of groups goes through a strip together. It is a tuple, so that its size is known when compiling. Each
+    team has a line of ``places``, which tells for each feature where in ``sums`` each member adds it.
+    """
     lanes, d, k = lanes_of(X), X.shape[1], out.shape[1]
-    scale = splat(X, len(table) ** -0.5)
+    scale, stride = splat(X, (len(places) * len(team)) ** -0.5), _ADDITIONS_A_PREFETCH // len(team)
     for row in range(0, len(X), lanes):
         for slot in range(2 * k):
             store(sums, slot * lanes, splat(X, 0.0))
         for column in range(0, d, len(strip)):
-            width = min(len(strip), d - column)
+            width, line = min(len(strip), d - column), 0
             rows_to_lanes(X, row, column, width, origin, strip)
             upcoming = row * d + column + width if column + width < d else (row + lanes) * d
-            for g in range(0, len(table), 2):  # two groups' sums at a time fit the first-level cache
-                first, second, paired = (
-                    table[g, column:],
-                    table[min(g + 1, len(table) - 1), column:],
-                    g + 1 < len(table),
-                )
-                for j in range(width):
-                    if j & 3 == 0:  # over four passes, the next strip arrives from memory
-                        line = (g // 2 * width + j) >> 2
-                        prefetch(X, upcoming + (line & (lanes - 1)) * d + (line & -lanes))
-                    feature = load(strip, j * lanes)
-                    store(sums, first[j] * lanes, load(sums, first[j] * lanes) + feature)
-                    if paired:
-                        store(sums, second[j] * lanes, load(sums, second[j] * lanes) + feature)
+            for number in range(len(places)):
+                own = places[number, column * len(team) :]
+                for j in range(0, width - stride + 1, stride):
+                    prefetch(X, upcoming + (line & (lanes - 1)) * d + (line & -lanes))
+                    _add_features(strip, j, stride, own, team, sums)
+                    line += 1
+                _add_features(strip, width - width % stride, width % stride, own, team, sums)
         for i in range(k):
             store(sums, i * lanes, (load(sums, 2 * i * lanes) - load(sums, (2 * i + 1) * lanes)) * scale)
         lanes_to_rows(sums, k, out, row, 0)
