@@ -3,6 +3,7 @@
 For wide sparse rows such a table is larger than a block, so one for each block would cost more than the rows do.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rpdask.native.vectors import prefetch
 from rpdask.summaries.columns import ColumnMoments
 
 _AHEAD = 48  # entries, whose lines of the table are on their way from memory
+_FLAGS = 2**14  # within the first-level cache, and enough that few columns share a flag with one that is set
 _ROWS_FOR_ORIGIN = 5  # their median is safe from two outliers
 
 
@@ -67,11 +69,13 @@ class ColumnSums:
         typical = np.sort(rows[:, used].toarray() if issparse(X) else rows, axis=0)[count // 2]
         self.origin, self.sums, self.mass = np.zeros(width), np.zeros((width, 2)), 0.0
         self.origin[used] = typical
+        self.shifted = np.bincount(used[typical != 0] % _FLAGS, minlength=_FLAGS) > 0
+        """By a column's last bits, whether its origin may not be zero. To look at each would miss the cache."""
         self.stored = np.zeros(width)
         """The weight of the rows that have an entry, for the columns whose origin is not zero."""
 
     def add(self, X: Matrix, weights: Array) -> None:
-        add = _add_sparse if issparse(X) else _add_dense
+        add = partial(_add_sparse, self.shifted) if issparse(X) else _add_dense
         self.mass = add(operand(X), weights, self.origin, self.sums, self.stored, self.mass)
 
     def moments(self) -> ColumnMoments:
@@ -97,18 +101,21 @@ def _add_dense(X: Array, weights: Array, origin: Array, sums: Array, stored: Arr
 
 
 @compiled
-def _add_sparse(X: Any, weights: Array, origin: Array, sums: Array, stored: Array, mass: float) -> float:
-    values, columns, starts = X
+def _add_sparse(
+    shifted: Array, X: Any, weights: Array, origin: Array, sums: Array, stored: Array, mass: float
+) -> float:
+    (values, columns, starts), last_bits = X, np.uint64(len(shifted) - 1)
     for i, weight in enumerate(weights):
         mass += weight
         for entry in range(starts[i], starts[i + 1]):
             _ask_ahead(sums, 2, columns, entry)
-            j = columns[entry]
-            offset = values[entry] - origin[j]
+            j = np.uint64(columns[entry])
+            offset = np.float64(values[entry])
+            if shifted[j & last_bits]:
+                offset -= origin[j]
+                stored[j] += weight
             sums[j, 0] += weight * offset
             sums[j, 1] += weight * offset * offset
-            if origin[j]:
-                stored[j] += weight
     return mass
 
 

@@ -27,7 +27,9 @@ def blocks(request):
     return [(form(rows), weights) for form, rows, weights in parts]
 
 
-def test_moments_keep_their_digits_and_a_constant_column_has_no_spread(blocks):
+@pytest.mark.parametrize("n_flags", [2, 64])
+def test_moments_keep_their_digits_and_a_constant_column_has_no_spread(blocks, n_flags, monkeypatch):
+    monkeypatch.setattr("rpdask.summaries.column_tables._FLAGS", n_flags)
     sums = ColumnSums(*blocks[0])
     for block in blocks:
         sums.add(*block)
