@@ -8,11 +8,11 @@ import scipy.sparse as sp
 
 from rpdask.engine.columns import placed_blocks
 from rpdask.errors import InputError
-from rpdask.maps.step import DenseStep, Step
+from rpdask.maps.step import Step, applied
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, check_finite, float_type, is_finite, slice_rows, stack_rows
 
-NO_WEIGHTS = np.empty(0)
+NO_WEIGHTS = _NO_ROOM = np.empty(0)
 
 
 class Block(NamedTuple):
@@ -42,7 +42,15 @@ class Recipe(NamedTuple):
     """The rows are known to be finite, with no repeated entries."""
     most_rows: int
 
-    def apply(self, raw: Matrix, start: int, out: Array | None = None) -> Matrix:
+    def room_to_join(self, height: int, n_left: int) -> Array:
+        """For the next mapped blocks, if they are all of this height."""
+        n_rows = min(n_left, self.most_rows - self.most_rows % height)
+        if n_rows == height or not (self.steps and self.steps[-1].uses_room):
+            return _NO_ROOM
+        return np.empty((n_rows, self.steps[-1].width), self.dtype)
+
+    def apply(self, raw: Matrix, start: int, room: Array = _NO_ROOM) -> Matrix:
+        """The last step writes straight to ``room``, if it can and that has as many rows."""
         if raw.shape[1] != self.n_features:
             raise InputError(f"A block has {raw.shape[1]} columns, where the data set has {self.n_features}.")
         linear = bool(self.steps) and all(step.linear for step in self.steps)
@@ -52,24 +60,14 @@ class Recipe(NamedTuple):
         if not (self.trusted or check_output):
             check_finite(X, start)
         with np.errstate(invalid="ignore", over="ignore"):
-            X = _mapped(self.steps, X, out)
+            if self.steps and len(room) == X.shape[0] > 0:
+                X = self.steps[-1].placed(applied(self.steps[:-1], X), room)
+            else:
+                X = applied(self.steps, X)
         if check_output and not is_finite(X):
             check_finite(source, start)
             raise InputError(f"Values from row {start} on are too large for {self.dtype}. Scale them down.")
         return X
-
-
-def _mapped(steps: tuple[Step, ...], X: Matrix, out: Array | None) -> Matrix:
-    """The last step writes straight to ``out`` if it can."""
-    for number, step in enumerate(steps, 1):
-        if number == len(steps) and out is not None and isinstance(step, DenseStep) and X.dtype == out.dtype:
-            step.into(X, out)
-            return out
-        X = step(X)
-    if out is None:
-        return X
-    out[:] = X
-    return out
 
 
 class Span(NamedTuple):
@@ -77,6 +75,7 @@ class Span(NamedTuple):
 
     recipe: Recipe
     start: int
+    n_rows: int
     features: Any
     labels: Array
     weights: Array = NO_WEIGHTS
@@ -91,17 +90,20 @@ class Span(NamedTuple):
 
     def blocks(self, state: Array) -> Iterator[Block]:
         """Blocks that the maps made narrow and dense are joined, since a summary has a cost of its own."""
-        first, parts = 0, list[Matrix]()
+        first, parts, room = 0, list[Matrix](), _NO_ROOM
 
         def joined(stop: int) -> Block:
-            X, parts[:] = stack_rows(parts), []
+            nonlocal room
+            in_place = len(room) == stop - first and all(part.base is room for part in parts)
+            X, parts[:], room = room if in_place else stack_rows(parts), [], _NO_ROOM
             return Block(X, self.labels[first:stop], self.start + first, state[first:stop], self.weights[first:stop])
 
         for rows, raw in self.raw_blocks():
             if parts and rows.stop - first > self.recipe.most_rows:
                 yield joined(rows.start)
-            first = first if parts else rows.start
-            parts.append(self.recipe.apply(raw, self.start + rows.start))
+            if not parts:
+                first, room = rows.start, self.recipe.room_to_join(raw.shape[0], self.n_rows - rows.start)
+            parts.append(self.recipe.apply(raw, self.start + rows.start, room[rows.start - first : rows.stop - first]))
             del raw
             if not self.recipe.steps or sp.issparse(parts[-1]) or rows.stop - first == self.recipe.most_rows:
                 yield joined(rows.stop)

@@ -21,6 +21,8 @@ LARGEST_SPAN = 128 * 2**20  # the chunk size of a Dask array, of which a task ho
 _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's spans grow instead
 # In bytes: making and merging summaries is then the smaller cost. Where blocks need not grow with spans, more is cheap.
 _ROWS_PER_SUMMARY, _ROWS_PER_SPANS_SUMMARY = 2, 6
+# With so many more, summaries hardly count. That is worth having fewer spans for, down to this number.
+_AMPLE_ROWS_PER_SUMMARY, _FEWEST_AMPLE_SPANS = 32, 12
 _FINER_FOR_LANES, _CHUNKS_A_SPARSE_SPAN = 8, 4  # rows that are sorted by class still reach every lane
 NO_LABELS = np.empty(0, np.int32)
 
@@ -50,6 +52,10 @@ class Layout:
         return min(_ROWS_PER_SUMMARY * self.summary_bytes, BLOCK_BYTES)
 
     @property
+    def _ample(self) -> float:
+        return min(_AMPLE_ROWS_PER_SUMMARY * self.summary_bytes, BLOCK_BYTES / 2)
+
+    @property
     def _smallest_for_lanes(self) -> float:
         """A store is read in whole chunks, and sparse rows do not end where those do."""
         if not self.data.features.folder:
@@ -59,8 +65,10 @@ class Layout:
     def _span_bytes(self, row_bytes: float) -> float:
         data = self.data
         total = data.n_rows * row_bytes
-        worth_a_summary = self._worth_a_summary * (row_bytes / data.row_bytes if data.row_bytes else 1)
+        shrinkage = row_bytes / data.row_bytes if data.row_bytes else 1
+        worth_a_summary, ample = shrinkage * self._worth_a_summary, shrinkage * self._ample
         size = max(total / (self.wanted_spans or _WANTED_SPANS), _SMALLEST_SPAN, worth_a_summary)
+        size = max(size, min(ample, total / _FEWEST_AMPLE_SPANS))
         if self.least_spans:
             size = max(min(size / _FINER_FOR_LANES, total / self.least_spans), self._smallest_for_lanes)
         size = min(size, LARGEST_SPAN, self.largest_span or size, data.features.largest_part or size)
@@ -81,7 +89,7 @@ class Layout:
     @property
     def recipe(self) -> Recipe:
         data = self.data
-        for_a_summary = 0 if self.by_span else rows_in(self._worth_a_summary, self._made_bytes)
+        for_a_summary = 0 if self.by_span else rows_in(max(self._worth_a_summary, self._ample), self._made_bytes)
         most_rows = max(block_height(self._made_bytes), for_a_summary)
         return Recipe(data.source_width, data.dtype, data.steps, data.trusted, most_rows)
 
@@ -93,5 +101,5 @@ class Layout:
         nodes = []
         for span in self.spans:
             beside = labels.codes.part(*span) if labels else NO_LABELS, weights.part(*span) if weights else NO_WEIGHTS
-            nodes.append(call(Span, result_of(recipe), span[0], features.part(*span), *beside))
+            nodes.append(call(Span, result_of(recipe), span[0], span[1] - span[0], features.part(*span), *beside))
         return graph, nodes

@@ -36,7 +36,7 @@ def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
         return stack_rows([finish(found.X) for found in in_order(data.features_only(), "map")])
     layout = Layout(data)
     X, recipe = data.features.values, layout.recipe
-    spans = [Span(recipe, start, slice_rows(X, start, stop), NO_LABELS) for start, stop in layout.spans]
+    spans = [Span(recipe, start, stop - start, slice_rows(X, start, stop), NO_LABELS) for start, stop in layout.spans]
     if len(spans) == 1 or finish is not unchanged or data.sparse or not data.steps:
         return stack_rows(map_here(lambda span: mapped(span, finish), spans))
     out = np.empty((data.n_rows, data.n_features), data.dtype)
@@ -47,7 +47,10 @@ def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
 def fill(span: Span, out: Array) -> None:
     """Write the span's mapped rows to their place among all rows."""
     for place, raw in span.raw_blocks():
-        span.recipe.apply(raw, span.start + place.start, out[span.start :][place])
+        room = out[span.start :][place]
+        if (X := span.recipe.apply(raw, span.start + place.start, room)) is not room:
+            room[:] = X
+        del X
 
 
 def check_values(data: Rows) -> None:

@@ -20,9 +20,15 @@ class Step(ABC):
     linear = False
     """Whether each input reaches the output linearly. Then repeated CSR entries need no summing first, and
     a NaN can be looked for in the output, which is often much smaller."""
+    uses_room = False
+    """Whether `placed` mostly spares a copy."""
 
     @abstractmethod
     def __call__(self, X: Matrix) -> Matrix: ...
+
+    def placed(self, X: Matrix, room: Array) -> Matrix:
+        """The result, which is ``room`` itself if the step could write it there."""
+        return self(X)
 
 
 def applied(steps: Iterable[Step], X: Matrix) -> Matrix:
@@ -34,6 +40,8 @@ def applied(steps: Iterable[Step], X: Matrix) -> Matrix:
 class DenseStep(Step):
     """A map to dense rows of the input's float type, which can write where its caller wants them."""
 
+    uses_room = True
+
     @abstractmethod
     def into(self, X: Matrix, out: Array) -> None: ...
 
@@ -41,3 +49,9 @@ class DenseStep(Step):
         out = np.empty((X.shape[0], self.width), X.dtype)
         self.into(X, out)
         return out
+
+    def placed(self, X: Matrix, room: Array) -> Array:
+        if X.dtype != room.dtype:
+            return self(X)
+        self.into(X, room)
+        return room

@@ -15,6 +15,7 @@ _LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product
 _FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
 _AHEAD, _ROWS_AHEAD = 64, 2  # entries and rows, whose loads from memory overlap
 _WHOLE_LINES = 12  # columns, from which adding to all of them at once beats picking those with a factor
+_CACHED_ROWS = 32  # stay in the second-level cache while each few vectors have their turn in the first
 _MOST_UNWIDENED = 32  # columns of W. With more, a float64 copy of the rows for BLAS pays.
 
 
@@ -140,27 +141,31 @@ def _squared_norms(X: Any, n_rows: int) -> Array:
 
 
 @row_by_row
-def _dots_by_fours(X: Array, vectors: Array, out: Array) -> None:
-    """Sixteen sums at a time, so that each loaded number is used four times. Edges repeat the last row or vector."""
+def _dots_by_twelves(X: Array, vectors: Array, out: Array) -> None:
+    """Four rows times three vectors: their sums and what is loaded for them just fill AVX2's sixteen registers.
+
+    Edges repeat the last row or vector.
+    """
     last_row, last_vector = len(X) - 1, len(vectors) - 1
-    for i in range(0, len(X), 4):
-        rows = i, min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
-        x0, x1, x2, x3 = X[rows[0]], X[rows[1]], X[rows[2]], X[rows[3]]
-        for c in range(0, len(vectors), 4):
-            own = c, min(c + 1, last_vector), min(c + 2, last_vector), min(c + 3, last_vector)
-            w0, w1, w2, w3 = vectors[own[0]], vectors[own[1]], vectors[own[2]], vectors[own[3]]
-            s0 = s1 = s2 = s3 = (0.0, 0.0, 0.0, 0.0)
-            for j in range(X.shape[1]):
-                w = w0[j], w1[j], w2[j], w3[j]
-                s0, s1, s2, s3 = _plus(s0, x0[j], w), _plus(s1, x1[j], w), _plus(s2, x2[j], w), _plus(s3, x3[j], w)
-            for row, sums in zip(rows, (s0, s1, s2, s3)):  # noqa: B905  # numba knows no strict
-                for k in range(4):
-                    out[row, own[k]] = sums[k]
+    for first in range(0, len(X), _CACHED_ROWS):
+        for c in range(0, len(vectors), 3):
+            own = c, min(c + 1, last_vector), min(c + 2, last_vector)
+            w0, w1, w2 = vectors[own[0]], vectors[own[1]], vectors[own[2]]
+            for i in range(first, min(first + _CACHED_ROWS, len(X)), 4):
+                rows = i, min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
+                x0, x1, x2, x3 = X[rows[0]], X[rows[1]], X[rows[2]], X[rows[3]]
+                s0 = s1 = s2 = s3 = (0.0, 0.0, 0.0)
+                for j in range(X.shape[1]):
+                    w = w0[j], w1[j], w2[j]
+                    s0, s1, s2, s3 = _plus(s0, x0[j], w), _plus(s1, x1[j], w), _plus(s2, x2[j], w), _plus(s3, x3[j], w)
+                for row, sums in zip(rows, (s0, s1, s2, s3)):  # noqa: B905  # numba knows no strict
+                    for k in range(3):
+                        out[row, own[k]] = sums[k]
 
 
 @row_by_row
 def _plus(sums: Any, x: float, w: Any) -> Any:
-    return sums[0] + x * w[0], sums[1] + x * w[1], sums[2] + x * w[2], sums[3] + x * w[3]
+    return sums[0] + x * w[0], sums[1] + x * w[1], sums[2] + x * w[2]
 
 
 def _chosen(X: Matrix, rows: Array | None) -> Array:
@@ -214,7 +219,7 @@ def times(X: Matrix, W: Array) -> Array:
         return X @ W
     out = np.empty((len(X), W.shape[1]))
     if W.shape[1] <= _MOST_UNWIDENED:
-        _dots_by_fours(X, np.ascontiguousarray(W.T), out)
+        _dots_by_twelves(X, np.ascontiguousarray(W.T), out)
         return out
     height = max(_LEAST_ROWS, _TILE_BYTES // (8 * X.shape[1]))
     for start in range(0, len(X), height):

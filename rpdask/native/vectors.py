@@ -141,18 +141,23 @@ def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: A
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
 
 
-def empty_lines(count: int, dtype: Any) -> Array:
-    """Room for ``count`` vectors, one a row, aligned so that none straddles two cache lines."""
-    raw = np.empty((count + 1) * LINE_BYTES, np.uint8)
+def empty_aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """An array that begins with a cache line, and shares none with another."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 3 * LINE_BYTES, np.uint8)
     skip = -raw.ctypes.data % LINE_BYTES
-    return raw[skip : skip + count * LINE_BYTES].view(dtype).reshape(count, -1)
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def empty_lines(count: int, dtype: Any) -> Array:
+    """Room for ``count`` vectors, one a row."""
+    return empty_aligned((count, LINE_BYTES // np.dtype(dtype).itemsize), dtype)
 
 
 def zeros_apart(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
-    """An aligned array that shares no cache line with another, for a thread that writes to it all the time."""
-    size = int(np.prod(shape))
-    (lines := empty_lines(size * np.dtype(dtype).itemsize // LINE_BYTES + 2, dtype)).fill(0)
-    return lines.ravel()[:size].reshape(shape)
+    """For a thread that writes to it all the time."""
+    (zeros := empty_aligned(shape, dtype)).fill(0)
+    return zeros
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Running a task graph: on the active Client if there is one, else on threads."""
 
+import math
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,8 +9,9 @@ from itertools import islice
 from typing import Any
 
 from rpdask.runtime import progress
+from rpdask.runtime.allocator import expect_large_blocks
 from rpdask.runtime.graphs import Graph, call, literal, new_name
-from rpdask.runtime.settings import setting
+from rpdask.runtime.settings import memory_limit, setting
 from rpdask.runtime.threads import enclosing_worker, local_threads, one_blas_thread
 from rpdask.runtime.workers import all_can_write, ready_workers, run_graph, scatter
 from rpdask.store.locations import Location
@@ -126,6 +128,7 @@ def _run_here(
 ) -> tuple[list[Any], list[Any]]:
     import dask.threaded
 
+    expect_large_blocks((memory_limit() or math.inf) / n_threads())
     unfinished = set(parts)
 
     def report(key: Hashable, *_: Any) -> None:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from threading import Lock
 from typing import Any
@@ -14,6 +14,7 @@ from rpdask.runtime.settings import memory_limit, setting
 
 LIBRARY_BYTES = 300 * 10**6  # measured: Python with NumPy, SciPy, numba and Dask, and compiled code
 _TASK_BYTES = 150 * 10**6  # a block, what is made of it, and what the allocator has yet to return
+_WORTH_THREADS = 2e9  # operations, which take one thread about as long as that wait: 50 ms
 
 
 def enclosing_worker() -> Any:
@@ -60,6 +61,11 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
+def blas_threads_for(operations: float) -> AbstractContextManager[None]:
+    """NumPy and SciPy each have a BLAS, whose threads spin after a call. Small work that uses both waits for those."""
+    return one_blas_thread() if operations < _WORTH_THREADS else nullcontext()
+
+
 @cache
 def n_cores() -> int:
     from joblib import cpu_count  # which knows containers
@@ -73,7 +79,9 @@ def local_threads() -> int:
         return n_cores()
     if enclosing_worker():
         return 1
-    threads = setting("num_workers") or n_cores()
+    from dask.system import CPU_COUNT
+
+    threads = setting("num_workers") or CPU_COUNT
     if limit := memory_limit():
         return max(1, min(threads, (limit - LIBRARY_BYTES) // _TASK_BYTES))
     return threads

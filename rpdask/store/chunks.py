@@ -13,6 +13,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
+from rpdask.native.vectors import empty_aligned
 from rpdask.store.codecs import HEADER_BYTES, as_bytes, as_rows, codecs_of, is_verbatim, unpacked
 from rpdask.store.locations import Location
 from rpdask.store.overlapping import is_distant, overlapped
@@ -57,7 +58,7 @@ def _streamed(opened: IO[bytes], header: bytes, expected: int, out: Array, skipp
 
     That is taken of each piece while it is in the processor's cache, and only the wanted ones are kept.
     """
-    checksum, spare = google_crc32c.value(header), np.empty(_PIECE_BYTES, np.uint8)
+    checksum, spare = google_crc32c.value(header), empty_aligned(_PIECE_BYTES, np.uint8)
     for length, target in (skipped, None), (len(out), out), (size - skipped - len(out), None):
         for start in range(0, length, _PIECE_BYTES):
             piece = spare[: length - start] if target is None else target[start : start + _PIECE_BYTES]
@@ -103,7 +104,9 @@ def _read_chunk(file: Location, layout: ArrayLayout, index: int, out: Array, ski
 
 def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified."""
-    height, out = layout["chunk_rows"], np.empty((stop - start, *layout["shape"][1:]), dtype_of(layout))
+    height, shape, dtype = layout["chunk_rows"], (stop - start, *layout["shape"][1:]), dtype_of(layout)
+    # AMD's Zen 3 copies at a quarter of its speed to a place 16 bytes further into its page, where large arrays begin.
+    out = np.empty(shape, dtype) if dtype.kind == "O" else empty_aligned(shape, dtype)
 
     def read(index: int) -> None:
         first, last = max(start, index * height), min(stop, (index + 1) * height)

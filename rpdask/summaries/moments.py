@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import TINY, Array, compiled_sums
-from rpdask.native.rows import group_means, weighted_sum
+from rpdask.native.jit import TINY, Array, row_by_row
+from rpdask.native.rows import group_means
+from rpdask.native.vectors import empty_aligned
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
+_TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 8  # centred rows stay in the cache, but are many beside their product
 
 
 class Moments(NamedTuple):
@@ -55,38 +57,52 @@ class Moments(NamedTuple):
         return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.mass * length)
 
 
-@compiled_sums
-def _centre(X: Array, y: Array, roots: Array, means: Array, mean: Array, centred: Array, lengths: Array) -> None:
+@row_by_row
+def _centre(X: Array, y: Array, roots: Array, means: Any, centred: Array, lengths: Array, third: Array) -> None:
+    """``means`` are each class's in two parts, which keep the digits of float64; and its gap to the overall mean."""
     for i in range(len(X)):
-        own, root, length = means[y[i]], roots[i], 0.0
-        for j in range(X.shape[1]):
-            centred[i, j] = root * (X[i, j] - own[j])
-            length += (X[i, j] - mean[j]) ** 2
-        lengths[i] = length
+        values, own, high, low, gap = X[i], centred[i], means[0][y[i]], means[1][y[i]], means[2][y[i]]
+        root, length = own.dtype.type(roots[i]), own.dtype.type(0)
+        for j in range(len(own)):
+            own[j] = values[j] - high[j]
+        for j in range(len(own)):  # a loop of its own, or the two parts might be added first
+            offset = own[j] - low[j]
+            own[j] = root * offset
+            length += (offset + gap[j]) * (offset + gap[j])
+        lengths[i], factor = length, roots[i] * length
+        for j in range(len(own)):
+            third[j] += factor * own[j]
 
 
 def moments_of(
     X: Array, y: Array, n_classes: int, product_type: Any = np.float64, weights: Array | None = None
 ) -> Moments:
-    """The centred rows are multiplied in ``product_type``; all else is float64."""
+    """The rows are centred and multiplied in ``product_type``; all else is float64."""
     y, weights = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights)
-    masses, roots = np.bincount(y, weights, n_classes), np.sqrt(weights)
+    masses = np.bincount(y, weights, n_classes)
     means = group_means(X, y, weights, masses)
-    mean = masses @ means / masses.sum()
-    centred, lengths = np.empty(X.shape, product_type), np.empty(len(X))
-    _centre(X, y, roots, means, mean, centred, lengths)
-    third = weighted_sum(centred, roots * lengths) + np.bincount(y, weights * lengths, n_classes) @ (means - mean)
+    gaps, lengths, width = means - masses @ means / masses.sum(), np.empty(len(X)), X.shape[1]
+    third, scatter, height = np.zeros(width), np.empty(0), max(_TILE_ROWS, _TILE_ROWS_A_COLUMN * width)
+    tile = empty_aligned((min(height, len(X)), width), product_type)
     with np.errstate(over="ignore", invalid="ignore"):
-        scatter = centred.T @ centred
-    if product_type == np.float32 and _out_of_range(scatter.diagonal(), centred):
-        return moments_of(X, y, n_classes, np.float64, weights)
-    scatter, fourth = scatter.astype(np.float64, copy=False), float((weights * lengths) @ lengths)
+        high = means.astype(np.result_type(X, product_type))
+        parts = high, (means - high).astype(product_type), gaps.astype(product_type)
+        for start in range(0, len(X), height):
+            own, centred = slice(start, start + height), tile[: len(X) - start]
+            _centre(X[own], y[own], np.sqrt(weights[own]), parts, centred, lengths[own], third)
+            products = centred.T @ centred
+            if product_type == np.float32 and _out_of_range(products.diagonal(), lengths[own], centred):
+                return moments_of(X, y, n_classes, np.float64, weights)
+            scatter = np.add(scatter, products, out=scatter) if start else products.astype(float, copy=False)
+    third += np.bincount(y, weights * lengths, n_classes) @ gaps
+    fourth = float((weights * lengths) @ lengths)
     return Moments(np.bincount(y, minlength=n_classes), masses, means, scatter, third, fourth)
 
 
-def _out_of_range(squares: Array, centred: Array) -> bool:
-    """Whether the squares of some column are too large or too small for float32."""
-    return not np.isfinite(squares).all() or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
+def _out_of_range(squares: Array, lengths: Array, centred: Array) -> bool:
+    """Whether the squares of some column or row are too large or too small for float32."""
+    finite = np.isfinite(squares).all() and np.isfinite(lengths).all()
+    return not finite or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
 
 
 def merge_moments(a: Moments, b: Moments) -> Moments:

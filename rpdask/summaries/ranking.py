@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import Array, compiled, inlined
+from rpdask.native.jit import Array, inlined, row_by_row
 
 _BINS_BEFORE_POOLING = 8  # over the coarseness: about as many as pooling would leave
 
@@ -47,22 +47,32 @@ def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float
     return filled
 
 
-@compiled
+@inlined
+def _append(score: float, count: float, scores: Array, counts: Array, start: int, filled: int) -> int:
+    if filled > start and score == scores[np.uint64(filled - 1)]:
+        counts[np.uint64(filled - 1)] += count
+        return filled
+    scores[np.uint64(filled)], counts[np.uint64(filled)] = score, count
+    return filled + 1
+
+
+@row_by_row
 def _merge(a: Any, b: Any, coarseness: float, scores: Array, counts: Array, starts: Array) -> None:
     filled = 0
     for line in range(len(starts) - 1):
-        i, j = a[2][line], b[2][line]
-        while i < a[2][line + 1] or j < b[2][line + 1]:
-            if j == b[2][line + 1] or (i < a[2][line + 1] and a[0][i] <= b[0][j]):
-                score, count, i = a[0][i], a[1][i], i + 1
-            else:
-                score, count, j = b[0][j], b[1][j], j + 1
-            if filled > starts[line] and score == scores[filled - 1]:
-                counts[filled - 1] += count
-            else:
-                scores[filled], counts[filled], filled = score, count, filled + 1
-        if (filled - starts[line]) * coarseness > _BINS_BEFORE_POOLING:
-            filled = _pool(scores, counts, starts[line], filled, coarseness)
+        i, a_stop, j, b_stop, start = a[2][line], a[2][line + 1], b[2][line], b[2][line + 1], filled
+        while i < a_stop and j < b_stop:  # which comes next cannot be predicted, so it is not a branch
+            left, right = a[0][np.uint64(i)], b[0][np.uint64(j)]
+            from_a = left <= right
+            count = from_a * a[1][np.uint64(i)] + (1 - from_a) * b[1][np.uint64(j)]
+            filled = _append(min(left, right), count, scores, counts, start, filled)
+            i, j = i + from_a, j + 1 - from_a
+        for k in range(np.uint64(i), np.uint64(a_stop)):
+            filled = _append(a[0][k], a[1][k], scores, counts, start, filled)
+        for k in range(np.uint64(j), np.uint64(b_stop)):
+            filled = _append(b[0][k], b[1][k], scores, counts, start, filled)
+        if (filled - start) * coarseness > _BINS_BEFORE_POOLING:
+            filled = _pool(scores, counts, start, filled, coarseness)
         starts[line + 1] = filled
 
 

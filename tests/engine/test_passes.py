@@ -1,12 +1,16 @@
 """A reduction's sizes shape the blocks, and change nothing in the result."""
 
 from operator import add
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from rpdask.datasets.inputs import as_rows
+from rpdask.engine.blocks import Recipe, Span
 from rpdask.engine.passes import Reduction
+from rpdask.maps.projections.base import Precise
+from rpdask.maps.projections.kane_nelson import KaneNelson
 from rpdask.native.matrices import BLOCK_BYTES
 
 X = np.arange(3000.0).reshape(1000, 3)
@@ -24,6 +28,19 @@ def test_every_row_is_seen_once_and_in_order_within_the_size_of_a_block(working_
     assert [*starts, len(X)] == [0, *np.cumsum(heights)]
     assert heights.max() * working_bytes <= BLOCK_BYTES
     assert (len(starts) == 1) == (summary_bytes > 0 and working_bytes == 0)
+
+
+@pytest.mark.parametrize("heights", [[4, 4, 4], [4, 4, 3], [3, 5, 4], [5, 2, 2, 3], [8, 4]], ids=str)
+@pytest.mark.parametrize("offset", [0, 1e6], ids=["float32", "one part in float64"])
+def test_projected_blocks_are_joined_whatever_their_heights_and_types(heights, offset):
+    rows = np.random.default_rng(0).normal(size=(sum(heights), 30)).astype(np.float32)
+    parts = np.split(rows, np.cumsum(heights)[:-1])
+    parts[1] += offset
+    recipe = Recipe(30, rows.dtype, (Precise(projection := KaneNelson(0, 9, 30)),), False, most_rows=8)
+    span = Span(recipe, 0, len(rows), SimpleNamespace(blocks=parts.__iter__), np.empty(0))
+    blocks = [block.X for block in span.blocks(np.empty(0))]
+    assert len(blocks) == 2
+    np.testing.assert_allclose(np.vstack(blocks), rows.astype(float) @ projection.matrix().T, atol=1e-5, rtol=0)
 
 
 def accumulate(block):

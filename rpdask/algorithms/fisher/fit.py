@@ -30,6 +30,7 @@ from rpdask.models.linear import linear_model
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.rows import times
+from rpdask.runtime.threads import blas_threads_for
 
 _MOST_KEPT_ENTRIES = 2**25  # 256 MB of covariances may be kept for updates; a larger model would be slow to save
 _STANDARD_ERRORS = 2  # by which refined left-out scores must beat the exact ones, to be trusted
@@ -93,7 +94,9 @@ class FLD:
     def _solve(self, data: Rows, statistics: Statistics, shrinkage: float | None) -> Fitted:
         counts, masses, sample = statistics.moments[0].counts, statistics.moments[0].masses, statistics.sample
         priors = class_priors(self.priors, masses)
-        found = self._averaged(statistics, shrinkage) if self.maps else _unprojected(statistics, shrinkage)
+        width = len(statistics.moments[0].scatter)
+        with blas_threads_for(width**2 * (width / 3 + len(counts) + len(sample.y))):
+            found = self._averaged(statistics, shrinkage) if self.maps else _unprojected(statistics, shrinkage)
         if self.refining_passes:
             found = self._refined(data, statistics, found, shrinkage)
         factor, biases = 1.0, np.zeros(len(counts))

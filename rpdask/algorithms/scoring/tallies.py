@@ -100,7 +100,8 @@ class _ScoresOfEach(Step):
         self.width = sum(model.steps[-1].width for model in self.models)
 
     def __call__(self, X: Matrix) -> Array:
-        return np.hstack([applied(model.steps, X) for model in self.models])
+        parts = [applied(model.steps, X) for model in self.models]
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 class Sums(NamedTuple):
@@ -148,13 +149,15 @@ def _losses(chances: Array, truth: Array) -> Array:
     if truth.ndim == 2:
         of_truth = np.where(truth[:, : chances.shape[1]], chances, 1 - chances)
     else:
-        of_truth = np.take_along_axis(np.pad(chances, ((0, 0), (0, 1))), truth.clip(max=chances.shape[1])[:, None], 1)
+        is_known = truth < chances.shape[1]
+        of_truth = (chances[np.arange(len(truth)), truth * is_known] * is_known)[:, None]
     return -np.log(np.clip(of_truth, _EPS, 1 - _EPS)).mean(axis=1)
 
 
 def _tally(block: Block, masses: Array, light_row: float, top: int | None, model: Judged) -> Tally:
-    head, scores, truth = model.head, block.X, model.truth(block.y)
-    decided, weighted = model.decided(scores), bool(len(block.weights))
+    head, truth = model.head, model.truth(block.y)
+    decided, weighted = model.decided(block.X), bool(len(block.weights))
+    scores = np.asfortranarray(block.X)  # NumPy is slow along short rows, and each column is ranked by itself
     weights = block.weights if weighted else np.ones(len(truth), np.int64)
     ranked, (losses, hits) = model.widened(class_scores(scores), -np.inf), np.zeros((2, len(truth)))
     if head.probabilities:
@@ -169,7 +172,8 @@ def _tally(block: Block, masses: Array, light_row: float, top: int | None, model
     else:
         confusions = sp.csr_array((weights, (truth, decided)), (model.n_classes, model.n_classes + 1))
         n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known)
-        sample, known = sample_scores(block, masses, n_sampled), np.where(truth < model.n_known, truth, -1)
+        sample = sample_scores(block._replace(X=scores), masses, n_sampled)
+        known = np.where(truth < model.n_known, truth, -1)
     sums = Sums._make([weights.sum(), *(weights @ own for own in (_are_right(decided, truth), losses, hits > 0, hits))])
     rankings = rankings_of(ranked, known, coarseness_for(model.n_known), weights / light_row if weighted else None)
     return Tally(confusions, sums, rankings, sample)

@@ -80,7 +80,7 @@ class Precise(Step):
     """A projection for learning: rows far from zero are projected about a typical row, and come out float64."""
 
     projection: Projection
-    linear = True
+    linear = uses_room = True
 
     def __post_init__(self) -> None:
         self.width = self.projection.width
@@ -90,3 +90,6 @@ class Precise(Step):
         if origin is None:
             return self.projection(X)
         return self.projection.relative_to(X, origin) + self.projection.of_point(origin)
+
+    def placed(self, X: Matrix, room: Array) -> Array:
+        return self.projection.placed(X, room) if typical_row(X) is None else self(X)
