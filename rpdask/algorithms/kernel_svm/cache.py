@@ -1,6 +1,5 @@
 """Kernel values that later rounds use again: most multipliers that change have changed before."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -28,22 +27,29 @@ class Panel(NamedTuple):
         return np.where(self.rows[places] == rows, places, -1)
 
 
+class Shelf(NamedTuple):
+    """The panels of some rows of a block, whose numbers are sorted."""
+
+    rows: Array
+    panels: list[Panel]
+
+
 class KernelCache:
     def __init__(self, data: Rows, dtype: str) -> None:
         size = cache_bytes(data, _MOST_BYTES)
         landmarks = size / (data.n_rows * np.dtype(dtype).itemsize)
         self.most_landmarks = landmarks if landmarks >= _LEAST_SHARE * data.n_rows else 0
-        self.panels = defaultdict[Hashable, list[Panel]](list)
+        self.shelves: dict[Hashable, Shelf] = {}
 
     def panels_for(
-        self, key: Hashable, rows: Array, needed: Array, compute: Callable[[Array], Panel]
+        self, key: Hashable, own_rows: Array, rows: Array, needed: Array, compute: Callable[[Array], Panel]
     ) -> Iterator[tuple[Panel, Array, Array]]:
-        """Panels that together hold the landmarks ``rows[needed]``, for the part of a block that ``key`` names.
+        """Panels that together hold the landmarks ``rows[needed]``, for the ``own_rows`` that ``key`` names.
 
         With each come the places in it of those that it serves, and which of ``needed`` they are. What the cache
         lacks is computed, and kept if there is room.
         """
-        held = self.panels[key]
+        held = self.shelves.setdefault(key, Shelf(own_rows, [])).panels if self.most_landmarks else []
         for panel in held:
             places = panel.places_of(rows[needed])
             if (found := places >= 0).any():

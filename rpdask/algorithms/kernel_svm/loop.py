@@ -7,6 +7,7 @@ import numpy as np
 
 from rpdask.algorithms.kernel_svm.cache import KernelCache
 from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls_of_a_pair_touch
+from rpdask.algorithms.kernel_svm.gram import gram_of
 from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
 from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
 from rpdask.algorithms.kernel_svm.support import Support, from_model, to_model
@@ -141,7 +142,8 @@ class Loop:
 
         def solve_one(pair: Pair) -> Array:
             chosen = X[own := places[pair]]
-            K = self.kernel.gram(chosen, self.kernel.landmarks(chosen, numbers[own]), map_here if alone else map)
+            landmarks = self.kernel.landmarks(chosen, numbers[own])
+            K = gram_of(self.kernel, self.cache, rows[own], chosen, landmarks, map_here if alone else map)
             return self.solve_pair(pair, samples[pair], K, y[own], weights[own], certificate, rounds)
 
         beta, change = np.zeros((2, len(rows), self.n_classes))

@@ -14,9 +14,11 @@ _SMALL = 2 * _LEAST_FIRST  # a pair of so few rows is solved whole
 _MARGIN, _EXTRA_ROWS = 1.25, 150  # over the free rows and violators, for those that the solve will disturb
 _NEW_SHARE_IF_CACHED = 1 / 30  # scans are then cheap, and several small solves beat a large one
 _LEAST_OF_A_CLASS = 1 / 8  # a pair can only move if both classes take part
-_ROOM_FOR_FREE, _CERTAIN = 0.7, 1e9  # free rows that fill no more of a working set all stay, by this weight
+_ROOM_FOR_FREE, _CERTAIN = 0.7, 1e13  # free rows that fill no more of a working set all stay, by this weight
 # A row's weight in the sample falls away over this distance from the margin, and a violator's grows by it.
 _NEAR, _VIOLATOR_WEIGHT = 0.1, 3
+# The worst violators most likely stay support vectors, so fewer kernel values are wasted if their weights grow faster.
+_GREED, _WORST = 3, 2.0
 
 
 class Sample(NamedTuple):
@@ -31,7 +33,7 @@ def weight_of_free_rows(n_free: Array, largest: int) -> Array:
 
 def row_weights(violations: Array, free: Array, free_weight: Array) -> Array:
     """In the lotteries of one class. Each array has a line for each opponent."""
-    of_violators = _VIOLATOR_WEIGHT + _VIOLATOR_WEIGHT * violations / _NEAR
+    of_violators = _VIOLATOR_WEIGHT * (1 + violations / _NEAR) * (1 + violations.clip(0, _WORST) / _NEAR) ** _GREED
     weights = np.where(violations > 0, of_violators, (1 + np.square(violations / _NEAR)) ** -2)
     return np.where(free, free_weight[:, None] * np.maximum(weights, _VIOLATOR_WEIGHT), weights)
 

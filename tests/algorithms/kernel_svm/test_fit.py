@@ -1,4 +1,5 @@
 import warnings
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, pairwise_kernels, rbf_ker
 from sklearn.svm import SVC
 
 from rpdask import InputError, RandomProjection, SamplingSVC, load, save
+from rpdask.algorithms.kernel_svm import gram
 from rpdask.algorithms.kernel_svm import loop as kernel_svm
 from tests.samples import blobs, every_form, shared, texts
 
@@ -138,7 +140,18 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_spans, 
     X, y = blobs(1200, 5, n_classes)
     monkeypatch.setattr("rpdask.engine.layout._WANTED_SPANS", 3)
     monkeypatch.setattr("rpdask.algorithms.kernel_svm.cache._MOST_BYTES", room * 1200 * 8)
-    ours = SamplingSVC(kernel="rbf", tol=1e-7, working_set_size=200, random_state=0).fit(X, y)
+    monkeypatch.setattr(gram, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(gram, "_LEAST_COLUMNS", 0)
+
+    def checked_gram(kernel, cache, rows, *others):
+        K = gram.gram_of(kernel, cache, rows, *others)
+        np.testing.assert_allclose(K, rbf_kernel(X[rows], gamma=kernel.gamma), atol=1e-10)
+        return K
+
+    monkeypatch.setattr(kernel_svm, "gram_of", checked_gram)
+    with patch.object(gram, "_fill_lines", wraps=gram._fill_lines) as filled:
+        ours = SamplingSVC(kernel="rbf", tol=1e-7, working_set_size=200, random_state=0).fit(X, y)
+    assert room < 200 or any(len(call.args[3]) for call in filled.call_args_list), "no line came from the cache"
     theirs = SVC(tol=1e-7).fit(X, y)
     assert np.quantile(np.abs(ours.decision_function(X) - theirs.decision_function(X)), 0.99) < 5e-3
 
