@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 import rpdask
-from rpdask.cli.commands import COMMANDS, Command, Demo
+from rpdask.cli.commands import COMMANDS, GROUPS, Command, Demo
 from rpdask.cli.display import message_of, showing_progress
 from rpdask.cli.fields import build, parameters
 from rpdask.cli.options import ClusterOptions
@@ -22,8 +22,21 @@ from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import printable
 
 USER_ERROR, UNMET = 2, 3
+# Importing makes many objects and no garbage, so the first collection waits. That spares a tenth of a small job.
+_OBJECTS_OF_IMPORTS, _OBJECTS_A_COLLECTION = 600_000, 100_000
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+def _example(*lines: str) -> str:
+    """Typer joins lines that have no empty one between them."""
+    return "\n\n".join(["Example:", *(f"rpdask {line}" for line in lines)])
+
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog=_example(*(COMMANDS[name].example for name in ("ingest", "fit", "predict"))),
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -60,14 +73,15 @@ def _register(name: str, kind: type[Command]) -> None:
     flat = parameters(kind) | (parameters(ClusterOptions) if kind.computes else {})
     callback.__signature__ = Signature([own.replace(kind=Parameter.KEYWORD_ONLY) for own in flat.values()])  # type: ignore[attr-defined]
     callback.__annotations__ = {name: own.annotation for name, own in flat.items()}
-    app.command(name, help=kind.__doc__)(callback)
+    heading = next(heading for heading, group in GROUPS.items() if kind in group)
+    app.command(name, help=kind.__doc__, epilog=_example(kind.example), rich_help_panel=heading)(callback)
 
 
 for _name, _kind in COMMANDS.items():
     _register(_name, _kind)
 
 
-@app.command()
+@app.command(epilog=_example("run nightly.toml --set day=2026-12-10"), rich_help_panel="Whole jobs")
 def run(
     job: Annotated[str, Argument(metavar="JOB.toml")],
     check: Annotated[bool, Option("--check", help="Only check the file.")] = False,
@@ -87,9 +101,14 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
+def _collect_more_often(*_: Any) -> None:
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any label can be printed
-    gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    gc.set_threshold(_OBJECTS_OF_IMPORTS)
+    gc.callbacks.append(_collect_more_often)
     atexit.register(gc.freeze)
     logging.disable()  # Dask logs tracebacks for faults that are reported here in one message
     warnings.showwarning = _show_warning

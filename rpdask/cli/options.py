@@ -10,20 +10,21 @@ from rpdask.cli.fields import READ, WRITTEN
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
 SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
 
+
+def option(text: str, panel: str, *names: str, metavar: str | None = None) -> Any:
+    """A flag, which ``--help`` shows under the heading ``panel``."""
+    return Option(*names, help=text, rich_help_panel=panel, metavar=metavar)
+
+
 Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
 NewStore = Annotated[str, Argument(metavar="STORE", help="The folder to write."), WRITTEN]
 Table = Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Missing = Annotated[str, Option(help="For training columns that DATA lacks: error or zero.")]
-Top = Annotated[int | None, Option(metavar="K", help="For top_k_accuracy and precision_at_k.")]
-Seed = Annotated[int, Option(help="The seed of every random choice.")]
-Scale = Annotated[str | None, Option(help=SCALE_HELP)]
-
-
-def option(text: str, panel: str, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, show_default=False)
+Overwrite = Annotated[bool, option("Replace the output if it exists.", "Output", "--overwrite")]
+Json = Annotated[bool, option("Print JSON.", "Output", "--json")]
+Missing = Annotated[str, option("For training columns that DATA lacks: error or zero.", "Reading")]
+Seed = Annotated[int, option("The seed of every random choice.", "Model")]
+Scale = Annotated[str | None, option(SCALE_HELP, "Model")]
 
 
 @dataclass

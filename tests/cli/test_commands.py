@@ -7,9 +7,12 @@ import pandas as pd
 import pytest
 import zarr
 from sklearn import linear_model
+from typer.main import get_command
 
 from rpdask import CompressiveFLD, RandomProjection, load, open_dataset
-from tests.samples import DAMAGE, shared
+from rpdask.cli.app import app
+from rpdask.cli.commands import COMMANDS
+from tests.samples import DAMAGE, blobs, shared
 
 
 def test_from_file_to_predictions(rpdask):
@@ -82,9 +85,25 @@ def test_the_demo_runs_on_workers_of_its_own(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "rpdask", "demo"], capture_output=True, text=True, cwd=tmp_path, check=True
     )
-    accuracies = [float(line.split()[-3]) for line in done.stdout.splitlines()[-2:]]
-    assert min(accuracies) > 0.93
+    gaps, areas = np.array([line.split()[-2:] for line in done.stdout.splitlines()[-4:-2]], float).T
+    assert gaps.max() <= 1e-4
+    assert areas[1] > 0.75
     assert "Traceback" not in done.stderr
+
+
+def test_the_examples_in_the_help_run(rpdask):
+    X, y = blobs(200, 20, separation=6)
+    frame = pd.DataFrame(X).add_prefix("x").assign(kind=y, name=range(len(y)))
+    frame.to_csv("train.csv", index=False), frame[:50].to_csv("test.csv", index=False)
+    for name in COMMANDS:
+        line = " ".join(rpdask(f"{name} --help").partition("Example:")[2].split()).removeprefix("rpdask ")
+        assert line.startswith(name)
+        assert name == "demo" or rpdask(line.replace('"', ""))
+
+
+def test_every_flag_stands_under_a_heading():
+    flags = [own for name in COMMANDS for own in get_command(app).commands[name].params]
+    assert [own.name for own in flags if own.param_type_name == "option" and not own.rich_help_panel] == []
 
 
 def test_help_loads_no_heavy_library():

@@ -2,26 +2,15 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit
 
+from rpdask.cli.click_log import click_log
 from workflows import fashion_mnist
 
 _BATCH = 25_000
 
 
-def clicks(n_rows: int = 6_000_000, n_fields: int = 30, bits: int = 22) -> tuple[sp.csr_array, np.ndarray]:
-    """Hashed categorical fields of 10 to 3 million values, whose frequencies fall as one over their rank."""
-    rng, width = np.random.default_rng(1), 1 << bits
-    features = np.empty((n_rows, n_fields), np.int32)
-    for field, size in enumerate(np.logspace(1, 6.5, n_fields)):
-        column_of = rng.integers(width, size=int(size) + 1, dtype=np.int32)
-        features[:, field] = column_of[(size ** rng.random(n_rows)).astype(np.int64)]
-    features.sort(axis=1)
-    starts = np.arange(0, features.size + 1, n_fields, dtype=np.int32)
-    X = sp.csr_array((np.ones(features.size, np.float32), features.ravel(), starts), (n_rows, width))
-    X.sum_duplicates()
-    log_odds = X @ rng.normal(0, 0.3, width).astype(np.float32)
-    return X, (rng.random(n_rows) < expit(log_odds - log_odds.mean() - 4.2)).astype(np.int8)  # about 4% are positive
+def clicks(n_rows: int = 6_000_000) -> tuple[sp.csr_array, np.ndarray]:
+    return click_log(n_rows, hash_bits=22)
 
 
 def embeddings(n_rows: int = 500_000, width: int = 1024, n_classes: int = 20) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,10 @@ from rpdask.cli.commands.scoring import Evaluate, Predict
 from rpdask.cli.commands.stores import Info, Ingest, Project
 from rpdask.cli.commands.unlabelled import Cluster, Neighbours
 
-COMMANDS: dict[str, type[Command]] = {
-    kind.__name__.lower(): kind
-    for kind in (Demo, Ingest, Info, Project, Plan, Fit, Predict, Evaluate, Export, Neighbours, Cluster)
+GROUPS: dict[str, list[type[Command]]] = {
+    "Data": [Ingest, Info, Project],
+    "Classifying": [Plan, Fit, Evaluate, Predict, Export],
+    "Without labels": [Neighbours, Cluster],
+    "Whole jobs": [Demo],
 }
+COMMANDS = {kind.__name__.lower(): kind for group in GROUPS.values() for kind in group}

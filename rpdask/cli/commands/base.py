@@ -19,6 +19,8 @@ class Command:
     cluster_flags: Mapping[str, Any] = {}
     computes = True
     """Whether it takes the options of a cluster."""
+    example: str
+    """For ``--help``. In the order of `COMMANDS` they follow on from each other."""
 
     def check(self) -> None:
         """Refuse bad settings, without looking at any file."""

@@ -1,5 +1,6 @@
-"""`demo`: the main job from start to end, on real data."""
+"""`demo`: the main job from start to end."""
 
+import warnings
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Annotated
@@ -11,40 +12,48 @@ from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show_table
 from rpdask.cli.fields import READ
 
+_N_ROWS, _HASH_BITS, _C = 1_000_000, 20, 0.1  # with the first run's compiling, this takes under a minute on two cores
+
 
 @dataclass(kw_only=True)
 class Demo(ReadsData):
-    """Fit and test both classifiers on two workers."""
+    """Train and test an SVM and logistic regression on a million rows, with two workers."""
 
     data: Annotated[
-        str, Argument(metavar="[DATA]", help="By default, handwritten digits.", show_default=False), READ
+        str, Argument(metavar="[DATA]", help="By default, a made-up click log.", show_default=False), READ
     ] = ""
+    example = "demo"
 
     def run(self) -> Facts:
-        import numpy as np
-        from sklearn.datasets import load_digits
-
+        from rpdask.cli.click_log import click_log
         from rpdask.runtime.scratch import scratch_folder
 
         with scratch_folder() as folder:
             if not self.data:
-                print("Handwritten digits (Alpaydin and Kaynak), as shipped with scikit-learn")
-                self.data = str(folder / "digits.npz")
-                np.savez(self.data, **dict(zip("Xy", load_digits(return_X_y=True), strict=True)))
+                print("Writing a store with a made-up click log of 30 hashed fields.")
+                X, y = click_log(_N_ROWS, _HASH_BITS)
+                self.data = str(folder / "clicks.zarr")
+                rpdask.ingest(X, self.data, y=y)
             with self.opened(labelled=True) as dataset:
                 print(dataset)
-                return {"models": _compare(*dataset.split(0.25, random_state=0))}
+                return {"models": _compare(*dataset.split(0.1, random_state=0))}
 
     def show(self, facts: Facts) -> None:
         show_table(facts["models"])
+        print("\nThe duality gap is a proof: each model's objective is within that share of the best possible one.")
 
 
 def _compare(train: "rpdask.Dataset", test: "rpdask.Dataset") -> list[Facts]:
-    k, rows = min(1024, -(-3 * train.shape[1] // 4)), []
-    print(f"Training on {len(train):,} rows and testing on {len(test):,}. The first run also compiles.")
-    for name, model in (f"FLD, projected to {k}", rpdask.CompressiveFLD(k)), ("SVM, exact", rpdask.SamplingSVC(0.01)):
+    models = {"SVM": rpdask.SamplingSVC(_C), "logistic regression": rpdask.LogisticRegression(_C)}
+    print("Warming up the workers. The first run also compiles, and later ones use a cache.")
+    with warnings.catch_warnings(action="ignore"):
+        for model in models.values():
+            type(model)(_C, max_rounds=1).fit(train)
+    print(f"Training on {len(train):,} rows, and testing on {len(test):,}.\n")
+    rows = []
+    for name, model in models.items():
         started = perf_counter()
         model.set_params(random_state=0).fit(train)
-        seconds, gap = perf_counter() - started, getattr(model, "duality_gap_", None)
-        rows.append({"model": name, "accuracy": model.score(test), "seconds": seconds, "duality_gap": gap})
+        facts = {"model": name, "seconds": perf_counter() - started, "duality_gap": model.duality_gap_}
+        rows.append(facts | {"roc_auc": rpdask.evaluate(model, test).roc_auc})
     return rows

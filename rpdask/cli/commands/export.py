@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import Command
 from rpdask.cli.display import Facts
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Model, Overwrite
+from rpdask.cli.options import Json, Model, Overwrite, option
 from rpdask.errors import check_choice, check_suffix, extra
 
 
@@ -19,10 +19,11 @@ class Export(Command):
 
     model: Model
     out: Annotated[str, Argument(metavar="OUT.onnx"), WRITTEN]
-    inputs: Annotated[str, Option(help="What it takes: auto, columns, features, dense or sparse.")] = "auto"
+    inputs: Annotated[str, option("What it takes: auto, columns, features, dense or sparse.", "Output")] = "auto"
     json: Json = False
     overwrite: Overwrite = False
     computes = False
+    example = "export model model.onnx"
 
     def check(self) -> None:
         extra("onnx", "onnx")

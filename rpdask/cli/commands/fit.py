@@ -40,13 +40,14 @@ class Fit(ReadsData):
     update: Annotated[
         str | None, option("Add the rows to this FLD, or start from this other model.", "Model"), READ
     ] = None
-    json: Json = False
-    overwrite: Overwrite = False
     model_options: ModelOptions = field(default_factory=ModelOptions)
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
     validating: ValidationOptions = field(default_factory=ValidationOptions)
     threshold: Annotated[str | None, option('A probability, f1, or "precision>=0.9".', "Decisions")] = None
     reject: Annotated[float | None, option("Leave rows unassigned that are as odd as this share.", "Decisions")] = None
+    json: Json = False
+    overwrite: Overwrite = False
+    example = "fit train.zarr model --method logistic --scale standard --C 0.1,1,10"
 
     def check(self) -> None:
         from rpdask.datasets.holdouts import Holdout

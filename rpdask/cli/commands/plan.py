@@ -4,13 +4,11 @@ import shlex
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
-from typer import Option
-
 import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Overwrite, Scale, Seed
+from rpdask.cli.options import Json, Overwrite, Scale, Seed, option
 from rpdask.errors import check_suffix
 
 
@@ -19,11 +17,14 @@ class Plan(ReadsData):
     """Measure which k the data needs, and print the command to run. Without labels, it goes by distances."""
 
     scale: Scale = None
-    max_k: Annotated[int, Option(help="The largest k to try.")] = 2048
+    max_k: Annotated[int, option("The largest k to try.", "Model")] = 2048
     seed: Seed = 0
-    plot: Annotated[str | None, Option(help="Draw the spectrum and the errors: .png, .svg or .pdf."), WRITTEN] = None
+    plot: Annotated[str | None, option("Draw the spectrum and the errors: .png, .svg or .pdf.", "Output"), WRITTEN] = (
+        None
+    )
     json: Json = False
     overwrite: Overwrite = False
+    example = "plan train.zarr --scale standard"
 
     def check(self) -> None:
         from rpdask.estimators.base import check_settings

@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Annotated, Literal
 
-from typer import Option
-
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show_evaluation, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, Top
+from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, option
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, amount, readable
@@ -42,11 +40,12 @@ class Predict(ReadsData, _ReadsModel):
     """Write each row's predicted class, in the input's order."""
 
     out: Table
-    probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False
-    scores: Annotated[bool, Option("--scores", help="Add each class's score.")] = False
-    top: Annotated[int | None, Option(metavar="K", help="Add the K likeliest classes or tags.")] = None
+    probability: Annotated[bool, option("Add each class's probability.", "Output", "--probability")] = False
+    scores: Annotated[bool, option("Add each class's score.", "Output", "--scores")] = False
+    top: Annotated[int | None, option("Add the K likeliest classes or tags.", "Output", metavar="K")] = None
     overwrite: Overwrite = False
     many_passes, predicts = False, True
+    example = "predict model test.csv predictions.csv --probability"
 
     def check(self) -> None:
         super().check()
@@ -79,12 +78,15 @@ class Predict(ReadsData, _ReadsModel):
 class Evaluate(ReadsData, _ReadsModel):
     """Score a model on labelled data."""
 
-    report: Annotated[str | None, Option(metavar="OUT.html", help="Write a page with plots."), WRITTEN] = None
-    require: Annotated[list[str] | None, Option(help='Exit with status 3 unless "METRIC>=VALUE". Repeatable.')] = None
-    top: Top = None
+    report: Annotated[str | None, option("Write a page with plots.", "Output", metavar="OUT.html"), WRITTEN] = None
+    require: Annotated[
+        list[str] | None, option('Exit with status 3 unless "METRIC>=VALUE". Repeatable.', "Validation")
+    ] = None
+    top: Annotated[int | None, option("The K of top_k_accuracy and precision_at_k.", "Validation", metavar="K")] = None
     json: Json = False
     overwrite: Overwrite = False
     many_passes = False
+    example = 'evaluate model test.csv --report report.html --require "accuracy>=0.9"'
 
     def check(self) -> None:
         super().check()

@@ -4,18 +4,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ, WRITTEN, given
 from rpdask.cli.models import KernelOptions, parsed
-from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed
+from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed, option
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
-Compression = Annotated[str, Option(help="Of a new store: auto (where it makes reading faster), zstd or none.")]
+Compression = Annotated[str, option("Of a new store: auto (where it makes reading faster), zstd or none.", "Output")]
 
 
 @dataclass(kw_only=True)
@@ -24,10 +24,11 @@ class Ingest(Command):
 
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
     store: NewStore
-    append: Annotated[bool, Option("--append", help="Add the rows to the store.")] = False
+    append: Annotated[bool, option("Add the rows to the store.", "Output", "--append")] = False
     compression: Compression = "auto"
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)
+    example = "ingest train.csv train.zarr --label kind --id name"
 
     def check(self) -> None:
         if self.append and self.overwrite:
@@ -55,16 +56,17 @@ class Project(ReadsData):
         Argument(metavar="STORE", help="The folder to write; or NAME.npy, NAME.parquet, or NAME.parquet/ for parts."),
         WRITTEN,
     ]
-    k: Annotated[int | None, Option(help="The width of the projection.")] = None
-    projection: Annotated[str | None, Option(help=PROJECTION_HELP)] = None
+    k: Annotated[int | None, option("The width of the projection.", "Model")] = None
+    projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
     scale: Scale = None
     seed: Seed = 0
-    using: Annotated[str | None, Option(metavar="MODEL", help="Apply this saved projection."), READ] = None
-    save: Annotated[str | None, Option(metavar="MODEL", help="Save the projection, for --using."), WRITTEN] = None
+    using: Annotated[str | None, option("Apply this saved projection.", "Model", metavar="MODEL"), READ] = None
+    save: Annotated[str | None, option("Save the projection, for --using.", "Output", metavar="MODEL"), WRITTEN] = None
     compression: Compression = "auto"
     overwrite: Overwrite = False
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
     many_passes = False
+    example = "project train.zarr small.parquet --k 16 --scale standard"
 
     def check(self) -> None:
         from rpdask.estimators.choosing import build_map, scaled
@@ -117,6 +119,7 @@ class Info(Command):
     path: Annotated[str, Argument(metavar="STORE|MODEL"), READ]
     json: Json = False
     computes = False
+    example = "info train.zarr"
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import describe_dataset

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.commands.scoring import check_table, kind_of_table
 from rpdask.cli.display import Facts
 from rpdask.cli.fields import READ, WRITTEN
-from rpdask.cli.options import Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table
+from rpdask.cli.options import Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table, option
 from rpdask.errors import InputError, check_choice, check_suffix
 
-Width = Annotated[int | None, Option(help="The width of the compressed rows. By default it is chosen.")]
+Width = Annotated[int | None, option("The width of the compressed rows. By default it is chosen.", "Model")]
 
 
 @dataclass(kw_only=True)
@@ -22,14 +22,15 @@ class Neighbours(ReadsData):
 
     queries: Annotated[str, Argument(metavar="QUERIES", help="Rows with the columns of DATA."), READ]
     out: Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file."), WRITTEN]
-    top: Annotated[int, Option(metavar="K", help="How many neighbours each query gets.")] = 5
-    metric: Annotated[str, Option(help="euclidean or cosine.")] = "euclidean"
+    top: Annotated[int, option("How many neighbours each query gets.", "Model", metavar="K")] = 5
+    metric: Annotated[str, option("euclidean or cosine.", "Model")] = "euclidean"
     k: Width = None
     scale: Scale = None
     missing_features: Missing = "error"
     seed: Seed = 0
     json: Json = False
     overwrite: Overwrite = False
+    example = "neighbours train.zarr test.csv near.csv --top 10 --metric cosine"
 
     def check(self) -> None:
         from rpdask.estimators.choosing import scaled
@@ -62,13 +63,14 @@ class Cluster(ReadsData):
     """Find clusters by k-means, and write each row's cluster, in the input's order."""
 
     out: Table
-    clusters: Annotated[int, Option(metavar="N", help="How many to find.")]
+    clusters: Annotated[int, option("How many to find.", "Model", metavar="N")]
     k: Width = None
     scale: Scale = None
-    save: Annotated[str | None, Option(metavar="MODEL", help="Save the centres, for predict."), WRITTEN] = None
+    save: Annotated[str | None, option("Save the centres, for predict.", "Output", metavar="MODEL"), WRITTEN] = None
     seed: Seed = 0
     json: Json = False
     overwrite: Overwrite = False
+    example = "cluster train.zarr clusters.csv --clusters 8 --scale standard"
 
     def check(self) -> None:
         from rpdask.estimators.choosing import scaled
