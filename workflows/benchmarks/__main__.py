@@ -2,6 +2,7 @@ import argparse
 
 from workflows.benchmarks import (
     commands,
+    convergence,
     features,
     kernels,
     linear,
@@ -27,6 +28,7 @@ BENCHMARKS = {
         features,
         linear,
         training,
+        convergence,
         kernels,
         passes,
         stores,

@@ -50,7 +50,7 @@ def tuning() -> None:
         )
     report("one fit", one)
     report("five values", five, one)
-    judge("five values of C / one fit", five, one, 1 / 3)
+    judge("five values of C / one fit", five, one, 1 / 2)
 
 
 BENCHMARKS = [start_up, tuning]

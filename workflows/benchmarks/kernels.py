@@ -8,6 +8,7 @@ from sklearn.svm import SVC
 
 from rpdask import SamplingSVC
 from workflows import fashion_mnist
+from workflows.benchmarks.places import everywhere
 from workflows.benchmarks.timing import best_time, judge, product_limit, report, require
 
 
@@ -23,19 +24,22 @@ def _race(n_rows: int) -> None:
     """LIBSVM gives the answer to check against, and Intel's version of it the time to beat."""
     (X, y), X_test = (own[:n_rows] for own in fashion_mnist.load()), fashion_mnist.load("t10k")[0][:1000]
     for task, labels in ("shirts", y == fashion_mnist.SHIRT), ("ten classes", y):
-        ours, model = best_time(partial(SamplingSVC(10, kernel="rbf", random_state=0).fit, X, labels))
-        report(f"{task}: rpdask", ours, remark=f"{len(model.history_)} rounds, {len(model.support_):,} support vectors")
+        print(f" {task}")
+        times, models = everywhere(lambda *rows: SamplingSVC(10, kernel="rbf", random_state=0).fit(*rows), X, labels)
+        ours, model = times.array, models[-1]
+        print(f"  {len(model.history_)} rounds, {len(model.support_):,} support vectors")
         seconds, libsvm = best_time(partial(SVC(C=10, cache_size=4000).fit, X, labels), 1)
-        agreement = np.mean(model.predict(X_test) == (right := libsvm.predict(X_test)))
+        right = libsvm.predict(X_test)
+        agreement = min(np.mean(own.predict(X_test) == right) for own in models)
         require(agreement >= 0.995, f"LIBSVM predicts {agreement:.1%} alike")
-        report(f"{task}: SVC", seconds, ours, f"predicts {agreement:.1%} alike")
+        report("SVC", seconds, ours, f"predicts {agreement:.1%} alike")
         if find_spec("sklearnex"):
             from sklearnex.svm import SVC as IntelSVC
 
             seconds, intel = best_time(partial(IntelSVC(C=10, cache_size=4000).fit, X, labels))
             tied = _tied(libsvm, X_test)[intel.predict(X_test) != right]
             remark = f"{len(tied)} of {len(right):,} rows differ from SVC's, {tied.sum()} of them at tied votes"
-            report(f"{task}: Intel's SVC", seconds, ours, remark)
+            report("Intel's SVC", seconds, ours, remark)
             judge(f"RBF SVM, {n_rows:,} rows, {task} / Intel", ours, seconds, 3)
         if task == "shirts":
             product_limit(2 * X.size * len(model.support_), ours, "all rows times the support vectors")

@@ -12,12 +12,14 @@ from sklearn.svm import LinearSVC
 from rpdask import RandomProjection, SamplingSVC, Scaler
 from workflows import datasets, fashion_mnist
 from workflows.benchmarks.objectives import Liblinear, Race, Result, snap
-from workflows.benchmarks.timing import best_time, judge, memory_limit, report, require
+from workflows.benchmarks.places import everywhere
+from workflows.benchmarks.timing import judge, memory_limit, report, require
 
 
 def _race(X: Any, y: Any) -> tuple[float, Race, dict[str, Result]]:
-    ours, model = best_time(partial(SamplingSVC(random_state=0).fit, X, y))
-    report("rpdask", ours, remark=f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}")
+    times, models = everywhere(lambda *rows: SamplingSVC(random_state=0).fit(*rows), X, y)
+    require(all(own.converged_ for own in models), "the SVM did not converge")
+    ours, model = times.array, models[-1]
     memory_limit(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes, ours)
     race, peers = Race(model, X, y), {"LinearSVC": LinearSVC(loss="hinge", random_state=0)}
     peers |= {"Snap ML": snap("SupportVectorMachine", 1)} if find_spec("snapml") else {}

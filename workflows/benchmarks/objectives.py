@@ -22,13 +22,14 @@ _LOOSENESS = 8, 4, 2, 1  # a gap bounds the distance from the optimum, and is so
 class Liblinear:
     """The multicore SVM, with a scikit-learn model's attributes."""
 
-    def __init__(self, C: float) -> None:
-        self.C = C
+    def __init__(self, C: float, tol: float = 0.1) -> None:
+        """That is its own default tolerance."""
+        self.C, self.tol = C, tol
 
     def fit(self, X: Any, y: np.ndarray) -> "Liblinear":
         from liblinear.liblinearutil import train
 
-        model = train(y.astype(float), X, f"-s 3 -c {self.C} -B 1 -m {CPU_COUNT} -q")
+        model = train(y.astype(float), X, f"-s 3 -c {self.C} -e {self.tol} -B 1 -m {CPU_COUNT} -q")
         order, width = np.argsort(model.get_labels()), X.shape[1] + 1
         W = np.ctypeslib.as_array(model.w, (width, len(order) if len(order) > 2 else 1)).T
         W = W[order] if len(order) > 2 else W * (1 if order[0] else -1)
@@ -68,7 +69,7 @@ class Race:
                 total += (logsumexp(scores, axis=1) - scores[np.arange(len(own)), own]).sum()
         return np.square(W).sum() / 2 + self.ours.C * total
 
-    def _timed(self, name: str, fit: Callable[[], Any]) -> Result:
+    def timed(self, name: str, fit: Callable[[], Any]) -> Result:
         with warnings.catch_warnings(action="ignore"):
             seconds, model = best_time(fit)
         excess = self._objective(model) / self.least - 1
@@ -82,13 +83,13 @@ class Race:
         rows = (
             sp.csr_matrix(X, dtype=float) if isinstance(model, Liblinear) else sp.csr_matrix(X) if sp.issparse(X) else X
         )
-        return self._timed(name, partial(model.fit, rows, self.y))
+        return self.timed(name, partial(model.fit, rows, self.y))
 
     def as_far_as(self, peer: Result, *data: Any) -> float:
         """Our time with the loosest of a few tolerances at which the objective is no worse than the peer's."""
         for factor in _LOOSENESS:
             model = clone(self.ours).set_params(tol=np.clip(factor * peer.excess, self.ours.tol, _LOOSEST))
-            ours = self._timed(f"rpdask with tol={model.tol:.1e}", partial(model.fit, *data))
+            ours = self.timed(f"rpdask with tol={model.tol:.1e}", partial(model.fit, *data))
             if ours.excess <= max(peer.excess, 0):
                 return ours.seconds
         raise SystemExit("No tolerance reached the peer's objective.")

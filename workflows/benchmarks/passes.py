@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 
 from rpdask import CompressiveFLD, Scaler, evaluate
 from workflows.benchmarks import workloads
-from workflows.benchmarks.stores import stored, workers
+from workflows.benchmarks.places import stored, workers
 from workflows.benchmarks.timing import best_time, judge, report, require
 
 
@@ -19,6 +19,9 @@ def _race(product: Callable[[], Any], passes: dict[str, tuple[Callable[[], Any],
     on_threads = {name: best_time(run, 10) for name, (run, _) in passes.items()}
     with workers(CPU_COUNT, "4GB"):
         on_workers = {name: best_time(run, 10) for name, (run, _) in passes.items()}
+    with workers(CPU_COUNT, "990MB"):  # just too small for rpdask to change their allocator
+        for name, (run, _) in passes.items():
+            report(f"{name}, with Dask's malloc settings", best_time(run, 10)[0], on_workers[name][0])
     for name, (_, goal) in passes.items():
         (here, expected), (there, found) = on_threads[name], on_workers[name]
         require(np.allclose(found, expected), f"{name} differs on workers")

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.random_projection import GaussianRandomProjection, SparseRandomProjection
 
 from rpdask import CompressiveFLD, RandomProjection
+from workflows.benchmarks.places import everywhere
 from workflows.benchmarks.timing import best_time, judge, memory_limit, product_limit, report, require
 
 K = 1024
@@ -36,7 +37,7 @@ def dense_projection() -> None:
     times = _race(X, ["sparse", "srht", "gaussian"], list(PEERS))
     reading = memory_limit(X.nbytes, times["sparse"])
     product_limit(2 * X.size * K, times["gaussian"], "the Gaussian's product")
-    judge("sparse projection / scikit-learn", times["sparse"], min(times[peer] for peer in PEERS), 30)
+    judge("sparse projection / scikit-learn", times["sparse"], min(times[peer] for peer in PEERS), 40)
     judge("sparse projection / reading memory", times["sparse"], reading, 1 / 3)
     judge("srht / scikit-learn", times["srht"], times["scikit-learn Gaussian"], 20)
     judge("Gaussian projection / scikit-learn", times["gaussian"], times["scikit-learn Gaussian"], 1)
@@ -65,14 +66,19 @@ def fld() -> None:
     X, y = rng.standard_normal((24_000, 16_384), np.float32), rng.integers(2, size=24_000)
     X += (0.08 * y).astype(np.float32)[:, None]
     (X, X_test), (y, y_test) = np.split(X, [20_000]), np.split(y, [20_000])
-    ours, model = best_time(partial(CompressiveFLD(K, random_state=0).fit, X, y))
-    report("rpdask", ours, remark=f"accuracy {(accuracy := model.score(X_test, y_test)):.3f}")
+    times, models = everywhere(lambda *rows: CompressiveFLD(K, random_state=0).fit(*rows), X, y)
+    ours, accuracies = times.array, np.array([model.score(X_test, y_test) for model in models])
     peer = make_pipeline(PEERS["scikit-learn Gaussian"], LinearDiscriminantAnalysis(solver="lsqr"))
     theirs, _ = best_time(partial(peer.fit, X, y))
-    require(abs(peer.score(X_test, y_test) - accuracy) < 0.03, "the accuracies differ")
-    report("scikit-learn's projection and LDA", theirs, ours, f"accuracy {peer.score(X_test, y_test):.3f}")
+    require(abs(peer.score(X_test, y_test) - accuracies).max() < 0.03, "the accuracies differ")
+    report(
+        "scikit-learn's projection and LDA",
+        theirs,
+        ours,
+        f"accuracy {peer.score(X_test, y_test):.3f}; ours {accuracies[0]:.3f}",
+    )
     product_limit(len(X) * K**2, ours, "the covariance's product")
-    judge("FLD / scikit-learn", ours, theirs, 15)
+    judge("FLD / scikit-learn", ours, theirs, 25)
 
 
 BENCHMARKS = [dense_projection, odd_projection, sparse_projection, fld]

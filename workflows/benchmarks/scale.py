@@ -18,8 +18,8 @@ from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
 from rpdask.engine import layout
 from rpdask.runtime import scheduling
 from rpdask.store import writing
-from workflows.benchmarks.stores import workers
-from workflows.benchmarks.timing import best_time, report
+from workflows.benchmarks.places import workers
+from workflows.benchmarks.timing import best_time, report, require
 
 BASE = {"rows": 50_000, "width": 1000, "k": 100, "classes": 4}
 
@@ -69,13 +69,15 @@ def _overhead(client: Client, title: str, fit: Callable[[], object]) -> None:
     graphs = [(call.args[5], call.args[1]) for call in run.call_args_list]
     share = 1e3 / sum(len(graph) for _, graph in graphs)
     report(title, wall, remark=f"ms a task: driver {driver * share:.2f}, scheduler {scheduler * share:.2f}")
-    for name, graph in graphs:
-        print(f"    {name}: {len(graph):,} tasks, {len(pickle.dumps(graph)) / 1e6:.1f} MB")
+    for name in dict(graphs):
+        sizes = [(len(graph), len(pickle.dumps(graph)) / 1e6) for own, graph in graphs if own == name]
+        n_tasks, megabytes = np.mean(sizes, axis=0)
+        print(f"    {name}: {len(sizes)} graph(s) of {n_tasks:,.0f} tasks and {megabytes:.1f} MB")
 
 
 def many_blocks() -> None:
     """20,000 blocks of 32 rows on 16 workers, so that nothing but overhead is left"""
-    fld, svm = CompressiveFLD(None), SamplingSVC(max_rounds=1, random_state=0)
+    fld, svm = CompressiveFLD(None), SamplingSVC(random_state=0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows"
         with patch.object(writing, "CHUNK_BYTES", 8192):
@@ -83,7 +85,8 @@ def many_blocks() -> None:
         with workers(16) as client, patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
             client.run(__import__, "rpdask.algorithms.linear.loop")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
-            _overhead(client, "SVM, one round", lambda: svm.fit(open_dataset(path)))
+            _overhead(client, "SVM", lambda: svm.fit(open_dataset(path)))
+            require(svm.converged_, "the SVM did not converge")
             with patch.object(layout, "_MOST_SPANS", 10**6):
                 _overhead(client, "FLD, with no limit on the tasks", lambda: fld.fit(open_dataset(path)))
 

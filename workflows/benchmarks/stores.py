@@ -10,14 +10,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
 from sklearn.linear_model import SGDClassifier
 
 from rpdask import CompressiveFLD, Dataset, SamplingSVC, ingest
+from workflows.benchmarks.places import workers
 from workflows.benchmarks.timing import best_time, evict, judge, report, require
 
 WIDTH, BLOCK_ROWS = 1536, 4096
@@ -34,22 +33,6 @@ def _rows(n_rows: int, seed: int) -> tuple[Any, Any]:
 def _store() -> Iterator[tuple[Dataset, Path]]:
     with tempfile.TemporaryDirectory() as folder:
         yield ingest(_rows(500_000, 0), path := Path(folder) / "rows"), path
-
-
-@contextmanager
-def workers(count: int, memory_limit: str = "1GB") -> Iterator[Client]:
-    """Of one thread each."""
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    settings = {"n_workers": count, "threads_per_worker": 1, "memory_limit": memory_limit, "silence_logs": 50}
-    quiet = dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"})
-    with quiet, LocalCluster(**settings, **loopback) as cluster, Client(cluster) as client:
-        yield client
-
-
-@contextmanager
-def stored(X: Any, y: np.ndarray | None = None) -> Iterator[Dataset]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield ingest(X, Path(folder, "store"), y=y)
 
 
 def _read(folder: Path) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn import linear_model
 
 from rpdask import Dataset, LogisticRegression, SamplingSVC
+from workflows import datasets
 from workflows.benchmarks import workloads
 from workflows.benchmarks.objectives import Liblinear, Race, snap
-from workflows.benchmarks.stores import stored, workers
+from workflows.benchmarks.places import ROOMY, on_workers, stored, workers
 from workflows.benchmarks.timing import best_time, judge, report, require
 
 _WARMING_ROWS = 50_000
@@ -30,17 +31,26 @@ def _ours(kind: type, store: Dataset, C: float, max_time: float | None = None) -
     return seconds, model
 
 
+def _ours_in_both_ways(kind: type, store: Dataset, C: float) -> tuple[float, Any]:
+    """Peers use threads, so that is the time to compare."""
+    seconds, model = _ours(kind, store, C)
+    there, other = on_workers(partial(kind(C, random_state=0).fit, store))
+    require(other.converged_, f"{kind.__name__} did not converge on workers")
+    report("the same on workers", there, seconds)
+    return seconds, model
+
+
 def train_clicks() -> None:
     """6,000,000 rows of 30 hashed fields in 2^22 columns, C = 0.1"""
     X, y = workloads.clicks()
     with stored(X, y) as store:
-        seconds, svm = _ours(SamplingSVC, store, 0.1)
+        seconds, svm = _ours_in_both_ways(SamplingSVC, store, 0.1)
         race, peers = Race(svm, X, y), {"Snap ML": snap("SupportVectorMachine", 0.1), "LIBLINEAR": Liblinear(0.1)}
         results = {name: race.peer(f"{name}'s SVM", peer) for name, peer in peers.items()}
         judge("clicks, SVM / Snap ML", seconds, results["Snap ML"].seconds, 4)
         for name, theirs in results.items():
             judge(f"clicks, SVM to its objective / {name}", race.as_far_as(theirs, store), theirs.seconds, 15)
-        seconds, model = _ours(LogisticRegression, store, 0.1)
+        seconds, model = _ours_in_both_ways(LogisticRegression, store, 0.1)
         theirs = Race(model, X, y).peer("Snap ML's logistic regression", snap("LogisticRegression", 0.1))
         judge("clicks, logistic / Snap ML", seconds, theirs.seconds, 5)
 
@@ -49,10 +59,10 @@ def train_embeddings() -> None:
     """500,000 x 1,024 float32 in 20 classes"""
     X, y = workloads.embeddings()
     with stored(X, y) as store:
-        seconds, svm = _ours(SamplingSVC, store, 1)
+        seconds, svm = _ours_in_both_ways(SamplingSVC, store, 1)
         theirs = Race(svm, X, y).peer("Snap ML's SVM", snap("SupportVectorMachine", 1))
         judge("embeddings, SVM / Snap ML", seconds, theirs.seconds, 8)
-        seconds, model = _ours(LogisticRegression, store, 1)
+        seconds, model = _ours_in_both_ways(LogisticRegression, store, 1)
         theirs = Race(model, X, y).peer("scikit-learn's softmax", linear_model.LogisticRegression())
         judge("embeddings, softmax / scikit-learn", seconds, theirs.seconds, 25)
 
@@ -61,10 +71,11 @@ def train_images() -> None:
     """500,000 shifted images of Fashion-MNIST"""
     X, y = workloads.images()
     with stored(X, y) as store:
-        seconds, model = _ours(LogisticRegression, store, 1)
+        seconds, model = _ours_in_both_ways(LogisticRegression, store, 1)
         theirs = Race(model, X, y).peer("scikit-learn's softmax", linear_model.LogisticRegression())
         judge("images, softmax / scikit-learn", seconds, theirs.seconds, 5)
-        judge("images, SVM / scikit-learn's softmax", _ours(SamplingSVC, store, 1)[0], theirs.seconds, 3)
+        seconds, _ = _ours_in_both_ways(SamplingSVC, store, 1)
+        judge("images, SVM / scikit-learn's softmax", seconds, theirs.seconds, 3)
 
 
 def _best_of_three(fit: Callable[[], Any]) -> tuple[float, float, int]:
@@ -85,7 +96,7 @@ def train_on_workers() -> None:
             fit, times = partial(SamplingSVC(C, random_state=0).fit, store), {}
             report("threads", on_threads := _best_of_three(fit)[0])
             for count in 2, 1:
-                with workers(count, "10GB"):
+                with workers(count, ROOMY):
                     times[count], share, n_rounds = _best_of_three(fit)
                 remark = f"{n_rounds} rounds; driver and scheduler busy {share:.0%} of the time"
                 report(f"{count} worker(s)", times[count], on_threads, remark)
@@ -150,6 +161,10 @@ def train_awkwardly() -> None:
                 for C in [usual_cost, 0.001] if change == "as it is" else [usual_cost]:
                     print(f" {name}, {change}, C = {C}")
                     _ours(SamplingSVC, store, C), _ours(LogisticRegression, store, C)
+    counts, y, *_ = datasets.text(datasets.folder(), "imdb_bigram")
+    with stored(counts, y) as store:
+        print(" raw counts of IMDB's bigrams, C = 1")
+        _ours(SamplingSVC, store, 1), _ours(LogisticRegression, store, 1)
 
 
 def train_at_a_large_cost() -> None:

@@ -12,7 +12,7 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from rpdask import PCA, KMeans, NearestNeighbors, RandomProjection
 from workflows import fashion_mnist
 from workflows.benchmarks import workloads
-from workflows.benchmarks.stores import stored
+from workflows.benchmarks.places import stored
 from workflows.benchmarks.timing import best_time, judge, report, require
 from workflows.datasets import folder, text
 

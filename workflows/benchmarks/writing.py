@@ -17,7 +17,7 @@ from rpdask import ingest
 from rpdask.store.archive import CHUNK_BYTES, open_archive
 from rpdask.store.reading import Store
 from workflows.benchmarks import reading, workloads
-from workflows.benchmarks.stores import workers
+from workflows.benchmarks.places import workers
 from workflows.benchmarks.timing import best_time, evict, judge, report, require
 
 _FILE_BYTES = 1000 * reading.MB
