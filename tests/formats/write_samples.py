@@ -18,12 +18,16 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from rpdask import (
+    PCA,
     CompressiveFLD,
     KernelFLD,
+    KMeans,
+    LogisticRegression,
     RandomFeatures,
     RandomProjection,
     SamplingSVC,
     Scaler,
+    fit_and_validate,
     ingest,
     open_dataset,
     save,
@@ -64,11 +68,17 @@ MODELS = {
         "svm-features": SamplingSVC(projection=RandomFeatures(12), **SEED),
         **{f"svm-{kernel}": SamplingSVC(kernel=kernel, **SEED) for kernel in ("rbf", "poly", "laplacian")},
         "svm-rbf-projected": SamplingSVC(kernel="rbf", n_components=4, probability=True, **SEED),
+        "logistic": LogisticRegression(**SEED),
+        "logistic-pca": LogisticRegression(n_components=3, projection="pca", **SEED),
+        "pca": PCA(3, **SEED),
+        "k-means": KMeans(3, **SEED),
+        "rejecting": LogisticRegression(**SEED),
         "pipeline": make_pipeline(Scaler(), RandomFeatures(16, **SEED), SamplingSVC(probability=True, **SEED)),
     },
     "float32": {
         "float32-fld": CompressiveFLD(4, **SEED),
         "float32-svm-rbf": SamplingSVC(kernel="rbf", **SEED),
+        "float32-threshold": LogisticRegression(**SEED),
     },
     "gram": {
         "precomputed-svm": SamplingSVC(kernel="precomputed", **SEED),
@@ -90,7 +100,10 @@ MODELS = {
         "table-pipeline": make_pipeline(Scaler("maxabs"), SamplingSVC(probability=True, **SEED)),
     },
     "projected": {"projected-svm": SamplingSVC(**SEED)},
+    "halves": {"halves-logistic": make_pipeline(Scaler("log"), LogisticRegression(**SEED))},
+    "text": {"text-tags": make_pipeline(Scaler("tfidf"), LogisticRegression(**SEED))},
 }
+DECISIONS = {"rejecting": {"reject": 0.2}, "float32-threshold": {"threshold": "f1"}, "text-tags": {"threshold": "f1"}}
 # For each store: its files' suffix, and how they are read. The file "first" is in it, and "second" is not.
 STORES = {
     "dense": (".parquet", {"label": "kind"}),
@@ -99,6 +112,11 @@ STORES = {
     "sparse": (".svm", {}),
     "wide": (".svm", {}),
     "table": (".csv", {"label": "kind", "id": "name", "keep": ["site", "batch/no"], "drop": "remark"}),
+    "halves": (".npz", {"compression": "zstd"}),
+    "text": (
+        ".jsonl",
+        {"label": "tags", "multilabel": True, "weight": "weight", "text": "body", "ngrams": 2, "hash_bits": 10},
+    ),
 }
 
 
@@ -123,6 +141,16 @@ def table(rng, y, part):
     return frame
 
 
+def messages(y):
+    """Raw text in two scripts, with tags and weights."""
+    bodies = np.array(["Where is my parcel?", "我被收了两次费 twice", "Charged twice, and the parcel is late"])[y]
+    tags = [[["delivery"], ["billing"], ["billing", "delivery"]][own] for own in y]
+    numbers = np.arange(len(y))
+    return pd.DataFrame(
+        {"body": [f"{body} {row % 7}" for row, body in enumerate(bodies)], "tags": tags, "weight": 1 + numbers % 4}
+    )
+
+
 def write_files(rng):
     centres, rates, first_rows = rng.normal(size=(3, 6)), rng.random((3, 40)) ** 4, None
     for part, n_rows in ("first", 48), ("second", 24):
@@ -132,6 +160,8 @@ def write_files(rng):
         frame = pd.DataFrame(X, columns=list("abcdef")).assign(kind=np.array(["x", "ü", "z"])[y])
         frame.to_parquet(f"dense-{part}.parquet", index=False)
         np.savez(f"float32-{part}.npz", X=X.astype(np.float32), y=y == 1)
+        np.savez(f"halves-{part}.npz", X=X.astype(np.float16), y=y)
+        messages(y).to_json(f"text-{part}.jsonl", orient="records", lines=True)
         np.savez(f"gram-{part}.npz", X=X @ first_rows.T, y=y)
         counts = sp.csr_matrix(rng.poisson(3 * rates[y]))
         dump_svmlight_file(counts, y, f"sparse-{part}.svm", zero_based=False)
@@ -164,7 +194,11 @@ def write_models():
     expected = {}
     for store, models in MODELS.items():
         for name, model in models.items():
-            save(model.fit(open_dataset(f"{store}.zarr")), f"{name}.model")
+            if name in DECISIONS:
+                fit_and_validate(model, open_dataset(f"{store}.zarr"), folds=2, **DECISIONS[name])
+            else:
+                model.fit(open_dataset(f"{store}.zarr"))
+            save(model, f"{name}.model")
             expected[name] = {"store": store, "outputs": outputs_of(model, open_dataset(f"{store}-second.zarr"))}
     Path("expected.json").write_text(json.dumps(expected))
 

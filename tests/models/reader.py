@@ -91,6 +91,8 @@ def over(X, sizes):
 
 def apply(step, X):
     name, _, family = step["kind"].rpartition("_")
+    if name == "principal":
+        return (X - step["mean"]) @ step["axes"]
     if family == "projection":
         return X @ projection(name, step["seed"], step["width"], step["n_features"], step.get("nonzeros")).T
     if family == "features":
@@ -107,6 +109,8 @@ def apply(step, X):
             return over(X, np.linalg.norm(X, axis=1))
         case "lognorm":
             return np.log(1 + 10_000 * over(X, X.sum(axis=1)))
+        case "centre_distances":
+            return np.linalg.norm(X[:, None] - step["centres"], axis=2)
         case "side_by_side":
             return np.hstack([apply(own, X) for own in step["maps"]])
         case "coordinates":
