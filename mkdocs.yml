@@ -5,29 +5,33 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - index.md
-  - tutorial.md
-  - choosing.md
-  - clicks.md
-  - cells.md
-  - tags.md
-  - neighbours.md
-  - data.md
-  - tables.md
-  - validating.md
-  - decisions.md
-  - serving.md
-  - jobs.md
-  - clusters.md
-  - classifiers.md
-  - maps.md
-  - lptype.md
-  - theory.md
-  - performance.md
-  - formats.md
-  - model-format.md
-  - api.md
-  - architecture.md
+  - Start:
+      - index.md
+      - tutorial.md
+      - choosing.md
+  - Guides:
+      - clicks.md
+      - cells.md
+      - text.md
+      - neighbours.md
+  - Reference:
+      - data.md
+      - tables.md
+      - tags.md
+      - validating.md
+      - decisions.md
+      - serving.md
+      - jobs.md
+      - clusters.md
+      - classifiers.md
+      - maps.md
+      - lptype.md
+      - theory.md
+      - performance.md
+      - formats.md
+      - model-format.md
+      - api.md
+      - architecture.md
 validation:
   anchors: warn
 plugins:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from inspect import Signature, signature
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 from xopen import xopen
 
+import rpdask as package
 from rpdask import ingest
 from tests.samples import blobs
 
 ROOT = Path(__file__).parents[1]
+WITH_WORKERS = "clusters.md"
 GUIDES = "clicks.md", "cells.md", "tags.md"
 PAGES = {
     page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)
@@ -22,7 +25,22 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", [page for page, examples in PAGES.items() if examples])
+@pytest.mark.parametrize("page", PAGES)
+def test_an_example_comes_before_the_first_heading(page):
+    text = (ROOT / page if page == "README.md" else ROOT / "docs" / page).read_text()
+    assert re.search(r"```(python|sh)\n", text.partition("\n## ")[0])
+
+
+def test_the_api_page_has_every_signature():
+    page = " ".join((ROOT / "docs" / "api.md").read_text().split())
+    for name in set(package.__all__) - {"bounds", "lptype", "Dataset", "InputError"}:
+        bare = [own.replace(annotation=own.empty) for own in signature(getattr(package, name)).parameters.values()]
+        assert f"{name}{Signature(bare)}" in page
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=[pytest.mark.slow] * (page == WITH_WORKERS)) for page in PAGES]
+)
 def test_examples_run_and_print_something(page, rpdask, capsys, request):
     X, y = blobs(100, 20)
     np.savez("train.npz", X=X, y=y)
@@ -35,7 +53,9 @@ def test_examples_run_and_print_something(page, rpdask, capsys, request):
     ingest(clicks, "clicks.zarr", label="y", keep=["day", "country"])
     if page in GUIDES:
         shutil.copytree(request.getfixturevalue("examples"), ".", dirs_exist_ok=True)
-    names = {"__name__": "manual"}
+    names = {"__name__": "__main__"}
+    exec(PAGES["tutorial.md"][0][1], {})  # other pages use its files
+    capsys.readouterr()
     for language, text in PAGES[page]:
         if language == "toml":
             Path("job.toml").write_text(text)
