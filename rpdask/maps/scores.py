@@ -19,4 +19,6 @@ class LinearScores(Step):
         self.width = len(self.intercepts)
 
     def __call__(self, X: Matrix) -> Array:
-        return times(X, self.weights) + self.intercepts
+        scores = times(X, self.weights)
+        scores += self.intercepts
+        return scores

@@ -9,6 +9,7 @@ from rpdask.native.rows import group_means
 from rpdask.native.vectors import empty_aligned
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
+_FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
 _TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 8  # centred rows stay in the cache, but are many beside their product
 
 
@@ -105,14 +106,30 @@ def _out_of_range(squares: Array, lengths: Array, centred: Array) -> bool:
     return not finite or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
 
 
+@row_by_row
+def _add_scatters(a: Array, b: Array, between: Array, out: Array) -> None:
+    """Write ``a + b + between' between``, in one pass over memory."""
+    for i in range(len(out)):
+        line = out[i]
+        for j in range(len(line)):
+            line[j] = a[i, j] + b[i, j]
+        for c in range(len(between)):
+            factor, gap = between[c, i], between[c]
+            for j in range(len(line)):
+                line[j] += factor * gap[j]
+
+
 def merge_moments(a: Moments, b: Moments) -> Moments:
     masses, gaps = a.masses + b.masses, b.means - a.means
     share = b.masses / np.maximum(masses, TINY)
     means = a.means + share[:, None] * gaps
     between = (np.sqrt(a.masses * share)[:, None] * gaps)[(a.counts > 0) & (b.counts > 0)]
-    scatter = between.T.copy() @ between
-    scatter += a.scatter
-    scatter += b.scatter
+    if len(between) > _FEW_CLASSES:
+        scatter = between.T.copy() @ between
+        scatter += a.scatter
+        scatter += b.scatter
+    else:
+        _add_scatters(a.scatter, b.scatter, between, scatter := np.empty(a.scatter.shape))
     mean = masses @ means / masses.sum()
     (third_a, fourth_a), (third_b, fourth_b) = a.about(mean), b.about(mean)
     return Moments(a.counts + b.counts, masses, means, scatter, third_a + third_b, fourth_a + fourth_b)

@@ -29,22 +29,26 @@ class Rankings(NamedTuple):
 @inlined
 def _pool(scores: Array, counts: Array, start: int, stop: int, coarseness: float) -> int:
     """In place; returns the new stop. A bin takes its middle row's score, so that large ties stay ties."""
-    total, offset, growth = 0.0, 0.5 / coarseness, np.exp(coarseness)
-    for i in range(start, stop):
-        total += counts[i]
-    odds, passed, held, first, filled = growth * offset / (total + offset), 0.0, 0.0, start, start
-    for i in range(start, stop):
-        passed, held = passed + counts[i], held + counts[i]
-        if i + 1 == stop or (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
-            below = counts[first]
-            while 2 * below <= held and first < i:
-                first += 1
-                below += counts[first]
-            scores[filled], counts[filled] = scores[first], held
+    if (stop - start) * coarseness <= _BINS_BEFORE_POOLING:
+        return stop
+    own_scores, own_counts = scores[start:stop], counts[start:stop]
+    offset, growth, total = 0.5 / coarseness, np.exp(coarseness), 0.0
+    for i in range(len(own_counts)):
+        total += own_counts[i]
+    odds, whole = growth * offset / (total + offset), total + 2 * offset
+    passed, held, first, filled = offset, 0.0, 0, 0
+    for i in range(len(own_counts)):
+        passed, held = passed + own_counts[i], held + own_counts[i]
+        if passed * (1 + odds) >= odds * whole or i + 1 == len(own_counts):
+            below, middle = 0.0, first
+            for j in range(np.uint64(first), np.uint64(i)):
+                below += own_counts[j]
+                middle += 2 * below <= held
+            own_scores[np.uint64(filled)], own_counts[np.uint64(filled)] = own_scores[np.uint64(middle)], held
             held, first, filled = 0.0, i + 1, filled + 1
-            while (passed + offset) * (1 + odds) >= odds * (total + 2 * offset):
+            while passed * (1 + odds) >= odds * whole:
                 odds *= growth
-    return filled
+    return start + filled
 
 
 @inlined
@@ -71,9 +75,7 @@ def _merge(a: Any, b: Any, coarseness: float, scores: Array, counts: Array, star
             filled = _append(a[0][k], a[1][k], scores, counts, start, filled)
         for k in range(np.uint64(j), np.uint64(b_stop)):
             filled = _append(b[0][k], b[1][k], scores, counts, start, filled)
-        if (filled - start) * coarseness > _BINS_BEFORE_POOLING:
-            filled = _pool(scores, counts, start, filled, coarseness)
-        starts[line + 1] = filled
+        starts[line + 1] = filled = _pool(scores, counts, start, filled, coarseness)
 
 
 def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:
@@ -95,17 +97,32 @@ def rankings_of(scores: Array, y: Array, coarseness: float, weights: Array | Non
     at least 1.
     """
     rows, lines = np.nonzero(y) if y.ndim == 2 else (np.flatnonzero(y >= 0), y[y >= 0])
-    columns = np.array(scores.T, np.float64, order="C")
-    own, columns[lines, rows] = columns[lines, rows], np.nan
-    sizes, order = np.bincount(lines, minlength=len(columns)), np.lexsort((own, lines))
-    others = np.arange(len(y)) < (len(y) - sizes)[:, None]
-    if weights is None:  # which spares the slower indirect sort
-        counts = np.ones(columns.size)
-    else:
-        counts = np.append(weights[rows][order], weights[columns.argsort()][others])
+    values = np.empty(len(rows) + scores.size)
+    (columns := values[len(rows) :].reshape(scores.T.shape))[:] = scores.T
+    own, columns[lines, rows] = columns[lines, rows], np.nan  # which sorts last
+    order = np.argsort(own)
+    order = order[np.argsort(lines[order].astype(np.min_scalar_type(len(columns))), kind="stable")]  # a radix sort
+    values[: len(rows)] = own[order]
+    # Without weights, the slower indirect sort is not needed.
+    counts = np.empty(0) if weights is None else np.append(weights[rows][order], weights[columns.argsort()])
     columns.sort()
-    raw = Rankings(np.append(own[order], columns[others]), counts, np.cumsum([0, *sizes, *(len(y) - sizes)]))
-    return merge_rankings(raw, Rankings(raw.scores[:0], counts[:0], 0 * raw.starts), coarseness)
+    sizes = np.bincount(lines, minlength=len(columns))
+    firsts = np.append(np.cumsum(sizes) - sizes, len(rows) + len(y) * np.arange(len(columns)))
+    counted, starts = np.empty(len(values)), np.zeros(len(firsts) + 1, np.int64)
+    _summarise(values, counts, firsts, firsts + np.append(sizes, len(y) - sizes), coarseness, counted, starts)
+    return Rankings(values[: starts[-1]].copy(), counted[: starts[-1]].copy(), starts)
+
+
+@row_by_row
+def _summarise(
+    scores: Array, weights: Array, firsts: Array, stops: Array, coarseness: float, counts: Array, starts: Array
+) -> None:
+    """Turn these sorted stretches of ``scores`` into rankings, in place. With no ``weights``, each counts once."""
+    for line in range(len(firsts)):
+        start = filled = starts[line]
+        for k in range(np.uint64(firsts[line]), np.uint64(stops[line])):
+            filled = _append(scores[k], weights[k] if len(weights) else 1.0, scores, counts, start, filled)
+        starts[line + 1] = _pool(scores, counts, start, filled, coarseness)
 
 
 class Curve(NamedTuple):

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from rpdask import ingest
+from rpdask.cli.click_log import click_log
 from tests.processes import started
 
 pytestmark = pytest.mark.slow
@@ -68,4 +69,17 @@ def test_memory_does_not_grow_with_the_rows(stores, command, cluster, monkeypatc
     driver, worker = large
     assert driver < (COMMANDS[command] if cluster else LIMIT / 1e6)
     assert worker < LIMIT / 1e6
+    assert (large <= 1.2 * small).all()
+
+
+def test_memory_does_not_grow_with_wide_sparse_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = click_log(6_000_000, hash_bits=22)
+    ingest(X[:600_000], "small", y=y[:600_000]), ingest(X, "large", y=y)
+    del X
+    _, (small, _), (large, facts) = (
+        peaks(f"fit {own} model --C 0.1 --workers 2 --memory-limit 1200MB") for own in ("small", "small", "large")
+    )
+    print(f"driver and worker: {small.round()} MB, then {large.round()} MB")
+    assert facts["converged"]
     assert (large <= 1.2 * small).all()

@@ -17,8 +17,8 @@ from rpdask.native.random import bits, stream, words
 from rpdask.native.rows import operand
 from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, prefetch, rows_to_lanes, splat, store
 
-_STRIP = 2048  # columns transposed at a time: they stay in the second-level cache
-_SHORT_STRIP = 128  # if all sums fit the first-level cache, so that the strip fits too
+_STRIP = 256  # columns transposed at a time. Wider strips leave the first-level cache, and were 5% slower.
+_HASHED_AT_ONCE = 2048  # entries of a sparse row
 _TEAM_BYTES, _TEAM_SIZES = 2**15, (4, 2)  # the sums of the groups that are added together fit the first-level cache
 _ADDITIONS_A_PREFETCH = 8  # with the usual eight groups, the next strip then arrives just as this one is done
 
@@ -40,14 +40,13 @@ class KaneNelson(Projection):
         return stream(self.seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        sums = empty_lines(2 * self.width, X.dtype)
-        strip = empty_lines(min(_STRIP if sums.nbytes > _TEAM_BYTES else _SHORT_STRIP, X.shape[1]), X.dtype)
-        table = _slot_table(*self._hash(), X.shape[1])
-        room = len(table) * _TEAM_BYTES / sums.nbytes
-        size = next((size for size in _TEAM_SIZES if size <= room and len(table) % size == 0), 1)
-        places = np.stack([table[member::size] for member in range(size)], axis=2).reshape(len(table) // size, -1)
+        strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
+        key, groups = self._hash()
+        room = len(groups) * _TEAM_BYTES / sums.nbytes
+        size = next((size for size in _TEAM_SIZES if size <= room and len(groups) % size == 0), 1)
+        places = _slot_table(key, groups.reshape(-1, size, 3), X.shape[1])
         places *= sums.shape[1]
-        _project_dense(X, origin, places, tuple(range(size)), strip, sums, out)
+        _project_dense(X, origin, places.reshape(len(places), -1), tuple(range(size)), strip, sums, out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
         _project_sparse(operand(X), *self._hash(), out)
@@ -57,7 +56,8 @@ class KaneNelson(Projection):
         return min(self.nonzeros, self.width) * self.n_features
 
     def matrix(self) -> Matrix:
-        slots = _slot_table(*self._hash(), self.n_features).T
+        key, groups = self._hash()
+        slots = _slot_table(key, groups[None], self.n_features)[0]
         values, starts = (
             np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5,
             np.arange(0, slots.size + 1, slots.shape[1]),
@@ -74,12 +74,14 @@ def _slot(column_hash: np.uint64, multiplier: np.uint64, first: np.uint64, size:
 
 
 @compiled
-def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
-    table = np.empty((len(groups), n_features), np.uint32)
+def _slot_table(key: np.uint64, teams: Array, n_features: int) -> Array:
+    """By team, feature, and the team's group."""
+    table = np.empty((len(teams), n_features, teams.shape[1]), np.uint32)
     for j in range(n_features):
         column_hash = bits(key, j)
-        for g in range(len(groups)):
-            table[g, j] = _slot(column_hash, groups[g, 0], groups[g, 1], groups[g, 2])
+        for t in range(len(teams)):
+            for g in range(teams.shape[1]):
+                table[t, j, g] = _slot(column_hash, teams[t, g, 0], teams[t, g, 1], teams[t, g, 2])
     return table
 
 
@@ -126,10 +128,10 @@ def _project_dense(
 def _project_sparse(X: Any, key: np.uint64, groups: Array, out: Array) -> None:
     values, columns, starts = X
     k, scale = out.shape[1], out.dtype.type(len(groups) ** -0.5)
-    sums, hashes = np.zeros(2 * k, out.dtype), np.empty(_STRIP, np.uint64)
+    sums, hashes = np.zeros(2 * k, out.dtype), np.empty(_HASHED_AT_ONCE, np.uint64)
     for i in range(len(out)):
-        for start in range(np.int64(starts[i]), np.int64(starts[i + 1]), _STRIP):
-            stop: Any = min(start + _STRIP, np.int64(starts[i + 1]))
+        for start in range(np.int64(starts[i]), np.int64(starts[i + 1]), _HASHED_AT_ONCE):
+            stop: Any = min(start + _HASHED_AT_ONCE, np.int64(starts[i + 1]))
             row_columns, row_values = columns[start:stop], values[start:stop]
             for j in range(stop - start):
                 hashes[j] = bits(key, row_columns[j])
