@@ -82,7 +82,8 @@ def many_blocks() -> None:
         path = Path(folder) / "rows"
         with patch.object(writing, "CHUNK_BYTES", 8192):
             ingest(_classes(640_000, 16, 2), path)
-        with workers(16) as client, patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048):
+        tiny_spans = patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048, _AMPLE_ROWS_PER_SUMMARY=0)
+        with workers(16) as client, tiny_spans:
             client.run(__import__, "rpdask.algorithms.linear.loop")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
             _overhead(client, "SVM", lambda: svm.fit(open_dataset(path)))
