@@ -46,6 +46,12 @@ def on_cluster(two_workers):
     return context
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """Estimators with no ``random_state`` draw their seed from NumPy's global generator."""
+    np.random.seed(0)
+
+
 @pytest.fixture
 def small_spans(monkeypatch):
     """Small data is cut into many spans, as large data is."""
