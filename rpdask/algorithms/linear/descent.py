@@ -8,7 +8,7 @@ from rpdask.algorithms.linear.losses import Loss
 from rpdask.algorithms.linear.metric import Metric, choose_metric, mean_square
 from rpdask.algorithms.linear.state import awake_rows, rows_as
 from rpdask.algorithms.linear.survey import Survey
-from rpdask.algorithms.linear.sweep import EFFORT, MOTION, N_TALLIES, N_VIOLATORS, Lane, sweep_together
+from rpdask.algorithms.linear.sweep import EFFORT, MOTION, N_TALLIES, N_VIOLATORS, SLACK, Lane, sweep_together
 from rpdask.engine.sittings import Chunk
 from rpdask.native.jit import TINY, Array
 from rpdask.native.random import bits
@@ -22,6 +22,9 @@ _EAGERNESS, _FASTEST_CHANGE = 0.05, 2.5  # the ratios are noisy, and go with abo
 _TURNS_TO_HALVE = 4  # a fit of the usual length has about so many
 _ROUNDS_OF_QUICK_RISES = 10  # the longer a fit takes, the longer its lag takes to answer a rise
 _MOST_LAG = 30  # in strides. More comes from columns in huge units, which must not steer the others' steps.
+# At a large cost, the weights' last slow drift keeps rows just inside the margin, the more so the larger the gain. So
+# once the lag is small beside the goal and the slack is not, the gain falls in each round.
+_SMALL_LAG, _MUCH_SLACK, _CALMING = 0.25, 3, 0.85
 _NO_EFFORT = 1e-6  # of the stride, where no row objects because the weights are far too long
 # The weights go further than ADMM's step, once the first rounds' swings are over. That spares a third of the rounds on
 # sparse rows, and more with many lanes. At 1.7 they swing again, and a margin on dense rows gains nothing.
@@ -129,8 +132,8 @@ class Consensus:
         intercepts = self.metric.intercepts(self.ahead, self.b_ahead)
         return Orders(self.ahead, intercepts, self.gains * open_problems, self.reaches, key)
 
-    def combine(self, progress: Progress, open_problems: Array) -> Array:
-        """Take a round's result. Returns each problem's lag, which with its slack makes up its gap."""
+    def combine(self, progress: Progress, open_problems: Array, goals: Array | float) -> Array:
+        """Take a round's result. Returns each problem's lag and slack together, which are to fall below ``goals``."""
         size = len(self.b) // len(self.gains)
         gains, tallies = np.repeat(self.gains, size), progress.tallies
         further = np.repeat(1 + self.excesses * (self.n_rounds >= _PLAIN_ROUNDS), size)
@@ -145,11 +148,13 @@ class Consensus:
             / (_LAG_OVER_EFFORT * effort)
             * (stride / (_STRIDE_OVER_EFFORT * effort))
         )
-        self._adapt_gains(np.where(open_problems & (stride > 0), ratios, 1))
+        calms = (lag < _SMALL_LAG * goals) & (tallies[:, SLACK] > _MUCH_SLACK * goals)
+        self._adapt_gains(np.where(open_problems & (stride > 0) & ~calms, ratios, 1))
+        self.gains = np.where(calms, _CALMING * self.gains, self.gains)
         self._adapt_excesses(stride)
         typical = tallies[:, MOTION] / np.maximum(tallies[:, N_VIOLATORS], 1)
         self.reaches = np.where(tallies[:, N_VIOLATORS] > 0, _REACH**2 * typical, self.reaches)
-        return lag
+        return lag + tallies[:, SLACK]
 
     def _adapt_gains(self, ratios: Array) -> None:
         """Each turn of direction makes later changes smaller, or a gain could swing for ever.

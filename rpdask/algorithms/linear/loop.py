@@ -77,7 +77,7 @@ class Loop:
 
     def run_pass(self, scans: bool, descends: bool, guesses: bool = False, solved: Sequence[Any] = ()) -> None:
         problems, was_open = self.problems, self.problems.open
-        candidate = problems.candidate(guesses) if scans else None
+        candidate = problems.candidate(self.schedule.keeps, guesses) if scans else None
         orders = problems.orders(stream(self.lanes.seed, "order", self.rounds.number)) if descends else None
         noted = (problems.n_lanes, orders.W.dtype) if orders else self.noted
         rest = candidate, orders, self.shrinkage, noted != self.noted

@@ -10,7 +10,7 @@ from rpdask.algorithms.linear.newton import Newton
 from rpdask.algorithms.linear.plain import descend_plainly, is_gentle
 from rpdask.algorithms.linear.subproblem import Solution, Subproblem
 from rpdask.algorithms.linear.survey import Surveying
-from rpdask.algorithms.linear.sweep import LENGTH, SLACK
+from rpdask.algorithms.linear.sweep import LENGTH
 from rpdask.engine.blocks import Block
 from rpdask.engine.sittings import Chunk
 from rpdask.native.random import bits
@@ -68,7 +68,7 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
             lane.visit([chunk])
             progress = lane.end()
             budget -= progress.n_visits + _SWEEP_OVERHEAD
-            if (consensus.combine(progress, is_open) + progress.tallies[:, SLACK]).item() < goal:
+            if consensus.combine(progress, is_open, goal).item() < goal:
                 break
         alpha, w = signs * state["beta"][:, 0], consensus.W[:, 0].copy()
         b, (pulled, balance) = float(consensus.b[0] - shift @ w), problem.pull(alpha)

@@ -11,7 +11,7 @@ from rpdask.algorithms.linear.losses import Loss
 from rpdask.algorithms.linear.metric import Metric, along
 from rpdask.algorithms.linear.scan import Candidate, Findings
 from rpdask.algorithms.linear.survey import Survey
-from rpdask.algorithms.linear.sweep import N_AWAKE, N_VIOLATORS, SLACK
+from rpdask.algorithms.linear.sweep import N_AWAKE, N_VIOLATORS
 from rpdask.algorithms.linear.targets import Targets
 from rpdask.native.jit import TINY, Array
 
@@ -94,12 +94,12 @@ class Problems:
         self.reaches = self.consensus.reaches
         self._give_sums(self.consensus)
 
-    def candidate(self, guesses: bool) -> Candidate:
+    def candidate(self, keeps: Array, guesses: bool) -> Candidate:
         stretches = np.empty((self.count, 0))
         if self.consensus and self.loss.has_margin:
             stretches = 1 + np.outer(np.minimum(self.consensus.typical_violations(), 1), _STRETCHES)
-        reaches = np.where(self.open, self.reaches, -1.0)
-        return Candidate(self.W, self.b, self.centre, self.loss.balancing(self.flows), reaches, stretches, guesses)
+        factors, reaches = self.loss.balancing(self.flows), np.where(self.open, self.reaches, -1.0)
+        return Candidate(self.W, self.b, self.centre, factors, reaches, keeps, stretches, guesses)
 
     def orders(self, key: np.uint64) -> Orders:
         assert self.consensus
@@ -126,7 +126,7 @@ class Problems:
 
     def take_progress(self, progress: Progress, was_open: Array) -> None:
         assert self.consensus
-        seen = self.consensus.combine(progress, was_open) + progress.tallies[:, SLACK]
+        seen = self.consensus.combine(progress, was_open, self.tol * self.objectives())
         fall = np.divide(seen, self.seen, out=np.ones(self.count), where=seen < self.seen).clip(0)
         self.estimates, self.seen = seen * fall**_FORESIGHT, seen
         self.b = self.consensus.b - along(self.consensus.metric.centre, self.W)

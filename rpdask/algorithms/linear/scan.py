@@ -23,6 +23,8 @@ class Candidate(NamedTuple):
     factors: Array
     """For each class and problem: what balances the multipliers, if they still are as the driver knows them."""
     reaches: Array
+    keeps: Array
+    """For each problem, whether its awake rows stay awake, however far off they are."""
     stretches: Array
     """For each problem of a margin, other lengths of the candidate to try."""
     guesses: bool
@@ -70,6 +72,7 @@ def _judge_rows(
     lengths: Array,
     factors: Array,
     reaches: Array,
+    keeps: Array,
     least_violation: float,
     beta: Array,
     awake: Array,
@@ -84,7 +87,8 @@ def _judge_rows(
             own = class_of(y, i, p)
             factor = factors[own, p]
             value, dual, leeway = judge(loss, p, own, costs[i, p], scores[i], beta[i], factor)
-            awake[i, p] = reaches[p] >= 0 and (leeway <= 0 or leeway * leeway < reaches[p] * lengths[i])
+            near = leeway <= 0 or leeway * leeway < reaches[p] * lengths[i]
+            awake[i, p] = reaches[p] >= 0 and (near or (keeps[p] and awake[i, p]))
             losses[p, 0] += value
             duals[p] += dual
             n_awake[p] += awake[i, p]
@@ -121,8 +125,8 @@ def scan(
     lengths = state["notes"][:, LENGTH].astype(float) if "notes" in state else np.ones(len(y))
     pulled = np.empty((len(y), 2 * beta.shape[1]))
     sums = found.losses, found.duals, found.flows, found.n_awake, found.n_violators
-    factors, reaches = np.array(candidate.factors), np.array(candidate.reaches)
-    _judge_rows(loss, scores, y, costs, lengths, factors, reaches, least, beta, state["awake"], pulled, sums)
+    factors, reaches, keeps = map(np.array, (candidate.factors, candidate.reaches, candidate.keeps))
+    _judge_rows(loss, scores, y, costs, lengths, factors, reaches, keeps, least, beta, state["awake"], pulled, sums)
     if loss.has_margin:
         _judge_margins(loss.positives, scores, y, costs, np.array(candidate.stretches), found.losses, found.edges)
     add_transposed_times(X, candidate.centre, pulled, found.pulls)

@@ -27,7 +27,8 @@ _FIRST_ROUNDS_IF_SPARSE = 30  # most wide sparse problems end within them, and s
 # Rounds without progress. Descent is certified only now and then; solves of all rows soon show how far they can get.
 _PATIENCE, _PATIENCE_WITH_FULL_SOLVES = 10 * _ROUNDS_A_SCAN, 5
 _WORTH_A_BUNDLE = 3  # problems, which take as long one by one, with resting rows
-_FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent
+_FAILED_SOLVES = 0.7  # of the gap before it: a solve that leaves more is followed by descent, or by a larger solve
+_ROOM_TO_GROW = 1 / 2  # of the largest working set, since a solve may wake as many rows as it had
 
 
 def _quick_to_solve(data: Rows) -> int:
@@ -85,6 +86,15 @@ class Schedule:
         few = (n_at_cost <= _FEW * self.capacity) & (problems.n_violators <= _FEW * self.capacity)
         return self.tall & (problems.hard | few)
 
+    @property
+    def keeps(self) -> Array:
+        """The problems whose last working set stays awake, or solves could drop and fetch the same rows for ever."""
+        return (self.gaps_before_solve is not None and self.n_solves > 1) & ~self.samples & self._may_grow
+
+    @property
+    def _may_grow(self) -> Array:
+        return self.problems.n_awake <= _ROOM_TO_GROW * self.most_rows
+
     def note_scan(self) -> None:
         problems, certificate = self.problems, self.problems.certificate
         if self.tracked and (known := np.isfinite(problems.estimates * certificate.upper)).any():
@@ -94,7 +104,8 @@ class Schedule:
             self.waking = np.maximum(1, problems.n_awake / np.maximum(self.awake_before_scan, 1))
         if self.gaps_before_solve is not None:
             failed = (certificate.gaps > _FAILED_SOLVES * self.gaps_before_solve) & (self.gaps_before_solve < 1)
-            failed &= problems.open & ~self.samples & (not self.solves_all_rows)
+            grows = self._may_grow & (problems.n_awake > self.awake_before_scan)
+            failed &= problems.open & ~self.samples & ~grows & (not self.solves_all_rows)
             self.descents_owed = _ROUNDS_A_SCAN * bool(failed.any())
         self.scanned_estimates, self.gaps_before_solve = np.nan_to_num(problems.estimates, posinf=0), None
         self.fresh, self.lost, self.tracked, self.n_visits, self.n_descents = True, False, True, 0, 0
@@ -107,7 +118,7 @@ class Schedule:
     def note_solve(self) -> None:
         problems = self.problems
         self.n_visited = round((self.working_set_shares() * problems.n_awake).max())
-        self.n_solves, self.solved = self.n_solves + 1, True
+        self.n_solves, self.solved, self.awake_before_scan = self.n_solves + 1, True, problems.n_awake
         self.fresh, self.tracked, self.gaps_before_solve = False, False, problems.certificate.gaps
 
     def note_guesses(self) -> None:
