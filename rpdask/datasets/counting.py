@@ -17,7 +17,7 @@ from rpdask.native.jit import Array
 from rpdask.runtime.graphs import add_task, new_name
 from rpdask.runtime.scheduling import compute
 from rpdask.store.table import TAGS
-from rpdask.store.tags import as_bits, check_tag_count, ordered_tags, places_by_name, split_cells
+from rpdask.store.tags import as_bits, check_tag_count, count_tags, ordered_tags, places_by_name
 from rpdask.store.weights import as_weights
 
 
@@ -38,7 +38,7 @@ def judged_rows(data: Rows) -> Rows:
 
 def counted_tags(data: Rows) -> Tags:
     counts, masses, mass = Counter[str](), Counter[str](), 0.0
-    for names, own_counts, own_masses, own_mass in of_each_part(data.obs[TAGS], _count_tags, data.weights):
+    for names, own_counts, own_masses, own_mass in of_each_part(data.obs[TAGS], count_tags, data.weights):
         counts.update(dict(zip(names, own_counts.tolist(), strict=True)))
         masses.update(dict(zip(names, own_masses.tolist(), strict=True)))
         mass += own_mass
@@ -47,13 +47,6 @@ def counted_tags(data: Rows) -> Tags:
     bits = Converted(data.obs[TAGS], as_bits, places, row_bytes=len(tags) / 8)
     n_rows, weights = (np.array([own[name] for name in places]) for own in (counts, masses))
     return Tags(bits, tags, n_rows, weights, mass)
-
-
-def _count_tags(cells: Array, weights: Array | None = None) -> tuple[list[str], Array, Array, float]:
-    (rows, names), weights = split_cells(cells), np.ones(len(cells)) if weights is None else weights
-    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-    codes = np.fromiter(map(places.__getitem__, names), np.intp, len(names))
-    return list(places), np.bincount(codes), np.bincount(codes, weights[rows]), float(weights.sum())
 
 
 def weighty_rows(data: Rows) -> Rows:

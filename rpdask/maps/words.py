@@ -215,8 +215,15 @@ def _all_terms(words: _Words, ngrams: int) -> tuple[Array, Array]:
 
 
 @compiled
-def _buckets(terms: Array, width: int) -> Array:
-    return np.array([_bucket(term, width) for term in terms])
+def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Array]:
+    """The places of the first terms that have a bucket to themselves, and those buckets."""
+    places, buckets, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
+    for place, term in enumerate(terms):
+        bucket = _bucket(term, len(taken))
+        if count < most and not taken[bucket]:
+            places[count], buckets[count], taken[bucket] = place, bucket, True
+            count += 1
+    return places[:count], buckets[:count]
 
 
 def commonest_terms(cells: Strings, ngrams: int, width: int, most: int) -> dict[int, str]:
@@ -226,16 +233,18 @@ def commonest_terms(cells: Strings, ngrams: int, width: int, most: int) -> dict[
     order = np.argsort(terms)
     firsts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]]))
     by_count = order[firsts[np.argsort(-np.diff(firsts, append=len(order)), kind="stable")]]
-    buckets, winners = np.unique(_buckets(terms[by_count], width), return_index=True)
-    kept = np.argsort(winners)[:most]
-    lasts, sizes = places[by_count[winners[kept]]].T
-    text, starts, stops = cells.utf8.tobytes().lower(), words.starts[lasts - sizes + 1], words.stops[lasts]
-    spans = zip(buckets[kept].tolist(), starts.tolist(), stops.tolist(), strict=True)
-    return {bucket: _spelt(text[start:stop]) for bucket, start, stop in spans if stop - start <= _LONGEST_NAMED}
+    winners, buckets = _first_in_buckets(terms[by_count], np.zeros(width, bool), most)
+    lasts, sizes = places[by_count[winners]].T
+    starts, stops = words.starts[lasts - sizes + 1], words.stops[lasts]
+    short = stops - starts <= _LONGEST_NAMED
+    return dict(zip(buckets[short].tolist(), _spelt(cells.utf8, starts[short], stops[short]), strict=True))
 
 
-_ASCII_BREAKS = bytes(byte if byte >= 128 or _ASCII_LETTERS[byte] else ord(" ") for byte in range(256))
+_AS_SPELT = bytes(byte if byte >= 128 else int(_ASCII_LETTERS[byte]) or ord(" ") for byte in range(256))
 
 
-def _spelt(term: bytes) -> str:
-    return " ".join(term.translate(_ASCII_BREAKS).decode().split())
+def _spelt(utf8: Array, starts: Array, stops: Array) -> list[str]:
+    """In lower case, with one space between words. All are tidied as one text, since each by itself is slow."""
+    text = utf8.tobytes().translate(_AS_SPELT)
+    terms = [text[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+    return " ".join(b"|".join(terms).decode().split()).split("|") if terms else []

@@ -14,6 +14,8 @@ _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cac
 _LEAST_ROWS, _LEAST_SUMMED_ROWS = 64, 256  # of a tile, for an efficient product; and for one that is then added up
 _FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
 _AHEAD, _ROWS_AHEAD = 64, 2  # entries and rows, whose loads from memory overlap
+_LINES_AHEAD, _ASKED_COLUMNS = 12, 64  # of W. The processor fetches the rest of a longer line by itself.
+_CACHED_BYTES = 2**23  # of W, up to which SciPy's sparse product seldom waits, and is the faster
 _WHOLE_LINES = 12  # columns, from which adding to all of them at once beats picking those with a factor
 _CACHED_ROWS = 32  # stay in the second-level cache while each few vectors have their turn in the first
 _MOST_UNWIDENED = 32  # columns of W. With more, a float64 copy of the rows for BLAS pays.
@@ -211,19 +213,38 @@ def weighted_sum(X: Matrix, factors: Array, rows: Array | None = None) -> Array:
     return group_sums(X, factors, np.zeros(len(factors), np.intp), 1, rows)[0]
 
 
+@row_by_row
+def _sparse_times(X: Any, W: Array, out: Array) -> None:
+    """SciPy's product waits for each line of W in turn."""
+    values, columns, starts = X
+    for i in range(len(out)):
+        sums = out[i]
+        for c in range(len(sums)):
+            sums[c] = 0
+        for entry in range(starts[i], starts[i + 1]):
+            ahead = np.int64(columns[min(np.int64(entry) + _LINES_AHEAD, len(columns) - 1)]) * len(sums)
+            for c in range(0, min(len(sums), _ASKED_COLUMNS), LINE_BYTES // W.itemsize):
+                prefetch(W, ahead + c)
+            value, line = values[entry], W[columns[entry]]
+            for c in range(len(sums)):
+                sums[c] += value * line[c]
+
+
 def times(X: Matrix, W: Array) -> Array:
     """``X @ W`` in float64, for a float64 matrix W."""
     if W.shape[1] <= 2:
         return _few_dots(operand(X), X.shape[0], np.ascontiguousarray(W.T))
-    if issparse(X) or X.dtype == np.float64:
+    if W.nbytes <= _CACHED_BYTES if issparse(X) else X.dtype == np.float64:
         return X @ W
-    out = np.empty((len(X), W.shape[1]))
-    if W.shape[1] <= _MOST_UNWIDENED:
+    out = np.empty((X.shape[0], W.shape[1]))
+    if issparse(X):
+        _sparse_times(operand(X), np.ascontiguousarray(W), out)
+    elif W.shape[1] <= _MOST_UNWIDENED:
         _dots_by_twelves(X, np.ascontiguousarray(W.T), out)
-        return out
-    height = max(_LEAST_ROWS, _TILE_BYTES // (8 * X.shape[1]))
-    for start in range(0, len(X), height):
-        np.matmul(X[start : start + height].astype(np.float64), W, out=out[start : start + height])
+    else:
+        height = max(_LEAST_ROWS, _TILE_BYTES // (8 * X.shape[1]))
+        for start in range(0, len(X), height):
+            np.matmul(X[start : start + height].astype(np.float64), W, out=out[start : start + height])
     return out
 
 

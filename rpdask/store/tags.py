@@ -111,11 +111,25 @@ def names_in(cell: str) -> list[str]:
     return cell.split(_BETWEEN) if cell else []
 
 
-def split_cells(cells: Array) -> tuple[Array, list[str]]:
-    """For each tag that a row has: the row, and the tag."""
-    texts = cells.tolist()
-    counts = np.fromiter((cell.count(_BETWEEN) + bool(cell) for cell in texts), np.intp, len(texts))
-    return np.arange(len(texts)).repeat(counts), names_in(_BETWEEN.join(filter(None, texts)))
+def _distinct(texts: list[str]) -> tuple[list[str], Array]:
+    """And each text's place among them."""
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
+
+
+def _split(cells: list[str]) -> tuple[Array, list[str]]:
+    """For each tag in a cell: the cell's place, and the tag."""
+    counts = np.fromiter((cell.count(_BETWEEN) + bool(cell) for cell in cells), np.intp, len(cells))
+    return np.arange(len(cells)).repeat(counts), names_in(_BETWEEN.join(filter(None, cells)))
+
+
+def count_tags(cells: Array, weights: Array | None = None) -> tuple[list[str], Array, Array, float]:
+    """The tags, the number and the weight of the rows that have each, and the weight of all rows."""
+    distinct, of_rows = _distinct(cells.tolist())
+    owners, names = _split(distinct)
+    (tags, codes), counts, masses = _distinct(names), np.bincount(of_rows), np.bincount(of_rows, weights)
+    n_rows = np.bincount(codes, counts[owners]).astype(np.int64)
+    return tags, n_rows, np.bincount(codes, masses[owners]), float(masses.sum())
 
 
 def ordered_tags(known: Array | None, names: Iterable[str]) -> Array:
@@ -138,10 +152,11 @@ def places_by_name(tags: Array) -> dict[str, int]:
 
 def as_bits(cells: Array, places: dict[str, int]) -> Array:
     """In NumPy's ``packbits`` order."""
-    (rows, names), bits = split_cells(cells), np.zeros((len(cells), -(-len(places) // 8)), np.uint8)
+    distinct, of_rows = _distinct(cells.tolist())
+    (owners, names), bits = _split(distinct), np.zeros((len(distinct), -(-len(places) // 8)), np.uint8)
     columns = np.fromiter(map(places.__getitem__, names), np.intp, len(names))
-    np.bitwise_or.at(bits, (rows, columns >> 3), (128 >> (columns & 7)).astype(np.uint8))
-    return bits
+    np.bitwise_or.at(bits, (owners, columns >> 3), (128 >> (columns & 7)).astype(np.uint8))
+    return bits[of_rows]
 
 
 def as_indicators(n_tags: int, bits: Array) -> Array:
