@@ -5,6 +5,7 @@ start of a contiguous array, whatever its shape, and nothing is bounds-checked.
 """
 
 import operator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -143,7 +144,7 @@ def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: A
 
 def empty_aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """An array that begins with a cache line, and shares none with another."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = int(prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 3 * LINE_BYTES, np.uint8)
     skip = -raw.ctypes.data % LINE_BYTES
     return raw[skip : skip + size].view(dtype).reshape(shape)

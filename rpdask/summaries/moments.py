@@ -10,7 +10,7 @@ from rpdask.native.vectors import empty_aligned
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
 _FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
-_TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 8  # centred rows stay in the cache, but are many beside their product
+_TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 16  # centred rows stay in the cache, but are many beside their product
 
 
 class Moments(NamedTuple):
@@ -75,6 +75,13 @@ def _centre(X: Array, y: Array, roots: Array, means: Any, centred: Array, length
             third[j] += factor * own[j]
 
 
+@row_by_row
+def _add_to(totals: Array, values: Array) -> None:
+    """NumPy would widen them in a buffer first."""
+    for i in range(len(totals)):
+        totals[i] += values[i]
+
+
 def moments_of(
     X: Array, y: Array, n_classes: int, product_type: Any = np.float64, weights: Array | None = None
 ) -> Moments:
@@ -94,7 +101,10 @@ def moments_of(
             products = centred.T @ centred
             if product_type == np.float32 and _out_of_range(products.diagonal(), lengths[own], centred):
                 return moments_of(X, y, n_classes, np.float64, weights)
-            scatter = np.add(scatter, products, out=scatter) if start else products.astype(float, copy=False)
+            if start:
+                _add_to(scatter.ravel(), products.ravel())
+            else:
+                scatter = products.astype(float, copy=False)
     third += np.bincount(y, weights * lengths, n_classes) @ gaps
     fourth = float((weights * lengths) @ lengths)
     return Moments(np.bincount(y, minlength=n_classes), masses, means, scatter, third, fourth)

@@ -69,9 +69,10 @@ def typical_row(X: Matrix) -> Array | None:
     if issparse(X) or X.dtype != np.float32:
         return None
     rows = X[:: max(1, len(X) // _TYPICAL_OF)][:_TYPICAL_OF].astype(np.float64)
-    if not np.isfinite(rows).all():
-        return None
-    far = np.square(rows.mean(axis=0)).sum() > _FAR * rows.var(axis=0).sum()
+    with np.errstate(invalid="ignore"):  # where a value is not finite, the comparison fails
+        sums, values = rows.sum(axis=0), rows.ravel()
+        offset = np.einsum("j,j->", sums, sums) / len(rows)
+        far = offset > _FAR * (np.einsum("j,j->", values, values) - offset)
     return np.median(rows, axis=0).astype(np.float32) if far else None
 
 

@@ -6,6 +6,7 @@ by slot, so that the inner loops only add.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,21 @@ from rpdask.maps.projections.base import Projection
 from rpdask.native.jit import Array, Matrix, compiled, inlined, row_by_row
 from rpdask.native.random import bits, stream, words
 from rpdask.native.rows import operand
-from rpdask.native.vectors import empty_lines, lanes_of, lanes_to_rows, load, prefetch, rows_to_lanes, splat, store
+from rpdask.native.vectors import (
+    LINE_BYTES,
+    empty_lines,
+    lanes_of,
+    lanes_to_rows,
+    load,
+    prefetch,
+    rows_to_lanes,
+    splat,
+    store,
+)
 
 _STRIP = 256  # columns transposed at a time. Wider strips leave the first-level cache, and were 5% slower.
 _HASHED_AT_ONCE = 2048  # entries of a sparse row
-_TEAM_BYTES, _TEAM_SIZES = 2**15, (4, 2)  # the sums of the groups that are added together fit the first-level cache
+_TEAM_BYTES, _TEAM_SIZES = 2**16, (4, 2)  # the sums of the groups that are added together nearly fit the first cache
 _ADDITIONS_A_PREFETCH = 8  # with the usual eight groups, the next strip then arrives just as this one is done
 
 
@@ -30,23 +41,15 @@ class KaneNelson(Projection):
     takes_any_width = True
 
     def group_edges(self) -> Array:
-        n_groups = min(self.nonzeros, self.width)
-        return np.arange(n_groups + 1) * self.width // n_groups
+        return _group_edges(self.width, self.nonzeros)
 
     def _hash(self) -> tuple[np.uint64, Array]:
-        """The key, and for each group its multiplier, first slot and number of slots."""
-        edges = (2 * self.group_edges()).astype(np.uint64)
-        multipliers = words(stream(self.seed, "sparse", "groups"), len(edges) - 1) | np.uint64(1)
-        return stream(self.seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
+        return _hash(self.seed, self.width, self.nonzeros)
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
         strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
-        key, groups = self._hash()
-        room = len(groups) * _TEAM_BYTES / sums.nbytes
-        size = next((size for size in _TEAM_SIZES if size <= room and len(groups) % size == 0), 1)
-        places = _slot_table(key, groups.reshape(-1, size, 3), X.shape[1])
-        places *= sums.shape[1]
-        _project_dense(X, origin, places.reshape(len(places), -1), tuple(range(size)), strip, sums, out)
+        places, team = _teams(self.seed, self.width, self.nonzeros, X.shape[1], sums.shape[1])
+        _project_dense(X, origin, places, team, strip, sums, out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
         _project_sparse(operand(X), *self._hash(), out)
@@ -66,6 +69,29 @@ class KaneNelson(Projection):
 
     def lift(self, V: Array) -> Array:
         return _lift(*self._hash(), np.ascontiguousarray(V, np.float64), self.n_features)
+
+
+def _group_edges(width: int, nonzeros: int) -> Array:
+    n_groups = min(nonzeros, width)
+    return np.arange(n_groups + 1) * width // n_groups
+
+
+def _hash(seed: int, width: int, nonzeros: int) -> tuple[np.uint64, Array]:
+    """The key, and for each group its multiplier, first slot and number of slots."""
+    edges = (2 * _group_edges(width, nonzeros)).astype(np.uint64)
+    multipliers = words(stream(seed, "sparse", "groups"), len(edges) - 1) | np.uint64(1)
+    return stream(seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
+
+
+@lru_cache(1)  # a block of wide rows has so few that making its table would add a tenth to its time
+def _teams(seed: int, width: int, nonzeros: int, n_features: int, lanes: int) -> tuple[Array, tuple[int, ...]]:
+    """The ``places`` and the ``team`` of `_project_dense`."""
+    key, groups = _hash(seed, width, nonzeros)
+    room = len(groups) * _TEAM_BYTES / (2 * width * LINE_BYTES)
+    size = next((size for size in _TEAM_SIZES if size <= room and len(groups) % size == 0), 1)
+    places = _slot_table(key, groups.reshape(-1, size, 3), n_features)
+    places *= lanes
+    return places.reshape(len(places), -1), tuple(range(size))
 
 
 @inlined
