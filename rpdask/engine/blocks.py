@@ -15,6 +15,21 @@ from rpdask.native.matrices import as_block, check_finite, float_type, is_finite
 NO_WEIGHTS = _NO_ROOM = np.empty(0)
 
 
+class Memo:
+    """What a span's task may find again in the next pass. It is dropped rather than moved or written to disk."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Memo, ()
+
+    def __sizeof__(self) -> int:
+        from dask.sizeof import sizeof
+
+        return sizeof(self.entries)
+
+
 class Block(NamedTuple):
     X: Matrix
     y: Array
@@ -25,6 +40,8 @@ class Block(NamedTuple):
     """This block's rows of the pass's `RowState`, to read and to write."""
     weights: Array = NO_WEIGHTS
     """For how many rows each counts; empty if each counts once."""
+    memo: Memo | None = None
+    """Its span's, in a pass with a `RowState`."""
 
     @property
     def row_weights(self) -> Array:
@@ -88,7 +105,7 @@ class Span(NamedTuple):
                 yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)
             del whole
 
-    def blocks(self, state: Array) -> Iterator[Block]:
+    def blocks(self, state: Array, memo: Memo | None = None) -> Iterator[Block]:
         """Blocks that the maps made narrow and dense are joined, since a summary has a cost of its own."""
         first, parts, room = 0, list[Matrix](), _NO_ROOM
 
@@ -96,7 +113,8 @@ class Span(NamedTuple):
             nonlocal room
             in_place = len(room) == stop - first and all(part.base is room for part in parts)
             X, parts[:], room = room if in_place else stack_rows(parts), [], _NO_ROOM
-            return Block(X, self.labels[first:stop], self.start + first, state[first:stop], self.weights[first:stop])
+            own = slice(first, stop)
+            return Block(X, self.labels[own], self.start + first, state[own], self.weights[own], memo)
 
         for rows, raw in self.raw_blocks():
             if parts and rows.stop - first > self.recipe.most_rows:

@@ -22,7 +22,7 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
 from rpdask.runtime.memory import sample_memory, spare_memory, task_working_set_memory, working_set_memory
-from rpdask.runtime.scheduling import compute, on_one_host, on_threads
+from rpdask.runtime.scheduling import compute, on_one_host, on_threads, thread_places
 from rpdask.runtime.scratch import scratch_folder
 
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
@@ -84,11 +84,12 @@ def with_matrix(data: Rows, X: Matrix) -> Rows:
 
 
 def cache_bytes(data: Rows, wanted: float) -> float:
-    """How much of a cache that all tasks share and fill may be had, for rows that were `kept`.
+    """What all spans' memos may hold together, for rows that were `kept`, if each process has use for ``wanted``.
 
     There is none beside rows that do not fit themselves, and none for so few that one task takes them all.
     """
-    return min(wanted, room()) if _is_at_hand(data) and len(Layout(data).spans) > 1 else 0
+    fits = place_for(data) in (Place.HERE, Place.MEMORY) and len(Layout(data).spans) > 1
+    return min(wanted * len(set(thread_places())), room()) if fits else 0
 
 
 def max_rows_to_copy(data: Rows) -> int:
@@ -111,11 +112,6 @@ def _most_bytes(data: Rows) -> float:
     """A sparse Dask array does not tell its size. At worst it stores every entry, each with its column."""
     unknown = data.sparse and data.features.row_bytes is None
     return data.n_rows * (data.row_bytes + unknown * data.n_features * np.dtype(np.int64).itemsize)
-
-
-def _is_at_hand(data: Rows) -> bool:
-    """Whether this process holds the rows as one checked matrix, so that taking them all copies nothing."""
-    return isinstance(data.features, InMemory) and data.trusted and not data.steps
 
 
 def _layout(data: Rows) -> Layout:

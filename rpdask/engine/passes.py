@@ -1,6 +1,6 @@
 """The pass: summarise every block, and merge the summaries in a tree."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import repeat
@@ -9,15 +9,14 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rpdask.engine.blocks import Span
+from rpdask.engine.blocks import Block, Memo, Span
 from rpdask.engine.layout import Layout
 from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
-from rpdask.engine.state import RowState, read, written
+from rpdask.engine.state import Part, RowState, read, written
 from rpdask.engine.taking import Taking
-from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.graphs import Graph, add_task, literal, new_name, result_of
+from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, result_of
 from rpdask.runtime.scheduling import compute, send
 from rpdask.runtime.workers import Lost
 
@@ -45,7 +44,7 @@ class Reduction(Generic[Summary]):
     def over(self, data: Rows, *shared: Any, beside: Taking | None = None) -> Summary:
         """``summarise(block, *shared)`` for every block, merged in row order. ``shared`` goes once to each worker."""
         job = new_name("job")
-        graph, leaves = self._leaves(self._layout(data), result_of(job), repeat(None))
+        graph, leaves = self._leaves(self._layout(data), _summarise_span, repeat([result_of(job)]))
         graph[job] = literal((self, shared), job)
         keys = [self._root(graph, leaves)]
         if beside:
@@ -55,37 +54,39 @@ class Reduction(Generic[Summary]):
             beside.parts = taken
         return unless_refused(result)
 
-    def new_state(self, data: Rows, width: int) -> RowState:
+    def new_state(self, data: Rows, width: int, large_memos: bool = False) -> RowState:
         """``width`` numbers for each row, which passes of this size read and write as ``block.state``."""
-        return RowState(self._layout(data), width)
+        return RowState(self._layout(data), width, large_memos)
 
     def with_state(self, state: RowState, *shared: Any) -> Summary:
         """As `over`, for the state's rows. It raises `Lost` if a worker took some of the state with it."""
         try:
-            graph, leaves = self._leaves(state.layout, send((self, shared)), state.parts)
-            summaries, states = (
-                [(name, i) for i in range(len(leaves))] for name in map(new_name, ("summary", "state"))
+            arguments = zip(repeat(send((self, shared))), state.parts, state.memos or repeat(call(Memo)), strict=False)
+            graph, leaves = self._leaves(state.layout, _advance_span, arguments)
+            summaries, states, memos = (
+                [(name, i) for i in range(len(leaves))] for name in map(new_name, ("summary", "state", "memo"))
             )
-            for leaf, *keys in zip(leaves, summaries, states, strict=True):
+            for leaf, *keys in zip(leaves, summaries, states, memos, strict=True):
                 for place, key in enumerate(keys):
                     add_task(graph, key, itemgetter(place), result_of(leaf))
+            root, places = self._root(graph, summaries), dict(zip(leaves, state.places(), strict=False))
             (result,), held = compute(
-                graph, [self._root(graph, summaries)], name=self.name, parts=summaries, hold=states
+                graph, [root], name=self.name, parts=summaries, hold=states + memos, places=places
             )
         except Lost:
             state.lose()
             raise
-        state.advance(held)
+        state.advance(held[: len(leaves)], held[len(leaves) :])
         return unless_refused(result)
 
     def _layout(self, data: Rows) -> Layout:
         return Layout(data, self.working_bytes, self.summary_bytes, self.by_span)
 
-    def _leaves(self, layout: Layout, job: Any, states: Iterable[Any]) -> tuple[Graph, list[Any]]:
-        """A task for each span, and their keys."""
+    def _leaves(self, layout: Layout, task: Callable[..., Any], arguments: Iterable[Any]) -> tuple[Graph, list[Any]]:
+        """A task for each span, with its own further ``arguments``; and their keys."""
         (graph, nodes), leaf = layout.tasks(), new_name(self.name)
-        for i, (node, state) in enumerate(zip(nodes, states, strict=False)):
-            add_task(graph, (leaf, i), _summarise_span, node, state, job)
+        for i, (node, own) in enumerate(zip(nodes, arguments, strict=False)):
+            add_task(graph, (leaf, i), task, node, *own)
         return graph, [(leaf, i) for i in range(len(nodes))]
 
     def _root(self, graph: Graph, parts: list[Any]) -> Any:
@@ -109,19 +110,24 @@ def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(left + right for left, right in zip(a, b, strict=True))
 
 
-def _summarise_span(span: Span, part: Any, job: tuple[Reduction[Any], tuple[Any, ...]]) -> Any:
-    """With the next version of its state, if it has one."""
-    if part is None:
-        return _fold(span, np.empty(0), *job)
-    return _fold(span, state := read(part), *job), written(part, state)
+_Job = tuple[Reduction[Any], tuple[Any, ...]]
+
+
+def _summarise_span(span: Span, job: _Job) -> Any:
+    return _fold(span.blocks(np.empty(0)), *job)
+
+
+def _advance_span(span: Span, job: _Job, part: Part, memo: Memo) -> tuple[Any, Part, Memo]:
+    """With the next version of its state."""
+    return _fold(span.blocks(state := read(part), memo), *job), written(part, state), memo
 
 
 @returning_refusals
-def _fold(span: Span, state: Array, reduction: Reduction[Any], shared: tuple[Any, ...]) -> Any:
+def _fold(blocks: Iterator[Block], reduction: Reduction[Any], shared: tuple[Any, ...]) -> Any:
     if reduction.by_span:
-        return reduction.summarise(span.blocks(state), *shared)
+        return reduction.summarise(blocks, *shared)
     # A generator expression would hold each block while the next is read.
-    summaries = map(lambda block: reduction.summarise(block, *shared), span.blocks(state))  # noqa: C417
+    summaries = map(lambda block: reduction.summarise(block, *shared), blocks)  # noqa: C417
     return reduce(reduction.merge, summaries)
 
 

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpdask.engine.blocks import Memo
 from rpdask.engine.layout import Layout
 from rpdask.native.jit import Array
 from rpdask.runtime.graphs import call
 from rpdask.runtime.memory import task_memory
+from rpdask.runtime.scheduling import on_threads, thread_places
 from rpdask.runtime.scratch import Spilled
 
 _SHARE_OF_MEMORY = 1 / 32  # above it the state lies on disk: two versions are alive at once, beside everything else
@@ -52,14 +54,27 @@ class RowState:
     A large state lies on disk, since Dask would let it fill most of a worker's memory before spilling any.
     """
 
-    def __init__(self, layout: Layout, width: int) -> None:
-        self.layout, self.losses = layout, 0
+    def __init__(self, layout: Layout, width: int, large_memos: bool) -> None:
+        self.layout, self.large_memos, self.losses = layout, large_memos, 0
         on_disk = len(layout.spans) > 1 and spills(8 * width * layout.data.n_rows)
         self.zeros = [call(_Zeros, (stop - start, width), on_disk) for start, stop in layout.spans]
         self.parts: list[Any] = self.zeros
+        self.memos: list[Any] = []
+        """Nodes that give each span's `Memo`, once a pass has made them."""
 
-    def advance(self, parts: list[Any]) -> None:
-        self.parts, self.losses = parts, 0
+    def advance(self, parts: list[Any], memos: list[Any]) -> None:
+        self.parts, self.memos, self.losses = parts, memos, 0
 
     def lose(self) -> None:
-        self.parts, self.losses = self.zeros, one_more_loss(self.losses)
+        self.parts, self.memos, self.losses = self.zeros, [], one_more_loss(self.losses)
+
+    def memos_here(self) -> list[Memo]:
+        """There are none if they lie on workers."""
+        return [node() for node in self.memos] if on_threads() else []
+
+    def places(self) -> list[str | None]:
+        """Each span's worker, if it matters: large memos hold their tasks fast, so those must start evenly spread."""
+        if not self.large_memos:
+            return []
+        threads, count = sorted(thread_places(), key=str), len(self.parts)
+        return [threads[number * len(threads) // count] for number in range(count)]

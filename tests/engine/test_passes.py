@@ -1,5 +1,6 @@
 """A reduction's sizes shape the blocks, and change nothing in the result."""
 
+import os
 from operator import add
 from types import SimpleNamespace
 
@@ -46,6 +47,24 @@ def test_projected_blocks_are_joined_whatever_their_heights_and_types(heights, o
 def accumulate(block):
     block.state[:, 0] += block.X[:, 0]
     return block.state.sum()
+
+
+def recall(block):
+    visits = block.memo.entries.setdefault(block.start, [])
+    visits.append(np.ones(1000))
+    return [(len(visits), os.getpid())]
+
+
+def test_memos_stay_with_their_workers_which_share_the_spans_evenly(small_spans, on_cluster):
+    visiting = Reduction("visits", recall, add)
+    with on_cluster():
+        state = visiting.new_state(as_rows(X), 1, large_memos=True)
+        first, *_, last = (visiting.with_state(state) for _ in range(3))
+        assert not state.memos_here()
+        assert not state.memos[0].result().entries, "a memo travelled"
+    assert {count for count, _ in first} == {1}
+    assert sum(count == 3 for count, _ in last) > len(last) / 2  # an idle worker may steal a few
+    assert len({worker for _, worker in first}) == 2
 
 
 def test_state_lasts_from_pass_to_pass_until_it_is_lost(small_spans):

@@ -1,15 +1,16 @@
 """Kernel values that later rounds use again: most multipliers that change have changed before."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.engine.blocks import Block
 from rpdask.engine.keeping import cache_bytes
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array
 
-_MOST_BYTES = 4 * 2**30  # room for 17,000 landmarks of 60,000 float32 rows. Each scan reads what it needs of it.
+_MOST_BYTES = 4 * 2**30  # in a process: 17,000 landmarks of 60,000 float32 rows. Each scan reads what it needs of it.
 _LEAST_SHARE = 1 / 20  # of the rows. A smaller cache is full after one round, and the fit was faster without it.
 
 
@@ -35,22 +36,29 @@ class Shelf(NamedTuple):
 
 
 class KernelCache:
+    """How much may be kept. The shelves themselves lie in the memos of the rows' spans."""
+
     def __init__(self, data: Rows, dtype: str) -> None:
         size = cache_bytes(data, _MOST_BYTES)
         landmarks = size / (data.n_rows * np.dtype(dtype).itemsize)
         self.most_landmarks = landmarks if landmarks >= _LEAST_SHARE * data.n_rows else 0
-        self.shelves: dict[Hashable, Shelf] = {}
+
+    def shelf_for(self, block: Block, code: int | None, rows: Array) -> Shelf:
+        """For these of the block's rows, which are those of a class or all."""
+        empty = Shelf(block.start + rows, [])
+        return (
+            block.memo.entries.setdefault((block.start, code), empty) if block.memo and self.most_landmarks else empty
+        )
 
     def panels_for(
-        self, key: Hashable, own_rows: Array, rows: Array, needed: Array, compute: Callable[[Array], Panel]
+        self, shelf: Shelf, rows: Array, needed: Array, compute: Callable[[Array], Panel]
     ) -> Iterator[tuple[Panel, Array, Array]]:
-        """Panels that together hold the landmarks ``rows[needed]``, for the ``own_rows`` that ``key`` names.
+        """Panels that together hold the landmarks ``rows[needed]``, for the shelf's rows.
 
         With each come the places in it of those that it serves, and which of ``needed`` they are. What the cache
         lacks is computed, and kept if there is room.
         """
-        held = self.shelves.setdefault(key, Shelf(own_rows, [])).panels if self.most_landmarks else []
-        for panel in held:
+        for panel in (held := shelf.panels):
             places = panel.places_of(rows[needed])
             if (found := places >= 0).any():
                 yield panel, places[found], needed[found]

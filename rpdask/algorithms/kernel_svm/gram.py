@@ -5,27 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.algorithms.kernel_svm.cache import KernelCache, Shelf
+from rpdask.algorithms.kernel_svm.cache import Shelf
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, Matrix, row_by_row
 
 _LEAST_ROWS = 2000  # for fewer, searching the cache takes as long as computing the values
 _LEAST_COLUMNS = 64  # with fewer, copying a value takes as long as computing it
 _SIDE = 32  # rows that are transposed at a time, within the first-level cache
+_LINES_A_PART = 256  # few enough to share the work evenly among threads
 
 
 def gram_of(
-    kernel: Kernel, cache: KernelCache, rows: Array, X: Matrix, landmarks: Matrix, each: Callable[..., Iterable[Any]]
+    kernel: Kernel, shelves: list[Shelf], rows: Array, X: Matrix, landmarks: Matrix, each: Callable[..., Iterable[Any]]
 ) -> Array:
     """For the sorted ``rows``, which X holds. ``each`` maps a function over parts of the work."""
-    if not cache.shelves or len(rows) < _LEAST_ROWS or X.shape[1] < _LEAST_COLUMNS:
+    if not shelves or len(rows) < _LEAST_ROWS or X.shape[1] < _LEAST_COLUMNS:
         return kernel.gram(X, landmarks, each)
     K = np.empty((len(rows), len(rows)), kernel.dtype)
-    known = sum(each(lambda shelf: _copy_lines(shelf, rows, K), list(cache.shelves.values()))) == len(rows)
+    known = sum(each(lambda shelf: _copy_lines(shelf, rows, K), shelves)) == len(rows)
     if len(new := np.flatnonzero(~known)):
         among_new, old = kernel.gram(X[new], landmarks[new], each), np.flatnonzero(known)
-        starts = range(0, len(new), step := 8 * _SIDE)
-        list(each(lambda at: _fill_lines(new[at : at + step], among_new[at : at + step], new, old, K), starts))
+        parts = [slice(start, start + _LINES_A_PART) for start in range(0, len(new), _LINES_A_PART)]
+        list(each(lambda part: _fill_lines(new[part], among_new[part], new, old, K), parts))
     return K
 
 

@@ -58,8 +58,8 @@ class Loop:
         kernel_side = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
         self.max_sample = working_set or min(self.max_fetched, kernel_side)
         self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_CLASS * n_classes)
-        self.state = self.violators.new_state(data, 2 * n_classes)
         self.cache = KernelCache(data, kernel.dtype)
+        self.state = self.violators.new_state(data, 2 * n_classes, large_memos=self.cache.most_landmarks > 0)
         self.pairs, self.support = _Pairs.at_first(n_classes), Support.empty(n_classes)
 
     def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
@@ -139,11 +139,12 @@ class Loop:
         """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`, with one row for each that moved."""
         (X, y, weights), numbers = take(self.data, rows), self.data.given_numbers(rows)
         places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
+        shelves = [shelf for memo in self.state.memos_here() for shelf in memo.entries.values()]
 
         def solve_one(pair: Pair) -> Array:
             chosen = X[own := places[pair]]
             landmarks = self.kernel.landmarks(chosen, numbers[own])
-            K = gram_of(self.kernel, self.cache, rows[own], chosen, landmarks, map_here if alone else map)
+            K = gram_of(self.kernel, shelves, rows[own], chosen, landmarks, map_here if alone else map)
             return self.solve_pair(pair, samples[pair], K, y[own], weights[own], certificate, rounds)
 
         beta, change = np.zeros((2, len(rows), self.n_classes))

@@ -107,8 +107,8 @@ def _update_scores(
         X = block.X if len(rows) == len(block.y) else block.X[rows]
         return Panel(changes.rows[wanted], changes.y[wanted], request.kernel.tiles(X, landmarks))
 
-    panels = request.cache.panels_for((block.start, code), block.start + rows, changes.rows, needed, compute)
-    for panel, places, served in panels:
+    shelf = request.cache.shelf_for(block, code, rows)
+    for panel, places, served in request.cache.panels_for(shelf, changes.rows, needed, compute):
         change = np.zeros((n_classes, len(panel.rows)))
         np.add.at(change.T, places, changes.change.T[served])
         class_edges = np.searchsorted(panel.y, np.arange(n_classes + 1))

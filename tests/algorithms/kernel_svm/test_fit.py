@@ -156,6 +156,26 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_spans, 
     assert np.quantile(np.abs(ours.decision_function(X) - theirs.decision_function(X)), 0.99) < 5e-3
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkeypatch):
+    X, y = blobs(1200, 5, n_classes)
+    monkeypatch.setattr("rpdask.engine.layout._SMALLEST_SPAN", 0)
+    monkeypatch.setattr("rpdask.engine.layout._WANTED_SPANS", 3)
+    held, scan = [], kernel_svm.Loop.scan
+
+    def measured_scan(loop, *arguments):
+        found = scan(loop, *arguments)
+        held.append(sum(loop.state.memos[0].client.nbytes([own.key for own in loop.state.memos], False).values()))
+        return found
+
+    monkeypatch.setattr(kernel_svm.Loop, "scan", measured_scan)
+    with on_cluster():
+        ours = SamplingSVC(kernel="rbf", tol=1e-6, working_set_size=300, random_state=0).fit(X, y)
+    assert held[-1] > 4 * len(X) * len(ours.support_) > held[0]
+    theirs = SVC(tol=1e-7).fit(X, y)
+    assert np.quantile(np.abs(ours.decision_function(X) - theirs.decision_function(X)), 0.99) < 5e-3
+
+
 def test_the_order_in_which_pairs_are_solved_changes_nothing(monkeypatch):
     """Threads solve them side by side. One pair's rows are far longer, but that must not pass for the others' scale."""
     X, y = np.array([[0], [1e-3], [2e-3], [3e-3], [1e3], [2e3]]), [0, 0, 1, 1, 2, 2]
