@@ -14,7 +14,7 @@ test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 faults: .venv/with-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadfile
 
 lint: .venv/with-test
 	$(BIN)/ruff check .

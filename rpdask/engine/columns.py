@@ -19,6 +19,7 @@ from rpdask.native.matrices import (
     size_of,
     slice_rows,
     split_rows,
+    stack_columns,
     stack_rows,
 )
 from rpdask.runtime.graphs import Graph, call, literal
@@ -157,12 +158,7 @@ def _join(start: int, stop: int, height: int, *chunks: Any) -> Matrix:
     matrices = [by_rows(chunk) for chunk in chunks]
     if any(matrix.shape[0] != height for matrix in matrices):
         raise InputError(f"A block of the Dask array has {matrices[0].shape[0]} rows, but its chunks say {height}.")
-    pieces = [slice_rows(matrix, start, stop) for matrix in matrices]
-    if len(pieces) == 1:
-        return pieces[0]
-    if any(map(sp.issparse, pieces)):
-        return sp.hstack([sp.csr_array(piece) for piece in pieces], format="csr")
-    return np.hstack(pieces)
+    return stack_columns([slice_rows(matrix, start, stop) for matrix in matrices])
 
 
 class _Widened(NamedTuple):
@@ -172,9 +168,8 @@ class _Widened(NamedTuple):
 
     def blocks(self) -> Iterator[Matrix]:
         for rows, block in placed_blocks(self.part):
-            block, last = as_block(block, float_type(block.dtype), summed=False), self.as_columns(self.last[rows])
-            sparse = sp.issparse(block) or sp.issparse(last)
-            yield sp.hstack([sp.csr_array(block), sp.csr_array(last)], "csr") if sparse else np.hstack([block, last])
+            block = as_block(block, float_type(block.dtype), summed=False)
+            yield stack_columns([block, self.as_columns(self.last[rows])])
 
 
 def _as_one_column(values: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from rpdask.maps.projections.base import Precise, Projection
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import stack_columns
 
 
 def precise(step: Step) -> Step:
@@ -27,8 +28,7 @@ class SideBySide(Step):
         self.width = sum(step.width for step in self.maps)
 
     def __call__(self, X: Matrix) -> Array:
-        parts = [precise(step)(X) for step in self.maps]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+        return stack_columns([precise(step)(X) for step in self.maps])
 
 
 def are_projections(maps: Sequence[Step]) -> TypeGuard[Sequence[Projection]]:

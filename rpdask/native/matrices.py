@@ -135,6 +135,12 @@ def stack_vectors(parts: Sequence[Array]) -> Array:
     return (np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate)(parts)
 
 
+def stack_columns(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    return sp.hstack(list(map(sp.csr_array, parts)), "csr") if any(map(sp.issparse, parts)) else np.hstack(parts)
+
+
 def stack_rows(parts: Sequence[Matrix]) -> Matrix:
     if len(parts) == 1:
         return parts[0]

@@ -25,8 +25,8 @@ def _race(n_rows: int) -> None:
     (X, y), X_test = (own[:n_rows] for own in fashion_mnist.load()), fashion_mnist.load("t10k")[0][:1000]
     for task, labels in ("shirts", y == fashion_mnist.SHIRT), ("ten classes", y):
         print(f" {task}")
-        times, models = everywhere(lambda *rows: SamplingSVC(10, kernel="rbf", random_state=0).fit(*rows), X, labels)
-        ours, model = times.array, models[-1]
+        ours, models = everywhere(lambda *rows: SamplingSVC(10, kernel="rbf", random_state=0).fit(*rows), X, labels)
+        model = models[-1]
         print(f"  {len(model.history_)} rounds, {len(model.support_):,} support vectors")
         seconds, libsvm = best_time(partial(SVC(C=10, cache_size=4000).fit, X, labels), 1)
         right = libsvm.predict(X_test)

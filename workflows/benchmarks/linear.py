@@ -17,9 +17,9 @@ from workflows.benchmarks.timing import judge, memory_limit, report, require
 
 
 def _race(X: Any, y: Any) -> tuple[float, Race, dict[str, Result]]:
-    times, models = everywhere(lambda *rows: SamplingSVC(random_state=0).fit(*rows), X, y)
+    ours, models = everywhere(lambda *rows: SamplingSVC(random_state=0).fit(*rows), X, y)
     require(all(own.converged_ for own in models), "the SVM did not converge")
-    ours, model = times.array, models[-1]
+    model = models[-1]
     memory_limit(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes, ours)
     race, peers = Race(model, X, y), {"LinearSVC": LinearSVC(loss="hinge", random_state=0)}
     peers |= {"Snap ML": snap("SupportVectorMachine", 1)} if find_spec("snapml") else {}

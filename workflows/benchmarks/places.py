@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import numpy as np
@@ -41,17 +41,11 @@ def on_workers(call: Callable[[], Any]) -> tuple[float, Any]:
         return best_time(call)
 
 
-class Times(NamedTuple):
-    workers: float
-    threads: float
-    array: float
-
-
-def everywhere(fit: Callable[..., Any], X: Any, y: np.ndarray) -> tuple[Times, list[Any]]:
-    """``fit`` of a cached store on workers and on threads, and of the array itself. Also gives the three results."""
+def everywhere(fit: Callable[..., Any], X: Any, y: np.ndarray) -> tuple[float, list[Any]]:
+    """``fit`` of a cached store on workers and on threads, and of the array. Gives its time, and all results."""
     with stored(X, y) as store:
         runs = on_workers(partial(fit, store)), best_time(partial(fit, store)), best_time(partial(fit, X, y))
     seconds, results = zip(*runs, strict=True)
     for place, own in zip(("a store on workers", "a store on threads", "an array"), seconds, strict=True):
         report(f"rpdask, {place}", own)
-    return Times(*seconds), list(results)
+    return seconds[-1], list(results)

@@ -66,8 +66,8 @@ def fld() -> None:
     X, y = rng.standard_normal((24_000, 16_384), np.float32), rng.integers(2, size=24_000)
     X += (0.08 * y).astype(np.float32)[:, None]
     (X, X_test), (y, y_test) = np.split(X, [20_000]), np.split(y, [20_000])
-    times, models = everywhere(lambda *rows: CompressiveFLD(K, random_state=0).fit(*rows), X, y)
-    ours, accuracies = times.array, np.array([model.score(X_test, y_test) for model in models])
+    ours, models = everywhere(lambda *rows: CompressiveFLD(K, random_state=0).fit(*rows), X, y)
+    accuracies = np.array([model.score(X_test, y_test) for model in models])
     peer = make_pipeline(PEERS["scikit-learn Gaussian"], LinearDiscriminantAnalysis(solver="lsqr"))
     theirs, _ = best_time(partial(peer.fit, X, y))
     require(abs(peer.score(X_test, y_test) - accuracies).max() < 0.03, "the accuracies differ")

@@ -15,6 +15,7 @@ from rpdask.maps.step import Step, applied
 from rpdask.models.heads import Head, class_scores
 from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import stack_columns
 from rpdask.native.random import stream
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 from rpdask.summaries.ranking import Rankings, merge_rankings, rankings_of
@@ -100,8 +101,7 @@ class _ScoresOfEach(Step):
         self.width = sum(model.steps[-1].width for model in self.models)
 
     def __call__(self, X: Matrix) -> Array:
-        parts = [applied(model.steps, X) for model in self.models]
-        return parts[0] if len(parts) == 1 else np.hstack(parts)
+        return stack_columns([applied(model.steps, X) for model in self.models])
 
 
 class Sums(NamedTuple):

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from rpdask import InputError, LogisticRegression, RandomProjection, SamplingSVC
+from rpdask.cli.click_log import click_log
 from tests.samples import blobs, chunkings, every_form, svm_objective, texts
+from workflows.benchmarks.workloads import images
+from workflows.datasets import MissingData
 
 
 def assert_optimal(model, X, y, **peer_settings):
@@ -39,6 +43,24 @@ def test_descent_settles_where_nearly_every_row_lies_on_the_margin(n, d, C):
     X, y = texts(n, d, 3)
     model = SamplingSVC(C, working_set_size=200, max_rounds=150, random_state=0).fit(X, y)
     assert_optimal(model, X, y)
+
+
+def test_descent_ends_soon_on_separable_sparse_rows_at_a_large_cost():
+    """With a gain that goes on rising, it takes 115 rounds."""
+    X, y = click_log(20_000, hash_bits=18)
+    with dask.config.set(num_workers=2):
+        model = SamplingSVC(1e4, working_set_size=500, max_rounds=95, random_state=0).fit(X, y)
+    assert model.converged_
+    assert ((2 * y - 1) * model.decision_function(X)).min() > 1 - 1e-3
+
+
+@pytest.mark.slow
+def test_working_sets_do_not_drop_and_fetch_the_same_images_for_ever():
+    try:
+        X, y = images(150_000)
+    except MissingData as error:
+        pytest.skip(str(error))
+    assert SamplingSVC(100, random_state=0).fit(X, y).converged_
 
 
 @pytest.mark.parametrize("working_set_size", [None, 150])
