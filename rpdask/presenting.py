@@ -50,6 +50,8 @@ def html_facts(title: str, facts: dict[str, Any]) -> str:
 
 
 def html_table(rows: list[dict[str, Any]]) -> str:
+    if not rows:
+        return ""
     body = "".join(_row("td", row.values()) for row in rows[:MOST_ROWS])
     more = _row("td", [f"and {len(rows) - MOST_ROWS:,} more"]) if len(rows) > MOST_ROWS else ""
     return f'<table class="tex2jax_ignore mathjax_ignore">{_row("th", rows[0])}{body}{more}</table>'

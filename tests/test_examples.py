@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from rpdask import load
-from rpdask.store.archive import stamp
+from rpdask.store.stamps import stamp
 from workflows.examples import made_up
 
 

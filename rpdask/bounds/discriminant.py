@@ -16,6 +16,8 @@ from rpdask.bounds.distances import growth_probability, shrink_probability
 from rpdask.bounds.spectrum import Bound, bound, effective_rank_eigenvalue_bound, gordon_eigenvalue_bound
 from rpdask.errors import InputError, check_count, check_positive
 
+_NEARLY_TRIVIAL, _NEARLY_NONE = 0.9, 1e-6  # as `Bound.vacuous` says
+
 
 def _direction(difference: Any, covariance: Any, R: Any) -> Any:
     difference, covariance = np.asarray(difference, float), np.asarray(covariance, float)
@@ -51,12 +53,12 @@ def fld_estimated_error(mean_difference: Any, covariance: Any, R: Any = None) ->
 
 def _upper(squared_distance: float, failure: float) -> Bound:
     error = ndtr(-sqrt(squared_distance) / 2)
-    return bound(error, failure, error >= 0.45)
+    return bound(error, failure, error >= _NEARLY_TRIVIAL / 2)
 
 
 def _lower(signal: float, noise: float, failure: float) -> Bound:
     error = ndtr(-sqrt(signal / noise) / 2) if noise else 0.0
-    return bound(error, failure, error < 1e-6)
+    return bound(error, failure, error < _NEARLY_NONE)
 
 
 def subspace_error_bound(k: int, rank: int, separation: float, top_eigenvalue: float, eps: float = 0.5) -> Bound:
@@ -107,7 +109,7 @@ def _over_classes(k: int, separation: Any, eigenvalue: Bound, eps: float, priors
         raise InputError("separation must be a number or a square matrix, with one prior for each of its rows.")
     confusions = ndtr(-distances * sqrt((1 - eps) * k / eigenvalue.value) / 2) * (1 - np.eye(m))
     error = min(1.0, priors @ confusions.sum(axis=1))
-    return bound(error, _failure(m, k, eps, eigenvalue), error >= 0.9 * (1 - priors.max()))
+    return bound(error, _failure(m, k, eps, eigenvalue), error >= _NEARLY_TRIVIAL * (1 - priors.max()))
 
 
 def fld_error_bound(

@@ -14,7 +14,10 @@ class Bound(NamedTuple):
     confidence: float
     """The least probability, over the draw of R, with which it holds."""
     vacuous: bool
-    """It says next to nothing: its confidence is at most a half, or an error is within a tenth of the trivial one."""
+    """It says next to nothing: its confidence is at most a half, or an error is within a tenth of the trivial one.
+
+    For a lower bound, the error is below one in a million.
+    """
 
 
 def bound(value: float, failure: float, trivial: bool = False) -> Bound:

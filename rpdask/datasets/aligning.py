@@ -121,7 +121,7 @@ def hashes_for(rows: Rows, schema: Schema, n_features: int) -> dict[str, Column]
 
 
 def labelled_like(rows: Rows, classes: Array) -> Rows:
-    """Earlier releases read a file's class numbers, and not the names that it gives them."""
+    """Class names become the file's own numbers again, for a model or store whose classes are numbers."""
     if not (rows.labels and "class_names" in rows.schema and classes.dtype.kind in "iu"):
         return rows
     numbers = {name: number for number, name in enumerate(rows.schema["class_names"])}

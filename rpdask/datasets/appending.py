@@ -1,31 +1,27 @@
 """Adding rows to a store."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.datasets.aligning import aligned, hashes_for, labelled_like, unfilled
+from rpdask.datasets.kept_types import common_types, with_types
 from rpdask.datasets.repeats import Contents, rows_from
 from rpdask.datasets.sources import Sources
 from rpdask.datasets.stores import stored_rows
-from rpdask.datasets.subsets import of_each_part
 from rpdask.datasets.writing import coded_by, design_for, warily, write_rows
-from rpdask.engine.columns import Constant, Converted
+from rpdask.engine.columns import Constant
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, level_places, width_of
 from rpdask.models.naming import MOST_TERMS, glossary_fields, glossary_of, table_schema
 from rpdask.models.schemas import Schema, alignment, is_named, joint_width, paired_columns
 from rpdask.models.widths import category_column
-from rpdask.native.jit import Array
 from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
-from rpdask.runtime.scheduling import only_here
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
 from rpdask.store.extending import check_current, extension, lies_together
@@ -33,7 +29,7 @@ from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import PathLike, locate
 from rpdask.store.provenance import SourceFile
 from rpdask.store.reading import CLASSES, CODES, compression_of, files_of, gaps_of, schema_of
-from rpdask.store.table import HASHES, ID, kept_names
+from rpdask.store.table import HASHES, ID
 from rpdask.store.writing import Earlier, StoreWriter
 
 _MOST_INSERTED = 4096  # features, which the manifest lists for readers of the earlier version
@@ -104,37 +100,6 @@ def _like(old: Rows, rows: Rows, schema: Schema, width: int) -> Rows:
     return replace(rows, obs=obs, came_as=came_as, schema=schema)
 
 
-def _as_type(values: Array, dtype: Any) -> Array:
-    if (values.dtype.kind in "UO") == (dtype.kind == "O"):
-        return values if dtype.kind == "O" else values.astype(dtype)
-    if dtype.kind != "O":
-        return np.array([cell or "nan" for cell in values.tolist()]).astype(dtype)
-    return np.array([str(value).removesuffix(".0").replace("nan", "") for value in values.tolist()], object)
-
-
-def _narrowest_type(cells: Array) -> Any:
-    for dtype in map(np.dtype, (np.int64, np.float64)):
-        with suppress(ValueError, OverflowError):
-            return _as_type(cells, dtype).dtype
-    return np.dtype(object)
-
-
-def _common_types(old: Rows, new: Rows) -> dict[str, Any]:
-    """A kept column of whole numbers may come to have others, gaps or text. A CSV file gives its numbers as text."""
-    types = {}
-    for name in old.obs.keys() & kept_names(new.obs):
-        known, column = old.obs[name].dtype, new.obs[name]
-        spelt = column.dtype is object and known is not object
-        with only_here(new.here):
-            types[name] = np.result_type(known, *{*of_each_part(column, _narrowest_type)} if spelt else [column.dtype])
-    return types
-
-
-def _cast(rows: Rows, types: dict[str, Any]) -> Rows:
-    cast = {name: Converted(own, _as_type, types[name], types[name]) for name, own in rows.obs.items() if name in types}
-    return replace(rows, obs=rows.obs | cast)
-
-
 def _check_alike(old: Rows, new: Rows, labelled: bool) -> None:
     if bool(old.weights) != bool(new.weights):
         raise InputError("Some rows have weights, and the others have none. Give weights to all, or to none.")
@@ -166,8 +131,8 @@ def _append(
 ) -> None:
     """Only the new chunks are written, unless the old ones have to change too."""
     before = stored_rows(archive)
-    (schema, width), types = _joint_schema(new, before, store), _common_types(before, new)
-    old, new = (_cast(_like(before, own, schema, width), types) for own in (before, new))
+    (schema, width), types = _joint_schema(new, before, store), common_types(before, new)
+    old, new = (with_types(_like(before, own, schema, width), types) for own in (before, new))
     _check_alike(old, new, labelled := CODES in archive)
     coder = LabelCoder(archive.read(CLASSES), archive.manifest["class_counts"]) if labelled else LabelCoder()
     old, new = coded_by(coder, old, counted=True), coded_by(coder, new)

@@ -15,6 +15,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
+from rpdask.readers.missing import MISSING
 from rpdask.readers.names import natural_order
 
 _SIGNS = {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
@@ -26,7 +27,7 @@ _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
 )
 _OTHER_DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d\d|(?=.*\d).*(?<![a-z])({_MONTHS})(?![a-z])", re.IGNORECASE)
-_NO_VALUE = {"", "na", "n/a", "nan", "nat", "null", "none", "?"}  # among numbers or dates
+_NO_VALUE = {"nat", *map(str.casefold, MISSING)}
 _NUMBERS, _DATES, _WORDS = "a number", "a date", "text"
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from rpdask.errors import InputError, not_found
 from rpdask.runtime.scheduling import map_in_order
-from rpdask.store.locations import Location, Remote, digest, files_in, matches
+from rpdask.store.locations import Location, digest, files_in, matches
 from rpdask.store.ownership import check_marker
+from rpdask.store.remote import Remote
 
 
 def _download(file: Remote, copy: Path) -> None:

@@ -114,6 +114,5 @@ def read_table(paths: list[Source], reading: Reading) -> Table:
         raise InputError(f"{paths[0]} is not a regular file. Save it to one first.")
     if odd := [(path, other) for path, other in zip(paths[1:], others, strict=True) if other != name]:
         raise InputError(f"{odd[0][0]} is {odd[0][1]}, but {paths[0]} is {name}, so they are not one data set.")
-    if ignored := [option for option in reading.options.given() if option not in FORMATS[name].options]:
-        raise InputError(f"{paths[0]} is {name}, which has no use for --{ignored[0].replace('_', '-')}. Leave it out.")
+    reading.options.check_used(FORMATS[name].options, f"{paths[0]} is {name}, which")
     return FORMATS[name].read(paths, reading)

@@ -21,8 +21,9 @@ from rpdask.readers.options import Options
 from rpdask.runtime.scheduling import only_here
 from rpdask.store.atomic import check_output
 from rpdask.store.codecs import COMPRESSIONS
-from rpdask.store.locations import PathLike, Remote, locate
+from rpdask.store.locations import PathLike, locate
 from rpdask.store.ownership import check_marker, is_ours
+from rpdask.store.remote import Remote
 from rpdask.store.tags import are_tags, tags_in
 
 Columns = ColumnName | Sequence[ColumnName]

@@ -11,9 +11,10 @@ from rpdask.datasets.formats import format_of
 from rpdask.errors import InputError, not_found
 from rpdask.readers.names import natural_order
 from rpdask.store.listed import Listed, Source, of_each
-from rpdask.store.locations import Location, Remote, locate, matches, names_in
+from rpdask.store.locations import Location, locate, matches, names_in
 from rpdask.store.overlapping import is_distant, overlapped
 from rpdask.store.parts import check_whole
+from rpdask.store.remote import Remote
 
 # What Spark, Dask and Hadoop leave beside their parts.
 _BESIDE_PARTS = re.compile(r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc")

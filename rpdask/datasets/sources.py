@@ -22,18 +22,19 @@ from rpdask.engine.pieces import staged
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.presenting import readable
-from rpdask.readers.names import folded
+from rpdask.readers.names import folded, natural_order
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.scheduling import active_client, map_in_order, only_here, workers_can_write
 from rpdask.runtime.scratch import scratch_folder
+from rpdask.runtime.shared_files import find_unseen
 from rpdask.runtime.spools import spooled
-from rpdask.runtime.workers import find_unseen
 from rpdask.store.fingerprints import fingerprints
 from rpdask.store.listed import Source, serves_ranges
-from rpdask.store.locations import Location, PathLike, Remote, digest, locate
+from rpdask.store.locations import Location, PathLike, digest, locate
 from rpdask.store.ownership import is_ours
 from rpdask.store.provenance import SourceFile
+from rpdask.store.remote import Remote
 
 Files = dict[Source, SourceFile]
 
@@ -114,6 +115,10 @@ def opened_sources(sources: Sequence[PathLike], options: Options, choices: Seque
         found = [copies.get(place) or listed(place) for place in places]
         label_file = found.pop()[0] if options.label_file else None
         paths, left = chosen_files(expand(given := [path for own in found for path in own]), choices)
+        if label_file and len(sources) > 1 and given != sorted(given, key=natural_order):
+            warnings.warn(
+                f"The files are read in the order of their names, and {label_file} must follow that.", stacklevel=2
+            )
         check_workers_see([*paths, *filter(None, [label_file])])
         yield Sources(paths, replace(options, label_file=label_file), common_root(given), left)
 

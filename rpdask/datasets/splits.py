@@ -110,9 +110,3 @@ def group_folds(data: Rows, groups: Column, n_folds: int, seed: int) -> list[Mas
         folds[smallest].add(name)
         sizes[smallest] += n_rows[name]
     return [_rows_of(groups, chosen) for chosen in folds]
-
-
-def stretches(n_rows: int, n_wanted: int, count: int) -> Mask:
-    """About so many rows, in ``count`` runs that are spread evenly."""
-    period, starts = -(-n_rows // count), range(0, n_rows, PIECE_ROWS)
-    return Mask(np.arange(start, min(start + PIECE_ROWS, n_rows)) % period < n_wanted / count for start in starts)

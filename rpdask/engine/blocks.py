@@ -12,7 +12,7 @@ from rpdask.maps.step import Step, applied
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, check_finite, float_type, is_finite, slice_rows, stack_rows
 
-NO_WEIGHTS = _NO_ROOM = np.empty(0)
+NO_WEIGHTS = _NO_ROOM = _NO_STATE = np.empty(0)
 
 
 class Memo:
@@ -105,7 +105,7 @@ class Span(NamedTuple):
                 yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)
             del whole
 
-    def blocks(self, state: Array, memo: Memo | None = None) -> Iterator[Block]:
+    def blocks(self, state: Array = _NO_STATE, memo: Memo | None = None) -> Iterator[Block]:
         """Blocks that the maps made narrow and dense are joined, since a summary has a cost of its own."""
         first, parts, room = 0, list[Matrix](), _NO_ROOM
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
-from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +15,15 @@ from rpdask.engine.layout import Layout
 from rpdask.engine.outputs import check_values, fill, in_memory, mapped
 from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Rows
-from rpdask.engine.taking import measured_row_bytes
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graphs import add_task, call, literal, new_name, result_of
-from rpdask.runtime.memory import sample_memory, spare_memory, task_working_set_memory, working_set_memory
+from rpdask.runtime.memory import spare_memory
 from rpdask.runtime.scheduling import compute, on_one_host, on_threads, thread_places
 from rpdask.runtime.scratch import scratch_folder
 
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
-_FEWEST_HELD = 64  # with fewer, a working set would hardly move
-_BYTES_BESIDE_A_ROW = 64  # its multiplier, cost, sign, score and the like
 
 
 def room() -> float:
@@ -89,23 +85,8 @@ def cache_bytes(data: Rows, wanted: float) -> float:
     There is none beside rows that do not fit themselves, and none for so few that one task takes them all.
     """
     fits = place_for(data) in (Place.HERE, Place.MEMORY) and len(Layout(data).spans) > 1
-    return min(wanted * len(set(thread_places())), room()) if fits else 0
-
-
-def max_rows_to_copy(data: Rows) -> int:
-    """How many rows the driver may copy for a working set."""
-    return max(_FEWEST_HELD, int(working_set_memory() / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)))
-
-
-def max_rows_to_sample(data: Rows) -> int:
-    return max(_FEWEST_HELD, int(sample_memory() / measured_row_bytes(data)))
-
-
-def max_rows_to_solve(data: Rows, most_products: int) -> int:
-    """How many rows one task may hold for a working set, with the products of up to ``most_products`` of them."""
-    size = task_working_set_memory()
-    rows, side = int(size / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW)), isqrt(size // 8)
-    return max(_FEWEST_HELD, min(rows, side) if min(data.n_features, most_products) > side else rows)
+    most = room() if on_threads() else room() - _most_bytes(data) / 2  # during a pass, Dask counts each memo twice
+    return min(wanted * len(set(thread_places())), most) if fits else 0
 
 
 def _most_bytes(data: Rows) -> float:

@@ -217,7 +217,7 @@ def _keep(place: Place, *spans: Span) -> list[Source]:
     if place == Place.SOURCE:
         return list(spans)
     hold: Callable[[Any], Any] = Spilled if place == Place.DISK else lambda block: block
-    return [list(map(hold, span.blocks(np.empty(0)))) for span in spans]
+    return [list(map(hold, span.blocks())) for span in spans]
 
 
 def _begin(sent: _Order, lane: int, *shared: Any) -> Any:

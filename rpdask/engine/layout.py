@@ -19,7 +19,7 @@ _WANTED_SPANS = 32  # enough to keep the cores of one machine evenly busy
 _SMALLEST_SPAN = 8 * 2**20  # below this, a task costs more to schedule than to run
 LARGEST_SPAN = 128 * 2**20  # the chunk size of a Dask array, of which a task holds a whole span
 _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's spans grow instead
-# In bytes: making and merging summaries is then the smaller cost. Where blocks need not grow with spans, more is cheap.
+# Bytes of rows for each of a summary, which is then the smaller cost. More is cheap where blocks need not grow too.
 _ROWS_PER_SUMMARY, _ROWS_PER_SPANS_SUMMARY = 2, 6
 # With so many more, summaries hardly count. That is worth having fewer spans for, down to this number.
 _AMPLE_ROWS_PER_SUMMARY, _FEWEST_AMPLE_SPANS = 32, 12

@@ -27,7 +27,7 @@ def unchanged(X: Matrix) -> Matrix:
 
 
 def mapped(span: Span, finish: Finish = unchanged) -> Matrix:
-    return stack_rows([finish(block.X) for block in span.blocks(np.empty(0))])
+    return stack_rows([finish(block.X) for block in span.blocks()])
 
 
 def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
@@ -39,7 +39,7 @@ def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
     spans = [Span(recipe, start, stop - start, slice_rows(X, start, stop), NO_LABELS) for start, stop in layout.spans]
     if len(spans) == 1 or finish is not unchanged or data.sparse or not data.steps:
         return stack_rows(map_here(lambda span: mapped(span, finish), spans))
-    out = np.empty((data.n_rows, data.n_features), data.dtype)
+    out = np.empty((data.n_rows, data.n_features), recipe.apply(slice_rows(X, 0, 1), 0).dtype)
     map_here(lambda span: fill(span, out), spans)
     return out
 
@@ -111,7 +111,7 @@ class AnnotatedSpan:
         return Batch(X, self.span.labels[own], self.span.weights[own], obs, start)
 
     def blocks(self) -> Iterator[Batch]:
-        return (self.with_features(block.X, block.start) for block in self.span.blocks(np.empty(0)))
+        return (self.with_features(block.X, block.start) for block in self.span.blocks())
 
 
 @returning_refusals

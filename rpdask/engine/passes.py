@@ -7,8 +7,6 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from rpdask.engine.blocks import Block, Memo, Span
 from rpdask.engine.layout import Layout
 from rpdask.engine.refusals import returning_refusals, unless_refused
@@ -114,7 +112,7 @@ _Job = tuple[Reduction[Any], tuple[Any, ...]]
 
 
 def _summarise_span(span: Span, job: _Job) -> Any:
-    return _fold(span.blocks(np.empty(0)), *job)
+    return _fold(span.blocks(), *job)
 
 
 def _advance_span(span: Span, job: _Job, part: Part, memo: Memo) -> tuple[Any, Part, Memo]:

@@ -101,7 +101,7 @@ class PiecedFeatures(PiecedVector):
 
 
 def sparse_blocks(span: Span) -> Iterator[Matrix]:
-    return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in span.blocks(np.empty(0)))
+    return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in span.blocks())
 
 
 def spool_features(spool: Any, blocks: Iterable[Matrix]) -> Sizes:

@@ -52,7 +52,7 @@ Source = Span | list[Block] | list[Spilled]
 
 def _blocks(source: Source) -> Iterator[tuple[Block, int]]:
     """With the bytes that had to be read for each."""
-    for block in source.blocks(np.empty(0)) if isinstance(source, Span) else source:
+    for block in source.blocks() if isinstance(source, Span) else source:
         read = isinstance(source, Span) or isinstance(block, Spilled)
         loaded = block.load() if isinstance(block, Spilled) else block
         yield loaded, read * size_of(loaded.X)

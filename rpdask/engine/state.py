@@ -73,7 +73,7 @@ class RowState:
         return [node() for node in self.memos] if on_threads() else []
 
     def places(self) -> list[str | None]:
-        """Each span's worker, if it matters: large memos hold their tasks fast, so those must start evenly spread."""
+        """Each span's worker, if it matters. Dask sends a task to its large memo, so spans must begin evenly spread."""
         if not self.large_memos:
             return []
         threads, count = sorted(thread_places(), key=str), len(self.parts)

@@ -44,7 +44,8 @@ class Estimator(BaseEstimator):
 
     def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
-        if model and model.schema.get("terms") is not None and isinstance(X, list) and X and isinstance(X[0], str):
+        first = X[0] if isinstance(X, list) and X else X
+        if model and model.schema.get("terms") is not None and isinstance(first, str):
             raise InputError(
                 f"Give each text under its column's name: [{{{model.encoder.columns[0]['name']!r}: ...}}]."
             )

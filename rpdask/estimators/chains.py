@@ -16,7 +16,6 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Estimator, fitted_of, rows_for
 from rpdask.estimators.classifier import Classifier
-from rpdask.estimators.pca import PCA
 from rpdask.estimators.transformer import Transformer, origin_of
 from rpdask.models.model import Model, chained, not_a_classifier
 from rpdask.models.schemas import Schema, trained_columns
@@ -79,7 +78,7 @@ def projected(model: Any, data: Dataset) -> Rows:
             f"The model is a {type(steps[-1]).__name__}, and no projection. Use project --save to make one."
         )
     rows = first_rows(model, data).map(*(maps := whole_model(model).steps))
-    if len(steps) == 1 and hasattr(steps[0], "seed_") and not isinstance(steps[0], PCA):
+    if len(steps) == 1 and hasattr(steps[0], "seed_"):
         origin = origin_of(steps[0])
     else:  # no seed describes what was learnt from rows
         origin = digest(json.dumps(to_spec(maps), default=lambda own: crc32(np.ascontiguousarray(own).data)))

@@ -12,12 +12,13 @@ from rpdask.engine.rows import Labels, Tags
 from rpdask.errors import InputError, check_positive
 from rpdask.estimators.base import adopt, fitted_of
 from rpdask.estimators.chains import classifier_of
+from rpdask.estimators.kept_decisions import RULES
+from rpdask.models.heads import UNASSIGNED
 from rpdask.models.model import Model
 from rpdask.native.jit import Array
 
 Changes = dict[str, Any]
 """To a head."""
-RULES = ("threshold_rule", "reject")
 """The facts of a fit that say what was asked for."""
 
 
@@ -51,6 +52,10 @@ class Decisions:
             raise InputError("A row may have no tags anyway, so --reject has no use. Use --threshold.")
         if self.reject and len(labels.classes) > rejecting.MAX_CLASSES:
             raise InputError(f"--reject takes at most {rejecting.MAX_CLASSES:,} classes.")
+        if self.reject and UNASSIGNED in labels.classes.tolist():
+            raise InputError(
+                f"--reject calls rows {UNASSIGNED!r}, and so is a class. Rename it, or leave its rows out."
+            )
         rule = self.threshold and self.threshold.about(labels.classes, labels.masses, isinstance(labels, Tags))
         return replace(self, threshold=rule)
 

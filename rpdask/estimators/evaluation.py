@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.algorithms.scoring.metrics import Margins, Standing, baseline_of, metrics_of, standing_of
 from rpdask.algorithms.scoring.reliability import Reliability, reliability_of
 from rpdask.algorithms.scoring.tallies import sampled
@@ -17,7 +18,6 @@ from rpdask.estimators.chains import scoring_chain
 from rpdask.models.heads import UNASSIGNED
 from rpdask.native.jit import TINY, Array
 from rpdask.presenting import html_facts, html_paragraph, html_table
-from rpdask.summaries.ranking import Curve
 
 OF_THE_TOP = ("top_k_accuracy", "precision_at_k")
 METRICS = ("accuracy", "balanced_accuracy", "f1", "f1_micro", "roc_auc", "average_precision", "log_loss", *OF_THE_TOP)

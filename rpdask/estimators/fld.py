@@ -14,6 +14,7 @@ from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.base import adopt, rows_for
 from rpdask.estimators.compression import CompressingClassifier, Maps
 from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier, shrinkage_of
+from rpdask.estimators.kept_decisions import with_decisions_of
 from rpdask.models.model import Fitted
 from rpdask.native.random import seed_from
 from rpdask.store.labels import as_labels
@@ -108,7 +109,7 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
             maps = self._choose_maps(data)
         more_classes = None if classes is None else as_labels(classes)
         fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
-        self._adopt(maps.noted_in(fitted))
+        self._adopt(maps.noted_in(with_decisions_of(last, fitted) if last else fitted))
         return self
 
     def _more_rows(self, X: Any, y: Any, weights: Any) -> tuple[Fitted, Rows]:

@@ -10,7 +10,7 @@ from rpdask.algorithms.scoring.thresholds import Rule
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of, estimators_of
-from rpdask.estimators.decisions import RULES
+from rpdask.estimators.kept_decisions import RULES
 from rpdask.estimators.pca import PCA
 from rpdask.estimators.projection import RandomProjection
 from rpdask.estimators.scaler import Scaler

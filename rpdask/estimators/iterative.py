@@ -16,6 +16,7 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.compression import CompressingClassifier, Maps
+from rpdask.maps.projections.principal import Principal
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
@@ -92,7 +93,8 @@ class IterativeClassifier(CompressingClassifier):
             return maps, None
         old = Maps.of(last)
         if maps.are_like(old) and last.model.n_features == data.n_features:
-            if self.random_state is None:  # a new random matrix would make the last solution worthless
+            learnt = any(isinstance(own, Principal) for own in maps.steps) or "scale" in (maps.settings or {}).values()
+            if self.random_state is None and not learnt:  # a new random matrix would make the last solution worthless
                 return old, last
             if maps.settings == old.settings:
                 return maps, last

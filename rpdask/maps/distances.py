@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.native.jit import Array, Matrix, compiled, compiled_sums, inlined
+from rpdask.native.matrices import used_columns
 from rpdask.native.rows import operand, squared_norms
 
 _NARROW, _DENSE_ENOUGH = 4096, 0.02  # up to this width, and from this share of entries, a dense product wins
@@ -45,8 +46,8 @@ class SparsePairs:
 
     def __init__(self, Z: Matrix) -> None:
         self.Z = Z
-        self.columns, compact = np.unique(Z.indices, return_inverse=True)
-        self.index = sp.csr_array((Z.data, compact, Z.indptr), shape=(Z.shape[0], len(self.columns) + 1)).T.tocsr()
+        self.columns, compact = used_columns(Z, spare=1)
+        self.index = compact.T.tocsr()
 
     def prepare(self, X: Matrix) -> Matrix:
         return X if sp.issparse(X) else sp.csr_array(X)

@@ -216,7 +216,7 @@ def _all_terms(words: _Words, ngrams: int) -> tuple[Array, Array]:
 
 @compiled
 def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Array]:
-    """The places of the first terms that have a bucket to themselves, and those buckets."""
+    """For up to ``most`` buckets, the place of the first term that falls in each; and those buckets."""
     places, buckets, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
     for place, term in enumerate(terms):
         bucket = _bucket(term, len(taken))

@@ -135,6 +135,12 @@ def stack_vectors(parts: Sequence[Array]) -> Array:
     return (np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate)(parts)
 
 
+def used_columns(X: Matrix, spare: int = 0) -> tuple[Array, Matrix]:
+    """The columns in which CSR rows have entries; and the rows with only those, and so many empty ones after them."""
+    numbers, places = np.unique(X.indices, return_inverse=True)
+    return numbers, csr(X.data, places.astype(X.indptr.dtype), X.indptr, max(1, len(numbers) + spare))
+
+
 def stack_columns(parts: Sequence[Matrix]) -> Matrix:
     if len(parts) == 1:
         return parts[0]

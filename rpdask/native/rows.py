@@ -234,7 +234,8 @@ def times(X: Matrix, W: Array) -> Array:
     """``X @ W`` in float64, for a float64 matrix W."""
     if W.shape[1] <= 2:
         return _few_dots(operand(X), X.shape[0], np.ascontiguousarray(W.T))
-    if W.nbytes <= _CACHED_BYTES if issparse(X) else X.dtype == np.float64:
+    plain_is_best = W.nbytes <= _CACHED_BYTES if issparse(X) else X.dtype == np.float64
+    if plain_is_best:
         return X @ W
     out = np.empty((X.shape[0], W.shape[1]))
     if issparse(X):

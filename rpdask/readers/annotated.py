@@ -23,7 +23,7 @@ from rpdask.readers.tenx import matrices_in, read_10x_h5
 from rpdask.store.labels import text_array
 from rpdask.store.listed import Source
 from rpdask.store.ownership import is_ours
-from rpdask.store.table import ID, Role
+from rpdask.store.table import EXACT_IN_FLOAT, ID, Role
 
 OPTIONS = "label", "label_file", "multilabel", "id", "keep", "layer", "weight", "var_names"
 _OBSM = "obsm/"
@@ -55,7 +55,8 @@ def _values(column: Any) -> Array:
     if any(isinstance(cell, list) for cell in column.iloc[:1]):
         column = column.map(json.dumps)
     codes, found = column.factorize()
-    if any(isinstance(value, str) for value in found) or np.array(found.tolist()).dtype.kind not in "biuf":
+    spelt = any(isinstance(value, str) or (isinstance(value, int) and value >= 2**63) for value in found.tolist())
+    if spelt or np.array(found.tolist()).dtype.kind not in "biuf":
         return text_array([*map(str, found), ""], codes)
     return np.ma.array(np.append(values := np.array(found.tolist()), np.zeros(1, values.dtype))[codes], mask=codes < 0)
 
@@ -136,8 +137,7 @@ def _rows(X: Any, portable: Callable[[Any], Any]) -> tuple[Slices | Stream, tupl
 def annotated_matrix(data: Annotated, reading: Reading, portable: Callable[[Any], Any] = lambda X: X) -> MatrixFile:
     """``portable`` makes an array on disk into one that a task can read."""
     options, trained, obs = reading.options, reading.trained, data.obs.rename(columns=str)
-    if unused := set(options.given()) - set(OPTIONS):
-        raise InputError(f"AnnData has no use for {min(unused)}. Leave it out.")
+    options.check_used(OPTIONS, "AnnData")
     names, (X, schema) = list(obs.columns), chosen_matrix(data, options, trained)
 
     def column(given: Any, remembered: str | None = None) -> str | None:
@@ -161,6 +161,8 @@ def _kept(values: Array) -> Array:
     if values.dtype.kind in "UO":
         return values
     whole = values.dtype.kind in "iu" and not np.ma.is_masked(values)
+    if values.dtype.kind in "iu" and not whole and (np.abs(np.ma.filled(values, 0)) > EXACT_IN_FLOAT).any():
+        return np.ma.filled(values.astype(str), "")
     return np.asarray(values, np.int64) if whole else np.ma.filled(values.astype(float), np.nan)
 
 
@@ -182,5 +184,5 @@ def read_anndata_zarr(path: Source, reading: Reading) -> MatrixFile:
 
 
 def read_zarr_array(path: Source, reading: Reading) -> MatrixFile:
-    X, transpose = opened_zarr(path), reading.options.transpose
-    return MatrixFile(dense_slices(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False)
+    transpose, schema = reading.orientation((X := opened_zarr(path)).shape)
+    return MatrixFile(dense_slices(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False, {}, schema)

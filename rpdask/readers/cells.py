@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
+from rpdask.readers.missing import MISSING
 
-MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]
-MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 _MISSING = pa.array(MISSING)
 TEXT, PLAIN = "text", "decimal point"
 NUMBERS = PLAIN, "decimal comma", "commas between thousands"
 _SPACES, _CURRENCY = r"[ '\x{a0}\x{202f}\x{2019}]", r"[$€£¥]"
 _TIME = r"([ T]\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?(Z|[-+]\d\d:?\d\d)?)?"
+_FIRST_YEAR_OF_1900S = 69  # of two digits, as POSIX reads them
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
@@ -47,7 +47,7 @@ def _as_days(order: str, cells: Any) -> Array:
             }
         else:
             parts = dict(zip(order, map(int, words), strict=False))
-        year = parts["y"] + (0 if parts["y"] > 99 else 2000 if parts["y"] < 69 else 1900)
+        year = parts["y"] + (0 if parts["y"] > 99 else 2000 if parts["y"] < _FIRST_YEAR_OF_1900S else 1900)
         hours = 0.0
         for hour, minute, second, half in re.findall(r"[ t](\d+):(\d+)(?::([\d.]+))? ?([ap]m)?", cell.lower()):
             hours = (

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from rpdask.errors import InputError
-from rpdask.readers.cells import MISSING
 from rpdask.readers.csv_layout import Layout, find_layout, with_doubled_quotes
 from rpdask.readers.folders import joined_frames
 from rpdask.readers.frames import Frame, Misjudged, Request, check_names
+from rpdask.readers.missing import MISSING
 from rpdask.readers.options import Reading
 from rpdask.readers.text import MAX_LINE_BYTES, Part, head_of, parts
 from rpdask.store.listed import Source, of_each
@@ -30,18 +30,21 @@ class _Lines(NamedTuple):
     def batches(self, request: Request) -> Iterator[list[Any]]:
         texts = (own for own in _records(self, request.head_only) if own[0] and not own[0].isspace())
         for text, first_line in islice(texts, 1 if request.head_only else None):
-            self._check_encoding(text)
+            self._check_encoding(text, first_line)
             yield _rows(self, text, first_line, request.places, request.as_numbers).columns
 
-    def _check_encoding(self, text: bytes) -> None:
+    def _check_encoding(self, text: bytes, first_line: int) -> None:
         try:
             if not text.isascii():
                 text.decode()
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
             if self.part.encoding != "utf-8":
                 cause = "it is not text in UTF-8, UTF-16 or cp1252, and is in no other format that rpdask reads."
                 raise self.fault(None, cause) from None
-            anew = [own._replace(encoding="cp1252") for own in parts(self.part.path)]  # its head was ASCII
+            if not (head_of(self.part.path).isascii() and text.decode(errors="ignore").isascii()):
+                line = first_line + 1 + text.count(b"\n", 0, error.start)
+                raise self.fault(line, "it is not UTF-8, as other lines are. Save all in one encoding.") from None
+            anew = [own._replace(encoding="cp1252") for own in parts(self.part.path)]
             raise Misjudged([self._replace(part=own) for own in anew]) from None
 
     def fault(self, line: int | None, cause: str) -> InputError:

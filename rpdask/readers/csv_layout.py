@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from rpdask.errors import InputError
-from rpdask.readers.cells import MISSING
+from rpdask.readers.missing import MISSING
 from rpdask.readers.names import folded
 from rpdask.readers.options import Reading
 from rpdask.readers.roles import headers_like
@@ -15,6 +15,8 @@ from rpdask.readers.roles import headers_like
 _SEPARATORS = "\t;|,"  # in a tie, the commas are decimal ones
 _NUMBER = re.compile(r"[-+]?[$€£]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?%?")
 _LABEL_NAMES = ("label", "class", "target")
+_TELLING_ROWS, _ROWS_TO_A_HEADER = 200, 10  # outnumber any title or notes; and a header lies within the second
+_NEARLY_ALL = 0.9  # of the rows that the best separator fits, since a title or a note fits none
 
 
 class Layout(NamedTuple):
@@ -39,7 +41,7 @@ def _records(head: str, separator: str) -> list[tuple[int, list[str]]]:
     try:
         for cells in reader:
             records += [(reader.line_num, [cell.strip() for cell in cells])] if "".join(cells).strip() else []
-            if len(records) == 200:
+            if len(records) == _TELLING_ROWS:
                 break
     except csv.Error:  # a huge cell: the sign of a wrong separator
         return records[:-1]
@@ -78,10 +80,12 @@ def _separator(tables: dict[str, list[tuple[int, list[str]]]], known: set[str]) 
     counts = {separator: _usual_width(records)[0] for separator, records in tables.items()}
 
     def merit(separator: str) -> tuple[bool, int]:
-        cells = {folded(cell) for _, row in tables[separator][:10] if len(row) > 1 for cell in row}
+        cells = {folded(cell) for _, row in tables[separator][:_ROWS_TO_A_HEADER] if len(row) > 1 for cell in row}
         return bool(known & cells), counts[separator]
 
-    return max((separator for separator, count in counts.items() if count >= 0.9 * max(counts.values())), key=merit)
+    return max(
+        (separator for separator, count in counts.items() if count >= _NEARLY_ALL * max(counts.values())), key=merit
+    )
 
 
 def _precedes_header(cells: list[str], body: list[list[str]], width: int, known: set[str]) -> bool:

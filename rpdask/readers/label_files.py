@@ -1,6 +1,7 @@
 """Labels that come in a file of their own."""
 
 import csv
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -86,6 +87,9 @@ def labels_from(path: Source, n_rows: int, ids: Callable[[], Iterable[Array]] | 
     by_key = dict(zip(keys, values, strict=True))
     own = [key for piece in ids() for key in piece.tolist()] if ids and by_key else []
     if labels is not None and not (own and all(key in by_key for key in own)):
+        if 2 * sum(key in by_key for key in own) > len(own):
+            lacking = next(key for key in own if key not in by_key)
+            warnings.warn(f"{path} lacks the id {lacking!r}, so its keys count as row numbers.", stacklevel=2)
         return _one_a_row(labels, n_rows, path)
     if not own:
         raise InputError(f"{path} gives labels by id, but the rows have no ids.")

@@ -87,11 +87,11 @@ def _from_a_copy(path: Source, transpose: bool, scratch: Path) -> Iterator[Matri
 
 
 def read_npy(path: Source, reading: Reading) -> MatrixFile:
-    """Across the grain, a server would be asked for every line's stretch."""
-    X, transpose = Npy(path), reading.options.transpose
+    """A remote file that is stored in the other order is copied first, or each of its lines would take a request."""
+    transpose, schema = reading.orientation((X := Npy(path)).shape)
     in_place = isinstance(path, Path) or X.by_column == transpose
     rows = dense_slices(X, transpose) if in_place else partial(_from_a_copy, path, transpose)
-    return MatrixFile(rows, X.shape[:: -1 if transpose else 1], X.dtype, False)
+    return MatrixFile(rows, X.shape[:: -1 if transpose else 1], X.dtype, False, {}, schema)
 
 
 class _Npz:
@@ -142,9 +142,7 @@ def read_npz(path: Source, reading: Reading) -> MatrixFile:
     with _opened_npz(path) as npz:
         if (sparse := "x" not in npz.members) and not {"format", "shape", "data"} <= npz.members.keys():
             raise InputError(f"It holds {', '.join(npz.archive.namelist())}, but no array named X.")
-        rows, dtype = (
-            partial(_unpacked_rows, path, reading.options.transpose),
-            npz.header("data" if sparse else "x").dtype,
-        )
+        transpose, schema = reading.orientation(npz.shape(False))
+        rows, dtype = partial(_unpacked_rows, path, transpose), npz.header("data" if sparse else "x").dtype
         labels: dict[Any, Array] = {Role.LABELS: npz.small("y")} if "y" in npz.members else {}
-        return MatrixFile(rows, npz.shape(reading.options.transpose), dtype, sparse, labels)
+        return MatrixFile(rows, npz.shape(transpose), dtype, sparse, labels, schema)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rpdask.errors import check_count
+from rpdask.errors import InputError, check_count
 from rpdask.readers.names import ColumnName, folded
 from rpdask.store.locations import Location
 
@@ -46,6 +46,10 @@ class Options:
         """Whether the labels are tags, in a file that may be a second one."""
         return self.multilabel or "multilabel" in trained
 
+    def check_used(self, used: Iterable[str], by: str, remedy: str = "Leave it out.") -> None:
+        if unused := set(self.given()).difference(used):
+            raise InputError(f"{by} has no use for --{min(unused).replace('_', '-')}. {remedy}")
+
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
 
@@ -82,6 +86,14 @@ class Reading:
     @property
     def tagged(self) -> bool:
         return self.options.tagged_with(self.trained)
+
+    def orientation(self, shape: tuple[int, ...]) -> tuple[bool, dict[str, Any]]:
+        """Whether a plain array is transposed, and what its schema remembers of that.
+
+        A second file is, as the first was, unless only its own orientation has the first one's width.
+        """
+        transpose = self.options.transpose or (self.trained.get("transposed_width"),) == shape[:1]
+        return transpose, {"transposed_width": shape[0]} if transpose and shape else {}
 
     def known_names(self) -> set[str]:
         """Of columns that the user gave or that the training file had, folded."""

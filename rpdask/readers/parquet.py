@@ -18,6 +18,7 @@ from rpdask.readers.options import Reading
 from rpdask.store.listed import Source, of_each
 
 _PART_BYTES = 32 * 2**20  # about a block for each task
+_LEAST_BATCH_ROWS = 16  # however wide they are, since each batch has a cost for every column
 
 
 @contextmanager
@@ -46,7 +47,9 @@ class _Groups(NamedTuple):
             wanted = [names[place] for place in request.places if place < len(names)] or names[:1]
             group = source.metadata.row_group(self.groups[0])
             n_values = sum(group.column(j).num_values for j in range(group.num_columns))
-            height = max(16, BATCH_VALUES * group.num_rows // max(1, n_values, group.total_byte_size // 8))
+            height = max(
+                _LEAST_BATCH_ROWS, BATCH_VALUES * group.num_rows // max(1, n_values, group.total_byte_size // 8)
+            )
             height, groups = (min(height, HEAD_ROWS), self.groups[:1]) if request.head_only else (height, self.groups)
             for batch in islice(source.iter_batches(height, groups, wanted, False), 1 if request.head_only else None):
                 own, index = index[: batch.num_rows], index[batch.num_rows :]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from rpdask.errors import InputError
@@ -19,6 +20,7 @@ from rpdask.store.listed import Source, of_each
 
 Record = Mapping[Any, Any]
 _MOST_LEVELS = 20  # of objects within objects
+_LEAST_WIDTH = 32  # a record takes about as much memory as so many values, however few it has
 
 
 def as_column(cells: Any) -> Any:
@@ -61,7 +63,7 @@ class _Records(NamedTuple):
 
 def records_frame(records: Sequence[Record]) -> Frame:
     check_names(names := _names_in(flat := list(map(flattened, records))))
-    height = max(1, BATCH_VALUES // max(len(names), 32))
+    height = max(1, BATCH_VALUES // max(len(names), _LEAST_WIDTH))
     return Frame(
         names, [(None, _Records(flat[start : start + height], names)) for start in range(0, len(flat), height)]
     )
@@ -94,6 +96,8 @@ def _parsed(piece: bytes) -> dict[str, Any]:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     table.validate(full=True)
+    if any((pc.max(pc.abs(own)).as_py() or 0) >= 2**63 for own in table.columns if own.type == pa.float64()):
+        raise pa.ArrowInvalid("whole numbers this long were rounded")
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
@@ -104,7 +108,7 @@ def _tables(part: text.Part) -> Iterator[dict[str, Any]]:
             deep = b"[" * _MOST_LEVELS in piece or b"}" * _MOST_LEVELS in piece  # Arrow would overflow its stack
             try:
                 yield _parsed_slowly(part, piece, n_lines) if deep else _parsed(piece)
-            except pa.ArrowInvalid:  # a key's values are of several types, or a line is damaged
+            except pa.ArrowInvalid:  # a key's values are of several types or too long, or a line is damaged
                 yield _parsed_slowly(part, piece, n_lines)
         n_lines += piece.count(b"\n")
 

@@ -61,6 +61,8 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
     if twice := [place for place in words if place in (label, weight, *drop, *categorical)]:
         raise InputError(f"The column {names[twice[0]]!r} is given as text, and for another use. Choose one.")
     keep = keep or [place for place in map(remembered, trained.get("keep", [])) if place is not None]
+    if len({names[place] for place in keep}) < len(set(keep)):
+        raise InputError("Two kept columns have the same name. Rename one, or keep only one.")
     wanted = trained.get("columns", [])
     asked = {*words, *(remembered(column["name"]) for column in wanted)}  # features whatever else they are
     taken = {label, weight, *drop} | ({ids, *keep} - asked)

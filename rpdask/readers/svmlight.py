@@ -23,12 +23,13 @@ from rpdask.store.table import Piece, Role, Table
 _KERNEL_HEAD_BYTES = 2**22  # two rows of the largest kernel that fits on a disk as text
 _LINE = re.compile(r"[-+.\deE,]*\d\.?( (qid|\d+):[^\s:,;|]*)?")
 _UNTAGGED = re.compile(r"^(?= \d+:[-+.\deE]+( |$))", re.MULTILINE)  # as scikit-learn writes a row without tags
+_TELLING_LINES = 200  # they outnumber any comments and rows without entries
 
 
 def looks_like_svmlight(head: str) -> bool:
     head = _UNTAGGED.sub("0", head)
-    lines = [line for line in (line.partition("#")[0].strip()[:500] for line in head.split("\n")[:200]) if line]
-    starts = [_LINE.fullmatch(" ".join(line.split()[:2])) for line in lines]
+    lines = [line for line in (line.partition("#")[0].strip() for line in head.split("\n")[:_TELLING_LINES]) if line]
+    starts = [_LINE.fullmatch(" ".join(line.split(maxsplit=2)[:2])) for line in lines]
     with_entries = [bool(start and ":" in start[0]) for start in starts]
     return not lines or with_entries[0] or (sum(map(bool, starts)) > len(lines) / 2 and any(with_entries))
 

@@ -71,8 +71,7 @@ def matrices_in(file: Any) -> list[Any]:
 def read_10x_h5(groups: list[Any], reading: Reading, portable: Callable[[Any], Any]) -> MatrixFile:
     if len(groups) > 1:
         raise InputError("It has a matrix for each of several genomes. Join them into an h5ad file first.")
-    if unused := set(reading.options.given()) - {"label_file", "var_names"}:
-        raise InputError(f"Cell Ranger's file has no use for --{min(unused)}. Give its labels with --label-file.")
+    reading.options.check_used(["label_file", "var_names"], "Cell Ranger's file", "Give its labels with --label-file.")
     group = groups[0]
 
     def text(*keys: str) -> Array:

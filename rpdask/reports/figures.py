@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.errors import extra
 from rpdask.native.jit import TINY, Array
-from rpdask.summaries.ranking import Curve
 
 COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf")
 GREY = "#c8ccd2"

@@ -1,6 +1,6 @@
 """The nodes of a task graph.
 
-Here and in the rest of this package, Dask is imported on first use: predicting rows in memory does without it.
+Dask is imported on first use, except where clusters are started: predicting rows in memory does without it.
 """
 
 from collections.abc import Callable, Hashable

@@ -61,7 +61,7 @@ def sample_memory() -> int:
 
 
 def task_working_set_memory() -> int:
-    """The same for a solver in a task, with one on every thread."""
+    """As `working_set_memory`, for a solver in a task, with one on every thread."""
     spare = (task_memory() - len(_limits_of_tasks()) * LIBRARY_BYTES) / n_threads()
     return max(0, min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
 

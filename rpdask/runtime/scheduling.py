@@ -12,8 +12,9 @@ from rpdask.runtime import progress
 from rpdask.runtime.allocator import expect_large_blocks
 from rpdask.runtime.graphs import Graph, call, literal, new_name
 from rpdask.runtime.settings import memory_limit, setting
+from rpdask.runtime.shared_files import all_can_write
 from rpdask.runtime.threads import enclosing_worker, local_threads, one_blas_thread
-from rpdask.runtime.workers import all_can_write, ready_workers, run_graph, scatter
+from rpdask.runtime.workers import ready_workers, run_graph, scatter
 from rpdask.store.locations import Location
 
 _JOBS_A_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory

@@ -14,7 +14,7 @@ from rpdask.runtime.settings import memory_limit, setting
 
 LIBRARY_BYTES = 300 * 10**6  # measured: Python with NumPy, SciPy, numba and Dask, and compiled code
 _TASK_BYTES = 150 * 10**6  # a block, what is made of it, and what the allocator has yet to return
-_WORTH_THREADS = 2e9  # operations, which take one thread about as long as that wait: 50 ms
+_WORTH_THREADS = 2e9  # operations: 50 ms on one thread, about as long as an idle BLAS's threads spin
 
 
 def enclosing_worker() -> Any:

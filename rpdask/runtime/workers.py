@@ -20,7 +20,6 @@ from rpdask.runtime import progress
 from rpdask.runtime.allocator import reuse_freed_blocks
 from rpdask.runtime.graphs import new_name
 from rpdask.runtime.settings import scheduler_timeout, worker_timeout
-from rpdask.store.locations import Location, matches
 
 ANY_PORT = "127.0.0.1:0"
 CONNECT_SECONDS = 10  # a scheduler that is up answers at once
@@ -86,12 +85,12 @@ def ready_workers(client: Any) -> dict[str, int]:
     workers = ask(client, "ncores") or _await_workers(client)
     if new := workers.keys() - _checked.setdefault(client, set()):
         # A built-in function, since a worker may have no rpdask at all.
-        for address, version in _run(client, new, eval, "__import__('rpdask').__version__").items():
+        for address, version in run_on(client, new, eval, "__import__('rpdask').__version__").items():
             if version != __version__:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
-        _run(client, new, _prepare_worker, os.getpid())
+        run_on(client, new, _prepare_worker, os.getpid())
     return workers
 
 
@@ -106,38 +105,13 @@ def _ignore_interrupts_of(driver: int) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _run(client: Any, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+def run_on(client: Any, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     """The answers of the workers that are still there."""
     answers: dict[str, Any] = {}
     with suppress(OSError, KeyError):
         patience = scheduler_timeout()
         answers = client.run(function, *arguments, workers=list(workers), on_error="return", callback_timeout=patience)
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
-
-
-def _unseen(places: Sequence[Location]) -> str:
-    try:
-        return next((str(place) for place in places if not matches(place)), "")
-    except (OSError, InputError) as error:
-        return str(error)
-
-
-def find_unseen(client: Any, places: Sequence[Location]) -> str:
-    """Says which worker cannot see which of them. Empty if all see all."""
-    answers = _run(client, ready_workers(client), _unseen, [own.resolve() for own in places])
-    return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
-
-
-def _is_writable(file: Location) -> bool:
-    with suppress(OSError, InputError):
-        file.write_bytes(file.read_bytes())
-        return True
-    return False
-
-
-def all_can_write(client: Any, file: Location) -> bool:
-    """Whether every worker finds this file, and may write it. Its content may be lost."""
-    return all(own is True for own in _run(client, ready_workers(client), _is_writable, file.resolve()).values())
 
 
 def _near_their_files(client: Any, graph: Any) -> dict[Hashable, str]:

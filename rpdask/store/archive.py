@@ -13,7 +13,7 @@ from rpdask.native.jit import Array
 from rpdask.native.matrices import rows_in
 from rpdask.store.chunks import ArrayLayout, array_metadata, read_rows
 from rpdask.store.labels import text_array
-from rpdask.store.locations import Location, PathLike, digest, file_mark, files_in, files_stamp, locate, names_below
+from rpdask.store.locations import Location, PathLike, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 from rpdask.store.stretches import Grid, Sink, Stretch
 
@@ -128,23 +128,9 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     return Archive(folder.resolve(), manifest, checksum, marks)
 
 
-def stamp_of_draft(draft: Location, target: Location) -> str:
-    """The `stamp` that ``target`` will have."""
-    if is_ours(draft):
-        return stamp(draft)
-    return digest([file_mark(file, target if file == draft else target / file.name) for file in files_in(draft)])
-
-
 def copy_archive(path: PathLike, draft: Location) -> None:
     archive = open_archive(path)
     names = own_files(archive.folder, archive.manifest, names_below(archive.folder))
     for name in sorted(names, key=MARKER.__eq__):
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).write_bytes((archive.folder / name).read_bytes())
-
-
-def stamp(path: PathLike) -> str:
-    """Changes when the content may have changed. That of a store or a model depends on its content alone."""
-    return (
-        f"{(found := open_archive(path)).manifest['kind']}-{found.checksum:08x}" if is_ours(path) else files_stamp(path)
-    )

@@ -10,8 +10,9 @@ from tempfile import gettempdir
 from rpdask.errors import InputError, already_exists
 from rpdask.store.claims import CLAIM
 from rpdask.store.local_drafts import local_draft
-from rpdask.store.locations import Location, PathLike, Remote, locate, matches, names_below, names_in
+from rpdask.store.locations import Location, PathLike, locate, matches, names_below, names_in
 from rpdask.store.ownership import VERSION, check_marker, is_ours
+from rpdask.store.remote import Remote
 from rpdask.store.remote_drafts import put_whole, remote_draft
 from rpdask.store.temporary import locked_folder
 

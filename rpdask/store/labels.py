@@ -106,7 +106,7 @@ def _plain(label: Any) -> Any:
 
 
 def identity(label: Any) -> Any:
-    """The same for the ways in which programs write one label: 1, +1 and 1.0; or True, true and TRUE."""
+    """The same for the ways in which programs write one label: 1, +1, 1.0, True, true and TRUE."""
     if not isinstance(label, str):
         return label
     if number := re.fullmatch(r"([-+]?(0|[1-9][0-9]{0,17}))(\.0+)?", label):

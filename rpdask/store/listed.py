@@ -11,11 +11,12 @@ from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 from rpdask.errors import InputError
-from rpdask.store.locations import Remote, digest, names_in
+from rpdask.store.locations import digest, names_in
 from rpdask.store.overlapping import is_distant, overlapped
+from rpdask.store.remote import Remote
 
 Found = TypeVar("Found")
-_HEAD_BYTES = 2**18 + 2**16  # all that is read to tell a format and a layout
+_HEAD_BYTES = 2**18 + 2**16  # a little more than the readers take to tell a format and a layout
 _LEAST_AHEAD, _MOST_AHEAD, _SMALL_READ = 2**18, 2**23, 2**20  # small reads in a row fetch twice as much each time
 _ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _VALIDATORS = "ETag", "etag", "generation"  # these change with every write; a time of day need not

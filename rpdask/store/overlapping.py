@@ -9,7 +9,8 @@ from functools import cache
 from threading import current_thread
 from typing import Any, TypeVar
 
-from rpdask.store.locations import Location, Remote
+from rpdask.store.locations import Location
+from rpdask.store.remote import Remote
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -16,8 +16,9 @@ from rpdask.errors import InputError, already_exists
 from rpdask.store.atomic import check_place, witness
 from rpdask.store.claims import CLAIM, Claim, claimed
 from rpdask.store.local_drafts import local_draft
-from rpdask.store.locations import Location, PathLike, Remote, locate, move, names_below, names_in, remove_files
+from rpdask.store.locations import Location, PathLike, locate, move, names_below, names_in, remove_files
 from rpdask.store.overlapping import is_distant, overlapped
+from rpdask.store.remote import Remote
 from rpdask.store.remote_drafts import ABANDONED_SECONDS
 
 SUCCESS = "_SUCCESS"

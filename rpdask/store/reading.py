@@ -22,6 +22,7 @@ DENSE, VALUES, INDICES, STARTS = "X", "X/data", "X/indices", "X/indptr"
 CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
 WEIGHTS = "obs/_weight"  # no kept column's path begins like this
 EXTRAS = "uns"  # the schema's other arrays
+# Format 1 marked a gap by its column's mean, raised by so many roundings; or by this value, if the mean was zero.
 _MARKER_SHIFT, _MARKER_OF_ZERO = 13, 1e-30
 
 

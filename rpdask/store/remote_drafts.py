@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.claims import claimed, new_claim
-from rpdask.store.locations import Remote, hidden_name, names_below, names_in, remove_files
+from rpdask.store.locations import hidden_name, names_below, names_in, remove_files
 from rpdask.store.ownership import (
     MARKER,
     VERSION,
@@ -23,6 +23,7 @@ from rpdask.store.ownership import (
     remove_draft,
     version_in,
 )
+from rpdask.store.remote import Remote
 
 ABANDONED_SECONDS = 7 * 86_400  # without a write to a draft
 

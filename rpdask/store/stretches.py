@@ -18,8 +18,9 @@ import numpy as np
 from rpdask.native.jit import Array
 from rpdask.store.chunks import CHECKSUM_BYTES, TEXT, ArrayLayout, chunk_name, dtype_of, read_rows
 from rpdask.store.codecs import LARGEST_FRAME, as_bytes, item_bytes_of, packed
-from rpdask.store.locations import Location, Remote
+from rpdask.store.locations import Location
 from rpdask.store.overlapping import behind, is_distant
+from rpdask.store.remote import Remote
 
 Put = Callable[..., None]
 """Takes a file's name, and the pieces of its content."""

@@ -12,6 +12,7 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
 ID, TAGS, HASHES = "_index", "_tags of each row", "_hashes of "
+EXACT_IN_FLOAT = 2**53  # a kept column with longer whole numbers, such as ids, never becomes float64
 
 
 def hashes_name(column: str) -> str:

@@ -23,6 +23,8 @@ _BETWEEN, _SEPARATORS = "\t", ",;|\t"
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}|set\(()\)", re.DOTALL)
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_BARE, _LITERAL = re.compile(r"[^\s,;|()\[\]]+"), re.compile(r"[-\d.]+|[Tt]rue|[Ff]alse")
+_NO_ITEMS = "null", "None", "nan", "NaN", "np.str_", "u"  # gaps, and what Python prints before a quote
 _NUMBERS = re.compile(r"[-\d.\s]+")
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0*)?")
 
@@ -31,11 +33,12 @@ def _items(text: str) -> list[str]:
     """A list is spelt as JSON, Python or NumPy print it; or its items stand bare, with one kind of separator."""
     if bracketed := _BRACKETED.fullmatch(text):
         text = bracketed[bracketed.lastindex or 0]
-        if quoted := _QUOTED.findall(text):
+        bare = [own for own in _BARE.findall(_QUOTED.sub(",", text)) if own not in _NO_ITEMS]
+        if (quoted := _QUOTED.findall(text)) and all(map(_LITERAL.fullmatch, bare)):  # or the quotes are apostrophes
             try:
-                return [(json.loads if item[0] == '"' else literal_eval)(item) for item in quoted]
+                return [(json.loads if item[0] == '"' else literal_eval)(item) for item in quoted] + bare
             except (ValueError, SyntaxError):
-                return [item[1:-1] for item in quoted]
+                return [item[1:-1] for item in quoted] + bare
     if len(used := [own for own in _SEPARATORS if own in text]) > 1:
         raise InputError(f"The tags {text[:80]!r} hold both {used[0]!r} and {used[1]!r}. Write them as a JSON list.")
     return text.split(used[0]) if used else text.split() if _NUMBERS.fullmatch(text) else [text]

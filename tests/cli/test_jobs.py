@@ -10,8 +10,8 @@ import pytest
 from rpdask import InputError, RandomProjection, load, open_dataset
 from rpdask.cli.commands import Fit, Predict
 from rpdask.cli.jobs.records import Record
-from rpdask.store.archive import stamp
 from rpdask.store.ownership import is_ours
+from rpdask.store.stamps import stamp
 from tests.samples import blobs
 
 EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"
@@ -240,3 +240,12 @@ def test_an_output_is_the_jobs_even_if_it_is_killed_just_after_writing_it(rpdask
     assert statuses(Path()) == ["running"]
     rpdask("run job.toml")
     assert statuses(Path()) == ["done"]
+
+
+def test_clustering_reads_as_the_data_table_says_and_a_slash_asks_for_parts(rpdask, tmp_path):
+    pd.DataFrame({"x": np.arange(20) / 3, "kind": ["a", "b"] * 10}).to_csv("rows.csv", index=False)
+    step = 'command = "cluster"\ndata = "rows.csv"\nout = "found.v2/"\nclusters = 2\nsave = "centres"'
+    Path("job.toml").write_text(f'[data]\ndrop = ["kind"]\n[[step]]\n{step}\n')
+    rpdask("run job.toml")
+    assert load("centres").n_features_in_ == 1
+    assert len(pd.read_parquet("found.v2")) == 20

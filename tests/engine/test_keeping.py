@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
 from rpdask.datasets.inputs import as_rows
-from rpdask.engine import keeping
+from rpdask.engine import budgets, keeping
 from rpdask.engine.keeping import cache_bytes, kept
 from rpdask.engine.outputs import lazy
 from rpdask.maps.projections import PROJECTIONS
@@ -35,7 +35,7 @@ def rows_read(monkeypatch):
 def test_a_store_that_fits_is_not_read_in_each_round_and_gives_the_arrays_model(
     name, tmp_path, small_spans, rows_read, monkeypatch
 ):
-    monkeypatch.setattr(keeping, "working_set_memory", lambda: 20_000 if name == "wide" else 2**28)
+    monkeypatch.setattr(budgets, "working_set_memory", lambda: 20_000 if name == "wide" else 2**28)
     model, (X, y) = FITS[name][0], FITS[name][1]()
     store = ingest(X, tmp_path / "store", y=y)
     expected = model.fit(X, y).decision_function(X)
@@ -49,7 +49,7 @@ def test_a_store_that_fits_is_not_read_in_each_round_and_gives_the_arrays_model(
 
 @pytest.mark.parametrize("form", ["store", "sparse store", "subset", "dask", "integers", "unsorted"])
 def test_rows_that_fit_are_held_whole_and_get_a_cache(form, tmp_path, small_spans, monkeypatch):
-    monkeypatch.setattr(keeping, "working_set_memory", lambda: 0)
+    monkeypatch.setattr(budgets, "working_set_memory", lambda: 0)
     X = np.rint(10 * blobs(400, 6)[0])
     source = {
         "store": lambda: ingest(X, tmp_path / "store"),

@@ -39,7 +39,7 @@ def test_projected_blocks_are_joined_whatever_their_heights_and_types(heights, o
     parts[1] += offset
     recipe = Recipe(30, rows.dtype, (Precise(projection := KaneNelson(0, 9, 30)),), False, most_rows=8)
     span = Span(recipe, 0, len(rows), SimpleNamespace(blocks=parts.__iter__), np.empty(0))
-    blocks = [block.X for block in span.blocks(np.empty(0))]
+    blocks = [block.X for block in span.blocks()]
     assert len(blocks) == 2
     np.testing.assert_allclose(np.vstack(blocks), rows.astype(float) @ projection.matrix().T, atol=1e-5, rtol=0)
 

@@ -54,3 +54,7 @@ def test_notebook_displays_keep_labels_as_text(tmp_path):
         assert "&lt;img&gt;" in shown._repr_html_()
         assert "<img>" not in shown._repr_html_()
     assert "<td>recommended_k</td><td>8</td>" in plan(data)._repr_html_()
+
+
+def test_a_plan_with_nothing_to_try_is_shown():
+    assert "recommended" in plan(np.random.default_rng(0).random((100, 5)))._repr_html_()

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from rpdask import InputError, LogisticRegression, SamplingSVC, ingest, load, predict_table
+from rpdask import CompressiveFLD, InputError, LogisticRegression, SamplingSVC, ingest, load, predict_table
 from tests.samples import blobs
 
 X, Y = blobs(200, 3, 4, separation=3)
@@ -43,3 +43,9 @@ def test_cells_with_other_genes_join_their_obs():
     np.testing.assert_array_equal(joined["prediction"], model.predict(X * [1, 0, 1])[::-1])
     with pytest.raises(InputError, match="missing"):
         predict_table(model, query)
+
+
+def test_the_type_of_a_transform_does_not_depend_on_the_number_of_rows(small_spans):
+    X, y = blobs(3000, n_classes=3)
+    model = CompressiveFLD().fit(X := X.astype(np.float32), y)
+    assert model.transform(X).dtype == model.transform(X[:2]).dtype

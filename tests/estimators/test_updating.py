@@ -3,8 +3,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
 
-from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest, load, save
+from rpdask import CompressiveFLD, InputError, SamplingSVC, fit_and_validate, ingest, load, save
 from rpdask.algorithms.fisher import statistics
+from rpdask.estimators.inspection import describe
 from tests.samples import blobs, svm_objective, texts
 
 
@@ -70,3 +71,27 @@ def test_a_warm_start_from_an_unrelated_model_does_no_harm(kernel):
     if kernel == "linear":
         objectives = [svm_objective(own.coef_[0], own.intercept_[0], X, 2 * y - 1, 1) for own in (warm, cold)]
         assert objectives[0] == pytest.approx(objectives[1], rel=1e-4)
+
+
+def test_a_warm_start_learns_the_components_of_its_own_rows():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    first, second = (rng.normal(size=(400, 10)) + 8 * np.eye(10)[axis] * y[:, None] for axis in (0, 5))
+    model = SamplingSVC(kernel="rbf", n_components=1, projection="pca", warm_start=True)
+    assert model.fit(first, y).fit(second, y).score(second, y) > 0.98
+
+
+def test_partial_fit_keeps_the_threshold_and_says_so():
+    X, y = blobs(600)
+    fit_and_validate(model := CompressiveFLD(), X, y, threshold=0.9999999)
+    before = model.thresholds_
+    with pytest.warns(UserWarning, match="keeps the old"):
+        model.partial_fit(X[:20], y[:20])
+    np.testing.assert_array_equal(model.thresholds_, before)
+    assert model.predict(X).sum() == (model.predict_proba(X)[:, 1] > 0.9999999).sum()
+    assert "0.9999999" in str(describe(model))
+
+
+def test_priors_of_only_classes_without_rows_are_refused():
+    with pytest.raises(InputError, match="zero for every class that has rows"):
+        CompressiveFLD(priors=[0, 0, 1]).partial_fit(*blobs(), classes=[0, 1, 2])

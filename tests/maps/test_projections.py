@@ -59,3 +59,13 @@ def test_auto_is_the_johnson_lindenstrauss_dimension():
     k = RandomProjection(eps=0.3).fit(sp.eye_array(100, 10**6)).n_components_
     assert abs(k - johnson_lindenstrauss_min_dim(100, eps=0.3)) <= 1
     assert RandomProjection().fit(np.eye(20)).n_components_ == 20
+
+
+def test_the_bits_do_not_depend_on_whose_matrix_is_remembered():
+    X = np.random.default_rng(0).standard_normal((20, 5000), np.float32)
+    first, second = (PROJECTIONS["gaussian"](0, 512, 5000) for _ in range(2))
+    expected = first(X)
+    del first
+    (other := PROJECTIONS["gaussian"](1, 512, 5000))(X)
+    np.testing.assert_array_equal(second(X), expected)
+    assert not np.allclose(other(X), expected)

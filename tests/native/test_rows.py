@@ -19,6 +19,6 @@ def test_float32_rows_are_multiplied_in_float64_at_every_edge(n_rows):
 def test_sparse_rows_times_weights_that_outgrow_the_cache(n_columns, dtype):
     rng = np.random.default_rng(n_columns)
     W = rng.normal(size=(2**21 // n_columns, n_columns))
-    X = sp.random_array((60, len(W)), density=3 / len(W), format="csr", dtype=dtype, rng=rng)
+    X = sp.random_array((60, len(W)), density=1.5 / len(W), format="csr", dtype=dtype, rng=rng)
     assert not np.diff(X.indptr).all(), "no row is empty"
     np.testing.assert_allclose(times(X, np.asfortranarray(W)), X.astype(float) @ W, atol=1e-12)

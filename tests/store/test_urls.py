@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from rpdask import CompressiveFLD, ingest, load, open_dataset, save
-from rpdask.store.archive import stamp
 from rpdask.store.locations import locate
+from rpdask.store.stamps import stamp
 from tests.processes import command
 from tests.samples import blobs
 from tests.servers import interfere, serving_http

@@ -9,20 +9,22 @@ from scipy.sparse import issparse
 from rpdask.algorithms.clusters.lloyd import Tally, settled, spread_out, tally_of
 from rpdask.algorithms.components.fit import axes_of_sample
 from rpdask.engine.blocks import Block
-from rpdask.engine.keeping import kept, max_rows_to_sample
+from rpdask.engine.budgets import max_rows_to_sample
+from rpdask.engine.keeping import kept
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import random_rows, take
 from rpdask.errors import InputError
 from rpdask.maps.centres import CentreDistances
 from rpdask.native.jit import TINY, Array, Matrix
-from rpdask.native.matrices import check_squarable, csr
+from rpdask.native.matrices import check_squarable, used_columns
 from rpdask.native.random import stream
 from rpdask.native.rows import group_means
 from rpdask.runtime import progress
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 MOST_ENTRIES = 2**27  # of the centres, of which every task holds three copies
+# A sample of so many places the centres nearly as all rows would; and any point near the rows will do as their middle.
 _SAMPLED_ROWS_A_CLUSTER, _FEWEST_SAMPLED, _ROWS_FOR_THE_MIDDLE = 600, 10_000, 256
 _PLENTY, _LEAST_A_CLUSTER = 2**17, 40  # beyond so many rows a sample grows slowly, since a step costs rows x clusters
 _MOST_COLUMNS = 2**15  # of sparse rows, for the axes. Those with the least squares are in too few rows to matter.
@@ -59,10 +61,9 @@ def _means(X: Matrix, weights: Array, places: Array, count: int) -> Array:
 def _compressed(X: Matrix, weights: Array, count: int, width: int | str | None, seed: int) -> Array:
     """Dense and centred. Sparse rows that are too wide to be made dense are compressed in any case."""
     if issparse(X):
-        used, places = np.unique(X.indices, return_inverse=True)
-        X = csr(X.data, places.astype(X.indptr.dtype), X.indptr, max(1, len(used)))
+        used, X = used_columns(X)
         if len(used) > _MOST_COLUMNS:
-            X = X[:, np.sort(np.argsort(np.bincount(places, np.square(X.data, dtype=float)))[-_MOST_COLUMNS:])]
+            X = X[:, np.sort(np.argsort(np.bincount(X.indices, np.square(X.data, dtype=float)))[-_MOST_COLUMNS:])]
     automatic = int(np.clip(count, _NARROWEST, _WIDEST))
     wanted = width if isinstance(width, int) else automatic if width or issparse(X) else X.shape[1]
     if wanted * (1 + (width == "auto")) < X.shape[1]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from rpdask.algorithms.components.lanczos import Aim, Eigenpairs, eigenpairs_of, top_eigenpairs
 from rpdask.algorithms.components.products import Covariance, covariance_from, covariance_pass, sums_of
-from rpdask.engine.keeping import kept, max_rows_to_sample
+from rpdask.engine.budgets import max_rows_to_sample
+from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import random_numbers, take
 from rpdask.errors import InputError

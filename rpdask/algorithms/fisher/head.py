@@ -20,6 +20,8 @@ def class_priors(given: Any, masses: Array) -> Array:
         raise InputError(
             f"priors must be 'balanced' or {len(masses)} numbers, one a class, none negative; got {given!r}."
         )
+    if not priors[masses > 0].any():
+        raise InputError(f"The priors {given!r} are zero for every class that has rows.")
     return priors * (masses > 0) / priors[masses > 0].sum()
 
 

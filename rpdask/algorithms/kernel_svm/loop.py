@@ -8,13 +8,13 @@ import numpy as np
 from rpdask.algorithms.kernel_svm.cache import KernelCache
 from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls_of_a_pair_touch
 from rpdask.algorithms.kernel_svm.gram import gram_of
+from rpdask.algorithms.kernel_svm.grouping import held_together
 from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
 from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
 from rpdask.algorithms.kernel_svm.support import Support, from_model, to_model
 from rpdask.algorithms.kernel_svm.violators import Changes, Findings, Request, find_violators, merge_findings, of_pairs
 from rpdask.algorithms.rounds import Rounds, not_separable
-from rpdask.algorithms.working_sets import held_together
-from rpdask.engine.keeping import max_rows_to_copy
+from rpdask.engine.budgets import max_rows_to_copy
 from rpdask.engine.passes import Lost, Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import take

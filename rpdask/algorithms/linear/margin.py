@@ -68,7 +68,8 @@ def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key
             lane.visit([chunk])
             progress = lane.end()
             budget -= progress.n_visits + _SWEEP_OVERHEAD
-            if consensus.combine(progress, is_open, goal).item() < goal:
+            # It gets no goal to calm down for: the rows that are held fixed feel even a small lag.
+            if consensus.combine(progress, is_open, 0.0).item() < goal:
                 break
         alpha, w = signs * state["beta"][:, 0], consensus.W[:, 0].copy()
         b, (pulled, balance) = float(consensus.b[0] - shift @ w), problem.pull(alpha)

@@ -9,7 +9,7 @@ from rpdask.algorithms.linear.plain import is_gentle
 from rpdask.algorithms.linear.problems import Problems
 from rpdask.algorithms.linear.smooth import is_cheap
 from rpdask.algorithms.linear.survey import Surveyor
-from rpdask.engine.keeping import max_rows_to_solve
+from rpdask.engine.budgets import max_rows_to_solve
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import TINY, Array
 

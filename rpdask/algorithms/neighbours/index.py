@@ -12,7 +12,8 @@ from rpdask.algorithms.neighbours.measuring import Search
 from rpdask.algorithms.neighbours.sieve import DenseSieve, Sieve, SparseSieve
 from rpdask.datasets.counting import weighty_rows
 from rpdask.engine.blocks import Block
-from rpdask.engine.keeping import kept, max_rows_to_sample, with_matrix
+from rpdask.engine.budgets import max_rows_to_sample
+from rpdask.engine.keeping import kept, with_matrix
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import measured_row_bytes, random_numbers, take
@@ -27,7 +28,7 @@ from rpdask.summaries.nearest import Nearest, merge_nearest
 _SAMPLED_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 / 16, 256, 2**15  # a larger sample bounds the distances better
 _ROWS_FOR_AXES = 8192  # better axes would hardly rule out more
 _WIDTHS = 16, 32, 48, 64, 96, 128, 192, 256  # that "auto" chooses among
-_TRIED_QUERIES = 64
+_TRIED_QUERIES = 64  # enough to tell which sieve lets fewer rows through
 # In multiplications of a matrix product: looking at one score, and one column of a true distance.
 _COST_OF_A_LOOK, _COST_OF_A_COLUMN = 12, 10
 _MOST_QUERIES = 8192  # in one pass. By then, reading and projecting the rows is the small part.

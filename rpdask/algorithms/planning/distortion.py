@@ -14,7 +14,7 @@ from rpdask.errors import InputError
 from rpdask.maps.projections import KaneNelson
 from rpdask.native.rows import squared_norms
 
-_SAMPLED_ROWS, _SAMPLED_BYTES, _FEWEST_ROWS = 1000, 2**28, 16
+_SAMPLED_ROWS, _SAMPLED_BYTES, _FEWEST_ROWS = 1000, 2**28, 16  # half a million pairs, if the driver can hold their rows
 _PARTNERS = 8  # of each row. Pairs that share no row would need a larger sample for the same precision.
 _MOST_PAIRS = 0.95  # as `Distortion` says
 

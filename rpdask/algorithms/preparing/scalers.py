@@ -31,7 +31,7 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
     if kind == "log":
         return _log_scaler(data)
     if kind == "maxabs":
-        largest = _over_columns(data, _largest, _larger).astype(float)
+        largest = _over_columns(data, _largest, np.maximum).astype(float)
         return ScaleColumns(np.where(largest > 0, largest, 1.0))
     if kind == "tfidf":
         present, mass = _over_columns(data, partial(_present, data.n_features), add_each)
@@ -114,10 +114,6 @@ def _largest(blocks: Iterator[Block]) -> Array:
         raise_largest(block.X, largest)
         del block
     return largest
-
-
-def _larger(a: Array, b: Array) -> Array:
-    return np.maximum(a, b)
 
 
 def _present(width: int, blocks: Iterator[Block]) -> tuple[Array, float]:

@@ -9,6 +9,7 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.taking import Taking
 from rpdask.models.naming import namer
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import used_columns
 from rpdask.presenting import readable
 from rpdask.summaries.columns import column_moments
 
@@ -44,8 +45,7 @@ def dominant_columns(X: Matrix) -> tuple[Array, float]:
     """The few that hold nearly all the variance, largest first, and their share. There may be none."""
     numbers = np.arange(0 if sp.issparse(X) else X.shape[1])
     if sp.issparse(X):  # which may be too wide for a vector
-        numbers, places = np.unique(X.indices, return_inverse=True)
-        X = sp.csr_array((X.data, places, X.indptr), (X.shape[0], max(1, len(numbers))))
+        numbers, X = used_columns(X)
     squares = column_moments(X, np.zeros(X.shape[0]), 1).squares
     order = np.argsort(-squares, kind="stable")[: np.count_nonzero(squares)]
     if len(order) < 2 or not np.isfinite(squares.sum()):

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.algorithms.scoring.trials import Outcome
 from rpdask.native.jit import TINY, Array
-from rpdask.summaries.ranking import Curve
 
 Metrics = dict[str, Any]
 _LEAST_GAIN = 0.02  # of the way from a guess to the nearer of 0 and 1: less is of no use, however sure

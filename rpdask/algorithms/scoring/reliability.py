@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.models.heads import Head
 from rpdask.native.jit import Array
-from rpdask.summaries.ranking import Curve
 
 _MOST_BINS, _HITS_A_BIN = 12, 20  # fewer hits would draw noise
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.algorithms.scoring.tallies import coarseness_for
 from rpdask.algorithms.scoring.trials import Outcome
 from rpdask.errors import InputError, UnmetRequirement, check_keys
 from rpdask.models.heads import Head
 from rpdask.native.jit import TINY, Array
 from rpdask.presenting import readable
-from rpdask.summaries.ranking import Curve, is_pooled
+from rpdask.summaries.ranking import is_pooled
 
 PROBABILITY, MAXIMISED, CONDITIONS = (
     "probability",
@@ -64,7 +65,7 @@ class Rule(NamedTuple):
         return list(map(str, classes.tolist())).index(str(self.label))
 
     def __str__(self) -> str:
-        return self.metric + f"[{self.label}]" * (self.label is not None) + f">={self.least:g}" * bool(self.least)
+        return self.metric + f"[{self.label}]" * (self.label is not None) + f">={self.least:.15g}" * bool(self.least)
 
 
 def watched(classes: Array, masses: Array) -> int:

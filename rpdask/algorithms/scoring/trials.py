@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.algorithms.scoring.tallies import Judged, Roster, Tally, light_row_of, pooled, tally
 from rpdask.datasets.counting import judged_rows
 from rpdask.engine.rows import Rows
@@ -14,7 +15,6 @@ from rpdask.errors import InputError
 from rpdask.models.heads import Head
 from rpdask.models.model import Model
 from rpdask.native.jit import Array
-from rpdask.summaries.ranking import Curve
 
 
 def rows_to_judge(data: Rows, head: Head) -> Rows:

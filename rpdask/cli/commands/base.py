@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal
 
 from rpdask.cli.display import Facts, show
@@ -36,9 +37,12 @@ class Command:
         return "archive"
 
     def check_outputs(self, overwrite: bool) -> None:
-        from rpdask.store.atomic import check_output
+        from rpdask.store.atomic import check_output, overlap
         from rpdask.store.parts import check_parts
 
+        for first, second in combinations(paths(self, WRITTEN), 2):
+            if overlap(first, second):
+                raise InputError(f"The output {second} is, holds or lies inside the output {first}. Choose another.")
         for output in paths(self, WRITTEN):
             if (kind := self.writes(output)) == "parts":
                 check_parts(output, overwrite, paths(self, READ))

@@ -76,8 +76,8 @@ class Fit(ReadsData):
         from rpdask.engine.checkpoints import checkpointing
         from rpdask.estimators.inspection import describe
         from rpdask.runtime import progress
-        from rpdask.store.archive import stamp
         from rpdask.store.ownership import is_ours
+        from rpdask.store.stamps import stamp
 
         identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
         old, column = self.old_model(), self.validating.holdout_by or self.validating.holdout_last

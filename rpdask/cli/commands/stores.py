@@ -81,13 +81,6 @@ class Project(ReadsData):
         if PurePath(self.store).suffix.lower() == ".parquet":
             extra("pyarrow", "tables")
 
-    def check_outputs(self, overwrite: bool) -> None:
-        from rpdask.store.atomic import overlap
-
-        if self.save and overlap(self.save, self.store):
-            raise InputError(f"--save {self.save} is, holds or lies inside the output {self.store}. Choose another.")
-        super().check_outputs(overwrite)
-
     def writes(self, output: str) -> Literal["file", "archive", "parts"]:
         suffix = PurePath(output).suffix.lower() if output == self.store else ""
         if output.endswith("/"):

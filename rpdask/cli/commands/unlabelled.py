@@ -46,7 +46,7 @@ class Neighbours(ReadsData):
         return "file"
 
     def run(self) -> Facts:
-        from rpdask.estimators.unlabelled import write_neighbours
+        from rpdask.estimators.neighbour_table import write_neighbours
 
         of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
         of_queries.many_passes, of_queries.predicts = False, True
@@ -74,11 +74,8 @@ class Cluster(ReadsData):
 
     def check(self) -> None:
         from rpdask.estimators.choosing import scaled
-        from rpdask.store.atomic import overlap
 
         check_table(self.out)
-        if self.save and overlap(self.save, self.out):
-            raise InputError(f"--save {self.save} is, holds or lies inside the output {self.out}. Choose another.")
         width = "auto" if self.k is None else self.k
         self.k_means = rpdask.KMeans(self.clusters, n_components=width, random_state=self.seed)
         self.model: Any = scaled(self.scale, self.k_means)

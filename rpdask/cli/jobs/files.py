@@ -89,7 +89,7 @@ def _step(number: int, table: dict[str, Any], seed: int, data: dict[str, Any], f
         values = _values(name, _table({name: table}, name), COMMANDS[name], folder, "command")
         command = build(COMMANDS[name], {"seed": seed} | values)
         command.check()
-    trains = name in ("ingest", "project", "fit")  # a model remembers how its data was read
+    trains = name not in ("evaluate", "predict", "export")  # a model remembers how its data was read
     return Step(number, name, command, {key: value for key, value in data.items() if trains and key not in values})
 
 
@@ -100,7 +100,8 @@ def _values(where: str, table: dict[str, Any], kind: type, folder: Path, *others
         raise InputError(f"{missing[0]} is missing.")
     values = {key: _converted(key, table[key], get_args(known[key].annotation)[0]) for key in table if key in known}
     return {
-        key: _path(value, folder) if has_role(known[key], READ, WRITTEN) else value for key, value in values.items()
+        key: _path(value, folder, key == "out") if has_role(known[key], READ, WRITTEN) else value
+        for key, value in values.items()
     }
 
 
@@ -121,10 +122,10 @@ def _converted(key: str, value: Any, annotation: Any) -> Any:
     raise InputError(f"{key} must be {wanted}; got {value!r}.")
 
 
-def _path(value: Any, folder: Path) -> Any:
+def _path(value: Any, folder: Path, is_table: bool = False) -> Any:
     """Paths count from the job file's folder."""
     if isinstance(value, list):
         return [_path(item, folder) for item in value]
     place = locate(value)
     path = os.path.abspath(folder / os.path.expanduser(place)) if isinstance(place, Path) else place.url
-    return path + "/" * value.lower().endswith(".parquet/")  # which asks for a folder of parts
+    return path + "/" * value.lower().endswith("/" if is_table else ".parquet/")  # which asks for a folder of parts

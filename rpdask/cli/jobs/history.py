@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from rpdask.errors import InputError
-from rpdask.store.archive import stamp
 from rpdask.store.locations import locate
+from rpdask.store.stamps import stamp
 
 Entry = dict[str, Any]
 

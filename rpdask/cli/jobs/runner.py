@@ -19,10 +19,10 @@ from rpdask.cli.jobs.records import Record, earlier_steps, now
 from rpdask.datasets.sources import check_workers_see
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.runtime import progress
-from rpdask.store.archive import stamp, stamp_of_draft
 from rpdask.store.atomic import check_output, overlap, witnessed_by
 from rpdask.store.locations import Location, digest, locate, matches
 from rpdask.store.ownership import is_ours
+from rpdask.store.stamps import stamp, stamp_of_draft
 
 
 def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -> None:

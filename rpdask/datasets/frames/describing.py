@@ -120,7 +120,7 @@ def _tell(column: Column, n_missing: int, reading: Reading) -> None:
     done = {
         "text": f"text, as {width} indicators",
         "hashed": f"text with more than {MAX_LEVELS} values, hashed to {width:,} indicators",
-        WORDS: f"words{f' and runs of up to {ngrams}' * (ngrams > 1)}, hashed to {width:,} counts",
+        WORDS: f"words{f' and runs of up to {ngrams}' * (ngrams > 1)}, hashed to {width:,} shared counts",
         "date": f"{column.get('spelling')}, as days since 1970",
         "list": f"lists, as {width:,} features",
     }.get(column["kind"], "" if column.get("spelling") == PLAIN else column.get("spelling"))

@@ -15,6 +15,7 @@ from rpdask.errors import InputError
 from rpdask.maps.encoder import Encoder
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema
+from rpdask.presenting import readable
 from rpdask.readers.cells import NUMBERS, PLAIN
 from rpdask.readers.frames import Frame, check_names
 from rpdask.readers.options import Reading, Spooler
@@ -36,6 +37,9 @@ def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -
     check_names(names := frame.names)
     if not (roles := assign_roles(frame, reading.options, reading.trained)).features:
         raise InputError(f"No column is left as a feature. The columns are: {', '.join(names[:20])}.")
+    if reading.trained.get("headless") and roles.trained and not frame.headless:
+        pairs = [f"{names[place]} as {column['name']}" for place, column in roles.trained.items()]
+        reading.note(f"the training file had no header, so columns go by position: {readable(pairs)}")
     settled = settle(frame, roles, first_plan(frame, roles), reading.map, spool)
     columns = describe(frame, roles, settled, reading)
     if not (encoder := Encoder(list(columns.values()))).width:

@@ -55,8 +55,7 @@ def _reading(options: Options, trained: Schema, run: Map, graph: Graph | None = 
 
 
 def table_of(X: Any, options: Options, trained: Schema) -> Table:
-    if unused := set(options.given()) - set(FRAME_OPTIONS):
-        raise InputError(f"A table has no use for {min(unused)}. Leave it out.")
+    options.check_used(FRAME_OPTIONS, "A table")
     frame, run = _opened(X)
     return frame_table(frame, _reading(options, trained, run, dict(X.__dask_graph__()) if is_dask(X) else None))
 

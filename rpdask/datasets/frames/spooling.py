@@ -18,7 +18,12 @@ from rpdask.readers.typed import as_labels, as_strings, as_tags
 from rpdask.readers.weight_cells import WeightCells
 from rpdask.store.table import ID, Role, hashes_name
 
-_KEPT_TYPES = {Carried.WHOLE: np.dtype(np.int64), Carried.FLOAT: np.dtype(np.float64), Carried.TEXT: object}
+_KEPT_TYPES = {
+    Carried.WHOLE: np.dtype(np.int64),
+    Carried.LONG: np.dtype(np.int64),
+    Carried.FLOAT: np.dtype(np.float64),
+    Carried.TEXT: object,
+}
 
 
 @dataclass(frozen=True)

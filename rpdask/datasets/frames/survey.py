@@ -1,7 +1,7 @@
 """In a task: what a part's columns hold. What is found does not depend on how the rows were cut into parts."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntFlag
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from rpdask.readers.cells import WHOLE, Spelt
 from rpdask.readers.frames import Misjudged, Part
 from rpdask.readers.options import Spool
 from rpdask.readers.weight_cells import spelt_weights
+from rpdask.store.table import EXACT_IN_FLOAT
 
 SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
 _ALL_TICKETS = 2**32
@@ -62,26 +63,29 @@ class Values(NamedTuple):
         return round(len(self.tickets) * _ALL_TICKETS / max(1, self.bound))
 
 
-class Carried(IntEnum):
-    """The narrowest type that holds a column which is kept."""
+class Carried(IntFlag):
+    """The narrowest type that holds a column which is kept. Only text holds both gaps and LONG whole numbers."""
 
-    WHOLE, FLOAT, TEXT = range(3)
+    WHOLE, FLOAT, LONG, TEXT = range(4)
 
     @classmethod
     def of(cls, column: Any) -> "Carried":
         if pa.types.is_integer(kind := column.type):
-            return cls.FLOAT if column.null_count else cls.WHOLE
+            low, high = (own or 0 for own in pc.min_max(column).as_py().values())
+            size = cls.TEXT if high >= 2**63 else cls.LONG if max(high, -low) > EXACT_IN_FLOAT else cls.WHOLE
+            return size | cls.FLOAT if column.null_count else size
         return cls.FLOAT if pa.types.is_floating(kind) or pa.types.is_null(kind) else cls.TEXT
 
 
 class Survey(NamedTuple):
     n_rows: int
     widths: list[int]
+    """This and the next four have an entry for each number column."""
     spelt: list[Spelt]
     totals: Array
     n_present: Array
     counting: Array
-    """With the four above: for each number column. Here, whether it rises by one from row to row."""
+    """Whether the column rises by one from row to row."""
     narrow: bool
     """float32 holds all numbers."""
     sparse: bool
@@ -155,7 +159,7 @@ class Surveyor:
             a.narrow and b.narrow,
             a.sparse or b.sparse,
             self._thinned(list(map(Values.joined, a.values, b.values))),
-            {place: max(own, b.carried[place]) for place, own in a.carried.items()},
+            {place: own | b.carried[place] for place, own in a.carried.items()},
             joint_type(a.came_as, b.came_as),
             a.weights.joined(b.weights),
         )

@@ -23,11 +23,12 @@ class Entrywise(Projection):
     def draw(self, columns: Array) -> Array:
         """These columns of ``sqrt(width) R``, one in each row of the result."""
 
-    def tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    def _slices(self, n_columns: int) -> list[slice]:
         step = max(1, _TILE_ENTRIES // self.width)
-        for start in range(0, len(columns), step):
-            tile = slice(start, min(start + step, len(columns)))
-            yield tile, self.draw(columns[tile]).astype(dtype, copy=False)
+        return [slice(start, min(start + step, n_columns)) for start in range(0, n_columns, step)]
+
+    def tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+        return ((tile, self.draw(columns[tile]).astype(dtype, copy=False)) for tile in self._slices(len(columns)))
 
     def _whole(self, dtype: Any) -> Array | None:
         """``sqrt(width) R'``, if it is small and no other map's is in memory. It lives as long as this object."""
@@ -42,16 +43,16 @@ class Entrywise(Projection):
             return _drawn.get(key)
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        if (whole := self._whole(X.dtype)) is not None:
-            with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
-                np.matmul(X - origin if len(origin) else X, whole, out=out)
-            out *= self.width**-0.5
-            return
-        out[:] = 0
-        product = np.empty_like(out)
+        """Tile by tile even if the whole is at hand, so that the sums do not depend on that."""
+        whole, product = self._whole(X.dtype), np.empty_like(out)
+        drawn = self.tiles(np.arange(X.shape[1]), X.dtype)
+        tiles = drawn if whole is None else ((tile, whole[tile]) for tile in self._slices(len(whole)))
         with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
-            for tile, entries in self.tiles(np.arange(X.shape[1]), X.dtype):
-                out += np.matmul(X[:, tile] - origin[tile] if len(origin) else X[:, tile], entries, out=product)
+            for tile, entries in tiles:
+                rows = X[:, tile] - origin[tile] if len(origin) else X[:, tile]
+                np.matmul(rows, entries, out=product if tile.start else out)
+                if tile.start:
+                    out += product
         out *= self.width**-0.5
 
     def project_sparse(self, X: Matrix, out: Array) -> None:

@@ -31,6 +31,7 @@ from rpdask.native.vectors import (
 _STRIP = 256  # columns transposed at a time. Wider strips leave the first-level cache, and were 5% slower.
 _HASHED_AT_ONCE = 2048  # entries of a sparse row
 _TEAM_BYTES, _TEAM_SIZES = 2**16, (4, 2)  # the sums of the groups that are added together nearly fit the first cache
+_REMEMBERED_TABLES = 4  # a block of wide rows has so few that making its table would add a tenth to its time
 _ADDITIONS_A_PREFETCH = 8  # with the usual eight groups, the next strip then arrives just as this one is done
 
 
@@ -83,7 +84,7 @@ def _hash(seed: int, width: int, nonzeros: int) -> tuple[np.uint64, Array]:
     return stream(seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
 
 
-@lru_cache(1)  # a block of wide rows has so few that making its table would add a tenth to its time
+@lru_cache(_REMEMBERED_TABLES)
 def _teams(seed: int, width: int, nonzeros: int, n_features: int, lanes: int) -> tuple[Array, tuple[int, ...]]:
     """The ``places`` and the ``team`` of `_project_dense`."""
     key, groups = _hash(seed, width, nonzeros)

@@ -216,3 +216,9 @@ def test_what_cannot_be_had_is_said():
         fit_and_validate(SamplingSVC(), *blobs(n_classes=3), threshold="f1")
     with pytest.raises(UnmetRequirement, match=r"the best is 0\.5"):
         fit_and_validate(SamplingSVC(), np.ones((100, 1)), np.arange(100) % 2, threshold="precision>=0.9")
+
+
+def test_rejection_is_refused_where_a_class_has_its_name():
+    X, y = blobs(300)
+    with pytest.raises(InputError, match="so is a class"):
+        fit_and_validate(CompressiveFLD(), X, np.array(["T", "unassigned"])[y], reject=0.1)

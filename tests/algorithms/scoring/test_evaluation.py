@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate
+from rpdask.algorithms.scoring.curves import Curve
 from rpdask.runtime.progress import reporting_to
-from rpdask.summaries.ranking import Curve, merge_rankings, rankings_of
+from rpdask.summaries.ranking import merge_rankings, rankings_of
 from tests.samples import blobs
 
 

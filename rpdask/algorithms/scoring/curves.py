@@ -1,0 +1,61 @@
+"""One class against the rest at every threshold, from the rankings of their scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.native.jit import Array
+from rpdask.summaries.ranking import Rankings
+
+
+class Curve(NamedTuple):
+    """The rows that are called positive, rightly and wrongly, as the threshold falls."""
+
+    hits: Array
+    alarms: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, rankings: Rankings, place: int) -> "Curve":
+        sides = rankings.line(place), rankings.line(len(rankings.starts) // 2 + place)
+        thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
+        hits, alarms = (
+            np.append(np.cumsum(counts[::-1])[::-1], 0)[np.searchsorted(scores, thresholds)] for scores, counts in sides
+        )
+        return cls(hits, alarms, thresholds)
+
+    def cut_after(self, point: int) -> float:
+        """A threshold between this point's score and the next. After -1, no row is called positive."""
+        if point < 0 or point + 1 == len(self.scores):
+            return np.inf if point < 0 else float(self.scores[-1] - 1)
+        return float(self.scores[point : point + 2].mean())
+
+    @property
+    def recall(self) -> Array:
+        return self.hits / self.hits[-1]
+
+    @property
+    def false_positive_rate(self) -> Array:
+        return self.alarms / self.alarms[-1]
+
+    @property
+    def precision(self) -> Array:
+        return self.hits / (self.hits + self.alarms)
+
+    @property
+    def f1(self) -> Array:
+        return 2 * self.hits / (self.hits + self.alarms + self.hits[-1])
+
+    @property
+    def roc_auc(self) -> float:
+        return float(np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate)))
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision)
+
+    def thinned(self, n_points: int) -> "Curve":
+        """For drawing. The point of the best F1 stays."""
+        way = self.recall + self.false_positive_rate
+        kept = np.union1d(np.searchsorted(way, np.linspace(0, 2, n_points)).clip(max=len(way) - 1), self.f1.argmax())
+        return Curve._make(own[kept] for own in self)

@@ -1,0 +1,199 @@
+"""A file or folder at a URL, through fsspec."""
+
+import errno
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from glob import has_magic
+from pathlib import PurePosixPath
+from typing import IO, Any
+from uuid import uuid4
+
+from rpdask.errors import InputError, extra
+
+# botocore retries failed requests with back-off, as often as AWS_MAX_ATTEMPTS says. s3fs repeats all of those, and
+# alone repeats a reply that breaks off. With these, a silent server is given up on within a few minutes.
+_S3_TIMEOUTS, _S3FS_ATTEMPTS = {"read_timeout": 10}, 2
+_FILE_SERVERS = ("ftp", "sftp", "ssh", "smb", "hdfs", "arrow_hdfs", "webhdfs", "local")
+_WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
+
+
+@dataclass(frozen=True, order=True)
+class Remote:
+    """A URL, with the part of `Path`'s interface that stores and models need."""
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def split(self) -> tuple[str, str]:
+        """The URL up to the end of its path, and the rest: a query, or the URL of the archive that holds it."""
+        path = re.match(r"(?s).*?://.*?(?=\?|$)" if self.on_the_web else r"(?s).*?://.*?(?=::\w+://|$)", self.url)
+        assert path
+        return path[0], self.url[path.end() :]
+
+    def __truediv__(self, name: str) -> "Remote":
+        path, rest = self.split()
+        return Remote((path if not name else path + name if path.endswith("/") else f"{path}/{name}") + rest)
+
+    @property
+    def name(self) -> str:
+        return self.split()[0].rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Remote":
+        path, rest = self.split()
+        folder = path.rpartition("/")[0]
+        return Remote((f"{folder}/" if folder.endswith(":/") else folder) + rest)
+
+    @property
+    def parents(self) -> list["Remote"]:
+        """Up to the bucket or the server."""
+        return [self.parent, *self.parent.parents] if "/" in self.split()[0].partition("://")[2].strip("/") else []
+
+    @property
+    def protocol(self) -> str:
+        return self.url.partition("://")[0].rpartition("::")[2]
+
+    @property
+    def on_s3(self) -> bool:
+        return self.url.startswith(("s3://", "s3a://"))
+
+    @property
+    def on_the_web(self) -> bool:
+        return self.protocol in ("http", "https")
+
+    @property
+    def has_folders(self) -> bool:
+        """Such a server also renames files. In an object store, an object appears whole by itself."""
+        return self.protocol in _FILE_SERVERS
+
+    def resolve(self) -> "Remote":
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """For fsspec's file system."""
+        import fsspec
+
+        if not self.on_s3:
+            if self.protocol not in fsspec.available_protocols():
+                raise InputError(f"{self}: fsspec knows no protocol {self.protocol!r}.")
+            return {}
+        extra("s3fs", "s3")
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        return {"use_listings_cache": False, "config_kwargs": _S3_TIMEOUTS | configured}
+
+    @contextmanager
+    def system(self) -> Iterator[tuple[Any, str]]:
+        """fsspec's file system, and the path in it. Every failure becomes an OSError that names this URL."""
+        import fsspec
+
+        settings = self.settings()
+        try:
+            system, path = fsspec.url_to_fs(self.url, **settings)
+            system.invalidate_cache()  # other jobs write too
+            if self.on_s3:
+                system.retries = _S3FS_ATTEMPTS
+            yield system, path
+        except FileExistsError:
+            raise
+        except ImportError as error:
+            raise InputError(f"{self} needs a library that is not installed: {error}") from error
+        except Exception as error:  # each backend has exceptions of its own
+            if (fault := self._fault(error)) is None:
+                raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", self.url) from None
+            remedy = "Check the server, its address and the credentials"
+            raise OSError(errno.EIO, f"{str(fault).rstrip('.') or repr(fault)}. {remedy}", self.url) from error
+
+    def _fault(self, error: Exception) -> BaseException | None:
+        """None if the file is merely missing. On the web, fsspec says so of a failing server too."""
+        if not isinstance(error, FileNotFoundError):
+            return error
+        cause = error.__cause__ if self.on_the_web else None
+        refused = isinstance(cause, FileNotFoundError) or 400 <= getattr(cause, "status", 0) < 500
+        return None if refused else cause
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """A method of the file system that takes the path first."""
+        try:
+            with self.system() as (system, path):
+                return getattr(system, method)(path, *arguments, **options)
+        except OSError as error:
+            failure = OSError(error.errno, error.strerror, self.url) if error.errno else error
+        raise failure  # without its causes, which a worker may be unable to send
+
+    def info(self) -> dict[str, Any]:
+        """Empty if nothing is there. fsspec's ``isfile`` would also say no for a server that is down."""
+        try:
+            return self.call("info")
+        except FileNotFoundError:
+            return {}
+
+    def exists(self) -> bool:
+        return bool(self.info())
+
+    def is_file(self) -> bool:
+        """A web server shows a folder as a page."""
+        info = self.info()
+        return info.get("type") == "file" and info.get("mimetype") != "text/html"
+
+    def mark(self) -> str:
+        """Changes when the file is written. fsspec takes files on the web for unchanging."""
+        if not self.on_the_web:
+            return self.call("ukey")
+        info = self.info()
+        validators = [info[name] for name in _WEB_VALIDATORS if name in info]
+        return repr([info.get("size"), *validators]) if validators else uuid4().hex
+
+    def read_bytes(self) -> bytes:
+        return self.call("cat_file")
+
+    def write_bytes(self, content: Any, **options: Any) -> None:
+        self.call("pipe_file", bytes(content), **options)
+
+    def open(self, _mode: str) -> IO[bytes]:
+        return io.BytesIO(self.read_bytes())
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        with suppress(*[FileNotFoundError] * missing_ok):
+            self.call("rm_file")
+
+    def rmdir(self) -> None:
+        if self.has_folders:
+            self.call("rmdir")
+
+    def mkdir(self, **_: bool) -> None:
+        """With its parents."""
+        if self.has_folders:
+            self.call("makedirs", exist_ok=True)
+
+    def details(self, deep: bool) -> dict[str, dict[str, Any]]:
+        """Of what is in this folder, or of the files below it, by name. Its own marker on S3 is left out."""
+        with suppress(FileNotFoundError), self.system() as (system, path):
+            prefix = f"{path.strip('/')}/".lstrip("/")
+            entries = system.find(path, detail=True).values() if deep else system.ls(path, detail=True)
+            found = {own["name"].lstrip("/"): own for own in entries}
+            return {
+                name.removeprefix(prefix): own
+                for name, own in found.items()
+                if name.startswith(prefix) and name != prefix
+            }
+        return {}
+
+    def listed(self, deep: bool) -> list[str]:
+        return sorted(self.details(deep))
+
+    def glob(self) -> list["Remote"]:
+        folder = self
+        while has_magic(folder.split()[0].partition("://")[2]):
+            folder = folder.parent
+        with folder.system() as (_, root):
+            found = self.call("glob")
+        return [folder / own.strip("/").removeprefix(root.strip("/")).lstrip("/") for own in found]
