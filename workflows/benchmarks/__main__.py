@@ -24,22 +24,22 @@ from workflows.datasets import MissingData
 BENCHMARKS = {
     function.__name__: function
     for module in (
+        tags,
+        passes,
+        writing,
+        training,
+        linear,
+        convergence,
         projections,
         features,
-        linear,
-        training,
-        convergence,
-        kernels,
-        passes,
         stores,
         commands,
         reading,
-        writing,
         tables,
-        tags,
         unlabelled,
         lptype,
         scale,
+        kernels,
     )
     for function in module.BENCHMARKS
 }
