@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -75,13 +76,14 @@ def two_workers() -> None:
 def larger_than_memory() -> None:
     """on two workers of 1 GB, to the same accuracy on 50,000 other rows"""
     X_test, y_test = da.compute(*_rows(50_000, 1))
-    with _store() as (data, folder), workers(2), warnings.catch_warnings(action="ignore"):
-        CompressiveFLD(None).fit(X_test, y_test), SamplingSVC().fit(X_test[:500], y_test[:500])  # the workers import
+    with _store() as (data, folder), warnings.catch_warnings(action="ignore"):
         ours = {}
-        for name, model in {"FLD": CompressiveFLD(None), "SVM": SamplingSVC(1e-4, random_state=0)}.items():
-            seconds, _ = best_time(partial(model.fit, data))
-            report(f"rpdask {name}", seconds, remark=f"accuracy {model.score(X_test, y_test):.4f}")
-            ours[name] = seconds, model.score(X_test, y_test)
+        with workers(2):
+            CompressiveFLD(None).fit(X_test, y_test), SamplingSVC().fit(X_test[:500], y_test[:500])  # they import
+            for name, model in {"FLD": CompressiveFLD(None), "SVM": SamplingSVC(1e-4, random_state=0)}.items():
+                seconds, _ = best_time(partial(model.fit, data))
+                report(f"rpdask {name}", seconds, remark=f"accuracy {model.score(X_test, y_test):.4f}")
+                ours[name] = seconds, model.score(X_test, y_test)
         if not find_spec("dask_ml"):
             return
         from dask_ml.linear_model import LogisticRegression
@@ -94,8 +96,10 @@ def larger_than_memory() -> None:
             "Incremental, averaged SGD": lambda: Incremental(averaged).fit(X, y, classes=[0, 1]),
             "LogisticRegression, 3 steps of L-BFGS": lambda: LogisticRegression(solver="lbfgs", max_iter=3).fit(X, y),
         }.items():
-            seconds, peer = best_time(fit)
-            theirs = np.mean(np.asarray(peer.predict(X_test)) == y_test)
+            with workers(2) as client:  # its own, since it needs all their memory
+                client.run(lambda: bool(import_module("dask_ml.wrappers")))
+                seconds, peer = best_time(fit)
+                theirs = np.mean(np.asarray(peer.predict(X_test)) == y_test)
             require(theirs < accuracy + 0.003, f"{name} is more accurate")
             report(f"dask-ml {name}", seconds, fastest, f"accuracy {theirs:.4f}")
             times += [seconds] * bool(theirs > accuracy - 0.003)
