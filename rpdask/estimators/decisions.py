@@ -19,7 +19,6 @@ from rpdask.native.jit import Array
 
 Changes = dict[str, Any]
 """To a head."""
-"""The facts of a fit that say what was asked for."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from rpdask.models.model import Fitted
 
 RULES = ("threshold_rule", "reject")
+"""The facts of a fit that say what was asked for."""
 
 
 def with_decisions_of(old: Fitted, new: Fitted) -> Fitted:
