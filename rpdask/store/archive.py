@@ -1,9 +1,11 @@
 """A zarr group with a manifest: the container of stores and of models."""
 
 import json
+import warnings
 import zlib
 from dataclasses import dataclass, field
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from rpdask.store.labels import text_array
 from rpdask.store.locations import Location, PathLike, locate, names_below
 from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
 from rpdask.store.stretches import Grid, Sink, Stretch
+from rpdask.store.unflushed import surviving
 
 FORMAT_VERSIONS = {"store": 2, "model": 2, "checkpoint": 2}
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
@@ -99,6 +102,8 @@ def check_unchanged(folder: Location, checksum: int) -> None:
     """Refuse an archive that another has replaced since it was opened."""
     if not (manifest := manifest_of(root := root_of(folder))):
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
+    if isinstance(root, Path):
+        manifest = surviving(root, manifest)
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
 
@@ -113,6 +118,13 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
+    if isinstance(folder, Path) and (whole := surviving(folder, manifest)) is not manifest:
+        warnings.warn(
+            f"{path} has its first {whole['shape'][0]:,} rows only. The machine stopped before the last "
+            f"{manifest['shape'][0] - whole['shape'][0]:,} had reached the disk. Append them again.",
+            stacklevel=2,
+        )
+        manifest = whole
     marks = manifest.pop("marks", {})
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]

@@ -5,7 +5,7 @@ lie beyond the end, or fill up a last chunk, whose first rows a reader can still
 makes the whole change.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from rpdask.errors import InputError
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import check_output, witness
 from rpdask.store.claims import claimed
-from rpdask.store.local_drafts import flush, naming_a_full_disk
+from rpdask.store.local_drafts import flush, naming_a_full_disk, replace_durably
 from rpdask.store.locations import Location, hidden_name, locate, move, names_below
 from rpdask.store.overlapping import is_distant, overlapped
-from rpdask.store.ownership import MARKER, manifest_of, remove_draft
+from rpdask.store.ownership import EARLIER, MARKER, manifest_of, remove_draft
 from rpdask.store.remote_drafts import new_version, remove_abandoned
 from rpdask.store.temporary import locked_folder
+from rpdask.store.unflushed import prepare_move
 
 
 def check_current(store: Location, archive: Archive) -> None:
@@ -53,15 +54,12 @@ def extension(path: Location, archive: Archive) -> Iterator[Location]:
             claim.renew()
             move(draft / name, archive.folder / name)
 
-        _flush(draft / name for name in chunks)
         with claimed(target) as claim:
             check_current(target, archive)
-            overlapped(move_in, chunks, is_distant(draft))
-            _flush({(archive.folder / name).parent for name in chunks})
+            with _surviving_a_power_cut(draft, chunks, archive.folder, manifest["checksum"]):
+                overlapped(move_in, chunks, is_distant(draft))
             claim.renew()
-            _commit(
-                lambda: _replace(draft / MARKER, archive.folder / MARKER, root), archive.folder, manifest["checksum"]
-            )
+            _commit(root, draft, archive.folder, manifest["checksum"])
             with suppress(OSError, InputError):  # the next append writes these again
                 overlapped(move_in, nodes, is_distant(draft))
 
@@ -81,23 +79,26 @@ def _draft(target: Location) -> Iterator[Location]:
         remove_abandoned(target)
 
 
-def _replace(draft: Location, target: Location, content: bytes) -> None:
-    if is_distant(target):
-        target.write_bytes(content)
+@contextmanager
+def _surviving_a_power_cut(draft: Location, chunks: list[str], folder: Location, version: int) -> Iterator[None]:
+    """Around moving the chunks in. A server sees to this itself."""
+    if not (isinstance(draft, Path) and isinstance(folder, Path)):
+        yield
         return
-    draft.write_bytes(content)
-    _flush([draft])
-    move(draft, target)
+    prepare_move(draft, chunks, folder, version)
+    yield
+    flush({(folder / name).parent for name in (*chunks, EARLIER)})
 
 
-def _commit(replace: Callable[[], None], folder: Location, checksum: int) -> None:
+def _commit(root: bytes, draft: Location, folder: Location, checksum: int) -> None:
     try:
-        replace()
+        if isinstance(draft, Path) and isinstance(folder, Path):
+            replace_durably(folder / MARKER, root, draft)
+        elif is_distant(folder):
+            (folder / MARKER).write_bytes(root)
+        else:
+            (draft / MARKER).write_bytes(root)
+            move(draft / MARKER, folder / MARKER)
     except OSError:
         if manifest_of(folder).get("checksum") != checksum:  # else only the reply was lost
             raise
-
-
-def _flush(paths: Iterable[Location]) -> None:
-    """So that after a power cut no manifest names what is not there."""
-    flush(path for path in paths if isinstance(path, Path))

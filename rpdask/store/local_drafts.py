@@ -29,10 +29,8 @@ def local_draft(path: Path, overwrite: bool, check: Callable[[], None]) -> Itera
 
     with naming_a_full_disk(path), locked_folder(target.parent, hidden_name(target, "partial-"), restore) as folder:
         yield (draft := folder / f"new{target.suffix}")
-        if target.exists():
-            flush(
-                filter(Path.is_file, [draft, *draft.rglob("*")])
-            )  # or a power cut could lose both the old output and the new
+        if target.exists():  # a power cut must not lose both the old output and the new
+            flush(filter(Path.is_file, [draft, *draft.rglob("*")]))
         with claimed(target) if overwrite and manifest_of(target) else nullcontext():
             check()
             _carry_over(target, draft)
@@ -63,6 +61,13 @@ def flush(paths: Iterable[Path]) -> None:
             os.close(descriptor)
 
     overlapped(flush_one, paths, waits=True)
+
+
+def replace_durably(target: Path, content: bytes, scratch: Path) -> None:
+    """In one step, by way of a folder on the same disk. A power cut leaves the old content or the new."""
+    (draft := scratch / target.name).write_bytes(content)
+    flush([draft])
+    draft.replace(target)
 
 
 def _carry_over(old: Path, draft: Path) -> None:

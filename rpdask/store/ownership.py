@@ -24,6 +24,7 @@ from rpdask.store.locations import (
 )
 
 MARKER = "zarr.json"
+EARLIER = "obs/_index/earlier.json"  # see `rpdask.store.unflushed`; zarr warns of an unknown file in a group
 VERSION = re.compile(r"version-(?P<began>\d+)-[0-9a-f]{12}")
 _CHUNK = re.compile(r"c\.\d+(\.0)*")
 _OF_A_MODEL = re.compile(r"array-0|head\.classes|steps\.0\.\w+")  # an array that a model of format 1 or 2 has
@@ -80,7 +81,9 @@ def own_files(folder: Location, manifest: Manifest, names: Iterable[str]) -> lis
     def is_own(file: PurePosixPath) -> bool:
         if _CHUNK.fullmatch(file.name) and str(file.parent) in arrays:  # also what a killed append left beyond the end
             return True
-        return str(file) in groups or (file.name == MARKER and str(file.parent) in groups)  # the first is a link
+        if file.name == MARKER:
+            return str(file.parent) in groups
+        return str(file) in groups or str(file) == EARLIER  # the first is a link
 
     return [name for name in names if is_own(PurePosixPath(name))]
 

@@ -4,8 +4,6 @@ Each task has a *stretch* of the rows, and writes the chunks that lie wholly wit
 once neighbouring stretches have been joined. So no chunk has two writers, wherever the rows are cut.
 """
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -26,28 +24,23 @@ Put = Callable[..., None]
 """Takes a file's name, and the pieces of its content."""
 
 
-def _write(file: Location, durable: bool, *pieces: Any) -> None:
+def _write(file: Location, *pieces: Any) -> None:
     if isinstance(file, Remote):
         file.write_bytes(b"".join(pieces))
         return
     with file.open("wb") as opened:
         opened.writelines(pieces)
-        if durable and sys.platform == "linux":
-            opened.flush()
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # starts writing, and does not wait
 
 
 class Sink(NamedTuple):
     """Where files go."""
 
     folder: Location
-    durable: bool = False
-    """They will be flushed to the disk, which may as well begin at once."""
 
     @contextmanager
     def opened(self) -> Iterator[Put]:
         with behind(is_distant(self.folder)) as later:
-            yield lambda name, *pieces: later(_write, self.folder / name, self.durable, *pieces)
+            yield lambda name, *pieces: later(_write, self.folder / name, *pieces)
 
 
 class Grid(NamedTuple):

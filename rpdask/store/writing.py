@@ -132,7 +132,7 @@ class StoreWriter:
         starts = accumulate((file.n_rows for file in files), initial=old.manifest["shape"][0] if old else 0)
         self.new_files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
         self.passing_files = [*(earlier.files if earlier and not self.kept else ()), *self.new_files]
-        self.sink = Sink(folder, durable=bool(self.kept))
+        self.sink = Sink(folder)
         grids = {name: self._adapted(grid) for name, grid in design.grids(old).items()}
         fillable = frozenset(column["first"] for column in design.schema.get("columns", ()) if "fill" in column)
         sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.passing_files)])

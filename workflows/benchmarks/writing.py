@@ -94,21 +94,21 @@ def appending() -> None:
     with tempfile.TemporaryDirectory() as folder:
         ingest(old, store := Path(folder, "store"), y=np.arange(len(old)) % 2)
         for form in "an array", "a Parquet file":
-            alone, flushed, appended = [], [], []
-            for seed in range(3):
+            alone, appended = [], []
+            for seed in range(4):
                 X = np.random.default_rng(seed).random((_CHUNKS * height // 100, 1024), np.float32)
                 source, options = X, {"y": np.arange(len(X)) % 2}
                 if form != "an array":
                     source, options = reading.write_embeddings(Path(folder, f"{seed}.parquet"), X), {"label": "y"}
-                alone.append(
-                    _best_run(partial(ingest, source, Path(folder, "alone"), **options), Path(folder, "alone"))[0]
-                )
-                flushed.append(alone[-1] + best_time(os.sync, 1)[0])  # or the append would wait for these files
+                os.sync()  # or both would share the disk with earlier files
+                alone.append(_best_run(partial(ingest, source, new := Path(folder, "new"), **options), new)[0])
+                # So both write into memory that was just freed. A virtual machine is five times slower with other.
+                shutil.rmtree(new)
                 began, grown = perf_counter(), ingest(source, store, append=True, **options)
                 appended.append(perf_counter() - began)
                 require(np.array_equal(grown[np.array([len(grown) - 1])].X.compute(), X[-1:]), "the last row")
             report(f"{form} alone", min(alone))
-            report("the same, until it is on the disk", min(flushed))
+            del appended[0]  # the first file need not be compared with earlier ones
             report(f"{form} appended", min(appended))
             judge(f"appending {form} / ingesting it alone", min(appended), min(alone), 1 / 1.2)
 
