@@ -19,6 +19,10 @@ _PANELS = 12  # of a Gram matrix. More waste less on the diagonal, but each prep
 _MIRRORED_ROWS = 64  # at a time, so that a column of them stays in the first-level cache
 
 
+def tile_height(width: int) -> int:
+    return max(_LEAST_TILE_SIDE, _TILE_ENTRIES // max(1, width))
+
+
 class Kernel(NamedTuple):
     name: Any
     """A key of `KERNELS`, or a function of two matrices."""
@@ -31,12 +35,21 @@ class Kernel(NamedTuple):
         """What stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
         return row_numbers if self.name == "precomputed" else X
 
-    def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
+    def _values(self, landmarks: Matrix) -> Values:
         values = (_callable if callable(self.name) else KERNELS[self.name])(self, landmarks)
-        height = max(_LEAST_TILE_SIDE, _TILE_ENTRIES // max(1, landmarks.shape[0]))
+        return lambda X: np.ascontiguousarray(values(X), self.dtype)
+
+    def against(self, X: Matrix) -> Values:
+        """Takes landmarks, and gives a line of values with these rows for each."""
+        if self.name == "precomputed":
+            return lambda landmarks: np.ascontiguousarray(self._values(landmarks)(X).T)
+        return self._values(X)
+
+    def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
+        values, height = self._values(landmarks), tile_height(landmarks.shape[0])
         for start in range(0, X.shape[0], height):
             rows = slice(start, min(start + height, X.shape[0]))
-            yield rows, np.ascontiguousarray(values(X[rows]), self.dtype)
+            yield rows, values(X[rows])
 
     def matrix(self, X: Matrix, landmarks: Matrix) -> Array:
         out = np.empty((X.shape[0], landmarks.shape[0]), self.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 from rpdask.algorithms.kernel_svm.cache import Shelf
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, Matrix, row_by_row
+from rpdask.native.vectors import LINE_BYTES, prefetch
 
 _LEAST_ROWS = 2000  # for fewer, searching the cache takes as long as computing the values
 _LEAST_COLUMNS = 64  # with fewer, copying a value takes as long as computing it
@@ -35,29 +36,30 @@ def _copy_lines(shelf: Shelf, rows: Array, K: Array) -> Array:
     _, on_shelf, columns = np.intersect1d(shelf.rows, rows, assume_unique=True, return_indices=True)
     counts = np.zeros(len(rows), np.int64)
     for panel in shelf.panels if len(columns) else ():
-        places = panel.places_of(rows)
-        lines = np.flatnonzero(places >= 0)
+        in_panel, lines = panel.among(rows)
         counts[lines] = len(columns)
-        for own, tile in panel.tiles:
-            part = slice(*np.searchsorted(on_shelf, [own.start, own.stop]))
-            _copy_transposed(tile, on_shelf[part] - own.start, places[lines], K, lines, columns[part])
+        _copy(panel.tile, in_panel, on_shelf.astype(np.uint32), K, lines, columns.astype(np.uint32))
     return counts
 
 
 @row_by_row
-def _copy_transposed(source: Array, rows: Array, places: Array, target: Array, lines: Array, columns: Array) -> None:
-    """``target[lines[j], columns[i]] = source[rows[i], places[j]]``."""
-    for first in range(0, len(rows), _SIDE):
-        for j in range(len(lines)):
-            line, place = target[lines[j]], np.uint64(places[j])
-            for i in range(np.uint64(first), np.uint64(min(first + _SIDE, len(rows)))):
-                line[np.uint64(columns[i])] = source[np.uint64(rows[i]), place]
+def _copy(source: Array, rows: Array, places: Array, target: Array, lines: Array, columns: Array) -> None:
+    """``target[lines[i], columns[j]] = source[rows[i], places[j]]``."""
+    for i in range(len(rows)):
+        values, line = source[rows[i]], target[lines[i]]
+        for at in range(0, len(values), LINE_BYTES // source.itemsize):
+            prefetch(source, rows[min(i + 1, len(rows) - 1)] * len(values) + at)
+        for j in range(len(places)):
+            line[columns[j]] = values[places[j]]
 
 
 @row_by_row
 def _fill_lines(lines: Array, values: Array, new: Array, old: Array, K: Array) -> None:
     """Some of the ``new`` lines, from their ``values`` among those and from the ``old`` lines."""
-    _copy_transposed(K, old, lines, K, lines, old)
+    for first in range(0, len(old), _SIDE):
+        for line in lines:
+            for row in old[first : first + _SIDE]:
+                K[np.uint64(line), np.uint64(row)] = K[np.uint64(row), np.uint64(line)]
     for i, line in enumerate(lines):
         for j, column in enumerate(new):
             K[line, column] = values[i, j]

@@ -5,14 +5,15 @@ from math import isqrt
 
 import numpy as np
 
-from rpdask.algorithms.kernel_svm.cache import KernelCache
+from rpdask.algorithms.kernel_svm.cache import room_for
 from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls_of_a_pair_touch
 from rpdask.algorithms.kernel_svm.gram import gram_of
 from rpdask.algorithms.kernel_svm.grouping import held_together
 from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
+from rpdask.algorithms.kernel_svm.scores import Changes
 from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
 from rpdask.algorithms.kernel_svm.support import Support, from_model, to_model
-from rpdask.algorithms.kernel_svm.violators import Changes, Findings, Request, find_violators, merge_findings, of_pairs
+from rpdask.algorithms.kernel_svm.violators import Findings, Request, find_violators, merge_findings, of_pairs
 from rpdask.algorithms.rounds import Rounds, not_separable
 from rpdask.engine.budgets import max_rows_to_copy
 from rpdask.engine.passes import Lost, Reduction
@@ -23,6 +24,7 @@ from rpdask.maps.votes import PairVotes
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import size_of, stack_rows
 from rpdask.native.random import stream
+from rpdask.native.rows import group_sums
 from rpdask.runtime.memory import working_set_memory, working_sets_at_once
 from rpdask.runtime.threads import map_here
 
@@ -58,8 +60,8 @@ class Loop:
         kernel_side = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
         self.max_sample = working_set or min(self.max_fetched, kernel_side)
         self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_CLASS * n_classes)
-        self.cache = KernelCache(data, kernel.dtype)
-        self.state = self.violators.new_state(data, 2 * n_classes, large_memos=self.cache.most_landmarks > 0)
+        self.room = room_for(data, kernel.dtype)
+        self.state = self.violators.new_state(data, 2 * n_classes, large_memos=self.room.landmarks > 0)
         self.pairs, self.support = _Pairs.at_first(n_classes), Support.empty(n_classes)
 
     def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
@@ -100,7 +102,7 @@ class Loop:
     def scan(self, changes: Changes | None, number: int) -> Findings:
         request = Request(
             kernel=self.kernel,
-            cache=self.cache,
+            room=self.room,
             changes=changes,
             intercepts=self.pairs.intercepts.copy(),
             free_weight=weight_of_free_rows(self.pairs.n_free, self.max_sample),
@@ -119,7 +121,7 @@ class Loop:
         samples, n_violators = {}, of_pairs(found.n_violators)
         for pair in zip(*np.nonzero(unsolved), strict=True):
             counts = self.pair_rows[pair], self.pairs.n_free[pair], n_violators[pair]
-            size = min(sample_size(*counts, first, self.cache.most_landmarks), self.max_sample)
+            size = min(sample_size(*counts, first, self.room.landmarks), self.max_sample)
             samples[pair] = draw(found.samples, self.n_classes, pair, int(size))
         return samples
 
@@ -130,16 +132,18 @@ class Loop:
             for group, rows in groups
         ]
         rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
-        order = np.argsort(y, kind="stable")
-        return Changes(rows[order], y[order], landmarks[order], beta[order].T.copy(), change[order].T.copy())
+        rows, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
+        # A row that is in several groups meets other opponents in each.
+        beta, change = (group_sums(own, np.ones(len(own)), places, len(rows)) for own in (beta, change))
+        return Changes(rows, y[firsts], landmarks[firsts], beta, change)
 
     def solve_together(
         self, rows: Array, samples: dict[Pair, Sample], certificate: Certificate, rounds: Rounds, alone: bool
     ) -> tuple[Array, Array, Matrix, Array, Array]:
-        """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`, with one row for each that moved."""
+        """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`."""
         (X, y, weights), numbers = take(self.data, rows), self.data.given_numbers(rows)
         places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
-        shelves = [shelf for memo in self.state.memos_here() for shelf in memo.entries.values()]
+        shelves = [shelf for memo in self.state.memos_here() for own in memo.entries.values() for shelf in own]
 
         def solve_one(pair: Pair) -> Array:
             chosen = X[own := places[pair]]
@@ -164,7 +168,7 @@ class Loop:
         of_all = _GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL
         goal = rounds.tol * (of_all if complete else _GOAL_OF_SAMPLE)
         # A sample that leaves much out need not be solved finely.
-        rough = not certificate.lower[pair] or len(sample.rows) == self.max_sample or self.cache.most_landmarks > 0
+        rough = not certificate.lower[pair] or len(sample.rows) == self.max_sample or self.room.landmarks > 0
         if rough and not complete:
             goal = max(goal, _ROUGH_GOAL * certificate.gaps[pair])
         signs, costs = np.where(y == pair[0], 1.0, -1.0), self.class_costs[y] * weights

@@ -17,12 +17,12 @@ from rpdask.native.jit import TINY, Array, compiled, inlined
 from rpdask.native.rows import weighted_sum
 
 _MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
-_PLACES = 2**20 - 1  # more rows than any kernel matrix in memory has
 _LEAST_STEPS, _STEPS_A_ROW = 20_000, 60  # a well-conditioned problem needs a few a row; more mean that pairs crawl
-_STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 3, 10  # a look at all rows renews the active ones
+_STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 1, 10  # a look computes the gradients exactly
 _TIGHTENING = 0.3  # of the widest disagreement, which the next steps aim for
 _AGREED = 1e-13  # gradients that differ by rounding
 _FLAT = 1e-12  # of the diagonal: the curvature of a pair of equal rows
+_LEAST_DIAGONAL, _FARTHEST = 1e-20, 1e12  # so that no ranking leaves the range of float32
 _LEAST_EIGENVALUE = 1e-15  # of the largest; the rest are rounding
 _FINER = 0.1  # Newton's tolerance, since making its multipliers feasible loses a little
 
@@ -45,51 +45,46 @@ class KernelSolution(NamedTuple):
 
 
 @inlined
-def _ranked(value: float, place: int) -> np.int64:
-    """Orders positive values, and carries ``place`` in its last bits. A search for the largest then vectorises."""
-    return np.float64(value).view(np.int64) & ~_PLACES | place
+def _ranked(value: np.float32, place: int, mask: np.int32) -> np.int32:
+    """Orders positive values, and carries ``place`` in the bits of ``mask``. So a search for the largest vectorises."""
+    return np.int32(np.float32(value).view(np.int32) & ~mask | np.int32(place))
 
 
 @compiled
-def _steps(
-    K: Array, active: Array, low: Array, high: Array, beta: Array, gradient: Array, eps: float, budget: int
-) -> int:
-    """Move weight between pairs of the ``active`` rows until their gradients agree within ``eps``."""
-    diagonal, n = np.array([np.float64(K[row, row]) for row in active]), len(active)
-    flat = max(_FLAT * np.abs(diagonal).max(), TINY)
-    row_i, row_j = np.empty(n, K.dtype), np.empty(n, K.dtype)
-    barred_up, barred_down = np.where(beta < high, 0.0, -np.inf), np.where(beta > low, 0.0, -np.inf)
-    floor = gradient.min()
+def _steps(K: Array, low: Array, high: Array, beta: Array, offsets: Array, eps: float, budget: int) -> int:
+    """Move weight between pairs of rows until their gradients agree within ``eps``.
+
+    Those are given as ``offsets`` from the intercept, in units of ``eps``. So float32 will do at any tolerance.
+    """
+    n, real, diagonal = len(K), K.dtype.type, np.diag(K)
+    mask, largest = np.int32(2 ** int(np.ceil(np.log2(n))) - 1), max(np.abs(diagonal).max(), _LEAST_DIAGONAL)
+    flat, unit, zero, barred = real(_FLAT * largest), real(1 / largest), np.float32(0), np.float32(-np.inf)
+    barred_up, barred_down = np.where(beta < high, zero, barred), np.where(beta > low, zero, barred)
+    floor, change, row_i, row_j = (offsets - barred_down).min(), real(0), K[0], K[0]
     for step in range(budget):
-        keenest = np.int64(0)
+        keenest = best = widest = np.int32(0)
         for t in range(n):
-            keenest = max(keenest, _ranked(gradient[t] - floor + barred_up[t], t))
-        i, best, widest = keenest & _PLACES, np.int64(0), np.int64(0)
-        top, diagonal_i = gradient[i] + barred_up[i], diagonal[i]
-        _gather(K[active[i]], active, row_i)
+            offsets[t] -= np.float32(change * (row_i[t] - row_j[t]))
+            keenest = max(keenest, _ranked(offsets[t] - floor + barred_up[t], t, mask))
+        i = keenest & mask
+        top, diagonal_i, row_i = offsets[i] + barred_up[i], diagonal[i], K[i]
         for t in range(n):
-            rise, curvature = top - gradient[t] + barred_down[t], max(diagonal_i + diagonal[t] - 2 * row_i[t], flat)
-            best, widest = max(best, _ranked(rise * abs(rise) / curvature, t)), max(widest, _ranked(rise, t))
-        j, floor = best & _PLACES, gradient[widest & _PLACES]
-        if best <= _PLACES or top - floor <= eps:
+            rise = top - offsets[t] + barred_down[t]
+            curvature = np.float32(unit * max((diagonal_i - row_i[t]) + (diagonal[t] - row_i[t]), flat))
+            best = max(best, _ranked(rise * abs(rise) / curvature, t, mask))
+            widest = max(widest, _ranked(rise, t, mask))
+        j, floor = best & mask, offsets[widest & mask]
+        if best <= mask or top - floor <= 1:
             return step
-        move = (top - gradient[j]) / max(diagonal_i + diagonal[j] - 2 * row_i[j], flat)
+        move = eps * (top - offsets[j]) / max(np.float64(diagonal_i) + diagonal[j] - 2 * row_i[j], flat)
         move = min(move, high[i] - beta[i], beta[j] - low[j])
         beta[i] = high[i] if move == high[i] - beta[i] else beta[i] + move
         beta[j] = low[j] if move == beta[j] - low[j] else beta[j] - move
         for moved in i, j:
-            barred_up[moved] = 0.0 if beta[moved] < high[moved] else -np.inf
-            barred_down[moved] = 0.0 if beta[moved] > low[moved] else -np.inf
-        _gather(K[active[j]], active, row_j)
-        for t in range(n):
-            gradient[t] -= move * (np.float64(row_i[t]) - row_j[t])
+            barred_up[moved] = zero if beta[moved] < high[moved] else barred
+            barred_down[moved] = zero if beta[moved] > low[moved] else barred
+        change, row_j = real(move / eps), K[j]
     return budget
-
-
-@inlined
-def _gather(line: Array, places: Array, out: Array) -> None:
-    for t in range(len(places)):
-        out[t] = line[places[t]]
 
 
 def _intercept(gradient: Array, can_rise: Array, can_fall: Array, otherwise: float) -> float:
@@ -117,14 +112,11 @@ def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, 
         if top - bottom <= _AGREED:
             return KernelSolution(beta, b)
         eps = min(eps, _TIGHTENING * (top - bottom))
-        active = np.flatnonzero((can_rise & (gradient >= bottom - eps)) | (can_fall & (gradient <= top + eps)))
-        moved = beta[active]
-        allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(active) // _ROWS_PER_STEP))
-        budget -= _COST_OF_A_LOOK + _steps(
-            K, active.astype(np.uint32), low[active], high[active], moved, gradient[active], eps, allowance
-        )
-        gradient -= weighted_sum(K, moved - beta[active], active)
-        beta[active] = moved
+        before, offsets = beta.copy(), ((gradient - b) / eps).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+        allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(K) // _ROWS_PER_STEP))
+        budget -= _COST_OF_A_LOOK + _steps(K, low, high, beta, offsets, eps, allowance)
+        moved = np.flatnonzero(beta != before)
+        gradient -= weighted_sum(K, (beta - before)[moved], moved)
     if complete and len(K) <= _MAX_FACTORED and monotonic() < deadline:
         return _by_newton(K, signs, costs, tol, deadline)
     return KernelSolution(beta, _intercept(gradient, beta < high, beta > low, b))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.algorithms.kernel_svm.certificate import Certificate
-from rpdask.algorithms.kernel_svm.violators import Changes
+from rpdask.algorithms.kernel_svm.scores import Changes
 from rpdask.engine.rows import Rows
 from rpdask.engine.taking import take
 from rpdask.maps.columns import NoColumns
@@ -32,8 +32,8 @@ class Support(NamedTuple):
         rows = np.union1d(self.rows, changes.rows)
         beta = np.zeros((len(rows), self.beta.shape[1]))
         beta[np.searchsorted(rows, self.rows)] = self.beta
-        opponent, place = np.nonzero(changes.change)
-        beta[np.searchsorted(rows, changes.rows[place]), opponent] = changes.beta[opponent, place]
+        place, opponent = np.nonzero(changes.change)
+        beta[np.searchsorted(rows, changes.rows[place]), opponent] = changes.beta[place, opponent]
         held = beta.any(axis=1)
         return Support(rows[held], beta[held])
 
@@ -42,9 +42,7 @@ class Support(NamedTuple):
         if not len(self.rows):
             return None
         X, y = _vectors(data, kernel, self.rows)
-        order = np.argsort(y, kind="stable")
-        rows, beta = self.rows[order], self.beta[order].T.copy()
-        return Changes(rows, y[order], kernel.landmarks(X[order], data.given_numbers(rows)), beta, beta)
+        return Changes(self.rows, y, kernel.landmarks(X, data.given_numbers(self.rows)), self.beta, self.beta)
 
 
 def _vectors(data: Rows, kernel: Kernel, rows: Array) -> tuple[Array, Array]:

@@ -1,40 +1,26 @@
-"""The kernel SVM's pass: bring each row's scores up to date, and sample the rows that object to them.
-
-Classes are learnt in pairs. A row's state is, against each other class, its ``beta = sign * alpha`` and then its
-score without the intercept. In a pair, the earlier class is the positive one.
-"""
+"""The kernel SVM's pass: bring each row's scores up to date, and sample the rows that object to them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.algorithms.kernel_svm.cache import KernelCache, Panel
+from rpdask.algorithms.kernel_svm.cache import Room
 from rpdask.algorithms.kernel_svm.sampling import row_weights
+from rpdask.algorithms.kernel_svm.scores import Changes, update_state
 from rpdask.algorithms.rounds import VIOLATION
 from rpdask.engine.blocks import Block
 from rpdask.maps.kernels import Kernel
-from rpdask.native.jit import Array, Matrix, compiled_sums
+from rpdask.native.jit import Array
 from rpdask.native.matrices import check_squarable
 from rpdask.summaries.lottery import Lottery, enter, merge_lotteries
 
 _SUMS = ("alpha_sum", "squared_norm", "hinge_sum", "n_free", "n_violators")
 _LEAST = ("least_margin", "least_cost")
-_ROWS_OF_A_CLASS = 48  # with fewer in a block, products of each class on its own are too small to be fast
-
-
-class Changes(NamedTuple):
-    """The rows whose multipliers changed, sorted by class. The last two have one line for each opposing class."""
-
-    rows: Array
-    y: Array
-    landmarks: Matrix
-    beta: Array
-    change: Array
 
 
 class Request(NamedTuple):
     kernel: Kernel
-    cache: KernelCache
+    room: Room
     changes: Changes | None
     intercepts: Array
     free_weight: Array
@@ -66,62 +52,11 @@ def of_pairs(sums: Array) -> Array:
     return sums + sums.T
 
 
-@compiled_sums
-def _add_scores(K: Array, y: Array, class_edges: Array, change: Array, scores: Array) -> None:
-    """A row's score against a class moves with that class's landmarks, and with those of its own."""
-    for i in range(len(K)):
-        code = np.int64(y[i])
-        for other in range(len(change)):
-            total = 0.0
-            for group, opponent in ((other, code), (code, other)):
-                values = K[i, class_edges[group] : class_edges[group + 1]]
-                factors = change[opponent, class_edges[group] : class_edges[group + 1]]
-                for j in range(len(values) if other != code else 0):
-                    total += values[j] * factors[j]
-            scores[i, other] += total
-
-
-def _update_state(block: Block, request: Request, changes: Changes, members: dict[int, Array]) -> None:
-    """Store the new multipliers of this block's rows, and add what all the changes do to its scores."""
-    n_classes = len(changes.beta)
-    here = (changes.rows >= block.start) & (changes.rows < block.start + len(block.y))
-    opponent, place = np.nonzero((changes.change != 0) & here)
-    block.state[changes.rows[place] - block.start, opponent] = changes.beta[opponent, place]
-    if n_classes > 2 and len(block.y) >= _ROWS_OF_A_CLASS * len(members):
-        for code, rows in members.items():  # a class needs the kernel only with rows that changed in its own pairs
-            needed = np.flatnonzero((changes.change[code] != 0) | (changes.y == code))
-            _update_scores(block, rows, code, request, changes, needed)
-    else:
-        _update_scores(block, np.arange(len(block.y)), None, request, changes, np.arange(len(changes.rows)))
-
-
-def _update_scores(
-    block: Block, rows: Array, code: int | None, request: Request, changes: Changes, needed: Array
-) -> None:
-    """``rows`` are the block's of one class, or all."""
-    n_classes, y = len(changes.beta), block.y[rows].astype(np.int64)
-    scores = np.zeros((len(rows), n_classes))
-
-    def compute(wanted: Array) -> Panel:
-        landmarks = changes.landmarks if len(wanted) == len(changes.rows) else changes.landmarks[wanted]
-        X = block.X if len(rows) == len(block.y) else block.X[rows]
-        return Panel(changes.rows[wanted], changes.y[wanted], request.kernel.tiles(X, landmarks))
-
-    shelf = request.cache.shelf_for(block, code, rows)
-    for panel, places, served in request.cache.panels_for(shelf, changes.rows, needed, compute):
-        change = np.zeros((n_classes, len(panel.rows)))
-        np.add.at(change.T, places, changes.change.T[served])
-        class_edges = np.searchsorted(panel.y, np.arange(n_classes + 1))
-        for tile, K in panel.tiles:
-            _add_scores(K, y[tile], class_edges, change, scores[tile])
-    block.state[rows, n_classes:] += scores
-
-
 def find_violators(block: Block, request: Request) -> Findings:
     n_classes = len(request.class_costs)
     members = {int(code): np.flatnonzero(block.y == code) for code in np.unique(block.y)}
     if request.changes:
-        _update_state(block, request, request.changes, members)
+        update_state(block, request.changes, request.kernel, request.room)
     else:
         check_squarable(block.X, block.start)
     shape = n_classes, n_classes
