@@ -43,7 +43,10 @@ def report(name: str, seconds: float, ours: float | None = None, remark: str = "
 def judge(work: str, ours: float, theirs: float, goal: float) -> None:
     """A goal below 1 allows rpdask to be that much slower, as against a physical limit."""
     OUTCOMES.append(outcome := Outcome(work, theirs / ours, goal))
-    print(f"  => {work}: {outcome.speedup:.3g}, goal {goal:.3g}: {'met' if outcome.speedup >= goal else 'MISSED'}")
+    print(
+        f"  => {work}: {outcome.speedup:.3g}, goal {goal:.3g}: {'met' if outcome.speedup >= goal else 'MISSED'}",
+        flush=True,
+    )
 
 
 def require(agrees: Any, what: str) -> None:

@@ -52,7 +52,7 @@ class Curve(NamedTuple):
 
     @property
     def average_precision(self) -> float:
-        return float(np.diff(self.recall, prepend=0) @ self.precision)
+        return float((np.diff(self.recall, prepend=0) * self.precision).sum())  # BLAS would leave threads spinning
 
     def thinned(self, n_points: int) -> "Curve":
         """For drawing. The point of the best F1 stays."""

@@ -1,0 +1,78 @@
+"""All benchmarks, the quick ones first; and running them."""
+
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from workflows.benchmarks import (
+    commands,
+    convergence,
+    features,
+    kernels,
+    linear,
+    lptype,
+    passes,
+    projections,
+    reading,
+    scale,
+    stores,
+    tables,
+    tags,
+    training,
+    unlabelled,
+    writing,
+)
+from workflows.benchmarks.timing import OUTCOMES, Outcome
+from workflows.datasets import MissingData
+
+BENCHMARKS = {
+    function.__name__: function
+    for module in (
+        tags,
+        passes,
+        writing,
+        training,
+        linear,
+        convergence,
+        projections,
+        features,
+        stores,
+        commands,
+        reading,
+        tables,
+        unlabelled,
+        lptype,
+        scale,
+        kernels,
+    )
+    for function in module.BENCHMARKS
+}
+
+
+def run(name: str) -> list[Outcome]:
+    print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    try:
+        BENCHMARKS[name]()
+    except MissingData as reason:
+        print(f"  skipped: {reason}")
+    return OUTCOMES
+
+
+def run_apart(name: str) -> list[Outcome]:
+    """In a process of its own. After other benchmarks, a peer was seen to take twice as long."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(run, name).result()
+
+
+def plot(outcomes: list[Outcome], file: str) -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure((9, 1 + 0.28 * len(outcomes)), layout="constrained").subplots()
+    works, speedups, goals = zip(*reversed(outcomes), strict=True)
+    colours = ["tab:blue" if speedup >= goal else "tab:orange" for speedup, goal in zip(speedups, goals, strict=True)]
+    axes.barh(works, [speedup - 1 for speedup in speedups], left=1, color=colours)
+    axes.scatter(goals, works, marker="|", s=200, color="black", label="goal", zorder=3)
+    axes.set(xscale="log", xlabel="the other's time over rpdask's (orange: short of the goal)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(y=0.02)
+    axes.legend()
+    axes.figure.savefig(file, dpi=90)
