@@ -17,7 +17,7 @@ import rpdask
 from rpdask.cli.commands import COMMANDS, GROUPS, Command, Demo
 from rpdask.cli.display import message_of, showing_progress
 from rpdask.cli.fields import build, parameters
-from rpdask.cli.options import ClusterOptions
+from rpdask.cli.options import ClusterOptions, switch
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import printable
 
@@ -47,7 +47,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _start(
-    version: Annotated[bool, Option("--version", help="Print the version.", callback=_print_version)] = False,
+    version: Annotated[
+        bool, Option("--version", metavar="", help="Print the version.", callback=_print_version)
+    ] = False,
 ) -> None:
     """Classify data that is too wide or too long for one machine."""
 
@@ -84,8 +86,10 @@ for _name, _kind in COMMANDS.items():
 @app.command(epilog=_example("run nightly.toml --set day=2026-12-10"), rich_help_panel="Whole jobs")
 def run(
     job: Annotated[str, Argument(metavar="JOB.toml")],
-    check: Annotated[bool, Option("--check", help="Only check the file.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Also replace outputs that this job did not write.")] = False,
+    check: Annotated[bool, switch("Only check the file.", "Options", "--check")] = False,
+    overwrite: Annotated[
+        bool, switch("Also replace outputs that this job did not write.", "Options", "--overwrite")
+    ] = False,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="What ${NAME} stands for in the file. Repeatable.")
     ] = None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from rpdask.cli.fields import given
-from rpdask.cli.options import PROJECTION_HELP, SCALE_HELP, Seed, option
+from rpdask.cli.options import PROJECTION_HELP, SCALE_HELP, Seed, option, switch
 from rpdask.errors import InputError, check_seconds
 
 _LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
@@ -37,9 +37,9 @@ class ModelOptions:
     tol: Annotated[float | None, option("The relative duality gap to reach; by default 1e-4.", "Model")] = None
     max_time: Annotated[str | None, option("End the rounds within this time: 90s, 10m, 2h.", "Model")] = None
     shrinkage: Annotated[str | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None
-    balanced: Annotated[bool, option("Give all classes the same weight.", "Model", "--balanced")] = False
+    balanced: Annotated[bool, switch("Give all classes the same weight.", "Model", "--balanced")] = False
     probability: Annotated[
-        bool, option("Calibrate the SVM, so that it gives probabilities.", "Model", "--probability")
+        bool, switch("Calibrate the SVM, so that it gives probabilities.", "Model", "--probability")
     ] = False
     seed: Seed = 0
 

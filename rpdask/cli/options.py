@@ -16,12 +16,17 @@ def option(text: str, panel: str, *names: str, metavar: str | None = None) -> An
     return Option(*names, help=text, rich_help_panel=panel, metavar=metavar)
 
 
+def switch(text: str, panel: str, name: str) -> Any:
+    """A flag that takes no value."""
+    return option(text, panel, name, metavar="")
+
+
 Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
 NewStore = Annotated[str, Argument(metavar="STORE", help="The folder to write."), WRITTEN]
 Table = Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN]
-Overwrite = Annotated[bool, option("Replace the output if it exists.", "Output", "--overwrite")]
-Json = Annotated[bool, option("Print JSON.", "Output", "--json")]
+Overwrite = Annotated[bool, switch("Replace the output if it exists.", "Output", "--overwrite")]
+Json = Annotated[bool, switch("Print JSON.", "Output", "--json")]
 Missing = Annotated[str, option("For training columns that DATA lacks: error or zero.", "Reading")]
 Seed = Annotated[int, option("The seed of every random choice.", "Model")]
 Scale = Annotated[str | None, option(SCALE_HELP, "Model")]
@@ -41,7 +46,7 @@ class ClusterOptions:
 class ReadOptions:
     label: Annotated[str | None, option("The label column: its name, or its position (-1: last).", "Reading")] = None
     label_file: Annotated[str | None, option("Labels of their own: .npy, or one a line.", "Reading"), READ] = None
-    multilabel: Annotated[bool, option("A label is any number of tags: a,b.", "Reading", "--multilabel")] = False
+    multilabel: Annotated[bool, switch("A label is any number of tags: a,b.", "Reading", "--multilabel")] = False
     id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
     weight: Annotated[str | None, option("The column that says for how many rows each counts.", "Reading")] = None
     keep: Annotated[
@@ -54,6 +59,6 @@ class ReadOptions:
     hash_bits: Annotated[int | None, option("Hash text to 2^this features; by default 18 or 20.", "Reading")] = None
     layer: Annotated[str | None, option("Of AnnData: raw, a layer's name, or obsm/NAME.", "Reading")] = None
     var_names: Annotated[str | None, option("The column of var that names the genes.", "Reading")] = None
-    transpose: Annotated[bool, option("The file's columns are the rows.", "Reading", "--transpose")] = False
+    transpose: Annotated[bool, switch("The file's columns are the rows.", "Reading", "--transpose")] = False
     where: Annotated[list[str] | None, option('Only rows with "COLUMN>=VALUE". Repeatable.', "Reading")] = None
     last: Annotated[str | None, option("Only rows with a column's N greatest values: day:7.", "Reading")] = None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.algorithms.linear.fit import COLUMNS_AT_ONCE
 from rpdask.errors import InputError, extra
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.chains import classifier_of
@@ -22,6 +23,7 @@ from rpdask.store.atomic import new_file
 from rpdask.store.locations import PathLike
 
 # As many classes, pairs, rows of features and coloured curves as a page can show legibly.
+_ROWS_IN_VIEW = 20  # of a table that scrolls
 _LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
 _TITLES = {
     "called": "share of all rows",
@@ -93,6 +95,8 @@ def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
         "tagged": head.tagged,
         "classes": classes,
         "n_known": n_known,
+        "rows_in_view": _ROWS_IN_VIEW,
+        "solved_together": COLUMNS_AT_ONCE,
         "colours": colours,
         "grey": figures.GREY,
         "confusion": None if head.tagged else _confusion(sp.coo_array(evaluation.confusion_matrix)),

@@ -160,3 +160,10 @@ def test_a_real_click_log():
     model = make_pipeline(Scaler("log"), SamplingSVC(0.01)).fit(store)
     np.testing.assert_allclose(model.decision_function(store), model.decision_function(frame))
     assert rows(store)[:, 13:].sum() == frame.filter(like="C").notna().sum().sum()
+
+
+@pytest.mark.parametrize("texts", ["football", ["football", "senate"]])
+def test_texts_without_their_columns_name_are_refused_with_an_example(texts, tmp_path):
+    model = SamplingSVC().fit(ingest(sentences(40, TOPICS["en"]), tmp_path / "store", label="y", text=["body"]))
+    with pytest.raises(InputError, match=r"\[\{'body': \.\.\.\}\]"):
+        model.predict(texts)

@@ -57,3 +57,13 @@ def test_keys_that_are_most_of_the_ids_but_count_as_row_numbers_warn(tmp_path):
     (labels := tmp_path / "labels.csv").write_text("id,label\n0,zero\n1,one\n2,two\n3,three\n")
     with pytest.warns(UserWarning, match="lacks the id '4'"):
         ingest(rows, id="id", label_file=labels)
+
+
+def test_a_header_that_the_first_file_lacked_draws_a_note(tmp_path, monkeypatch):
+    (tmp_path / "first.csv").write_text("1.5,2.5,0\n3.5,4.5,1\n")
+    (tmp_path / "second.csv").write_text("b,a,y\n5.5,6.5,0\n")
+    ingest(tmp_path / "first.csv", tmp_path / "store", label=-1)
+    monkeypatch.setattr("rpdask.runtime.progress.note", (notes := []).append)
+    grown = ingest(tmp_path / "second.csv", tmp_path / "store", label="y", append=True)
+    assert np.asarray(grown.X)[-1].tolist() == [5.5, 6.5]
+    assert any("columns go by position: b as column 0, a as column 1" in note for note in notes)

@@ -30,7 +30,7 @@ from rpdask.models.linear import linear_model
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 
-_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22  # in one pass: each is a column of state, and of weights that are sent
+COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22  # in one pass: each is a column of state, and of weights that are sent
 _SMALL_ROWS = 1  # of the weights' bytes, which the driver holds many times over anyway
 
 
@@ -99,7 +99,7 @@ class LinearModel:
         learnt = np.flatnonzero((fixed := np.tile(fixed_intercepts(labels), len(costs))) == 0)
         W[:, fixed != 0], b[fixed != 0] = 0, fixed[fixed != 0]
         size = self.loss_for(own, n_classes).columns_a_problem
-        at_once = size * max(1, min(_COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
+        at_once = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
         n_notes = COORDINATES + MOST_DIRECTIONS * (not data.sparse)
         lanes = Lanes(data, bytes_a_row(at_once, at_once // size, n_notes), self.seed)
         surveyor = Surveyor(lanes)

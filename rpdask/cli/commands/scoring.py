@@ -8,7 +8,7 @@ import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show_evaluation, show_table
 from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, option
+from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, option, switch
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
 from rpdask.presenting import MOST_ROWS, amount, readable
@@ -40,8 +40,8 @@ class Predict(ReadsData, _ReadsModel):
     """Write each row's predicted class, in the input's order."""
 
     out: Table
-    probability: Annotated[bool, option("Add each class's probability.", "Output", "--probability")] = False
-    scores: Annotated[bool, option("Add each class's score.", "Output", "--scores")] = False
+    probability: Annotated[bool, switch("Add each class's probability.", "Output", "--probability")] = False
+    scores: Annotated[bool, switch("Add each class's score.", "Output", "--scores")] = False
     top: Annotated[int | None, option("Add the K likeliest classes or tags.", "Output", metavar="K")] = None
     overwrite: Overwrite = False
     many_passes, predicts = False, True

@@ -11,7 +11,7 @@ from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
 from rpdask.cli.fields import READ, WRITTEN, given
 from rpdask.cli.models import KernelOptions, parsed
-from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed, option
+from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed, option, switch
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
@@ -24,7 +24,7 @@ class Ingest(Command):
 
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
     store: NewStore
-    append: Annotated[bool, option("Add the rows to the store.", "Output", "--append")] = False
+    append: Annotated[bool, switch("Add the rows to the store.", "Output", "--append")] = False
     compression: Compression = "auto"
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)

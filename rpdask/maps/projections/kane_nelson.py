@@ -44,23 +44,20 @@ class KaneNelson(Projection):
     def group_edges(self) -> Array:
         return _group_edges(self.width, self.nonzeros)
 
-    def _hash(self) -> tuple[np.uint64, Array]:
-        return _hash(self.seed, self.width, self.nonzeros)
-
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
         strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
         places, team = _teams(self.seed, self.width, self.nonzeros, X.shape[1], sums.shape[1])
         _project_dense(X, origin, places, team, strip, sums, out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
-        _project_sparse(operand(X), *self._hash(), out)
+        _project_sparse(operand(X), *_hash(self.seed, self.width, self.nonzeros), out)
 
     @property
     def n_entries(self) -> int:
         return min(self.nonzeros, self.width) * self.n_features
 
     def matrix(self) -> Matrix:
-        key, groups = self._hash()
+        key, groups = _hash(self.seed, self.width, self.nonzeros)
         slots = _slot_table(key, groups[None], self.n_features)[0]
         values, starts = (
             np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5,
@@ -69,7 +66,7 @@ class KaneNelson(Projection):
         return sp.csc_array((values.ravel(), (slots >> 1).ravel(), starts), (self.width, self.n_features)).tocsr()
 
     def lift(self, V: Array) -> Array:
-        return _lift(*self._hash(), np.ascontiguousarray(V, np.float64), self.n_features)
+        return _lift(*_hash(self.seed, self.width, self.nonzeros), np.ascontiguousarray(V, np.float64), self.n_features)
 
 
 def _group_edges(width: int, nonzeros: int) -> Array:
