@@ -24,7 +24,7 @@ from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
-from rpdask.store.extending import check_current, extension, lies_together
+from rpdask.store.extending import check_current, extension, finish_killed_append, lies_together
 from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import PathLike, locate
 from rpdask.store.provenance import SourceFile
@@ -48,6 +48,7 @@ def append_rows(new: Rows, store: PathLike) -> None:
 def append_files(sources: Sources, store: PathLike) -> None:
     """Those that the store holds already are skipped, or refused if they have changed."""
     archive = open_archive(store, "store")
+    finish_killed_append(locate(store), archive)
     contents, (files, marks) = Contents(archive), sources.described(archive.marks)
     if not (wanted := contents.worth_reading(files, sources.options)):
         return

@@ -39,11 +39,11 @@ class Kernel(NamedTuple):
         values = (_callable if callable(self.name) else KERNELS[self.name])(self, landmarks)
         return lambda X: np.ascontiguousarray(values(X), self.dtype)
 
-    def against(self, X: Matrix) -> Values:
-        """Takes landmarks, and gives a line of values with these rows for each."""
-        if self.name == "precomputed":
-            return lambda landmarks: np.ascontiguousarray(self._values(landmarks)(X).T)
-        return self._values(X)
+    def against(self, X: Matrix, rows: Array) -> Values:
+        """Takes landmarks, and gives for each a line of values with these rows of X."""
+        if self.name == "precomputed":  # its rows are too long to copy
+            return lambda landmarks: self._values(landmarks)(X).T.take(rows, axis=1)
+        return self._values(X[rows])
 
     def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
         values, height = self._values(landmarks), tile_height(landmarks.shape[0])

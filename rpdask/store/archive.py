@@ -16,7 +16,7 @@ from rpdask.native.matrices import rows_in
 from rpdask.store.chunks import ArrayLayout, array_metadata, read_rows
 from rpdask.store.labels import text_array
 from rpdask.store.locations import Location, PathLike, locate, names_below
-from rpdask.store.ownership import MARKER, VERSION, check_marker, is_ours, manifest_of, own_files, version_in
+from rpdask.store.ownership import MARKER, VERSION, Manifest, check_marker, is_ours, manifest_of, own_files, version_in
 from rpdask.store.stretches import Grid, Sink, Stretch
 from rpdask.store.unflushed import surviving
 
@@ -103,9 +103,21 @@ def check_unchanged(folder: Location, checksum: int) -> None:
     if not (manifest := manifest_of(root := root_of(folder))):
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
     if isinstance(root, Path):
-        manifest = surviving(root, manifest)
+        manifest = surviving(root, manifest)[0]
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
+
+
+def _on_the_disk(folder: Path, manifest: Manifest) -> Manifest:
+    whole, chunk = surviving(folder, manifest)
+    if chunk:
+        n_left, n_rows = whole["shape"][0], manifest["shape"][0]
+        warnings.warn(
+            f"{folder} has its first {n_left:,} rows only. The last {n_rows - n_left:,} are left out, since {chunk} "
+            "is cut short, as by a power cut. Append them again, or restore the files.",
+            stacklevel=3,
+        )
+    return whole
 
 
 def open_archive(path: PathLike, kind: str | None = None) -> Archive:
@@ -118,13 +130,8 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
-    if isinstance(folder, Path) and (whole := surviving(folder, manifest)) is not manifest:
-        warnings.warn(
-            f"{path} has its first {whole['shape'][0]:,} rows only. The machine stopped before the last "
-            f"{manifest['shape'][0] - whole['shape'][0]:,} had reached the disk. Append them again.",
-            stacklevel=2,
-        )
-        manifest = whole
+    if isinstance(folder, Path):
+        manifest = _on_the_disk(folder, manifest)
     marks = manifest.pop("marks", {})
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]

@@ -7,15 +7,19 @@ chunks should have. A power cut leaves some of them short, and the store is then
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
+from rpdask.store.chunks import CHECKSUM_BYTES
 from rpdask.store.local_drafts import flush, replace_durably
 from rpdask.store.ownership import EARLIER, MARKER, Manifest
 
 _WRITTEN_OUT_SECONDS = 60  # Linux starts after 30. Before that, flushing means waiting for all the bytes.
+_MOST_UNFLUSHED = 2000  # chunks, which readers look at. Of so many, most have been written out anyway.
 
 
 class Unflushed(NamedTuple):
@@ -25,48 +29,71 @@ class Unflushed(NamedTuple):
     """The checksums of the manifests since."""
     sizes: dict[str, int]
     began: float
+    booted: float
+    """When the writer's machine started. That tells whether it is this one, and still running."""
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.root["attributes"]["rpdask"]
+
+    @property
+    def may_wait(self) -> bool:
+        return self.booted == psutil.boot_time() and 0 <= time.time() - self.began < _WRITTEN_OUT_SECONDS
+
+    def cut_short(self, folder: Path) -> Path | None:
+        """A chunk as a power cut leaves it. That loses no name, so a missing chunk is an error when it is read."""
+        if self.booted != psutil.boot_time():
+            for name, size in self.sizes.items():
+                with suppress(FileNotFoundError), (folder / name).open("rb", buffering=0) as opened:
+                    opened.seek(size - CHECKSUM_BYTES)
+                    if len(checksum := opened.read(CHECKSUM_BYTES)) < CHECKSUM_BYTES or not any(checksum):
+                        return folder / name
+        return None
 
 
 def _unflushed(folder: Path, manifest: Manifest) -> Unflushed | None:
     try:
         found = Unflushed(**json.loads((folder / EARLIER).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return None
     return found if manifest.get("checksum") in found.versions else None
 
 
-def _is_cut_short(folder: Path, unflushed: Unflushed) -> bool:
-    """A power cut loses no chunk's name, and needs a restart. Any other damage is an error when the chunk is read."""
-    if psutil.boot_time() < unflushed.began:
-        return False
-    try:
-        return bool([name for name, size in unflushed.sizes.items() if (folder / name).stat().st_size < size])
-    except FileNotFoundError:
-        return False
-
-
-def surviving(folder: Path, manifest: Manifest) -> Manifest:
-    """The store's ``manifest``, or the one before if a power cut has cost it rows."""
+def surviving(folder: Path, manifest: Manifest) -> tuple[Manifest, Path | None]:
+    """The store's ``manifest``; or the one before, and a chunk that a power cut has cost."""
     unflushed = _unflushed(folder, manifest)
-    return unflushed.root["attributes"]["rpdask"] if unflushed and _is_cut_short(folder, unflushed) else manifest
+    if unflushed and (chunk := unflushed.cut_short(folder)):
+        return unflushed.manifest, chunk
+    return manifest, None
 
 
-def prepare_move(draft: Path, chunks: list[str], folder: Path, version: int) -> None:
-    """Make it safe to move the draft's chunks into the store, which then has the checksum ``version``."""
+@contextmanager
+def moving_in(draft: Path, chunks: list[str], folder: Path, version: int) -> Iterator[None]:
+    """Around moving the draft's chunks into the store, which is then to have the checksum ``version``."""
     root = json.loads((folder / MARKER).read_bytes())
-    unflushed, now = _unflushed(folder, root["attributes"]["rpdask"]), time.time()
-    if unflushed and _is_cut_short(folder, unflushed):
+    unflushed = _unflushed(folder, root["attributes"]["rpdask"])
+    if unflushed and unflushed.cut_short(folder):
         root, unflushed = unflushed.root, None
         replace_durably(folder / MARKER, json.dumps(root).encode(), draft)
-    if unflushed and not max(now - _WRITTEN_OUT_SECONDS, psutil.boot_time()) < unflushed.began <= now:
+        flush([folder])
+    if unflushed and not unflushed.may_wait:
         flush(filter(Path.exists, (folder / name for name in unflushed.sizes)))
         unflushed = None
-    unflushed = unflushed or Unflushed(root, [], {}, now)
+    unflushed = unflushed or Unflushed(root, [], {}, time.time(), psutil.boot_time())
     replacing = {name for name in chunks if (folder / name).exists()}
     flush(draft / name for name in replacing)
     sizes = unflushed.sizes | {name: (draft / name).stat().st_size for name in chunks}
-    if sizes := {name: size for name, size in sizes.items() if name not in replacing}:
-        unflushed = unflushed._replace(versions=[*unflushed.versions, version], sizes=sizes)
-        replace_durably(folder / EARLIER, json.dumps(unflushed._asdict()).encode(), draft)
+    sizes = {name: size for name, size in sizes.items() if name not in replacing}
+    yield
+    flush({(folder / name).parent for name in chunks})
+    _record(unflushed._replace(versions=[*unflushed.versions, version], sizes=sizes), folder, draft)
+
+
+def _record(unflushed: Unflushed, folder: Path, scratch: Path) -> None:
+    """Only once the chunks have moved: until then, the record of the append before must hold."""
+    if 0 < len(unflushed.sizes) <= _MOST_UNFLUSHED:
+        replace_durably(folder / EARLIER, json.dumps(unflushed._asdict()).encode(), scratch)
+        flush([(folder / EARLIER).parent])
     else:
+        flush(folder / name for name in unflushed.sizes)
         (folder / EARLIER).unlink(missing_ok=True)

@@ -96,3 +96,9 @@ def test_a_job_writes_its_parts_once(rpdask, capsys):
     Path("job.toml").write_text(f"step = [{steps.replace('fld', 'logistic')}]")
     rpdask("run job.toml")
     assert pd.read_parquet("out.parquet")["prediction"].tolist() == load("m").predict(X).tolist()
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_projection_that_is_named_like_another_kind_of_file_draws_a_warning(rpdask):
+    rpdask("project rows.npz small.csv --k 4")
+    assert "small.csv will be a store" in rpdask.warnings

@@ -179,3 +179,18 @@ def test_kept_numbers_stay_numbers_when_a_csv_file_is_appended(tmp_path, cell, e
     (tmp_path / "more.csv").write_text(f"a,day\n1.5,{cell}\n")
     found = ingest(tmp_path / "more.csv", tmp_path / "store", append=True).obs["day"].compute()
     np.testing.assert_array_equal(found, np.array(expected, object if cell == "x" else None), strict=True)
+
+
+@pytest.mark.parametrize("form", ["npy", "npz"])
+def test_running_again_finishes_an_append_that_was_killed_after_its_commit(form, tmp_path):
+    for name, rows in ("first", X[:50]), ("second", X[50:]):
+        np.save(tmp_path / name, rows) if form == "npy" else sp.save_npz(tmp_path / name, sp.csr_array(rows))
+    ingest(tmp_path / f"first.{form}", store := tmp_path / "store")
+    before = {file: file.read_bytes() for file in store.glob("*/**/zarr.json")}
+    ingest(tmp_path / f"second.{form}", store, append=True)
+    after = {file: file.read_bytes() for file in filter(Path.is_file, store.rglob("*"))}
+    for file, content in before.items():
+        file.write_bytes(content)
+    (store / f"_claim-{'0' * 24}-1-1-{'0' * 8}").touch()
+    ingest(tmp_path / f"second.{form}", store, append=True)
+    assert {file: file.read_bytes() for file in filter(Path.is_file, store.rglob("*"))} == after

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 import zarr
 
 from rpdask import InputError, ingest, open_dataset
-from rpdask.store import unflushed
+from rpdask.cli.jobs.runner import run_job
+from rpdask.store import extending, unflushed
 from tests.samples import blobs, dense
 
 X, y = blobs(400, 5, 3)
@@ -90,6 +91,57 @@ def test_rows_that_reached_the_disk_stay(machine):
     append(machine, 0, 100), append(machine, 100, 200)
     machine.write_out(), machine.cut_power()
     check_holds(open_dataset(machine.store), 200)
+
+
+@pytest.mark.filterwarnings("ignore:.*cut short")
+@pytest.mark.parametrize("stops", [(200, 300), (101, 102), (126, 127)])
+@pytest.mark.parametrize("n_moves", [0, 2])
+def test_an_append_that_was_stopped_leaves_the_one_before_protected(machine, monkeypatch, stops, n_moves):
+    append(machine, 0, 100), append(machine, 100, stops[0])
+    moves = [extending.move] * n_moves
+    with monkeypatch.context() as dying:
+        dying.setattr(extending, "move", lambda *paths: moves.pop()(*paths))
+        with pytest.raises(IndexError):
+            append(machine, *stops)
+    machine.cut_power()
+    store = open_dataset(machine.store)
+    assert len(store) in (100, stops[0])
+    check_holds(store, len(store))
+
+
+@pytest.mark.parametrize("left", [b"", b"abc", None], ids=["empty", "short", "zeros"])
+def test_another_machine_falls_back_too_and_names_the_chunk(machine, left):
+    append(machine, 0, 100), append(machine, 100, 200)
+    chunk = sorted((machine.store / "X").glob("c.*"), key=lambda file: int(file.name.split(".")[1]))[-2]
+    chunk.write_bytes(bytes(chunk.stat().st_size) if left is None else left)
+    machine.booted -= 1000
+    with pytest.warns(UserWarning, match=f"{chunk} is cut short"):
+        check_holds(open_dataset(machine.store), 100)
+
+
+def test_a_long_append_waits_for_the_disk(machine, monkeypatch):
+    monkeypatch.setattr(unflushed, "_MOST_UNFLUSHED", 3)
+    append(machine, 0, 100), append(machine, 100, 400)
+    machine.cut_power()
+    check_holds(open_dataset(machine.store), 400)
+
+
+@pytest.mark.filterwarnings("ignore:.*cut short")
+@pytest.mark.parametrize("days", [(1, 2), (2, 1)])
+def test_a_job_does_not_skip_an_append_that_was_lost(machine, tmp_path, days):
+    def run(day):
+        run_job(str(tmp_path / "job.toml"), False, False, [f"day={day}"])
+
+    (tmp_path / "job.toml").write_text(
+        '[[step]]\ncommand = "ingest"\nsources = ["${day}.zarr"]\nstore = "store"\nappend = true'
+    )
+    for day in range(3):
+        ingest(X[100 * day : 100 * day + 100], tmp_path / f"{day}.zarr")
+    run(0), machine.write_out(), run(1), run(2), machine.cut_power()
+    for day in *days, 0, 1, 2:
+        run(day)
+    expected = np.vstack([X[100 * day : 100 * day + 100] for day in (0, *days)])
+    np.testing.assert_array_equal(open_dataset(machine.store).X, expected)
 
 
 @pytest.mark.parametrize("damage", ["short without a restart", "missing"])

@@ -75,7 +75,7 @@ class Shelf:
             yield panel.tile, lines[serve], places[serve]
         if not len(new := np.flatnonzero(lacking)):
             return
-        values = self.values or kernel.against(X[self.own])
+        values = self.values or kernel.against(X, self.own)
         if self.room.prepared_rows:
             self.values, self.prepared_bytes = values, _COPIES_OF_PREPARED * len(self.own) * X[0].nbytes
         for places in np.array_split(new, max(1, len(new) // tile_height(len(self.own)))):

@@ -22,7 +22,7 @@ _STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 1, 10  # a look com
 _TIGHTENING = 0.3  # of the widest disagreement, which the next steps aim for
 _AGREED = 1e-13  # gradients that differ by rounding
 _FLAT = 1e-12  # of the diagonal: the curvature of a pair of equal rows
-_LEAST_DIAGONAL, _FARTHEST = 1e-20, 1e12  # so that no ranking leaves the range of float32
+_FARTHEST = 1e12  # of an offset, so that no ranking leaves the range of float32
 _LEAST_EIGENVALUE = 1e-15  # of the largest; the rest are rounding
 _FINER = 0.1  # Newton's tolerance, since making its multipliers feasible loses a little
 
@@ -57,7 +57,10 @@ def _steps(K: Array, low: Array, high: Array, beta: Array, offsets: Array, eps: 
     Those are given as ``offsets`` from the intercept, in units of ``eps``. So float32 will do at any tolerance.
     """
     n, real, diagonal = len(K), K.dtype.type, np.diag(K)
-    mask, largest = np.int32(2 ** int(np.ceil(np.log2(n))) - 1), max(np.abs(diagonal).max(), _LEAST_DIAGONAL)
+    mask, largest = (
+        np.int32(2 ** int(np.ceil(np.log2(n))) - 1),
+        max(np.abs(diagonal).max(), np.finfo(K.dtype).tiny / _FLAT),
+    )
     flat, unit, zero, barred = real(_FLAT * largest), real(1 / largest), np.float32(0), np.float32(-np.inf)
     barred_up, barred_down = np.where(beta < high, zero, barred), np.where(beta > low, zero, barred)
     floor, change, row_i, row_j = (offsets - barred_down).min(), real(0), K[0], K[0]

@@ -1,5 +1,6 @@
 """`ingest`, `project` and `info`."""
 
+import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import Annotated, Literal
@@ -80,6 +81,8 @@ class Project(ReadsData):
             raise InputError(f"--using gives the whole projection, so --{ignored[0].replace('_', '-')} has no effect.")
         if PurePath(self.store).suffix.lower() == ".parquet":
             extra("pyarrow", "tables")
+        if PurePath(self.store).suffix.lower() in (".csv", ".tsv", ".txt", ".npz", ".h5ad"):
+            warnings.warn(f"{self.store} will be a store. For a file, name it .npy or .parquet.", stacklevel=2)
 
     def writes(self, output: str) -> Literal["file", "archive", "parts"]:
         suffix = PurePath(output).suffix.lower() if output == self.store else ""

@@ -46,7 +46,11 @@ class History:
 
     def _holds(self, place: int, output: str, current: str | None) -> bool:
         """Whether the output is as this entry left it, but for what later steps appended."""
-        appends = takewhile(_is_append, self._writes(output, place + 1))
+        # An append that began from a version before this entry's, as after a power cut, does not vouch for it.
+        before = {own.get("appended_to") for own in self.entries[: place + 1]}
+        before -= {None, self.entries[place]["outputs"][output]}
+        later = self._writes(output, place + 1)
+        appends = takewhile(lambda own: _is_append(own) and own.get("appended_to") not in before, later)
         return bool(current) and current in [own["outputs"][output] for own in (self.entries[place], *appends)]
 
     def appended_to(self, store: str) -> Iterator[tuple[str, str]]:

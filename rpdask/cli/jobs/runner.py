@@ -114,6 +114,7 @@ class _Run:
         return {
             "command": step.name,
             "status": "running",
+            **({"appended_to": stamp_of_output(*paths(step.command, WRITTEN))} if _appends(step) else {}),
             "settings": settings,
             "inputs": inputs,
             "outputs": dict.fromkeys(paths(step.command, WRITTEN)),

@@ -52,3 +52,11 @@ def test_a_working_set_returns_to_the_optimum_while_the_other_rows_stay():
     start[rows] = 0
     start[heavier] = BEST[rows].sum() / len(heavier)
     np.testing.assert_allclose(K @ solved(start, rows, 1e-10)[0], K @ BEST, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_the_kernels_unit_does_not_matter(scale, monkeypatch):
+    monkeypatch.setattr(smo, "_MAX_FACTORED", 0)
+    problem = KernelProblem(scale * K, SIGNS, COSTS / scale, 0 * BEST, 0.0, True)
+    beta, _ = solve_kernel_svm(problem, KernelSolution(0 * BEST, 0.0), 1e-6, np.inf)
+    assert dual(scale * beta) >= (1 - 1e-6) * dual(BEST)
