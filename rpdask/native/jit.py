@@ -18,6 +18,7 @@ Array: TypeAlias = npt.NDArray[Any]
 Matrix: TypeAlias = Any
 
 TINY = 1e-300  # stands in for zero where that would be divided by
+FEW_ENTRIES = 2**15  # NumPy will do for these. A small job is then spared the 0.2 s of a first compiled call.
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
 REORDERED_SUMS = {"reassoc", "contract"}

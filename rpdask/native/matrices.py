@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError
 from rpdask.native.halves import widened
-from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.jit import FEW_ENTRIES, Array, Matrix, compiled
 
 BLOCK_BYTES = 32 * 2**20  # the most that the allocator reuses; a larger array is mapped anew, page by page
 _EFFICIENT_ROWS = 2048  # from about here, BLAS multiplies at its full speed
@@ -206,7 +206,8 @@ def _check_indices(X: Matrix, limit: int) -> None:
 def is_finite(X: Matrix) -> bool:
     if X.dtype.kind != "f":
         return True
-    values = (X.data if sp.issparse(X) else X).ravel()
+    if (values := (X.data if sp.issparse(X) else X).ravel()).size <= FEW_ENTRIES:
+        return bool(np.isfinite(values).all())
     pattern = values.view(f"i{values.itemsize}")
     infinity = np.array([np.inf], values.dtype).view(pattern.dtype)[0]
     return not _any_with_bits(pattern, infinity)

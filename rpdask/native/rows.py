@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import overload
 from scipy.sparse import issparse
 
-from rpdask.native.jit import REORDERED_SUMS, TINY, Array, Matrix, compiled, compiled_sums, row_by_row
+from rpdask.native.jit import FEW_ENTRIES, REORDERED_SUMS, TINY, Array, Matrix, compiled, compiled_sums, row_by_row
 from rpdask.native.vectors import LINE_BYTES, prefetch
 
 _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
@@ -232,6 +232,8 @@ def _sparse_times(X: Any, W: Array, out: Array) -> None:
 
 def times(X: Matrix, W: Array) -> Array:
     """``X @ W`` in float64, for a float64 matrix W."""
+    if not issparse(X) and X.size * W.shape[1] <= FEW_ENTRIES:
+        return np.einsum("ij,jk->ik", X, W)  # unlike BLAS, it gives equal rows equal scores
     if W.shape[1] <= 2:
         return _few_dots(operand(X), X.shape[0], np.ascontiguousarray(W.T))
     plain_is_best = W.nbytes <= _CACHED_BYTES if issparse(X) else X.dtype == np.float64

@@ -60,10 +60,12 @@ def as_rows(plain: Array, dtype: np.dtype[Any], shape: tuple[int, ...], start: i
     """Some of a chunk of this shape. Of text only those become objects, since a pass takes a chunk in many bites."""
     if dtype.kind != "O":
         return plain.view(dtype).reshape(shape)[start:stop]
-    width = prod(shape[1:])
-    first = _after_strings(plain, _LENGTH_BYTES, start * width)
-    last, count = _after_strings(plain, first, (stop - start) * width), np.array([(stop - start) * width], "<u4")
-    return _numcodecs().VLenUTF8().decode(np.append(count.view(np.uint8), plain[first:last])).reshape(-1, *shape[1:])
+    if stop - start < shape[0]:
+        width = prod(shape[1:])
+        first = _after_strings(plain, _LENGTH_BYTES, start * width)
+        last, count = _after_strings(plain, first, (stop - start) * width), np.array([(stop - start) * width], "<u4")
+        plain = np.append(count.view(np.uint8), plain[first:last])
+    return _numcodecs().VLenUTF8().decode(plain).reshape(stop - start, *shape[1:])
 
 
 @compiled

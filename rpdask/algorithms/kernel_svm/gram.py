@@ -17,15 +17,19 @@ _LINES_A_PART = 256  # few enough to share the work evenly among threads
 
 
 def gram_of(
-    kernel: Kernel, shelves: list[Shelf], rows: Array, X: Matrix, landmarks: Matrix, each: Callable[..., Iterable[Any]]
+    kernel: Kernel, shelves: list[Shelf], rows: Array, X: Matrix, numbers: Array, each: Callable[..., Iterable[Any]]
 ) -> Array:
-    """For the sorted ``rows``, which X holds. ``each`` maps a function over parts of the work."""
+    """For the sorted ``rows``, which X holds and the user knows by these ``numbers``.
+
+    ``each`` maps a function over parts of the work.
+    """
     if not shelves or len(rows) < _LEAST_ROWS or X.shape[1] < _LEAST_COLUMNS:
-        return kernel.gram(X, landmarks, each)
+        return kernel.gram(X, kernel.landmarks(X, numbers), each)
     K = np.empty((len(rows), len(rows)), kernel.dtype)
     known = sum(each(lambda shelf: _copy_lines(shelf, rows, K), shelves)) == len(rows)
     if len(new := np.flatnonzero(~known)):
-        among_new, old = kernel.gram(X[new], landmarks[new], each), np.flatnonzero(known)
+        own, old = X[new], np.flatnonzero(known)
+        among_new = kernel.gram(own, kernel.landmarks(own, numbers[new]), each)
         parts = [slice(start, start + _LINES_A_PART) for start in range(0, len(new), _LINES_A_PART)]
         list(each(lambda part: _fill_lines(new[part], among_new[part], new, old, K), parts))
     return K

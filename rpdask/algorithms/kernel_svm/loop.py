@@ -10,7 +10,7 @@ from rpdask.algorithms.kernel_svm.certificate import Certificate, certify, hulls
 from rpdask.algorithms.kernel_svm.gram import gram_of
 from rpdask.algorithms.kernel_svm.grouping import held_together
 from rpdask.algorithms.kernel_svm.sampling import Pair, Sample, draw, sample_size, weight_of_free_rows
-from rpdask.algorithms.kernel_svm.scores import Changes
+from rpdask.algorithms.kernel_svm.scores import Changes, joined
 from rpdask.algorithms.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
 from rpdask.algorithms.kernel_svm.support import Support, from_model, to_model
 from rpdask.algorithms.kernel_svm.violators import Findings, Request, find_violators, merge_findings, of_pairs
@@ -21,10 +21,9 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.taking import take
 from rpdask.maps.kernels import Kernel
 from rpdask.maps.votes import PairVotes
-from rpdask.native.jit import Array, Matrix
-from rpdask.native.matrices import size_of, stack_rows
+from rpdask.native.jit import Array
+from rpdask.native.matrices import size_of
 from rpdask.native.random import stream
-from rpdask.native.rows import group_sums
 from rpdask.runtime.memory import working_set_memory, working_sets_at_once
 from rpdask.runtime.threads import map_here
 
@@ -131,24 +130,19 @@ class Loop:
             self.solve_together(rows, {pair: samples[pair] for pair in group}, certificate, rounds, len(samples) == 1)
             for group, rows in groups
         ]
-        rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
-        rows, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
-        # A row that is in several groups meets other opponents in each.
-        beta, change = (group_sums(own, np.ones(len(own)), places, len(rows)) for own in (beta, change))
-        return Changes(rows, y[firsts], landmarks[firsts], beta, change)
+        return joined(parts)
 
     def solve_together(
         self, rows: Array, samples: dict[Pair, Sample], certificate: Certificate, rounds: Rounds, alone: bool
-    ) -> tuple[Array, Array, Matrix, Array, Array]:
-        """Pairs whose samples lie within ``rows``. Gives the fields of `Changes`."""
+    ) -> Changes:
+        """Pairs whose samples lie within ``rows``."""
         (X, y, weights), numbers = take(self.data, rows), self.data.given_numbers(rows)
         places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
         shelves = [shelf for memo in self.state.memos_here() for own in memo.entries.values() for shelf in own]
 
         def solve_one(pair: Pair) -> Array:
-            chosen = X[own := places[pair]]
-            landmarks = self.kernel.landmarks(chosen, numbers[own])
-            K = gram_of(self.kernel, shelves, rows[own], chosen, landmarks, map_here if alone else map)
+            chosen = X if len(own := places[pair]) == len(rows) else X[own]
+            K = gram_of(self.kernel, shelves, rows[own], chosen, numbers[own], map_here if alone else map)
             return self.solve_pair(pair, samples[pair], K, y[own], weights[own], certificate, rounds)
 
         beta, change = np.zeros((2, len(rows), self.n_classes))
@@ -157,7 +151,8 @@ class Loop:
             cells = places[pair], sum(pair) - y[places[pair]].astype(np.intp)  # each row, against its opponent
             beta[cells], change[cells] = new, new - sample.beta
         moved = np.flatnonzero(change.any(axis=1))
-        return rows[moved], y[moved], self.kernel.landmarks(X[moved], numbers[moved]), beta[moved], change[moved]
+        landmarks = self.kernel.landmarks(X[moved], numbers[moved])
+        return Changes(rows[moved], y[moved], landmarks, beta[moved], change[moved])
 
     def solve_pair(
         self, pair: Pair, sample: Sample, K: Array, y: Array, weights: Array, certificate: Certificate, rounds: Rounds

@@ -18,7 +18,7 @@ _ROOM_FOR_FREE, _CERTAIN = 0.7, 1e13  # free rows that fill no more of a working
 # A row's weight in the sample falls away over this distance from the margin, and a violator's grows by it.
 _NEAR, _VIOLATOR_WEIGHT = 0.1, 3
 # The worst violators most likely stay support vectors, so fewer kernel values are wasted if their weights grow faster.
-_GREED, _WORST = 3, 2.0
+_WORST = 2.0  # up to this violation, they grow as the fourth power
 
 
 class Sample(NamedTuple):
@@ -33,8 +33,10 @@ def weight_of_free_rows(n_free: Array, largest: int) -> Array:
 
 def row_weights(violations: Array, free: Array, free_weight: Array) -> Array:
     """In the lotteries of one class. Each array has a line for each opponent."""
-    of_violators = _VIOLATOR_WEIGHT * (1 + violations / _NEAR) * (1 + violations.clip(0, _WORST) / _NEAR) ** _GREED
-    weights = np.where(violations > 0, of_violators, (1 + np.square(violations / _NEAR)) ** -2)
+    distances = violations / _NEAR
+    greed = 1 + distances.clip(0, _WORST / _NEAR)
+    of_violators = _VIOLATOR_WEIGHT * (1 + distances) * greed * np.square(greed)
+    weights = np.where(violations > 0, of_violators, 1 / np.square(1 + np.square(distances)))
     return np.where(free, free_weight[:, None] * np.maximum(weights, _VIOLATOR_WEIGHT), weights)
 
 

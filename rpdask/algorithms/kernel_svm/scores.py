@@ -12,6 +12,8 @@ from rpdask.algorithms.kernel_svm.cache import Room, Shelf
 from rpdask.engine.blocks import Block
 from rpdask.maps.kernels import Kernel
 from rpdask.native.jit import Array, Matrix, row_by_row
+from rpdask.native.matrices import stack_rows
+from rpdask.native.rows import group_sums
 
 _ROWS_OF_A_CLASS = 48  # with fewer in a block, products of each class on its own are too small to be fast
 _ROWS_OF_A_SHELF = 4096  # their scores stay in the first-level cache, and their tiles are small
@@ -25,6 +27,16 @@ class Changes(NamedTuple):
     landmarks: Matrix
     beta: Array
     change: Array
+
+
+def joined(parts: list[Changes]) -> Changes:
+    """Of different pairs. So a row that is in several meets other opponents in each."""
+    if len(parts) == 1:
+        return parts[0]
+    rows, y, landmarks, beta, change = map(stack_rows, zip(*parts, strict=True))
+    rows, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
+    beta, change = (group_sums(own, np.ones(len(own)), places, len(rows)) for own in (beta, change))
+    return Changes(rows, y[firsts], landmarks[firsts], beta, change)
 
 
 def update_state(block: Block, changes: Changes, kernel: Kernel, room: Room) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import linalg
+import scipy  # which imports its parts on first use
 
 from rpdask.errors import InputError
 from rpdask.maps.projections.base import Projection
@@ -20,7 +20,7 @@ def _orthogonaliser(seed: int, width: int, n_features: int) -> Array:
     products = np.zeros((width, width))
     for _, entries in Gaussian(seed, width, n_features).tiles(np.arange(n_features), np.float64):
         products += entries.T @ entries
-    return linalg.solve_triangular(linalg.cholesky(products), np.eye(width)) * n_features**0.5
+    return scipy.linalg.solve_triangular(scipy.linalg.cholesky(products), np.eye(width)) * n_features**0.5
 
 
 @dataclass
