@@ -48,16 +48,22 @@ def append_rows(new: Rows, store: PathLike) -> None:
 def append_files(sources: Sources, store: PathLike) -> None:
     """Those that the store holds already are skipped, or refused if they have changed."""
     archive = open_archive(store, "store")
-    finish_killed_append(locate(store), archive)
+    if not _append_new_files(sources, store, archive):
+        finish_killed_append(locate(store), archive)
+
+
+def _append_new_files(sources: Sources, store: PathLike, archive: Archive) -> bool:
+    """Whether there were any."""
     contents, (files, marks) = Contents(archive), sources.described(archive.marks)
     if not (wanted := contents.worth_reading(files, sources.options)):
-        return
+        return False
     old = contents.rows
     new, read = sources.read_described(wanted, schema := old.schema | {"appending": True})
     _joint_schema(new, old, store)  # refuses what cannot join
     width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
     if new_files := contents.new_among(read, _like(old, new, schema, width)):
         _append(rows_from(new_files, new), store, archive, new_files, contents.files, archive.marks | marks)
+    return bool(new_files)
 
 
 def _joint_column(new: Column | None, old: Column) -> Column:

@@ -2,7 +2,7 @@
 
 The draft holds only the new chunks and the new metadata. The chunks move in first. Readers do not see them yet: they
 lie beyond the end, or fill up a last chunk, whose first rows a reader can still verify. Replacing the root's file then
-makes the whole change.
+makes the whole change. `rpdask.store.unflushed` has what a power cut needs.
 """
 
 import json
@@ -35,10 +35,8 @@ def lies_together(archive: Archive) -> bool:
     """Not if a link leads to another disk, to which no file can be moved in one step."""
     if not isinstance(folder := archive.folder, Path):
         return True
-    return (
-        len({own.stat().st_dev for own in (folder.parent, *(folder / name for name in archive.manifest["arrays"]))})
-        == 1
-    )
+    places = folder.parent, *(folder / name for name in archive.manifest["arrays"])
+    return len({own.stat().st_dev for own in places}) == 1
 
 
 @contextmanager
@@ -79,10 +77,8 @@ def finish_killed_append(path: Location, archive: Archive) -> None:
 
 def _outdated_nodes(folder: Location) -> dict[str, dict[str, Any]]:
     root = json.loads((folder / MARKER).read_bytes())
-    nodes, arrays = (
-        (root.get("consolidated_metadata") or {}).get("metadata", {}),
-        root["attributes"]["rpdask"]["arrays"],
-    )
+    nodes = (root.get("consolidated_metadata") or {}).get("metadata", {})
+    arrays = root["attributes"]["rpdask"]["arrays"]
 
     def shape_in(node: dict[str, Any]) -> Any:
         return node.get("shape", node["attributes"].get("shape"))
@@ -116,8 +112,9 @@ def _surviving_a_power_cut(
     draft: Location, chunks: list[str], folder: Location, version: int
 ) -> AbstractContextManager[None]:
     """A server sees to this itself."""
-    local = isinstance(draft, Path) and isinstance(folder, Path)
-    return moving_in(draft, chunks, folder, version) if local else nullcontext()  # type: ignore[arg-type]
+    if isinstance(draft, Path) and isinstance(folder, Path):
+        return moving_in(draft, chunks, folder, version)
+    return nullcontext()
 
 
 def _commit(root: bytes, draft: Location, folder: Location, checksum: int) -> None:

@@ -18,7 +18,7 @@ from rpdask.native.rows import weighted_sum
 
 _MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
 _LEAST_STEPS, _STEPS_A_ROW = 20_000, 60  # a well-conditioned problem needs a few a row; more mean that pairs crawl
-_STEPS_BETWEEN_LOOKS, _ROWS_PER_STEP, _COST_OF_A_LOOK = 200, 1, 10  # a look computes the gradients exactly
+_STEPS_BETWEEN_LOOKS, _COST_OF_A_LOOK = 200, 10  # a look computes the gradients exactly
 _TIGHTENING = 0.3  # of the widest disagreement, which the next steps aim for
 _AGREED = 1e-13  # gradients that differ by rounding
 _FLAT = 1e-12  # of the diagonal: the curvature of a pair of equal rows
@@ -57,10 +57,8 @@ def _steps(K: Array, low: Array, high: Array, beta: Array, offsets: Array, eps: 
     Those are given as ``offsets`` from the intercept, in units of ``eps``. So float32 will do at any tolerance.
     """
     n, real, diagonal = len(K), K.dtype.type, np.diag(K)
-    mask, largest = (
-        np.int32(2 ** int(np.ceil(np.log2(n))) - 1),
-        max(np.abs(diagonal).max(), np.finfo(K.dtype).tiny / _FLAT),
-    )
+    mask = np.int32(2 ** int(np.ceil(np.log2(n))) - 1)
+    largest = max(np.abs(diagonal).max(), np.finfo(K.dtype).tiny / _FLAT**2)  # so that no move overflows
     flat, unit, zero, barred = real(_FLAT * largest), real(1 / largest), np.float32(0), np.float32(-np.inf)
     barred_up, barred_down = np.where(beta < high, zero, barred), np.where(beta > low, zero, barred)
     floor, change, row_i, row_j = (offsets - barred_down).min(), real(0), K[0], K[0]
@@ -116,7 +114,7 @@ def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, 
             return KernelSolution(beta, b)
         eps = min(eps, _TIGHTENING * (top - bottom))
         before, offsets = beta.copy(), ((gradient - b) / eps).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
-        allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(K) // _ROWS_PER_STEP))
+        allowance = min(budget, max(_STEPS_BETWEEN_LOOKS, len(K)))
         budget -= _COST_OF_A_LOOK + _steps(K, low, high, beta, offsets, eps, allowance)
         moved = np.flatnonzero(beta != before)
         gradient -= weighted_sum(K, (beta - before)[moved], moved)
