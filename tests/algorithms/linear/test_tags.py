@@ -40,7 +40,7 @@ def test_each_tag_is_learnt_against_the_rest(kind, weights, balance):
 def test_descent_on_workers_in_groups_of_tags_reaches_the_optimum(
     form, on_cluster, small_chunks, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(fit, "_COLUMNS_AT_ONCE", 6)
+    monkeypatch.setattr(fit, "COLUMNS_AT_ONCE", 6)
     monkeypatch.setattr(schedule, "is_cheap", lambda *_: False)
     store = ingest(form(X), tmp_path / "store", y=Y)
     with on_cluster():
