@@ -1,6 +1,5 @@
 """Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
 
-import math
 import os
 import signal
 import time
@@ -96,7 +95,7 @@ def ready_workers(client: Any) -> dict[str, int]:
 
 def _prepare_worker(driver: int, dask_worker: Any) -> None:
     _ignore_interrupts_of(driver)
-    reuse_freed_blocks((dask_worker.memory_manager.memory_limit or math.inf) / dask_worker.state.nthreads)
+    reuse_freed_blocks(dask_worker)
 
 
 def _ignore_interrupts_of(driver: int) -> None:
