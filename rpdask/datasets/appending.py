@@ -24,12 +24,13 @@ from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
 from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import new_folder
-from rpdask.store.extending import check_current, extension, finish_killed_append, lies_together
+from rpdask.store.extending import check_current, extension, lies_together
 from rpdask.store.labels import LabelCoder
 from rpdask.store.locations import PathLike, locate
 from rpdask.store.provenance import SourceFile
 from rpdask.store.reading import CLASSES, CODES, compression_of, files_of, gaps_of, schema_of
 from rpdask.store.table import HASHES, ID
+from rpdask.store.tidying import finish_killed_append
 from rpdask.store.writing import Earlier, StoreWriter
 
 _MOST_INSERTED = 4096  # features, which the manifest lists for readers of the earlier version

@@ -5,7 +5,6 @@ import warnings
 import zlib
 from dataclasses import dataclass, field
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,13 +101,12 @@ def check_unchanged(folder: Location, checksum: int) -> None:
     """Refuse an archive that another has replaced since it was opened."""
     if not (manifest := manifest_of(root := root_of(folder))):
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
-    if isinstance(root, Path):
-        manifest = surviving(root, manifest)[0]
+    manifest = surviving(root, manifest)[0]
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
 
 
-def _on_the_disk(folder: Path, manifest: Manifest) -> Manifest:
+def _on_the_disk(folder: Location, manifest: Manifest) -> Manifest:
     whole, chunk = surviving(folder, manifest)
     if chunk:
         n_left, n_rows = whole["shape"][0], manifest["shape"][0]
@@ -130,8 +128,7 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
-    if isinstance(folder, Path):
-        manifest = _on_the_disk(folder, manifest)
+    manifest = _on_the_disk(folder, manifest)
     marks = manifest.pop("marks", {})
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]

@@ -5,23 +5,19 @@ lie beyond the end, or fill up a last chunk, whose first rows a reader can still
 makes the whole change. `rpdask.store.unflushed` has what a power cut needs.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import compress
 from pathlib import Path
-from typing import Any
 
 from rpdask.errors import InputError
-from rpdask.store.archive import Archive, open_archive, write_nodes
+from rpdask.store.archive import Archive, open_archive
 from rpdask.store.atomic import check_output, witness
-from rpdask.store.claims import CLAIM, claimed
+from rpdask.store.claims import claimed
 from rpdask.store.local_drafts import naming_a_full_disk, replace_durably
-from rpdask.store.locations import Location, folders_of, hidden_name, locate, move, names_below, names_in
+from rpdask.store.locations import Location, hidden_name, locate, move, names_below
 from rpdask.store.overlapping import is_distant, overlapped
 from rpdask.store.ownership import MARKER, manifest_of, remove_draft
 from rpdask.store.remote_drafts import new_version, remove_abandoned
-from rpdask.store.stretches import Sink
 from rpdask.store.temporary import locked_folder
 from rpdask.store.unflushed import moving_in
 
@@ -64,33 +60,6 @@ def extension(path: Location, archive: Archive) -> Iterator[Location]:
             _commit(root, draft, archive.folder, manifest["checksum"])
             with suppress(OSError, InputError):  # the next append writes these again
                 overlapped(move_in, nodes, is_distant(draft))
-
-
-def finish_killed_append(path: Location, archive: Archive) -> None:
-    """One that was killed after its commit has left its claim, and the nodes' own files with their old shapes."""
-    target, folder = locate(path), archive.folder
-    if _outdated_nodes(folder) or any(map(CLAIM.fullmatch, names_in(target))):
-        with suppress(OSError, InputError), claimed(target):  # the next append does it otherwise
-            check_current(target, archive)
-            write_nodes(Sink(folder), _outdated_nodes(folder))
-
-
-def _outdated_nodes(folder: Location) -> dict[str, dict[str, Any]]:
-    root = json.loads((folder / MARKER).read_bytes())
-    nodes = (root.get("consolidated_metadata") or {}).get("metadata", {})
-    arrays = root["attributes"]["rpdask"]["arrays"]
-
-    def shape_in(node: dict[str, Any]) -> Any:
-        return node.get("shape", node["attributes"].get("shape"))
-
-    def is_outdated(name: str) -> bool:
-        try:
-            return bool(shape_in(json.loads((folder / name / MARKER).read_bytes())) != shape_in(nodes[name]))
-        except (FileNotFoundError, ValueError):
-            return True
-
-    names = sorted(nodes.keys() & {*arrays, *folders_of(arrays)})
-    return {name: nodes[name] for name in compress(names, overlapped(is_outdated, names, is_distant(folder)))}
 
 
 @contextmanager

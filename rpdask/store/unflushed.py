@@ -16,6 +16,7 @@ import psutil
 
 from rpdask.store.chunks import CHECKSUM_BYTES
 from rpdask.store.local_drafts import flush, replace_durably
+from rpdask.store.locations import Location
 from rpdask.store.ownership import EARLIER, MARKER, Manifest
 
 _WRITTEN_OUT_SECONDS = 60  # Linux starts after 30. Before that, flushing means waiting for all the bytes.
@@ -59,10 +60,13 @@ def _unflushed(folder: Path, manifest: Manifest) -> Unflushed | None:
     return found if manifest.get("checksum") in found.versions else None
 
 
-def surviving(folder: Path, manifest: Manifest) -> tuple[Manifest, Path | None]:
-    """The store's ``manifest``; or the one before, and a chunk that a power cut has cost."""
-    unflushed = _unflushed(folder, manifest)
-    if unflushed and (chunk := unflushed.cut_short(folder)):
+def surviving(folder: Location, manifest: Manifest) -> tuple[Manifest, Path | None]:
+    """The store's ``manifest``; or the one before, and a chunk that a power cut has cost. A server loses none."""
+    if (
+        isinstance(folder, Path)
+        and (unflushed := _unflushed(folder, manifest))
+        and (chunk := unflushed.cut_short(folder))
+    ):
         return unflushed.manifest, chunk
     return manifest, None
 

@@ -38,11 +38,12 @@ def gram_of(
 def _copy_lines(shelf: Shelf, rows: Array, K: Array) -> Array:
     """A landmark's values go to its line of K. Returns how many each line got."""
     _, on_shelf, columns = np.intersect1d(shelf.rows, rows, assume_unique=True, return_indices=True)
+    on_shelf, columns = on_shelf.astype(np.uint32), columns.astype(np.uint32)  # so that indexing tests for no sign
     counts = np.zeros(len(rows), np.int64)
     for panel in shelf.panels if len(columns) else ():
         in_panel, lines = panel.among(rows)
         counts[lines] = len(columns)
-        _copy(panel.tile, in_panel, on_shelf.astype(np.uint32), K, lines, columns.astype(np.uint32))
+        _copy(panel.tile, in_panel, on_shelf, K, lines, columns)
     return counts
 
 
