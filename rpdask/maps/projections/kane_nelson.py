@@ -13,26 +13,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.maps.projections.base import Projection
-from rpdask.native.jit import Array, Matrix, compiled, inlined, row_by_row
+from rpdask.maps.projections.gathering import Plan, gather, plan_for
+from rpdask.native.jit import Array, Matrix, compiled, inlined
 from rpdask.native.random import bits, stream, words
 from rpdask.native.rows import operand
-from rpdask.native.vectors import (
-    LINE_BYTES,
-    empty_lines,
-    lanes_of,
-    lanes_to_rows,
-    load,
-    prefetch,
-    rows_to_lanes,
-    splat,
-    store,
-)
 
-_STRIP = 256  # columns transposed at a time. Wider strips leave the first-level cache, and were 5% slower.
 _HASHED_AT_ONCE = 2048  # entries of a sparse row
-_TEAM_BYTES, _TEAM_SIZES = 2**16, (4, 2)  # the sums of the groups that are added together nearly fit the first cache
-_REMEMBERED_TABLES = 4  # a block of wide rows has so few that making its table would add a tenth to its time
-_ADDITIONS_A_PREFETCH = 8  # with the usual eight groups, the next strip then arrives just as this one is done
+_REMEMBERED_PLANS = 16  # a block of wide rows has so few that making its plan would take as long as using it
 
 
 @dataclass
@@ -45,9 +32,7 @@ class KaneNelson(Projection):
         return _group_edges(self.width, self.nonzeros)
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        strip, sums = empty_lines(min(_STRIP, X.shape[1]), X.dtype), empty_lines(2 * self.width, X.dtype)
-        places, team = _teams(self.seed, self.width, self.nonzeros, X.shape[1], sums.shape[1])
-        _project_dense(X, origin, places, team, strip, sums, out)
+        gather(X, origin, _plan(self.seed, self.width, self.nonzeros, X.shape[1], X.dtype), out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
         _project_sparse(operand(X), *_hash(self.seed, self.width, self.nonzeros), out)
@@ -57,8 +42,7 @@ class KaneNelson(Projection):
         return min(self.nonzeros, self.width) * self.n_features
 
     def matrix(self) -> Matrix:
-        key, groups = _hash(self.seed, self.width, self.nonzeros)
-        slots = _slot_table(key, groups[None], self.n_features)[0]
+        slots = _slot_table(*_hash(self.seed, self.width, self.nonzeros), self.n_features)
         values, starts = (
             np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5,
             np.arange(0, slots.size + 1, slots.shape[1]),
@@ -81,15 +65,9 @@ def _hash(seed: int, width: int, nonzeros: int) -> tuple[np.uint64, Array]:
     return stream(seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
 
 
-@lru_cache(_REMEMBERED_TABLES)
-def _teams(seed: int, width: int, nonzeros: int, n_features: int, lanes: int) -> tuple[Array, tuple[int, ...]]:
-    """The ``places`` and the ``team`` of `_project_dense`."""
-    key, groups = _hash(seed, width, nonzeros)
-    room = len(groups) * _TEAM_BYTES / (2 * width * LINE_BYTES)
-    size = next((size for size in _TEAM_SIZES if size <= room and len(groups) % size == 0), 1)
-    places = _slot_table(key, groups.reshape(-1, size, 3), n_features)
-    places *= lanes
-    return places.reshape(len(places), -1), tuple(range(size))
+@lru_cache(_REMEMBERED_PLANS)
+def _plan(seed: int, width: int, nonzeros: int, n_features: int, dtype: Any) -> Plan:
+    return plan_for(_slot_table(*_hash(seed, width, nonzeros), n_features), width, dtype)
 
 
 @inlined
@@ -98,54 +76,14 @@ def _slot(column_hash: np.uint64, multiplier: np.uint64, first: np.uint64, size:
 
 
 @compiled
-def _slot_table(key: np.uint64, teams: Array, n_features: int) -> Array:
-    """By team, feature, and the team's group."""
-    table = np.empty((len(teams), n_features, teams.shape[1]), np.uint32)
+def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
+    """By feature and group."""
+    table = np.empty((n_features, len(groups)), np.uint32)
     for j in range(n_features):
         column_hash = bits(key, j)
-        for t in range(len(teams)):
-            for g in range(teams.shape[1]):
-                table[t, j, g] = _slot(column_hash, teams[t, g, 0], teams[t, g, 1], teams[t, g, 2])
+        for g in range(len(groups)):
+            table[j, g] = _slot(column_hash, groups[g, 0], groups[g, 1], groups[g, 2])
     return table
-
-
-@inlined
-def _add_features(strip: Array, first: int, count: int, places: Array, team: tuple[int, ...], sums: Array) -> None:
-    for step in range(count):
-        feature = load(strip, (first + step) * lanes_of(strip))
-        for member in range(len(team)):
-            place = places[np.uint64((first + step) * len(team) + member)]
-            store(sums, place, load(sums, place) + feature)
-
-
-@row_by_row
-def _project_dense(
-    X: Array, origin: Array, places: Array, team: tuple[int, ...], strip: Array, sums: Array, out: Array
-) -> None:
-    """One vector holds one feature of many rows, so each entry of R costs a single vector addition.
-
-    A ``team`` of groups goes through a strip together. It is a tuple, so that its size is known when compiling. Each
-    team has a line of ``places``, which tells for each feature where in ``sums`` each member adds it.
-    """
-    lanes, d, k = lanes_of(X), X.shape[1], out.shape[1]
-    scale, stride = splat(X, (len(places) * len(team)) ** -0.5), _ADDITIONS_A_PREFETCH // len(team)
-    for row in range(0, len(X), lanes):
-        for slot in range(2 * k):
-            store(sums, slot * lanes, splat(X, 0.0))
-        for column in range(0, d, len(strip)):
-            width, line = min(len(strip), d - column), 0
-            rows_to_lanes(X, row, column, width, origin, strip)
-            upcoming = row * d + column + width if column + width < d else (row + lanes) * d
-            for number in range(len(places)):
-                own = places[number, column * len(team) :]
-                for j in range(0, width - stride + 1, stride):
-                    prefetch(X, upcoming + (line & (lanes - 1)) * d + (line & -lanes))
-                    _add_features(strip, j, stride, own, team, sums)
-                    line += 1
-                _add_features(strip, width - width % stride, width % stride, own, team, sums)
-        for i in range(k):
-            store(sums, i * lanes, (load(sums, 2 * i * lanes) - load(sums, (2 * i + 1) * lanes)) * scale)
-        lanes_to_rows(sums, k, out, row, 0)
 
 
 @compiled
