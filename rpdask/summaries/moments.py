@@ -6,7 +6,7 @@ import numpy as np
 
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.rows import group_means
-from rpdask.native.vectors import empty_aligned
+from rpdask.native.vectors import LINE_BYTES, empty_aligned
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
 _FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
@@ -79,7 +79,17 @@ def _centre(X: Array, y: Array, roots: Array, means: Any, centred: Array, length
 def _add_to(totals: Array, values: Array) -> None:
     """NumPy would widen them in a buffer first."""
     for i in range(len(totals)):
-        totals[i] += values[i]
+        for j in range(totals.shape[1]):
+            totals[i, j] += values[i, j]
+
+
+def _products_of(X: Array) -> Array:
+    """``X' X``. NumPy mirrors one triangle, at a crawl if the rows lie a power of two apart and so share cache sets.
+
+    So float32 rows, which are copied later anyway, get a spare line.
+    """
+    width, spare = X.shape[1], LINE_BYTES // X.itemsize if X.dtype == np.float32 else 0
+    return np.matmul(X.T, X, out=np.empty((width, width + spare), X.dtype)[:, :width])
 
 
 def moments_of(
@@ -98,13 +108,13 @@ def moments_of(
         for start in range(0, len(X), height):
             own, centred = slice(start, start + height), tile[: len(X) - start]
             _centre(X[own], y[own], np.sqrt(weights[own]), parts, centred, lengths[own], third)
-            products = centred.T @ centred
+            products = _products_of(centred)
             if product_type == np.float32 and _out_of_range(products.diagonal(), lengths[own], centred):
                 return moments_of(X, y, n_classes, np.float64, weights)
             if start:
-                _add_to(scatter.ravel(), products.ravel())
+                _add_to(scatter, products)
             else:
-                scatter = products.astype(float, copy=False)
+                scatter = np.ascontiguousarray(products, float)
     third += np.bincount(y, weights * lengths, n_classes) @ gaps
     fourth = float((weights * lengths) @ lengths)
     return Moments(np.bincount(y, minlength=n_classes), masses, means, scatter, third, fourth)
