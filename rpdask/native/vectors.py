@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from rpdask.native.jit import Array, compiled
 
 LINE_BYTES = 64
+_LINES_AT_ONCE = 256  # stay in the first-level cache until all their lanes are written
 _INT32 = ir.IntType(32)
 
 
@@ -167,9 +168,10 @@ def rows_to_lanes(X: Array, row: int, column: int, width: int, origin: Array, li
     lanes, stride = lanes_of(X), X.shape[1]
     height = min(lanes, X.shape[0] - row)
     whole_rows, whole_columns = height // 8 * 8, width // 8 * 8
-    for i in range(0, whole_rows, 8):
-        for j in range(0, whole_columns, 8):
-            _transpose_8x8(X, (row + i) * stride + column + j, stride, lines, j * lanes + i, lanes)
+    for first in range(0, whole_columns, _LINES_AT_ONCE):
+        for i in range(0, whole_rows, 8):
+            for j in range(first, min(first + _LINES_AT_ONCE, whole_columns), 8):
+                _transpose_8x8(X, (row + i) * stride + column + j, stride, lines, j * lanes + i, lanes)
     for i in range(lanes):
         for j in range(whole_columns if i < whole_rows else 0, width):
             lines[j, i] = X[row + i, column + j] if i < height else 0
