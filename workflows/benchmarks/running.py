@@ -3,6 +3,10 @@
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
+from dask.system import CPU_COUNT
+from llvmlite.binding import get_host_cpu_name
+from threadpoolctl import threadpool_info
+
 from workflows.benchmarks import (
     commands,
     convergence,
@@ -46,6 +50,12 @@ BENCHMARKS = {
     )
     for function in module.BENCHMARKS
 }
+
+
+def describe_machine() -> str:
+    """The peers multiply with BLAS, so one that is held to older instructions would flatter rpdask."""
+    kernels = {str(found.get("architecture")) for found in threadpool_info() if found["user_api"] == "blas"}
+    return f"{CPU_COUNT} cores of {get_host_cpu_name()}; BLAS kernels: {', '.join(sorted(kernels))}"
 
 
 def run(name: str) -> list[Outcome]:
