@@ -20,6 +20,8 @@ from tests.formats.write_samples import STORES, frame_and_labels, outputs_of, py
 from tests.samples import dense
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
+# These two give float32 rows. The last bit of NumPy's float32 logarithm differs between AVX2 and AVX-512.
+TOLERANCES = {"float32": 1e-4, "halves": 1e-6}
 pytestmark = pytest.mark.filterwarnings("ignore:.*(have no label|looks like an id|Transforming to str index)")
 
 
@@ -67,7 +69,7 @@ def rows_of(*files):
 def test_a_model_gives_what_it_gave_also_when_saved_again(name, expected, unpack):
     unpack(f"{name}.model", store := f"{expected['store']}-second.zarr")
     save(load(f"{name}.model"), "again")
-    tolerance = 1e-4 if expected["store"] == "float32" else 1e-7
+    tolerance = TOLERANCES.get(expected["store"], 1e-7)
     for path in f"{name}.model", "again":
         found = outputs_of(load(path), open_dataset(store))
         assert found.pop("predict", None) == expected["outputs"].get("predict")
