@@ -157,7 +157,7 @@ def empty_lines(count: int, dtype: Any) -> Array:
 
 
 def zeros_apart(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
-    """For a thread that writes to it all the time."""
+    """For a thread that writes to it all the time. A page of `np.zeros` that is read first would fault twice."""
     (zeros := empty_aligned(shape, dtype)).fill(0)
     return zeros
 

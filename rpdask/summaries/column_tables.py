@@ -11,10 +11,10 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix, compiled, inlined
 from rpdask.native.rows import operand
-from rpdask.native.vectors import prefetch
+from rpdask.native.vectors import prefetch, zeros_apart
 from rpdask.summaries.columns import ColumnMoments
 
-_AHEAD = 48  # entries, whose lines of the table are on their way from memory
+_AHEAD = 256  # entries, whose lines of the table are on their way. Each takes 1 ns, and a line from memory over 100.
 _FLAGS = 2**14  # within the first-level cache, and enough that few columns share a flag with one that is set
 _ROWS_FOR_ORIGIN = 5  # their median is safe from two outliers
 
@@ -67,11 +67,11 @@ class ColumnSums:
         rows = X[np.argpartition(weights, -count)[-count:]]
         used = np.unique(rows.indices) if issparse(X) else np.arange(width)
         typical = np.sort(rows[:, used].toarray() if issparse(X) else rows, axis=0)[count // 2]
-        self.origin, self.sums, self.mass = np.zeros(width), np.zeros((width, 2)), 0.0
+        self.origin, self.sums, self.mass = zeros_apart(width), zeros_apart((width, 2)), 0.0
         self.origin[used] = typical
         self.shifted = np.bincount(used[typical != 0] % _FLAGS, minlength=_FLAGS) > 0
         """By a column's last bits, whether its origin may not be zero. To look at each would miss the cache."""
-        self.stored = np.zeros(width)
+        self.stored = zeros_apart(width)
         """The weight of the rows that have an entry, for the columns whose origin is not zero."""
 
     def add(self, X: Matrix, weights: Array) -> None:

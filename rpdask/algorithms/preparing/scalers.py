@@ -16,6 +16,7 @@ from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLe
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 from rpdask.native.matrices import is_finite, too_large
+from rpdask.native.vectors import zeros_apart
 from rpdask.summaries.column_tables import ColumnSums, add_present, raise_largest
 from rpdask.summaries.columns import ColumnMoments, merge_column_moments
 
@@ -51,8 +52,9 @@ def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
 
 def _deviations(moments: ColumnMoments) -> Array:
     """1 for a column that does not vary."""
-    deviations = np.sqrt(moments.squares / moments.masses[0])
-    return np.where(deviations > _ROUNDING * np.abs(moments.means[0]), deviations, 1.0)
+    np.sqrt(deviations := moments.squares / moments.masses[0], out=deviations)
+    np.putmask(deviations, ~(deviations > _ROUNDING * np.abs(moments.means[0])), 1.0)
+    return deviations
 
 
 def _log_scaler(data: Rows) -> LogColumns:
@@ -110,7 +112,7 @@ def _merge(a: tuple[ColumnMoments, Any], b: tuple[ColumnMoments, Any]) -> tuple[
 def _largest(blocks: Iterator[Block]) -> Array:
     largest = np.empty(0)
     for block in blocks:
-        largest = largest if len(largest) else np.zeros(block.X.shape[1], block.X.dtype)
+        largest = largest if len(largest) else zeros_apart(block.X.shape[1], block.X.dtype)
         raise_largest(block.X, largest)
         del block
     return largest
@@ -118,7 +120,7 @@ def _largest(blocks: Iterator[Block]) -> Array:
 
 def _present(width: int, blocks: Iterator[Block]) -> tuple[Array, float]:
     """The weight of the rows that have each column, and of all."""
-    present, mass = np.zeros(width), 0.0
+    present, mass = zeros_apart(width), 0.0
     for block in blocks:
         check_counts(block.X, "tfidf")
         add_present(block.X, weights := block.row_weights, present)
