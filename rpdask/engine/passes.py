@@ -15,13 +15,14 @@ from rpdask.engine.state import Part, RowState, read, written
 from rpdask.engine.taking import Taking
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, result_of
-from rpdask.runtime.scheduling import compute, send
+from rpdask.runtime.scheduling import compute, send, thread_places
 from rpdask.runtime.workers import Lost
 
 __all__ = ["Lost", "Reduction", "add_each", "add_tree"]
 
 Summary = TypeVar("Summary")
 _FAN_IN, _FAN_IN_OF_LARGE = 4, 2  # fewer merging tasks, against the summaries that one of them holds
+_MOST_DEALT = 8  # spans a thread. With more, two count for less than the workers' differences in speed.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Reduction(Generic[Summary]):
         keys = [self._root(graph, leaves)]
         if beside:
             graph, keys = graph | beside.graph, keys + beside.keys
-        result, *taken = compute(graph, keys, name=self.name, parts=leaves)[0]
+        places = _dealt(leaves) if data.features.folder else None
+        result, *taken = compute(graph, keys, name=self.name, parts=leaves, places=places)[0]
         if beside:
             beside.parts = taken
         return unless_refused(result)
@@ -90,6 +92,17 @@ class Reduction(Generic[Summary]):
     def _root(self, graph: Graph, parts: list[Any]) -> Any:
         fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > BLOCK_BYTES else _FAN_IN
         return add_tree(graph, parts, self.name, self.merge, fan_in)
+
+
+def _dealt(leaves: list[Any]) -> dict[Any, str] | None:
+    """A few spans of a store go to the workers in equal runs, whose summaries then mostly merge where they lie.
+
+    Dask hands out tasks one ahead, so a worker may get two more than another.
+    """
+    workers = sorted(filter(None, thread_places()))
+    if not len(workers) < len(leaves) <= _MOST_DEALT * len(workers):
+        return None
+    return {leaf: workers[i * len(workers) // len(leaves)] for i, leaf in enumerate(leaves)}
 
 
 def add_tree(graph: Graph, level: Sequence[Any], word: str, merge: Callable[..., Any], fan_in: int = _FAN_IN) -> Any:

@@ -9,10 +9,11 @@ import pytest
 
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine.blocks import Recipe, Span
-from rpdask.engine.passes import Reduction
+from rpdask.engine.passes import Reduction, _dealt
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.projections.kane_nelson import KaneNelson
 from rpdask.native.matrices import BLOCK_BYTES
+from rpdask.runtime.scheduling import thread_places
 
 X = np.arange(3000.0).reshape(1000, 3)
 
@@ -65,6 +66,15 @@ def test_memos_stay_with_their_workers_which_share_the_spans_evenly(small_spans,
     assert {count for count, _ in first} == {1}
     assert sum(count == 3 for count, _ in last) > len(last) / 2  # an idle worker may steal a few
     assert len({worker for _, worker in first}) == 2
+
+
+def test_a_few_spans_are_dealt_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
+    assert _dealt(list(range(6))) is None
+    with on_cluster():
+        n_threads = len(thread_places())
+        places = list(_dealt(list(range(3 * n_threads))).values())
+        assert _dealt([0]) is _dealt(list(range(100))) is None
+        assert places == sorted(3 * thread_places())
 
 
 def test_state_lasts_from_pass_to_pass_until_it_is_lost(small_spans):
