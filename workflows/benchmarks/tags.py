@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from dask.system import CPU_COUNT
+from joblib.externals.loky import get_reusable_executor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score, precision_recall_curve
 from sklearn.model_selection import train_test_split
@@ -51,6 +52,7 @@ def text_tags() -> None:
     held_out = ingest(test, label="tags", multilabel=True, text="body", ngrams=2)
     one_fit, n_jobs = min((best_time(partial(_theirs, n, train, Y), 2)[0], n) for n in (1, CPU_COUNT))
     whole_job, (peer, cut) = best_time(partial(_theirs_with_a_threshold, n_jobs, train, Y), 2)
+    get_reusable_executor(reuse=True).shutdown()  # or this process would wait five minutes for the peer's idle workers
     plain, tuned = (f1_score(Y_test, peer.decision_function(test["body"]) > own, average="micro") for own in (0, cut))
     report("scikit-learn's LinearSVC, one fit", one_fit, remark=f"micro F1 {plain:.4f}")
     report("the same with a threshold", whole_job, remark=f"micro F1 {tuned:.4f}")
