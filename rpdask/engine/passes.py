@@ -15,7 +15,7 @@ from rpdask.engine.state import Part, RowState, read, written
 from rpdask.engine.taking import Taking
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, result_of
-from rpdask.runtime.scheduling import compute, send, thread_places
+from rpdask.runtime.scheduling import compute, in_equal_runs, send, thread_places
 from rpdask.runtime.workers import Lost
 
 __all__ = ["Lost", "Reduction", "add_each", "add_tree"]
@@ -94,15 +94,15 @@ class Reduction(Generic[Summary]):
         return add_tree(graph, parts, self.name, self.merge, fan_in)
 
 
-def _dealt(leaves: list[Any]) -> dict[Any, str] | None:
+def _dealt(leaves: list[Any]) -> dict[Any, str | None] | None:
     """A few spans of a store go to the workers in equal runs, whose summaries then mostly merge where they lie.
 
     Dask hands out tasks one ahead, so a worker may get two more than another.
     """
-    workers = sorted(filter(None, thread_places()))
+    workers = list(filter(None, thread_places()))
     if not len(workers) < len(leaves) <= _MOST_DEALT * len(workers):
         return None
-    return {leaf: workers[i * len(workers) // len(leaves)] for i, leaf in enumerate(leaves)}
+    return dict(zip(leaves, in_equal_runs(workers, len(leaves)), strict=True))
 
 
 def add_tree(graph: Graph, level: Sequence[Any], word: str, merge: Callable[..., Any], fan_in: int = _FAN_IN) -> Any:

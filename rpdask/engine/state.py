@@ -9,7 +9,7 @@ from rpdask.engine.layout import Layout
 from rpdask.native.jit import Array
 from rpdask.runtime.graphs import call
 from rpdask.runtime.memory import task_memory
-from rpdask.runtime.scheduling import on_threads, thread_places
+from rpdask.runtime.scheduling import in_equal_runs, on_threads, thread_places
 from rpdask.runtime.scratch import Spilled
 
 _SHARE_OF_MEMORY = 1 / 32  # above it the state lies on disk: two versions are alive at once, beside everything else
@@ -74,7 +74,4 @@ class RowState:
 
     def places(self) -> list[str | None]:
         """Each span's worker, if it matters. Dask sends a task to its large memo, so spans must begin evenly spread."""
-        if not self.large_memos:
-            return []
-        threads, count = sorted(thread_places(), key=str), len(self.parts)
-        return [threads[number * len(threads) // count] for number in range(count)]
+        return in_equal_runs(thread_places(), len(self.parts)) if self.large_memos else []

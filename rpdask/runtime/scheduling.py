@@ -73,6 +73,12 @@ def thread_places() -> list[str | None]:
     return [own for turn in range(max(n for _, n in workers)) for own, n_threads in workers if turn < n_threads]
 
 
+def in_equal_runs(threads: Sequence[str | None], count: int) -> list[str | None]:
+    """A place for each of so many tasks, so that neighbours share a worker."""
+    ordered = sorted(threads, key=str)
+    return [ordered[number * len(ordered) // count] for number in range(count)]
+
+
 def send(value: Any) -> Any:
     """A node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
     client = active_client()
