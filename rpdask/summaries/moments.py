@@ -1,4 +1,4 @@
-"""Class means and pooled scatter, centred in each block and merged pairwise (Chan, Golub and LeVeque)."""
+"""Class means and pooled scatter: row by row within a block, and merged pairwise (Chan, Golub and LeVeque)."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.rows import group_means
-from rpdask.native.vectors import LINE_BYTES, empty_aligned
+from rpdask.native.vectors import LINE_BYTES, empty_aligned, prefetch, zeros_apart
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
+_ENTRIES_AHEAD = 2048  # are asked for, since a block has mostly left the cache by the time that it is whole
+_ROWS_FOR_ORIGIN = 32  # their mean is off by a sixth of the spread
 _FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
 _TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 16  # centred rows stay in the cache, but are many beside their product
 
@@ -58,21 +60,41 @@ class Moments(NamedTuple):
         return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.mass * length)
 
 
+class _Running(NamedTuple):
+    """Sums over the rows so far, all measured from ``origin``."""
+
+    origin: Array
+    masses: Array
+    means: Array
+    third: Array
+    z: Array
+    """Room for one row."""
+
+
 @row_by_row
-def _centre(X: Array, y: Array, roots: Array, means: Any, centred: Array, lengths: Array, third: Array) -> None:
-    """``means`` are each class's in two parts, which keep the digits of float64; and its gap to the overall mean."""
+def _centre(X: Array, y: Array, weights: Array, sums: _Running, centred: Array) -> float:
+    """Welford's update, which reads each row once: ``centred' centred`` is what these rows add to the scatter.
+
+    Returns what they add to ``fourth``.
+    """
+    fourth, width, (origin, masses, means, third, z) = 0.0, X.shape[1], sums
     for i in range(len(X)):
-        values, own, high, low, gap = X[i], centred[i], means[0][y[i]], means[1][y[i]], means[2][y[i]]
-        root, length = own.dtype.type(roots[i]), own.dtype.type(0)
-        for j in range(len(own)):
-            own[j] = values[j] - high[j]
-        for j in range(len(own)):  # a loop of its own, or the two parts might be added first
-            offset = own[j] - low[j]
+        for place in range(i * width, (i + 1) * width, LINE_BYTES // X.itemsize):
+            prefetch(X, place + _ENTRIES_AHEAD)
+        values, own, mean, before, length = X[i], centred[i], means[y[i]], masses[y[i]], 0.0
+        for j in range(width):  # a loop of its own, or the origin might be added to the mean first
+            z[j] = values[j] - origin[j]
+            length += z[j] * z[j]
+        masses[y[i]] += weights[i]
+        share = weights[i] / max(masses[y[i]], TINY)
+        root, factor = np.sqrt(before * share), weights[i] * length
+        for j in range(width):
+            offset = z[j] - mean[j]
+            third[j] += factor * z[j]
+            mean[j] += share * offset
             own[j] = root * offset
-            length += (offset + gap[j]) * (offset + gap[j])
-        lengths[i], factor = length, roots[i] * length
-        for j in range(len(own)):
-            third[j] += factor * own[j]
+        fourth += factor * length
+    return fourth
 
 
 @row_by_row
@@ -92,38 +114,46 @@ def _products_of(X: Array) -> Array:
     return np.matmul(X.T, X, out=np.empty((width, width + spare), X.dtype)[:, :width])
 
 
+def _origin_for(X: Array, weights: Array) -> Array:
+    """A point near the mean, so that rows far from zero keep their digits."""
+    some = np.arange(0, len(X), max(1, len(X) // _ROWS_FOR_ORIGIN))
+    return group_means(X[some], np.zeros_like(some), weights[some], weights[some].sum(keepdims=True))[0]
+
+
 def moments_of(
     X: Array, y: Array, n_classes: int, product_type: Any = np.float64, weights: Array | None = None
 ) -> Moments:
-    """The rows are centred and multiplied in ``product_type``; all else is float64."""
-    y, weights = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights)
-    masses = np.bincount(y, weights, n_classes)
-    means = group_means(X, y, weights, masses)
-    gaps, lengths, width = means - masses @ means / masses.sum(), np.empty(len(X)), X.shape[1]
-    third, scatter, height = np.zeros(width), np.empty(0), max(_TILE_ROWS, _TILE_ROWS_A_COLUMN * width)
+    """The centred rows are multiplied in ``product_type``; all else is float64."""
+    y, weights, width = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights), X.shape[1]
+    masses, means = zeros_apart(n_classes), zeros_apart((n_classes, width))
+    sums = _Running(_origin_for(X, weights), masses, means, zeros_apart(width), zeros_apart(width))
+    fourth, scatter, height = 0.0, np.empty(0), max(_TILE_ROWS, _TILE_ROWS_A_COLUMN * width)
     tile = empty_aligned((min(height, len(X)), width), product_type)
     with np.errstate(over="ignore", invalid="ignore"):
-        high = means.astype(np.result_type(X, product_type))
-        parts = high, (means - high).astype(product_type), gaps.astype(product_type)
         for start in range(0, len(X), height):
             own, centred = slice(start, start + height), tile[: len(X) - start]
-            _centre(X[own], y[own], np.sqrt(weights[own]), parts, centred, lengths[own], third)
+            fourth += _centre(X[own], y[own], weights[own], sums, centred)
             products = _products_of(centred)
-            if product_type == np.float32 and _out_of_range(products.diagonal(), lengths[own], centred):
+            if product_type == np.float32 and _out_of_range(products.diagonal(), centred):
                 return moments_of(X, y, n_classes, np.float64, weights)
             if start:
                 _add_to(scatter, products)
             else:
                 scatter = np.ascontiguousarray(products, float)
-    third += np.bincount(y, weights * lengths, n_classes) @ gaps
-    fourth = float((weights * lengths) @ lengths)
-    return Moments(np.bincount(y, minlength=n_classes), masses, means, scatter, third, fourth)
+        return _finished(sums, np.bincount(y, minlength=n_classes), scatter, fourth)
 
 
-def _out_of_range(squares: Array, lengths: Array, centred: Array) -> bool:
-    """Whether the squares of some column or row are too large or too small for float32."""
-    finite = np.isfinite(squares).all() and np.isfinite(lengths).all()
-    return not finite or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
+def _finished(sums: _Running, counts: Array, scatter: Array, fourth: float) -> Moments:
+    """Takes away what `Moments.about` adds to the higher moments for the origin."""
+    lower = Moments(counts, sums.masses, sums.means, scatter, zeros := np.zeros(len(scatter)), 0.0)
+    added_third, added_fourth = lower.about(zeros)
+    third, means = sums.third - added_third, np.where(sums.masses[:, None] > 0, sums.origin + sums.means, 0)
+    return lower._replace(means=means, third=third, fourth=float(fourth - added_fourth - 4 * lower.mean @ third))
+
+
+def _out_of_range(squares: Array, centred: Array) -> bool:
+    """Whether the squares of some column are too large or too small for float32."""
+    return not np.isfinite(squares).all() or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
 
 
 @row_by_row
