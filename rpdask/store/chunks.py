@@ -8,8 +8,8 @@ from functools import partial
 from math import prod
 from typing import IO, Any, NotRequired, TypedDict
 
-import google_crc32c
 import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
@@ -19,7 +19,7 @@ from rpdask.store.locations import Location
 from rpdask.store.overlapping import is_distant, overlapped
 
 TEXT, CHECKSUM_BYTES = "str", 4
-_PIECE_BYTES = 2**20  # read at a time, and checked while in the cache. For less, google_crc32c keeps the GIL.
+_PIECE_BYTES = 2**20  # read at a time, and checked while in the cache.
 
 
 class ArrayLayout(TypedDict):
@@ -58,19 +58,19 @@ def _streamed(opened: IO[bytes], header: bytes, expected: int, out: Array, skipp
 
     That is taken of each piece while it is in the processor's cache, and only the wanted ones are kept.
     """
-    checksum, spare = google_crc32c.value(header), empty_aligned(_PIECE_BYTES, np.uint8)
+    checksum, spare = crc32c(header), empty_aligned(_PIECE_BYTES, np.uint8)
     for length, target in (skipped, None), (len(out), out), (size - skipped - len(out), None):
         for start in range(0, length, _PIECE_BYTES):
             piece = spare[: length - start] if target is None else target[start : start + _PIECE_BYTES]
             opened.readinto(piece.data)  # type: ignore[attr-defined]
-            checksum = google_crc32c.extend(checksum, piece)
+            checksum = crc32c(piece.data, checksum)
     return checksum == expected and opened.read(CHECKSUM_BYTES + 1) == expected.to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skipped: int) -> bool:
     """The same for any chunk, with ``skipped`` rows."""
     body, height = np.frombuffer(content, np.uint8)[:-CHECKSUM_BYTES], layout["chunk_rows"]
-    checksum, n_rows = google_crc32c.value(body), layout["shape"][0] - index * height
+    checksum, n_rows = crc32c(body.data), layout["shape"][0] - index * height
     exact, is_packed = checksum == layout["checksums"][index], layout.get("compression", "none") != "none"
     if content[-CHECKSUM_BYTES:] != checksum.to_bytes(CHECKSUM_BYTES, "little") or not (exact or n_rows < height):
         return False
@@ -80,7 +80,7 @@ def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skippe
     try:
         rows = partial(as_rows, unpacked(body) if is_packed else body, out.dtype, (height, *out.shape[1:]))
         out[:], tail = rows(skipped, skipped + len(out)), layout.get("tail", layout["checksums"][-1])
-        return exact or google_crc32c.value(as_bytes(rows(0, n_rows), height)) == tail
+        return exact or crc32c(as_bytes(rows(0, n_rows), height).data) == tail
     except (RuntimeError, ValueError):  # a chunk of another array
         return False
 

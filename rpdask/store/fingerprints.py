@@ -1,12 +1,11 @@
 """The fingerprint of a source: its size and its CRC32C. Tasks sum a range each, and the driver joins their sums."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import google_crc32c
+from fastcrc.crc32 import iscsi, iso_hdlc
 
 from rpdask.store.listed import Source, mark_of
 from rpdask.store.locations import digest
@@ -50,8 +49,8 @@ def _sums_of(own: _Range) -> tuple[int, int]:
     with own.file.open("rb") as opened:
         opened.seek(own.start)
         for start in range(0, own.size, _PIECE_BYTES):
-            crc32c = google_crc32c.extend(crc32c, piece := opened.read(min(_PIECE_BYTES, own.size - start)))
-            crc32 = zlib.crc32(piece, crc32) if own.in_folder else 0
+            crc32c = iscsi(piece := opened.read(min(_PIECE_BYTES, own.size - start)), crc32c)
+            crc32 = iso_hdlc(piece, crc32) if own.in_folder else 0
     return crc32c, crc32
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
 
 from rpdask.native.jit import Array
 from rpdask.store.chunks import CHECKSUM_BYTES, TEXT, ArrayLayout, chunk_name, dtype_of, read_rows
@@ -70,7 +70,7 @@ class Grid(NamedTuple):
         content: Any = plain.data
         if self.compression != "none":
             content = packed(plain, item_bytes_of(self.dtype), self.compression, -1 if padded else self.least_saving)
-        checksum = google_crc32c.value(np.frombuffer(content, np.uint8))
+        checksum = crc32c(content)
         name = f"{self.name}/{chunk_name(index, 1 + len(self.row_shape))}"
         put(name, content, checksum.to_bytes(CHECKSUM_BYTES, "little"))
         return checksum
@@ -132,5 +132,5 @@ class Stretch:
         if self.stop % grid.height:
             plain = as_bytes(np.concatenate(self.tail), grid.height)
             layout["checksums"].append(grid.write(self.stop // grid.height, plain, put, padded=True))
-            layout["tail"] = google_crc32c.value(plain)
+            layout["tail"] = crc32c(plain.data)
         return layout
