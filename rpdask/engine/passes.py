@@ -21,7 +21,8 @@ from rpdask.runtime.workers import Lost
 __all__ = ["Lost", "Reduction", "add_each", "add_tree"]
 
 Summary = TypeVar("Summary")
-_FAN_IN, _FAN_IN_OF_LARGE = 4, 2  # fewer merging tasks, against the summaries that one of them holds
+_FAN_IN, _FAN_IN_OF_LARGE = 4, 2  # fewer merging tasks, against the summaries that wait for one
+_LARGE_SUMMARY = BLOCK_BYTES / 8  # ten or so of these would wait, and take more room than the blocks
 _MOST_DEALT = 8  # spans a thread. With more, two count for less than the workers' differences in speed.
 
 
@@ -90,7 +91,7 @@ class Reduction(Generic[Summary]):
         return graph, [(leaf, i) for i in range(len(nodes))]
 
     def _root(self, graph: Graph, parts: list[Any]) -> Any:
-        fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > BLOCK_BYTES else _FAN_IN
+        fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > _LARGE_SUMMARY else _FAN_IN
         return add_tree(graph, parts, self.name, self.merge, fan_in)
 
 
@@ -139,7 +140,11 @@ def _fold(blocks: Iterator[Block], reduction: Reduction[Any], shared: tuple[Any,
         return reduction.summarise(blocks, *shared)
     # A generator expression would hold each block while the next is read.
     summaries = map(lambda block: reduction.summarise(block, *shared), blocks)  # noqa: C417
-    return reduce(reduction.merge, summaries)
+    total = next(summaries)
+    for summary in summaries:  # `reduce` would hold both sides of each merge while the next block is summarised
+        total = reduction.merge(total, summary)
+        del summary
+    return total
 
 
 @returning_refusals

@@ -3,13 +3,14 @@
 import os
 from operator import add
 from types import SimpleNamespace
+from weakref import WeakSet
 
 import numpy as np
 import pytest
 
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine.blocks import Recipe, Span
-from rpdask.engine.passes import Reduction, _dealt
+from rpdask.engine.passes import Reduction, _dealt, _fold
 from rpdask.maps.projections.base import Precise
 from rpdask.maps.projections.kane_nelson import KaneNelson
 from rpdask.native.matrices import BLOCK_BYTES
@@ -54,6 +55,17 @@ def recall(block):
     visits = block.memo.entries.setdefault(block.start, [])
     visits.append(np.ones(1000))
     return [(len(visits), os.getpid())]
+
+
+def test_a_task_holds_one_summary_while_it_makes_the_next():
+    class Summary:
+        def __init__(self, *_):
+            others.append(len(alive))
+            alive.add(self)
+
+    alive, others = WeakSet(), []
+    _fold(iter(range(4)), Reduction("count", Summary, Summary), ())
+    assert others == [0, 1, 2, 1, 2, 1, 2]
 
 
 def test_memos_stay_with_their_workers_which_share_the_spans_evenly(small_spans, on_cluster):
