@@ -23,6 +23,7 @@ _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, 
 _ROWS_PER_SUMMARY, _ROWS_PER_SPANS_SUMMARY = 2, 6
 # With so many more, summaries hardly count. That is worth having fewer spans for, down to this number.
 _AMPLE_ROWS_PER_SUMMARY, _FEWEST_AMPLE_SPANS = 32, 12
+_AMPLE_BLOCKS_A_SPAN = 2  # on a worker, sending a summary and scheduling its merge cost as much again as making it
 _FINER_FOR_LANES, _CHUNKS_A_SPARSE_SPAN = 8, 4  # rows that are sorted by class still reach every lane
 NO_LABELS = np.empty(0, np.int32)
 
@@ -66,7 +67,7 @@ class Layout:
         data = self.data
         total = data.n_rows * row_bytes
         shrinkage = row_bytes / data.row_bytes if data.row_bytes else 1
-        worth_a_summary, ample = shrinkage * self._worth_a_summary, shrinkage * self._ample
+        worth_a_summary, ample = shrinkage * self._worth_a_summary, shrinkage * self._ample * _AMPLE_BLOCKS_A_SPAN
         size = max(total / (self.wanted_spans or _WANTED_SPANS), _SMALLEST_SPAN, worth_a_summary)
         size = max(size, min(ample, total / _FEWEST_AMPLE_SPANS))
         if self.least_spans:
