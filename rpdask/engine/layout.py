@@ -23,7 +23,7 @@ _MOST_SPANS = 8192  # a scheduler gets through some hundreds of tasks a second, 
 _ROWS_PER_SUMMARY, _ROWS_PER_SPANS_SUMMARY = 2, 6
 # With so many more, summaries hardly count. That is worth having fewer spans for, down to this number.
 _AMPLE_ROWS_PER_SUMMARY, _FEWEST_AMPLE_SPANS = 32, 12
-_AMPLE_BLOCKS_A_SPAN = 2  # on a worker, sending a summary and scheduling its merge cost as much again as making it
+_AMPLE_BLOCKS_A_SPAN = 2  # on workers, the summary of a span is also sent, and its merge takes a task
 _FINER_FOR_LANES, _CHUNKS_A_SPARSE_SPAN = 8, 4  # rows that are sorted by class still reach every lane
 NO_LABELS = np.empty(0, np.int32)
 

@@ -19,7 +19,7 @@ from rpdask.store.locations import Location
 from rpdask.store.overlapping import is_distant, overlapped
 
 TEXT, CHECKSUM_BYTES = "str", 4
-_PIECE_BYTES = 2**20  # read at a time, and checked while in the cache.
+_PIECE_BYTES = 2**20  # read at a time, and checked while in the cache
 
 
 class ArrayLayout(TypedDict):
