@@ -34,13 +34,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any, lanes: int) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, position: Any, lanes: int) -> Any:
     first = context.make_array(array_type)(context, builder, array).data
     vector = ir.VectorType(context.get_value_type(array_type.dtype), lanes)
     return builder.bitcast(builder.gep(first, [position]), vector.as_pointer())
 
 
-def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
+def shuffled(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
 
 
@@ -49,7 +49,7 @@ def load(_: Any, array: Any, position: Any) -> Any:
     vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args[0], args[1], vector.lanes), align=1)
+        return builder.load(address_of(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
     return vector(array, types.intp), emit
 
@@ -57,7 +57,7 @@ def load(_: Any, array: Any, position: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=1)
+        builder.store(args[2], address_of(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
     return types.void(array, types.intp, Vector(array.dtype)), emit
 
@@ -67,7 +67,7 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Ask for a line to be brought to the second-level cache. Any position is safe."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, args[0], args[1], 1), ir.IntType(8).as_pointer())
+        address = builder.bitcast(address_of(context, builder, array, args[0], args[1], 1), ir.IntType(8).as_pointer())
         signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
@@ -82,7 +82,7 @@ def splat(_: Any, like: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         single = builder.insert_element(context.get_value_type(vector)(None), args[1], _INT32(0))
-        return _shuffle(builder, single, single, [0] * vector.lanes)
+        return shuffled(builder, single, single, [0] * vector.lanes)
 
     return vector(like, like.dtype), emit
 
@@ -128,7 +128,7 @@ def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: A
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         def row(array_type: Any, first: int, index: int) -> Any:
             position = builder.add(args[first + 1], builder.mul(args[first + 2], args[first + 2].type(index)))
-            return _address(context, builder, array_type, args[first], position, 8)
+            return address_of(context, builder, array_type, args[first], position, 8)
 
         rows = [builder.load(row(source, 0, i), align=1) for i in range(8)]
         for size in (1, 2, 4):  # swap the off-diagonal quarters of squares of 2, 4 and 8
@@ -136,7 +136,7 @@ def _transpose_8x8(_: Any, source: Any, at: Any, stride: Any, target: Any, to: A
             high = [lane + size if not lane & size else 8 + lane for lane in range(8)]
             for i in (i for i in range(8) if not i & size):
                 pair = rows[i], rows[i + size]
-                rows[i], rows[i + size] = _shuffle(builder, *pair, low), _shuffle(builder, *pair, high)
+                rows[i], rows[i + size] = shuffled(builder, *pair, low), shuffled(builder, *pair, high)
         for i in range(8):
             builder.store(rows[i], row(target, 3, i), align=1)
 

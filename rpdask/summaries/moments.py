@@ -4,15 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import TINY, Array, row_by_row
+from rpdask.native.jit import TINY, Array, compiled, row_by_row
 from rpdask.native.rows import group_means
-from rpdask.native.vectors import LINE_BYTES, empty_aligned, prefetch, zeros_apart
+from rpdask.native.scatter import add_products, mirror, zero_scatter, zero_tile
+from rpdask.native.vectors import LINE_BYTES, prefetch, zeros_apart
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
 _ENTRIES_AHEAD = 2048  # are asked for, since a block has mostly left the cache by the time that it is whole
 _ROWS_FOR_ORIGIN = 32  # their mean is off by a sixth of the spread
 _FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
-_TILE_ROWS, _TILE_ROWS_A_COLUMN = 2048, 16  # centred rows stay in the cache, but are many beside their product
+# Centred rows stay in the cache. Wide ones get a taller tile, since each tile takes a pass over the scatter.
+_TILE_ROWS, _COLUMNS_A_TILE_ROW = 256, 4
 
 
 class Moments(NamedTuple):
@@ -98,20 +100,30 @@ def _centre(X: Array, y: Array, weights: Array, sums: _Running, centred: Array) 
 
 
 @row_by_row
-def _add_to(totals: Array, values: Array) -> None:
-    """NumPy would widen them in a buffer first."""
-    for i in range(len(totals)):
-        for j in range(totals.shape[1]):
-            totals[i, j] += values[i, j]
+def _out_of_range(scatter: Array, centred: Array) -> bool:
+    """Whether the squares of some column are too large or too small for float32."""
+    for j in range(len(scatter)):
+        if not np.isfinite(scatter[j, j]):
+            return True
+        if scatter[j, j] < _SMALLEST_FLOAT32_SUM:
+            for i in range(len(centred)):
+                if centred[i, j]:
+                    return True
+    return False
 
 
-def _products_of(X: Array) -> Array:
-    """``X' X``. NumPy mirrors one triangle, at a crawl if the rows lie a power of two apart and so share cache sets.
-
-    So float32 rows, which are copied later anyway, get a spare line.
-    """
-    width, spare = X.shape[1], LINE_BYTES // X.itemsize if X.dtype == np.float32 else 0
-    return np.matmul(X.T, X, out=np.empty((width, width + spare), X.dtype)[:, :width])
+@compiled
+def _add_rows(X: Array, y: Array, weights: Array, sums: _Running, tile: Array, scatter: Array) -> tuple[float, bool]:
+    """Returns what they add to ``fourth``, and whether the tile's type could hold their products."""
+    fourth = 0.0
+    for start in range(0, len(X), len(tile)):
+        stop, centred = start + len(tile), tile[: len(X) - start]
+        fourth += _centre(X[start:stop], y[start:stop], weights[start:stop], sums, centred)
+        add_products(centred, scatter)
+        if tile.itemsize < scatter.itemsize and _out_of_range(scatter, centred):
+            return fourth, False
+    mirror(scatter)
+    return fourth, True
 
 
 def _origin_for(X: Array, weights: Array) -> Array:
@@ -127,19 +139,12 @@ def moments_of(
     y, weights, width = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights), X.shape[1]
     masses, means = zeros_apart(n_classes), zeros_apart((n_classes, width))
     sums = _Running(_origin_for(X, weights), masses, means, zeros_apart(width), zeros_apart(width))
-    fourth, scatter, height = 0.0, np.empty(0), max(_TILE_ROWS, _TILE_ROWS_A_COLUMN * width)
-    tile = empty_aligned((min(height, len(X)), width), product_type)
+    height = min(max(_TILE_ROWS, width // _COLUMNS_A_TILE_ROW), max(1, len(X)))
+    tile, scatter = zero_tile(height, width, product_type), zero_scatter(width)
+    fourth, in_range = _add_rows(X, y, weights, sums, tile, scatter)
+    if not in_range:
+        return moments_of(X, y, n_classes, np.float64, weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        for start in range(0, len(X), height):
-            own, centred = slice(start, start + height), tile[: len(X) - start]
-            fourth += _centre(X[own], y[own], weights[own], sums, centred)
-            products = _products_of(centred)
-            if product_type == np.float32 and _out_of_range(products.diagonal(), centred):
-                return moments_of(X, y, n_classes, np.float64, weights)
-            if start:
-                _add_to(scatter, products)
-            else:
-                scatter = np.ascontiguousarray(products, float)
         return _finished(sums, np.bincount(y, minlength=n_classes), scatter, fourth)
 
 
@@ -149,11 +154,6 @@ def _finished(sums: _Running, counts: Array, scatter: Array, fourth: float) -> M
     added_third, added_fourth = lower.about(zeros)
     third, means = sums.third - added_third, np.where(sums.masses[:, None] > 0, sums.origin + sums.means, 0)
     return lower._replace(means=means, third=third, fourth=float(fourth - added_fourth - 4 * lower.mean @ third))
-
-
-def _out_of_range(squares: Array, centred: Array) -> bool:
-    """Whether the squares of some column are too large or too small for float32."""
-    return not np.isfinite(squares).all() or bool(centred[:, squares < _SMALLEST_FLOAT32_SUM].any())
 
 
 @row_by_row

@@ -6,11 +6,16 @@ import sys
 
 import pytest
 
-TESTS = ["tests/native/test_hadamard.py", "tests/maps/test_pinned.py", "tests/maps/test_projections.py"]
+TESTS = [
+    "tests/native/test_hadamard.py",
+    "tests/native/test_scatter.py",
+    "tests/maps/test_pinned.py",
+    "tests/maps/test_projections.py",
+]
 
 
 @pytest.mark.slow
-def test_the_maps_are_the_same_without_avx(request):
+def test_the_results_are_the_same_without_avx(request):
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     command = [sys.executable, "-m", "pytest", "-q", *TESTS]
     done = subprocess.run(command, env=generic, cwd=request.config.rootpath, capture_output=True, text=True)

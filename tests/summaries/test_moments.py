@@ -57,6 +57,14 @@ def test_running_means_cost_no_digits(hardship, product_type):
     assert moments.fourth == pytest.approx(weights @ lengths**2, rel=tolerance)
 
 
+@pytest.mark.parametrize("scale", [1e-22, 1e20])
+def test_a_column_that_leaves_the_range_of_float32_in_a_late_tile_keeps_its_scatter(scale):
+    X = np.zeros((3000, 2), np.float32)
+    X[-2:, 1] = scale, -scale
+    expected = 2 * float(X[-1, 1]) ** 2
+    np.testing.assert_allclose(moments_of(X, np.zeros(3000), 1, np.float32).scatter, [[0, 0], [0, expected]], 1e-12)
+
+
 def test_a_column_that_is_constant_in_each_class_has_no_scatter():
     X, y = blobs(500, 3, 3, separation=3)
     X[:, 0], X[:, 1] = 0.1, 1e3 / 3 * y
