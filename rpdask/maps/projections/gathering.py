@@ -1,8 +1,8 @@
 """Dense rows times a sparse matrix of signs, whose entries are given as slots.
 
 One vector holds one feature of many rows, so each entry costs a single vector addition. The features come a *strip* at
-a time. A *team* of slots gathers its features from the strip in registers, so that an addition needs no store. A slot's
-features are added in their own order, so the sums do not depend on the sizes of either.
+a time. A *team* of sums gathers its features from the strip in registers, so that an addition needs no store: first
+those that it adds, then those that it subtracts.
 """
 
 from typing import Any, NamedTuple
@@ -24,16 +24,17 @@ from rpdask.native.vectors import (
 
 _STRIP = 2048  # features. It, the next one and the sums then fit a second-level cache of 512 kB.
 _TEAM = 8  # enough to hide an addition's latency; and with AVX2, all the registers
-_NOTHING = _STRIP  # the line of zeros after a strip, which a member adds while it waits for the others
+_NOTHING = _STRIP  # the line of zeros after a strip, which a member takes while it waits for the others
 
 
 class Plan(NamedTuple):
     """Places count elements. The first two arrays have a line for each team."""
 
-    slots: Array
+    members: Array
     n_steps: Array
+    """That add, and that subtract."""
     features: Array
-    """For each step of each team, the places in the strip that its members add."""
+    """For each step of each team, the places in the strip that its members take."""
     first_teams: Array
     """Of each strip, and then the number of teams."""
     scale: float
@@ -42,23 +43,27 @@ class Plan(NamedTuple):
 def plan_for(slots: Array, width: int, dtype: Any) -> Plan:
     """``slots`` has a line for each feature."""
     lanes = LINE_BYTES // np.dtype(dtype).itemsize
-    strips = [_teams(slots[start : start + _STRIP], 2 * width, lanes) for start in range(0, len(slots), _STRIP)]
+    strips = [_teams(slots[start : start + _STRIP], width, lanes) for start in range(0, len(slots), _STRIP)]
     members, n_steps, features = zip(*strips, strict=True)
     first_teams = np.cumsum([0, *map(len, members)])
     joined = np.concatenate(members), np.concatenate(n_steps), np.concatenate(features)
     return Plan(*joined, first_teams, slots.shape[1] ** -0.5)
 
 
-def _teams(slots: Array, n_slots: int, lanes: int) -> tuple[Array, Array, Array]:
-    """Of one strip. Slots with equally many features join up. A spare slot, after all others, fills the last team."""
-    counts = np.bincount(slots.ravel(), minlength=n_slots + 1).astype(np.int16)
-    used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    members = np.append(used, np.full(-len(used) % _TEAM, n_slots)).reshape(-1, _TEAM)
-    n_steps = counts[members[:, 0]]
-    places = np.empty(n_slots + 1, np.int64)
-    places[members] = _TEAM * (np.cumsum(n_steps) - n_steps)[:, None] + np.arange(_TEAM)
+def _teams(slots: Array, width: int, lanes: int) -> tuple[Array, Array, Array]:
+    """Of one strip. Sums with as many features of each sign join up. A spare, after all others, fills the last team."""
+    counts = np.bincount(slots.ravel(), minlength=2 * width + 2).astype(np.int16).reshape(-1, 2)
+    plus, minus = counts.T
+    # Back and forth in the second count, so that neighbours are alike also where the first one changes.
+    used = np.lexsort((np.where(plus % 2, minus, -minus), -plus))
+    used = used[(plus + minus)[used] > 0]
+    members = np.append(used, np.full(-len(used) % _TEAM, width)).reshape(-1, _TEAM)
+    n_steps = counts[members].max(axis=1)
+    first_steps = np.cumsum(n_steps).reshape(-1, 2) - n_steps
+    places = np.empty(counts.shape, np.int64)
+    places[members] = _TEAM * first_steps[:, None] + np.arange(_TEAM)[:, None]
     features = np.full(_TEAM * n_steps.sum(), _NOTHING * lanes, np.uint16)
-    _deal(slots, lanes, places, features)
+    _deal(slots, lanes, places.ravel(), features)
     return (members * lanes).astype(np.uint32), n_steps, features
 
 
@@ -72,7 +77,7 @@ def _deal(slots: Array, lanes: int, places: Array, features: Array) -> None:
 
 def gather(X: Array, origin: Array, plan: Plan, out: Array) -> None:
     """Write the product of ``X - origin``. An empty origin is zero."""
-    strip, sums = empty_lines(_STRIP + 1, X.dtype), empty_lines(2 * out.shape[1] + 1, X.dtype)
+    strip, sums = empty_lines(_STRIP + 1, X.dtype), empty_lines(out.shape[1] + 1, X.dtype)
     strip[_NOTHING] = 0
     _gather(X, origin, plan, strip, sums, out)
 
@@ -90,12 +95,17 @@ def _added(a: Any, b: Any) -> Any:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7]
 
 
+@inlined
+def _subtracted(a: Any, b: Any) -> Any:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3], a[4] - b[4], a[5] - b[5], a[6] - b[6], a[7] - b[7]
+
+
 @compiled
 def _gather(X: Array, origin: Array, plan: Plan, strip: Array, sums: Array, out: Array) -> None:
-    lanes, d, k, slots = lanes_of(X), X.shape[1], out.shape[1], plan.slots.reshape(-1)
+    lanes, d, k, members = lanes_of(X), X.shape[1], out.shape[1], plan.members.reshape(-1)
     for row in range(0, len(X), lanes):
-        for slot in range(len(sums)):
-            store(sums, slot * lanes, splat(X, 0.0))
+        for i in range(len(sums)):
+            store(sums, i * lanes, splat(X, 0.0))
         step = 0
         for number, column in enumerate(range(0, d, _STRIP)):
             rows_to_lanes(X, row, column, min(_STRIP, d - column), origin, strip)
@@ -103,15 +113,17 @@ def _gather(X: Array, origin: Array, plan: Plan, strip: Array, sums: Array, out:
             next_row, next_column = (row, column + _STRIP) if column + _STRIP < d else (row + lanes, 0)
             upcoming, next_width, asked = next_row * d + next_column, min(_STRIP, d - next_column), 0
             for team in range(plan.first_teams[number], plan.first_teams[number + 1]):
-                totals = _load_team(sums, slots, team * _TEAM)
-                for _ in range(plan.n_steps[team]):
-                    prefetch(X, upcoming + asked)
-                    totals = _added(totals, _load_team(strip, plan.features, step * _TEAM))
-                    step, asked = step + 1, asked + lanes
-                    if asked >= next_width:
-                        upcoming, asked = upcoming + d, 0
+                totals = _load_team(sums, members, team * _TEAM)
+                for negative in range(2):
+                    for _ in range(plan.n_steps[team, negative]):
+                        prefetch(X, upcoming + asked)
+                        features = _load_team(strip, plan.features, step * _TEAM)
+                        totals = _subtracted(totals, features) if negative else _added(totals, features)
+                        step, asked = step + 1, asked + lanes
+                        if asked >= next_width:
+                            upcoming, asked = upcoming + d, 0
                 for member in range(_TEAM):
-                    store(sums, slots[team * _TEAM + member], totals[member])
+                    store(sums, members[team * _TEAM + member], totals[member])
         for i in range(k):
-            store(sums, i * lanes, (load(sums, 2 * i * lanes) - load(sums, (2 * i + 1) * lanes)) * splat(X, plan.scale))
+            store(sums, i * lanes, load(sums, i * lanes) * splat(X, plan.scale))
         lanes_to_rows(sums, k, out, row, 0)
