@@ -47,15 +47,14 @@ def dominant_columns(X: Matrix) -> tuple[Array, float]:
     if sp.issparse(X):  # which may be too wide for a vector
         numbers, X = used_columns(X)
     squares = column_moments(X, np.zeros(X.shape[0]), 1).squares
-    order = np.argsort(-squares, kind="stable")[: np.count_nonzero(squares)]
-    if len(order) < 2 or not np.isfinite(squares.sum()):
+    ranked = np.sort(squares[squares != 0])[::-1]
+    if len(ranked) < 2 or not np.isfinite(squares.sum()):
         return numbers[:0], 0.0
-    shares = np.cumsum(squares[order]) / squares.sum()
+    shares = np.cumsum(ranked) / squares.sum()
     needed = 1 + int(np.searchsorted(shares, _NEARLY_ALL))
-    most = min(
-        max(_FEW, int(_FEW_AS_A_SHARE * len(order))), max(needed, int(_MOST_AS_A_SHARE * len(order))), len(order) - 1
-    )
+    few = max(_FEW, int(_FEW_AS_A_SHARE * len(ranked)))
+    most = min(few, max(needed, int(_MOST_AS_A_SHARE * len(ranked))), len(ranked) - 1)
     for count in range(needed, most + 1):
-        if squares[order[0]] >= _LEAST_RATIO * squares[order[(count + len(order)) // 2]]:
-            return numbers[order[:count]], float(shares[count - 1])
+        if ranked[0] >= _LEAST_RATIO * ranked[(count + len(ranked)) // 2]:
+            return numbers[np.argsort(-squares, kind="stable")[:count]], float(shares[count - 1])
     return numbers[:0], 0.0
