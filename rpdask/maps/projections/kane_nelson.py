@@ -1,8 +1,8 @@
 """Kane and Nelson's sparse projection.
 
 The rows of R form s groups. Each column has one entry of +-1/sqrt(s) in each group, placed by a hash of the
-column's number. An entry is coded as a *slot*: twice its row, plus one if it is negative. Sums are gathered
-by slot, so that the inner loops only add.
+column's number. An entry is coded as a *slot*: twice its row, plus one if it is negative. The inner
+loops thus need no multiplication.
 """
 
 from dataclasses import dataclass
