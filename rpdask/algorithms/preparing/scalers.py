@@ -14,7 +14,7 @@ from rpdask.errors import InputError
 from rpdask.maps.encoder import NUMBER_KINDS
 from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
 from rpdask.maps.step import Step
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, compiled
 from rpdask.native.matrices import is_finite, too_large
 from rpdask.native.vectors import zeros_apart
 from rpdask.summaries.column_tables import ColumnSums, add_present, raise_largest
@@ -52,9 +52,16 @@ def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
 
 def _deviations(moments: ColumnMoments) -> Array:
     """1 for a column that does not vary."""
-    np.sqrt(deviations := moments.squares / moments.masses[0], out=deviations)
-    np.putmask(deviations, ~(deviations > _ROUNDING * np.abs(moments.means[0])), 1.0)
-    return deviations
+    _write_deviations(moments.masses[0], moments.means[0], moments.squares, out := np.empty(len(moments.squares)))
+    return out
+
+
+@compiled
+def _write_deviations(mass: float, means: Array, squares: Array, out: Array) -> None:
+    """In one sweep: for millions of columns, NumPy's temporary arrays would take a twentieth of the pass."""
+    for j in range(len(out)):
+        deviation = np.sqrt(squares[j] / mass)
+        out[j] = deviation if deviation > _ROUNDING * abs(means[j]) else 1.0
 
 
 def _log_scaler(data: Rows) -> LogColumns:
