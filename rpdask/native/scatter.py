@@ -8,14 +8,13 @@ holds zeros, so they add nothing to the places that they reach.
 from itertools import product
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rpdask.native.jit import Array, compiled
-from rpdask.native.vectors import LINE_BYTES, Vector, address_of, shuffled, zeros_apart
+from rpdask.native.vectors import LINE_BYTES, Vector, address_of, lanes_for, shuffled, zeros_apart
 
 # Rows and vectors of a patch: 16 of AVX-512's 32 registers, or 12 of AVX2's 16.
 _LARGE_PATCH, _SMALL_PATCH = (8, 2), (6, 1)
@@ -25,7 +24,7 @@ _MIRRORED_AT_ONCE = 8  # rows, which fill one line in each of the rows below
 
 def zero_tile(height: int, width: int, dtype: Any) -> Array:
     """Write only to its first ``width`` columns. Rows lie an odd number of lines apart, so as to use all cache sets."""
-    lanes = LINE_BYTES // np.dtype(dtype).itemsize
+    lanes = lanes_for(dtype)
     return zeros_apart((height, ((-(-width // lanes) + _SPARE_LINES) | 1) * lanes), dtype)
 
 

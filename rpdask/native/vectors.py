@@ -151,9 +151,14 @@ def empty_aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
+def lanes_for(dtype: Any) -> int:
+    """`lanes_of`, outside compiled code."""
+    return LINE_BYTES // np.dtype(dtype).itemsize
+
+
 def empty_lines(count: int, dtype: Any) -> Array:
     """Room for ``count`` vectors, one a row."""
-    return empty_aligned((count, LINE_BYTES // np.dtype(dtype).itemsize), dtype)
+    return empty_aligned((count, lanes_for(dtype)), dtype)
 
 
 def zeros_apart(shape: int | tuple[int, ...], dtype: Any = float) -> Array:

@@ -15,9 +15,9 @@ from rpdask.algorithms.linear.subproblem import COST_OF_BALANCE, lowest_among
 from rpdask.native.jit import Array, Matrix, row_by_row
 from rpdask.native.random import bits, shuffle
 from rpdask.native.rows import ask_for_row, operand, squared_norms, times
-from rpdask.native.vectors import LINE_BYTES, empty_lines, load, maximum, minimum, prefetch, splat, store
+from rpdask.native.vectors import empty_lines, lanes_for, load, maximum, minimum, prefetch, splat, store
 
-BUNDLE = LINE_BYTES // np.dtype(np.float32).itemsize
+BUNDLE = lanes_for(np.float32)
 _MOST_EPOCHS = 80  # text takes 10 to 30. A problem that needs more is better off with its own resting rows.
 # Rows that are nearly alike but in different classes push each other along in tiny steps, and soon make up most of the
 # gap. So the rows with the most slack get sweeps of their own, for which they stay in the cache.

@@ -17,7 +17,7 @@ from rpdask.algorithms.linear.sweep import ALONG_CENTRE, COORDINATES, LENGTH, De
 from rpdask.native.jit import TINY, Array, Matrix, compiled_sums, row_by_row
 from rpdask.native.random import normals
 from rpdask.native.rows import operand
-from rpdask.native.vectors import LINE_BYTES, prefetch, zeros_apart
+from rpdask.native.vectors import lanes_for, prefetch, zeros_apart
 
 MOST_DIRECTIONS = 32  # of dense rows that get steps of their own. Each is a note; more saved no rounds.
 _SPARE_DIRECTIONS, _POWER_STEPS = 8, 2  # of the randomised search for them
@@ -82,7 +82,7 @@ class DenseMetric(_Metric):
     def weights(self, W: Array, row_type: Any) -> DenseWeights:
         """A lane's own, in the type of W."""
         width = len(W) + self.directions.shape[1]
-        lines = zeros_apart((W.shape[1], width + -width % (LINE_BYTES // W.itemsize)), W.dtype)
+        lines = zeros_apart((W.shape[1], width + -width % lanes_for(W.dtype)), W.dtype)
         lines[:, : len(W)] = W.T / (roots := self.roots.astype(W.dtype))
         return DenseWeights(lines, self.centre.astype(row_type), roots, *zeros_apart((2, lines.shape[1]), W.dtype))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from rpdask.native.jit import Array, compiled, inlined
 from rpdask.native.vectors import (
-    LINE_BYTES,
     empty_lines,
+    lanes_for,
     lanes_of,
     lanes_to_rows,
     load,
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 def plan_for(slots: Array, width: int, dtype: Any) -> Plan:
     """``slots`` has a line for each feature."""
-    lanes = LINE_BYTES // np.dtype(dtype).itemsize
+    lanes = lanes_for(dtype)
     strips = [_teams(slots[start : start + _STRIP], width, lanes) for start in range(0, len(slots), _STRIP)]
     members, n_steps, features = zip(*strips, strict=True)
     first_teams = np.cumsum([0, *map(len, members)])
