@@ -17,21 +17,25 @@ class _Unread(NamedTuple):
     store: Store
     start: int
     stop: int
+    small: bool
 
     def blocks(self) -> Iterator[Matrix]:
-        return self.store.blocks(self.start, self.stop)
+        return self.store.blocks(self.start, self.stop, self.small)
 
     def pick(self, rows: Array) -> Iterator[Matrix]:
         return self.store.pick(self.start + rows)
 
 
 class StoredFeatures(Column):
-    def __init__(self, store: Store) -> None:
-        self.store, self.folder = store, store.folder
+    def __init__(self, store: Store, small: bool = False) -> None:
+        self.store, self.folder, self.small = store, store.folder, small
         self.n_rows, self.row_bytes = store.shape[0], store.row_bytes
 
     def part(self, start: int, stop: int) -> Any:
-        return call(_Unread, self.store, start, stop)
+        return call(_Unread, self.store, start, stop, self.small)
+
+    def in_small_blocks(self) -> Column:
+        return StoredFeatures(self.store, small=True)
 
 
 class StoredVector(Column):

@@ -54,6 +54,10 @@ class Column(ABC):
         """Of these sparse rows, where that is known without reading them. Repeated ones may count twice."""
         return None
 
+    def in_small_blocks(self) -> "Column":
+        """For a pass to which a block costs nothing of itself: rows that must be read are used while in the cache."""
+        return self
+
 
 class InMemory(Column):
     def __init__(self, values: Matrix) -> None:

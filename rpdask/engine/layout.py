@@ -97,6 +97,7 @@ class Layout:
     def tasks(self) -> tuple[Graph, list[Any]]:
         """For each span a node that gives its `Span`, to be nested in the task that uses it; and their graph."""
         features, labels, weights, recipe = self.data.features, self.data.labels, self.data.weights, new_name("maps")
+        features = features.in_small_blocks() if self.by_span else features
         graph = {**features.graph(), recipe: literal(self.recipe, recipe)}
         graph |= (labels.codes.graph() if labels else {}) | (weights.graph() if weights else {})
         nodes = []

@@ -80,10 +80,10 @@ class Archive:
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]
 
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+    def read(self, name: str, start: int = 0, stop: int | None = None, known: Array | None = None) -> Array:
         layout = self.layout(name)
         try:
-            rows = read_rows(self.folder / name, layout, start, layout["shape"][0] if stop is None else stop)
+            rows = read_rows(self.folder / name, layout, start, layout["shape"][0] if stop is None else stop, known)
         except InputError:
             check_unchanged(self.folder, self.checksum)
             raise

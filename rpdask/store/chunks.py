@@ -88,7 +88,7 @@ def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skippe
 def _read_chunk(file: Location, layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:
     row_bytes, is_packed = out.itemsize * prod(out.shape[1:]), layout.get("compression", "none") != "none"
     try:
-        with file.open("rb") as opened:
+        with file.open("rb", buffering=0) as opened:  # a buffer would cost a copy of the whole chunk
             header = opened.read(HEADER_BYTES * is_packed)
             if out.dtype != object and (not is_packed or is_verbatim(header)):
                 extent = out.reshape(-1).view(np.uint8), skipped * row_bytes, layout["chunk_rows"] * row_bytes
@@ -102,16 +102,19 @@ def _read_chunk(file: Location, layout: ArrayLayout, index: int, out: Array, ski
         raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
 
 
-def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int) -> Array:
-    """Rows ``start`` to ``stop``, read straight into their array and verified."""
+def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int, known: Array | None = None) -> Array:
+    """Rows ``start`` to ``stop``, read straight into their array and verified. The first of them may be ``known``."""
     height, shape, dtype = layout["chunk_rows"], (stop - start, *layout["shape"][1:]), dtype_of(layout)
     # AMD's Zen 3 copies at a quarter of its speed to a place 16 bytes further into its page, where large arrays begin.
     out = np.empty(shape, dtype) if dtype.kind == "O" else empty_aligned(shape, dtype)
+    unread = start
+    if known is not None:
+        out[: len(known)], unread = known, start + len(known)
 
     def read(index: int) -> None:
-        first, last = max(start, index * height), min(stop, (index + 1) * height)
+        first, last = max(unread, index * height), min(stop, (index + 1) * height)
         file = folder / chunk_name(index, out.ndim)
         _read_chunk(file, layout, index, out[first - start : last - start], first - index * height)
 
-    overlapped(read, range(start // height, -(-stop // height) if len(out) else 0), is_distant(folder))
+    overlapped(read, range(unread // height, -(-stop // height) if unread < stop else 0), is_distant(folder))
     return out

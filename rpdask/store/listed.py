@@ -78,7 +78,7 @@ class Listed(Remote):
     def absolute(self) -> "Listed":
         return self
 
-    def open(self, _mode: str) -> Any:
+    def open(self, _mode: str, **_: int) -> Any:
         return io.BufferedReader(_Ranges(self))
 
     def between(self, start: int, stop: int) -> bytes:

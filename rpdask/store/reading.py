@@ -15,6 +15,7 @@ from rpdask.native.matrices import block_height, csr, float_type, picked_rows, s
 from rpdask.store.archive import Archive, check_unchanged, open_archive, root_of
 from rpdask.store.chunks import ArrayLayout, dtype_of
 from rpdask.store.locations import Location
+from rpdask.store.overlapping import is_distant
 from rpdask.store.provenance import SourceFile
 
 Found = TypeVar("Found")
@@ -24,6 +25,8 @@ WEIGHTS = "obs/_weight"  # no kept column's path begins like this
 EXTRAS = "uns"  # the schema's other arrays
 # Format 1 marked a gap by its column's mean, raised by so many roundings; or by this value, if the mean was zero.
 _MARKER_SHIFT, _MARKER_OF_ZERO = 13, 1e-30
+_Entries = tuple[Array, Array]
+"""Values, and their columns."""
 
 
 class Gaps(NamedTuple):
@@ -139,16 +142,33 @@ class Store:
         values = self._from_latest(lambda archive: archive.read(name, start, stop))
         return values if np.dtype(dtype) == object else values.astype(dtype, copy=False)
 
-    def blocks(self, start: int, stop: int) -> Iterator[Matrix]:
-        """The features of these rows, one block at a time. Dense ones may have a narrow type."""
+    def blocks(self, start: int, stop: int, small: bool = False) -> Iterator[Matrix]:
+        """The features of these rows, one block at a time. Dense ones may have a narrow type.
+
+        ``small`` sparse blocks stay in the processor's cache. A distant store has none: it needs many reads at once.
+        """
         if not self.sparse:
             height = block_height(self.row_bytes)
-            for edges in pairwise([start, *range(start - start % height + height, stop, height), stop]):
-                yield self._from_latest(partial(self._dense_block, *edges))
+            for first, last in pairwise([start, *range(start - start % height + height, stop, height), stop]):
+                yield self._from_latest(partial(self._dense_block, first, last))
             return
         indptr = self.read(STARTS, start, stop + 1, np.int64)
-        for first, last in pairwise(sparse_edges(indptr)):
-            yield self._from_latest(partial(self._sparse_block, indptr[first : last + 1]))
+        edges, step = self._at_chunks(indptr) if small and not is_distant(self.folder) else (sparse_edges(indptr), 1)
+        ahead = np.empty(0, self.stored_type), np.empty(0, np.int32)
+        for first, last in pairwise(edges):
+            own = indptr[first : last + 1]
+            end = int(min(own[-1] + -own[-1] % step, indptr[-1]))
+            block, ahead = self._from_latest(partial(self._sparse_block, own, ahead, end))
+            yield block
+            del block
+
+    def _at_chunks(self, indptr: Array) -> tuple[list[int], int]:
+        """Row numbers that cut these rows just before chunks end, and the entries from one such end to the next."""
+        archive = _reopen(self.folder, self.checksum)
+        step = max(archive.layout(name)["chunk_rows"] for name in (VALUES, INDICES))
+        # The first block is no stub, since a pass may take typical rows from it.
+        ends = np.arange((indptr[0] // step + 2) * step, indptr[-1], step)
+        return np.unique([0, *np.searchsorted(indptr, ends, "right") - 1, len(indptr) - 1]).tolist(), step
 
     def _insertions(self, archive: Archive) -> list[list[int]]:
         """Since this version, the latest first."""
@@ -162,11 +182,15 @@ class Store:
             X = np.delete(X, inserted, axis=1)
         return X.astype(self.stored_type, copy=False)
 
-    def _sparse_block(self, indptr: Array, archive: Archive) -> Matrix:
-        values, indices = (archive.read(name, int(indptr[0]), int(indptr[-1])) for name in (VALUES, INDICES))
+    def _sparse_block(self, indptr: Array, ahead: _Entries, end: int, archive: Archive) -> tuple[Matrix, _Entries]:
+        """Its first entries were read ``ahead``. So are those up to ``end``, and no chunk need be unpacked twice."""
+        start, count = int(indptr[0]), int(indptr[-1] - indptr[0])
+        values, indices = archive.read(VALUES, start, end, ahead[0]), archive.read(INDICES, start, end, ahead[1])
+        new = indices[len(ahead[1]) :]
         for inserted in self._insertions(archive):
-            indices = (indices - np.searchsorted(inserted, indices)).astype(indices.dtype)
-        return csr(values.astype(self.dtype, copy=False), indices, indptr - indptr[0], self.shape[1])
+            new -= np.searchsorted(inserted, new)
+        block = csr(values[:count].astype(self.dtype, copy=False), indices[:count], indptr - start, self.shape[1])
+        return block, (values[count:].copy(), indices[count:].copy())
 
     def pick(self, rows: Array) -> Iterator[Matrix]:
         """These sorted rows, from only the chunks that hold them."""

@@ -158,7 +158,7 @@ class Remote:
     def write_bytes(self, content: Any, **options: Any) -> None:
         self.call("pipe_file", bytes(content), **options)
 
-    def open(self, _mode: str) -> IO[bytes]:
+    def open(self, _mode: str, **_: int) -> IO[bytes]:
         return io.BytesIO(self.read_bytes())
 
     def unlink(self, missing_ok: bool = True) -> None:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from rpdask import InputError, ingest, open_dataset
 from rpdask.store import claims, extending, fingerprints, reading
+from rpdask.store.archive import open_archive
 from tests.samples import DAMAGE, blobs, dense
 from tests.servers import interfere
 
@@ -106,6 +107,15 @@ def test_a_reader_goes_on_reading_its_version(root, growth):
         cached or reading._reopen.cache_clear()
         for store, expected, dtype in versions:
             assert (contents(store), store.X.compute().dtype) == (expected, dtype)
+
+
+def test_entries_that_were_read_ahead_outlive_an_append_that_inserts_columns(tmp_path, small_chunks):
+    before, after = GROWTH["sparse levels"]
+    expected = dense(ingest(store=tmp_path / "store", **before).X)
+    blocks = reading.Store.of(open_archive(tmp_path / "store", "store")).blocks(0, 90, small=True)
+    first = next(blocks)
+    ingest(store=tmp_path / "store", append=True, **after)
+    np.testing.assert_array_equal(sp.vstack([first, *blocks]).toarray(), expected)
 
 
 def test_a_reader_that_could_not_tell_its_rows_any_more_is_told_so(tmp_path):

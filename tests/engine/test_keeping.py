@@ -27,7 +27,7 @@ FITS = {
 def rows_read(monkeypatch):
     """From any store, by this process."""
     counts, blocks = [], Store.blocks
-    monkeypatch.setattr(Store, "blocks", lambda own, a, b: counts.append(b - a) or blocks(own, a, b))
+    monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))
     return counts
 
 

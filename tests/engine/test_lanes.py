@@ -41,7 +41,7 @@ def test_first_blocks_of_spans_sit_with_second_blocks_of_others():
 @pytest.fixture
 def rows_read(monkeypatch):
     counts, blocks = [], Store.blocks
-    monkeypatch.setattr(Store, "blocks", lambda own, a, b: counts.append(b - a) or blocks(own, a, b))
+    monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))
     monkeypatch.setattr(keeping, "room", lambda: 0)
     return counts
 

@@ -7,6 +7,9 @@ import scipy.sparse as sp
 import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
+from rpdask.store import chunks
+from rpdask.store.archive import open_archive
+from rpdask.store.reading import Store
 from tests.samples import DAMAGE, blobs, dense
 
 
@@ -26,6 +29,24 @@ def test_a_store_gives_back_its_rows(written):
     np.testing.assert_array_equal(dataset.y.compute(), y)
     assert dataset.X.chunks[0] == dataset.y.chunks[0]
     assert dataset.classes == dict(zip(*np.unique(y, return_counts=True), strict=True))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+@pytest.mark.parametrize("compression", ["auto", "none"])
+def test_small_sparse_blocks_are_the_rows_and_no_chunk_is_read_twice(
+    dtype, compression, tmp_path, small_chunks, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    shares = rng.choice([0, 0.01, 0.05, 1], (150, 1), p=[0.3, 0.3, 0.35, 0.05])  # a full row spans several chunks
+    X = (rng.integers(1, 99, (150, 400)) * (rng.random((150, 400)) < shares)).astype(dtype)
+    ingest(sp.csr_array(X), tmp_path / "store", compression=compression)
+    store, read, read_chunk = Store.of(open_archive(tmp_path / "store", "store")), [], chunks._read_chunk
+    monkeypatch.setattr(chunks, "_read_chunk", lambda file, *more: read.append(file) or read_chunk(file, *more))
+    assert len(list(store.blocks(0, 150, small=True))) > 10
+    for start, stop in (0, 150), *np.sort(rng.choice(151, (20, 2), replace=False)).tolist():
+        read.clear()
+        np.testing.assert_array_equal(sp.vstack(list(store.blocks(start, stop, small=True))).toarray(), X[start:stop])
+        assert len(read) == len(set(read))
 
 
 @pytest.mark.filterwarnings("ignore:Transforming to str index")
