@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import MaxAbsScaler, Normalizer, StandardScaler, normalize
 
-from rpdask import InputError, Scaler
+from rpdask import InputError, Scaler, ingest
 
 COUNTS = np.random.default_rng(0).poisson(0.7, (50, 9)).astype(float)
 COUNTS[3], COUNTS[:, 4] = 0, 0
@@ -30,6 +30,20 @@ def test_each_kind_is_scikit_learns_and_keeps_the_form(kind, dtype, small_spans)
         scaled = Scaler(kind, center=False).fit_transform(rows)
         assert (scaled.dtype, sp.issparse(scaled)) == (dtype, sp.issparse(rows))
         np.testing.assert_allclose(scaled.toarray() if sp.issparse(scaled) else scaled, PEERS[kind](COUNTS), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["standard", "maxabs", "tfidf"])
+@pytest.mark.parametrize("odd_rows", [[], [0], [1700], range(0, 3000, 400), range(3000)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_indicators_with_other_values_in_some_blocks(kind, odd_rows, weighted, small_chunks):
+    rng = np.random.default_rng(1)
+    X = (rng.random((3000, 6)) < [0.01, 0.1, 0.5, 0.9, 1, 0]).astype(float)
+    X[::97, 1], X[odd_rows, 2] = 2, 3.5
+    weights = rng.integers(1, 3, len(X)) if weighted else None
+    repeated = X.repeat(weights if weighted else 1, axis=0)
+    for rows in sp.csr_array(X), ingest(sp.csr_array(X)):
+        scaled = Scaler(kind).fit(rows, sample_weight=weights).transform(sp.csr_array(repeated))
+        np.testing.assert_allclose(scaled.toarray(), PEERS[kind](repeated), rtol=1e-10)
 
 
 @pytest.mark.parametrize("kind", ["standard", "maxabs", "l2"])

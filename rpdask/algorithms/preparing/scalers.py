@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ from rpdask.native.matrices import is_finite, too_large
 from rpdask.native.vectors import zeros_apart
 from rpdask.summaries.column_tables import ColumnSums, add_present, raise_largest
 from rpdask.summaries.columns import ColumnMoments, merge_column_moments
+from rpdask.summaries.tallies import Tallier, Tally, merge_tallies
 
 SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")
 _ROUNDING = 1e-13  # a spread below this share of a column's mean is none
 _WIDEST_CENTRED_SPARSE = 2**16  # a dense block of wider rows would hold too few to be worth a task
+_Summarise = Callable[[Iterator[Block]], Any]
+_Merge = Callable[[Any, Any], Any]
 
 
 def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
@@ -32,18 +36,22 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
     if kind == "log":
         return _log_scaler(data)
     if kind == "maxabs":
-        largest = _over_columns(data, _largest, np.maximum).astype(float)
-        return ScaleColumns(np.where(largest > 0, largest, 1.0))
+        largest = _tallying(data, _largest, np.maximum, Tally.largest)
+        return ScaleColumns(np.add(largest, largest == 0, dtype=float))  # 1 for an empty column
     if kind == "tfidf":
-        present, mass = _over_columns(data, partial(_present, data.n_features), add_each)
-        # Weights that are scaled to a small total must not drown in the one document that smoothing adds.
-        document = min(1.0, mass / data.n_rows)
-        return TfIdf(1 + np.log((document + mass) / (document + present)))
+        return _tfidf(data)
     return (UnitLength if kind == "l2" else LogNorm)(data.n_features)
 
 
+def _tfidf(data: Rows) -> TfIdf:
+    present, mass = _tallying(data, _present, add_each, lambda own: (own.entries, own.n_rows))
+    # Weights that are scaled to a small total must not drown in the one document that smoothing adds.
+    document = min(1.0, mass / data.n_rows)
+    return TfIdf(1 + np.log((document + mass) / (document + present)))
+
+
 def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
-    moments, sparse = _over_columns(data, _moments, _merge)
+    moments, sparse = _tallying(data, _moments, _merge, lambda tally: (tally.moments(), True))
     centred = not sparse if center is None else center
     if sparse and centred and data.n_features > _WIDEST_CENTRED_SPARSE:
         raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
@@ -89,15 +97,42 @@ def _moments_of_logs(logs: LogColumns, fills: Array, blocks: Iterator[Block]) ->
             varied[((X != 0) & (X != 1) & (fills != X)).any(axis=0)] = True
         return block._replace(X=logs(X))
 
-    return _moments(map(logged, blocks))[0], varied
+    summary = _moments(map(logged, blocks))
+    assert summary
+    return summary[0], varied
 
 
-def _over_columns(data: Rows, summarise: Callable[[Iterator[Block]], Any], merge: Callable[[Any, Any], Any]) -> Any:
+def _over_columns(data: Rows, summarise: _Summarise, merge: _Merge) -> Any:
     data.check_width("Scaling columns")
     return Reduction("column-stats", summarise, merge, summary_bytes=16 * data.n_features, by_span=True).over(data)
 
 
-def _moments(blocks: Iterator[Block]) -> tuple[ColumnMoments, bool]:
+def _tallying(data: Rows, summarise: _Summarise, merge: _Merge, from_tally: Callable[[Tally], Any]) -> Any:
+    """The same, but what can be tallied is, and becomes a summary only at the end.
+
+    ``summarise`` gets the other blocks, and gives None if there are none.
+    """
+    tally, rest = _over_columns(data, partial(_tally_and_rest, data.n_rows, summarise), partial(_merge_both, merge))
+    return _merge_any(merge, tally and from_tally(tally), rest)
+
+
+def _tally_and_rest(n_rows: int, summarise: _Summarise, blocks: Iterator[Block]) -> tuple[Tally | None, Any]:
+    tallier = Tallier(n_rows)
+    others = filterfalse(lambda block: not len(block.weights) and tallier.took(block.X), blocks)
+    rest = summarise(others)
+    return tallier.tally(), rest
+
+
+def _merge_both(merge: _Merge, a: tuple[Tally | None, Any], b: tuple[Tally | None, Any]) -> tuple[Tally | None, Any]:
+    return _merge_any(merge_tallies, a[0], b[0]), _merge_any(merge, a[1], b[1])
+
+
+def _merge_any(merge: _Merge, a: Any, b: Any) -> Any:
+    """Either may be None."""
+    return b if a is None else a if b is None else merge(a, b)
+
+
+def _moments(blocks: Iterator[Block]) -> tuple[ColumnMoments, bool] | None:
     """Also tells whether the rows are sparse, which a Dask array may not know."""
     sums, start, sparse = None, 0, False
     for block in blocks:
@@ -106,7 +141,8 @@ def _moments(blocks: Iterator[Block]) -> tuple[ColumnMoments, bool]:
         sums.add(block.X, block.row_weights)
         sparse |= issparse(block.X)
         del block
-    assert sums
+    if not sums:
+        return None
     if not is_finite((moments := sums.moments()).squares):
         raise too_large(start)
     return moments, sparse
@@ -116,21 +152,22 @@ def _merge(a: tuple[ColumnMoments, Any], b: tuple[ColumnMoments, Any]) -> tuple[
     return merge_column_moments(a[0], b[0]), a[1] | b[1]
 
 
-def _largest(blocks: Iterator[Block]) -> Array:
-    largest = np.empty(0)
+def _largest(blocks: Iterator[Block]) -> Array | None:
+    largest = None
     for block in blocks:
-        largest = largest if len(largest) else zeros_apart(block.X.shape[1], block.X.dtype)
+        largest = zeros_apart(block.X.shape[1], block.X.dtype) if largest is None else largest
         raise_largest(block.X, largest)
         del block
     return largest
 
 
-def _present(width: int, blocks: Iterator[Block]) -> tuple[Array, float]:
+def _present(blocks: Iterator[Block]) -> tuple[Array, float] | None:
     """The weight of the rows that have each column, and of all."""
-    present, mass = zeros_apart(width), 0.0
+    present, mass = None, 0.0
     for block in blocks:
+        present = zeros_apart(block.X.shape[1]) if present is None else present
         check_counts(block.X, "tfidf")
         add_present(block.X, weights := block.row_weights, present)
         mass += weights.sum()
         del block
-    return present, mass
+    return None if present is None else (present, mass)
