@@ -1,9 +1,12 @@
 """A store of ten times the memory limit."""
 
 import json
+import re
 import shutil
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -14,7 +17,7 @@ from rpdask import ingest
 from rpdask.cli.click_log import click_log
 from tests.processes import started
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")]
 WIDTH, LIMIT = 1000, 600 * 10**6
 # With the MB that the manual allows the driver beside workers, to which the limit does not apply.
 COMMANDS = {
@@ -44,13 +47,17 @@ def stores(tmp_path_factory):
 
 
 def peaks(line):
-    """Of the driver and of its largest child, in MB; and a fit's results."""
+    """Of the driver and of its largest child, in MB; and a fit's results.
+
+    They are the system's own records. Looks at the present size would now and then miss a short peak of 100 MB.
+    """
     most, fits = {}, line.startswith("fit")
     with started(f"{line} --overwrite{' --json' * fits}", stderr=None) as process:
         while process.poll() is None:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError):
                 for own in process, *process.children(recursive=True):
-                    most[own.pid] = max(most.get(own.pid, 0), own.memory_info().rss / 1e6)
+                    if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{own.pid}/status").read_text()):
+                        most[own.pid] = int(found[1]) * 1024 / 1e6
             time.sleep(0.02)
         assert process.returncode == 0
         facts = json.load(process.stdout) if fits else {}
