@@ -14,6 +14,7 @@ from rpdask.cli.app import main
 from rpdask.engine import layout
 from rpdask.native import matrices
 from rpdask.store import writing
+from rpdask.store.reading import Store
 from tests.processes import point_s3_at
 from tests.samples import blobs
 from tests.servers import serving_ftp
@@ -65,6 +66,14 @@ def small_chunks(monkeypatch, small_spans):
     monkeypatch.setattr(writing, "_PER_ROW_CHUNK", 256)
     monkeypatch.setattr(writing, "_PER_ENTRY_CHUNK", 512)
     monkeypatch.setattr(matrices, "BLOCK_BYTES", 2000)
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """From any store, by this process."""
+    counts, blocks = [], Store.blocks
+    monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))
+    return counts
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from rpdask.engine import budgets, keeping
 from rpdask.engine.keeping import cache_bytes, kept
 from rpdask.engine.outputs import lazy
 from rpdask.maps.projections import PROJECTIONS
-from rpdask.store.reading import Store
 from tests.samples import blobs, texts
 
 FITS = {
@@ -21,14 +20,6 @@ FITS = {
     "kernel": (SamplingSVC(kernel="rbf", random_state=0), lambda: blobs(2500, 5)),
     "refined": (CompressiveFLD(4, refine=4, random_state=0), lambda: blobs(500, 40)),
 }
-
-
-@pytest.fixture
-def rows_read(monkeypatch):
-    """From any store, by this process."""
-    counts, blocks = [], Store.blocks
-    monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))
-    return counts
 
 
 @pytest.mark.parametrize("name", FITS)

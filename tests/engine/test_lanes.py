@@ -13,7 +13,6 @@ from rpdask.algorithms.linear import smooth
 from rpdask.engine import keeping, lanes, sittings
 from rpdask.engine.dealing import deal, make_hands
 from rpdask.runtime import scheduling
-from rpdask.store.reading import Store
 from tests.samples import blobs, svm_objective
 
 
@@ -39,11 +38,10 @@ def test_first_blocks_of_spans_sit_with_second_blocks_of_others():
 
 
 @pytest.fixture
-def rows_read(monkeypatch):
-    counts, blocks = [], Store.blocks
-    monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))
+def rows_read(rows_read, monkeypatch):
+    """With no room to keep the store in memory."""
     monkeypatch.setattr(keeping, "room", lambda: 0)
-    return counts
+    return rows_read
 
 
 def test_a_round_reads_a_store_at_most_once(tmp_path, small_spans, rows_read, monkeypatch):
