@@ -230,6 +230,62 @@ def write_python_models():
         np.save(f"{name}.npy", model.decision_function(X))
 
 
+JOB = """
+[[step]]
+command = "ingest"
+sources = ["night-${night}.zarr"]
+store = "nights.zarr"
+append = true
+
+[[step]]
+command = "fit"
+data = "nights.zarr"
+model = "nights.model"
+method = "fld"
+
+[[step]]
+command = "predict"
+model = "nights.model"
+data = "dense-second.parquet"
+out = "nights.csv"
+"""
+
+
+def shop_rows(night):
+    """The second night brings a new category."""
+    shops = ["north", "south"] if night == 1 else ["east", "north"]
+    numbers = np.arange(40) + 40 * night
+    return pd.DataFrame({"shop": np.resize(shops, 40), "spent": numbers / 4, "kind": numbers % 3})
+
+
+def write_grown():
+    """Stores that took appends, on a disk and in the layout of object stores; and a job with its records."""
+    from rpdask.cli.jobs.runner import run_job
+
+    write_files(np.random.default_rng(0))
+    for name in "dense", "sparse", "text":
+        suffix, options = STORES[name]
+        for part in "first", "second":
+            ingest(f"{name}-{part}{suffix}", f"{name}.zarr", append=True, **options)
+    for night in 1, 2:
+        shop_rows(night).to_csv(f"shops-{night}.csv", index=False)
+        for root in ".", "memory://grown/objects":
+            ingest(f"shops-{night}.csv", f"{root}/shops.zarr", label="kind", append=True)
+    fsspec.filesystem("memory").get("/grown/", ".", recursive=True)
+    Path("job.toml").write_text(JOB)
+    for night, part in enumerate(["first", "second"], 1):
+        ingest(f"dense-{part}.parquet", f"night-{night}.zarr", label="kind")
+        run_job("job.toml", False, False, [f"night={night}"])
+    _anonymise_records()
+
+
+def _anonymise_records():
+    """They name this folder and this host."""
+    for file in Path("job.runs").iterdir():
+        record = json.loads(file.read_text().replace(str(Path.cwd()), "FOLDER"))
+        file.write_text(json.dumps(record | {"host": "host"}))
+
+
 def write_samples():
     write_files(np.random.default_rng(0))
     write_stores()
@@ -246,3 +302,4 @@ def pack(write, archive):
 if __name__ == "__main__":
     pack(write_samples, Path(sys.argv[1], "samples"))
     pack(write_python_models, Path(sys.argv[1], "python"))
+    pack(write_grown, Path(sys.argv[1], "grown"))
