@@ -14,8 +14,8 @@ from rpdask.presenting import printable
 class InputError(ValueError):
     """Data, a file or a setting cannot be used. The message gives the cause."""
 
-    def __str__(self) -> str:
-        return printable(super().__str__())
+    def __init__(self, message: object = "") -> None:
+        super().__init__(printable(str(message)))
 
 
 class UnmetRequirement(Exception):
@@ -23,11 +23,13 @@ class UnmetRequirement(Exception):
 
 
 def already_exists(path: object) -> FileExistsError:
-    return FileExistsError(f"{path} already exists. Choose another name, or ask to overwrite it (--overwrite).")
+    return FileExistsError(
+        printable(f"{path} already exists. Choose another name, or ask to overwrite it (--overwrite).")
+    )
 
 
 def not_found(path: object) -> FileNotFoundError:
-    return FileNotFoundError(f"{path}: there is no such file or folder.")
+    return FileNotFoundError(printable(f"{path}: there is no such file or folder."))
 
 
 def is_failed_transfer(error: Exception) -> bool:

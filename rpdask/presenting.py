@@ -1,10 +1,15 @@
 """Values as people read them, in a terminal and in a notebook."""
 
+import re
 from html import escape
 from typing import Any
 
 _MOST_SHOWN, MOST_ROWS = 20, 50  # items of a list and rows of a table: about one screen
 _WHOLE_FROM = 100  # three digits
+# A password may hold any character, but it begins before the first slash. A user without one may be a token.
+_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/|:)\S*@")
+_TOKEN = re.compile(r"(https?://)[^\s/:@]+@")
+_QUERY = re.compile(r"(https?://[^\s?]*\?)([^\s'\"]*[^\s'\".,:;)])")
 
 
 def readable(value: Any) -> str:
@@ -26,8 +31,31 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= _WHOLE_FROM or value == int(value) else f"{value:.3g}"
 
 
+def redacted(text: str) -> str:
+    """Return the text without the secrets of any URL in it: its password, and the values of its query."""
+    if "://" not in text:
+        return text
+    text = _TOKEN.sub(r"\1***@", _PASSWORD.sub(r"\1***@", text))
+    return _QUERY.sub(lambda url: url[1] + "&".join(map(_redacted_parameter, url[2].split("&"))), text)
+
+
+def _redacted_parameter(parameter: str) -> str:
+    name, sign, value = parameter.partition("=")
+    return f"{name}=***" if sign and value.strip("=") else "***"
+
+
+def without_secrets(value: Any) -> Any:
+    """Return plain data with each text in it `redacted`."""
+    if isinstance(value, dict):
+        return {without_secrets(key): without_secrets(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_secrets, value))
+    return redacted(value) if isinstance(value, str) else value
+
+
 def printable(text: str) -> str:
-    """A message with escape codes and the like spelt out, since names in it come from users' files."""
+    """Return a message without secrets, and with escape codes spelt out, since names in it come from users' files."""
+    text = redacted(text)
     return text if text.isprintable() else "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from rpdask import load
-from rpdask.store.stamps import stamp
+from rpdask.datasets.stamps import stamp
 from workflows.examples import made_up
 
 

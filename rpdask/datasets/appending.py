@@ -1,8 +1,8 @@
 """Adding rows to a store."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,15 +22,18 @@ from rpdask.models.schemas import Schema, alignment, is_named, joint_width, pair
 from rpdask.models.widths import category_column
 from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
+from rpdask.store.additions import Additions
 from rpdask.store.archive import Archive, open_archive
-from rpdask.store.atomic import new_folder
-from rpdask.store.extending import check_current, extension, lies_together
+from rpdask.store.commit import check_current, extension, new_archive, recover
+from rpdask.store.fingerprints import remember
 from rpdask.store.labels import LabelCoder
-from rpdask.store.locations import PathLike, locate
+from rpdask.store.locations import PathLike, locate, names_below, remove_files
+from rpdask.store.ownership import remove_archive
 from rpdask.store.provenance import SourceFile
 from rpdask.store.reading import CLASSES, CODES, compression_of, files_of, gaps_of, schema_of
+from rpdask.store.remote import Remote
+from rpdask.store.stretches import Sink
 from rpdask.store.table import HASHES, ID
-from rpdask.store.tidying import finish_killed_append
 from rpdask.store.writing import Earlier, StoreWriter
 
 _MOST_INSERTED = 4096  # features, which the manifest lists for readers of the earlier version
@@ -42,29 +45,26 @@ def appending_schema(store: PathLike) -> Schema:
 
 
 def append_rows(new: Rows, store: PathLike) -> None:
+    recover(store)
     archive = open_archive(store, "store")
     _append(new, store, archive, [], files_of(archive), archive.marks)
 
 
 def append_files(sources: Sources, store: PathLike) -> None:
     """Those that the store holds already are skipped, or refused if they have changed."""
+    recover(store)
     archive = open_archive(store, "store")
-    if not _append_new_files(sources, store, archive):
-        finish_killed_append(locate(store), archive)
-
-
-def _append_new_files(sources: Sources, store: PathLike, archive: Archive) -> bool:
-    """Whether there were any."""
-    contents, (files, marks) = Contents(archive), sources.described(archive.marks)
+    remember(archive.marks)
+    contents = Contents(archive)
+    files, marks = sources.described(locate(store))
     if not (wanted := contents.worth_reading(files, sources.options)):
-        return False
+        return
     old = contents.rows
     new, read = sources.read_described(wanted, schema := old.schema | {"appending": True})
     _joint_schema(new, old, store)  # refuses what cannot join
     width = joint_width(new.schema, new.n_features, old.schema, old.n_features)
     if new_files := contents.new_among(read, _like(old, new, schema, width)):
-        _append(rows_from(new_files, new), store, archive, new_files, contents.files, archive.marks | marks)
-    return bool(new_files)
+        _append(rows_from(new_files, new), store, archive, new_files, contents.known.files, archive.marks | marks)
 
 
 def _joint_column(new: Column | None, old: Column) -> Column:
@@ -129,6 +129,14 @@ def _inserted(old: Rows, schema: Schema, width: int) -> list[int] | None:
     return np.setdiff1d(np.arange(width), places).tolist() if in_order else None
 
 
+def _lies_on_one_disk(archive: Archive) -> bool:
+    """No chunk can be renamed into an array that is a link to another disk."""
+    folder = archive.folder
+    if not isinstance(folder, Path):
+        return True
+    return all((folder / name).stat().st_dev == folder.stat().st_dev for name in archive.manifest["arrays"])
+
+
 def _append(
     new: Rows,
     store: PathLike,
@@ -148,7 +156,10 @@ def _append(
         old = replace(old, labels=replace(new.labelled, codes=Constant(old.n_rows, -1)))
     sparse, inserted = before.sparse or gives_sparse_rows(schema.get("columns", [])), _inserted(before, schema, width)
     now_text = any(own.kind == "O" and before.obs[name].dtype is not object for name, own in types.items())
-    unchanged = inserted == [] and not gaps_of(archive).markers and lies_together(archive)
+    unchanged = inserted is not None and not gaps_of(archive).markers and _lies_on_one_disk(archive)
+    additions = Additions.of(archive)
+    if inserted != []:  # the hashes of rows have lost their meaning
+        earlier = [file._replace(sample=()) for file in earlier]
 
     def attempt(trusting: bool) -> None:
         design = design_for(new, coder, trusting, compression_of(archive))
@@ -156,24 +167,25 @@ def _append(
         design = design._replace(dtype=dtype, sparse=sparse, obs={name: design.obs[name] for name in old.obs})
         in_place = unchanged and design.fits_onto(archive)
         readable = sparse == before.sparse and not now_text and old.obs.keys() == before.obs.keys()
+        additions.check_can_grow(features_move=not in_place and (inserted != [] or bool(archive.order)))
         if not in_place:
-            why = (
-                "to make room for new values"
-                if inserted != []
-                else "since its chunks cannot take these rows as they are"
-            )
-            progress.note(f"{store} is written anew, {why}")
-        verify = partial(check_current, locate(store), archive)
-        with extension(locate(store), archive) if in_place else new_folder(store, True, verify) as draft:
+            progress.note(f"{store} is written anew, since its chunks cannot take these rows as they are")
+        moves = not in_place and isinstance(archive.folder, Remote)  # to a new version, with the users' files
+        with extension(store, archive) if in_place else new_archive(store, True, grown_from=archive) as draft:
             try:
-                writer = StoreWriter(
-                    draft, design, files, Earlier(archive, earlier, in_place, inserted if readable else None)
-                )
+                if moves:
+                    additions.copy_to(draft)
+                going_on = Earlier(archive, earlier, additions, in_place, inserted if readable else None)
+                writer = StoreWriter(Sink(draft), design, files, going_on)
                 for rows in [new] if in_place else [old, new]:
                     write_rows(writer, rows, trusting)
                 writer.close(marks)
             except (InputError, FileNotFoundError):
-                verify()  # the old chunks may have gone
+                check_current(store, archive)  # the old chunks may have gone
                 raise
+        if moves and additions.files:
+            remove_files(archive.folder, set(additions.files).intersection(names_below(archive.folder)))
+            if archive.folder != locate(store):
+                remove_archive(archive.folder)
 
     warily(attempt, coder)

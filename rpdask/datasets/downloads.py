@@ -18,16 +18,19 @@ def _download(file: Remote, copy: Path) -> None:
 
 
 @contextmanager
-def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[list[list[Path]]]:
-    """For each source, the local paths that stand for it. Messages name the URLs."""
+def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[tuple[list[list[Path]], dict[Path, Remote]]]:
+    """Yield the local paths that stand for each source, and each copy's URL. Messages name the URLs."""
     folder, urls = folder.resolve(), {}
+    originals: dict[Path, Remote] = {}
 
     def copy_of(remote: Remote) -> Path:
-        (path, rest), scheme = remote.split(), remote.url.partition("://")[0]
+        path, rest = Remote(remote.without_user).split()
+        scheme = remote.url.partition("://")[0]
         root = folder / (f"{remote.protocol}-{digest(rest)}" if rest else remote.protocol)  # a query tells files apart
         if not (copy := Path(f"{root}/{path.partition('://')[2]}").resolve()).is_relative_to(root):
             raise InputError(f"{remote}: a name with '..' in it cannot be read.")
         urls[f"{root}/"] = f"{scheme}://"
+        originals[copy] = remote
         return copy
 
     found: dict[Location, Any] = {place: matches(place) for place in places}
@@ -40,7 +43,7 @@ def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[list[list[Pat
         files += inside
     list(map_in_order(_download, [(file, copy_of(file)) for file in sorted(set(files))], "download"))
     try:
-        yield [list(map(copy_of, found[place])) for place in places]
+        yield [list(map(copy_of, found[place])) for place in places], originals
     except InputError as error:
         message = str(error)
         for root, scheme in urls.items():

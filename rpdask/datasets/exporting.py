@@ -22,10 +22,11 @@ from rpdask.maps.columns import Densify
 from rpdask.native.jit import Array
 from rpdask.runtime.graphs import add_task, new_name
 from rpdask.runtime.scheduling import compute, workers_can_write
-from rpdask.store.atomic import new_file
+from rpdask.store.commit import new_file, new_parts
+from rpdask.store.disk import fsync
 from rpdask.store.labels import decode
 from rpdask.store.locations import Location
-from rpdask.store.parts import SUCCESS, new_parts, part_name
+from rpdask.store.parts import PartWriter
 from rpdask.store.spreadsheets import csv_lines
 from rpdask.store.table import ID, TAGS, Batch, kept_names
 from rpdask.store.tags import names_in
@@ -37,8 +38,8 @@ _PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it write
 def write_table(rows: Rows, columns: Columns, out: str, overwrite: bool, in_parts: bool, name: str) -> None:
     """``name`` is for the dashboard."""
     if in_parts:
-        with new_parts(out, overwrite) as folder:
-            _by_tasks(rows, partial(_write_parts, folder, columns), folder / SUCCESS, name)
+        with new_parts(out, overwrite) as writer:
+            _by_tasks(rows, partial(_write_parts, writer, columns), writer.folder, name)
         return
     _write_file(in_order(rows, name, partial(_as_csv if _is_csv(out) else _as_arrow, columns)), out, overwrite)
 
@@ -76,12 +77,11 @@ def write_features(rows: Rows, out: str, overwrite: bool, in_parts: bool) -> Non
         with file.open("wb") as opened:
             header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (rows.n_rows, rows.n_features)}
             npy.write_array_header_1_0(opened, header)
-        (probe := file.with_name("probe")).touch()
-        _by_tasks(rows, partial(_write_in_place, file, file.stat().st_size, rows.dtype), probe, "project")
+        _by_tasks(rows, partial(_write_in_place, file, file.stat().st_size, rows.dtype), file.parent, "project")
 
 
-def _by_tasks(rows: Rows, write: Callable[[Iterable[Batch]], None], probe: Location, name: str) -> None:
-    if not workers_can_write(probe):
+def _by_tasks(rows: Rows, write: Callable[[Iterable[Batch]], None], folder: Location, name: str) -> None:
+    if not workers_can_write(folder):
         write(in_order(rows, name))
         return
     (graph, nodes), prefix = annotated_tasks(rows, Layout(rows)), new_name(name)
@@ -117,11 +117,11 @@ def _gathered(columns: Columns, batches: Iterable[Batch]) -> Iterator[tuple[int,
     yield from [(start, tables)] if tables else []
 
 
-def _write_parts(folder: Location, columns: Columns, batches: Iterable[Batch]) -> None:
+def _write_parts(writer: PartWriter, columns: Columns, batches: Iterable[Batch]) -> None:
     pa, parquet = (extra(module, "tables") for module in ("pyarrow", "pyarrow.parquet"))
     for start, tables in _gathered(columns, batches):
         parquet.write_table(pa.concat_tables(tables), content := pa.BufferOutputStream())
-        (folder / part_name(start)).write_bytes(content.getvalue())
+        writer.write(start, content.getvalue())
 
 
 def _write_in_place(file: Path, offset: int, dtype: Any, batches: Iterable[Batch]) -> None:
@@ -130,6 +130,7 @@ def _write_in_place(file: Path, offset: int, dtype: Any, batches: Iterable[Batch
             X = np.ascontiguousarray(batch.X, dtype)
             opened.seek(offset + batch.start * X[0].nbytes)
             opened.write(X.data)
+    fsync(file)  # on a shared file system, only this host can
 
 
 def _all_columns(classes: Array | None, batch: Batch) -> dict[str, Any]:

@@ -107,8 +107,11 @@ def format_of(path: Source) -> str | None:
 
 
 def read_table(paths: list[Source], reading: Reading) -> Table:
-    if not (paths := [path for path in paths if not path.is_file() or path.stat().st_size]):
+    empty = [path for path in paths if path.is_file() and not path.stat().st_size]
+    if len(empty) == len(paths):
         raise InputError("It is empty: there are no rows.")
+    if empty:
+        raise InputError(f"{empty[0]} is empty, as a failed write or a power cut leaves a file. Restore or remove it.")
     name, *others = of_each(format_of, paths).values()
     if name is None:
         raise InputError(f"{paths[0]} is not a regular file. Save it to one first.")

@@ -132,5 +132,5 @@ def _matrix_rows(X: Any, trained: Schema) -> Rows:
     trained = {key: trained[key] for key in trained.keys() & {"layer", "feature_names"}}
     matrix, schema = chosen_matrix(of_object(X), Options(), trained)
     if is_on_disk(matrix):
-        return temporary_rows(lambda folder: write_store(folder, annotated_rows(X, Options(), trained)))
+        return temporary_rows(lambda folder: write_store(folder, annotated_rows(X, Options(), trained), temporary=True))
     return replace(as_rows(matrix), schema=schema)

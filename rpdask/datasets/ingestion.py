@@ -9,6 +9,7 @@ from rpdask.datasets.appending import append_files, append_rows, appending_schem
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.given import annotated_rows, frame_names, is_table, steady
 from rpdask.datasets.inputs import as_rows
+from rpdask.datasets.repeats import warn_of_copies, without_copies
 from rpdask.datasets.selecting import Choice, choices, chosen_rows
 from rpdask.datasets.sources import opened_sources
 from rpdask.datasets.stores import open_dataset, temporary_rows
@@ -19,9 +20,9 @@ from rpdask.readers.annotated import is_anndata
 from rpdask.readers.names import ColumnName
 from rpdask.readers.options import Options
 from rpdask.runtime.scheduling import only_here
-from rpdask.store.atomic import check_output
 from rpdask.store.codecs import COMPRESSIONS
 from rpdask.store.locations import PathLike, locate
+from rpdask.store.outputs import check_output, check_place
 from rpdask.store.ownership import check_marker, is_ours
 from rpdask.store.remote import Remote
 from rpdask.store.tags import are_tags, tags_in
@@ -115,9 +116,9 @@ def ingest(
     check_choice("compression", compression, COMPRESSIONS)
     write = partial(_ingest, source, y, weights, options, choices(where, last))
     if store is None:
-        return Dataset(temporary_rows(lambda folder: write(_Target(folder, compression=compression))))
+        return Dataset(temporary_rows(lambda folder: write(_Target(folder, compression=compression, temporary=True))))
     if append:
-        check_marker(locate(store))
+        check_marker(check_place(store, []))
     write(_Target(store, append, overwrite, compression))
     return open_dataset(store)
 
@@ -127,6 +128,7 @@ class _Target(NamedTuple):
     append: bool = False
     overwrite: bool = False
     compression: str = "auto"
+    temporary: bool = False
 
     def check(self, inputs: Iterable[Any]) -> None:
         check_output(self.store, self.overwrite or self.append, filter(None, inputs), folder=True)
@@ -156,7 +158,7 @@ def _ingest(source: Any, y: Any, weights: Any, options: Options, chosen: Sequenc
     if target.grows:
         append_rows(rows, target.store)
     else:
-        write_store(target.store, rows, target.overwrite, target.compression)
+        write_store(target.store, rows, target.overwrite, target.compression, temporary=target.temporary)
 
 
 def _is_matrix(table: Any, options: Options) -> bool:
@@ -195,6 +197,9 @@ def _ingest_files(paths: Sequence[PathLike], options: Options, chosen: Sequence[
         if target.grows:
             append_files(sources, target.store)
             return
-        files, marks = sources.described({})
-        rows, files = sources.read_described(files, {})
-        write_store(target.store, rows, target.overwrite, target.compression, list(files.values()), marks)
+        files, marks = sources.described(locate(target.store))
+        rows, files = sources.read_described(without_copies(files, sources.options) if target.append else files, {})
+        warn_of_copies(files)
+        write_store(
+            target.store, rows, target.overwrite, target.compression, list(files.values()), marks, target.temporary
+        )

@@ -11,9 +11,9 @@ from rpdask.datasets.formats import format_of
 from rpdask.errors import InputError, not_found
 from rpdask.readers.names import natural_order
 from rpdask.store.listed import Listed, Source, of_each
-from rpdask.store.locations import Location, locate, matches, names_in
+from rpdask.store.locations import Location, is_litter, locate, matches, names_in, spelt
 from rpdask.store.overlapping import is_distant, overlapped
-from rpdask.store.parts import check_whole
+from rpdask.store.parts import committed_parts
 from rpdask.store.remote import Remote
 
 # What Spark, Dask and Hadoop leave beside their parts.
@@ -28,7 +28,7 @@ def listed(place: Location) -> Sequence[Source]:
         return [place]
     if not (found := matches(place)):
         raise not_found(place)
-    return overlapped(Listed.of, [Remote(str(own)) for own in found], is_distant(place))
+    return overlapped(Listed.of, [Remote(match.url) for match in found if isinstance(match, Remote)], is_distant(place))
 
 
 def expand(sources: Iterable[Source]) -> list[Source]:
@@ -36,7 +36,7 @@ def expand(sources: Iterable[Source]) -> list[Source]:
     inside = of_each(_inside, sources := list(sources))
     if empty := [source for source, own in inside.items() if not own]:
         raise InputError(f"{empty[0]} is a folder with no data in it.")
-    found = {str(path): path for own in inside.values() for path in own}.values()
+    found = {spelt(path): path for own in inside.values() for path in own}.values()
     files = sorted([path for path in found if not _BESIDE_PARTS.fullmatch(path.name)] or found, key=natural_order)
     if files != sources[:1]:
         _check_no_log({path.absolute().parent for path in files})
@@ -49,9 +49,10 @@ def _expanded(sources: Sequence[Source]) -> list[Source]:
 
 def _inside(source: Source) -> list[Source]:
     if source.is_dir() and not format_of(source):
-        check_whole(source, names_in(source))
+        if parts := committed_parts(source if isinstance(source, Path) else Remote(source.url)):
+            return [found for part in parts for found in listed(part)]
         inside = [child for child in source.iterdir() if child.name[0] != "_" or "=" in child.name]
-        return _expanded([child for child in inside if child.name[0] != "."])
+        return _expanded([child for child in inside if child.name[0] != "." and not is_litter(child.name)])
     if source.exists() or not (found := glob(str(source), recursive=True)):
         source.stat()
         return [source]
@@ -87,5 +88,5 @@ def _fixed_part(source: Source) -> Location:
 
 def common_root(sources: Sequence[Source]) -> Location:
     """The folder that holds all that was given, or the one source itself."""
-    levels = zip(*(str(_fixed_part(source)).split("/") for source in sources), strict=False)
+    levels = zip(*(spelt(_fixed_part(source)).split("/") for source in sources), strict=False)
     return locate("/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/")

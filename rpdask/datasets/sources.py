@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -13,15 +13,16 @@ from rpdask.datasets.aligning import unfilled
 from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.downloads import downloaded
 from rpdask.datasets.formats import format_of, read_table
+from rpdask.datasets.identity import Files, keys_of, on_workers_that_see, paths_of, places_to_try
 from rpdask.datasets.listing import common_root, expand, listed
 from rpdask.datasets.selecting import Choice, chosen_files, chosen_rows
 from rpdask.datasets.stores import open_dataset
 from rpdask.datasets.tabled import Origin, rows_from_table
 from rpdask.datasets.writing import write_store
 from rpdask.engine.pieces import staged
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Provenance, Rows
 from rpdask.errors import InputError
-from rpdask.presenting import readable
+from rpdask.presenting import readable, redacted
 from rpdask.readers.names import folded, natural_order
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
@@ -36,8 +37,6 @@ from rpdask.store.ownership import is_ours
 from rpdask.store.provenance import SourceFile
 from rpdask.store.remote import Remote
 
-Files = dict[Source, SourceFile]
-
 
 class Sources(NamedTuple):
     paths: list[Source]
@@ -46,34 +45,55 @@ class Sources(NamedTuple):
     """The folder below which ``key=value`` ones are columns."""
     choices: Sequence[Choice]
     """Those that the folders' names have not settled."""
+    originals: Mapping[Path, Remote]
+    """The URLs of the files that had to be downloaded."""
 
     def read(self, paths: Sequence[Source], trained: dict[str, Any]) -> tuple[Rows, list[int]]:
-        """The rows of some of the paths, and how many come from each."""
-        reading, origin = (
-            Reading(self.options, trained, spooled, map_in_order, progress.note, self.root),
-            Origin.of(paths),
-        )
+        """Return all rows of some of the paths, and the first row of each, with the end after the last."""
+        reading = Reading(self.options, trained, spooled, map_in_order, progress.note, self.root)
+        origin = Origin.of(paths)
         with origin.in_messages():
             table = read_table([path.absolute() for path in paths], reading)
             edges = list(accumulate((table.n_rows.get(path.absolute(), 0) for path in paths), initial=0))
             _warn_of_empty_folders(paths, edges)
-            rows = rows_from_table(table, origin, self.options.label_file, reading.tagged)
-            rows, kept = chosen_rows(rows, self.choices, edges)
-        return rows, [stop - start for start, stop in pairwise(kept)]
+            return rows_from_table(table, origin, self.options.label_file, reading.tagged), edges
 
-    def described(self, known: Mapping[str, str]) -> tuple[Files, dict[str, str]]:
-        """With the marks by which their fingerprints are ``known`` the next time."""
-        label_file, label = self.options.label_file, self.options.label
-        found, marks = fingerprints([*self.paths, *filter(None, [label_file])], map_in_order, known)
-        labels = found.pop() if label_file else None if label is None else folded(label)
-        part = f" {digest(list(map(tuple, self.choices)))}" * bool(self.choices)  # some rows are not the whole file
-        return {path: SourceFile(own + part, labels) for path, own in zip(self.paths, found, strict=True)}, marks
+    def described(self, store: Location | None = None) -> tuple[Files, dict[str, str]]:
+        """Return a record of each file for the ``store``, and the marks by which they are known again."""
+        label_file = self.options.label_file
+        every = [*self.paths, *filter(None, [label_file])]
+        found, marks = fingerprints(every, on_workers_that_see(every))
+        labels = None if self.options.label is None else folded(self.options.label)
+        labels = found.pop() if label_file else labels
+        choice = digest(list(map(tuple, self.choices))) if self.choices else ""
+        files = {}
+        for path, fingerprint in zip(self.paths, found, strict=True):
+            place = self.originals.get(path, path) if isinstance(path, Path) else path
+            files[path] = SourceFile(
+                fingerprint, labels, paths=paths_of(place, store), keys=keys_of(place), choice=choice
+            )
+        return files, marks
 
     def read_described(self, files: Files, trained: dict[str, Any]) -> tuple[Rows, Files]:
-        """Now each file tells where its rows lie."""
-        rows, counts = self.read(list(files), trained)
-        places = zip(files.items(), counts, accumulate(counts, initial=0), strict=False)
-        return rows, {path: file._replace(n_rows=count, start=start) for (path, file), count, start in places}
+        """Return the chosen rows. Each file's record now tells where its rows lie."""
+        rows, edges = self.read(list(files), trained)
+        with Origin.of(list(files)).in_messages():
+            rows, kept = chosen_rows(rows, self.choices, edges)
+        return rows, dict(zip(files, _placed(files.values(), kept), strict=True))
+
+    def read_all(self, trained: dict[str, Any], with_provenance: bool) -> Rows:
+        """Return the chosen rows of all paths."""
+        files = [file._replace(choice="") for file in self.described()[0].values()] if with_provenance else []
+        rows, edges = self.read(self.paths, trained)
+        if with_provenance:
+            rows = replace(rows, provenance=Provenance(_placed(files, edges), self.paths))
+        with Origin.of(self.paths).in_messages():
+            return chosen_rows(rows, self.choices)[0]
+
+
+def _placed(files: Iterable[SourceFile], edges: Sequence[int]) -> list[SourceFile]:
+    ranges = zip(files, pairwise(edges), strict=True)
+    return [file._replace(start=start, n_rows=stop - start) for file, (start, stop) in ranges]
 
 
 def _warn_of_empty_folders(paths: Sequence[Source], edges: Sequence[int]) -> None:
@@ -86,33 +106,34 @@ def _warn_of_empty_folders(paths: Sequence[Source], edges: Sequence[int]) -> Non
 
 
 def check_workers_see(places: Sequence[Location]) -> None:
-    """One file stands for all at a URL."""
-    tried = [own for own in places if isinstance(own, Path)] + [
-        Remote(own.url) for own in places if isinstance(own, Remote)
-    ][:1]
-    if (client := active_client()) and (unseen := find_unseen(client, tried)):
+    client = active_client()
+    if client and (unseen := find_unseen(client, places_to_try(places))):
         raise InputError(f"{unseen}. Put it where every host has it, under this path.")
 
 
-def _workers_share(folder: Path) -> bool:
-    (probe := folder / "probe").touch()
-    return workers_can_write(probe)
-
-
 @contextmanager
-def opened_sources(sources: Sequence[PathLike], options: Options, choices: Sequence[Choice]) -> Iterator[Sources]:
-    places = [locate(source) for source in (*sources, *filter(None, [options.label_file]))]
+def listed_files(sources: Sequence[PathLike]) -> Iterator[tuple[list[Sequence[Source]], dict[Path, Remote]]]:
+    """Yield the paths that stand for each source, and the URLs of those that had to be downloaded."""
+    places = list(map(locate, sources))
     with ExitStack() as stack:
         copies: dict[Location, list[Path]] = {}
-        if whole_only := [own for own in places if isinstance(own, Remote) and not serves_ranges(own)]:
-            if not _workers_share(scratch := stack.enter_context(scratch_folder())):
+        originals: dict[Path, Remote] = {}
+        if whole_only := [place for place in places if isinstance(place, Remote) and not serves_ranges(place)]:
+            scratch = stack.enter_context(scratch_folder())
+            if not workers_can_write(scratch):
                 progress.note(
                     f"{whole_only[0]} has to be downloaded, and the workers do not see the scratch folder, so this "
                     "process does the work. To use them, give --scratch a folder that all hosts share."
                 )
                 stack.enter_context(only_here())
-            copies = dict(zip(whole_only, stack.enter_context(downloaded(whole_only, scratch)), strict=True))
-        found = [copies.get(place) or listed(place) for place in places]
+            local_paths, originals = stack.enter_context(downloaded(whole_only, scratch))
+            copies = dict(zip(whole_only, local_paths, strict=True))
+        yield [copies.get(place) or listed(place) for place in places], originals
+
+
+@contextmanager
+def opened_sources(sources: Sequence[PathLike], options: Options, choices: Sequence[Choice]) -> Iterator[Sources]:
+    with listed_files([*sources, *filter(None, [options.label_file])]) as (found, originals):
         label_file = found.pop()[0] if options.label_file else None
         paths, left = chosen_files(expand(given := [path for own in found for path in own]), choices)
         if label_file and len(sources) > 1 and given != sorted(given, key=natural_order):
@@ -120,7 +141,7 @@ def opened_sources(sources: Sequence[PathLike], options: Options, choices: Seque
                 f"The files are read in the order of their names, and {label_file} must follow that.", stacklevel=2
             )
         check_workers_see([*paths, *filter(None, [label_file])])
-        yield Sources(paths, replace(options, label_file=label_file), common_root(given), left)
+        yield Sources(paths, replace(options, label_file=label_file), common_root(given), left, originals)
 
 
 @contextmanager
@@ -130,6 +151,7 @@ def as_dataset(
     trained: dict[str, Any],
     choices: Sequence[Choice] = (),
     many_passes: bool = False,
+    with_provenance: bool = False,
 ) -> Iterator[Dataset]:
     """For ``many_passes``, files are copied to a temporary store, if the workers share one."""
     if is_ours(source):
@@ -141,10 +163,12 @@ def as_dataset(
         yield Dataset(chosen_rows(rows_of(open_dataset(source)), choices)[0])
         return
     with opened_sources([source], options, choices) as sources, scratch_folder() as folder:
-        rows, first = sources.read(sources.paths, trained)[0], sources.paths[0]
-        if many_passes and not (first.is_dir() and format_of(first) == "zarr array") and _workers_share(folder):
-            write_store(folder / "rows", rows)
+        rows = sources.read_all(trained, with_provenance)
+        provenance = rows.provenance
+        first = sources.paths[0]
+        if many_passes and not (first.is_dir() and format_of(first) == "zarr array") and workers_can_write(folder):
+            write_store(folder / "rows", rows, temporary=True)
             rows = rows_of(open_dataset(folder / "rows"))
         elif many_passes and rows.sparse and rows.features.row_bytes is None:  # passes are planned by the size
             rows = replace(staged(unfilled(rows)), steps=rows.steps)
-        yield Dataset(replace(rows, name=str(source)))
+        yield Dataset(replace(rows, name=redacted(str(source)), provenance=provenance))

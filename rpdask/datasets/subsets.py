@@ -138,4 +138,6 @@ def subset(data: Rows, mask: Mask) -> Rows:
             labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)
     obs: dict[str, Column] = {name: _Subset(column, mask) for name, column in data.obs.items()}
     weights = data.weights and _Subset(data.weights, mask)
-    return replace(data, features=_Subset(data.features, mask), labels=labels, obs=obs, weights=weights, chosen=None)
+    provenance = data.provenance and replace(data.provenance, masks=(*data.provenance.masks, mask))
+    features = _Subset(data.features, mask)
+    return replace(data, features=features, labels=labels, obs=obs, weights=weights, chosen=None, provenance=provenance)

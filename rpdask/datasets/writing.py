@@ -1,9 +1,11 @@
 """Writing rows to a store. Tasks write the chunks; the driver fills up the last ones and adds the manifest."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,9 +23,11 @@ from rpdask.native.matrices import stored_type
 from rpdask.runtime import progress
 from rpdask.runtime.graphs import add_task, literal, new_name, result_of
 from rpdask.runtime.scheduling import compute, map_in_order, n_threads, only_here, workers_can_write
-from rpdask.store.atomic import new_folder
+from rpdask.runtime.scratch import FULL_SCRATCH_REMEDY
+from rpdask.store.commit import new_archive
+from rpdask.store.disk import naming_a_full_disk
 from rpdask.store.labels import LabelCoder, warn_of_odd_classes
-from rpdask.store.locations import PathLike
+from rpdask.store.locations import Location, PathLike, locate, remove_tree
 from rpdask.store.portions import Blueprint, Inexact, Portion
 from rpdask.store.provenance import SourceFile
 from rpdask.store.reading import DENSE
@@ -43,17 +47,27 @@ def write_store(
     compression: str = "auto",
     files: Sequence[SourceFile] = (),
     marks: Mapping[str, str] = {},
+    temporary: bool = False,
 ) -> None:
-    """The rows came from ``files``, in their order."""
+    """The rows came from ``files``, in their order. A ``temporary`` store lies in scratch space, and is not flushed."""
     rows = coded_by(coder := LabelCoder(), unfilled(rows))
 
     def attempt(trusting: bool) -> None:
         design = design_for(rows, coder, trusting, compression)
-        with new_folder(store, overwrite) as draft:
-            write_rows(writer := StoreWriter(draft, design, files), rows, trusting)
+        with _in_scratch_space(store) if temporary else new_archive(store, overwrite) as draft:
+            writer = StoreWriter(Sink(draft, durable=not temporary), design, files)
+            write_rows(writer, rows, trusting)
             writer.close(marks)
 
     warily(attempt, coder)
+
+
+@contextmanager
+def _in_scratch_space(store: PathLike) -> Iterator[Location]:
+    """Yield the store's own place, which nothing else sees. An earlier attempt may have written there."""
+    remove_tree(locate(store))
+    with naming_a_full_disk(Path(str(store)).parent, FULL_SCRATCH_REMEDY):
+        yield locate(store)
 
 
 def warily(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
@@ -84,7 +98,7 @@ def design_for(rows: Rows, coder: LabelCoder, trusting: bool, compression: str) 
 def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
     """After those that the writer has."""
     with only_here(rows.here):
-        if workers_can_write(writer.probe):
+        if workers_can_write(writer.sink.folder):
             writer.take(_written_by_tasks(writer, rows, trusting))
             return
         progress.note("The workers cannot write the store, so this process does. A shared folder or a URL is faster.")

@@ -18,7 +18,7 @@ from rpdask.errors import InputError
 from rpdask.runtime import progress
 from rpdask.runtime.memory import working_set_memory
 from rpdask.store.archive import FORMAT_VERSIONS, ArchiveWriter, open_archive
-from rpdask.store.atomic import new_folder
+from rpdask.store.commit import new_archive
 from rpdask.store.locations import Location, PathLike, digest, hidden_name, locate, names_in, remove_if_empty
 from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archive
 from rpdask.store.values import decode, encode
@@ -73,7 +73,7 @@ class Checkpoint:
         if self.place is None or (started := monotonic()) < self.not_before:
             return
         try:
-            with new_folder(self.place, overwrite=True) as draft:
+            with new_archive(self.place, overwrite=True) as draft:
                 archive = ArchiveWriter(draft)
                 archive.close("checkpoint", {"values": encode(values, archive, "values")})
         except (OSError, InputError) as error:

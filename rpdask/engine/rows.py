@@ -1,5 +1,6 @@
 """A data set as the engine sees it: its columns, and the maps to apply to each block."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -10,6 +11,8 @@ from rpdask.engine.columns import Column, recoded
 from rpdask.errors import InputError
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
+from rpdask.store.listed import Source
+from rpdask.store.provenance import SourceFile
 from rpdask.store.table import TAGS
 
 MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
@@ -53,6 +56,20 @@ class Choice(Protocol):
 
     def chosen_before(self, row: int) -> int: ...
 
+    def bits(self, start: int, stop: int) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Which rows of which files a data set has."""
+
+    files: Sequence[SourceFile]
+    """In the order of their rows."""
+    paths: Sequence[Source] = ()
+    """Of those files, unless they were read into a store."""
+    masks: tuple[Choice, ...] = ()
+    """Each chooses among the rows that the ones before have left."""
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -81,6 +98,7 @@ class Rows:
     """Of the file or store, for a report."""
     lacking: tuple[str, ...] = ()
     """A model's columns that count as zero, since these rows do not have them."""
+    provenance: Provenance | None = None
 
     @property
     def n_rows(self) -> int:

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 from rpdask.errors import extra
 from rpdask.estimators.base import output
 from rpdask.estimators.chains import first_rows, whole_model
-from rpdask.store.atomic import new_file
+from rpdask.store.commit import new_file
 from rpdask.store.locations import PathLike
 
 

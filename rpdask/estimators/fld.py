@@ -8,6 +8,7 @@ from typing import Any, Self
 from rpdask.algorithms.fisher.fit import FLD
 from rpdask.algorithms.fisher.updating import with_room_for
 from rpdask.datasets.counting import labelled_rows
+from rpdask.datasets.learnt import Learnt
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.attributes import FittedField
@@ -92,7 +93,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
     def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
         maps = self._choose_maps(data)
         algorithm = FLD(maps.steps, self.priors, self._refining(data, maps))
-        return list(map(maps.noted_in, algorithm.fit(data, list(map(shrinkage_of, variants)))))
+        fits = algorithm.fit(data, list(map(shrinkage_of, variants)))
+        return [_with_learnt_rows(maps.noted_in(fitted), data, None) for fitted in fits]
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows, of new classes too. The model is then the one that a single fit on all rows gives.
@@ -101,7 +103,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         """
         if self.refine:
             raise InputError("Refining needs all rows at once, so a refined model cannot be updated. Fit it anew.")
-        if self.__sklearn_is_fitted__():
+        earlier = self._fitted if self.__sklearn_is_fitted__() else None
+        if earlier:
             last, data = self._more_rows(X, y, sample_weight)
             maps = Maps.of(last)
         else:
@@ -109,7 +112,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
             maps = self._choose_maps(data)
         more_classes = None if classes is None else as_labels(classes)
         fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
-        self._adopt(maps.noted_in(with_decisions_of(last, fitted) if last else fitted))
+        fitted = maps.noted_in(with_decisions_of(last, fitted) if last else fitted)
+        self._adopt(_with_learnt_rows(fitted, data, earlier))
         return self
 
     def _more_rows(self, X: Any, y: Any, weights: Any) -> tuple[Fitted, Rows]:
@@ -125,3 +129,16 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         if k == "auto" and isinstance(self.projection, str):
             k = AUTO_COMPONENTS if data.n_features > AUTO_COMPONENTS else None
         return self._fit_maps(data, k, seed_from(self.random_state), self.n_projections)
+
+
+def learnt_by(fitted: Fitted | None) -> Learnt:
+    return Learnt(fitted.updating.get("learnt") if fitted and fitted.updating else None)
+
+
+def _with_learnt_rows(fitted: Fitted, data: Rows, earlier: Fitted | None) -> Fitted:
+    """Return the fit with a record of the files that it and the ``earlier`` one have learnt, if it can be updated."""
+    learnt = learnt_by(earlier)
+    learnt.add(data)
+    if fitted.updating is None or not learnt.known.files:
+        return fitted
+    return replace(fitted, updating=fitted.updating | {"learnt": learnt.plain()})

@@ -9,14 +9,14 @@ from rpdask.models.model import Coordinates, Fitted, Model
 from rpdask.models.records import Record, Saved
 from rpdask.models.specs import from_spec, to_spec
 from rpdask.store.archive import ArchiveWriter, open_archive
-from rpdask.store.atomic import new_folder
+from rpdask.store.commit import new_archive
 from rpdask.store.locations import PathLike
 from rpdask.store.values import decode, encode
 
 
 def write_model(saved: Saved, path: PathLike, overwrite: bool) -> None:
     content = _content(saved) | {"written_by": __version__}
-    with new_folder(path, overwrite) as draft:
+    with new_archive(path, overwrite) as draft:
         archive = ArchiveWriter(draft)
         archive.close("model", {name: encode(value, archive, name) for name, value in content.items()})
 

@@ -15,13 +15,14 @@ from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows
 from rpdask.readers.arrays import MatrixFile, Slice, Slices, Stream, dense_slices
 from rpdask.readers.compressed import compressed_rows
-from rpdask.readers.containers import Hdf5Array, opened_hdf5, opened_zarr
+from rpdask.readers.containers import Hdf5Array, opened_hdf5
 from rpdask.readers.genes import SAMPLED_VALUES, are_counts, gene_names
 from rpdask.readers.names import find_column
 from rpdask.readers.options import Options, Reading
 from rpdask.readers.tenx import matrices_in, read_10x_h5
 from rpdask.store.labels import text_array
 from rpdask.store.listed import Source
+from rpdask.store.locations import open_zarr
 from rpdask.store.ownership import is_ours
 from rpdask.store.table import EXACT_IN_FLOAT, ID, Role
 
@@ -178,11 +179,11 @@ def read_anndata_zarr(path: Source, reading: Reading) -> MatrixFile:
     if is_ours(path):
         raise InputError(f"{path} is a store. To join stores, add one at a time with ingest --append.")
     try:
-        return annotated_matrix(_of_file(opened_zarr(path)), reading)
+        return annotated_matrix(_of_file(open_zarr(path)), reading)
     except KeyError as error:
         raise InputError(f"It is incomplete or not AnnData: it lacks {error}.") from error
 
 
 def read_zarr_array(path: Source, reading: Reading) -> MatrixFile:
-    transpose, schema = reading.orientation((X := opened_zarr(path)).shape)
+    transpose, schema = reading.orientation((X := open_zarr(path)).shape)
     return MatrixFile(dense_slices(X, transpose), X.shape[:: -1 if transpose else 1], X.dtype, False, {}, schema)

@@ -40,9 +40,3 @@ class Hdf5Array:
     def __getitem__(self, key: Any) -> Array:
         with opened_hdf5(self.path) as file:
             return file[self.name][key]
-
-
-def opened_zarr(path: Source) -> Any:
-    import zarr
-
-    return zarr.open(str(path), mode="r", storage_options=None if isinstance(path, Path) else path.settings() or None)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from rpdask.errors import InputError
-from rpdask.store.locations import Location
+from rpdask.store.locations import Location, spelt
 
 ColumnName = str | int
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -29,10 +29,10 @@ def natural_order(name: object) -> list[Any]:
 
 def folder_keys(path: Location, root: Location, named: set[str]) -> dict[str, str | None]:
     """Of the ``key=value`` folders below the one that was given; and further up, of those that are ``named``."""
-    keys, inside = {}, f"{root}".rstrip("/") + "/"
+    keys, inside = {}, spelt(root).rstrip("/") + "/"
     for folder in cast(list[Location], list(path.parents))[::-1]:
         key, sign, value = map(unquote, folder.name.partition("="))
-        if key and sign and (str(folder).startswith(inside) or folded(key) in named):
+        if key and sign and (spelt(folder).startswith(inside) or folded(key) in named):
             keys[key] = None if value == _HIVE_NULL else value
     return keys
 

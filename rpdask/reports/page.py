@@ -19,7 +19,7 @@ from rpdask.presenting import amount, readable
 from rpdask.reports import figures
 from rpdask.reports.coordinates import fisher_plane
 from rpdask.reports.thresholds import threshold_rows
-from rpdask.store.atomic import new_file
+from rpdask.store.commit import new_file
 from rpdask.store.locations import PathLike
 
 # As many classes, pairs, rows of features and coloured curves as a page can show legibly.

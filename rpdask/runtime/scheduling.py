@@ -54,9 +54,10 @@ def on_one_host() -> bool:
     return not (client := active_client()) or type(client.cluster).__name__ == "LocalCluster"
 
 
-def workers_can_write(probe: Location) -> bool:
-    """Whether tasks find this file, and may write beside it. Its content may be lost."""
-    return not (client := active_client()) or all_can_write(client, probe)
+def workers_can_write(folder: Location) -> bool:
+    """Return whether tasks find this folder, and may write in it."""
+    client = active_client()
+    return not client or all_can_write(client, folder)
 
 
 def n_threads() -> int:

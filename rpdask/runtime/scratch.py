@@ -12,10 +12,10 @@ from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
 
 from rpdask.runtime.settings import setting
-from rpdask.store.local_drafts import naming_a_full_disk
+from rpdask.store.disk import naming_a_full_disk
 from rpdask.store.temporary import locked_folder
 
-_REMEDY = ". Free some space, or give --scratch another folder"
+FULL_SCRATCH_REMEDY = ". Free some space, or give --scratch another folder"
 
 
 @contextmanager
@@ -62,7 +62,7 @@ class ScratchFile:
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
-        with naming_a_full_disk(self.folder.path.parent, _REMEDY), self.file.open("wb") as out:
+        with naming_a_full_disk(self.folder.path.parent, FULL_SCRATCH_REMEDY), self.file.open("wb") as out:
             yield out
 
     def value_at(self, start: int) -> Any:

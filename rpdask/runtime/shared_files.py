@@ -6,7 +6,7 @@ from typing import Any
 
 from rpdask.errors import InputError
 from rpdask.runtime.workers import ready_workers, run_on
-from rpdask.store.locations import Location, matches
+from rpdask.store.locations import Location, matches, new_draft_name
 
 
 def _unseen(places: Sequence[Location]) -> str:
@@ -29,6 +29,11 @@ def _is_writable(file: Location) -> bool:
     return False
 
 
-def all_can_write(client: Any, file: Location) -> bool:
-    """Whether every worker finds this file, and may write it. Its content may be lost."""
-    return all(own is True for own in run_on(client, ready_workers(client), _is_writable, file.resolve()).values())
+def all_can_write(client: Any, folder: Location) -> bool:
+    """Return whether every worker finds a new file in this folder, and may write it."""
+    probe = folder.resolve() / new_draft_name()
+    probe.write_bytes(b"")
+    try:
+        return all(answer is True for answer in run_on(client, ready_workers(client), _is_writable, probe).values())
+    finally:
+        probe.unlink(missing_ok=True)

@@ -1,9 +1,9 @@
 """A zarr group with a manifest: the container of stores and of models."""
 
 import json
-import warnings
 import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -13,13 +13,23 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import rows_in
 from rpdask.store.chunks import ArrayLayout, array_metadata, read_rows
+from rpdask.store.feature_order import Permutation
 from rpdask.store.labels import text_array
 from rpdask.store.locations import Location, PathLike, locate, names_below
-from rpdask.store.ownership import MARKER, VERSION, Manifest, check_marker, is_ours, manifest_of, own_files, version_in
+from rpdask.store.ownership import (
+    MARKER,
+    VERSION,
+    check_marker,
+    committed_state,
+    is_ours,
+    manifest_of,
+    own_files,
+    version_in,
+)
 from rpdask.store.stretches import Grid, Sink, Stretch
-from rpdask.store.unflushed import surviving
 
-FORMAT_VERSIONS = {"store": 2, "model": 2, "checkpoint": 2}
+FORMAT_VERSIONS = {"store": 3, "model": 2, "checkpoint": 2}
+_LONGEST_NAME = 200  # of an array, in bytes, of the 255 that a file's name may have
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 
 
@@ -32,10 +42,10 @@ def node(kind: str, attributes: dict[str, Any], **more: Any) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": kind, **more, "attributes": attributes}
 
 
-def write_nodes(sink: Sink, nodes: dict[str, dict[str, Any]]) -> None:
-    with sink.opened() as put:
+def write_nodes(sink: Sink, nodes: dict[str, dict[str, Any]], rewritable: bool = False) -> None:
+    with sink.opened(rewritable) as put:
         for name, metadata in nodes.items():
-            put(f"{name}/{MARKER}".lstrip("/"), json.dumps(metadata, allow_nan=False).encode())
+            put(f"{name}/{MARKER}".lstrip("/"), json.dumps(metadata).encode())
 
 
 def sealed(kind: str, layouts: dict[str, ArrayLayout], content: dict[str, Any]) -> dict[str, Any]:
@@ -49,16 +59,20 @@ class ArchiveWriter:
 
     def __init__(self, folder: Location) -> None:
         folder.mkdir()
-        self.sink, self.layouts = Sink(folder), dict[str, ArrayLayout]()
+        self.sink = Sink(folder, durable=False)  # the commit flushes all files side by side
+        self.layouts: dict[str, ArrayLayout] = {}
 
-    def put(self, name: str, values: Array) -> None:
+    def put(self, name: str, values: Array) -> str:
+        """Write an array, and return its name. That is ``name``, if all file systems tell it from the others."""
+        if len(name.encode()) > _LONGEST_NAME or name.casefold() in map(str.casefold, self.layouts):
+            name = f"array-{len(self.layouts)}"
         grid = Grid.of(name, values.dtype, values.shape[1:], 1)
         height = rows_in(CHUNK_BYTES, prod(grid.row_shape) * grid.dtype.itemsize)
-        stretch = Stretch(grid._replace(height=min(height, len(values) or height)), 0, 0)
+        grid = grid._replace(height=min(height, len(values) or height))
         (self.sink.folder / name).mkdir(parents=True)
         with self.sink.opened() as put:
-            stretch.add(values, put)
-            self.layouts[name] = stretch.finish(put)
+            self.layouts[name] = Stretch.write_whole(grid, values, put)
+        return name
 
     def close(self, kind: str, content: dict[str, Any]) -> None:
         """Write the manifest, last: without it the folder does not open."""
@@ -73,6 +87,23 @@ class Archive:
     checksum: int
     marks: dict[str, str] = field(default_factory=dict)
     """From what tells that a source file is unchanged to its fingerprint. They are no part of the content."""
+    draft: Location | None = None
+    """That of a commit which is not yet applied. Its files take precedence."""
+
+    def folders_of(self, name: str) -> list[Location]:
+        """Return the folders in which to look for an array's chunks, in turn."""
+        return [folder / name for folder in (self.draft, self.folder) if folder]
+
+    @cached_property
+    def order(self) -> Permutation | None:
+        """Of a store: from the places of its features to their numbers, if they differ."""
+        runs = self.manifest.get("order")
+        return Permutation(runs, self.manifest["shape"][1]) if runs else None
+
+    @property
+    def panels(self) -> list[ArrayLayout]:
+        """Of a dense store: the columns of chunks that were added beside the first."""
+        return self.manifest.get("panels", [])
 
     def layout(self, name: str) -> ArrayLayout:
         return self.manifest["arrays"][name]
@@ -80,10 +111,12 @@ class Archive:
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]
 
-    def read(self, name: str, start: int = 0, stop: int | None = None, known: Array | None = None) -> Array:
-        layout = self.layout(name)
+    def read(
+        self, name: str, start: int = 0, stop: int | None = None, known: Array | None = None, panel: int = 0
+    ) -> Array:
+        layout = self.panels[panel - 1] if panel else self.layout(name)
         try:
-            rows = read_rows(self.folder / name, layout, start, layout["shape"][0] if stop is None else stop, known)
+            rows = read_rows(self.folders_of(name), layout, start, layout["shape"][0] if stop is None else stop, known)
         except InputError:
             check_unchanged(self.folder, self.checksum)
             raise
@@ -101,34 +134,21 @@ def check_unchanged(folder: Location, checksum: int) -> None:
     """Refuse an archive that another has replaced since it was opened."""
     if not (manifest := manifest_of(root := root_of(folder))):
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
-    manifest = surviving(root, manifest)[0]
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
-
-
-def _on_the_disk(folder: Location, manifest: Manifest) -> Manifest:
-    whole, chunk = surviving(folder, manifest)
-    if chunk:
-        n_left, n_rows = whole["shape"][0], manifest["shape"][0]
-        warnings.warn(
-            f"{folder} has its first {n_left:,} rows only. The last {n_rows - n_left:,} are left out, since {chunk} "
-            "is cut short, as by a power cut. Append them again, or restore the files.",
-            stacklevel=3,
-        )
-    return whole
 
 
 def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     """Open a ``"store"``, a ``"model"``, or either."""
     folder, wanted = locate(path), kind or "store or model"
-    if not (manifest := manifest_of(folder)):
+    manifest, draft = committed_state(folder)
+    if not manifest:
         if not folder.exists():
-            raise FileNotFoundError(f"{path}: there is no such {wanted}.")
+            raise FileNotFoundError(f"{folder}: there is no such {wanted}.")
         check_marker(folder)
         raise InputError(f"{path} is not a complete rpdask {wanted}: it has no {MARKER} that says so.")
     if current := version_in(manifest):
         return open_archive(folder / current, kind)
-    manifest = _on_the_disk(folder, manifest)
     marks = manifest.pop("marks", {})
     try:
         checksum, version = manifest.pop("checksum"), manifest["format_version"]
@@ -141,7 +161,7 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{folder / MARKER} is damaged. Restore it, or write the {wanted} again.")
     if kind and manifest["kind"] != kind:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
-    return Archive(folder.resolve(), manifest, checksum, marks)
+    return Archive(folder.resolve(), manifest, checksum, marks, draft and draft.resolve())
 
 
 def copy_archive(path: PathLike, draft: Location) -> None:

@@ -4,6 +4,8 @@ The zarr library is not used: it would read a missing chunk as zeros and accept 
 each chunk several times on its way to an array, and importing it takes longer than a small fit.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import IO, Any, NotRequired, TypedDict
@@ -30,14 +32,18 @@ class ArrayLayout(TypedDict):
     compression: NotRequired[str]
     tail: NotRequired[int]
     """The checksum of the last chunk's plain bytes. It tells that chunk's rows also after more have filled it up."""
+    panel: NotRequired[int]
+    """If this is not the first column of chunks in a matrix, its number."""
+    n_absent: NotRequired[int]
+    """So many of the first chunks have no file, and hold zeros."""
 
 
 def dtype_of(layout: ArrayLayout) -> np.dtype[Any]:
     return np.dtype(object if layout["dtype"] == TEXT else layout["dtype"])
 
 
-def chunk_name(index: int, n_axes: int) -> str:
-    return ".".join(["c", str(index), *"0" * (n_axes - 1)])
+def chunk_name(index: int, n_axes: int, panel: int = 0) -> str:
+    return ".".join(["c", str(index), *[str(panel)] * (n_axes - 1)])
 
 
 def array_metadata(layout: ArrayLayout) -> dict[str, Any]:
@@ -85,24 +91,36 @@ def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skippe
         return False
 
 
-def _read_chunk(file: Location, layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:
-    row_bytes, is_packed = out.itemsize * prod(out.shape[1:]), layout.get("compression", "none") != "none"
-    try:
-        with file.open("rb", buffering=0) as opened:  # a buffer would cost a copy of the whole chunk
-            header = opened.read(HEADER_BYTES * is_packed)
-            if out.dtype != object and (not is_packed or is_verbatim(header)):
-                extent = out.reshape(-1).view(np.uint8), skipped * row_bytes, layout["chunk_rows"] * row_bytes
-                if _streamed(opened, header, layout["checksums"][index], *extent):
-                    return
-            opened.seek(0)
-            content = opened.read()
-    except FileNotFoundError:
-        raise InputError(f"{file}: this chunk is missing. Restore it, or write the whole again.") from None
+def _opened(name: str, folders: Sequence[Location]) -> IO[bytes]:
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            return (folder / name).open("rb", buffering=0)  # a buffer would cost a copy of the whole chunk
+    raise InputError(f"{folders[-1] / name}: this chunk is missing. Restore it, or write the whole again.")
+
+
+def _read_chunk(folders: Sequence[Location], layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:
+    row_bytes = out.itemsize * prod(out.shape[1:])
+    is_packed = layout.get("compression", "none") != "none"
+    name = chunk_name(index, out.ndim, layout.get("panel", 0))
+    if index < layout.get("n_absent", 0):
+        out[:] = 0
+        return
+    with _opened(name, folders) as opened:
+        header = opened.read(HEADER_BYTES * is_packed)
+        if out.dtype != object and (not is_packed or is_verbatim(header)):
+            extent = out.reshape(-1).view(np.uint8), skipped * row_bytes, layout["chunk_rows"] * row_bytes
+            if _streamed(opened, header, layout["checksums"][index], *extent):
+                return
+        opened.seek(0)
+        content = opened.read()
     if not _decoded(content, layout, index, out, skipped):
+        file = folders[-1] / name
         raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
 
 
-def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int, known: Array | None = None) -> Array:
+def read_rows(
+    folders: Sequence[Location], layout: ArrayLayout, start: int, stop: int, known: Array | None = None
+) -> Array:
     """Rows ``start`` to ``stop``, read straight into their array and verified. The first of them may be ``known``."""
     height, shape, dtype = layout["chunk_rows"], (stop - start, *layout["shape"][1:]), dtype_of(layout)
     # AMD's Zen 3 copies at a quarter of its speed to a place 16 bytes further into its page, where large arrays begin.
@@ -113,8 +131,7 @@ def read_rows(folder: Location, layout: ArrayLayout, start: int, stop: int, know
 
     def read(index: int) -> None:
         first, last = max(unread, index * height), min(stop, (index + 1) * height)
-        file = folder / chunk_name(index, out.ndim)
-        _read_chunk(file, layout, index, out[first - start : last - start], first - index * height)
+        _read_chunk(folders, layout, index, out[first - start : last - start], first - index * height)
 
-    overlapped(read, range(unread // height, -(-stop // height) if unread < stop else 0), is_distant(folder))
+    overlapped(read, range(unread // height, -(-stop // height) if unread < stop else 0), is_distant(folders[-1]))
     return out

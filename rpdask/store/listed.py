@@ -2,6 +2,7 @@
 
 import errno
 import io
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
@@ -18,11 +19,12 @@ from rpdask.store.remote import Remote
 Found = TypeVar("Found")
 _HEAD_BYTES = 2**18 + 2**16  # a little more than the readers take to tell a format and a layout
 _LEAST_AHEAD, _MOST_AHEAD, _SMALL_READ = 2**18, 2**23, 2**20  # small reads in a row fetch twice as much each time
+_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.011, 2.0  # of the times of files: on Linux, and where they are whole seconds
 _ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _VALIDATORS = "ETag", "etag", "generation"  # these change with every write; a time of day need not
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, repr=False)
 class Listed(Remote):
     """With more of `Path`'s interface, which is answered from what the server said."""
 
@@ -171,9 +173,21 @@ def serves_ranges(place: Remote) -> bool:
             return False
 
 
-def mark_of(file: Source) -> str | None:
-    """It stays the same only for as long as the file does."""
-    if isinstance(file, Listed):
-        return digest((file.url, file.size, file.version)) if file.version else None
-    found = file.stat()
-    return digest((str(file.resolve()), found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+def marks_of(files: Sequence[Source]) -> list[str | None]:
+    """Return for each file a mark that stays the same only for as long as its bytes do, if there is one.
+
+    No program can set a file's time of change. But the clock ticks, and a second write within one tick would keep the
+    mark. So this waits until the tick is over.
+    """
+    marks: list[str | None] = []
+    wait = 0.0
+    for file in files:
+        if isinstance(file, Listed):
+            marks.append(digest((file.without_user, file.size, file.version)) if file.version else None)
+            continue
+        found = file.stat()
+        marks.append(digest((str(file.resolve()), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)))
+        tick = _TICK_SECONDS if found.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
+        wait = max(wait, min(tick, found.st_ctime + tick - time.time()))
+    time.sleep(wait)
+    return marks

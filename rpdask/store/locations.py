@@ -1,17 +1,22 @@
 """Where a file lies: a local path, or a URL that fsspec opens."""
 
 import os
+import re
+import shutil
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from glob import glob, has_magic
 from hashlib import blake2b
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
+from uuid import uuid4
 
 from rpdask.store.remote import Remote
 
-_LONGEST_STEM = 100  # so that a name with more added to it stays within what file systems take
-
+DRAFT = re.compile(r"_draft-(?P<began>\d+)-[0-9a-f]{12}")
+_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.nfs[0-9a-f]+")
+_LONGEST_STEM = 100  # bytes, so that a name with more added to it stays within what file systems take
 
 Location: TypeAlias = Path | Remote
 PathLike: TypeAlias = str | os.PathLike[str] | Remote
@@ -25,9 +30,24 @@ def locate(path: PathLike) -> Location:
     return path if isinstance(path, Remote) else Path(path)
 
 
+def spelt(place: Location) -> str:
+    """Return the text that `locate` turns into this place. Unlike ``str``, it has a URL's secrets."""
+    return place.url if isinstance(place, Remote) else str(place)
+
+
 def hidden_name(target: Location, purpose: str) -> str:
     """Of something that lies beside ``target`` for a while."""
-    return f".{target.name[:_LONGEST_STEM]}.{purpose}"
+    stem = os.fsencode(target.name)[:_LONGEST_STEM].decode(errors="ignore")
+    return f".{stem}.{purpose}"
+
+
+def new_draft_name() -> str:
+    return f"_draft-{int(time.time())}-{uuid4().hex[:12]}"
+
+
+def is_litter(name: str) -> bool:
+    """Return whether a file browser or a file system has left this file by itself."""
+    return bool(_LITTER.fullmatch(name.rpartition("/")[2]))
 
 
 def matches(pattern: PathLike) -> list[Location]:
@@ -67,23 +87,27 @@ def files_in(place: Location) -> list[Location]:
     return [place] if place.is_file() else [place / name for name in names_below(place)]
 
 
+def open_zarr(path: Location, mode: str = "r") -> Any:
+    import zarr
+
+    if isinstance(path, Path):
+        return zarr.open(str(path), mode=mode)
+    return zarr.open(path.url, mode=mode, storage_options=path.settings() or None)
+
+
 def digest(value: object) -> str:
     return blake2b(repr(value).encode(), digest_size=12).hexdigest()
 
 
-def move(source: Location, target: Location) -> None:
-    """In one step. An object store copies instead, by itself, and the source stays."""
-    if isinstance(source, Path):
-        source.replace(str(target))
-        return
-    with Remote(str(target)).system() as (_, path):
-        source.call("mv" if source.has_folders else "cp_file", path)
-
-
-def remove_files(folder: Location, names: Collection[str]) -> None:
-    """As many of these as can be removed, and the folders below ``folder`` that this leaves empty."""
-    with suppress(OSError):
-        if isinstance(folder, Remote) and names and not any(map(has_magic, [folder.url, *names])):
+def remove_files(folder: Location, names: Collection[str], strict: bool = False) -> None:
+    """Remove these files, and the folders below ``folder`` that this empties. Only ``strict`` reports a failure."""
+    with suppress(*() if strict else (OSError,)):
+        if (
+            isinstance(folder, Remote)
+            and not folder.has_folders
+            and names
+            and not any(map(has_magic, [folder.url, *names]))
+        ):
             with folder.system() as (system, path):
                 system.rm([f"{path}/{name}" for name in names])  # many in one request, but it would expand patterns
         else:
@@ -91,6 +115,17 @@ def remove_files(folder: Location, names: Collection[str]) -> None:
                 (folder / name).unlink(missing_ok=True)
     for name in sorted(folders_of(names), reverse=True):
         remove_if_empty(folder / name)
+
+
+def remove_tree(path: Location) -> None:
+    """Remove a draft: a file, or a folder with all that it holds."""
+    if isinstance(path, Path) and path.is_dir():
+        shutil.rmtree(path)
+    elif isinstance(path, Path) or path.is_file():
+        path.unlink(missing_ok=True)
+    else:
+        remove_files(path, names_below(path), strict=True)
+        remove_if_empty(path)
 
 
 def remove_if_empty(folder: Location) -> None:

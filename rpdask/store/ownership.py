@@ -6,40 +6,69 @@ the marker points to a version instead, which is such a folder.
 
 import json
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
+from uuid import uuid4
 
 from rpdask.errors import InputError
+from rpdask.store.journal import RECORD, draft_for_readers
+from rpdask.store.leases import LEASE
 from rpdask.store.locations import (
+    DRAFT,
     Location,
     PathLike,
     folders_of,
+    is_litter,
     locate,
     names_below,
     names_in,
     remove_files,
     remove_if_empty,
 )
+from rpdask.store.parts import SUCCESS, is_part
+from rpdask.store.remote import Remote
+from rpdask.store.uploads import delete
 
 MARKER = "zarr.json"
-EARLIER = "obs/_index/earlier.json"  # see `rpdask.store.unflushed`; zarr warns of an unknown file in a group
 VERSION = re.compile(r"version-(?P<began>\d+)-[0-9a-f]{12}")
-_CHUNK = re.compile(r"c\.\d+(\.0)*")
+_CHUNK = re.compile(r"c(\.\d+)+")
+_LOCAL_DRAFT = re.compile(r"\..*\.partial-.+")
 _OF_A_MODEL = re.compile(r"array-0|head\.classes|steps\.0\.\w+")  # an array that a model of format 1 or 2 has
+_OF_FORMAT_2 = "obs/_index/earlier.json"  # an append left it, and nothing reads it now
 Manifest = dict[str, Any]
 
 
-def manifest_of(folder: Location) -> Manifest:
-    """A manifest or a pointer, not verified. It is empty if the folder has neither."""
+def _manifest_in(folder: Location) -> Manifest:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
-        found = (
-            json.loads((folder / MARKER).read_bytes())["attributes"]["rpdask"] if (folder / MARKER).is_file() else {}
-        )
+        if not (folder / MARKER).is_file():
+            return {}
+        found = json.loads((folder / MARKER).read_bytes())["attributes"]["rpdask"]
         if isinstance(found, dict) and ({"kind", "format_version"} <= found.keys() or version_in(found)):
             return found
     return {}
+
+
+def committed_state(folder: Location) -> tuple[Manifest, Location | None]:
+    """Return the folder's manifest or pointer, and the draft whose commit is not yet applied to it, if any."""
+    manifest = _manifest_in(folder)
+    if isinstance(folder, Remote) and (not manifest or version_in(manifest)):  # there, only appends use a journal
+        return manifest, None
+    draft = draft_for_readers(folder)
+    if draft:
+        return _manifest_in(draft) or _manifest_in(folder), draft
+    return manifest or _manifest_in(folder), None  # a commit may have ended in between
+
+
+def manifest_of(folder: Location) -> Manifest:
+    """Return a manifest or a pointer, not verified. It is empty if the folder has neither."""
+    return committed_state(folder)[0]
+
+
+def new_version_name() -> str:
+    return f"version-{int(time.time())}-{uuid4().hex[:12]}"
 
 
 def version_in(pointer: Manifest, key: str = "current") -> str | None:
@@ -50,6 +79,20 @@ def version_in(pointer: Manifest, key: str = "current") -> str | None:
 def is_ours(path: PathLike) -> bool:
     """Whether ``path`` is a store or a model, whole or not."""
     return bool(manifest_of(locate(path)))
+
+
+def is_transient(name: str) -> bool:
+    """Return whether this path below an output belongs to a commit that is under way, or that was killed."""
+    patterns = DRAFT, RECORD, LEASE, _LOCAL_DRAFT
+    return any(pattern.fullmatch(part) for part in name.split("/") for pattern in patterns)
+
+
+def is_rewritten(name: str) -> bool:
+    """Return whether only the holder of a folder's lease writes this path below it."""
+    path = PurePosixPath(name)
+    if any(DRAFT.fullmatch(folder) or VERSION.fullmatch(folder) for folder in path.parts[:-1]):
+        return False
+    return path.name in (MARKER, SUCCESS) or is_part(name) or bool(_CHUNK.fullmatch(path.name) or RECORD.match(name))
 
 
 def check_marker(folder: Location) -> None:
@@ -71,6 +114,8 @@ def check_marker(folder: Location) -> None:
 
 def own_files(folder: Location, manifest: Manifest, names: Iterable[str]) -> list[str]:
     """Those of the files below ``folder`` that its manifest accounts for."""
+    if not manifest:
+        return []
     if version := version_in(manifest):
         inner = (name.removeprefix(f"{version}/") for name in names if name.startswith(f"{version}/"))
         found = own_files(folder / version, manifest_of(folder / version), inner)
@@ -83,25 +128,46 @@ def own_files(folder: Location, manifest: Manifest, names: Iterable[str]) -> lis
             return True
         if file.name == MARKER:
             return str(file.parent) in groups
-        return str(file) in groups or str(file) == EARLIER  # the first is a link
+        return str(file) in groups or str(file) == _OF_FORMAT_2  # the first is a link
 
     return [name for name in names if is_own(PurePosixPath(name))]
+
+
+def users_files(folder: Location, manifest: Manifest) -> list[str]:
+    """Return the files that others have put into a store. The time does not grow with its number of chunks."""
+    groups = folders_of(manifest["arrays"])
+    names = []
+    for group in "", *sorted(f"{group}/" for group in groups):
+        for name in (group + name for name in names_in(folder / group)):
+            is_own = name in groups or name in manifest["arrays"] or name == group + MARKER
+            if not (is_own or is_transient(name) or is_litter(name) or VERSION.fullmatch(name)):
+                below = names_below(folder / name)
+                names += [f"{name}/{file}" for file in below] if below else [name]
+    return names
 
 
 def remove_archive(folder: Location) -> None:
     """What others put into it stays. The marker goes last, so that a kill leaves the proof for the rest."""
     with suppress(OSError):
-        if manifest := manifest_of(folder):
-            own = own_files(folder, manifest, names := names_below(folder))
-            remove_files(folder, [name for name in own if name != MARKER])
-            if len(own) == len(names) or not VERSION.fullmatch(folder.name):  # else it would pass for a draft
-                remove_files(folder, [MARKER])
-                remove_if_empty(folder)
+        manifest = manifest_of(folder)
+        if not manifest:
+            return
+        names = names_below(folder)
+        own = {*own_files(folder, manifest, names), *filter(is_transient, names), *filter(is_litter, names)}
+        remove_files(folder, sorted(own - {MARKER}))
+        if not own.issuperset(names) and VERSION.fullmatch(folder.name):  # or it would pass for a draft
+            return
+        marker = folder / MARKER
+        if isinstance(marker, Remote):
+            delete(marker)
+        else:
+            marker.unlink(missing_ok=True)
+        remove_if_empty(folder)
 
 
-def remove_draft(version: Location) -> None:
-    """A version that never became current. Its name is the proof, since it may have no manifest yet."""
-    with suppress(OSError):
-        files = map(PurePosixPath, names_below(version))
-        remove_files(version, [str(file) for file in files if file.name == MARKER or _CHUNK.fullmatch(file.name)])
-        remove_if_empty(version)
+def remove_unfinished(version: Location) -> None:
+    """Remove a version that never became current. Its name is the proof, since it has no manifest."""
+    files = map(PurePosixPath, names_below(version))
+    own = [file for file in files if file.name == MARKER or _CHUNK.fullmatch(file.name) or is_transient(str(file))]
+    remove_files(version, list(map(str, own)))
+    remove_if_empty(version)

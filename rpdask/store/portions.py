@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.native.jit import Array
-from rpdask.store.provenance import row_hashes
+from rpdask.native.jit import Array, Matrix
+from rpdask.store.feature_order import Permutation
 from rpdask.store.reading import CODES, DENSE, INDICES, STARTS, VALUES, WEIGHTS
 from rpdask.store.stretches import Grid, Put, Sink, Stretch
 from rpdask.store.table import ID, Batch, gaps_in
@@ -27,8 +27,8 @@ class Blueprint(NamedTuple):
     """From the names of columns to those of their arrays."""
     fillable: frozenset[int]
     """The features that may have missing cells."""
-    sampled: Array
-    """The rows whose hashes are wanted."""
+    order: Permutation | None
+    """From the places at which features are stored to their numbers, if they differ."""
 
     def portion(self, row: int, entry: int) -> "Portion":
         """An empty one that begins there."""
@@ -41,7 +41,6 @@ class Blueprint(NamedTuple):
 class Portion:
     stretches: dict[str, Stretch]
     gaps: set[int] = field(default_factory=set)
-    hashes: list[int] = field(default_factory=list)
 
     @property
     def end(self) -> tuple[int, int]:
@@ -57,23 +56,39 @@ class Portion:
         self.gaps |= gaps_in(X, blueprint.fillable, batch.start)
         if VALUES in self.stretches:
             X = X if sp.issparse(X) else sp.csr_array(X.astype(np.promote_types(X.dtype, np.float32), copy=False))
-            arrays = {VALUES: X.data[: X.nnz], INDICES: X.indices[: X.nnz], STARTS: X.indptr[1:] + np.int64(entry)}
+            arrays = _sparse_arrays(X, entry, blueprint)
         else:
-            arrays = {DENSE: X.toarray() if sp.issparse(X) else X}
-        values = VALUES if VALUES in arrays else DENSE
-        arrays[values] = _exactly(arrays[values], blueprint.grids[values])
+            arrays = _dense_arrays(X.toarray() if sp.issparse(X) else X, blueprint)
         arrays[f"obs/{ID}"] = np.arange(row, row + X.shape[0])
         arrays |= {f"obs/{key}": batch.obs[name] for name, key in blueprint.obs.items()}
         arrays |= {CODES: batch.codes, WEIGHTS: as_weights(batch.weights, batch.start)}
         for name, stretch in self.stretches.items():
             stretch.add(arrays[name], put)
-        if len(rows := blueprint.sampled[slice(*np.searchsorted(blueprint.sampled, [row, self.end[0]]))] - row):
-            self.hashes += row_hashes(X[rows], {name: column[rows] for name, column in batch.obs.items()}).tolist()
 
     def joined(self, following: "Portion", sink: Sink) -> "Portion":
         with sink.opened() as put:
             stretches = {name: own.joined(following.stretches[name], put) for name, own in self.stretches.items()}
-        return Portion(stretches, self.gaps | following.gaps, self.hashes + following.hashes)
+        return Portion(stretches, self.gaps | following.gaps)
+
+
+def _sparse_arrays(X: Matrix, first_entry: int, blueprint: Blueprint) -> dict[str, Array]:
+    """A row's entries stay in the order of their features, so readers get sorted rows whatever the stored order."""
+    indices = X.indices[: X.nnz]
+    if blueprint.order:
+        indices = indices.copy()
+        blueprint.order.inverse.move(indices)
+    values = _exactly(X.data[: X.nnz], blueprint.grids[VALUES])
+    return {VALUES: values, INDICES: indices, STARTS: X.indptr[1:] + np.int64(first_entry)}
+
+
+def _dense_arrays(X: Array, blueprint: Blueprint) -> dict[str, Array]:
+    X = _exactly(X, blueprint.grids[DENSE])
+    panels = [grid.key for grid in blueprint.grids.values() if grid.name == DENSE]
+    if len(panels) == 1:
+        return {DENSE: X}
+    stored = np.zeros((len(X), len(panels) * blueprint.grids[DENSE].row_shape[0]), X.dtype)
+    stored[:, : X.shape[1]] = X.take(blueprint.order.table, axis=1) if blueprint.order else X
+    return dict(zip(panels, np.hsplit(stored, len(panels)), strict=True))
 
 
 def _exactly(values: Array, grid: Grid) -> Array:

@@ -1,72 +1,110 @@
-"""Which files a store's rows came from, so that none is added twice, not even after an edit.
+"""Which files rows came from, and the one rule that tells whether a file is one of those.
 
-A fingerprint tells the same bytes. Hashes of a few rows, without their labels, tell a file that was edited, grew or
-was sorted since.
+A file is known by its bytes, the values of its ``key=value`` folders, and its path.
+
+- Under another value of a key, such as a new day, it is new whatever its bytes.
+- Else, with the bytes of a known file, it is that file, wherever it lies now.
+- Else, at a known file's path or beginning with a known file's bytes, it has changed, and is refused.
 """
 
-import zlib
-from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
-import numpy as np
-from scipy.sparse import issparse
+from rpdask.store.fingerprints import head_in, size_and_checksum
 
-from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.matrices import float_type
-from rpdask.native.random import bits, stream
-from rpdask.store.table import ID, kept_names
-
-SAMPLED_ROWS = 32  # see below for what so many can tell
-# An unrelated file holds a given row exactly once with a chance of at most 1 / e. So it passes for the old file with
-# a chance of at most 0.002 given 16 different rows, and of 0.00001 given 32.
-_FEWEST_TELLING_ROWS, _SHARE_FOUND = 16, 0.75
+UNKNOWN_ROWS = -1
 
 
 class SourceFile(NamedTuple):
+    """Paths and keys are kept as digests, so that a store or a model does not give them away."""
+
     fingerprint: str
-    labels: str | None
+    labels: str | None = None
     """The label file's fingerprint, or the label column as it was given."""
     n_rows: int = 0
     start: int = 0
+    paths: tuple[str, ...] = ()
+    """From the root, and from the store's folder, which may move with it. Formats 1 and 2 did not record any."""
+    keys: tuple[str, ...] = ()
+    """Each as ``key=value``."""
+    choice: str = ""
+    """Stands for the ``--where`` and ``--last`` that chose its rows."""
     sample: tuple[int, ...] = ()
-    """The hashes of its `sampled_rows`."""
+    """Format 2 recorded the hashes of some rows instead of a path."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "SourceFile":
+        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        fingerprint, _, choice = fields.pop("fingerprint").partition(" ")  # formats 1 and 2 joined these
+        return cls(fingerprint, **{"choice": choice} | fields)
+
+    @classmethod
+    def standing_for(cls, checksum: int, start: int, stop: int) -> "SourceFile":
+        """Return a record for rows that came from no file, such as an array's, in the store with this checksum."""
+        return cls(f"0-{checksum:08x}-{start:016x}", None, stop - start, start)
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults.get(name, ...)}
 
     @property
-    def sampled_rows(self) -> Array:
-        count = min(SAMPLED_ROWS, self.n_rows)
-        return self.start + np.arange(count) * self.n_rows // max(count, 1)
+    def is_empty(self) -> bool:
+        return self.n_rows == 0
 
-    def is_repeated_by(self, new: "SourceFile", counts: Mapping[int, int]) -> bool:
-        """``counts`` tell how many of the new file's rows have each of this sample's hashes."""
-        own = Counter(self.sample)
-        if self.n_rows == new.n_rows and tuple(self.sample) == tuple(new.sample) and len(own) > 1:
-            return True
-        n_found = sum(counts.get(row) == count for row, count in own.items())
-        return len(own) >= _FEWEST_TELLING_ROWS and n_found >= _SHARE_FOUND * len(own)
+    def has_other_keys_than(self, other: "SourceFile") -> bool:
+        values = dict(pair.split("=") for pair in self.keys)
+        return any(values.get(key, value) != value for key, value in (pair.split("=") for pair in other.keys))
 
-
-@compiled
-def _add_hashes(key: np.uint64, values: Array, columns: Array, starts: Array, hashes: Array) -> None:
-    """With no ``columns``, the rows are dense."""
-    for i in range(len(hashes)):
-        row, places, total = values[starts[i] : starts[i + 1]], columns[starts[i] :], np.uint64(0)
-        for j in range(len(row)):
-            pattern = np.float64(np.nan if np.isnan(row[j]) else row[j]).view(np.uint64)
-            total += bits(key ^ pattern, places[j] if len(places) else j) if row[j] else np.uint64(0)
-        hashes[i] += total
+    def has_bytes_of(self, other: "SourceFile") -> bool:
+        """The fingerprints of formats 1 and 2 lack the last checksum."""
+        shorter, longer = sorted([self.fingerprint, other.fingerprint], key=len)
+        return longer.startswith(shorter)
 
 
-def row_hashes(X: Matrix, obs: Mapping[str, Array]) -> Array:
-    """Of each row's features, id and kept columns. They depend on neither the type nor the sparsity of X."""
-    hashes = np.zeros(X.shape[0], np.uint64)
-    for name, values in {"": X, **{name: obs[name] for name in (ID, *kept_names(obs)) if name in obs}}.items():
-        if issparse(values):
-            values, columns, starts = values.data, values.indices.astype(np.int64), values.indptr.astype(np.int64)
-        else:
-            if values.dtype.kind not in "biuf":
-                values = np.array([zlib.crc32(text.encode()) for text in values.tolist()])
-            columns, starts = np.empty(0, np.int64), np.arange(len(hashes) + 1) * (values.size // len(hashes))
-        values = np.ascontiguousarray(values, float_type(values.dtype)).reshape(-1)
-        _add_hashes(stream(0, "rows", name), values, columns, starts, hashes)
-    return (hashes >> np.uint64(11)).astype(np.int64)  # as many bits as every reader of JSON keeps
+class KnownFiles:
+    """The files that a store holds, or that a model has learnt."""
+
+    def __init__(self, files: Iterable[SourceFile]) -> None:
+        self.files: list[SourceFile] = []
+        self._by_bytes = defaultdict[tuple[int, int], list[int]](list)
+        self._by_path = defaultdict[str, list[int]](list)
+        self._by_head = defaultdict[tuple[int, int] | None, list[int]](list)
+        for file in files:
+            self.add(file)
+
+    def add(self, file: SourceFile) -> None:
+        number = len(self.files)
+        self.files.append(file)
+        self._by_bytes[size_and_checksum(file.fingerprint)].append(number)
+        self._by_head[head_in(file.fingerprint)].append(number)
+        for path in file.paths:
+            self._by_path[path].append(number)
+
+    def _under_keys_of(self, file: SourceFile, numbers: Iterable[int]) -> list[int]:
+        return [number for number in numbers if not file.has_other_keys_than(self.files[number])]
+
+    def find(self, file: SourceFile) -> int | None:
+        """Return the number of the known file that this one is. If that has no path yet, it gets this one's."""
+        alike = self._under_keys_of(file, self._by_bytes.get(size_and_checksum(file.fingerprint), ()))
+        alike = [number for number in alike if file.has_bytes_of(self.files[number])]
+        if not alike:
+            return None
+        at_its_path = [number for number in alike if set(self.files[number].paths) & set(file.paths)]
+        without_path = [number for number in alike if not self.files[number].paths]
+        number = (at_its_path or without_path or alike)[0]
+        if not self.files[number].paths:
+            self.files[number] = self.files[number]._replace(
+                fingerprint=file.fingerprint, paths=file.paths, keys=file.keys, sample=()
+            )
+        return number
+
+    def has_rows_from_path_of(self, file: SourceFile) -> bool:
+        numbers = (number for path in file.paths for number in self._by_path.get(path, ()))
+        return any(not self.files[number].is_empty for number in self._under_keys_of(file, numbers))
+
+    def possible_beginnings(self, file: SourceFile, heads: Collection[tuple[int, int]]) -> set[tuple[int, int]]:
+        """Return the sizes and checksums of the known files that this one, with these ``heads``, may begin with."""
+        numbers = (number for head in (*heads, None) for number in self._by_head.get(head, ()))
+        earlier = (self.files[number] for number in self._under_keys_of(file, numbers))
+        found = {size_and_checksum(known.fingerprint) for known in earlier if not known.is_empty}
+        return {(size, checksum) for size, checksum in found if 0 < size < size_and_checksum(file.fingerprint)[0]}

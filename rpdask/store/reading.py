@@ -13,10 +13,10 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import block_height, csr, float_type, picked_rows, sparse_edges, sparse_row_bytes
 from rpdask.store.archive import Archive, check_unchanged, open_archive, root_of
-from rpdask.store.chunks import ArrayLayout, dtype_of
+from rpdask.store.chunks import TEXT, ArrayLayout, dtype_of
 from rpdask.store.locations import Location
 from rpdask.store.overlapping import is_distant
-from rpdask.store.provenance import SourceFile
+from rpdask.store.provenance import UNKNOWN_ROWS, SourceFile
 
 Found = TypeVar("Found")
 DENSE, VALUES, INDICES, STARTS = "X", "X/data", "X/indices", "X/indptr"
@@ -48,9 +48,15 @@ def gaps_of(archive: Archive) -> Gaps:
     return Gaps([column["first"] for column in columns], [column["fill"] for column in columns])
 
 
+def has_names(archive: Archive) -> bool:
+    return FEATURE_NAMES in archive and archive.layout(FEATURE_NAMES)["dtype"] == TEXT
+
+
 def schema_of(archive: Archive) -> dict[str, Any]:
     schema = dict(archive.manifest["schema"])
-    schema |= {"feature_names": archive.read(FEATURE_NAMES)} if FEATURE_NAMES in archive else {}
+    if has_names(archive):
+        names = archive.read(FEATURE_NAMES)
+        schema["feature_names"] = names[archive.order.inverse.table] if archive.order else names
     extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
     schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
     if "columns" in schema and "gaps" not in archive.manifest:
@@ -67,7 +73,17 @@ def _with_true_mean(column: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, A
 
 
 def files_of(archive: Archive) -> list[SourceFile]:
-    return [SourceFile(**own | {"sample": tuple(own["sample"])}) for own in archive.manifest.get("files", [])]
+    """Return a record of each source file, and of each run of rows that came from none."""
+    files = list(map(SourceFile.from_json, archive.manifest.get("files", [])))
+    # Of the files that a store took in format 1, only the fingerprints are known.
+    described = {file.fingerprint for file in files}
+    bare = (SourceFile.from_json({"fingerprint": text}) for text in archive.manifest.get("sources", []))
+    files += [file._replace(n_rows=UNKNOWN_ROWS) for file in bare if file.fingerprint not in described]
+    ranges = sorted((file.start, file.start + file.n_rows) for file in files if file.n_rows > 0)
+    stops = [0, *(stop for _, stop in ranges)]
+    starts = [*(start for start, _ in ranges), archive.manifest["shape"][0]]
+    gaps = (gap for gap in zip(stops, starts, strict=True) if gap[0] < gap[1])
+    return files + [SourceFile.standing_for(archive.checksum, *gap) for gap in gaps]
 
 
 def compression_of(archive: Archive) -> str:
@@ -178,6 +194,10 @@ class Store:
 
     def _dense_block(self, start: int, stop: int, archive: Archive) -> Array:
         X = archive.read(DENSE, start, stop)
+        if archive.panels:
+            panels = [archive.read(DENSE, start, stop, panel=1 + number) for number in range(len(archive.panels))]
+            places = archive.order.inverse.table if archive.order else np.arange(archive.manifest["shape"][1])
+            X = np.hstack([X, *panels]).take(places, axis=1)
         for inserted in self._insertions(archive):
             X = np.delete(X, inserted, axis=1)
         return X.astype(self.stored_type, copy=False)
@@ -187,6 +207,8 @@ class Store:
         start, count = int(indptr[0]), int(indptr[-1] - indptr[0])
         values, indices = archive.read(VALUES, start, end, ahead[0]), archive.read(INDICES, start, end, ahead[1])
         new = indices[len(ahead[1]) :]
+        if archive.order:
+            archive.order.move(new)
         for inserted in self._insertions(archive):
             new -= np.searchsorted(inserted, new)
         block = csr(values[:count].astype(self.dtype, copy=False), indices[:count], indptr - start, self.shape[1])

@@ -9,25 +9,33 @@ from dataclasses import dataclass
 from glob import has_magic
 from pathlib import PurePosixPath
 from typing import IO, Any
-from uuid import uuid4
 
 from rpdask.errors import InputError, extra
+from rpdask.presenting import redacted
 
 # botocore retries failed requests with back-off, as often as AWS_MAX_ATTEMPTS says. s3fs repeats all of those, and
 # alone repeats a reply that breaks off. With these, a silent server is given up on within a few minutes.
 _S3_TIMEOUTS, _S3FS_ATTEMPTS = {"read_timeout": 10}, 2
 _FILE_SERVERS = ("ftp", "sftp", "ssh", "smb", "hdfs", "arrow_hdfs", "webhdfs", "local")
-_WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, repr=False)
 class Remote:
     """A URL, with the part of `Path`'s interface that stores and models need."""
 
     url: str
 
     def __str__(self) -> str:
-        return self.url
+        """For messages, so without a password or a signature."""
+        return redacted(self.url)
+
+    def __repr__(self) -> str:
+        return f"Remote({str(self)!r})"
+
+    @property
+    def without_user(self) -> str:
+        """The URL that names the same file for anyone."""
+        return re.sub(r"://[^/]*@", "://", self.url)
 
     def split(self) -> tuple[str, str]:
         """The URL up to the end of its path, and the rest: a query, or the URL of the archive that holds it."""
@@ -108,9 +116,10 @@ class Remote:
             raise InputError(f"{self} needs a library that is not installed: {error}") from error
         except Exception as error:  # each backend has exceptions of its own
             if (fault := self._fault(error)) is None:
-                raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", self.url) from None
+                raise FileNotFoundError(errno.ENOENT, "No such file, folder or bucket", str(self)) from None
             remedy = "Check the server, its address and the credentials"
-            raise OSError(errno.EIO, f"{str(fault).rstrip('.') or repr(fault)}. {remedy}", self.url) from error
+            cause = redacted(str(fault).rstrip(".") or repr(fault))
+            raise OSError(errno.EIO, f"{cause}. {remedy}", str(self)) from None  # a traceback would show the whole URL
 
     def _fault(self, error: Exception) -> BaseException | None:
         """None if the file is merely missing. On the web, fsspec says so of a failing server too."""
@@ -126,7 +135,7 @@ class Remote:
             with self.system() as (system, path):
                 return getattr(system, method)(path, *arguments, **options)
         except OSError as error:
-            failure = OSError(error.errno, error.strerror, self.url) if error.errno else error
+            failure = OSError(error.errno, error.strerror, str(self)) if error.errno else error
         raise failure  # without its causes, which a worker may be unable to send
 
     def info(self) -> dict[str, Any]:
@@ -144,14 +153,6 @@ class Remote:
         info = self.info()
         return info.get("type") == "file" and info.get("mimetype") != "text/html"
 
-    def mark(self) -> str:
-        """Changes when the file is written. fsspec takes files on the web for unchanging."""
-        if not self.on_the_web:
-            return self.call("ukey")
-        info = self.info()
-        validators = [info[name] for name in _WEB_VALIDATORS if name in info]
-        return repr([info.get("size"), *validators]) if validators else uuid4().hex
-
     def read_bytes(self) -> bytes:
         return self.call("cat_file")
 
@@ -164,6 +165,15 @@ class Remote:
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(*[FileNotFoundError] * missing_ok):
             self.call("rm_file")
+
+    def rename(self, target: "Remote") -> None:
+        with target.system() as (_, path):
+            self.call("mv", path)
+
+    def copy(self, target: "Remote") -> None:
+        """The server makes the copy by itself."""
+        with target.system() as (_, path):
+            self.call("cp_file", path)
 
     def rmdir(self) -> None:
         if self.has_folders:

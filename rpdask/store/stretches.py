@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ from fastcrc.crc32 import iscsi as crc32c
 from rpdask.native.jit import Array
 from rpdask.store.chunks import CHECKSUM_BYTES, TEXT, ArrayLayout, chunk_name, dtype_of, read_rows
 from rpdask.store.codecs import LARGEST_FRAME, as_bytes, item_bytes_of, packed
+from rpdask.store.disk import fsync
 from rpdask.store.locations import Location
 from rpdask.store.overlapping import behind, is_distant
 from rpdask.store.remote import Remote
+from rpdask.store.uploads import upload
 
 Put = Callable[..., None]
 """Takes a file's name, and the pieces of its content."""
@@ -36,11 +39,26 @@ class Sink(NamedTuple):
     """Where files go."""
 
     folder: Location
+    durable: bool = True
+    """Each writer flushes its own files, while it computes the next. Only it can, on a shared file system."""
 
     @contextmanager
-    def opened(self) -> Iterator[Put]:
-        with behind(is_distant(self.folder)) as later:
-            yield lambda name, *pieces: later(_write, self.folder / name, *pieces)
+    def opened(self, rewritable: bool = False) -> Iterator[Put]:
+        """An append may write ``rewritable`` files again, so no late request may bring these back."""
+
+        def put(name: str, *pieces: Any) -> None:
+            file = self.folder / name
+            if isinstance(file, Path):
+                _write(file, *pieces)
+                if self.durable:
+                    later(fsync, file)
+            elif rewritable and file.on_s3:
+                later(upload, b"".join(pieces), file)
+            else:
+                later(_write, file, *pieces)
+
+        with behind(isinstance(self.folder, Path) or is_distant(self.folder)) as later:
+            yield put
 
 
 class Grid(NamedTuple):
@@ -52,6 +70,8 @@ class Grid(NamedTuple):
     height: int
     compression: str = "none"
     least_saving: float = 0.0
+    panel: int = 0
+    n_absent: int = 0
 
     @classmethod
     def of(cls, name: str, dtype: Any, row_shape: Sequence[int], height: int, compression: str = "none") -> "Grid":
@@ -59,11 +79,21 @@ class Grid(NamedTuple):
         fits = height * prod(row_shape) * dtype.itemsize <= LARGEST_FRAME
         return cls(name, dtype, tuple(row_shape), height, compression if fits else "none")
 
-    def like(self, layout: ArrayLayout) -> "Grid":
-        return self._replace(height=layout["chunk_rows"], compression=layout.get("compression", "none"))
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.panel}" if self.panel else self.name
 
-    def suits(self, layout: ArrayLayout) -> bool:
-        return dtype_of(layout) == self.dtype and tuple(layout["shape"][1:]) == self.row_shape
+    def like(self, layout: ArrayLayout) -> "Grid":
+        return self._replace(
+            row_shape=tuple(layout["shape"][1:]),
+            height=layout["chunk_rows"],
+            compression=layout.get("compression", "none"),
+            panel=layout.get("panel", 0),
+            n_absent=layout.get("n_absent", 0),
+        )
+
+    def has_type_of(self, layout: ArrayLayout) -> bool:
+        return dtype_of(layout) == self.dtype
 
     def write(self, index: int, plain: Array, put: Put, padded: bool = False) -> int:
         """Returns the chunk's checksum."""
@@ -71,7 +101,7 @@ class Grid(NamedTuple):
         if self.compression != "none":
             content = packed(plain, item_bytes_of(self.dtype), self.compression, -1 if padded else self.least_saving)
         checksum = crc32c(content)
-        name = f"{self.name}/{chunk_name(index, 1 + len(self.row_shape))}"
+        name = f"{self.name}/{chunk_name(index, 1 + len(self.row_shape), self.panel)}"
         put(name, content, checksum.to_bytes(CHECKSUM_BYTES, "little"))
         return checksum
 
@@ -90,8 +120,20 @@ class Stretch:
     def after(cls, grid: Grid, folder: Location, layout: ArrayLayout) -> "Stretch":
         """One that stands for an array that exists."""
         n_rows = layout["shape"][0]
-        tail = read_rows(folder / grid.name, layout, n_rows - n_rows % grid.height, n_rows)
+        tail = read_rows([folder / grid.name], layout, n_rows - n_rows % grid.height, n_rows)
         return cls(grid, 0, n_rows, [], layout["checksums"][: n_rows // grid.height], [tail])
+
+    @classmethod
+    def of_zeros(cls, grid: Grid, n_rows: int) -> "Stretch":
+        """Return one for the rows that a new panel has no values for. Their full chunks are absent."""
+        tail = np.zeros((n_rows % grid.height, *grid.row_shape), grid.dtype)
+        return cls(grid, 0, n_rows, [], [0] * grid.n_absent, [tail])
+
+    @classmethod
+    def write_whole(cls, grid: Grid, values: Array, put: Put) -> ArrayLayout:
+        stretch = cls(grid, 0, 0)
+        stretch.add(values, put)
+        return stretch.finish(put)
 
     @property
     def _lacks_for_head(self) -> int:
@@ -129,6 +171,9 @@ class Stretch:
         layout = ArrayLayout(dtype=dtype, shape=shape, chunk_rows=grid.height, checksums=[*self.checksums])
         if grid.compression != "none":
             layout["compression"] = grid.compression
+        if grid.panel:
+            layout["panel"] = grid.panel
+            layout["n_absent"] = grid.n_absent
         if self.stop % grid.height:
             plain = as_bytes(np.concatenate(self.tail), grid.height)
             layout["checksums"].append(grid.write(self.stop // grid.height, plain, put, padded=True))

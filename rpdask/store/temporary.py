@@ -1,42 +1,63 @@
-"""Temporary folders that do not pile up: what a killed process leaves, the next one on its host removes."""
+"""Temporary folders that do not pile up: what a killed process leaves, a later one removes."""
 
 import fcntl
 import glob
 import shutil
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import IO
 from uuid import uuid4
 
+ABANDONED_SECONDS = 7 * 86_400  # without a write, after which another host's draft counts as given up
 _LOCK = ".lock"
+_SIGNATURE = b"rpdask on "
 
 
 @contextmanager
 def locked_folder(parent: Path, prefix: str, rescue: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
     """A new private folder, locked while this process lives. ``rescue`` sees each unlocked one before it goes.
 
-    Some shared file systems hold locks on one host only, so another host's folder may be in use whatever its lock says.
+    Some shared file systems hold locks on one host only, so another host's folder must also be a week old.
     """
     parent.mkdir(parents=True, exist_ok=True)
-    signature = f"rpdask on {socket.gethostname()}\n".encode()
-    for unlocked in parent.glob(f"{glob.escape(prefix)}*"):
-        with suppress(OSError), (unlocked / _LOCK).open("rb+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            rescue(unlocked)
-            if lock.read(len(signature) + 1) == signature and not unlocked.is_symlink():
-                _clear(unlocked)
+    signature = _SIGNATURE + f"{socket.gethostname()}\n".encode()
+    for other in parent.glob(f"{glob.escape(prefix)}*"):
+        with suppress(OSError), (other / _LOCK).open("rb+") as lock:
+            is_unlocked = _lock(lock, fcntl.LOCK_NB)
+            rescue(other)
+            signed = lock.readline(len(signature) + 1)
+            is_left = (is_unlocked and signed == signature) or (signed.startswith(_SIGNATURE) and _is_abandoned(other))
+            if is_left and not other.is_symlink():
+                _clear(other)
     folder = Path(mkdtemp(prefix=prefix, dir=parent)).absolute()
     try:
-        with (folder / f"{_LOCK}ing").open("wb", buffering=0) as lock:
-            with suppress(OSError):  # without locks, the folder is never taken for abandoned
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                lock.write(signature)
-                Path(lock.name).rename(folder / _LOCK)
+        with (folder / _LOCK).open("wb", buffering=0) as lock:
+            _lock(lock)
+            lock.write(signature)  # only now can the folder be taken for a leftover
             yield folder
     finally:
         _clear(folder)
+
+
+def _lock(file: IO[bytes], flags: int = 0) -> bool:
+    """Return False if the file system has no locks. Raise if another process holds this one."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | flags)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def _is_abandoned(folder: Path) -> bool:
+    limit = time.time() - ABANDONED_SECONDS
+    return all(path.lstat().st_mtime < limit for path in chain([folder], folder.rglob("*")))
 
 
 def _clear(folder: Path) -> None:

@@ -33,8 +33,7 @@ def encode(value: Any, archive: ArchiveWriter, path: str) -> Any:
     if isinstance(value, dict):  # its keys are users' text, or numbers
         return {"$pairs": encode(list(value.items()), archive, path)}
     if isinstance(value, np.ndarray):
-        archive.put(path, value)
-        return {"$array": path}
+        return {"$array": archive.put(path, value)}
     if sp.issparse(value):
         parts = {"data": value.data, "indices": value.indices, "indptr": value.indptr, "n_features": value.shape[1]}
         return {"$csr": encode(parts, archive, path)}

@@ -1,17 +1,20 @@
 """On the driver: laying out a store, and closing it with its manifest. It is new, or goes on from another."""
 
 import re
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
 from rpdask.native.jit import Array
 from rpdask.native.matrices import float_type, rows_in
+from rpdask.store.additions import Additions
 from rpdask.store.archive import CHUNK_BYTES, Archive, node, sealed, write_nodes
 from rpdask.store.chunks import ArrayLayout, array_metadata
-from rpdask.store.locations import Location, folders_of
+from rpdask.store.feature_order import Permutation, renumbered, with_inserted
+from rpdask.store.locations import folders_of
 from rpdask.store.overlapping import is_distant, overlapped
 from rpdask.store.ownership import MARKER
 from rpdask.store.portions import Blueprint, Portion
@@ -27,9 +30,10 @@ from rpdask.store.reading import (
     VALUES,
     WEIGHTS,
     gaps_of,
+    has_names,
     lineage_of,
 )
-from rpdask.store.stretches import Grid, Sink, Stretch
+from rpdask.store.stretches import Grid, Put, Sink, Stretch
 from rpdask.store.table import HASHES, ID, TAGS
 
 # Small chunks for what is cut at arbitrary places, so that little is read twice.
@@ -37,7 +41,17 @@ _PER_ROW_CHUNK, _PER_ENTRY_CHUNK = 2**18, 2**21
 # Unpacking runs at about 2 GB/s. So it pays from a disk if it halves the bytes, and from a server much sooner. Sparse
 # rows and vectors that shrink at all shrink much.
 _LEAST_SAVING, _LEAST_SAVING_OF_DENSE_ROWS_ON_DISK = 0.2, 0.5
-_PLAIN_NAME = re.compile(r"(?!label$|zarr\.json$)[^\W_][\w .()-]{0,99}")
+# New categories widen dense rows by panels of chunks. All panels' chunks of some rows are in memory together, so a
+# narrow table gets chunks as low as a wider one would, and a store is written anew when they outgrow their room.
+_LEAST_WIDTH_WITH_CATEGORIES, _MOST_CHUNKS_OF_ROOM = 32, 16
+_MOST_NUMBERED_FEATURES = 2**24  # the index of a wider store's ``var`` has no chunks, and reads as zeros
+_PLAIN_NAME = re.compile(r"[^\W_]([\w .()-]{0,98}[\w()-])?")
+_LONGEST_KEY = 200  # bytes, of the 255 that a file's name may have
+
+
+def _as_file_systems_see(name: str) -> str:
+    """macOS and SMB tell no two names apart by their letter case, or by how an accent is encoded."""
+    return normalize("NFKC", name).casefold()
 
 
 class Design(NamedTuple):
@@ -55,56 +69,70 @@ class Design(NamedTuple):
     compression: str
 
     def keys(self, old: Archive | None) -> dict[str, str]:
-        """A column's name is the user's text, so only a plain one becomes a path."""
+        """Return each kept column's path. Its name is the user's text, so only a plain one becomes a path."""
         if old and old.manifest["obs"].keys() == self.obs.keys():
             return old.manifest["obs"]
-        hidden = {name: f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{i}" for i, name in enumerate(self.obs)}
-        hidden |= {ID: ID, TAGS: "_tags"}
-        return {name: name if _PLAIN_NAME.fullmatch(name) else hidden[name] for name in self.obs}
+        keys = {ID: ID, TAGS: "_tags"}
+        taken = {"label", MARKER}
+        for number, name in enumerate(self.obs):
+            is_plain = _PLAIN_NAME.fullmatch(name) and len(name.encode()) <= _LONGEST_KEY
+            if is_plain and _as_file_systems_see(name) not in taken:
+                keys[name] = name
+                taken.add(_as_file_systems_see(name))
+            keys.setdefault(name, f"_{'hashes' if name.startswith(HASHES) else 'kept'}-{number}")
+        return {name: keys[name] for name in self.obs}
 
-    def _vector(self, name: str, dtype: Any, chunk_bytes: int) -> Grid:
+    def vector(self, name: str, dtype: Any, chunk_bytes: int) -> Grid:
         width = 8 if np.dtype(dtype).kind in "UOT" else np.dtype(dtype).itemsize
         return Grid.of(name, dtype, (), rows_in(chunk_bytes, width), self.compression)
 
+    def _dense_grid(self) -> Grid:
+        """A chunk's size is that in memory, however narrow its type."""
+        has_categories = any("levels" in column for column in self.schema.get("columns", ()))
+        room = max(self.n_features, _LEAST_WIDTH_WITH_CATEGORIES) if has_categories else self.n_features
+        height = rows_in(CHUNK_BYTES, room * float_type(self.dtype).itemsize)
+        return Grid.of(DENSE, self.dtype, (self.n_features,), height, self.compression)
+
     def grids(self, old: Archive | None) -> dict[str, Grid]:
-        """Of the arrays that grow with the rows. A chunk's size is that in memory, however narrow its type."""
-        width, item_bytes = self.n_features, float_type(self.dtype).itemsize
+        """Return those of the arrays that grow with the rows."""
         if self.sparse:
+            entries_a_chunk = rows_in(_PER_ENTRY_CHUNK, float_type(self.dtype).itemsize)
             grids = [
-                Grid.of(VALUES, self.dtype, (), rows_in(_PER_ENTRY_CHUNK, item_bytes), self.compression),
-                self._vector(INDICES, np.int32 if width < 2**31 else np.int64, _PER_ENTRY_CHUNK),
+                Grid.of(VALUES, self.dtype, (), entries_a_chunk, self.compression),
+                self.vector(INDICES, np.int32 if self.n_features < 2**31 else np.int64, _PER_ENTRY_CHUNK),
             ]
         else:
-            grids = [Grid.of(DENSE, self.dtype, (width,), rows_in(CHUNK_BYTES, width * item_bytes), self.compression)]
+            grids = [self._dense_grid()]
         vectors = {f"obs/{ID}": np.int64} | {f"obs/{key}": self.obs[name] for name, key in self.keys(old).items()}
         wanted = (STARTS, np.int64, self.sparse), (CODES, np.int32, self.classes is not None)
         vectors |= {name: dtype for name, dtype, has in (*wanted, (WEIGHTS, np.float64, self.weighted)) if has}
-        grids += [self._vector(name, dtype, _PER_ROW_CHUNK) for name, dtype in vectors.items()]
+        grids += [self.vector(name, dtype, _PER_ROW_CHUNK) for name, dtype in vectors.items()]
         return {grid.name: grid for grid in grids}
 
-    def lists(self) -> dict[str, tuple[Grid, Array]]:
-        """The other arrays."""
+    def lists(self) -> dict[str, Array]:
+        """Return the other arrays."""
         arrays: dict[str, Any] = {
-            f"{EXTRAS}/{name}": own for name, own in self.schema.items() if isinstance(own, np.ndarray)
+            f"{EXTRAS}/{name}": values for name, values in self.schema.items() if isinstance(values, np.ndarray)
         }
-        arrays |= {FEATURE_NAMES: arrays.pop(f"{EXTRAS}/feature_names", None), CLASSES: self.classes}
-        found = {name: own for name, own in arrays.items() if own is not None}
-        return {name: (self._vector(name, own.dtype, _PER_ROW_CHUNK), own) for name, own in found.items()}
+        arrays[FEATURE_NAMES] = arrays.pop(f"{EXTRAS}/feature_names", None)
+        arrays[CLASSES] = self.classes
+        return {name: values for name, values in arrays.items() if values is not None}
 
     def fits_onto(self, old: Archive) -> bool:
-        """Whether each of the store's arrays can stay as it is, and only grow.
-
-        Small stores of version 1 have small chunks, and would come to have too many.
-        """
-        grids, lists = self.grids(old), self.lists()
-        every = grids | {name: grid for name, (grid, _) in lists.items()}
-        if every.keys() != old.manifest["arrays"].keys() or not all(
-            own.suits(old.layout(own.name)) for own in every.values()
-        ):
+        """Return whether the chunks of the store's rows can stay as they are."""
+        grids = self.grids(old)
+        if grids.keys() != old.manifest["arrays"].keys() - {FEATURE_NAMES, *self.lists()}:
             return False
-        if (values := grids[VALUES if self.sparse else DENSE]).height > old.layout(values.name)["chunk_rows"]:
+        if not all(grid.has_type_of(old.layout(name)) for name, grid in grids.items()):
             return False
-        return all(np.array_equal(known := old.read(name), own[: len(known)]) for name, (_, own) in lists.items())
+        values = grids[VALUES if self.sparse else DENSE]
+        layout = old.layout(values.name)
+        if values.height > layout["chunk_rows"]:  # small stores of version 1 would come to have too many chunks
+            return False
+        if self.sparse or self.n_features == old.manifest["shape"][1]:
+            return True
+        row_bytes = self.n_features * float_type(self.dtype).itemsize
+        return layout["shape"][1] > 0 and layout["chunk_rows"] * row_bytes <= _MOST_CHUNKS_OF_ROOM * CHUNK_BYTES
 
 
 class Earlier(NamedTuple):
@@ -112,6 +140,7 @@ class Earlier(NamedTuple):
 
     archive: Archive
     files: Sequence[SourceFile]
+    additions: Additions
     in_place: bool
     """Its chunks stay where they are. Else its rows are written again, first."""
     inserted: list[int] | None
@@ -123,30 +152,48 @@ def _encoding(kind: str, version: str = "0.2.0", /, **more: Any) -> dict[str, An
 
 
 class StoreWriter:
-    def __init__(
-        self, folder: Location, design: Design, files: Sequence[SourceFile], earlier: Earlier | None = None
-    ) -> None:
+    def __init__(self, sink: Sink, design: Design, files: Sequence[SourceFile], earlier: Earlier | None = None) -> None:
         """The new rows come from ``files``, in their order."""
-        self.design, self.earlier, old = design, earlier, earlier.archive if earlier else None
+        self.sink = sink
+        self.design = design
+        self.earlier = earlier
+        old = earlier.archive if earlier else None
         self.kept = old if earlier and earlier.in_place else None
+        self.inserted = earlier.inserted or [] if earlier and self.kept else []
+        self.order: Permutation | None = None
+        if self.kept:
+            self.order = with_inserted(self.kept.order, self.kept.manifest["shape"][1], self.inserted)
         starts = accumulate((file.n_rows for file in files), initial=old.manifest["shape"][0] if old else 0)
         self.new_files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
-        self.passing_files = [*(earlier.files if earlier and not self.kept else ()), *self.new_files]
-        self.sink = Sink(folder)
-        grids = {name: self._adapted(grid) for name, grid in design.grids(old).items()}
+        self.has_var = not (earlier and "var" in earlier.additions.nodes)
+        grids = {grid.key: grid for grid in self._grids(old)}
         fillable = frozenset(column["first"] for column in design.schema.get("columns", ()) if "fill" in column)
-        sampled = np.concatenate([np.empty(0, int), *(file.sampled_rows for file in self.passing_files)])
-        self.blueprint = Blueprint(self.sink, grids, design.keys(old), fillable, sampled)
-        self.probe = folder / "obs" / MARKER
-        """A file by which workers can find out whether they may write here."""
-        self._make_folders([*grids, *design.lists()])
+        self.blueprint = Blueprint(sink, grids, design.keys(old), fillable, self.order)
+        self._make_folders([*design.grids(old), *design.lists(), FEATURE_NAMES])
         self.written = self._before_any_rows(grids)
+
+    def _grids(self, old: Archive | None) -> Iterator[Grid]:
+        for grid in self.design.grids(old).values():
+            on_disk = grid.name == DENSE and not is_distant(self.sink.folder)
+            grid = grid._replace(least_saving=_LEAST_SAVING_OF_DENSE_ROWS_ON_DISK if on_disk else _LEAST_SAVING)
+            if self.kept:
+                grid = grid.like(self.kept.layout(grid.name))
+            yield grid
+            if self.kept and grid.name == DENSE:
+                yield from self._panels_beside(grid, self.kept)
+
+    def _panels_beside(self, first: Grid, kept: Archive) -> Iterator[Grid]:
+        """Yield the grids of the dense features that the chunks of the ``first`` have no room for."""
+        for layout in kept.panels:
+            yield first.like(layout)
+        n_panels = -(-self.design.n_features // max(1, first.row_shape[0]))
+        for panel in range(1 + len(kept.panels), n_panels):
+            yield first._replace(panel=panel, n_absent=kept.manifest["shape"][0] // first.height)
 
     def _make_folders(self, arrays: list[str]) -> None:
         self.sink.folder.mkdir()
         for name in sorted(folders_of(f"{name}/{MARKER}" for name in arrays)):
             (self.sink.folder / name).mkdir()
-        write_nodes(self.sink, {"obs": node("group", {})})
 
     def _before_any_rows(self, grids: dict[str, Grid]) -> Portion:
         begun = overlapped(self._begun, grids.values(), is_distant(self.sink.folder))
@@ -154,70 +201,101 @@ class StoreWriter:
         if self.design.sparse and not self.kept:
             with self.sink.opened() as put:
                 stretches[STARTS].add(np.zeros(1, np.int64), put)
-        return Portion(stretches, set(gaps_of(self.kept).features if self.kept else ()))
-
-    def _adapted(self, grid: Grid) -> Grid:
-        on_disk = grid.name == DENSE and not is_distant(self.sink.folder)
-        grid = grid._replace(least_saving=_LEAST_SAVING_OF_DENSE_ROWS_ON_DISK if on_disk else _LEAST_SAVING)
-        return grid.like(self.kept.layout(grid.name)) if self.kept else grid
+        gaps = np.array(gaps_of(self.kept).features if self.kept else [], int)
+        return Portion(stretches, set(renumbered(gaps, self.inserted).tolist()))
 
     def _begun(self, grid: Grid) -> Stretch:
-        return Stretch.after(grid, self.kept.folder, self.kept.layout(grid.name)) if self.kept else Stretch(grid, 0, 0)
+        if not self.kept:
+            return Stretch(grid, 0, 0)
+        if grid.panel > len(self.kept.panels):
+            return Stretch.of_zeros(grid, self.kept.manifest["shape"][0])
+        layout = self.kept.panels[grid.panel - 1] if grid.panel else self.kept.layout(grid.name)
+        return Stretch.after(grid, self.kept.folder, layout)
 
     def take(self, portion: Portion) -> None:
         self.written = self.written.joined(portion, self.sink)
 
-    def _finish_arrays(self) -> dict[str, ArrayLayout]:
-        with self.sink.opened() as put:
-            layouts = {name: stretch.finish(put) for name, stretch in self.written.stretches.items()}
-            for name, (grid, values) in self.design.lists().items():
-                if self.kept and self.kept.layout(name)["shape"][0] == len(values):
-                    layouts[name] = self.kept.layout(name)
-                    continue
-                (stretch := self._begun(self._adapted(grid))).add(values[stretch.stop :], put)
-                layouts[name] = stretch.finish(put)
+    def _write_lists(self, put: Put) -> dict[str, ArrayLayout]:
+        lists = self.design.lists()
+        names = lists.pop(FEATURE_NAMES, None)
+        if self.has_var and names is not None:
+            lists[FEATURE_NAMES] = names[self.order.table] if self.order else names
+        layouts = {name: self._write_list(name, values, put) for name, values in lists.items()}
+        if self.has_var and names is None:
+            layouts[FEATURE_NAMES] = self._write_feature_numbers(put)
         return layouts
 
+    def _write_list(self, name: str, values: Array, put: Put) -> ArrayLayout:
+        grid = self.design.vector(name, values.dtype, _PER_ROW_CHUNK)._replace(least_saving=_LEAST_SAVING)
+        kept = self.kept
+        if kept and name in kept and grid.has_type_of(kept.layout(name)):
+            if np.array_equal(kept.read(name), values):
+                return kept.layout(name)
+            grid = grid.like(kept.layout(name))
+        return Stretch.write_whole(grid, values, put)
+
+    def _write_feature_numbers(self, put: Put) -> ArrayLayout:
+        """AnnData wants a ``var``, even if the features have no names."""
+        width = self.design.n_features
+        kept = self.kept
+        if kept and FEATURE_NAMES in kept and not has_names(kept) and kept.manifest["shape"][1] == width:
+            return kept.layout(FEATURE_NAMES)
+        height = rows_in(_PER_ENTRY_CHUNK if 8 * width > _PER_ROW_CHUNK else _PER_ROW_CHUNK, 8)
+        if width > _MOST_NUMBERED_FEATURES:
+            return ArrayLayout(dtype="<i8", shape=[width], chunk_rows=height, checksums=[], compression="auto")
+        numbers = self.order.table if self.order else np.arange(width)
+        return Stretch.write_whole(Grid.of(FEATURE_NAMES, np.int64, (), height, "auto"), numbers, put)
+
     def _nodes(self, layouts: dict[str, ArrayLayout], shape: list[int]) -> dict[str, dict[str, Any]]:
-        """What makes the arrays an AnnData."""
+        """Return what makes the arrays an AnnData."""
         order = ["label"] * (CODES in layouts) + [key for key in self.blueprint.obs.values() if key != ID]
         order += [WEIGHTS.removeprefix("obs/")] * (WEIGHTS in layouts)
         groups = {
+            "": _encoding("anndata", "0.1.0"),
             "X": _encoding("csr_matrix", "0.1.0", shape=shape),
             "obs": _encoding("dataframe", _index=ID, **{"column-order": order}),
             "obs/label": _encoding("categorical", ordered=False),
             "var": _encoding("dataframe", _index=ID, **{"column-order": []}),
             EXTRAS: _encoding("dict", "0.1.0"),
         }
-        nodes = {name: node("group", groups[name]) for name in sorted(folders_of(layouts))}
+        nodes = {name: node("group", groups[name]) for name in ("", *sorted(folders_of(layouts)))}
         for name, layout in layouts.items():
-            kind = "string-array" if (metadata := array_metadata(layout))["data_type"] == "string" else "array"
+            metadata = array_metadata(layout) | ({"shape": shape} if name == DENSE else {})
+            kind = "string-array" if metadata["data_type"] == "string" else "array"
             nodes[name] = node("array", _encoding(kind), **metadata)
         return nodes
 
     def _history(self) -> dict[str, Any]:
-        hashes, earlier = iter(self.written.hashes), self.earlier
-        files = [file._replace(sample=tuple(islice(hashes, len(file.sampled_rows)))) for file in self.passing_files]
-        files = [*(earlier.files if earlier and self.kept else ()), *files]
-        sources = (earlier.archive.manifest["sources"] if earlier else []) + [own.fingerprint for own in self.new_files]
-        history = {"sources": sources, "files": [file._asdict() for file in files]}
+        earlier = self.earlier
+        files = [*(earlier.files if earlier else ()), *self.new_files]
+        history: dict[str, Any] = {"files": [file.as_json() for file in files]}
         if earlier and earlier.inserted is not None:
             history["extends"] = [*lineage_of(earlier.archive), [earlier.archive.checksum, earlier.inserted]]
         return history
 
     def close(self, marks: Mapping[str, str]) -> None:
-        """The root's file has all metadata once more, so that for zarr, too, replacing it alone makes an append."""
-        design, layouts = self.design, self._finish_arrays()
+        design = self.design
+        rewritable = not self.kept  # an append's files are only a draft
+        with self.sink.opened(rewritable) as put:
+            finished = [(stretch.grid, stretch.finish(put)) for stretch in self.written.stretches.values()]
+            layouts = {grid.name: layout for grid, layout in finished if not grid.panel} | self._write_lists(put)
+        shape = [self.written.end[0], design.n_features]
         content = {
-            "shape": (shape := [self.written.end[0], design.n_features]),
+            "shape": shape,
             "class_counts": design.class_counts,
-            "schema": {name: own for name, own in design.schema.items() if not isinstance(own, np.ndarray)},
+            "schema": {name: value for name, value in design.schema.items() if not isinstance(value, np.ndarray)},
             "obs": self.blueprint.obs,
             "gaps": sorted(self.written.gaps),
+            "order": self.order.runs if self.order else [],
+            "panels": [layout for grid, layout in finished if grid.panel],
         }
         manifest = sealed("store", layouts, content | self._history()) | {"marks": dict(marks)}
-        write_nodes(self.sink, nodes := self._nodes(layouts, shape))
+        ours = self._nodes(layouts, shape)
+        nodes = self.earlier.additions.merged(ours, shape, self.sink) if self.earlier else dict(ours)
+        root = nodes.pop("")
+        write_nodes(self.sink, {name: nodes[name] for name in ours if name}, rewritable)
+        # The root's file has all metadata once more, so that for zarr, too, replacing it alone makes an append.
         in_order = dict(sorted(nodes.items()))  # zarr needs the members of a group side by side
-        consolidated = {"kind": "inline", "must_understand": False, "metadata": in_order}
-        root = node("group", _encoding("anndata", "0.1.0", rpdask=manifest), consolidated_metadata=consolidated)
-        write_nodes(self.sink, {"": root})
+        root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": in_order}
+        root["attributes"]["rpdask"] = manifest
+        write_nodes(self.sink, {"": root}, rewritable)

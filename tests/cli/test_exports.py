@@ -46,7 +46,7 @@ def test_parts_replace_only_parts(rpdask, root, monkeypatch):
     monkeypatch.setattr("rpdask.engine.layout._SMALLEST_SPAN", 10**6)
     rpdask(f"predict model store {root}/out --scores --overwrite")
     system, path = fsspec.url_to_fs(f"{root}/out", skip_instance_cache=True)
-    assert [name.rpartition("/")[2] for name in system.find(path)] == ["_SUCCESS", "part-000000000000.rpdask.parquet"]
+    assert [name.rpartition("/")[2][:17] for name in system.find(path)] == ["_SUCCESS", "part-000000000000"]
     assert ingest(f"{root}/out", id="id", label="prediction").shape == (400, 3)
     system.rm(f"{path}/_SUCCESS")
     assert "did not end" in rpdask(f"ingest {root}/out copy", status=2)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -7,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpdask import InputError, RandomProjection, load, open_dataset
+from rpdask import InputError, RandomProjection, ingest, load, open_dataset
 from rpdask.cli.commands import Fit, Predict
 from rpdask.cli.jobs.records import Record
+from rpdask.datasets.stamps import stamp
+from rpdask.store.journal import Journal
 from rpdask.store.ownership import is_ours
-from rpdask.store.stamps import stamp
 from tests.samples import blobs
 
 EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"
@@ -83,7 +85,7 @@ def test_only_what_changed_is_run_again(rpdask, folder, job):
     (folder / "predictions.csv").unlink()
     assert run() == "sssd"
     (folder / "train.csv").touch()
-    assert run() == "dsss"  # the new store has the same content
+    assert run() == "ssss"
     edit(job, "C = 0.2", "C = 0.1")
     assert run() == "sddd"
 
@@ -147,23 +149,67 @@ def test_a_file_saved_on_windows_reads_alike(rpdask, folder, job):
 
 def test_a_store_that_grows_each_night_keeps_its_rows(rpdask):
     X, y = blobs(90)
-    steps = (
-        '{command="ingest", sources="a.npz", store="s"}, {command="ingest", sources="b.npz", store="s", append=true}'
-    )
-    Path("job.toml").write_text(f"step = [{steps}]")
+    first = '{command="ingest", sources="a.npz", store="s"}'
+    Path("job.toml").write_text(f'step = [{first}, {{command="ingest", sources="${{n}}.npz", store="s", append=true}}]')
     np.savez("a.npz", X=X[:10], y=y[:10])
     for stop in 20, 30, 40:
-        np.savez("b.npz", X=X[stop - 10 : stop], y=y[stop - 10 : stop])
-        rpdask("run job.toml")
+        np.savez(f"{stop}.npz", X=X[stop - 10 : stop], y=y[stop - 10 : stop])
+        rpdask(f"run job.toml --set n={stop}")
         assert len(open_dataset("s")) == stop
-    assert rpdask("run job.toml") == ""
-    Path("a.npz").touch()  # the first step must run again, and the earlier nights' files are gone
-    assert "would lose them" in rpdask("run job.toml", status=2)
+    assert rpdask("run job.toml --set n=40") == ""
+    np.savez("a.npz", X=-X[:10], y=y[:10])  # the first step must run again, without the earlier nights' files
+    assert "would lose them" in rpdask("run job.toml --set n=40", status=2)
     assert len(open_dataset("s")) == 40
-    rpdask("run job.toml --overwrite")
-    Path("a.npz").touch()  # now nothing is lost
-    rpdask("run job.toml")
+    rpdask("run job.toml --set n=40 --overwrite")
+    np.savez("a.npz", X=X[:10], y=y[:10])  # now nothing is lost
+    rpdask("run job.toml --set n=40")
     assert (len(open_dataset("s")), statuses(Path())) == (20, ["done", "done"])
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_job_that_was_killed_around_an_appends_commit_adds_the_rows_once(rpdask, monkeypatch, moment):
+    rpdask("ingest rows.npz night"), rpdask("ingest rows.npz all")
+    Path("job.toml").write_text('step = [{command = "ingest", sources = "night", store = "all", append = true}]')
+    with monkeypatch.context() as killed:
+        killed.setattr(Journal, "commit" if moment == "before" else "apply", lambda *_: sys.exit(9))
+        rpdask("run job.toml", status=9)
+    ingest(np.zeros((200, 12)), "all", y=["-1"] * 200, append=True)
+    for _ in range(2):
+        rpdask("run job.toml")
+        assert len(open_dataset("all")) == 600
+
+
+def test_a_job_sees_a_day_that_is_a_link_and_an_edit_that_keeps_the_time(rpdask):
+    Path("job.toml").write_text('step = [{command = "ingest", sources = "events", store = "store", label = "y"}]')
+    Path("events").mkdir(), Path("disk").mkdir(), Path("disk/part.csv").write_text("x,y\n1,0\n2,1\n")
+    for day in 1, 2:
+        Path(f"events/day={day}").symlink_to("../disk")
+        rpdask("run job.toml")
+    assert len(open_dataset("store")) == 4
+    written = os.stat("disk/part.csv")
+    Path("disk/part.csv").write_text("x,y\n7,0\n2,1\n")
+    os.utime("disk/part.csv", ns=(written.st_atime_ns, written.st_mtime_ns))
+    rpdask("run job.toml")
+    assert open_dataset("store").X[:, 0].compute().tolist() == [7, 2, 7, 2]
+
+
+def test_the_data_table_applies_to_a_store_or_is_refused(rpdask):
+    X, y = blobs(100, 2)
+    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "part": ["train"] * 60 + ["test"] * 40, "y": y}).to_csv(
+        "t.csv", index=False
+    )
+    rpdask("ingest t.csv store --label y --keep part --drop b")
+    step = '[[step]]\ncommand = "fit"\ndata = "store"\nmodel = "model"\nmethod = "fld"'
+    Path("job.toml").write_text(f'[data]\nlabel = "Y"\ndrop = ["b"]\nwhere = ["part==train"]\n{step}')
+    rpdask("run job.toml")
+    assert last_record(Path())["steps"][0]["results"]["n_rows"] == 60
+    for key in 'drop = ["a"]', 'label = "part"', 'weight = "a"', "multilabel = true":
+        Path("job.toml").write_text(f"[data]\n{key}\n{step}")
+        assert "cannot change how it was read" in rpdask("run job.toml", status=2)
+    Path("job.toml").write_text(
+        '[data]\nlast = "part:1"\n[[step]]\ncommand = "evaluate"\ndata = "store"\nmodel = "model"'
+    )
+    assert "applies to no step" in rpdask("run job.toml", status=2)
 
 
 GATED = """step = [

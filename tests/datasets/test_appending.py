@@ -1,6 +1,7 @@
 """No file's rows get into a store twice."""
 
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -49,11 +50,82 @@ def test_an_edited_file_is_refused_by_name(suffix, edit, small_spans):
     assert len(ingest(names[3], "store", append=True)) == 600
 
 
-def test_an_edited_copy_is_refused_and_can_be_added_on_purpose():
-    WRITERS["npz"]("a.npz", X, y), WRITERS["npz"]("copy.npz", X, 1 - y), ingest("a.npz", "store")
-    with pytest.raises(InputError, match="a store of their own"):
-        ingest("copy.npz", "store", append=True)
-    assert len(ingest(ingest("copy.npz", "apart"), "store", append=True)) == 1200
+def test_a_file_can_be_added_again_on_purpose():
+    WRITERS["npz"]("a.npz", X, y), ingest("a.npz", "store")
+    assert len(ingest(ingest("a.npz", "apart"), "store", append=True)) == 1200
+
+
+@pytest.mark.parametrize("name", ["log.csv", "export.csv"], ids=["in place", "renamed"])
+@pytest.mark.parametrize("n_rows", [1, 12, 20_000])
+def test_a_file_that_grew_is_refused_however_alike_its_rows_are(name, n_rows):
+    few = np.random.default_rng(0).integers(0, 2, (n_rows + 500, 3))
+    WRITERS["csv"]("log.csv", few[:n_rows], few[:n_rows, 0]), ingest("log.csv", "store", label="y")
+    WRITERS["csv"](name, few, few[:, 0])
+    with pytest.raises(InputError, match=f"{name} has changed: it has grown"):
+        ingest(name, "store", append=True)
+
+
+def test_a_file_that_had_only_its_header_may_be_filled():
+    WRITERS["csv"]("a.csv", X[:50], y[:50]), WRITERS["csv"]("b.csv", X[:0], y[:0])
+    ingest("*.csv", "store", label="y")
+    WRITERS["csv"]("b.csv", X[50:], y[50:])
+    np.testing.assert_allclose(ingest("*.csv", "store", append=True).X, X)
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_refused():
+    Path("a.csv").write_text("x,y\n1,0\n2,1\n")
+    ingest("a.csv", "store", label="y")
+    written = os.stat("a.csv")
+    Path("a.csv").write_text("x,y\n3,0\n2,1\n")
+    os.utime("a.csv", ns=(written.st_atime_ns, written.st_mtime_ns))
+    with pytest.raises(InputError, match="has changed"):
+        ingest("a.csv", "store", append=True)
+
+
+def test_a_project_that_has_moved_still_knows_its_files():
+    os.mkdir("old")
+    WRITERS["csv"]("old/a.csv", X, y), ingest("old/a.csv", "old/store", label="y")
+    os.rename("old", "new")
+    assert len(ingest("new/a.csv", "new/store", append=True)) == 600
+    WRITERS["csv"]("new/a.csv", X, 1 - y)
+    with pytest.raises(InputError, match="has changed"):
+        ingest("new/a.csv", "new/store", append=True)
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["first append", "later append"])
+def test_a_copy_among_the_sources_is_added_once(first):
+    WRITERS["csv"]("a.csv", X[:100], y[:100])
+    first or ingest("a.csv", "store", label="y")
+    WRITERS["csv"]("b.csv", X[100:], y[100:]), shutil.copy("b.csv", "b (1).csv")
+    np.testing.assert_allclose(ingest("*.csv", "store", label="y", append=True).X, X)
+    with pytest.warns(UserWarning, match="same bytes"):
+        assert len(ingest("*.csv", label="y")) == 1100
+
+
+@pytest.mark.parametrize("place", [shutil.copy, os.symlink])
+@pytest.mark.parametrize("given", ["events", "events/day={}"])
+def test_equal_bytes_under_a_new_day_are_new_rows(place, given):
+    WRITERS["csv"]("part.csv", X, y)
+    for day in 1, 2, 2, 1, 3:
+        if not os.path.exists(f"events/day={day}"):
+            os.makedirs(f"events/day={day}"), place(Path("part.csv").absolute(), f"events/day={day}/part.csv")
+        store = ingest(given.format(day), "store", label="y", keep="day", append=True)
+    np.testing.assert_array_equal(np.asarray(store.obs["day"], int), np.repeat([1, 2, 3], 600))
+
+
+def test_a_link_is_the_file_that_it_leads_to():
+    for night in 0, 1:
+        WRITERS["csv"](f"{night}.csv", X[night::2], y[night::2])
+        Path("today.csv").unlink(missing_ok=True), os.symlink(f"{night}.csv", "today.csv")
+        ingest("today.csv", "store", label="y", append=True)
+    assert len(ingest("*.csv", "store", append=True)) == 600
+
+
+def test_an_empty_part_is_damage():
+    os.mkdir("parts")
+    WRITERS["parquet"]("parts/0.parquet", X, y), Path("parts/1.parquet").touch(), Path("parts/_SUCCESS").touch()
+    with pytest.raises(InputError, match=r"1\.parquet is empty"):
+        ingest("parts", label="y")
 
 
 @pytest.mark.parametrize("n_rows", [4, 300])
@@ -69,14 +141,14 @@ def test_an_edit_is_noticed_among_few_different_rows(n_rows):
 def test_unrelated_files_are_appended_however_often_their_rows_coincide(n_values):
     rng = np.random.default_rng(n_values)
     for night in range(1, 9):
-        WRITERS["npz"]("today.npz", rng.integers(0, n_values, (200, 3)), y[:200])
-        assert len(ingest("today.npz", "store", append=True)) == 200 * night
+        WRITERS["npz"](f"{night}.npz", rng.integers(0, n_values, (200, 3)), y[:200])
+        assert len(ingest(f"{night}.npz", "store", append=True)) == 200 * night
 
 
 def test_the_same_features_on_another_day_are_new_rows():
     for day in "Monday", "Tuesday":
-        pd.DataFrame(X).add_prefix("x").assign(y=y, day=day).to_csv("a.csv", index=False)
-        store = ingest("a.csv", "store", label="y", keep="day", append=True)
+        pd.DataFrame(X).add_prefix("x").assign(y=y, day=day).to_csv(f"{day}.csv", index=False)
+        store = ingest(f"{day}.csv", "store", label="y", keep="day", append=True)
     assert len(store) == 1200
 
 

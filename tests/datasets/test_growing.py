@@ -1,19 +1,19 @@
 """An append costs what it adds, and disturbs no reader."""
 
-import time
-from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
 
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rpdask import InputError, ingest, open_dataset
-from rpdask.store import claims, extending, fingerprints, reading
+from rpdask.store import fingerprints, reading, writing
 from rpdask.store.archive import open_archive
+from rpdask.store.feature_order import with_inserted
 from tests.samples import DAMAGE, blobs, dense
 from tests.servers import interfere
 
@@ -30,7 +30,7 @@ def contents(store):
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_full_chunks_are_neither_read_nor_written(form, tmp_path, small_chunks):
     ingest(form(X), store := tmp_path / "store", y=y)
-    arrays = {file.parent for file in store.rglob("c.*")}
+    arrays = {file.parent for file in store.rglob("c.*") if "var" not in file.parts}
     full = [file for own in arrays for file in sorted(own.glob("c.*"), key=lambda f: int(f.name.split(".")[1]))[:-1]]
     hidden = {file: file.read_bytes() for file in full}
     for file in full:
@@ -126,32 +126,6 @@ def test_a_reader_that_could_not_tell_its_rows_any_more_is_told_so(tmp_path):
         old.X.compute()
 
 
-@pytest.mark.parametrize("compression", ["auto", "none"])
-def test_an_append_that_stops_at_any_step_leaves_the_old_store_or_the_new(
-    tmp_path, small_chunks, monkeypatch, compression
-):
-    move, outcomes = extending.move, []
-    for n_moves in count():
-        ingest(X[:50], store := tmp_path / str(n_moves), y=y[:50], compression=compression)
-        moves = count()
-        with monkeypatch.context() as dying, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            dying.setattr(extending, "move", lambda *paths: move(*paths) if next(moves) < n_moves else _interrupt())  # noqa: B023
-            ingest(X[50:99], store, y=y[50:99] + 1, append=True)
-            outcomes.append("whole"), _interrupt()
-        table, n_rows = anndata.read_zarr(store), len(open_dataset(store))
-        np.testing.assert_array_equal(table.X, X[:n_rows])
-        assert table.obs["label"].tolist() == open_dataset(store).y.compute().tolist() == [*y[:50], *y[50:n_rows] + 1]
-        np.testing.assert_array_equal(ingest(-X[:3], store, y=y[:3], append=True).X, np.vstack([X[:n_rows], -X[:3]]))
-        if "whole" in outcomes:
-            break
-        outcomes.append(n_rows)
-    assert set(outcomes) == {50, 99, "whole"}
-
-
-def _interrupt():
-    raise KeyboardInterrupt
-
-
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 @pytest.mark.parametrize("compression", ["auto", "none"])
 def test_a_damaged_last_chunk_is_not_taken_for_one_that_was_filled_up(tmp_path, small_chunks, damage, compression):
@@ -163,26 +137,6 @@ def test_a_damaged_last_chunk_is_not_taken_for_one_that_was_filled_up(tmp_path, 
         ingest(X, tmp_path / "store", append=True)
 
 
-def test_a_long_append_keeps_its_turn_and_one_that_stood_still_gives_up(tmp_path, small_chunks, monkeypatch):
-    ingest(X[:50], store := tmp_path / "store")
-    clock, move, held = [time.time()], extending.move, []
-
-    def slowly(*paths):
-        clock[0] += step
-        held.append(len(claims._live_claims(store)))
-        move(*paths)
-
-    monkeypatch.setattr(claims, "time", SimpleNamespace(time=lambda: clock[0], monotonic=time.monotonic))
-    monkeypatch.setattr(extending, "move", slowly)
-    step = claims._EXPIRY_SECONDS / 5
-    ingest(X, store, append=True)
-    assert (len(held) > 10, set(held)) == (True, {1})
-    step = 2 * claims._EXPIRY_SECONDS
-    with pytest.raises(InputError, match="lost its turn"):
-        ingest(X, store, append=True)
-    np.testing.assert_array_equal(open_dataset(store).X, np.vstack([X[:50], X]))
-
-
 @pytest.mark.parametrize(("cell", "expected"), [("2", [1, 2]), ("2.5", [1, 2.5]), ("", [1, np.nan]), ("x", ["1", "x"])])
 def test_kept_numbers_stay_numbers_when_a_csv_file_is_appended(tmp_path, cell, expected):
     ingest(pd.DataFrame({"a": [0.5], "day": [1]}), tmp_path / "store", keep="day")
@@ -191,16 +145,42 @@ def test_kept_numbers_stay_numbers_when_a_csv_file_is_appended(tmp_path, cell, e
     np.testing.assert_array_equal(found, np.array(expected, object if cell == "x" else None), strict=True)
 
 
-@pytest.mark.parametrize("form", ["npy", "npz"])
-def test_running_again_finishes_an_append_that_was_killed_after_its_commit(form, tmp_path):
-    for name, rows in ("first", X[:50]), ("second", X[50:]):
-        np.save(tmp_path / name, rows) if form == "npy" else sp.save_npz(tmp_path / name, sp.csr_array(rows))
-    ingest(tmp_path / f"first.{form}", store := tmp_path / "store")
-    before = {file: file.read_bytes() for file in store.glob("*/**/zarr.json")}
-    ingest(tmp_path / f"second.{form}", store, append=True)
-    after = {file: file.read_bytes() for file in filter(Path.is_file, store.rglob("*"))}
-    for file, content in before.items():
-        file.write_bytes(content)
-    (store / f"_claim-{'0' * 24}-1-1-{'0' * 8}").touch()
-    ingest(tmp_path / f"second.{form}", store, append=True)
-    assert {file: file.read_bytes() for file in filter(Path.is_file, store.rglob("*"))} == after
+@pytest.mark.parametrize("n_columns", [2, 200], ids=["dense", "sparse"])
+@pytest.mark.parametrize("compression", ["auto", "none"])
+def test_a_new_category_rewrites_no_old_row(tmp_path, monkeypatch, n_columns, compression):
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(writing, "_PER_ENTRY_CHUNK", 4096)
+    rng, store, tables = np.random.default_rng(0), tmp_path / "store", []
+    for n_rows, levels in (70, "bdf"), (41, "ab"), (3, "c"), (50, "dz"), (64, "eghijklmnopq"), (9, "b"):
+        words = {f"w{j}": np.resize(list(levels), n_rows)[rng.permutation(n_rows)] for j in range(n_columns)}
+        tables.append(pd.DataFrame({**words, "a": np.where(rng.random(n_rows) < 0.2, np.nan, rng.random(n_rows))}))
+        chunks = [(file, int(file.name.split(".")[1])) for file in (*store.glob("X/c.*"), *store.glob("X/indices/c.*"))]
+        last = max((index for _, index in chunks), default=0)
+        full = {file: file.stat().st_ino for file, index in chunks if index < last}
+        grown = ingest(tables[-1], store, append=True, compression=compression)
+        assert {file: file.stat().st_ino for file in full} == full
+        expected = pd.get_dummies(pd.concat(tables), prefix_sep="=").astype(float)
+        rows = dense(grown.X)
+        np.testing.assert_allclose(rows, expected.fillna(tables[0]["a"].mean())[grown.feature_names])
+        table = anndata.read_zarr(store)
+        np.testing.assert_array_equal(dense(table.X), expected[table.var_names])
+    assert len(full) > 10
+    assert list(grown.feature_names) == list(ingest(pd.concat(tables, ignore_index=True)).feature_names)
+    if n_columns == 200:
+        assert all(block.has_canonical_format for block in reading.Store.of(open_archive(store)).blocks(0, len(grown)))
+
+
+@given(st.integers(0, 2**32), st.integers(1, 5000), st.lists(st.integers(0, 30), max_size=4))
+def test_features_find_their_places_after_any_insertions(seed, width, counts):
+    rng, order = np.random.default_rng(seed), None
+    features = stored = list(range(width))  # names, in the order of the features and in that of the store
+    for count in counts:
+        inserted = np.sort(rng.choice(len(features) + count, count, replace=False)).tolist()
+        order, features = with_inserted(order, len(features), inserted), list(features)
+        for place in inserted:
+            features.insert(place, len(features))
+        stored = list(range(len(features)))
+    numbers = np.array(stored, np.int32)
+    if order:
+        order.move(numbers)
+    assert [features[number] for number in numbers] == stored

@@ -7,6 +7,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -106,7 +107,7 @@ def test_many_values_get_a_width_that_suits_them(tmp_path):
     store = ingest(frame[:50_000], tmp_path / "store", label="y")
     assert store.shape[1] == 2**17 + 1
     assert SamplingSVC().fit(store).score(frame[50_000:], frame.y[50_000:]) > 0.98
-    assert not (tmp_path / "store" / "var").exists()
+    assert zarr.open_array(tmp_path / "store/var/_index", mode="r").dtype == np.int64  # no names
     assert (store.feature_names[5], store.feature_names[-1], list(store.obs)) == ("site#5", "x", [])
     assert anndata.read_zarr(tmp_path / "store").shape == store.shape
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from rpdask import CompressiveFLD, ingest, load, open_dataset, save
-from rpdask.store.stamps import stamp
+from rpdask.datasets.stamps import stamp
 from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
 from tests.samples import blobs
 

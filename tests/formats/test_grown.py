@@ -1,5 +1,6 @@
 """Stores that a release appended to, as ``write_samples.py`` made them then."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rpdask import ingest, open_dataset
+from rpdask import InputError, ingest, open_dataset
+from rpdask.store.locations import digest
 from tests.formats.write_samples import STORES, shop_rows
 from tests.samples import dense
 
@@ -47,3 +49,27 @@ def test_a_store_that_gained_a_category_gains_another(store):
     np.testing.assert_array_equal(grown.y, frame["kind"])
     table = anndata.read_zarr(next(Path(store).glob("version-*"), store))
     np.testing.assert_array_equal(table.X, expected[table.var_names])
+
+
+@pytest.mark.parametrize("edit", [lambda rows: rows.assign(kind=0), lambda rows: pd.concat([rows, rows[:1]])])
+@pytest.mark.parametrize("seen_since", [False, True])
+def test_a_store_refuses_its_file_after_a_change(edit, seen_since):
+    if seen_since:
+        shop_rows(3).replace("east", "middle").to_csv("shops-3.csv", index=False)
+        ingest("shops-*.csv", "shops.zarr", append=True)
+    edit(shop_rows(2)).to_csv("shops-2.csv", index=False)
+    with pytest.raises(InputError, match=r"shops-2\.csv has changed"):
+        ingest("shops-*.csv", "shops.zarr", append=True)
+
+
+def test_a_job_goes_on_from_its_records(rpdask):
+    """It repeats no append, and still knows its outputs."""
+    predictions = Path("nights.csv").resolve()
+    file_stamp = digest([(str(predictions), predictions.stat().st_size, predictions.stat().st_mtime_ns)])
+    for file in Path("job.runs").iterdir():
+        record = json.loads(file.read_text().replace("FOLDER", str(Path.cwd())))
+        record["steps"][-1]["outputs"] = {str(predictions): file_stamp}  # an archive keeps no exact time
+        file.write_text(json.dumps(record))
+    for night in 2, 1:
+        rpdask(f"run job.toml --set night={night}")
+        assert len(open_dataset("nights.zarr")) == 72

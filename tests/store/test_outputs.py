@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
-from rpdask.store import atomic, reading
+from rpdask.store import commit, reading
 from tests.processes import point_s3_at
 from tests.samples import blobs
 
@@ -30,7 +30,7 @@ def names_in(folder):
 def meanwhile(job):
     """Run another job just after the next output has been drafted."""
     jobs = [job]
-    return atomic.witnessed_by(lambda *_: jobs and jobs.pop()())
+    return commit.before_commit(lambda *_: jobs and jobs.pop()())
 
 
 def test_of_two_jobs_that_create_a_store_the_slower_is_refused(root):
@@ -56,13 +56,13 @@ def test_of_two_jobs_that_append_neither_loses_rows_silently(root):
 
 def test_many_jobs_that_append_at_once_are_each_refused_or_kept(root, monkeypatch):
     """Each dawdles between its last check and its commit, where another could slip in."""
-    check = atomic.check_output
-    monkeypatch.setattr(atomic, "check_output", lambda *args, **kwargs: (check(*args, **kwargs), time.sleep(0.05)))
+    check = commit.check_current
+    monkeypatch.setattr(commit, "check_current", lambda *args, **kwargs: (check(*args, **kwargs), time.sleep(0.05)))
     ingest(X[:1], path := f"{root}/store")
     drafted = Barrier(3)
 
     def append(number):
-        with atomic.witnessed_by(lambda *_: drafted.wait(60)), suppress(InputError):
+        with commit.before_commit(lambda *_: drafted.wait(60)), suppress(InputError):
             ingest(X[number : number + 1], path, append=True)
             return number
 
@@ -111,11 +111,11 @@ def test_an_output_that_overlaps_its_input_is_refused(rpdask, root, output):
 
 
 def test_a_model_that_was_moved_aside_by_a_killed_job_comes_back(tmp_path):
-    """Where folders cannot be exchanged in one step, as on NFS."""
+    """Release 0.2 did that where folders cannot be exchanged in one step, as on NFS."""
     (abandoned := tmp_path / ".model.partial-x").mkdir()
     (abandoned / ".lock").write_text(f"rpdask on {socket.gethostname()}\n")
     save(CompressiveFLD().fit(X, y), abandoned / "old")
-    with pytest.raises(ZeroDivisionError), atomic.new_folder(tmp_path / "model", True):
+    with pytest.raises(ZeroDivisionError), commit.new_archive(tmp_path / "model", True):
         _ = 1 / 0
     assert (load(tmp_path / "model").n_features_in_, names_in(str(tmp_path))) == (4, ["model"])
 

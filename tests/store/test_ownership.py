@@ -16,7 +16,7 @@ import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
 from rpdask.engine.checkpoints import Checkpoint, checkpointing
-from rpdask.store import claims, remote_drafts
+from rpdask.store import commit, drafts
 from rpdask.store.temporary import locked_folder
 from tests.samples import blobs
 
@@ -117,12 +117,19 @@ def test_a_file_and_a_folder_do_not_replace_each_other(rpdask, root):
 @pytest.mark.parametrize("root", ["s3", "memory"], indirect=True)
 def test_a_draft_goes_only_when_nothing_was_written_to_it_for_long(root, monkeypatch):
     ingest(X, store := f"{root}/store")
-    put(f"{store}/{(slow_draft := 'version-1000-0123456789ab/X/c.0.0')}")
+    own = files_in(store)
+    version = own[0].partition("/")[0]
+    left = {"version-1000-0123456789ab/X/c.0.0", f"{version}/_draft-1000-0123456789ab/X/c.0.0"}
+    for name in left:
+        put(f"{store}/{name}")
+    for name in own[:-1]:  # a whole version, whose pointer was never written
+        left.add(copy := name.replace(version, "version-1000-ba9876543210"))
+        put(f"{store}/{copy}", get(f"{store}/{name}"))
     ingest(X, store, append=True)
-    assert slow_draft in files_in(store)
-    monkeypatch.setattr(remote_drafts, "ABANDONED_SECONDS", -5)
+    assert set(files_in(store)) == {*own, *left}
+    monkeypatch.setattr(drafts, "ABANDONED_SECONDS", -5)
     assert len(ingest(X, store, append=True).X.compute()) == 180
-    assert slow_draft not in files_in(store)
+    assert files_in(store) == own
 
 
 @pytest.mark.parametrize("root", ["memory"], indirect=True)
@@ -130,7 +137,7 @@ def test_the_next_job_removes_the_version_that_a_killed_one_replaced(root, monke
     ingest(X, store := f"{root}/store")
     n_files = len(files_in(store))
     with monkeypatch.context() as killed:
-        killed.setattr(remote_drafts, "_tidy", lambda *_: None)
+        killed.setattr(commit, "remove_archive", lambda *_: None)
         ingest(X, store, overwrite=True)
     assert len(files_in(store)) > n_files
     ingest(X, store, overwrite=True)
@@ -153,17 +160,16 @@ def test_only_this_hosts_leftovers_in_scratch_space_are_removed(tmp_path, monkey
     assert os.listdir(tmp_path) == ["rpdask-notes"]
 
 
-def test_a_claim_holds_until_its_job_has_died_or_it_is_old(tmp_path, monkeypatch):
-    ingest(X, store := tmp_path / "store")
-    monkeypatch.setattr(claims, "_PATIENCE_SECONDS", 0)
-    (claim := store / f"_claim-{'0' * 24}-1-{int(time.time())}-01234567").touch()
-    with pytest.raises(InputError, match=f"Another job is writing .* remove {claim}"):
-        ingest(X, store, append=True)
-    claim.rename(store / f"_claim-{'0' * 24}-1-1000-01234567")
-    name = subprocess.check_output([sys.executable, "-c", "from rpdask.store.claims import *; print(new_claim())"])
-    (store / name.decode().strip()).touch()
-    assert len(ingest(X, store, append=True)) == 120
-    assert not list(store.glob("_*"))
+def test_another_hosts_leftovers_go_once_nothing_was_written_to_them_for_a_week(tmp_path):
+    """Each pod of a Kubernetes job has a name of its own."""
+    for name in "idle", "busy":
+        put(f"{tmp_path}/.store.partial-{name}/.lock", b"rpdask on a-pod-with-a-long-name-that-is-gone\n")
+        put(f"{tmp_path}/.store.partial-{name}/new/X/c.0.0")
+    for path in tmp_path.rglob("*"):
+        os.utime(path, (time.time() - 8 * 86_400,) * 2)
+    put(f"{tmp_path}/.store.partial-busy/new/X/c.1.0")
+    ingest(X, tmp_path / "store")
+    assert sorted(os.listdir(tmp_path)) == [".store.partial-busy", "store"]
 
 
 @pytest.mark.parametrize("root", ["folder", "memory"], indirect=True)

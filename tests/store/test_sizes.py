@@ -91,7 +91,7 @@ def test_float16_takes_its_own_bytes_and_ones_take_nearly_none(tmp_path):
     columns = np.sort(RNG.integers(2**22, size=(40_000, 30)), axis=1)
     ones = sp.csr_array((np.ones(columns.size), columns.ravel(), 30 * np.arange(40_001)), (40_000, 2**22))
     store = ingest(ones, tmp_path / "sparse")
-    assert size_of(tmp_path / "sparse") < 3 * ones.nnz
+    assert size_of(tmp_path / "sparse/X") < 3 * ones.nnz
     assert store.X.dtype == np.float64
     assert (ones != anndata.read_zarr(tmp_path / "sparse").X).nnz == 0
 

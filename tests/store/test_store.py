@@ -41,7 +41,7 @@ def test_small_sparse_blocks_are_the_rows_and_no_chunk_is_read_twice(
     X = (rng.integers(1, 99, (150, 400)) * (rng.random((150, 400)) < shares)).astype(dtype)
     ingest(sp.csr_array(X), tmp_path / "store", compression=compression)
     store, read, read_chunk = Store.of(open_archive(tmp_path / "store", "store")), [], chunks._read_chunk
-    monkeypatch.setattr(chunks, "_read_chunk", lambda file, *more: read.append(file) or read_chunk(file, *more))
+    monkeypatch.setattr(chunks, "_read_chunk", lambda *chunk: read.append((*chunk[0], chunk[2])) or read_chunk(*chunk))
     assert len(list(store.blocks(0, 150, small=True))) > 10
     for start, stop in (0, 150), *np.sort(rng.choice(151, (20, 2), replace=False)).tolist():
         read.clear()

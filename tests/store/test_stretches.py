@@ -48,18 +48,19 @@ def test_any_cuts_joined_in_any_order_give_the_array(values, data, height, compr
         write_nodes(sink, {"a": node("array", {}, **array_metadata(layout := stretches[0].finish(put)))})
         assert len(written) == len(set(written)) == -(-200 // height)
         np.testing.assert_array_equal(zarr.open_array(array, mode="r")[:], values)
-        np.testing.assert_array_equal(read_rows(array, layout, edges[1], edges[-1]), values[edges[1] :])
+        np.testing.assert_array_equal(read_rows([array], layout, edges[1], edges[-1]), values[edges[1] :])
 
 
 def test_a_fingerprint_from_ranges_is_the_checksum_of_the_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprints, "_JOB_BYTES", 700)
+    monkeypatch.setattr(fingerprints, "_LONGEST_HEAD", 512)
     contents = {"a/b": RNG.bytes(5000), "a.c": b"", "a.d": RNG.bytes(1), "e": RNG.bytes(1400)}
     (tmp_path / "a").mkdir()
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
     one, whole = contents["a/b"], b"".join(contents.values())
-    found, _ = fingerprints.fingerprints([tmp_path / "a/b", tmp_path], lambda f, jobs: [f(*job) for job in jobs], {})
+    found, _ = fingerprints.fingerprints([tmp_path / "a/b", tmp_path], lambda f, jobs: [f(*job) for job in jobs])
     assert found == [
-        f"5000-{google_crc32c.value(one):08x}",
+        f"5000-{google_crc32c.value(one):08x}-{zlib.crc32(one):08x}-{google_crc32c.value(one[:512]):08x}",
         f"6401-{google_crc32c.value(whole):08x}-{zlib.crc32(whole):08x}",
     ]

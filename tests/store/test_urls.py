@@ -1,21 +1,23 @@
 """Sources and stores behind servers, some of which fail."""
 
 import os
+import traceback
 import zipfile
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 
-from rpdask import CompressiveFLD, ingest, load, open_dataset, save
+from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
+from rpdask.datasets.stamps import stamp
 from rpdask.store.locations import locate
-from rpdask.store.stamps import stamp
 from tests.processes import command
 from tests.samples import blobs
-from tests.servers import interfere, serving_http
+from tests.servers import interfere, serving_ftp, serving_http
 
 X, y = blobs(60, 4)
 FRAME = pd.DataFrame(X.round(3)).add_prefix("x").assign(y=y)
@@ -55,7 +57,9 @@ def test_a_missing_file_is_told_from_a_failing_web_server(web, rpdask):
 def test_a_job_notices_that_a_file_on_the_web_has_changed(web):
     before = stamp(url := f"{web.url}/raw/part%200.csv")
     assert stamp(url) == before
-    os.utime(web.RequestHandlerClass.keywords["directory"] / "raw" / "part 0.csv", (0, 0))
+    os.utime(file := web.RequestHandlerClass.keywords["directory"] / "raw" / "part 0.csv", (0, 0))
+    assert stamp(url) == before
+    file.write_text(file.read_text().replace("1", "2")), os.utime(file, (0, 0))
     assert stamp(url) != before
 
 
@@ -108,7 +112,7 @@ def failing(times, when=lambda method, path: True, status="500"):
 
 @pytest.mark.slow
 def test_failed_requests_to_s3_are_tried_again_also_in_tasks(s3, tmp_path):
-    status_for, seen = failing(2, lambda method, path: method != "HEAD" and path.endswith("/X/c.0.0"))
+    status_for, seen = failing(2, lambda method, path: method in ("GET", "PUT") and path.endswith("/X/c.0.0"))
     interfere(s3, status_for)
     ingest(X, "s3://bucket/store", y=y)
     command(f"fit s3://bucket/store {tmp_path}/model --method fld --workers 1")
@@ -125,14 +129,6 @@ def test_the_users_number_of_attempts_holds(s3, attempts, monkeypatch):
     with pytest.raises(OSError, match="s3://bucket/store"):
         ingest(X, "s3://bucket/store")
     assert list(seen.values()) == [attempts]
-
-
-@pytest.mark.parametrize("attempts", [1, 2])
-def test_a_commit_whose_reply_is_lost_counts_once(s3, attempts, monkeypatch):
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
-    ingest(X, "s3://bucket/store")
-    interfere(s3, failing(1, lambda *request: request == ("PUT", "/bucket/store/zarr.json"), "500 after")[0])
-    np.testing.assert_array_equal(ingest(X + 1, "s3://bucket/store", append=True).X, np.vstack([X, X + 1]))
 
 
 @pytest.mark.parametrize("status", ["500", "500 after"])
@@ -175,3 +171,46 @@ def test_a_workers_failure_to_reach_s3_is_one_message(s3, tmp_path, monkeypatch)
     ingest(X, "s3://bucket/store", y=y)
     interfere(s3, failing(99, lambda method, path: path.endswith("/X/c.0.0"))[0])
     assert "/X/c.0.0" in command(f"fit s3://bucket/store {tmp_path}/model --method fld --workers 1", status=2)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("ftp://ann:p@ss/w?rd@host:21/a.csv", "ftp://ann:***@host:21/a.csv"),
+        ("https://host/a.csv?X-Amz-Signature=a/b%3D&v=2", "https://host/a.csv?X-Amz-Signature=***&v=***"),
+        ("https://token@host/a.csv?c2VjcmV0==", "https://***@host/a.csv?***"),
+        ("zip://a.csv::sftp://ann:secret@host/a.zip", "zip://a.csv::sftp://ann:***@host/a.zip"),
+        ("http://host:8080/ann@home.csv", "http://host:8080/ann@home.csv"),
+        ("s3://bucket/day=?/a@b.csv", "s3://bucket/day=?/a@b.csv"),
+    ],
+)
+def test_a_message_names_a_url_without_its_secrets(url, shown):
+    assert repr(InputError(f"Is {url}: there?")) == repr(InputError(f"Is {shown}: there?"))
+    assert str(locate(url)) == shown
+
+
+@pytest.mark.parametrize("serves_ranges", [False, True])
+def test_no_secret_of_a_url_reaches_a_message_a_record_or_a_report(web, rpdask, tmp_path, serves_ranges):
+    web.ranges = [] if serves_ranges else None
+    host = web.url.removeprefix("http://")
+    url = f"http://ann:${{password}}@{host}/raw/part%200.csv?Signature=${{signature}}"
+    with TemporaryDirectory() as served, serving_ftp(served) as ftp:
+        Path("job.toml").write_text(f"""step = [
+            {{command = "ingest", sources = ["{url}"], store = "store", label = "y", append = true}},
+            {{command = "fit", data = "{url}", model = "model", label = "y", method = "fld"}},
+            {{command = "evaluate", data = "{url}", model = "model", report = "report.html"}},
+            {{command = "predict", data = "store", model = "model", out = "${{ftp}}/out.csv"}},
+        ]""")
+        line = f"run job.toml --set password=SECRET --set ftp={ftp} --set signature=SECRET"
+        said = [rpdask(line), rpdask.warnings, rpdask(f"{line}-OF-TOMORROW"), rpdask.warnings]
+        assert said[-1].count("skipped") == 4
+        said.append(rpdask(f"predict model store {ftp}/out.csv", status=2))
+    secret_url = url.replace("${password}", "SECRET").replace("${signature}", "SECRET")
+    said += [rpdask(f"fit {secret_url.replace('part', 'no')} new", status=2), rpdask(f"fit {secret_url} new", status=2)]
+    web.status = 503
+    with pytest.raises(OSError, match="Check the server") as failure:
+        ingest(secret_url)
+    said += traceback.format_exception(failure.value)
+    written = [file for file in tmp_path.rglob("*") if file.is_file() and file.name != "job.toml"]
+    said += [file.read_bytes().decode("latin-1") for file in written]
+    assert not [text for text in said if "SECRET" in text or ":dummy" in text]

@@ -37,8 +37,7 @@ class Command:
         return "archive"
 
     def check_outputs(self, overwrite: bool) -> None:
-        from rpdask.store.atomic import check_output, overlap
-        from rpdask.store.parts import check_parts
+        from rpdask.store.outputs import check_output, check_parts, overlap
 
         for first, second in combinations(paths(self, WRITTEN), 2):
             if overlap(first, second):
@@ -67,7 +66,9 @@ class ReadsData(Command):
     predicts = False
 
     @contextmanager
-    def opened(self, model: Any = None, *, labelled: bool = False) -> Iterator["Dataset"]:
+    def opened(
+        self, model: Any = None, *, labelled: bool = False, with_provenance: bool = False
+    ) -> Iterator["Dataset"]:
         """A second file for ``model`` is read as its training file was."""
         from rpdask.datasets.selecting import choices
         from rpdask.datasets.sources import as_dataset
@@ -78,7 +79,7 @@ class ReadsData(Command):
         chosen = choices(given.pop("where", None), given.pop("last", None))
         trained = {} if model is None else trained_columns(model)[0]
         trained = trained and trained | {"predicting": self.predicts}
-        with as_dataset(self.data, Options(**given), trained, chosen, self.many_passes) as dataset:
+        with as_dataset(self.data, Options(**given), trained, chosen, self.many_passes, with_provenance) as dataset:
             if labelled and not dataset.classes:
                 raise InputError(
                     f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."

@@ -11,6 +11,7 @@ from rpdask.cli.display import Facts
 from rpdask.cli.fields import WRITTEN
 from rpdask.cli.options import Json, Model, Overwrite, option
 from rpdask.errors import check_choice, check_suffix, extra
+from rpdask.presenting import redacted
 
 
 @dataclass(kw_only=True)
@@ -37,4 +38,4 @@ class Export(Command):
 
     def run(self) -> Facts:
         ends = rpdask.export(rpdask.load(self.model), self.out, inputs=self.inputs, overwrite=self.overwrite)
-        return {**ends, "written": self.out}
+        return {**ends, "written": redacted(self.out)}

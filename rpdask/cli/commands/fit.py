@@ -14,6 +14,7 @@ from rpdask.cli.models import KernelOptions, ModelOptions, parsed
 from rpdask.cli.options import Json, Overwrite, option
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import InputError, UnmetRequirement
+from rpdask.presenting import without_secrets
 
 _PANEL = "Validation"
 
@@ -73,17 +74,23 @@ class Fit(ReadsData):
             )
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import rows_of
+        from rpdask.datasets.stamps import stamp
         from rpdask.engine.checkpoints import checkpointing
+        from rpdask.engine.rows import Provenance
         from rpdask.estimators.inspection import describe
         from rpdask.runtime import progress
         from rpdask.store.ownership import is_ours
-        from rpdask.store.stamps import stamp
 
-        identity = list(map(stamp, paths(self, READ))), flat_values(self) | {"overwrite": None, "json": None}
+        settings = without_secrets(flat_values(self)) | {"overwrite": None, "json": None}
+        archives = list(map(stamp, filter(is_ours, paths(self, READ))))
         old, column = self.old_model(), self.validating.holdout_by or self.validating.holdout_last
         if column and not is_ours(self.data) and column not in (kept := self.reading.keep or []):
             self.reading.keep = [*kept, column]
-        with self.opened(old, labelled=True) as dataset, checkpointing(self.model, identity):
+        with (
+            self.opened(old, labelled=True, with_provenance=True) as dataset,
+            checkpointing(self.model, (settings, archives, (rows_of(dataset).provenance or Provenance([])).files)),
+        ):
             started = perf_counter()
             model, validation = self.validated(dataset) if self.holds_out else (self.fitted(old, dataset), {})
             if model is None:

@@ -41,7 +41,7 @@ class Plan(ReadsData):
     def run(self) -> Facts:
         from rpdask.estimators import planning
         from rpdask.reports.plan_figure import plan_figure
-        from rpdask.store.atomic import new_file
+        from rpdask.store.commit import new_file
 
         with self.opened() as dataset:
             rows = rpdask.Scaler(self.scale).fit_transform(dataset) if self.scale else dataset

@@ -11,7 +11,7 @@ from rpdask.cli.fields import WRITTEN
 from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, option, switch
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
-from rpdask.presenting import MOST_ROWS, amount, readable
+from rpdask.presenting import MOST_ROWS, amount, readable, redacted
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
 _LONGEST_HEADINGS = 80  # characters of all their names. Beyond that, columns go by number.
@@ -71,7 +71,7 @@ class Predict(ReadsData, _ReadsModel):
             asked = Asked(self.probability, self.scores, self.top, keep if stored or not keep else list(dataset.obs))
             table = asked.table(model, rows, saved.records[-1].name)
             write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
-        return {"n_rows": len(dataset), "written": self.out}
+        return {"n_rows": len(dataset), "written": redacted(self.out)}
 
 
 @dataclass(kw_only=True)

@@ -12,6 +12,7 @@ from rpdask.cli.display import Facts
 from rpdask.cli.fields import READ, WRITTEN
 from rpdask.cli.options import Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table, option
 from rpdask.errors import InputError, check_choice, check_suffix
+from rpdask.presenting import redacted
 
 Width = Annotated[int | None, option("The width of the compressed rows. By default it is chosen.", "Model")]
 
@@ -55,7 +56,12 @@ class Neighbours(ReadsData):
                 raise InputError("With --where or --last, a row's number would not be its place in DATA. Give --id.")
             aligned = queries.align(self.model, self.missing_features)
             measured = write_neighbours(self.model, data, aligned, self.out, self.overwrite)
-        return {"n_rows": len(data), "n_queries": len(queries), "share_measured_in_full": measured, "written": self.out}
+        return {
+            "n_rows": len(data),
+            "n_queries": len(queries),
+            "share_measured_in_full": measured,
+            "written": redacted(self.out),
+        }
 
 
 @dataclass(kw_only=True)
@@ -94,4 +100,4 @@ class Cluster(ReadsData):
             write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         if self.save:
             rpdask.save(self.model, self.save, overwrite=self.overwrite)
-        return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": self.out}
+        return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": redacted(self.out)}

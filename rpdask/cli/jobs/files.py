@@ -18,6 +18,7 @@ from rpdask.runtime.cluster import Cluster
 from rpdask.store.locations import locate
 
 STEPS = ("ingest", "project", "fit", "evaluate", "predict", "export", "neighbours", "cluster")
+_READING_AS_TRAINED = ("evaluate", "predict", "export")  # a model remembers how its data was read
 _MAX_BYTES = 2**20  # thousands of steps; more is a data file given by mistake
 
 
@@ -27,7 +28,7 @@ class Step:
     name: str
     command: Command
     defaults: dict[str, Any]
-    """From ``[data]``. They apply unless the step reads a store."""
+    """The keys of ``[data]`` that the step does not set itself."""
 
     def __str__(self) -> str:
         return f"step {self.number} ({self.name})"
@@ -71,6 +72,8 @@ def read_job(path: Path, settings: list[str]) -> Job:
         if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
             raise InputError("It has no steps. Begin each with [[step]].")
         steps = [_step(number, table, seed, data, folder) for number, table in enumerate(tables, 1)]
+        if data and all(step.name in _READING_AS_TRAINED for step in steps):
+            raise InputError("[data] applies to no step: a model reads data as it was trained. Put the keys in a step.")
         records = _path(_converted("records", content.get("records", f"{path.stem}.runs"), str), folder)
         return Job(seed, Cluster(**cluster, slurm=slurm), steps, records, variables)
 
@@ -89,7 +92,7 @@ def _step(number: int, table: dict[str, Any], seed: int, data: dict[str, Any], f
         values = _values(name, _table({name: table}, name), COMMANDS[name], folder, "command")
         command = build(COMMANDS[name], {"seed": seed} | values)
         command.check()
-    trains = name not in ("evaluate", "predict", "export")  # a model remembers how its data was read
+    trains = name not in _READING_AS_TRAINED
     return Step(number, name, command, {key: value for key, value in data.items() if trains and key not in values})
 
 

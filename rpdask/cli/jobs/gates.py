@@ -6,8 +6,8 @@ from rpdask.cli.commands import Evaluate, Fit
 from rpdask.cli.jobs.files import Step
 from rpdask.runtime import progress
 from rpdask.store.archive import copy_archive
-from rpdask.store.atomic import new_folder
-from rpdask.store.locations import locate
+from rpdask.store.commit import new_archive, recover
+from rpdask.store.locations import locate, spelt
 from rpdask.store.ownership import is_ours, remove_archive
 
 
@@ -20,14 +20,15 @@ class Gate:
 
     @property
     def candidate(self) -> str:
-        return f"{locate(self.model)}.candidate"
+        return f"{spelt(locate(self.model))}.candidate"
 
     def guards(self, path: str) -> bool:
         return locate(path).resolve() == locate(self.model).resolve()
 
     def let_pass(self, overwrite: bool) -> None:
         """A copy takes the model's place, so a kill at any moment leaves both whole."""
-        with new_folder(self.model, overwrite) as draft:
+        recover(self.candidate)
+        with new_archive(self.model, overwrite) as draft:
             copy_archive(self.candidate, draft)
         remove_archive(locate(self.candidate))
         progress.note(f"the new model has met its requirements, and is now {self.model}")

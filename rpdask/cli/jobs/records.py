@@ -9,7 +9,9 @@ from typing import Any
 
 from rpdask import __version__
 from rpdask.cli.display import as_json
-from rpdask.store.atomic import new_file
+from rpdask.presenting import without_secrets
+from rpdask.store.commit import new_file
+from rpdask.store.fingerprints import remember
 from rpdask.store.locations import files_in, locate
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy")
@@ -33,15 +35,17 @@ class Record:
     def write(self, **changes: Any) -> None:
         self.content |= changes
         with new_file(self.path, overwrite=True) as draft:
-            draft.write_text(as_json(self.content | {"steps": self.steps}) + "\n")
+            draft.write_text(as_json(without_secrets(self.content | {"steps": self.steps})) + "\n")
 
 
 def earlier_steps(folder: str) -> list[dict[str, Any]]:
-    """Of all runs, the oldest first. A record that cannot be read tells nothing."""
+    """Return the steps of all runs, the oldest first, and remember their files. A damaged record tells nothing."""
     steps = []
-    for file in sorted(own for own in files_in(locate(folder)) if own.suffix == ".json"):
+    for file in sorted(file for file in files_in(locate(folder)) if file.suffix == ".json"):
         try:
-            steps += [step for step in json.loads(file.read_bytes())["steps"] if {"key", "outputs"} <= step.keys()]
+            record = json.loads(file.read_bytes())
+            steps += [without_secrets(step) for step in record["steps"] if {"key", "outputs"} <= step.keys()]
+            remember(record.get("marks", {}))
         except (ValueError, KeyError, TypeError, AttributeError):
             continue
     return steps

@@ -2,8 +2,9 @@
 
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,27 +15,30 @@ from rpdask.cli.display import message_of
 from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
 from rpdask.cli.jobs.files import Job, Step, blaming, read_job
 from rpdask.cli.jobs.gates import Gate, gates_of
-from rpdask.cli.jobs.history import Entry, History, stamp_of_output
+from rpdask.cli.jobs.history import Entry, History, stamp_in_release_2
 from rpdask.cli.jobs.records import Record, earlier_steps, now
+from rpdask.cli.jobs.shared_options import apply_shared_options, sources_of
 from rpdask.datasets.sources import check_workers_see
+from rpdask.datasets.stamps import Stamper
 from rpdask.errors import InputError, UnmetRequirement
+from rpdask.presenting import redacted, without_secrets
 from rpdask.runtime import progress
-from rpdask.store.atomic import check_output, overlap, witnessed_by
+from rpdask.store.commit import before_commit
 from rpdask.store.locations import Location, digest, locate, matches
+from rpdask.store.outputs import check_output, overlap
 from rpdask.store.ownership import is_ours
-from rpdask.store.stamps import stamp, stamp_of_draft
 
 
 def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -> None:
     job = read_job(Path(path), settings)
-    run = _Run(job, History(earlier_steps(job.records)), gates_of(job.steps), overwrite)
+    run = _Run(job, overwrite)
     with blaming(path):
         run.check_files(path)
     if only_check:
         print(f"{path}: {len(job.steps)} steps, nothing amiss")
         return
     facts = {"job": str(Path(path).absolute()), "variables": job.variables, "seed": job.seed}
-    record = Record(job.records, **facts, cluster=asdict(job.cluster))
+    record = Record(job.records, **facts, marks=run.stamp.marks, cluster=asdict(job.cluster))
     record.write()
     try:
         run.go(record)
@@ -49,8 +53,12 @@ def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -
 
 
 class _Run:
-    def __init__(self, job: Job, history: History, gates: list[Gate], overwrite: bool) -> None:
-        self.job, self.history, self.gates, self.overwrite = job, history, gates, overwrite
+    def __init__(self, job: Job, overwrite: bool) -> None:
+        self.job = job
+        self.overwrite = overwrite
+        self.gates = gates_of(job.steps)
+        self.stamp = Stamper()
+        self.history = History(earlier_steps(job.records), self.stamp)
         self.waiting: list[Gate] = []
         """The gates whose candidates stand in for their models just now."""
 
@@ -61,8 +69,7 @@ class _Run:
         for step in self.job.steps:
             with blaming(step):
                 command = step.command
-                if step.defaults and not any(source in written or is_ours(source) for source in _sources(step)):
-                    command.reading = replace(command.reading, **step.defaults)  # type: ignore[attr-defined]
+                apply_shared_options(step, written)
                 for source in paths(command, READ):
                     if not (matches(source) or any(fnmatch(output, source) for output in written)):
                         raise InputError(f"There is no {source}, and no earlier step writes it.")
@@ -87,13 +94,19 @@ class _Run:
 
     def go(self, record: Record) -> None:
         with ExitStack() as stack:
-            started = False
+
+            @cache
+            def start_cluster() -> None:
+                stack.enter_context(self.job.cluster.running())
+                check_workers_see(_needed_by_workers(self.job))
+
+            self.stamp.start_cluster = start_cluster
             for step in self.job.steps:
-                entry = self.entry_for(step)
-                if not (done := self.done_before(step, entry)) and not started:
-                    stack.enter_context(self.job.cluster.running())
-                    check_workers_see(_needed_by_workers(self.job))
-                    started = True
+                with blaming(step):
+                    entry = self.entry_for(step)
+                done = self.done_before(step, entry)
+                if not done:
+                    start_cluster()
                 record.steps.append(entry)
                 with blaming(step):
                     if done:
@@ -108,16 +121,19 @@ class _Run:
 
     def entry_for(self, step: Step) -> Entry:
         """It names a model by its place, even while a candidate stands in for it."""
-        settings = given(flat_values(step.command))
+        settings = without_secrets(given(flat_values(step.command)))
         settings.pop("overwrite", None)
-        inputs = {source: stamp(self.place_of(source)) for source in paths(step.command, READ)}
+        inputs: dict[str, str] = {}
+        for source in dict.fromkeys(paths(step.command, READ)):
+            # Two URLs may differ only in what the record leaves out.
+            inputs[redacted(source)] = inputs.get(redacted(source), "") + self.stamp(self.place_of(source))
         return {
             "command": step.name,
             "status": "running",
-            **({"appended_to": stamp_of_output(*paths(step.command, WRITTEN))} if _appends(step) else {}),
+            **({"appended_to": self.history.stamp_of_output(*paths(step.command, WRITTEN))} if _appends(step) else {}),
             "settings": settings,
             "inputs": inputs,
-            "outputs": dict.fromkeys(paths(step.command, WRITTEN)),
+            "outputs": dict.fromkeys(map(redacted, paths(step.command, WRITTEN))),
             "key": digest((step.name, settings, inputs, __version__)),
         }
 
@@ -125,12 +141,14 @@ class _Run:
         return next((gate.candidate for gate in self.waiting if gate.guards(path)), path)
 
     def done_before(self, step: Step, entry: Entry) -> Entry | None:
-        stamps = {output: stamp_of_output(output) for output in entry["outputs"]}
+        if _appends(step):
+            return self.history.appended(entry, *paths(step.command, WRITTEN))
+        stamps = {output: self.history.stamp_of_output(output) for output in paths(step.command, WRITTEN)}
         if done := self.history.done(entry["key"], stamps):
             return done
         for gate in (gate for gate in self.gates if gate.fit is step):
             self.waiting.append(gate)
-            return self.history.done(entry["key"], {gate.model: stamp_of_output(gate.candidate)})
+            return self.history.done(entry["key"], {gate.model: self.history.stamp_of_output(gate.candidate)})
         return None
 
     def command_for(self, step: Step) -> Command:
@@ -145,11 +163,14 @@ class _Run:
         return command
 
     def run(self, step: Step, entry: Entry, record: Record) -> None:
-        def witness(target: Location, draft: Location) -> None:
+        outputs = paths(step.command, WRITTEN)
+
+        def record_output(target: Location, draft: Location) -> None:
             """So that even after a kill, the next run can tell this output from any other."""
-            for output in (own for own in entry["outputs"] if locate(self.place_of(own)).resolve() == target.resolve()):
-                entry["outputs"][output] = stamp_of_draft(draft, target)
-                record.write()
+            for output in outputs:
+                if locate(self.place_of(output)).resolve() == target:
+                    entry["outputs"][redacted(output)] = self.stamp(draft, with_keys=False)
+                    record.write()
 
         self.check_outputs(step)  # again, since hours may have passed
         if not (self.overwrite or step.command.overwrite or _appends(step)):
@@ -157,7 +178,7 @@ class _Run:
         progress.note(f"{step}: started")
         entry["started"], started, command = now(), perf_counter(), self.command_for(step)
         record.write()
-        with witnessed_by(witness):
+        with before_commit(record_output):
             facts = command.run()
         entry |= {"seconds": perf_counter() - started, "results": facts}
         print(f"# {step}")
@@ -167,7 +188,8 @@ class _Run:
         except UnmetRequirement as error:
             rejections = (gate.rejection() for gate in self.waiting if gate.fit is not step)
             raise UnmetRequirement(" ".join([str(error), *rejections])) from None
-        entry["outputs"] = {own: stamp(self.place_of(own)) for own in entry["outputs"]}
+        for output in outputs:
+            entry["outputs"][redacted(output)] = self.stamp(self.place_of(output), with_keys=False)
         entry["status"] = "done"
         record.write()
 
@@ -175,9 +197,12 @@ class _Run:
         """A store is written anew only if the job's later steps can append again all that it gained."""
         for store in filter(is_ours, paths(step.command, WRITTEN)):
             appending = (own for own in self.job.steps if _appends(own) and store in paths(own.command, WRITTEN))
-            at_hand = {source: stamp(source) for own in appending for source in _sources(own) if matches(source)}
+            sources = [source for other in appending for source in sources_of(other) if matches(source)]
+            at_hand = {
+                (redacted(source), stamp(source)) for source in sources for stamp in (self.stamp, stamp_in_release_2)
+            }
             for source, then in self.history.appended_to(store):
-                if at_hand.get(source) != then:
+                if (source, then) not in at_hand:
                     raise InputError(
                         f"{store} holds rows that were appended from {source}, which has changed since. Writing the "
                         "store anew would lose them. Give this step append = true, or ask for that with --overwrite."
@@ -188,15 +213,10 @@ def _appends(step: Step) -> bool:
     return getattr(step.command, "append", False)
 
 
-def _sources(step: Step) -> list[str]:
-    values = flat_values(step.command)
-    return values.get("sources") or ([values["data"]] if "data" in values else [])
-
-
 def _needed_by_workers(job: Job) -> list[Any]:
     """The data that exists, and the folders in which stores will appear."""
     places = []
-    for source in (source for step in job.steps for source in _sources(step)):
+    for source in (source for step in job.steps for source in sources_of(step)):
         found, place = matches(source), locate(source)
         places += found or ([next(own for own in place.parents if own.exists())] if isinstance(place, Path) else [])
     return places

@@ -1,14 +1,15 @@
 """``${NAME}`` in a job file's text. Values go in after the file is parsed, so none can change its structure."""
 
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
 from rpdask.errors import InputError
+from rpdask.presenting import redacted
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _USE = re.compile(rf"\$(\$?)\{{({_NAME})\}}")
+_PROBE = "a-value-in-its-place"  # if a URL is redacted without it, the variable holds a password or a signature
 
 
 class Filled(str):
@@ -32,17 +33,23 @@ def _defaults(table: Any) -> dict[str, str]:
 
 
 def with_variables(content: dict[str, Any], settings: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Also gives their values. A job with neither ``[variables]`` nor ``settings`` means its text as it stands."""
+    """Return the content with the variables put in, and their values as a record may show them."""
     given, used = _given(settings), set[str]()
-    values, in_use = _defaults(content.get("variables", {})) | given, bool(given) or "variables" in content
+    values = _defaults(content.get("variables", {})) | given
+    secret = set[str]()
 
     def value_of(use: re.Match[str]) -> str:
         if use[1]:
-            return use[0][1:] if in_use else use[0]
+            return use[0][1:]
         used.add(use[2])
-        if in_use and not values.get(use[2]):
+        if not values.get(use[2]):
             raise InputError(f"{use[0]} has no value. Give one with --set {use[2]}=VALUE.")
-        return values.get(use[2], use[0])
+        before, after = (
+            _USE.sub(lambda other: values.get(other[2], ""), text) for text in use.string.partition(use[0])[::2]
+        )
+        if _PROBE not in redacted(before + _PROBE + after) and "://" in before:
+            secret.add(use[2])
+        return values[use[2]]
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
@@ -54,11 +61,7 @@ def with_variables(content: dict[str, Any], settings: list[str]) -> tuple[dict[s
     content = filled({key: own for key, own in content.items() if key != "variables"})
     if unused := sorted(given.keys() - used):
         raise InputError(f"--set gives {unused[0]}, but the file has no ${{{unused[0]}}}.")
-    if used and not in_use:
-        warnings.warn(
-            f"${{{min(used)}}} stays as it is. If it is a variable, give --set {min(used)}=VALUE.", stacklevel=2
-        )
-    return content, values
+    return content, {name: "***" if name in secret else value for name, value in values.items()}
 
 
 def unfilled(value: Any, kind: Any) -> Any:
