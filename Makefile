@@ -5,7 +5,7 @@ export NUMBA_CACHE_DIR := $(CURDIR)/.numba_cache
 # Tests start many processes, and each would compile every library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test faults lint bench docs lock
+.PHONY: demo test faults lowest lint bench docs lock
 
 demo: .venv/with-all
 	$(BIN)/rpdask demo
@@ -13,8 +13,17 @@ demo: .venv/with-all
 test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-faults: .venv/with-test
+faults: .venv/with-test lowest
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadfile
+
+# The tests, on the oldest version of each library that pyproject.toml admits.
+lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml --extra all --resolution lowest-direct \
+		--output-file build/lowest/versions.txt
+	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --constraint build/lowest/versions.txt \
+		--editable ".[test]"
+	OPENBLAS_NUM_THREADS=1 build/lowest/bin/pytest -n 2 --dist worksteal
 
 lint: .venv/with-test
 	$(BIN)/ruff check .

@@ -4,6 +4,10 @@ metadata:
   name: rpdask-fit
 spec:
   backoffLimit: 3 # a fit that was killed resumes from its checkpoint
+  podFailurePolicy:
+    rules:
+      - action: FailJob # a mistake (2) or an unmet requirement (3) would only recur
+        onExitCodes: {containerName: driver, operator: In, values: [2, 3]}
   template:
     metadata:
       labels: {app: rpdask, role: driver}

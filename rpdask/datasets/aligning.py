@@ -91,7 +91,7 @@ def _indicators(column: dict[str, Any], dtype: Any, hashes: Array) -> Matrix:
     else:
         order = np.argsort(known := np.append(_level_hashes(column), 2**32))
         features = order[np.searchsorted(known[order], hashes)]
-        present = known[features] == hashes
+        present = (known[features] == hashes) & (hashes != 0)  # a missing cell has the hash of a hidden level
     starts = np.append(0, np.cumsum(present))
     return csr(np.ones(starts[-1], dtype), features[present].astype(np.int32), starts, column["width"])
 

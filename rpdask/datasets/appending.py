@@ -16,10 +16,10 @@ from rpdask.datasets.writing import coded_by, design_for, warily, write_rows
 from rpdask.engine.columns import Constant
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, level_places, width_of
+from rpdask.maps.encoder import Column, gives_sparse_rows, laid_out, width_of
 from rpdask.models.naming import MOST_TERMS, glossary_fields, glossary_of, table_schema
 from rpdask.models.schemas import Schema, alignment, is_named, joint_width, paired_columns
-from rpdask.models.widths import category_column
+from rpdask.models.widths import joined_categories
 from rpdask.native.matrices import joint_type, stored_type
 from rpdask.runtime import progress
 from rpdask.store.additions import Additions
@@ -72,8 +72,8 @@ def _joint_column(new: Column | None, old: Column) -> Column:
         return new | {"name": old["name"]}
     if new and old["kind"] == "text" and new["kind"] == "hashed":
         return new | {"name": old["name"]}
-    if new and old["kind"] == new["kind"] == "text" and (added := new["levels"] - level_places(old).keys()):
-        return category_column(old["name"], {*old["levels"], *added})
+    if new and old["kind"] == new["kind"] == "text":
+        return joined_categories(old, new)
     return old
 
 
@@ -88,6 +88,9 @@ def _joint_schema(new: Rows, old: Rows, store: PathLike) -> tuple[Schema, int]:
         terms = glossary_of(schema) | glossary_of(new.schema) | glossary_of(schema)
         schema = table_schema(columns, schema | glossary_fields(dict(islice(terms.items(), MOST_TERMS))))
         width = width_of(columns)
+    if "counted_rows" in schema:
+        all_counted = all(rows.schema.get("counted_rows") == rows.n_rows for rows in (old, new))
+        schema = schema | {"counted_rows": old.n_rows + new.n_rows if all_counted else 0}
     found = alignment(new.schema, new.n_features, schema, width)
     if found.dropped:
         raise InputError(f"{store} has no column {found.dropped[0]!r}. Drop it, or ingest all files anew.")

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rpdask.datasets.aligning import rows_of_model
 from rpdask.datasets.given import frame_names, given_rows, is_table
 from rpdask.datasets.inputs import is_lazy
+from rpdask.datasets.rare_values import without_rare_values
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
@@ -27,6 +28,7 @@ from rpdask.store.tags import are_tags
 
 class Estimator(BaseEstimator):
     _fitted: Fitted
+    _hides_rare_values = True
 
     def _check_settings(self) -> None:
         """Refuse what is wrong whatever the data."""
@@ -45,7 +47,7 @@ class Estimator(BaseEstimator):
     def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
         first = X[0] if isinstance(X, list) and X else X
-        if model and model.schema.get("terms") is not None and isinstance(first, str):
+        if model and isinstance(first, str) and "columns" in model.schema and model.encoder.words:
             raise InputError(
                 f"Give each text under its column's name: [{{{model.encoder.columns[0]['name']!r}: ...}}]."
             )
@@ -61,6 +63,8 @@ class Estimator(BaseEstimator):
         data = self._as_rows(X, y, weights)
         for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
             del self.__dict__[name]
+        if self._hides_rare_values:
+            data = without_rare_values(data)
         if frame_names(X) is None:
             return data
         all_numbers = all(column["kind"] == "number" for column in data.schema.get("columns", ()))

@@ -49,6 +49,8 @@ class NearestNeighbors(Estimator):
 
     n_samples_fit_ = FittedField("facts.index.given.n_rows")
 
+    _hides_rare_values = False  # it is never saved, and its distances are exact
+
     def __init__(
         self,
         n_neighbors: int = 5,

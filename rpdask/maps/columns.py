@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.maps.step import Step
-from rpdask.native.jit import Array, Matrix
+from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.matrices import csr
 
 
@@ -67,15 +67,48 @@ class Rearrange(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         if not (sp.issparse(X) or self.makes_sparse):
-            return np.ascontiguousarray(X @ self(sp.eye_array(X.shape[1], dtype=X.dtype, format="csr")))
+            moved = np.zeros((len(X), self.width), X.dtype)
+            _move_columns(X, self.starts, self.targets, self.sizes, moved)
+            return moved
         X = X if sp.issparse(X) else sp.csr_array(X)
-        runs = np.searchsorted(self.starts, X.indices, "right") - 1
-        kept = self.targets[runs] >= 0
-        runs, starts = runs[kept], np.append(0, np.cumsum(kept))[X.indptr]
-        columns = self.targets[runs] + (X.indices[kept] - self.starts[runs]) % self.sizes[runs]
-        moved = csr(X.data[kept], columns.astype(np.int32), starts, self.width)
+        values, columns, row_starts = _moved_entries(X.data, X.indices, X.indptr, self.starts, self.targets, self.sizes)
+        moved = csr(values, columns, row_starts, self.width)
         moved.sum_duplicates()
         return moved
+
+
+@compiled
+def _move_columns(X: Array, starts: Array, targets: Array, sizes: Array, moved: Array) -> None:
+    for row in range(len(X)):
+        for run in range(len(starts) - 1):  # the last one marks the end
+            if targets[run] >= 0:
+                for first in range(starts[run], starts[run + 1], sizes[run]):
+                    source = X[row, first : min(first + sizes[run], starts[run + 1])]
+                    target = moved[row, targets[run] :]
+                    for j in range(len(source)):
+                        target[j] += source[j]
+
+
+@compiled
+def _moved_entries(
+    values: Array, columns: Array, row_starts: Array, starts: Array, targets: Array, sizes: Array
+) -> tuple[Array, Array, Array]:
+    new_values = np.empty(len(values), values.dtype)
+    new_columns = np.empty(len(values), np.int32)
+    new_starts = np.zeros(len(row_starts), np.int64)
+    count = run = 0
+    for row in range(len(row_starts) - 1):
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            column = columns[entry]
+            if column < starts[run] or (run + 1 < len(starts) and column >= starts[run + 1]):
+                run = np.searchsorted(starts, column, side="right") - 1
+            if targets[run] >= 0:
+                offset = column - starts[run]
+                new_columns[count] = targets[run] + (offset if offset < sizes[run] else offset % sizes[run])
+                new_values[count] = values[entry]
+                count += 1
+        new_starts[row + 1] = count
+    return new_values[:count], new_columns[:count], new_starts
 
 
 @dataclass

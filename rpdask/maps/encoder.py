@@ -19,6 +19,7 @@ from rpdask.native.matrices import csr
 
 Column = dict[str, Any]
 NUMBER_KINDS, CATEGORY_KINDS, WORDS = ("number", "date", "list"), ("text", "hashed"), "words"
+HIDDEN_LEVEL = ""  # in place of one that a model must not give away. Its feature is always zero.
 _DENSE_INDICATORS = 512  # with more, and more than numbers, sparse rows are the smaller
 
 
@@ -42,7 +43,7 @@ def other_spellings(level: str) -> set[str]:
 
 def level_places(column: Column) -> dict[str, int]:
     """For each text that stands for one of the column's levels, its place."""
-    exact = {level: place for place, level in enumerate(column.get("levels", ()))}
+    exact = {level: place for place, level in enumerate(column.get("levels", ())) if level != HIDDEN_LEVEL}
     return {other: place for level, place in exact.items() for other in other_spellings(level)} | exact
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -226,13 +227,39 @@ def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Arr
     return places[:count], buckets[:count]
 
 
-def commonest_terms(cells: Strings, ngrams: int, width: int, most: int) -> dict[int, str]:
-    """For the buckets that are used most, the commonest term of each."""
+@compiled
+def _are_shared(order: Array, firsts: Array, cells: Array, columns: Array, n_rows: Array) -> Array:
+    """Return for each run of equal terms in ``order`` whether two rows have the term in one column."""
+    shared = np.zeros(len(firsts) - 1, np.bool_)
+    seen_in = np.full((columns[-1] + 1, 2), -1)  # for each column: the last term seen there, and its cell
+    for term in range(len(shared)):
+        for occurrence in order[firsts[term] : firsts[term + 1]]:
+            cell = cells[occurrence]
+            seen = seen_in[columns[cell]]
+            if n_rows[cell] > 1 or (seen[0] == term and seen[1] != cell):
+                shared[term] = True
+                break
+            seen[0] = term
+            seen[1] = cell
+    return shared
+
+
+def commonest_terms(cells: Strings, n_rows: Sequence[Array], ngrams: int, width: int, most: int) -> dict[int, str]:
+    """Return the commonest term of each of the buckets that are used most, among the terms that two rows have.
+
+    ``cells`` are the different texts of one column after the other, and ``n_rows`` tell how many rows have each.
+    """
     cells = _prepared(cells)
-    terms, places = _all_terms(words := _split(*cells, _CLASSES), ngrams)
+    words = _split(*cells, _CLASSES)
+    terms, places = _all_terms(words, ngrams)
+    if not len(terms):
+        return {}
     order = np.argsort(terms)
-    firsts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]]))
-    by_count = order[firsts[np.argsort(-np.diff(firsts, append=len(order)), kind="stable")]]
+    firsts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]], append=~terms[order[-1:]]))
+    cell_of_word = np.repeat(np.arange(len(words.firsts) - 1), np.diff(words.firsts))
+    columns = np.repeat(np.arange(len(n_rows)), list(map(len, n_rows)))
+    shared = _are_shared(order, firsts, cell_of_word[places[:, 0]], columns, np.concatenate(n_rows))
+    by_count = order[firsts[:-1][shared][np.argsort(-np.diff(firsts)[shared], kind="stable")]]
     winners, buckets = _first_in_buckets(terms[by_count], np.zeros(width, bool), most)
     lasts, sizes = places[by_count[winners]].T
     starts, stops = words.starts[lasts - sizes + 1], words.stops[lasts]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.maps.encoder import WORDS, Column, width_of
+from rpdask.maps.encoder import HIDDEN_LEVEL, WORDS, Column, width_of
 from rpdask.native.jit import Array
 
 MOST_TERMS = 2**16  # in a glossary, which is then under a megabyte
@@ -30,6 +30,8 @@ def _name(column: Column, offset: int, glossary: dict[int, str]) -> str:
         return glossary.get(offset, f"#{offset}")
     patterns = {"text": "{}={}", "hashed": "{}#{}", "list": "{}[{}]"}
     part = column["levels"][offset] if "levels" in column else offset
+    if part == HIDDEN_LEVEL:
+        return f"{column['name']}#{offset}"
     return patterns.get(column["kind"], "{}").format(column["name"], part)
 
 
@@ -72,8 +74,10 @@ def namer(schema: dict[str, Any]) -> Callable[[int], str | int]:
 
 
 def worth_naming(schema: dict[str, Any], width: int) -> Array:
-    """All features but the buckets of words that the glossary lacks."""
+    """Return all features but hidden levels, and the buckets of words that the glossary lacks."""
     worthy = np.ones(width, bool)
+    for column in (column for column in schema.get("columns", ()) if "levels" in column):
+        worthy[column["first"] :][: column["width"]] = [level != HIDDEN_LEVEL for level in column["levels"]]
     for column in (own for own in schema.get("columns", ()) if own["kind"] == WORDS):
         worthy[column["first"] :] = False
         worthy[column["first"] + schema.get("term_buckets", np.empty(0, int))] = True

@@ -14,7 +14,7 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.maps.columns import Rearrange, Renumber
-from rpdask.maps.encoder import CATEGORY_KINDS, WORDS, Column, gives_sparse_rows, level_places
+from rpdask.maps.encoder import CATEGORY_KINDS, HIDDEN_LEVEL, WORDS, Column, gives_sparse_rows, level_places
 from rpdask.maps.step import Step
 from rpdask.presenting import readable
 from rpdask.readers.names import match
@@ -133,13 +133,17 @@ def _of_units(own: Schema, trained: Schema) -> list[str]:
 
 def _of_unknown_levels(pairs: list[tuple[Any, Any]]) -> list[str]:
     """As when one file has a category's names, and the other its numbers."""
-    return [
-        f"No value of the column {column['name']!r} was seen before: it holds {readable(column['levels'][:3])}, and "
-        f"held {readable(wanted['levels'][:3])}."
-        for column, wanted in filter(all, pairs)
-        if min(len(column.get("levels", ())), len(wanted.get("levels", ()))) > 1
-        and level_places(wanted).keys().isdisjoint(column["levels"])
-    ]
+    remarks = []
+    for column, wanted in filter(all, pairs):
+        levels, known = (
+            [level for level in side.get("levels", ()) if level != HIDDEN_LEVEL] for side in (column, wanted)
+        )
+        if min(len(levels), len(known)) > 1 and level_places(wanted).keys().isdisjoint(levels):
+            remarks.append(
+                f"No value of the column {column['name']!r} was seen before: it holds {readable(levels[:3])}, and "
+                f"held {readable(known[:3])}."
+            )
+    return remarks
 
 
 def _check_words(pairs: list[tuple[Any, Any]]) -> None:

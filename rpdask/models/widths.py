@@ -1,8 +1,9 @@
 """How many features a column of text gets."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Mapping
 
-from rpdask.maps.encoder import Column
+from rpdask.maps.encoder import Column, level_places, other_spellings
 
 MAX_LEVELS = 256  # a column with more values is hashed, so that its description has a limit
 WORD_BITS, NGRAM_BITS = 18, 20  # a vocabulary seldom passes 100,000 words that matter, but has many more pairs
@@ -15,7 +16,24 @@ def hashed_column(name: str, n_values: int, bits: int | None = None) -> Column:
     return {"name": name, "kind": "hashed", "width": 1 << (bits or (wanted - 1).bit_length())}
 
 
-def category_column(name: str, levels: Collection[str]) -> Column:
-    if len(levels) > MAX_LEVELS:
-        return hashed_column(name, len(levels))
-    return {"name": name, "kind": "text", "width": len(levels), "levels": sorted(levels)}
+def category_column(name: str, counts: Mapping[str, int]) -> Column:
+    """Return the column for values that so many rows have. It notes the places of the ``rare`` ones, with one row."""
+    merged = Counter[str]()
+    for level, count in counts.items():
+        merged[min([level, *sorted(other_spellings(level) & counts.keys())], key=len)] += count
+    if len(merged) > MAX_LEVELS:
+        return hashed_column(name, len(merged))
+    levels = sorted(merged)
+    rare = [place for place, level in enumerate(levels) if merged[level] < 2]
+    return {"name": name, "kind": "text", "width": len(levels), "levels": levels} | ({"rare": rare} if rare else {})
+
+
+def joined_categories(old: Column, new: Column) -> Column:
+    """Return the column that has the levels of both. The old ones keep their spelling."""
+    counts = Counter[str]()
+    places = level_places(old)
+    for column in old, new:
+        rare = set(column.get("rare", ()))
+        for place, level in enumerate(column["levels"]):
+            counts[old["levels"][places[level]] if level in places else level] += 1 if place in rare else 2
+    return category_column(old["name"], counts)

@@ -13,6 +13,8 @@ import numba
 import numpy.typing as npt
 from numba.extending import overload
 
+from rpdask.native.cache import use_safe_files
+
 Array: TypeAlias = npt.NDArray[Any]
 # A C-ordered NumPy array or a SciPy CSR array. SciPy ships no types to say so.
 Matrix: TypeAlias = Any
@@ -33,14 +35,17 @@ def _fingerprint(folder: Path) -> int:
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
-        # numba names its cache after this. It notices a change to a function's own file, but not to code that it
-        # inlines from this folder or from the function's.
+        # The cache's files are named after this. So they follow any change to the function, or to code that it
+        # inlines from its own folder or from this one.
         folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
         function.__qualname__ += f"_{sum(map(_fingerprint, folders)):08x}"
         try:
-            return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
+            dispatcher = numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
         except RuntimeError:  # no folder is writable, as in a read-only install
             return numba.njit(function, nogil=True, error_model="numpy", **options)
+        if not numba.config.DISABLE_JIT:
+            use_safe_files(dispatcher)
+        return dispatcher
 
     return decorate
 

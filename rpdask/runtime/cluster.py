@@ -36,6 +36,8 @@ class Cluster:
     worker_timeout: str | None = None
     slurm: dict[str, Any] | None = None
     """The arguments of dask-jobqueue's ``SLURMCluster``."""
+    folder: str = "."
+    """That of the job, which every node must see."""
 
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.workers, self.scheduler, self.scheduler_file)) > 1:
@@ -75,9 +77,11 @@ class Cluster:
     def _start(self, stack: ExitStack) -> Any:
         from distributed import Client, LocalCluster
 
+        from rpdask.runtime.keyed_tcp import PROTOCOL, SharedKey
+
         assert self.workers
         if self.slurm is not None:
-            return Client(submit_jobs(self.slurm, self.workers, stack))
+            return Client(submit_jobs(self.slurm, self.workers, self.scratch or self.folder, stack))
         scratch = {"temporary-directory": str(stack.enter_context(scratch_folder()))}
         stack.enter_context(dask.config.set(scratch | ALWAYS_RESTART))
         cluster = LocalCluster(
@@ -85,6 +89,8 @@ class Cluster:
             threads_per_worker=max(1, CPU_COUNT // self.workers),
             memory_limit=self.limit or "auto",
             host="127.0.0.1",
+            protocol=PROTOCOL,
+            security=SharedKey(),
             dashboard_address=ANY_PORT,
             worker_dashboard_address=ANY_PORT,
             silence_logs=logging.CRITICAL,

@@ -7,6 +7,7 @@ from asyncio import run_coroutine_threadsafe, sleep
 from contextlib import ExitStack, suppress
 from inspect import signature
 from math import inf
+from pathlib import Path
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any
@@ -15,8 +16,8 @@ import dask
 from dask.utils import parse_timedelta
 
 from rpdask.errors import InputError, check_keys, extra
-from rpdask.runtime.scratch import scratch_folder
 from rpdask.runtime.workers import ANY_PORT, close
+from rpdask.store.temporary import locked_folder
 
 _WATCH_SECONDS = 1  # a look costs nothing beside the wait for a new job
 
@@ -33,11 +34,11 @@ def check_slurm(settings: dict[str, Any], n_jobs: int | None) -> None:
         raise InputError("SLURM needs workers, the number of jobs, in [cluster]; and cores and memory for each.")
 
 
-def submit_jobs(given: dict[str, Any], n_jobs: int, stack: ExitStack) -> Any:
-    """A cluster whose jobs are replaced as they end, and cancelled when ``stack`` closes."""
+def submit_jobs(given: dict[str, Any], n_jobs: int, shared_folder: str, stack: ExitStack) -> Any:
+    """Return a cluster whose jobs are replaced as they end, and cancelled when ``stack`` closes."""
     slurm = extra("dask_jobqueue.slurm", "slurm")
     try:
-        cluster = slurm.SLURMCluster(job_cls=_job_class(slurm.SLURMJob), **_settings(given, stack))
+        cluster = slurm.SLURMCluster(job_cls=_job_class(slurm.SLURMJob), **_settings(given, shared_folder, stack))
         stack.callback(close, cluster)
         cluster.scale(jobs=n_jobs)
         cluster.sync(_submitted, cluster)
@@ -48,13 +49,14 @@ def submit_jobs(given: dict[str, Any], n_jobs: int, stack: ExitStack) -> Any:
     return cluster
 
 
-def _settings(given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+def _settings(given: dict[str, Any], shared_folder: str, stack: ExitStack) -> dict[str, Any]:
     """The job file's, over the site's in Dask's configuration."""
 
     def of_site(name: str) -> Any:
         return dask.config.get(f"jobqueue.slurm.{name}", None)
 
-    settings = given | {"security": _credentials(stack) if given.get("security", True) else None}
+    key_folder = given.get("shared_temp_directory") or of_site("shared-temp-directory") or shared_folder
+    settings = given | {"security": _credentials(Path(key_folder), stack) if given.get("security", True) else None}
     # Status pages are plain HTTP, and by default on every interface.
     options = (
         {"dashboard_address": ANY_PORT} | (of_site("scheduler-options") or {}) | given.get("scheduler_options", {})
@@ -109,12 +111,14 @@ async def _replace_ended_jobs(cluster: Any) -> None:
                 await cluster.scale_down(ended)
 
 
-def _credentials(stack: ExitStack) -> Any:
-    """A key for this run, in a private folder that the workers see."""
+def _credentials(shared_folder: Path, stack: ExitStack) -> Any:
+    """Return a key for this run. It lies in a private folder within one that the nodes see, as they do not /tmp."""
     from distributed import Security
 
     extra("cryptography", "slurm")
-    made, file = Security.temporary(), stack.enter_context(scratch_folder()) / "credentials.pem"
+    made = Security.temporary()
+    file = stack.enter_context(locked_folder(shared_folder, ".rpdask-key-")) / "credentials.pem"
+    file.touch(0o600)
     file.write_text(made.tls_worker_key + made.tls_worker_cert)
     files = {f"tls_{role}_{part}": str(file) for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=str(file), **files)

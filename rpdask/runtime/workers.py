@@ -25,6 +25,7 @@ CONNECT_SECONDS = 10  # a scheduler that is up answers at once
 ON_DISK = "on disk"
 """Ends the key of a result that lies on its worker's disk. Dask takes that for small, and would move it freely."""
 _POLL_SECONDS = 0.5  # as often as progress is worth showing; results do not wait for it
+_PAUSED_SECONDS = 30  # Dask spills and collects garbage within seconds; a worker that is paused for longer stays so
 _WATCHED_PARTS = 100  # enough to tell progress in per cent
 _UNFINISHED = ("waiting", "no-worker", "queued", "processing")
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
@@ -130,13 +131,49 @@ def _near_their_files(client: Any, graph: Any) -> dict[Hashable, str]:
     return {key: own.most_common(1)[0][0] for key, own in counts.items() if own}
 
 
+def _stalled_workers(client: Any) -> dict[str, Any]:
+    """Return each worker's numbers of tasks, if some are paused for want of memory and none runs a task."""
+    workers = ask(client, "identity", n_workers=-1)["workers"]
+    tasks = {address: worker["metrics"].get("task_counts", {}) for address, worker in workers.items()}
+    is_paused = any(worker["status"] == "paused" for worker in workers.values())
+    return tasks if is_paused and not any(counts.get("executing") for counts in tasks.values()) else {}
+
+
+def _paused() -> MemoryError:
+    return MemoryError(
+        "The workers have paused, since they use most of their memory, and cannot free any. Give each more, as with "
+        "--memory-limit or fewer --workers."
+    )
+
+
+class _StallWatch:
+    """Dask pauses a worker at 80% of its memory and restarts it only at 95%. In between, it would wait for ever."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.state: dict[str, Any] = {}
+        self.since = time.monotonic()
+
+    def check(self) -> None:
+        patience = min(_PAUSED_SECONDS, worker_timeout())
+        waited = time.monotonic() - self.since
+        if waited < patience / 4:  # asking costs the scheduler some time for each worker
+            return
+        state = _stalled_workers(self.client)
+        if not state or state != self.state:
+            self.state = state
+            self.since = time.monotonic()
+        elif waited > patience:
+            raise _paused()
+
+
 def scatter(client: Any, value: Any, direct: bool) -> Any:
     """Only workers on this host are sure to be reached ``direct``ly."""
     try:
         return client.scatter([value], hash=False, direct=direct, timeout=scheduler_timeout())[0]
     except (OSError, RuntimeError, KeyError, CancelledError) as error:
         ready_workers(client)
-        raise Lost from error
+        raise _paused() if _stalled_workers(client) else Lost() from error
 
 
 def run_graph(
@@ -169,6 +206,7 @@ def run_graph(
 
     # A wait that times out would leave the futures in a cycle, and their results on the workers until it is collected.
     waiting = run_coroutine_threadsafe(finished(), client.loop.asyncio_loop)
+    stall_watch = _StallWatch(client)
     try:
         while True:
             if futures.wait([waiting], _POLL_SECONDS).done:
@@ -181,6 +219,7 @@ def run_graph(
             for future in (future for future in wanted + held if future.status == "error"):
                 future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
             ready_workers(client)
+            stall_watch.check()
             states = list(ask(client, "get_task_status", keys=watched).values())
             if any(states):
                 progress.update(name, sum(state not in _UNFINISHED for state in states), len(states))

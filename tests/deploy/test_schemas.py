@@ -2,13 +2,15 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 from distributed.cli import dask_scheduler, dask_worker
 from typer.main import get_command
 
-from rpdask.cli.app import app
+from rpdask.cli.app import UNMET, USER_ERROR, app
+from rpdask.runtime.cluster import Cluster
 from tests.deploy.sandbox import DEPLOY, PATH, write_rows
 
 COMPOSE = DEPLOY / "docker" / "compose.yaml"
@@ -75,3 +77,32 @@ def test_the_scripts_parse(script):
 def test_the_job_file_passes_its_check(tmp_path):
     write_rows(tmp_path)
     assert "nothing amiss" in run("rpdask", "run", "--check", shutil.copy(DEPLOY / "slurm" / "job.toml", tmp_path))
+
+
+def test_kubernetes_retries_neither_a_mistake_nor_an_unmet_requirement():
+    (job,) = manifests("Job")
+    (rule,) = job["spec"]["podFailurePolicy"]["rules"]
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    codes = {"containerName": container["name"], "operator": "In", "values": [USER_ERROR, UNMET]}
+    assert rule == {"action": "FailJob", "onExitCodes": codes}
+
+
+def test_the_image_installs_the_locked_versions():
+    lines = (DEPLOY / "docker" / "Dockerfile").read_text().splitlines()
+    assert all("requirements.lock" in line for line in lines if "pip install" in line)
+    admitted = (DEPLOY / "docker" / "Dockerfile.dockerignore").read_text().split()
+    assert all(f"!{name}" in admitted for line in lines if line.startswith("COPY") for name in line.split()[1:-1])
+
+
+def test_slurms_key_lies_in_the_jobs_folder_for_its_owner_alone(tmp_path, monkeypatch):
+    """The script of a stand-in for sbatch notes what a node would find."""
+    note = f'key=$(grep -o "/[^ ]*pem" "$1" | head -1); stat -c "%a %n" $key $(dirname $key) > {tmp_path}/seen'
+    for name, script in ("sbatch", f"{note}; echo Submitted batch job 1"), ("scancel", "true"):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n"), (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{PATH}")
+    slurm = {"cores": 1, "memory": "1GB", "scheduler_options": {"host": "127.0.0.1"}}
+    cluster = Cluster(workers=1, worker_timeout="0.1s", slurm=slurm, folder=str(tmp_path))
+    with pytest.raises(ConnectionError, match="No worker"), cluster.running():
+        pass
+    key_mode, key, folder_mode, folder = (tmp_path / "seen").read_text().split()
+    assert (key_mode, folder_mode, Path(folder).parent, Path(key).exists()) == ("600", "700", tmp_path, False)

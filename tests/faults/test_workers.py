@@ -1,6 +1,7 @@
 """Workers that die, join, leave or are unfit, and a scheduler that is lost."""
 
 import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask
@@ -152,3 +153,22 @@ def test_a_lost_cluster_ends_with_a_message_and_the_fit_resumes_elsewhere(tmp_pa
                 victim.send_signal(signal.SIGSTOP if "frozen" in fault else signal.SIGKILL)
                 assert ("No worker" if victim is worker else "was lost") in finish(job, status=2)
     assert "resuming" in command(fit)
+
+
+@pytest.mark.parametrize("n_paused", [pytest.param(1, marks=slow), 2])
+def test_a_fit_ends_with_a_message_if_all_workers_are_paused(cluster, data, n_paused):
+    def pause_above(share, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = share
+
+    client = cluster[1]
+    wait_until(lambda: len(client.nthreads()) == 2)
+    client.run(pause_above, 1e-6, workers=list(client.nthreads())[:n_paused])
+    wait_until(
+        lambda: sum(own["status"] == "paused" for own in client.scheduler_info()["workers"].values()) == n_paused
+    )
+    try:
+        with client.as_current(), dask.config.set({"scheduler": "dask.distributed", "rpdask.worker-timeout": "2s"}):
+            with pytest.raises(MemoryError, match="have paused") if n_paused == 2 else nullcontext():
+                assert CompressiveFLD().fit(data).n_features_in_ == 8
+    finally:
+        client.run(pause_above, 0.8)

@@ -19,7 +19,7 @@ TEXTS = st.text(st.characters(codec="utf-8") | st.sampled_from("aB1 _-Ã©\u0301çŒ
 
 def terms_of(text, ngrams=1):
     names, row = (
-        commonest_terms(Strings.of([text]), ngrams, WIDE, 1000),
+        commonest_terms(Strings.of([text]), [np.array([2])], ngrams, WIDE, 1000),
         count_terms(Strings.of([text]), 1, ngrams, WIDE),
     )
     return {names[bucket]: count for bucket, count in zip(row.indices, row.data, strict=True)}

@@ -43,3 +43,29 @@ def test_compiled_code_inlines_only_what_the_cache_is_named_after():
         for used in (function.__globals__.get(name) for name in function.__code__.co_names):
             if isinstance(used, Dispatcher):
                 assert folder_of(used.py_func) in (PACKAGE / "native", folder_of(function)), function
+
+
+def mirrored(folder, dtype):
+    """Returns how often a new process had to compile."""
+    code = f"""
+import numpy as np
+from rpdask.native.scatter import mirror
+X = np.triu(np.arange(1, 17).reshape(4, 4)).astype("{dtype}")
+expected = X + np.triu(X, 1).T
+mirror(X)
+assert (X == expected).all()
+print(sum(mirror.stats.cache_misses.values()))
+"""
+    return int(subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(folder)}))
+
+
+def test_a_damaged_or_raced_cache_mends_itself(tmp_path):
+    assert [mirrored(tmp_path, dtype) for dtype in ("f4", "f8")] == [1, 1]
+    files = sorted(tmp_path.rglob("*mirror*"))
+    first, second = (file.read_bytes() for file in files)
+    flipped = second[:900] + bytes([second[900] ^ 1]) + second[901:]
+    for contents in (second, first), (b"", flipped):  # each has the other's code; a power cut, and a bad disk
+        for file, content in zip(files, contents, strict=True):
+            file.write_bytes(content)
+        assert [mirrored(tmp_path, dtype) for dtype in ("f4", "f8")] == [1, 1]
+    assert mirrored(tmp_path, "f8") == 0

@@ -1,7 +1,9 @@
 """Passes on worker processes."""
 
+import asyncio
 import gc
 import pickle
+import socket
 import sys
 import time
 from contextlib import nullcontext
@@ -12,11 +14,12 @@ import dask.array as da
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, worker_client
+from distributed import Client, get_client, rpc, worker_client
 from sklearn.model_selection import GridSearchCV
 
 from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
 from rpdask.engine import state
+from rpdask.runtime.cluster import Cluster
 from rpdask.runtime.scratch import Spilled
 from tests.conftest import local_cluster
 from tests.processes import PATIENCE, wait_until
@@ -156,3 +159,23 @@ def test_a_spilled_value_travels_and_leaves_no_file(tmp_path):
     assert (moved.load().tolist(), len(list(tmp_path.glob("*/[!.]*")))) == ([0, 1, 2], 1)
     del moved
     assert not list(tmp_path.iterdir())
+
+
+def test_a_commands_workers_admit_only_those_who_hold_its_key():
+    async def reaches(address, **key):
+        try:
+            async with asyncio.timeout(5), rpc(address, connection_args=key, timeout=1) as other_end:
+                return bool(await other_end.identity())
+        except OSError:
+            return False
+
+    with Cluster(workers=1).running():
+        client = get_client()
+        (worker,) = client.scheduler_info()["workers"].items()
+        for address in client.scheduler.address, worker[0], worker[1]["nanny"]:
+            assert client.sync(reaches, address, key=client.security.key)
+            assert not client.sync(reaches, address, key=bytes(32))
+        # A plain client may wait for more bytes, so this one sends its requests unasked.
+        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stranger:
+            stranger.sendall(b"a request" * 8)
+            assert len(stranger.makefile("rb").read()) <= 64  # a challenge and a proof, and then the end

@@ -75,7 +75,7 @@ def read_job(path: Path, settings: list[str]) -> Job:
         if data and all(step.name in _READING_AS_TRAINED for step in steps):
             raise InputError("[data] applies to no step: a model reads data as it was trained. Put the keys in a step.")
         records = _path(_converted("records", content.get("records", f"{path.stem}.runs"), str), folder)
-        return Job(seed, Cluster(**cluster, slurm=slurm), steps, records, variables)
+        return Job(seed, Cluster(**cluster, slurm=slurm, folder=os.path.abspath(folder)), steps, records, variables)
 
 
 def _table(parent: dict[str, Any], name: str) -> dict[str, Any]:

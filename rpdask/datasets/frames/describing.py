@@ -10,7 +10,7 @@ from rpdask.datasets.frames.cells import in_one_buffer
 from rpdask.datasets.frames.settling import Settled
 from rpdask.datasets.frames.survey import Values
 from rpdask.errors import InputError
-from rpdask.maps.encoder import WORDS, Column, laid_out, number_column, other_spellings
+from rpdask.maps.encoder import WORDS, Column, laid_out, number_column
 from rpdask.maps.words import commonest_terms
 from rpdask.models.naming import MOST_TERMS, glossary_fields
 from rpdask.models.widths import MAX_LEVELS, NGRAM_BITS, WORD_BITS, category_column, hashed_column
@@ -85,8 +85,7 @@ def _categories(name: str, values: Values, trained: Column, bits: int | None) ->
         return trained | {"name": name}
     levels = set(values.texts.to_pylist())
     if values.n_different <= MAX_LEVELS:
-        twins = {own for own in levels if any(len(other) < len(own) for other in other_spellings(own) & levels)}
-        return category_column(name, levels - twins)
+        return category_column(name, dict(zip(values.texts.to_pylist(), values.counts.tolist(), strict=True)))
     if all(map(_POINTED_WHOLE.fullmatch, levels)):
         warnings.warn(
             f"The column {name!r} is hashed as it is spelt, so {min(levels)} will not match {min(levels)[:-2]} in "
@@ -142,7 +141,10 @@ def _warn(column: Column, never_repeats: bool, named_as_text: bool) -> None:
 def glossary(settled: Settled, columns: dict[int, Column]) -> dict[str, Any]:
     """The schema's fields that name the buckets of words."""
     sampled = zip(settled.plan.texts, settled.survey.values, strict=True)
-    if not (texts := [values.texts for place, values in sampled if columns[place]["kind"] == WORDS]):
+    samples = [values for place, values in sampled if columns[place]["kind"] == WORDS]
+    if not samples:
         return {}
-    column = columns[settled.plan.texts[-1]]
-    return glossary_fields(commonest_terms(in_one_buffer(texts), column["ngrams"], column["width"], MOST_TERMS))
+    column = next(column for column in columns.values() if column["kind"] == WORDS)
+    cells = in_one_buffer([values.texts for values in samples])
+    n_rows = [values.counts for values in samples]
+    return glossary_fields(commonest_terms(cells, n_rows, column["ngrams"], column["width"], MOST_TERMS))

@@ -12,7 +12,7 @@ from rpdask.datasets.frames.describing import describe, glossary
 from rpdask.datasets.frames.settling import Settled, first_plan, settle
 from rpdask.datasets.frames.spooling import Unspooler
 from rpdask.errors import InputError
-from rpdask.maps.encoder import Encoder
+from rpdask.maps.encoder import WORDS, Encoder
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema
 from rpdask.presenting import readable
@@ -51,6 +51,8 @@ def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -
     described = {"headless": frame.headless, **roles._replace(features=list(columns)).remembered(names)}
     described |= {"class_names": plan.class_names[roles.label]} if roles.label in plan.class_names else {}
     described |= {} if reading.trained.get("predicting") else glossary(settled, columns)
+    if any("levels" in column or column["kind"] == WORDS for column in columns.values()):
+        described["counted_rows"] = survey.n_rows
     schema = table_schema(list(columns.values()), described)
     return Encoding(Assembler(plan, encoder, dtype, unused), schema, roles, settled, columns)
 

@@ -30,6 +30,8 @@ class Values(NamedTuple):
 
     texts: Any
     tickets: Array
+    counts: Array
+    """The number of rows that have each."""
     bound: int
     n_present: int
     unique: bool
@@ -37,15 +39,23 @@ class Values(NamedTuple):
 
     @classmethod
     def of(cls, column: Any) -> "Values":
-        texts = pc.unique(column)
-        unique, texts = len(texts) == len(column), texts.filter(pc.binary_length(texts).cast(pa.bool_()))
+        texts, counts = pc.value_counts(column).flatten()
+        unique = len(texts) == len(column)
+        present = pc.binary_length(texts).cast(pa.bool_())
+        texts = texts.filter(present)
+        counts = counts.filter(present).to_numpy()
         tickets = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
-        n_present = pc.sum(pc.binary_length(column).cast(pa.bool_())).as_py()
-        return cls(texts, (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B), _ALL_TICKETS, n_present, unique)
+        tickets = (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B)
+        return cls(texts, tickets, counts, _ALL_TICKETS, int(counts.sum()), unique)
 
     def below(self, bound: int) -> "Values":
         kept = self.tickets.astype(np.int64) < bound
-        return self._replace(texts=self.texts.filter(kept), tickets=self.tickets[kept], bound=min(bound, self.bound))
+        return self._replace(
+            texts=self.texts.filter(kept),
+            tickets=self.tickets[kept],
+            counts=self.counts[kept],
+            bound=min(bound, self.bound),
+        )
 
     def thinned(self, n_bytes: float = 0) -> "Values":
         most = max(SAMPLED_VALUES, int(n_bytes * len(self.tickets) / max(1, self.texts.nbytes)))
@@ -53,9 +63,18 @@ class Values(NamedTuple):
 
     def joined(self, other: "Values") -> "Values":
         a, b = self.below(other.bound), other.below(self.bound)
-        new = ~pc.is_in(b.texts, a.texts).to_numpy(zero_copy_only=False)
-        texts, tickets = pa.concat_arrays([a.texts, b.texts.filter(new)]), np.append(a.tickets, b.tickets[new])
-        return Values(texts, tickets, a.bound, a.n_present + b.n_present, a.unique and b.unique)
+        places = pc.index_in(b.texts, a.texts).fill_null(-1).to_numpy()
+        new = places < 0
+        counts = np.append(a.counts, b.counts[new])
+        counts[places[~new]] += b.counts[~new]
+        return Values(
+            texts=pa.concat_arrays([a.texts, b.texts.filter(new)]),
+            tickets=np.append(a.tickets, b.tickets[new]),
+            counts=counts,
+            bound=a.bound,
+            n_present=a.n_present + b.n_present,
+            unique=a.unique and b.unique,
+        )
 
     @property
     def n_different(self) -> int:

@@ -51,7 +51,7 @@ def _entries(column: Column, graph: Graph) -> tuple[str, str]:
     """Its values, and their features."""
     kind, name, first = column["kind"], column["name"], column["first"]
     if kind == "text":
-        levels, places = zip(*level_places(column).items(), strict=True)
+        levels, places = zip(*(level_places(column) or {"": -1}).items(), strict=True)  # the operator needs a key
         cells = graph("Unsqueeze", graph.input(name, str, [ROWS], _ABOUT[kind]), [1])
         found = graph(
             "LabelEncoder", cells, domain="ai.onnx.ml", keys_strings=levels, values_int64s=places, default_int64=-1
