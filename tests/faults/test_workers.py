@@ -167,8 +167,11 @@ def test_a_fit_ends_with_a_message_if_all_workers_are_paused(cluster, data, n_pa
         lambda: sum(own["status"] == "paused" for own in client.scheduler_info()["workers"].values()) == n_paused
     )
     try:
-        with client.as_current(), dask.config.set({"scheduler": "dask.distributed", "rpdask.worker-timeout": "2s"}):
-            with pytest.raises(MemoryError, match="have paused") if n_paused == 2 else nullcontext():
-                assert CompressiveFLD().fit(data).n_features_in_ == 8
+        with (
+            client.as_current(),
+            dask.config.set({"scheduler": "dask.distributed", "rpdask.worker-timeout": "2s"}),
+            pytest.raises(MemoryError, match="have paused") if n_paused == 2 else nullcontext(),
+        ):
+            assert CompressiveFLD().fit(data).n_features_in_ == 8
     finally:
         client.run(pause_above, 0.8)
