@@ -16,12 +16,12 @@ test: lint
 faults: .venv/with-test lowest
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadfile
 
-# The tests, on the oldest version of each library that pyproject.toml admits.
+# The tests, on the oldest version of each library that pyproject.toml admits. They override what the linters want.
 lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python pyproject.toml --extra all --resolution lowest-direct \
 		--output-file build/lowest/versions.txt
-	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --constraint build/lowest/versions.txt \
+	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --override build/lowest/versions.txt \
 		--editable ".[test]"
 	OPENBLAS_NUM_THREADS=1 build/lowest/bin/pytest -n 2 --dist worksteal
 
