@@ -20,6 +20,8 @@ from rpdask.store.listed import Source, of_each
 
 Record = Mapping[Any, Any]
 _MOST_LEVELS = 20  # of objects within objects
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEEPEST_FOR_ARROW = 500  # far more than stray brackets in text add up to, and far less than overflows its stack
 _LEAST_WIDTH = 32  # a record takes about as much memory as so many values, however few it has
 
 
@@ -101,11 +103,19 @@ def _parsed(piece: bytes) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
+def _nesting_depth(piece: bytes) -> int:
+    """Return how deep the brackets go. Those inside strings count too."""
+    brackets = np.frombuffer(piece.translate(None, _NOT_BRACKETS), np.uint8)
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    depths = np.cumsum(np.append(0, np.where(opens, 1, -1)))
+    return int((depths - np.minimum.accumulate(depths)).max())
+
+
 def _tables(part: text.Part) -> Iterator[dict[str, Any]]:
     n_lines = 0
     for piece in part.pieces():
         if piece.strip():
-            deep = b"[" * _MOST_LEVELS in piece or b"}" * _MOST_LEVELS in piece  # Arrow would overflow its stack
+            deep = _nesting_depth(piece) > _DEEPEST_FOR_ARROW
             try:
                 yield _parsed_slowly(part, piece, n_lines) if deep else _parsed(piece)
             except pa.ArrowInvalid:  # a key's values are of several types or too long, or a line is damaged

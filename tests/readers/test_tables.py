@@ -134,7 +134,7 @@ def test_text_with_many_values_is_hashed_and_an_id_is_noticed(read):
 
 
 def test_a_second_store_is_matched_by_name_and_filled_with_the_training_mean(read):
-    model = CompressiveFLD().fit(read("a,t,y\n1,p,0\n2,q,0\n6,q,1\n7,r,1\n", label="y"))
+    model = CompressiveFLD().fit(read("a,t,y\n1,p,0\n2,q,0\n6,q,1\n7,r,1\n4,r,1\n", label="y"))
     second = read("extra,T,a\n5,r,100\n5,new,\n")
     np.testing.assert_allclose(second.align(model).X, [[100, 0, 0, 1], [4, 0, 0, 0]])
     with pytest.raises(InputError, match="missing: t"):
