@@ -18,6 +18,7 @@ from rpdask.store.remote import Remote
 
 _PART_BYTES = 16 * 2**20  # S3 wants at least 5 MB, and each thread holds one
 _MOST_PARTS = 10_000  # S3's limit
+_NO_CONDITIONS = 400, 404, 501  # the server knows none, or the object is gone already
 _UPLOAD_ID = "rpdask-upload"  # in an object's metadata, to tell whether a failed request took effect
 
 
@@ -134,7 +135,13 @@ def delete(target: Remote) -> None:
     """Delete the present content of ``target``. Where S3 honours the condition, a late request spares newer content."""
     tag = target.info().get("ETag") if target.on_s3 else None
     if tag:
-        with suppress(OSError):
-            _s3(target, "delete_object", IfMatch=tag)
+        with target.system() as (system, path):
+            bucket, key, _ = system.split_path(path)
+            try:
+                system.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=tag)
+            except OSError as error:
+                reply = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+                if reply.get("HTTPStatusCode") not in _NO_CONDITIONS:
+                    raise
     if target.is_file():
         target.unlink()
