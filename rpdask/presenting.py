@@ -1,10 +1,13 @@
 """Values as people read them, in a terminal and in a notebook."""
 
+import math
 import re
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
 _MOST_SHOWN, MOST_ROWS = 20, 50  # items of a list and rows of a table: about one screen
+_MOST_DECIMALS, _LARGEST_BOUND = 4, 1000  # of an interval: as many as its figure has; a log loss stays far below
 _WHOLE_FROM = 100  # three digits
 # A password may hold any character, but it begins before the first slash. A user without one may be a token.
 _PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/|:)\S*@")
@@ -24,6 +27,26 @@ def readable(value: Any) -> str:
     if isinstance(value, list):
         return _listed(list(map(readable, value)))
     return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal
+
+
+def interval(bounds: Sequence[float]) -> str:
+    """Return an interval as text, rounded outwards, with two decimals or as many as show its width."""
+    lower, upper = bounds
+    decimals = min(max(2, 1 - math.floor(math.log10(min(upper - lower, 1) or 1))), _MOST_DECIMALS)
+    scale = 10**decimals
+    lower = math.floor(lower * scale) / scale
+    upper = math.ceil(upper * scale) / scale if upper < _LARGEST_BOUND else math.inf
+    return f"{lower:.{decimals}f}-{upper:.{decimals}f}"
+
+
+def with_intervals(rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Return a table in which each row of figures is followed by one of their intervals."""
+    table = []
+    for figures, intervals in rows:
+        blank = {name: None if value is None else "" for name, value in figures.items()}
+        shown = {name: interval(intervals[name]) for name in blank if name in intervals and blank[name] is not None}
+        table += [figures, blank | shown]
+    return table
 
 
 def amount(value: float) -> str:
@@ -77,9 +100,9 @@ def html_facts(title: str, facts: dict[str, Any]) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore"><caption><b>{escape(title)}</b></caption>{rows}</table>'
 
 
-def html_table(rows: list[dict[str, Any]]) -> str:
+def html_table(rows: list[dict[str, Any]], n_more: int = 0) -> str:
     if not rows:
         return ""
-    body = "".join(_row("td", row.values()) for row in rows[:MOST_ROWS])
-    more = _row("td", [f"and {len(rows) - MOST_ROWS:,} more"]) if len(rows) > MOST_ROWS else ""
+    body = "".join(_row("td", row.values()) for row in rows)
+    more = _row("td", [f"and {n_more:,} more"]) if n_more > 0 else ""
     return f'<table class="tex2jax_ignore mathjax_ignore">{_row("th", rows[0])}{body}{more}</table>'

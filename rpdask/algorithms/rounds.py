@@ -11,8 +11,20 @@ from rpdask.errors import InputError
 from rpdask.runtime import progress
 
 VIOLATION = 1e-3  # of the margin. A smaller one is not counted; it is LIBSVM's default tolerance.
+_NOISE, _WIDEST_TIE = 30, 0.1  # times the gap: the solver's noise in a score is far smaller
+_TIED_SHARE, _FEWEST_TIED = 0.1, 3  # of a side's rows. By chance, a few per cent lie so near the other margin.
 _PATIENCE = 40  # rounds without progress: sampled working sets may miss the rows that matter for a while
 _PROGRESS = 0.01  # of the tolerance: at that pace, the rounds would not end
+
+
+def tie_width(gap: float) -> float:
+    """Return how near a margin the rows lie that only the solver's noise tells apart."""
+    return min(_NOISE * gap, _WIDEST_TIE)
+
+
+def are_tied(n_rows: Any, n_tied: Any) -> Any:
+    """Return whether many of either side's rows lie on the other side's margin. The sides are the last axis."""
+    return (n_tied >= np.maximum(_TIED_SHARE * n_rows, _FEWEST_TIED)).any(axis=-1)
 
 
 def not_separable(n_rounds: int | None = None) -> InputError:

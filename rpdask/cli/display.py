@@ -99,14 +99,14 @@ def show_table(rows: list[Facts]) -> None:
     cells = [names, *([readable(row[name]) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
-        print(first.ljust(widths[0]), *map(str.rjust, rest, widths[1:]), sep="  ")
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
 def show_evaluation(summary: Facts, prefix: str = "") -> None:
-    """Each metric beside that of guessing."""
-    from rpdask.estimators.evaluation import METRICS, beside_guessing
+    """Print each metric beside that of guessing, and its interval."""
+    from rpdask.estimators.evaluation import SHOWN_APART, beside_guessing
 
-    apart = (*METRICS, "baseline", "verdict", "per_class", "confusion_matrix")
+    apart = (*SHOWN_APART, "confusion_matrix")
     show({prefix + name: value for name, value in summary.items() if name not in apart})
     print()
     show_table([own | {"metric": prefix + own["metric"]} for own in beside_guessing(summary)])

@@ -54,6 +54,13 @@ def weighty_rows(data: Rows) -> Rows:
     return _counted(replace(data, labels=None), some_lack_labels=False)
 
 
+def counted_rows(data: Rows) -> Rows:
+    """Return the rows that a classifier would learn from, without a warning of the others."""
+    if data.tagged or not data.labels:
+        return weighty_rows(data)
+    return _counted(data, some_lack_labels=data.labels.counts.sum() < data.n_rows)
+
+
 def _counted(data: Rows, some_lack_labels: bool) -> Rows:
     codes = data.labels.codes if data.labels else Constant(data.n_rows, 0)
     masses, n_weightless = data.labels.counts if data.labels else np.ones(1), 0

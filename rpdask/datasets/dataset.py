@@ -114,13 +114,11 @@ class Dataset:
         """The rows with the ``n`` greatest values of a kept column: ``last(7, by="day")``. Nothing is copied."""
         return Dataset(subset(self._rows, mask_for(self._rows, Last(by, check_count("n", n)))))
 
-    def split(
-        self, test_size: float = 0.25, *, by: Any = None, random_state: Any = None
-    ) -> tuple["Dataset", "Dataset"]:
+    def split(self, test_size: float = 0.25, *, by: Any = None, random_state: Any = 0) -> tuple["Dataset", "Dataset"]:
         """Random training and test rows, with the same share of each class. Nothing is copied.
 
         ``by`` is a kept column's name, or a vector. Rows with the same value in it stay on one side, and the
-        shares are then as near as whole groups allow.
+        shares are then as near as whole groups allow. The split is the same each time, unless ``random_state`` is None.
         """
         share, seed, rows = check_positive("test_size", test_size, below=1), seed_from(random_state), self._rows
         mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, column_for(rows, by), share, seed)

@@ -1,5 +1,6 @@
 """Choosing rows by the values in a kept column, and files by those in the names of their folders."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -7,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.datasets.conditions import Condition, greatest
-from rpdask.datasets.subsets import Mask, of_each_part, subset
+from rpdask.datasets.conditions import Condition, greatest, in_order_of_time
+from rpdask.datasets.subsets import PART_ROWS, Mask, of_each_part, subset
 from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.native.jit import Array
+from rpdask.native.random import distinct, stream
 from rpdask.readers.names import folded, folder_keys, match
 from rpdask.store.listed import Source
 from rpdask.store.table import ID, kept_names
+
+_MOST_COUNTED_VALUES, _FEWEST_OF_A_PART = 2**18, 64  # on the driver. They tell a share of the rows to 0.1%.
 
 
 class Last(NamedTuple):
@@ -69,9 +73,33 @@ def column_for(rows: Rows, given: Any) -> Column:
         raise InputError(f"{given!r} is not a kept column. Give the column's values, or ingest with --keep or keep=.")
     if isinstance(given, str):
         return kept_column(rows, given)
-    if (values := np.asarray(given)).shape != (rows.n_rows,):
+    values = np.asarray(given)
+    if values.shape != (rows.n_rows,):
         raise InputError(f"by must have one value for each of {rows.n_rows:,} rows; its shape is {values.shape}.")
-    return InMemory(values)
+    if getattr(getattr(given, "dtype", None), "ordered", False):  # pandas' categories, in their own order
+        codes = getattr(given, "cat", given).codes
+        return InMemory(np.where(codes < 0, np.nan, codes))
+    if values.dtype.kind == "m":
+        return InMemory(values / np.timedelta64(1, "s"))
+    return InMemory(values if values.dtype.kind in "biufU" else values.astype(str))
+
+
+def rows_by_time(column: Column, name: str) -> list[tuple[Any, float]]:
+    """Return the column's different values, the newest last, with their rows. Of very many, it is a sample."""
+    most = max(_FEWEST_OF_A_PART, _MOST_COUNTED_VALUES // (len(column.edges(PART_ROWS)) - 1))
+    n_rows: Counter[Any] = Counter()
+    for counted in of_each_part(column, partial(_count_values, most)):
+        n_rows.update(counted)
+    return in_order_of_time(name, n_rows)
+
+
+def _count_values(most: int, cells: Array) -> dict[Any, float]:
+    cells = cells[cells == cells]
+    counts = Counter(cells.tolist())
+    if len(counts) <= most:
+        return dict(counts)
+    sample = Counter(cells[distinct(stream(0, "values"), most, len(cells))].tolist())
+    return {cell: count * len(cells) / most for cell, count in sample.items()}
 
 
 def greatest_in(column: Column, last: Last) -> list[Any]:

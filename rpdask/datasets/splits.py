@@ -1,17 +1,24 @@
 """Choosing rows to hold out. Each choice is random, seeded, and keeps the classes' shares."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rpdask.datasets.subsets import PIECE_ROWS, Mask, pieces
-from rpdask.engine.columns import Column, Constant
+from rpdask.datasets.conditions import group_of
+from rpdask.datasets.subsets import PIECE_ROWS, Mask, Subset, pieces
+from rpdask.engine.columns import Column, Constant, InMemory
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import stream, uniforms
+from rpdask.runtime.graphs import Graph, call
+
+Parts = Column
+"""For each held-out row, the number of its part."""
+N_PARTS = 10  # of held-out rows. A choice is made on all but one, which is nearly as good as on all.
 
 
 def _strata(data: Rows) -> tuple[Iterator[Array], Array]:
@@ -62,10 +69,11 @@ def by_class(labels: Labels, classes: Array, theirs: Mask, others: Mask) -> Mask
     )
 
 
-def _named(groups: Array) -> tuple[list[Any], Array]:
-    """The different groups, and each row's. Missing ones count as one group."""
-    names, places = np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)
-    return [name if name == name else None for name in names.tolist()], places
+def _named(groups: Array) -> tuple[list[str], Array]:
+    """Return the different groups, and each row's index among them. Missing cells count as one group."""
+    cells, indices = np.unique(groups.astype(str) if groups.dtype == object else groups, return_inverse=True)
+    names, merged = np.unique(np.array(list(map(group_of, cells.tolist())), object), return_inverse=True)
+    return names.tolist(), merged[indices]
 
 
 def _census(data: Rows, groups: Column, seed: int) -> tuple[list[Any], Counter[Any], dict[Any, int]]:
@@ -80,7 +88,7 @@ def _census(data: Rows, groups: Column, seed: int) -> tuple[list[Any], Counter[A
         n_rows[name], leaning[name] = n_rows[name] + count, stratum
     if len(n_rows) < 2:
         raise InputError("All rows are in one group, so none can be held out.")
-    line = sorted(n_rows, key=str)
+    line = sorted(n_rows)
     return [line[i] for i in np.argsort(uniforms(stream(seed, "split"), np.arange(len(line))))], n_rows, leaning
 
 
@@ -110,3 +118,52 @@ def group_folds(data: Rows, groups: Column, n_folds: int, seed: int) -> list[Mas
         folds[smallest].add(name)
         sizes[smallest] += n_rows[name]
     return [_rows_of(groups, chosen) for chosen in folds]
+
+
+class PartsInTurn(Column):
+    """For each row the number of a part: 0, 1, 2 and so on, again and again."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(_in_turn, start, stop)
+
+
+def _in_turn(start: int, stop: int) -> Array:
+    return (np.arange(start, stop) % N_PARTS).astype(np.uint8)
+
+
+def parts_of_groups(groups: Column, masks: Sequence[Mask]) -> tuple[list[Column], int]:
+    """Deal whole groups to the parts in turn. Return the parts of each mask's rows, and the number of groups."""
+    numbers: dict[str, int] = {}
+    columns: list[Column] = []
+    for mask in masks:
+        parts = []
+        for names, indices in map(_named, pieces(Subset(groups, mask))):
+            of_groups = [numbers.setdefault(name, len(numbers)) % N_PARTS for name in names]
+            parts.append(np.array(of_groups, np.uint8)[indices])
+        columns.append(InMemory(np.concatenate(parts)))
+    return columns, len(numbers)
+
+
+class _LabelsAndParts(Column):
+    def __init__(self, codes: Column, parts: Parts) -> None:
+        self.columns = codes, parts
+        self.n_rows = codes.n_rows
+        self.row_bytes = codes.row_bytes
+
+    def graph(self) -> Graph:
+        return self.columns[0].graph() | self.columns[1].graph()
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(_side_by_side, *(column.part(start, stop) for column in self.columns))
+
+
+def _side_by_side(codes: Array, parts: Array) -> Array:
+    return np.column_stack([codes, parts])
+
+
+def with_parts(data: Rows, parts: Parts) -> Rows:
+    """Return the rows with the number of each one's part after its label, so that a pass can tell the parts apart."""
+    return replace(data, labels=replace(data.labelled, codes=_LabelsAndParts(data.labelled.codes, parts)))

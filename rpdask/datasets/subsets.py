@@ -20,7 +20,8 @@ from rpdask.store.table import ID
 
 # a few MB on the driver at a time; a running count for each 512 bytes of a mask
 PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
-_PART_ROWS = 2**18  # of text, which takes far more memory than codes
+_N_STRETCHES = 8  # enough to meet several classes or periods of sorted rows
+PART_ROWS = 2**18  # of text, which takes far more memory than codes
 
 
 class Mask:
@@ -40,6 +41,17 @@ class Mask:
     def __invert__(self) -> "Mask":
         starts = range(0, self.length, PIECE_ROWS)
         return Mask(~self.bits(start, min(start + PIECE_ROWS, self.length)) for start in starts)
+
+    def __and__(self, other: "Mask") -> "Mask":
+        spans = ((start, min(start + PIECE_ROWS, self.length)) for start in range(0, self.length, PIECE_ROWS))
+        return Mask(self.bits(*span) & other.bits(*span) for span in spans)
+
+    def __or__(self, other: "Mask") -> "Mask":
+        return ~(~self & ~other)
+
+    @property
+    def n_chosen(self) -> int:
+        return int(self.counted[-1])
 
     def bits(self, start: int, stop: int) -> Array:
         return np.unpackbits(self.packed[start // 8 : -(-stop // 8)])[start % 8 :][: stop - start].view(bool)
@@ -70,7 +82,7 @@ def _select(part: Any, packed: Array, count: int) -> Any:
     return part[mask] if isinstance(part, np.ndarray) and part.ndim == 1 else _Masked(part, mask)
 
 
-class _Subset(Column):
+class Subset(Column):
     def __init__(self, column: Column, mask: Mask) -> None:
         self.column, self.mask, self.n_rows = column, mask, int(mask.counted[-1])
         self.dtype, self.row_bytes, self.folder = column.dtype, column.row_bytes, column.folder
@@ -103,7 +115,7 @@ def _applied(function: Callable[..., Any], *values: Array) -> Any:
 def of_each_part(column: Column, function: Callable[..., Any], beside: Column | None = None) -> Iterator[Any]:
     """Of a kept column, and perhaps the same rows of another, in order. Only the results reach the driver."""
     columns, graph = ([column, beside], column.graph() | beside.graph()) if beside else ([column], column.graph())
-    jobs = ((function, *(own.part(*span) for own in columns)) for span in pairwise(column.edges(_PART_ROWS)))
+    jobs = ((function, *(own.part(*span) for own in columns)) for span in pairwise(column.edges(PART_ROWS)))
     return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
 
 
@@ -112,13 +124,13 @@ def ids_at(data: Rows, numbers: Array) -> Array:
     if not (ids := data.obs.get(ID)):
         return numbers
     wanted, places = np.unique(numbers, return_inverse=True)
-    spans = ((span, rows_between(wanted, *span)) for span in pairwise(ids.edges(_PART_ROWS)))
+    spans = ((span, rows_between(wanted, *span)) for span in pairwise(ids.edges(PART_ROWS)))
     jobs = ((ids.part(*span), own) for span, own in spans if len(own))
     return stack_vectors(list(map_in_order(getitem, jobs, "ids", ids.graph())))[places]
 
 
 def class_counts(labels: Labels, mask: Mask) -> Array:
-    codes, counts = _Subset(labels.codes, mask), np.zeros(len(labels.classes), np.int64)
+    codes, counts = Subset(labels.codes, mask), np.zeros(len(labels.classes), np.int64)
     edges = sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})
     for start, stop in pairwise(edges):
         for own in pieces(codes, start, stop - start):
@@ -132,12 +144,21 @@ def subset(data: Rows, mask: Mask) -> Rows:
         raise InputError("The selection holds no rows.")
     labels = None
     if data.labels and not data.tagged:
-        codes, counts = _Subset(data.labels.codes, mask), class_counts(data.labels, mask)
+        codes, counts = Subset(data.labels.codes, mask), class_counts(data.labels, mask)
         if (present := counts > 0).any():
             classes, counts = data.labels.classes[present], counts[present]
             labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)
-    obs: dict[str, Column] = {name: _Subset(column, mask) for name, column in data.obs.items()}
-    weights = data.weights and _Subset(data.weights, mask)
+    obs: dict[str, Column] = {name: Subset(column, mask) for name, column in data.obs.items()}
+    weights = data.weights and Subset(data.weights, mask)
     provenance = data.provenance and replace(data.provenance, masks=(*data.provenance.masks, mask))
-    features = _Subset(data.features, mask)
+    features = Subset(data.features, mask)
     return replace(data, features=features, labels=labels, obs=obs, weights=weights, chosen=None, provenance=provenance)
+
+
+def stretches(data: Rows, n_wanted: int) -> Rows:
+    """Return about so many rows, in a few runs that are spread evenly. They lie in a few chunks of a store."""
+    if data.n_rows <= n_wanted:
+        return data
+    period = -(-data.n_rows // _N_STRETCHES)
+    numbers = (np.arange(start, min(start + PIECE_ROWS, data.n_rows)) for start in range(0, data.n_rows, PIECE_ROWS))
+    return subset(data, Mask(rows % period < n_wanted / _N_STRETCHES for rows in numbers))

@@ -13,6 +13,7 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of, output
+from rpdask.estimators.kept_decisions import with_positive_class
 from rpdask.models.heads import decision_values
 from rpdask.models.model import Fitted
 
@@ -76,7 +77,7 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
     if len(classes := data.labelled.classes) < 2:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
     for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):
-        adopt(variant, fitted)
+        adopt(variant, with_positive_class(fitted, data.labelled))
 
 
 def cheap_setting(estimator: Any) -> str | None:

@@ -1,13 +1,13 @@
 """Thresholds and rejection: what turns a model's scores into decisions. Both are set on held-out rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rpdask.algorithms.scoring import rejecting
-from rpdask.algorithms.scoring.thresholds import PROBABILITY, Rule, at_probability, found_for
-from rpdask.algorithms.scoring.trials import Fold, of_all_folds, outcomes
-from rpdask.datasets.dataset import Dataset, labels_of
+from rpdask.algorithms.scoring.thresholds import PROBABILITY, Rule, at_probability
+from rpdask.algorithms.scoring.trials import HeadChanges
+from rpdask.datasets.counting import counted_rows
+from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.engine.rows import Labels, Tags
 from rpdask.errors import InputError, check_positive
 from rpdask.estimators.base import adopt, fitted_of
@@ -15,10 +15,6 @@ from rpdask.estimators.chains import classifier_of
 from rpdask.estimators.kept_decisions import RULES
 from rpdask.models.heads import UNASSIGNED
 from rpdask.models.model import Model
-from rpdask.native.jit import Array
-
-Changes = dict[str, Any]
-"""To a head."""
 
 
 @dataclass(frozen=True)
@@ -58,32 +54,20 @@ class Decisions:
         rule = self.threshold and self.threshold.about(labels.classes, labels.masses, isinstance(labels, Tags))
         return replace(self, threshold=rule)
 
-    def thresholds_on(self, folds: Sequence[Fold]) -> list[Changes]:
-        """For each of a fold's models."""
-        if not self.threshold or self.needs_probabilities:
-            return [{} for _ in folds[0].models]
-        return [{"thresholds": found_for(self.threshold, of_all_folds(parts))} for parts in outcomes(folds)]
-
-    def applied(self, model: Model, changes: Changes) -> Model:
-        if self.threshold and self.needs_probabilities:
-            changes = changes | {"thresholds": at_probability(self.threshold, model.required_head)}
-        return model.with_head(**changes) if changes else model
-
-    def rejecting_on(self, folds: Sequence[Fold], classes: Array) -> tuple[list[Fold], Changes]:
-        """The folds, which have one model each, as those reject; and the same for the last model."""
-        if not self.reject:
-            return list(folds), {}
-        changes = {"rejection": rejecting.rejection_for(self.reject, folds, classes)}
-        return [Fold([models[0].with_head(**changes)], rows) for models, rows in folds], changes
+    def at_probability(self, model: Model) -> Model:
+        """Return the model with its threshold, if that is given as a probability."""
+        if not (self.threshold and self.needs_probabilities):
+            return model
+        return model.with_head(thresholds=at_probability(self.threshold, model.required_head))
 
     def fit(self, model: Any, data: Dataset) -> None:
-        """With no rows held out."""
-        decisions = self.about(labels_of(data)) if self.threshold else self
+        """Fit with no rows held out."""
+        decisions = self.about(labels_of(Dataset(counted_rows(rows_of(data))))) if self.threshold else self
         decisions.give_to(model.fit(data), {})
 
-    def give_to(self, model: Any, changes: Changes) -> None:
-        """A fitted classifier, or a Pipeline that ends in one."""
-        fitted = fitted_of(classifier := classifier_of(model))
+    def give_to(self, model: Any, changes: HeadChanges) -> None:
+        """Set the decisions of a fitted classifier, or of a Pipeline that ends in one."""
+        classifier = classifier_of(model)
         rules = zip(RULES, (self.threshold and str(self.threshold), self.reject), strict=True)
-        fitted = fitted.with_facts(**{name: rule for name, rule in rules if rule})
-        adopt(classifier, replace(fitted, model=self.applied(fitted.model, changes)))
+        fitted = fitted_of(classifier).with_facts(**{name: rule for name, rule in rules if rule})
+        adopt(classifier, replace(fitted, model=self.at_probability(fitted.model.with_head(**changes))))

@@ -1,26 +1,38 @@
 """How well a model classifies labelled data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from math import isnan
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rpdask.algorithms.scoring.curves import Curve
-from rpdask.algorithms.scoring.metrics import Margins, Standing, baseline_of, metrics_of, standing_of
+from rpdask.algorithms.scoring.intervals import Sampling, intervals_of
+from rpdask.algorithms.scoring.metrics import Margins, Standing, baseline_of, class_figures, metrics_of, standing_of
 from rpdask.algorithms.scoring.reliability import Reliability, reliability_of
 from rpdask.algorithms.scoring.tallies import sampled
-from rpdask.algorithms.scoring.thresholds import watched
-from rpdask.algorithms.scoring.trials import Fold, Outcome, of_all_folds, outcomes
+from rpdask.algorithms.scoring.trials import Fold, Judge, Outcome
 from rpdask.engine.rows import Rows
-from rpdask.errors import check_count
-from rpdask.estimators.chains import scoring_chain
+from rpdask.estimators.base import fitted_of
+from rpdask.estimators.chains import classifier_of, scoring_chain
+from rpdask.estimators.kept_decisions import positive_class
 from rpdask.models.heads import UNASSIGNED
-from rpdask.native.jit import TINY, Array
-from rpdask.presenting import html_facts, html_paragraph, html_table
+from rpdask.native.jit import Array
+from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table, interval, with_intervals
 
 OF_THE_TOP = ("top_k_accuracy", "precision_at_k")
-METRICS = ("accuracy", "balanced_accuracy", "f1", "f1_micro", "roc_auc", "average_precision", "log_loss", *OF_THE_TOP)
+OF_TWO_CLASSES = ("precision", "recall")
+METRICS = (
+    "accuracy",
+    "balanced_accuracy",
+    *OF_TWO_CLASSES,
+    "f1",
+    "f1_micro",
+    "roc_auc",
+    "average_precision",
+    "log_loss",
+    *OF_THE_TOP,
+)
+OF_A_CLASS = ("precision", "recall", "f1", "roc_auc", "average_precision", UNASSIGNED)
+Interval = tuple[float, float]
 NO_BETTER = "The model's predictions are no better than always guessing the base rates."
 _CURVE_POINTS = 200  # as many as a plot shows
 _LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
@@ -53,10 +65,10 @@ class Evaluation:
     unseen_classes: list[Any]
     """Classes in the data that the model does not know. Their rows count as errors."""
     f1: float
-    """The mean over the classes that occur or are predicted."""
+    """Of two classes, that of ``positive_class``. Else the mean over the classes that occur or are predicted."""
     roc_auc: float | None
     average_precision: float | None
-    """With ``roc_auc``: of the second of two classes; else the mean of each class against the rest."""
+    """With ``roc_auc``: of ``positive_class``; else the mean of each class against the rest."""
     log_loss: float | None
     per_class: dict[Any, dict[str, Any]]
     """``n_rows``, ``precision``, ``recall``, ``f1``, ``roc_auc`` and ``average_precision``; unseen classes last."""
@@ -86,30 +98,53 @@ class Evaluation:
     """The model's columns that the data lacks, and that counted as zero."""
     folds: list["Evaluation"] = field(default_factory=list, repr=False)
     """Each by itself, if the rows of several were pooled."""
+    positive_class: Any = None
+    """Of two classes, the one that the metrics and thresholds are about: 1 or True, or else the rarer in training."""
+    precision: float | None = None
+    recall: float | None = None
+    """With ``precision``: of ``positive_class``."""
+    intervals: dict[str, Interval] = field(default_factory=dict, compare=False, repr=False)
+    """For each metric that is defined, its 95% confidence interval."""
+    class_intervals: dict[Any, dict[str, Interval]] = field(default_factory=dict, compare=False, repr=False)
+    """The same for the figures in ``per_class``."""
 
     def _repr_html_(self) -> str:
-        summary, classes = summary_of(self), [{"class": name, **own} for name, own in self.per_class.items()]
-        facts = html_facts("Evaluation", {name: summary[name] for name in summary if name not in _SHOWN_APART})
-        return html_paragraph(self.verdict) + facts + html_table(beside_guessing(summary)) + html_table(classes)
+        summary = summary_of(self)
+        facts = html_facts("Evaluation", {name: summary[name] for name in summary if name not in SHOWN_APART})
+        classes = html_table(class_table(summary), n_more=len(self.per_class) - MOST_ROWS)
+        return html_paragraph(self.verdict) + facts + html_table(beside_guessing(summary)) + classes
 
 
-_SHOWN_APART = (*METRICS, "baseline", "verdict")
+SHOWN_APART = (*METRICS, UNASSIGNED, "intervals", "baseline", "verdict", "per_class", "class_intervals")
 
 
 def summary_of(evaluation: Evaluation) -> dict[str, Any]:
-    optional = ("total_weight", "top", "unassigned", "missing_features")
+    optional = ("total_weight", "positive_class", "top", "unassigned", "missing_features")
     present = [name for name in optional if getattr(evaluation, name) not in (None, [])]
-    return {
-        name: getattr(evaluation, name)
-        for name in ("n_rows", *present, *METRICS, "unseen_classes", "baseline", "verdict")
-    }
+    always = (*METRICS, "intervals", "unseen_classes", "baseline", "verdict", "per_class", "class_intervals")
+    return {name: getattr(evaluation, name) for name in ("n_rows", *present, *always)}
 
 
 def beside_guessing(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    """A row for each metric that is defined, and that says more than the accuracy."""
-    repeats = summary["f1_micro"] == summary["accuracy"] or "unassigned" in summary
-    names = [name for name in METRICS if summary[name] is not None and not (repeats and name == "f1_micro")]
-    return [{"metric": name, "model": summary[name], "guessing": summary["baseline"][name]} for name in names]
+    """Return a row for each metric that is defined, and that says more than the accuracy."""
+    repeats = summary["f1_micro"] == summary["accuracy"] or UNASSIGNED in summary
+    names = [name for name in (*METRICS, UNASSIGNED) if summary.get(name) is not None]
+    return [
+        {
+            "metric": name,
+            "model": summary[name],
+            "guessing": summary["baseline"].get(name),
+            "95% interval": interval(summary["intervals"][name]),
+        }
+        for name in names
+        if not (repeats and name == "f1_micro")
+    ]
+
+
+def class_table(summary: dict[str, Any], heading: str = "class") -> list[dict[str, Any]]:
+    """Return the rows of a table of the first classes' figures, with their intervals."""
+    classes = list(summary["per_class"].items())[:MOST_ROWS]
+    return with_intervals([({heading: name} | figures, summary["class_intervals"][name]) for name, figures in classes])
 
 
 def drawn_of(evaluation: Evaluation) -> Drawn:
@@ -122,48 +157,45 @@ def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None,
     A `Dataset` brings its own labels and weights. ``top`` is the K of ``top_k_accuracy`` and ``precision_at_k``.
     """
     last, rows = scoring_chain(model, data, y, sample_weight)
-    return evaluate_together([Fold.of([last], rows)], top)[0]
+    fold = Fold.of([last], rows)
+    judge = Judge.of([fold], top, positive_class(fitted_of(classifier_of(model))))
+    return evaluation_of(judge.outcomes(fold)[0][0], fold.rows, top, Sampling())
 
 
-def evaluate_together(folds: Sequence[Fold], top: int | None = None) -> list[Evaluation]:
-    """One for each of a fold's models."""
-    if top is not None:
-        check_count("top", top, most=len(folds[0].models[0].required_head.classes))
-    found = []
-    for parts in outcomes(folds, top):
-        each = [_evaluation(own, folds[0].rows, top) for own in parts]
-        found.append(replace(_evaluation(of_all_folds(parts), folds[0].rows, top), folds=each) if each[1:] else each[0])
-    return found
-
-
-def _evaluation(outcome: Outcome, data: Rows, top: int | None) -> Evaluation:
-    head, curves, mass = outcome.judged.head, outcome.curves(), outcome.tally.sums.mass
-    found, baseline, margins = metrics_of(outcome, curves, top), baseline_of(outcome, curves, top), Margins.of(outcome)
-    columns = {"n_rows": outcome.counts, "precision": margins.precision, "recall": margins.recall, "f1": margins.f1}
-    areas = {
-        key: [getattr(curves.get(c), key, None) for c in range(len(margins.true))]
-        for key in ("roc_auc", "average_precision")
-    }
-    listed = {key: column.tolist() for key, column in columns.items()} | areas
-    if head.rejection:
-        rejected = outcome.tally.confusions[:, [-1]].toarray()[:, 0]
-        found[UNASSIGNED], listed[UNASSIGNED] = (
-            float(rejected.sum() / mass),
-            (rejected / np.maximum(margins.true, TINY)).tolist(),
-        )
+def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampling) -> Evaluation:
+    """Return the figures of an outcome on ``data``."""
+    roster = outcome.roster
+    tally = outcome.tally
+    curves = outcome.curves()
+    figures = class_figures(outcome, curves)
+    metrics = metrics_of(outcome, figures, top)
+    baseline = baseline_of(outcome, top)
+    intervals = intervals_of(outcome, curves, figures, top, sampling)
+    per_class = {name: {"n_rows": count} for name, count in zip(roster.names, tally.counts.tolist(), strict=True)}
+    class_intervals: dict[Any, dict[str, Interval]] = {name: {} for name in roster.names}
+    for figure in (figure for figure in OF_A_CLASS if figure in figures):
+        bounds = intervals.of_classes[figure].T.tolist()
+        for name, value, (lower, upper) in zip(roster.names, figures[figure].tolist(), bounds, strict=True):
+            per_class[name][figure] = None if isnan(value) else value
+            if not isnan(value):
+                class_intervals[name][figure] = lower, upper
+    tagged = outcome.judged.head.tagged
     return Evaluation(
-        n_rows=outcome.n_rows,
-        unseen_classes=outcome.roster.unseen,
-        per_class={name: {key: own[c] for key, own in listed.items()} for c, name in enumerate(outcome.roster.names)},
-        confusion_matrix=margins.cells(mass) if head.tagged else _confusion_matrix(outcome),
-        _drawn=_drawn(outcome, curves, margins),
-        total_weight=float(mass) if data.weights else None,
+        n_rows=tally.n_rows,
+        unseen_classes=roster.unseen,
+        per_class=per_class,
+        confusion_matrix=Margins.of(outcome).cells(tally.mass) if tagged else _confusion_matrix(outcome),
+        _drawn=_drawn(outcome, curves),
+        total_weight=tally.mass if data.weights else None,
         top=top,
-        baseline={name: None if found[name] is None else baseline[name] for name in METRICS},
-        verdict=_verdict(standing_of(outcome, found, baseline), outcome),
+        baseline={name: baseline.get(name) if name in metrics else None for name in METRICS},
+        verdict=_verdict(standing_of(outcome, metrics, baseline), outcome),
         data_name=data.name,
         missing_features=list(data.lacking),
-        **found,
+        positive_class=None if roster.positive is None else roster.names[roster.positive],
+        intervals={name: (float(lower), float(upper)) for name, (lower, upper) in intervals.overall.items()},
+        class_intervals=class_intervals,
+        **(dict.fromkeys(METRICS) | metrics),  # type: ignore[arg-type]
     )
 
 
@@ -172,16 +204,19 @@ def _confusion_matrix(outcome: Outcome) -> Any:
     return cells.toarray() if cells.shape[0] <= _LARGEST_DENSE else cells
 
 
-def _drawn(outcome: Outcome, curves: dict[int, Curve], margins: Margins) -> Drawn:
-    (_, head, _, places, n_known, _), sample = outcome.judged, None
-    place = watched(head.classes, margins.true) if n_known == 2 and not head.tagged else None
-    shown = {own: curve for own, curve in curves.items() if place in (None, own)}
-    n_hits = outcome.counts[list(shown)].sum()
-    reliability = reliability_of(head, n_known, shown, n_hits) if head.probabilities and shown else None
+def _drawn(outcome: Outcome, curves: dict[int, Curve]) -> Drawn:
+    judged = outcome.judged
+    positive = outcome.roster.positive
+    shown = {index: curve for index, curve in curves.items() if positive in (None, index)}
+    reliability = None
+    if judged.head.probabilities and shown:
+        reliability = reliability_of(judged.head, judged.n_known, shown, outcome.tally.counts[list(shown)].sum())
+    sample = None
     if outcome.tally.sample:
         scores, y, _ = sampled(outcome.tally.sample)
-        sample = scores, places[y]
-    return Drawn({own: curve.thinned(_CURVE_POINTS) for own, curve in curves.items()}, place, reliability, sample)
+        sample = scores, judged.places[y]
+    thinned = {index: curve.thinned(_CURVE_POINTS) for index, curve in curves.items()}
+    return Drawn(thinned, positive, reliability, sample)
 
 
 def _verdict(standing: Standing | None, outcome: Outcome) -> str | None:

@@ -15,7 +15,7 @@ from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.base import adopt, rows_for
 from rpdask.estimators.compression import CompressingClassifier, Maps
 from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier, shrinkage_of
-from rpdask.estimators.kept_decisions import with_decisions_of
+from rpdask.estimators.kept_decisions import with_decisions_of, with_positive_class
 from rpdask.models.model import Fitted
 from rpdask.native.random import seed_from
 from rpdask.store.labels import as_labels
@@ -113,6 +113,10 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         more_classes = None if classes is None else as_labels(classes)
         fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
         fitted = maps.noted_in(with_decisions_of(last, fitted) if last else fitted)
+        if last and "positive_class" in last.facts and len(fitted.model.required_head.classes) == 2:
+            fitted = fitted.with_facts(positive_class=last.facts["positive_class"])
+        else:
+            fitted = with_positive_class(fitted, data.labelled)
         self._adopt(_with_learnt_rows(fitted, data, earlier))
         return self
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from rpdask.algorithms.kernel_svm.fit import KernelSVM
-from rpdask.algorithms.linear.fit import LinearModel, hinge
+from rpdask.algorithms.linear.fit import LinearModel, hinge, logistic
 from rpdask.algorithms.preparing.kernels import KERNELS_WITH_GAMMA
 from rpdask.algorithms.rounds import Limits
-from rpdask.algorithms.training import Algorithm, train, train_and_calibrate
+from rpdask.algorithms.training import SVMTraining
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
@@ -141,13 +141,19 @@ class SamplingSVC(IterativeClassifier):
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        job = self._algorithm(data, maps, seed), data, costs, limits, last
-        return train_and_calibrate(*job, seed) if self.probability else train(*job)
+        training = self._training(data, maps, seed)
+        if self.probability:
+            return training.train_and_calibrate(data, costs, limits, last, seed)
+        return training.train(data, costs, limits, last)
 
-    def _algorithm(self, data: Rows, maps: Maps, seed: int) -> Algorithm:
+    def _training(self, data: Rows, maps: Maps, seed: int) -> SVMTraining:
         if self.kernel == "linear":
-            return LinearModel(hinge, maps.steps, self._refining(data, maps), self.working_set_size, seed)
-        return KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
+            n_refining = self._refining(data, maps)
+            linear = LinearModel(hinge, maps.steps, n_refining, self.working_set_size, seed)
+            guide = LinearModel(logistic, maps.steps, n_refining, None, seed)
+            return SVMTraining(linear, guide, projected=bool(maps.steps) and not n_refining)
+        kernel = KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
+        return SVMTraining(kernel, kernel, projected=bool(maps.steps))
 
     def _gives_probabilities(self) -> bool:
         if not self.probability:

@@ -1,27 +1,35 @@
-"""Trying many models on held-out rows, with as much of the work shared as can be."""
+"""Validating: choose among settings and set decisions on held-out rows, judge the result, and refit to all rows."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
-from sklearn.base import clone
+import numpy as np
 
-from rpdask.algorithms.scoring.trials import Fold
+from rpdask.algorithms.scoring.carrying import ScoreMap, scores_of, training_sample
+from rpdask.algorithms.scoring.cross_fitting import ByPart, Candidates, CrossFitting, by_part, pooled_outcome
+from rpdask.algorithms.scoring.folds import folds_needed
+from rpdask.algorithms.scoring.intervals import CROSS_VALIDATION_EFFECT, Sampling
+from rpdask.algorithms.scoring.rejecting import HeldScores, Rejecting, rejection_for
+from rpdask.algorithms.scoring.trials import HeadChanges, Judge, positive_index
 from rpdask.datasets.dataset import Dataset, labels_of
-from rpdask.datasets.holdouts import Holdout
+from rpdask.datasets.holdouts import Holdout, Splits
+from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine.checkpoints import remembered
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count
-from rpdask.estimators.base import fitted_of, rows_for, training_rows
-from rpdask.estimators.chains import classifier_of, estimators_of, settings_changed
-from rpdask.estimators.classifier import cheap_setting, fit_together
-from rpdask.estimators.decisions import Changes, Decisions
-from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, Evaluation, evaluate_together
+from rpdask.estimators.base import training_rows
+from rpdask.estimators.chains import classifier_of, estimators_of, scoring_chain, settings_changed
+from rpdask.estimators.decisions import Decisions
+from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, evaluation_of
+from rpdask.estimators.trials import Trial
+from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
 from rpdask.runtime import progress
 
-Chains = dict[int, list[Any]]
+_MOST_CARRIED_FOLDS = 5  # whose scales are compared with the refit's. More would hardly steady the threshold.
 
 
 def fit_and_validate(
@@ -41,6 +49,8 @@ def fit_and_validate(
 ) -> Evaluation:
     """Score a classifier or a Pipeline on held-out rows, and then fit it to all rows, as the command ``fit`` does.
 
+    The figures are those to expect on new rows: no row judges a threshold or a rejection that it has helped to set.
+
     Parameters
     ----------
     holdout : float, optional
@@ -48,12 +58,13 @@ def fit_and_validate(
     by : kept column or vector, optional
         Hold out whole groups, such as donors.
     last : kept column or vector, optional
-        Hold out the rows with its greatest value, such as the newest day.
+        Hold out the newest rows, up to the share ``holdout``. Without one, the newest value if it has enough rows.
     folds : int, optional
-        Hold out each of so many parts in turn, and pool their rows. With ``last``, each of so many values.
+        Hold out each of so many parts in turn, and pool their rows. With ``last``, each of so many periods.
     threshold : float or str, optional
         For two classes or for tags: a probability, a metric to maximise such as "f1", or a condition such as
-        "precision>=0.9". "f1[fraud]" names the class, which is otherwise 1, True or the rarer one.
+        "precision>=0.9", which must hold beyond doubt. "f1[fraud]" names the class, which is otherwise 1, True or the
+        rarer one.
     reject : float, optional
         Predict "unassigned" for rows that look less like their class than all but this share of held-out rows.
     top : int, optional
@@ -77,21 +88,47 @@ def fit_and_validate(
 
 class Tried(NamedTuple):
     best: int
-    """Its place among the models."""
+    """Its index among the models."""
     evaluations: list[Evaluation]
-    """Of all, before any row is rejected."""
+    """Of all, before any row is rejected. There are none if there is only one model."""
     held_out: Evaluation
-    """Of the best, as it will decide."""
+    """What to expect of the best, as it will decide."""
     decisions: Decisions
-    changes: Changes
+    trials: list[Trial]
+    thresholds: Array | None
+    rejecting: Rejecting | None
+    held_scores: list[HeldScores]
+    """Of the best, if it is to reject rows."""
 
     def refit(self, model: Any, data: Rows) -> None:
-        """The best model, to all rows. It gets half of its ``max_time``, as the trials together did."""
+        """Fit the best model to all rows. It gets half of its ``max_time``, as the trials together did."""
         progress.note("fitting to all rows")
-        seconds = getattr(classifier := classifier_of(model), "max_time", None)
+        classifier = classifier_of(model)
+        seconds = getattr(classifier, "max_time", None)
         with settings_changed(classifier, {"max_time": seconds / 2} if seconds else {}):
             model.fit(Dataset(data))
-        self.decisions.give_to(model, self.changes)
+        self.decisions.give_to(model, self._carried_to(model))
+
+    def _carried_to(self, model: Any) -> HeadChanges:
+        """Return the threshold and the rejection, on the scale of the refitted model's scores."""
+        changes: HeadChanges = {}
+        if self.thresholds is None and not self.rejecting:
+            return changes
+        maps = [self._score_map(trial, model) for trial in self.trials[:_MOST_CARRIED_FOLDS]]
+        if self.thresholds is not None:
+            changes["thresholds"] = np.mean([to_refit(self.thresholds) for to_refit in maps], axis=0)
+        if self.rejecting:
+            carried = [
+                held._replace(scores=maps[number % len(maps)](held.scores))
+                for number, held in enumerate(self.held_scores)
+            ]
+            changes["rejection"] = rejection_for(self.rejecting, carried)
+        return changes
+
+    def _score_map(self, trial: Trial, refitted: Any) -> ScoreMap:
+        rows = Dataset(training_sample(trial.train, len(classifier_of(refitted).classes_)))
+        old, new = (scores_of(*scoring_chain(model, rows)) for model in (trial.pipelines[self.best], refitted))
+        return ScoreMap.between(old, new, trial.train.tagged)
 
 
 @dataclass(frozen=True)
@@ -102,7 +139,7 @@ class Validation:
     top: int | None = None
 
     def check(self, models: Sequence[Any]) -> None:
-        """Before any data is read."""
+        """Refuse what is wrong before any data is read."""
         self.decisions.check(models[0])
         if self.top is not None:
             check_count("--top", self.top)
@@ -116,78 +153,89 @@ class Validation:
         if self.metric in OF_THE_TOP and not self.top:
             raise InputError(f"--metric {self.metric} needs --top.")
 
-    def tried(self, models: Sequence[Any], data: Rows, seed: int, calibrating: bool = False) -> Tried:
-        """Each model or Pipeline without the held-out rows. Of several, SVMs are calibrated only where that counts."""
-        labels = labels_of(Dataset(data))
-        data, decisions = (
-            replace(data, known_tags=labels.classes if data.tagged else None),
-            self.decisions.about(labels),
-        )
-        metric = self.metric or ("f1_micro" if data.tagged else "accuracy")
-        calibrating |= len(models) == 1 or metric == "log_loss" or decisions.needs_probabilities
-        found: dict[int, tuple[list[Fold], Changes, Evaluation]] = {}
-        for numbers, folds in self._fitted(models, data, seed, calibrating):
-            changes = decisions.thresholds_on(folds)
-            folds = [Fold(list(map(decisions.applied, own, changes)), rows) for own, rows in folds]
-            for place, (number, evaluation) in enumerate(zip(numbers, evaluate_together(folds, self.top), strict=True)):
-                found[number] = [Fold([own[place]], rows) for own, rows in folds], changes[place], evaluation
-        evaluations = [found[number][2] for number in range(len(models))]
-        best = _best(evaluations, metric)
-        folds, rejection = decisions.rejecting_on(found[best][0], labels.classes)
-        held_out = evaluate_together(folds, self.top)[0] if rejection else evaluations[best]
-        if self.holdout.last is not None and any(own.roc_auc is None for own in held_out.folds):
+    def metric_for(self, model: Any) -> str:
+        """Return what chooses among settings. Balanced classes give probabilities that are not meant for these rows."""
+        classifier = classifier_of(model)
+        reweighted = any(getattr(classifier, name, None) is not None for name in ("class_weight", "priors"))
+        calibrated = getattr(classifier, "probability", hasattr(classifier, "predict_proba") and not reweighted)
+        return self.metric or ("log_loss" if calibrated else "roc_auc")
+
+    def tried(self, models: Sequence[Any], data: Rows, seed: int) -> Tried:
+        """Fit each model or Pipeline without the held-out rows, make the choices on those, and judge them."""
+        if data.tagged:
+            data = replace(data, known_tags=labels_of(Dataset(data)).classes)
+        splits = self.holdout.splits(data, seed, every_class=bool(self.decisions.reject))
+        labels = labels_of(Dataset(splits.data))
+        decisions = self.decisions.about(labels)
+        has_two_classes = len(labels.classes) == 2 and not data.tagged
+        if self.metric in OF_TWO_CLASSES and not has_two_classes:
+            raise InputError(f"--metric {self.metric} is for two classes.")
+        positive = labels.classes[positive_index(labels.classes, labels.masses)] if has_two_classes else None
+        if decisions.threshold:
+            positive = decisions.threshold.label
+
+        pairs = _nested_pairs(splits) if len(models) > 1 else []
+        share_of_time = 1 / 2 / len(models) / (len(splits.splits) + len(pairs))
+        in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
+        trials = [Trial.fit(models, subset(splits.data, split.train), share_of_time) for split in splits.splits]
+        folds = [
+            trial.on(subset(splits.data, split.held), split.parts if in_parts else None, decisions.at_probability)
+            for trial, split in zip(trials, splits.splits, strict=True)
+        ]
+        judge = Judge.of([candidates.alone(0) for candidates in folds], self.top, positive)
+        choices = CrossFitting(judge, folds, len(models), splits.parts_are_groups)
+
+        rule = None if decisions.needs_probabilities else decisions.threshold
+        if rule:
+            choices.set_thresholds(rule)
+        evaluations = []
+        if len(models) > 1:
+            metric = self.metric_for(models[0])
+            evaluations = [self._evaluation(choices.outcomes[number], splits) for number in range(len(models))]
+            # Trials that resume may end differently, but the later checkpoints are those of the first choice.
+            choices.best = remembered(lambda: choices.best_of_all(metric))
+            choices.choose_settings(metric, _nested_candidates(models, splits.data, pairs, share_of_time, decisions))
+        if rule:
+            choices.check_thresholds(rule)
+        rejecting = Rejecting.of(decisions.reject, splits.data) if decisions.reject else None
+        held_scores = choices.set_rejection(rejecting) if rejecting else []
+
+        judged = choices.judged()
+        held_out = self._evaluation(judged, splits)
+        if len(judged) > 1:
+            each = [self._evaluation([parts], replace(splits, crossed=False)) for parts in judged]
+            held_out = replace(held_out, folds=each)
+        if self.holdout.last is not None and any(fold.roc_auc is None for fold in held_out.folds):
             warnings.warn("A fold has rows of only one class. The pooled figures hide that.", stacklevel=2)
-        return Tried(best, evaluations, held_out, decisions, found[best][1] | rejection)
+        thresholds = choices.thresholds.get(choices.best)
+        return Tried(choices.best, evaluations, held_out, decisions, trials, thresholds, rejecting, held_scores)
 
-    def _fitted(
-        self, models: Sequence[Any], data: Rows, seed: int, calibrating: bool
-    ) -> list[tuple[list[int], list[Fold]]]:
-        """For each group of models that share their passes: their numbers, and their folds."""
-        groups: dict[tuple[int, ...], list[Fold]] = {}
-        n_fits = len(models) * (self.holdout.n_folds or 1)
-        for train, test in self.holdout.splits(data, seed, every_class=bool(self.decisions.reject)):
-            chains = {number: _for_trial(model, n_fits, calibrating) for number, model in enumerate(models)}
-            for numbers, fold in _try(chains, Dataset(train), Dataset(test)):
-                groups.setdefault(numbers, []).append(fold)
-        return [(list(numbers), folds) for numbers, folds in groups.items()]
+    def _evaluation(self, folds: list[ByPart], splits: Splits) -> Evaluation:
+        whole = pooled_outcome(folds)
+        groups = list(by_part(folds).values()) if splits.parts_are_groups else [whole] if splits.grouped else None
+        sampling = Sampling(CROSS_VALIDATION_EFFECT if splits.crossed else 1.0, groups)
+        return evaluation_of(whole, splits.data, self.top, sampling)
 
 
-def _best(evaluations: list[Evaluation], metric: str) -> int:
-    values = [getattr(own, metric) for own in evaluations]
-    if None in values:
-        raise InputError(f"The held-out rows lack a class, so {metric} is undefined. Hold out more, or other groups.")
-    # Trials that resume may end differently, but the last fit's checkpoints are those of the first choice.
-    best = remembered(lambda: values.index(min(values) if metric == "log_loss" else max(values)))
-    progress.note(f"held-out {metric} {values[best]:.4f}")
-    return best
+Block = tuple[range, Mask]
 
 
-def _for_trial(model: Any, n_fits: int, calibrating: bool) -> list[Any]:
-    *_, classifier = chain = estimators_of(clone(model))
-    if getattr(classifier, "max_time", None):
-        classifier.set_params(max_time=classifier.max_time / 2 / n_fits)
-    if not calibrating and getattr(classifier, "probability", False):
-        classifier.set_params(probability=False)  # calibrating costs several fits, and changes no prediction
-    return chain
+def _nested_pairs(splits: Splits) -> list[tuple[Block, Block]]:
+    """Return the pairs of blocks of folds to leave out together, if a fold is too small to choose its own setting."""
+    labels = labels_of(Dataset(splits.data))
+    if not splits.crossed or len(splits.splits) < 3 or not (splits.grouped or folds_needed(labels) > 1):
+        return []
+    return list(combinations(splits.blocks(), 2))
 
 
-def _groups(chains: Chains) -> list[Chains]:
-    """Chains whose first steps have the same settings, but for one that is cheap to vary."""
-    groups: dict[str, Chains] = {}
-    for number, (first, *rest) in chains.items():
-        settings = {name: value for name, value in first.get_params().items() if name != cheap_setting(first)}
-        groups.setdefault(repr((type(first), settings)), {})[number] = [first, *rest]
-    return list(groups.values())
-
-
-def _try(chains: Chains, train: Dataset, test: Dataset) -> Iterator[tuple[tuple[int, ...], Fold]]:
-    for group in _groups(chains):
-        first, *rest = next(iter(group.values()))
-        if rest:
-            tails = {number: chain[1:] for number, chain in group.items()}
-            yield from _try(tails, first.fit_transform(train), first.transform(test))
+def _nested_candidates(
+    models: Sequence[Any], data: Rows, pairs: list[tuple[Block, Block]], share_of_time: float, decisions: Decisions
+) -> Iterator[tuple[range, Candidates]]:
+    """Yield for each block of a pair its folds' numbers, and the pair's models on the other block's rows."""
+    for (first_folds, first_rows), (second_folds, second_rows) in pairs:
+        train = subset(data, ~(first_rows | second_rows))
+        if train.labels and len(train.labels.classes) < 2:
             continue
-        classifiers = [chain[0] for chain in group.values()]
-        progress.note(f"trying {', '.join(' '.join(repr(own).split()) for own in classifiers)}")
-        fit_together(classifiers, train)
-        yield tuple(group), Fold.of([fitted_of(own).model for own in classifiers], rows_for(first, test))
+        trial = Trial.fit(models, train, share_of_time)
+        yield first_folds, trial.on(subset(data, second_rows), None, decisions.at_probability)
+        yield second_folds, trial.on(subset(data, first_rows), None, decisions.at_probability)

@@ -92,6 +92,8 @@ class Fitted:
     """The projections or random features that it learnt through. Its weights may have been lifted past them."""
     updating: dict[str, Any] | None = None
     """What a later fit needs in order to go on from this one."""
+    tied: Array | None = None
+    """Of an SVM as its solver left it: for each score, whether many rows of both sides have the same value."""
 
     def with_facts(self, **facts: Any) -> "Fitted":
         return replace(self, facts=self.facts | facts)

@@ -15,7 +15,7 @@ from rpdask.estimators.chains import classifier_of
 from rpdask.estimators.evaluation import Evaluation, beside_guessing, drawn_of, summary_of
 from rpdask.estimators.inspection import describe
 from rpdask.native.jit import Array
-from rpdask.presenting import amount, readable
+from rpdask.presenting import amount, interval, readable
 from rpdask.reports import figures
 from rpdask.reports.coordinates import fisher_plane
 from rpdask.reports.thresholds import threshold_rows
@@ -71,6 +71,7 @@ def _template() -> Any:
         "number": amount,
         "data_uri": _data_uri,
         "heading": lambda key: _TITLES.get(key, key.replace("_", " ")),
+        "interval": interval,
         "label": lambda name: readable(str(name)) if str(name).strip() else repr(name),
         "metric": lambda value: "-" if value is None else f"{value:.4f}",
         "readable": lambda value: f"{value:,}" if type(value) is int else readable(value),
@@ -85,7 +86,10 @@ def _data_uri(figure: Any) -> str:
 
 def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
     facts, classifier = describe(model, with_features=True), classifier_of(model)
-    classes = [{"name": name, **own} for name, own in evaluation.per_class.items()]
+    classes = [
+        {"name": name, "intervals": evaluation.class_intervals[name], **found}
+        for name, found in evaluation.per_class.items()
+    ]
     drawn, head, colours = drawn_of(evaluation), fitted_of(classifier).model.required_head, _colours(classes)
     return {
         "kind": type(classifier).__name__,

@@ -28,7 +28,7 @@ from rpdask.store.ownership import (
 )
 from rpdask.store.stretches import Grid, Sink, Stretch
 
-FORMAT_VERSIONS = {"store": 3, "model": 2, "checkpoint": 2}
+FORMAT_VERSIONS = {"store": 3, "model": 2, "checkpoint": 3}
 _LONGEST_NAME = 200  # of an array, in bytes, of the 255 that a file's name may have
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 

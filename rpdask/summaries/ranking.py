@@ -85,6 +85,31 @@ def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:
     return Rankings(scores[: starts[-1]].copy(), counts[: starts[-1]].copy(), starts)
 
 
+def rescaled(part: Rankings, whole: Rankings, target: Rankings) -> Rankings:
+    """Return a part of the ``whole`` with each score replaced by the one that has its rank in the ``target``."""
+    n_classes = len(part.starts) // 2
+    scores = part.scores.copy()
+    for index in range(n_classes):
+        lines = index, n_classes + index
+        knots, ranks = _ranks(whole, lines)
+        target_knots, target_ranks = _ranks(target, lines)
+        for line in lines:
+            values = scores[slice(*part.starts[line : line + 2])]
+            finite = np.isfinite(values)
+            if finite.any() and len(target_knots):
+                values[finite] = np.interp(np.interp(values[finite], knots, ranks), target_ranks, target_knots)
+    return part._replace(scores=scores)
+
+
+def _ranks(rankings: Rankings, lines: tuple[int, int]) -> tuple[Array, Array]:
+    """Return the different finite scores of these lines, and the share of the rows below the middle of each."""
+    scores, counts = map(np.concatenate, zip(*map(rankings.line, lines), strict=True))
+    knots, indices = np.unique(scores, return_inverse=True)
+    masses = np.bincount(indices, counts)
+    ranks = (np.cumsum(masses) - masses / 2) / masses.sum()
+    return knots[np.isfinite(knots)], ranks[np.isfinite(knots)]
+
+
 def is_pooled(n_rows: int, coarseness: float) -> bool:
     """Whether the rankings of so many rows may be inexact."""
     return n_rows * coarseness > _BINS_BEFORE_POOLING

@@ -137,7 +137,9 @@ def test_every_metric_is_scikit_learns(n_classes, scale, small_spans):
     assert found.accuracy == pytest.approx(metrics.accuracy_score(labels, predicted, **by))
     assert model.score(rows, labels, weights) == pytest.approx(found.accuracy)
     assert found.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, predicted, **by))
-    assert found.f1 == pytest.approx(metrics.f1_score(labels, predicted, average="macro", **by))
+    assert found.f1 == pytest.approx(
+        metrics.f1_score(labels, predicted, average="binary" if n_classes == 2 else "macro", **by)
+    )
     assert found.log_loss == pytest.approx(metrics.log_loss(labels, chances, **by))
     assert found.roc_auc == pytest.approx(metrics.roc_auc_score(truth, ranked, **by), abs=1e-3)
     assert found.average_precision == pytest.approx(metrics.average_precision_score(truth, ranked, **by), abs=1e-3)

@@ -36,7 +36,7 @@ def test_conditions_choose_the_rows_that_pandas_does(save, tmp_path):
         (store.where("site='s 9'"), FRAME.site == "s 9"),
         (store.last(7, by="day"), FRAME.day >= "2026-11-30"),
         (store.last(15, by="hour").last(99, by="day"), FRAME.hour >= 9),
-        (store.last(1, by="site"), FRAME.site == "s 10"),
+        (store.where("site!=n").last(1, by="site"), FRAME.site == "s 10"),
     ]:
         np.testing.assert_array_equal(chosen.X, X[mask])
         assert chosen.classes == FRAME.y[mask].value_counts().to_dict()

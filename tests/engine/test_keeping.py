@@ -32,7 +32,8 @@ def test_a_store_that_fits_is_not_read_in_each_round_and_gives_the_arrays_model(
     expected = model.fit(X, y).decision_function(X)
     np.testing.assert_allclose(model.fit(store).decision_function(X), expected, atol=1e-9)
     when_kept = sum(rows_read)
-    assert when_kept <= (3 if name in ("kernel", "refined") else 1) * len(y)  # those two first look at the columns
+    # Two first look at the columns, and one has a class whose ties are broken.
+    assert when_kept <= {"kernel": 3, "refined": 3, "tall": 2, "wide": 1}[name] * len(y)
     monkeypatch.setattr(keeping, "spare_memory", lambda: 0)
     np.testing.assert_allclose(model.fit(store).decision_function(X), expected, atol=0.1)
     assert sum(rows_read) - when_kept > when_kept + len(y)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rpdask.algorithms.kernel_svm.loop import Loop
 from rpdask.algorithms.preparing.kernels import KernelChoice
-from rpdask.algorithms.rounds import Rounds
+from rpdask.algorithms.rounds import Rounds, are_tied, tie_width
 from rpdask.engine.keeping import kept
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -21,6 +21,7 @@ from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import Array
 
 MAX_CLASSES = 500  # 125,000 pairs, and 8 kB of state a row
+_SAMPLED_VECTORS = 64  # of each class, in which ties are looked for
 # Rounding a kernel value to float32 moves the gap in proportion to the cost.
 _LARGEST_FLOAT32_COST_OVER_TOL = 3e5
 
@@ -52,11 +53,24 @@ class KernelSVM:
                 first_round = len(rounds.history)
                 votes, gap = loop.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))
                 model = Model(data.n_features, data.schema, steps, Head(data.labelled.classes, votes))
-                results[number] = Fitted(
-                    model, {"duality_gap": gap, "history": rounds.history[first_round:]}, self.maps
-                )
+                facts = {"duality_gap": gap, "history": rounds.history[first_round:]}
+                tied = _has_ties(votes, data.labelled.counts, max(gap, rounds.tol))
+                results[number] = Fitted(model, facts, self.maps, tied=np.array([tied]))
                 del loop  # with its cache, before the next one fills its own
         return [results[number] for number in range(len(costs))]
+
+
+def _has_ties(votes: PairVotes, n_rows: Array, gap: float) -> bool:
+    """Return whether many rows of two classes lie on the other's margin. Any that do are support vectors."""
+    if votes.width > 1 or votes.kernel.name == "precomputed":
+        return False
+    n_tied = np.zeros(2)
+    for side, indices in enumerate(np.split(np.arange(len(votes.support)), votes.n_support[:1])):
+        sample = indices[:: max(1, len(indices) // _SAMPLED_VECTORS)]
+        if len(sample):
+            margins = (2 * side - 1) * votes(votes.vectors[sample])
+            n_tied[side] = len(indices) * np.mean(np.abs(margins + 1) < tie_width(gap))
+    return bool(are_tied(n_rows, n_tied))
 
 
 def _votes_of(last: Fitted | None) -> PairVotes | None:

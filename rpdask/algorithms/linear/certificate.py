@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rpdask.algorithms.linear.scan import Candidate, Findings
+from rpdask.algorithms.rounds import are_tied
 from rpdask.native.jit import TINY, Array
 
 _ROUNDING = 1e-11  # of the multipliers' total: an imbalance beyond it means that the factors were out of date
@@ -25,10 +26,12 @@ class Certificate:
     b: Array
     upper: Array
     lower: Array
+    tied: Array
+    """For each problem, whether the last scan found many rows of both sides on one margin."""
 
     @classmethod
     def at_first(cls, W: Array, b: Array, n_problems: int) -> "Certificate":
-        return cls(W.copy(), b.copy(), np.full(n_problems, np.inf), np.zeros(n_problems))
+        return cls(W.copy(), b.copy(), np.full(n_problems, np.inf), np.zeros(n_problems), np.zeros(n_problems, bool))
 
     @property
     def gaps(self) -> Array:
@@ -46,6 +49,7 @@ class Certificate:
                 objective, stretch, shift = penalty / room**2, 1 / room, (found.edges[p, 0] - found.edges[p, 1]) / 2
             if objective < self.upper[p]:
                 self.upper[p], best_stretches[p], shifts[p] = objective, stretch, shift
+        self.tied = are_tied(found.ties[..., 0], found.ties[..., 1])
         factors = best_stretches.repeat(size)
         np.multiply(candidate.W, factors, out=self.W, where=factors > 0)
         np.multiply(candidate.b + shifts.repeat(size), factors, out=self.b, where=factors > 0)

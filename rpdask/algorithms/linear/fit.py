@@ -46,6 +46,8 @@ class Hyperplanes(NamedTuple):
     W: Array
     b: Array
     gap: float
+    tied: Array
+    """For each score, whether it gives many rows of both sides the same value."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class LinearModel:
             model = linear_model(data.n_features, data.schema, () if self.refining_rounds else self.maps, head)
             facts = {"duality_gap": float(solution.gap), "history": rounds.history}
             updating = {"weights": first.W, "intercepts": first.b} if self.maps else None
-            results.append(Fitted(model, facts, self.maps, updating))
+            results.append(Fitted(model, facts, self.maps, updating, solution.tied))
         return results
 
     def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
@@ -93,6 +95,7 @@ class LinearModel:
         labels, n_classes = data.labelled, costs.shape[1]
         scored, models = np.tile(own := scored_by(labels), len(costs)), np.arange(len(costs)).repeat(len(own))
         W, b, gaps = np.zeros((data.n_features, len(scored))), np.zeros(len(scored)), np.zeros(len(scored))
+        tied = np.zeros(len(scored), bool)
         for model, start in enumerate(starts):
             if start:
                 W[:, models == model], b[models == model] = start
@@ -111,10 +114,14 @@ class LinearModel:
             share_of_time = min(1, at_once / (len(learnt) - first))
             found = Loop(lanes, surveyor, problems, self.working_set, rounds).run(share_of_time)
             W[:, own], b[own], gaps[own] = found.W, found.b, found.gaps.repeat(size)
+            tied[own] = found.tied.repeat(size)
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
             b -= b.reshape(-1, size).mean(axis=1).repeat(size)
-        by_model = (np.hsplit(own, len(costs)) for own in (W, b, gaps))
-        return [Hyperplanes(np.ascontiguousarray(W), b, gaps.max()) for W, b, gaps in zip(*by_model, strict=True)]
+        by_model = (np.hsplit(own, len(costs)) for own in (W, b, gaps, tied))
+        return [
+            Hyperplanes(np.ascontiguousarray(W), b, gaps.max(), tied)
+            for W, b, gaps, tied in zip(*by_model, strict=True)
+        ]
 
 
 def _projected_start(last: Fitted | None) -> Start | None:

@@ -13,6 +13,7 @@ from rpdask.algorithms.linear.scan import Candidate, Findings
 from rpdask.algorithms.linear.survey import Survey
 from rpdask.algorithms.linear.sweep import N_AWAKE, N_VIOLATORS
 from rpdask.algorithms.linear.targets import Targets
+from rpdask.algorithms.rounds import tie_width
 from rpdask.native.jit import TINY, Array
 
 _STRETCHES = np.array([0.5, 1.5, 4.0])  # in typical violations: with a large cost, a longer w is cheaper than those
@@ -99,7 +100,7 @@ class Problems:
         if self.consensus and self.loss.has_margin:
             stretches = 1 + np.outer(np.minimum(self.consensus.typical_violations(), 1), _STRETCHES)
         factors, reaches = self.loss.balancing(self.flows), np.where(self.open, self.reaches, -1.0)
-        return Candidate(self.W, self.b, self.centre, factors, reaches, keeps, stretches, guesses)
+        return Candidate(self.W, self.b, self.centre, factors, reaches, keeps, stretches, guesses, tie_width(self.tol))
 
     def orders(self, key: np.uint64) -> Orders:
         assert self.consensus

@@ -29,6 +29,8 @@ class Candidate(NamedTuple):
     """For each problem of a margin, other lengths of the candidate to try."""
     guesses: bool
     """Rows that have no multipliers get those that fit the candidate."""
+    tie_width: float
+    """How near the other side's margin a row lies, if only noise tells it from that side's rows."""
 
 
 class Findings(NamedTuple):
@@ -41,6 +43,8 @@ class Findings(NamedTuple):
     flows: Array
     n_awake: Array
     n_violators: Array
+    ties: Array
+    """For each problem of a margin and each side: its rows, and those of them that lie on the other side's margin."""
     edges: Array
     """For each problem of a margin, the smallest signed score of the negative and of the positive rows."""
 
@@ -59,6 +63,7 @@ def no_findings(candidate: Candidate) -> Findings:
         zeros_apart((n_classes, n_columns)),
         zeros_apart(n_problems, np.int64),
         zeros_apart(n_problems, np.int64),
+        zeros_apart((n_problems, 2, 2), np.int64),
         edges,
     )
 
@@ -100,14 +105,17 @@ def _judge_rows(
 
 @row_by_row
 def _judge_margins(
-    positives: Array, scores: Array, y: Array, costs: Array, stretches: Array, losses: Array, edges: Array
+    positives: Array, scores: Array, y: Array, costs: Array, stretches: Array, tie_width: float, sums: Any
 ) -> None:
+    losses, edges, ties = sums
     for i in range(len(y)):
         for p in range(len(positives)):
             side = np.int64(class_of(y, i, p) == positives[p])
             margin = (2 * side - 1) * scores[i, p]
             edges[p, side] = min(edges[p, side], margin)
+            ties[p, side, 0] += 1
             if margin < 1:
+                ties[p, side, 1] += abs(margin + 1) < tie_width
                 for k in range(stretches.shape[1]):
                     residual = 1 - stretches[p, k] * margin
                     losses[p, 1 + k] += costs[i, p] * residual if residual > 0 else 0.0
@@ -128,5 +136,6 @@ def scan(
     factors, reaches, keeps = map(np.array, (candidate.factors, candidate.reaches, candidate.keeps))
     _judge_rows(loss, scores, y, costs, lengths, factors, reaches, keeps, least, beta, state["awake"], pulled, sums)
     if loss.has_margin:
-        _judge_margins(loss.positives, scores, y, costs, np.array(candidate.stretches), found.losses, found.edges)
+        of_margins = found.losses, found.edges, found.ties
+        _judge_margins(loss.positives, scores, y, costs, np.array(candidate.stretches), candidate.tie_width, of_margins)
     add_transposed_times(X, candidate.centre, pulled, found.pulls)

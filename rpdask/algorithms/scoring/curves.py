@@ -16,9 +16,11 @@ class Curve(NamedTuple):
     scores: Array
 
     @classmethod
-    def of(cls, rankings: Rankings, place: int) -> "Curve":
+    def of(cls, rankings: Rankings, place: int, thresholds: Array | None = None) -> "Curve":
+        """Return the curve of the class at this index: at each of its own scores, or at falling ``thresholds``."""
         sides = rankings.line(place), rankings.line(len(rankings.starts) // 2 + place)
-        thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
+        if thresholds is None:
+            thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
         hits, alarms = (
             np.append(np.cumsum(counts[::-1])[::-1], 0)[np.searchsorted(scores, thresholds)] for scores, counts in sides
         )
@@ -53,6 +55,22 @@ class Curve(NamedTuple):
     @property
     def average_precision(self) -> float:
         return float((np.diff(self.recall, prepend=0) * self.precision).sum())  # BLAS would leave threads spinning
+
+    def influences(self, area: str) -> tuple[Array, Array]:
+        """Return the derivative of an area by the weight of a positive and of a negative row at each score."""
+        n_positive = self.hits[-1]
+        n_negative = self.alarms[-1]
+        new_hits = np.diff(self.hits, prepend=0)
+        if area == "roc_auc":  # DeLong's placements
+            negatives_below = 1 - (self.alarms - np.diff(self.alarms, prepend=0) / 2) / n_negative
+            positives_above = (self.hits - new_hits / 2) / n_positive
+            roc_auc = self.roc_auc
+            return (negatives_below - roc_auc) / n_positive, (positives_above - roc_auc) / n_negative
+        # A row also changes the precision of every positive row at or below it.
+        leverage = new_hits / (self.hits + self.alarms) ** 2
+        gain = np.cumsum((leverage * self.alarms)[::-1])[::-1]
+        loss = np.cumsum((leverage * self.hits)[::-1])[::-1]
+        return (self.precision - self.average_precision + gain) / n_positive, -loss / n_positive
 
     def thinned(self, n_points: int) -> "Curve":
         """For drawing. The point of the best F1 stays."""

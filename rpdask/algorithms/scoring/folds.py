@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rpdask.algorithms.scoring.calibration import FOLD_CAUTION, calibration
+from rpdask.algorithms.scoring.carrying import ScoreMap, scores_of, training_sample
 from rpdask.algorithms.scoring.tallies import sample_scores, sampled
 from rpdask.datasets.counting import judged_rows
 from rpdask.datasets.splits import fold
@@ -19,6 +20,7 @@ from rpdask.summaries.lottery import Lottery, merge_lotteries
 
 _N_FOLDS = 5  # as LIBSVM and scikit-learn
 _WANTED_ROWS, _WANTED_OF_A_CLASS = 5000, 200  # held out: a probability is then right to a few per cent
+_FAR_OUT = 0.001  # the share of scores that may lie beyond the range of the rest
 _RARE = 0.1  # the quantile of the classes' sizes that counts as a rare class
 _SAMPLED_ROWS, _SAMPLED_SCORES = 50_000, 2**22  # on the driver: far more than a factor and biases need
 
@@ -27,10 +29,11 @@ def sample_size(n_classes: int) -> int:
     return min(_SAMPLED_ROWS, _SAMPLED_SCORES // n_classes)
 
 
-def folds_needed(data: Rows) -> int:
-    """Large data is calibrated well by one fold."""
-    rare = max(1, np.quantile(data.labelled.counts, _RARE, method="lower"))
-    return int(np.clip(np.ceil(_N_FOLDS * max(_WANTED_ROWS / data.n_rows, _WANTED_OF_A_CLASS / rare)), 1, _N_FOLDS))
+def folds_needed(labels: Labels) -> int:
+    """Return how many fifths of the rows it takes to make a choice well. Of large data it is one."""
+    rare = max(1, np.quantile(labels.counts, _RARE, method="lower"))
+    share = max(_WANTED_ROWS / labels.codes.n_rows, _WANTED_OF_A_CLASS / rare)
+    return int(np.clip(np.ceil(_N_FOLDS * share), 1, _N_FOLDS))
 
 
 def _sample_tags(block: Block, n_tags: int, size: int) -> Lottery:
@@ -40,38 +43,57 @@ def _sample_tags(block: Block, n_tags: int, size: int) -> Lottery:
 
 
 def _sample(scores: Rows, labels: Labels, size: int) -> tuple[Array, Array, Array]:
-    """With the rows' places among ``labels``, or their tags; and their weights."""
+    """Return some rows' scores, their indices among ``labels`` or their tags, and their weights."""
+    n_classes = len(labels.classes)
     if isinstance(labels, Tags):
-        both, _, copies = sampled(
-            Reduction("calibrate", _sample_tags, merge_lotteries).over(scores, len(labels.classes), size)
-        )
-        return both[:, : len(labels.classes)], both[:, len(labels.classes) :].astype(np.intp), copies
-    own, y, copies = sampled(
-        Reduction("calibrate", sample_scores, merge_lotteries).over(scores, scores.labelled.masses, size)
-    )
-    return class_scores(own), np.searchsorted(labels.classes, scores.labelled.classes)[y], copies
+        both, _, copies = sampled(Reduction("calibrate", _sample_tags, merge_lotteries).over(scores, n_classes, size))
+        return both[:, :n_classes], both[:, n_classes:].astype(np.intp), copies
+    lottery = Reduction("calibrate", sample_scores, merge_lotteries).over(scores, scores.labelled.masses, size)
+    values, y, copies = sampled(lottery)
+    return values, np.searchsorted(labels.classes, scores.labelled.classes)[y], copies
 
 
-def calibrate(data: Rows, fit: Callable[[Rows], Model], seed: int) -> Probabilities:
-    labels, n_folds, parts = data.labelled, folds_needed(data), []
-    masks = (fold(data, number, _N_FOLDS, seed) for number in range(n_folds))
-    for mask in (mask for mask in masks if mask.counted[-1]):
-        held, rest = (judged_rows(subset(data, own)) for own in (mask, ~mask))
-        parts.append(_sample(held.map(*fit(rest).scoring), labels, sample_size(len(labels.counts)) // n_folds))
-    if not parts:
+def calibrate(data: Rows, final: Model, fit: Callable[[Rows], Model], seed: int) -> Probabilities:
+    """Return the probabilities of the ``final`` model, from models that ``fit`` makes without some rows."""
+    labels = data.labelled
+    n_folds = folds_needed(labels)
+    samples = []
+    for number in range(n_folds):
+        mask = fold(data, number, _N_FOLDS, seed)
+        if not mask.n_chosen:
+            continue
+        held = judged_rows(subset(data, mask))
+        rest = judged_rows(subset(data, ~mask))
+        model = fit(rest)
+        scores, y, copies = _sample(held.map(*model.scoring), labels, sample_size(len(labels.counts)) // n_folds)
+        seen = training_sample(rest, len(labels.classes))
+        to_final = ScoreMap.between(scores_of(model, seen), scores_of(final, seen), data.tagged)
+        samples.append((to_final(scores), y, copies))
+    if not samples:
         return Probabilities(1.0, np.zeros(len(labels.counts)))
-    scores, y, copies = map(np.concatenate, zip(*parts, strict=True))
+    scores, y, copies = map(np.concatenate, zip(*samples, strict=True))
     if isinstance(labels, Tags):
         return _of_each_tag(scores, y, copies, labels)
-    factor, biases = calibration(scores, y, copies, labels.counts, labels.masses, FOLD_CAUTION)
-    return Probabilities(factor, biases + np.log(labels.masses))
+    return _calibrated(scores, y, copies, labels.counts, labels.masses)
+
+
+def _calibrated(scores: Array, y: Array, copies: Array, counts: Array, masses: Array) -> Probabilities:
+    """The biases' prior is about a score of zero. If two classes' scores never reach that, their nearest serves."""
+    origin = np.zeros((1, scores.shape[1]))
+    if scores.shape[1] == 1:
+        origin += np.clip(0, *np.quantile(scores, [_FAR_OUT, 1 - _FAR_OUT]))
+    factor, biases = calibration(class_scores(scores - origin), y, copies, counts, masses, FOLD_CAUTION)
+    return Probabilities(factor, biases + np.log(masses) - factor * class_scores(origin)[0])
 
 
 def _of_each_tag(scores: Array, y: Array, copies: Array, tags: Tags) -> Probabilities:
-    """As two classes. A tag that all rows have, or none, has its odds as its score already."""
-    factors, biases, n_rows = np.ones(len(tags.classes)), np.zeros(len(tags.classes)), tags.codes.n_rows
+    """Calibrate each as two classes. A tag that all rows have, or none, has its odds as its score already."""
+    factors = np.ones(len(tags.classes))
+    biases = np.zeros(len(tags.classes))
+    n_rows = tags.codes.n_rows
     for tag in np.flatnonzero((tags.counts > 0) & (tags.counts < n_rows)):
-        counts, masses = np.array([n_rows - tags.counts[tag], tags.counts[tag]]), tags.side_masses[:, tag] + TINY
-        factor, own = calibration(class_scores(scores[:, [tag]]), y[:, tag], copies, counts, masses, FOLD_CAUTION)
-        factors[tag], biases[tag] = 2 * factor, np.diff(own + np.log(masses))[0]
+        counts = np.array([n_rows - tags.counts[tag], tags.counts[tag]])
+        of_two = _calibrated(scores[:, [tag]], y[:, tag], copies, counts, tags.side_masses[:, tag] + TINY)
+        factors[tag] = 2 * of_two.factor
+        biases[tag] = of_two.biases[1] - of_two.biases[0]
     return Probabilities(factors, biases)

@@ -1,55 +1,123 @@
-"""Learning from held-out rows which scores are typical of each class.
+"""Learning from held-out rows which rows to leave unassigned.
 
-A class that training never saw tends to get a low best score, or scores in a pattern that no known class has. Both
-signs are measured against the rows that are given the same class.
+A row of a class that training never saw tends to get a low top score. What else gives it away depends on the rows.
+
+- In dense rows, such as images, it has unusual values in the same columns. Its scores then lie far from those that are
+  typical of its predicted class, and both signs are measured against the rows of that class.
+- In very sparse rows, such as text, it has other columns, whose weights are zero. Its scores shrink towards the middle
+  and look no odder than others. So the top score alone is cut, with an allowance for the low scores of rare classes.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.algorithms.scoring.folds import sample_size
 from rpdask.algorithms.scoring.tallies import sample_scores, sampled
 from rpdask.algorithms.scoring.trials import Fold
+from rpdask.datasets.splits import N_PARTS
+from rpdask.datasets.subsets import pieces, stretches
 from rpdask.engine.passes import Reduction
+from rpdask.engine.rows import Rows
+from rpdask.engine.taking import take
 from rpdask.errors import InputError
 from rpdask.models.heads import Rejection, class_scores
 from rpdask.native.jit import TINY, Array
 from rpdask.summaries.lottery import merge_lotteries
 
 MAX_CLASSES = 2048  # the model gets two square matrices of this size, and each row a product with one
-# Of the score and the distance. On images, text and cells, this found the most rows of a withheld class.
+# Of the score and the distance. On images, speech and cells, this found the most rows of a withheld class.
 _SIGNS = np.array([1.0, -0.7])
+_FEW_CLASSES = 25  # with more, each class's own pattern is mostly noise, and counts for less in proportion
+_VERY_SPARSE = 0.02  # of the values are not zero, or fewer. Text has far fewer, and single cells have more.
+_SAMPLED_ROWS = 64  # to tell that
 _PRIOR_FOR_MEANS, _PRIOR_FOR_SPREADS = 3, 10  # in rows: a rare class is taken to be like the others
+_SIZE_RIDGE = 0.5  # classes within a factor of two of each other tell little of the effect of size
 _RIDGE = 1e-3  # of the mean variance, since a softmax's scores have a constant sum
-_PARTS = 5  # the cut is set on rows that the centres have not seen, or few rows would give too strict a one
 
 
-def rejection_for(share: float, folds: Sequence[Fold], classes: Array) -> Rejection:
-    """From folds of one model each, for a model with these ``classes``."""
-    scores, places, copies = map(
-        np.concatenate, zip(*(_held_out(own, len(folds), classes) for own in folds), strict=True)
-    )
-    if len(places) < max(_PARTS, 1 / share):
-        raise InputError(f"--reject {share:g} needs {np.ceil(1 / share):.0f} held-out rows or more. Use --folds.")
-    likeness = np.empty(len(places))
-    for part in range(_PARTS):
-        held = np.arange(len(places)) % _PARTS == part
-        likeness[held] = _fitted(scores[~held], places[~held]).likeness(scores[held], places[held])
-    whole, cut = _fitted(scores, places), np.quantile(likeness, share, weights=copies, method="inverted_cdf")
-    return replace(whole, weights=whole.weights - [0, 0, cut])
+class Rejecting(NamedTuple):
+    share: float
+    """Of the known classes' rows that are to be left unassigned."""
+    class_sizes: Array
+    by_pattern: bool
+    """Whether the pattern of all scores counts, beside the top one."""
+
+    @classmethod
+    def of(cls, share: float, data: Rows) -> "Rejecting":
+        sample = stretches(data, _SAMPLED_ROWS)
+        X = take(sample, np.arange(sample.n_rows), "sample-rows").X
+        n_values = X.count_nonzero() if sp.issparse(X) else np.count_nonzero(X)
+        return cls(share, data.labelled.masses, n_values > _VERY_SPARSE * X.shape[0] * X.shape[1])
 
 
-def _held_out(fold: Fold, n_folds: int, classes: Array) -> tuple[Array, Array, Array]:
-    """Some rows' scores, decisions and weights."""
-    labels, model = fold.rows.labelled, fold.models[0]
-    if len(model.required_head.classes) < len(classes):  # one class fewer would shift all scores
-        raise InputError("--reject needs each class among the rows trained on, but one has only weights of 0 there.")
+class HeldScores(NamedTuple):
+    """Of a sample of held-out rows."""
+
+    scores: Array
+    predicted: Array
+    weights: Array
+    parts: Array
+
+
+def held_scores(fold: Fold, n_folds: int, n_classes: int) -> HeldScores:
+    """Sample the scores of the fold's one model."""
+    model = fold.models[0]
+    if len(model.required_head.classes) < n_classes:  # one class fewer would shift all scores
+        raise InputError("--reject needs each class among the rows trained on, but one has too few rows.")
     reduction = Reduction("reject", sample_scores, merge_lotteries)
-    found = reduction.over(fold.rows.map(*model.scoring), labels.masses, sample_size(len(classes)) // n_folds)
-    scores, _, copies = sampled(found)
-    return class_scores(scores), model.required_head.decide(scores), copies
+    size = sample_size(n_classes) // n_folds
+    lottery = reduction.over(fold.rows.map(*model.scoring), fold.rows.labelled.masses, size)
+    scores, _, weights = sampled(lottery)
+    assert fold.parts
+    parts = np.concatenate(list(pieces(fold.parts)))[lottery.winners(0)[0]]
+    return HeldScores(scores, model.required_head.decide(scores), weights, parts)
+
+
+def rejection_for(rejecting: Rejecting, folds: Sequence[HeldScores]) -> Rejection:
+    """Return the rejection that all these rows set."""
+    held = _joined(rejecting, folds)
+    _, likeness = _without_each_part(rejecting, held)
+    return _cut(_fitted(rejecting, held.scores, held.predicted), rejecting.share, likeness, held.weights)
+
+
+def cross_fitted(rejecting: Rejecting, folds: Sequence[HeldScores]) -> list[Rejection]:
+    """Return for each part the rejection that the other parts set."""
+    held = _joined(rejecting, folds)
+    rejections, likeness = _without_each_part(rejecting, held)
+    return [
+        _cut(rejection, rejecting.share, likeness[held.parts != part], held.weights[held.parts != part])
+        for part, rejection in enumerate(rejections)
+    ]
+
+
+def _joined(rejecting: Rejecting, folds: Sequence[HeldScores]) -> HeldScores:
+    held = HeldScores._make(map(np.concatenate, zip(*folds, strict=True)))
+    least = max(N_PARTS, int(np.ceil(1 / rejecting.share)))
+    if len(held.parts) < least or not np.ptp(held.parts):
+        raise InputError(f"--reject {rejecting.share:g} needs {least} held-out rows or more. Use --folds.")
+    return held._replace(scores=class_scores(held.scores))
+
+
+def _without_each_part(rejecting: Rejecting, held: HeldScores) -> tuple[list[Rejection], Array]:
+    """Return what is typical without each part, and by that each row's likeness, which sets no cut too strictly."""
+    rejections = []
+    likeness = np.empty(len(held.parts))
+    for part in range(N_PARTS):
+        inside = held.parts == part
+        rejections.append(_fitted(rejecting, held.scores[~inside], held.predicted[~inside]))
+        likeness[inside] = rejections[-1].likeness(held.scores[inside], held.predicted[inside])
+    return rejections, likeness
+
+
+def _cut(rejection: Rejection, share: float, likeness: Array, weights: Array) -> Rejection:
+    """A new row falls below the k-th lowest of n with a chance of k / (n + 1)."""
+    order = np.argsort(likeness)
+    below = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
+    return replace(rejection, weights=rejection.weights - [0, 0, np.interp(share, below, likeness[order])])
 
 
 def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Array:
@@ -59,17 +127,41 @@ def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Ar
     return sums / (prior + np.bincount(places, minlength=len(usual)))[:, None]
 
 
-def _fitted(scores: Array, places: Array) -> Rejection:
-    (n_rows, n_classes), own = scores.shape, np.eye(scores.shape[1], dtype=bool)
-    usual = np.where(own, scores[own[places]].mean(), scores[~own[places]].mean())
-    centres = _class_means(scores, places, usual, _PRIOR_FOR_MEANS)
-    residuals = scores - centres[places]
+def _fitted(rejecting: Rejecting, scores: Array, predicted: Array) -> Rejection:
+    """Return a rejection whose cut is still to be set."""
+    n_classes = scores.shape[1]
+    top = scores[np.arange(len(scores)), predicted]
+    plain = np.zeros((n_classes, 3))
+    plain[:, 0] = 1
+    if not rejecting.by_pattern:
+        plain[:, 2] = -_effect_of_size(top, predicted, rejecting.class_sizes)
+        return Rejection(np.zeros((n_classes, n_classes)), np.zeros((n_classes, n_classes)), plain)
+    by_pattern = _by_pattern(scores, predicted)
+    share = min(1.0, _FEW_CLASSES / n_classes)
+    return replace(by_pattern, weights=share * by_pattern.weights + (1 - share) * plain / (top.std() or 1))
+
+
+def _effect_of_size(top: Array, predicted: Array, class_sizes: Array) -> Array:
+    """Return for each class what its size adds to its top scores, by a ridge regression on the size's logarithm."""
+    sizes = np.log(class_sizes)
+    sizes -= sizes[predicted].mean()
+    slope = (sizes[predicted] * top).mean() / (np.square(sizes[predicted]).mean() + _SIZE_RIDGE)
+    return max(slope, 0) * sizes
+
+
+def _by_pattern(scores: Array, predicted: Array) -> Rejection:
+    n_rows, n_classes = scores.shape
+    diagonal = np.eye(n_classes, dtype=bool)
+    usual = np.where(diagonal, scores[diagonal[predicted]].mean(), scores[~diagonal[predicted]].mean())
+    centres = _class_means(scores, predicted, usual, _PRIOR_FOR_MEANS)
+    residuals = scores - centres[predicted]
     variances, axes = np.linalg.eigh(residuals.T @ residuals / n_rows)
     floor = (_RIDGE + n_classes / n_rows) * variances.mean() + TINY
     whitening = axes / np.sqrt(np.maximum(variances, 0) + floor)
-    signs = Rejection(centres, whitening, np.empty(0)).signs(scores, places)[:, :2]
-    means = _class_means(signs, places, np.tile(signs.mean(axis=0), (n_classes, 1)), _PRIOR_FOR_MEANS)
-    squares = np.square(signs - means[places])
-    spreads = np.sqrt(_class_means(squares, places, np.tile(squares.mean(axis=0), (n_classes, 1)), _PRIOR_FOR_SPREADS))
+    signs = Rejection(centres, whitening, np.empty(0)).signs(scores, predicted)[:, :2]
+    means = _class_means(signs, predicted, np.tile(signs.mean(axis=0), (n_classes, 1)), _PRIOR_FOR_MEANS)
+    squares = np.square(signs - means[predicted])
+    usual_squares = np.tile(squares.mean(axis=0), (n_classes, 1))
+    spreads = np.sqrt(_class_means(squares, predicted, usual_squares, _PRIOR_FOR_SPREADS))
     weights = np.divide(_SIGNS, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     return Rejection(centres, whitening, np.column_stack([weights, -(weights * means).sum(axis=1)]))

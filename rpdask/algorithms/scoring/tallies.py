@@ -1,13 +1,15 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.datasets.splits import Parts, with_parts
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Labels, Rows, Tags
@@ -33,6 +35,8 @@ class Roster(NamedTuple):
 
     known: Array
     unseen: list[Any]
+    positive: int | None = None
+    """Of two classes, the index of the one that metrics and thresholds are about."""
 
     @classmethod
     def of(cls, heads: Sequence[Head], labels: Sequence[Labels]) -> "Roster":
@@ -64,7 +68,7 @@ class Judged(NamedTuple):
     @classmethod
     def on(cls, labels: Labels, model: Model, roster: Roster | None = None) -> "Judged":
         head = model.required_head
-        known, unseen = roster or Roster.of([head], [labels])
+        known, unseen, _ = roster or Roster.of([head], [labels])
         if head.tagged:
             columns, places = np.arange(len(known)), np.arange(len(labels.classes))
         else:
@@ -104,23 +108,39 @@ class _ScoresOfEach(Step):
         return stack_columns([applied(model.steps, X) for model in self.models])
 
 
-class Sums(NamedTuple):
-    """Over the rows, by weight."""
+class Measure(IntEnum):
+    """What is measured of each row. Each overall metric is the ratio of two weighted sums of these."""
 
-    mass: float
-    right: float
-    log_loss: float
-    found_in_top: float
-    """The rows of which a class or tag is among the likeliest."""
-    hits_in_top: float
+    ONE = 0
+    RIGHT = 1
+    LOG_LOSS = 2
+    FOUND_IN_TOP = 3
+    HITS_IN_TOP = 4
+    UNASSIGNED = 5
+    AGREEING_LABELS = 6
+    """Of the row's true and predicted classes or tags, those that are both. So each hit counts twice."""
+    LABELS = 7
+    """Its true ones plus its predicted ones."""
 
 
 class Tally(NamedTuple):
+    n_rows: int
+    counts: Array
+    """The rows of each class or tag."""
     confusions: Matrix
     """By the true and the predicted class. For tags: the rows that rightly get each, that have it, and that get it."""
-    sums: Sums
+    squared_confusions: Matrix
+    """The same with the squares of the weights, for variances."""
+    sums: Array
+    """Of each `Measure`, times the weights."""
+    products: Array
+    """Of each pair of measures, times the squares of the weights."""
     rankings: Rankings
     sample: Lottery | None
+
+    @property
+    def mass(self) -> float:
+        return float(self.sums[Measure.ONE])
 
 
 def coarseness_for(n_classes: int) -> float:
@@ -129,8 +149,9 @@ def coarseness_for(n_classes: int) -> float:
 
 
 def sample_scores(block: Block, masses: Array, size: int) -> Lottery:
-    """Rows with their class, weight and scores; rare classes get as many places as common ones."""
-    values = np.vstack([block.y, weights := block.row_weights, block.X.T])
+    """Sample rows with their class, weight and scores. Rare classes get as many places as common ones."""
+    weights = block.row_weights
+    values = np.vstack([block.y, weights, block.X.T])
     return enter((weights / masses[block.y])[None], values, block.start, size, stream(0, "scores"))
 
 
@@ -154,48 +175,130 @@ def _losses(chances: Array, truth: Array) -> Array:
     return -np.log(np.clip(of_truth, _EPS, 1 - _EPS)).mean(axis=1)
 
 
-def _tally(block: Block, masses: Array, light_row: float, top: int | None, model: Judged) -> Tally:
-    head, truth = model.head, model.truth(block.y)
-    decided, weighted = model.decided(block.X), bool(len(block.weights))
-    scores = np.asfortranarray(block.X)  # NumPy is slow along short rows, and each column is ranked by itself
-    weights = block.weights if weighted else np.ones(len(truth), np.int64)
-    ranked, (losses, hits) = model.widened(class_scores(scores), -np.inf), np.zeros((2, len(truth)))
-    if head.probabilities:
-        losses = _losses(chances := model.widened(head.chances(scores), 0), truth)
-        ranked = ranked if head.tagged or model.n_known == 2 else chances
-    if top:
-        best = model.columns[head.best(scores, top)]
-        hits = (np.take_along_axis(truth, best, 1) if head.tagged else best == truth[:, None]).sum(axis=1)
-    if head.tagged:
-        confusions, sample = np.array([weights @ own for own in (decided & truth, truth, decided)]), None
-        known = truth[:, : model.n_known]
+def _confusions(model: Judged, truth: Array, decided: Array, weights: Array) -> Matrix:
+    if model.head.tagged:
+        return np.array([weights @ marked for marked in (decided & truth, truth, decided)])
+    return sp.csr_array((weights, (truth, decided)), (model.n_classes, model.n_classes + 1))
+
+
+def _measures(model: Judged, scores: Array, truth: Array, decided: Array, top: int | None) -> Array:
+    """Return a line for each `Measure`. That of the log loss is left at zero."""
+    measures = np.zeros((len(Measure), len(truth)))
+    measures[Measure.ONE] = 1
+    measures[Measure.RIGHT] = _are_right(decided, truth)
+    if model.head.tagged:
+        measures[Measure.AGREEING_LABELS] = 2 * np.count_nonzero(decided & truth, axis=1)
+        measures[Measure.LABELS] = np.count_nonzero(decided, axis=1) + np.count_nonzero(truth, axis=1)
     else:
-        confusions = sp.csr_array((weights, (truth, decided)), (model.n_classes, model.n_classes + 1))
-        n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known)
-        sample = sample_scores(block._replace(X=scores), masses, n_sampled)
+        measures[Measure.UNASSIGNED] = decided == model.n_classes
+        measures[Measure.AGREEING_LABELS] = 2 * measures[Measure.RIGHT]
+        measures[Measure.LABELS] = 2 - measures[Measure.UNASSIGNED]
+    if top:
+        best = model.columns[model.head.best(scores, top)]
+        hits = np.take_along_axis(truth, best, 1) if model.head.tagged else best == truth[:, None]
+        measures[Measure.HITS_IN_TOP] = hits.sum(axis=1)
+        measures[Measure.FOUND_IN_TOP] = hits.any(axis=1)
+    return measures
+
+
+class _Request(NamedTuple):
+    """What a pass needs besides the rows."""
+
+    models: list[list[Judged]]
+    """Each model, as it decides in each part of the rows."""
+    masses: Array
+    light_row: float
+    top: int | None
+
+
+def _tally(block: Block, model: Judged, request: _Request) -> Tally:
+    head = model.head
+    truth = model.truth(block.y)
+    decided = model.decided(block.X)
+    weighted = bool(len(block.weights))
+    weights = block.weights if weighted else np.ones(len(truth), np.int64)
+    scores = np.asfortranarray(block.X)  # NumPy is slow along short rows, and each column is ranked by itself
+    measures = _measures(model, scores, truth, decided, request.top)
+    ranked = model.widened(class_scores(scores), -np.inf)
+    if head.probabilities:
+        chances = model.widened(head.chances(scores), 0)
+        measures[Measure.LOG_LOSS] = _losses(chances, truth)
+        ranked = ranked if head.tagged or model.n_known == 2 else chances
+    if weighted:
+        measures *= weights
+    if head.tagged:
+        counts = np.count_nonzero(truth, axis=0)
+        known = truth[:, : model.n_known]
+        sample = None
+    else:
+        counts = np.bincount(truth, minlength=model.n_classes)
         known = np.where(truth < model.n_known, truth, -1)
-    sums = Sums._make([weights.sum(), *(weights @ own for own in (_are_right(decided, truth), losses, hits > 0, hits))])
-    rankings = rankings_of(ranked, known, coarseness_for(model.n_known), weights / light_row if weighted else None)
-    return Tally(confusions, sums, rankings, sample)
+        n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known) // len(request.models[0])
+        sample = sample_scores(block._replace(X=scores), request.masses, n_sampled)
+    confusions = _confusions(model, truth, decided, weights)
+    ranking_weights = weights / request.light_row if weighted else None
+    return Tally(
+        n_rows=len(truth),
+        counts=counts,
+        confusions=confusions,
+        squared_confusions=_confusions(model, truth, decided, weights**2) if weighted else confusions,
+        sums=measures.sum(axis=1),
+        products=measures @ measures.T,
+        rankings=rankings_of(ranked, known, coarseness_for(model.n_known), ranking_weights),
+        sample=sample,
+    )
 
 
-def pooled(a: Tally, b: Tally) -> Tally:
-    """The sample stays the first's, since that of another model may not have the same scores."""
-    rankings = merge_rankings(a.rankings, b.rankings, coarseness_for(len(a.rankings.starts) // 2))
-    return Tally(a.confusions + b.confusions, Sums._make(map(add, a.sums, b.sums)), rankings, a.sample)
+def pooled(first: Tally, second: Tally) -> Tally:
+    """Return the tally of both sets of rows. The sample stays the first's, whose scores may be of other classes."""
+    coarseness = coarseness_for(len(first.rankings.starts) // 2)
+    return Tally(
+        n_rows=first.n_rows + second.n_rows,
+        counts=first.counts + second.counts,
+        confusions=first.confusions + second.confusions,
+        squared_confusions=first.squared_confusions + second.squared_confusions,
+        sums=first.sums + second.sums,
+        products=first.products + second.products,
+        rankings=merge_rankings(first.rankings, second.rankings, coarseness),
+        sample=first.sample,
+    )
 
 
-def _merge(a: Tally, b: Tally) -> Tally:
-    return pooled(a, b)._replace(sample=a.sample and b.sample and merge_lotteries(a.sample, b.sample))
+def _merge(first: Tally, second: Tally) -> Tally:
+    sample = first.sample and second.sample and merge_lotteries(first.sample, second.sample)
+    return pooled(first, second)._replace(sample=sample)
 
 
-def _tally_each(block: Block, masses: Array, light_row: float, top: int | None, models: list[Judged]) -> list[Tally]:
-    each = zip(np.hsplit(block.X, len(models)), models, strict=True)
-    return [_tally(block._replace(X=scores), masses, light_row, top, model) for scores, model in each]
+Tallies = dict[tuple[int, int], Tally]
+"""By the number of the model, and that of the part."""
 
 
-def _merge_each(a: list[Tally], b: list[Tally]) -> list[Tally]:
-    return list(map(_merge, a, b))
+def _in_parts(block: Block, n_parts: int, tagged: bool) -> Iterator[tuple[int, Block]]:
+    """Yield the number and the rows of each part that the block has rows of."""
+    if n_parts == 1:
+        yield 0, block
+        return
+    labels = block.y[:, :-1] if tagged else block.y[:, 0]
+    start = block.start
+    for part in range(n_parts):
+        rows = np.flatnonzero(block.y[:, -1] == part)
+        if len(rows):
+            weights = block.weights[rows] if len(block.weights) else block.weights
+            yield part, block._replace(X=block.X[rows], y=labels[rows], weights=weights, start=start)
+        start += len(rows)
+
+
+def _tally_each(block: Block, request: _Request) -> Tallies:
+    models = request.models
+    tallies = {}
+    for part, rows in _in_parts(block, len(models[0]), models[0][0].head.tagged):
+        for number, scores in enumerate(np.hsplit(rows.X, len(models))):
+            tallies[number, part] = _tally(rows._replace(X=scores), models[number][part], request)
+    return tallies
+
+
+def _merge_each(first: Tallies, second: Tallies) -> Tallies:
+    return first | second | {key: _merge(first[key], second[key]) for key in first.keys() & second.keys()}
 
 
 def light_row_of(labels: Labels) -> float:
@@ -203,12 +306,16 @@ def light_row_of(labels: Labels) -> float:
     return labels.mass / labels.codes.n_rows if isinstance(labels, Tags) else (labels.masses / labels.counts).min()
 
 
-def tally(data: Rows, models: list[Judged], light_row: float, top: int | None) -> list[Tally]:
-    """The scores are a step of the rows, so that the engine joins their narrow blocks."""
-    made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in models)
-    size = _RANKING_BYTES * sum(model.n_known for model in models)
-    reduction = Reduction("evaluate", _tally_each, _merge_each, made, size)
-    return reduction.over(data.map(_ScoresOfEach(models)), data.labelled.masses, light_row, top, models)
+def tally(data: Rows, parts: Parts | None, models: list[list[Judged]], light_row: float, top: int | None) -> Tallies:
+    """Tally each model on each part of the rows, in one pass. A model has the same scores in all parts."""
+    scorers = [by_part[0] for by_part in models]
+    made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in scorers)
+    size = _RANKING_BYTES * sum(model.n_known for by_part in models for model in by_part)
+    labels = data.labelled
+    data = with_parts(data, parts) if parts else data
+    scores = data.map(_ScoresOfEach(scorers))  # as a step, so that the engine joins their narrow blocks
+    request = _Request(models, labels.masses, light_row, top)
+    return Reduction("evaluate", _tally_each, _merge_each, made, size).over(scores, request)
 
 
 def _weigh_answers(block: Block, model: Judged) -> Array:

@@ -2,14 +2,17 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, ndtri
 
 from rpdask.algorithms.scoring.curves import Curve
+from rpdask.algorithms.scoring.intervals import Estimate, jackknife_variance, share, typical_weights
+from rpdask.algorithms.scoring.metrics import Margins
 from rpdask.algorithms.scoring.tallies import coarseness_for
-from rpdask.algorithms.scoring.trials import Outcome
+from rpdask.algorithms.scoring.trials import Outcome, positive_index, without_each
 from rpdask.errors import InputError, UnmetRequirement, check_keys
 from rpdask.models.heads import Head
 from rpdask.native.jit import TINY, Array
@@ -22,6 +25,8 @@ PROBABILITY, MAXIMISED, CONDITIONS = (
     ("precision", "recall"),
 )
 _FORM = re.compile(r"([a-z][\w-]*)?\s*(?:\[(.+)\])?\s*(?:(>?=?)\s*(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(%?))?", re.IGNORECASE)
+# The chance that a condition fails at one threshold. It is below that of a gate, since the best of many is taken.
+_TAIL = 0.01
 _DINKELBACH_STEPS = 20  # it ends after about four
 
 
@@ -59,18 +64,13 @@ class Rule(NamedTuple):
             raise InputError(f"--threshold is for two classes, or for tags, but there are {len(classes)}. {advice}")
         if self.label is not None:
             check_keys("The list of classes", [self.label], list(map(str, classes.tolist())))
-        return self if tagged or self.label else self._replace(label=str(classes[watched(classes, masses)]))
+        return self if tagged or self.label else self._replace(label=str(classes[positive_index(classes, masses)]))
 
     def place_among(self, classes: Array) -> int:
         return list(map(str, classes.tolist())).index(str(self.label))
 
     def __str__(self) -> str:
         return self.metric + f"[{self.label}]" * (self.label is not None) + f">={self.least:.15g}" * bool(self.least)
-
-
-def watched(classes: Array, masses: Array) -> int:
-    """Of two classes, the one that users look for: 1 or True, or else the rarer."""
-    return int(classes.dtype.kind != "U" or masses[1] <= masses[0])
 
 
 def at_probability(rule: Rule, head: Head) -> Array:
@@ -82,56 +82,126 @@ def at_probability(rule: Rule, head: Head) -> Array:
     return (odds - np.diff(biases)) / (2 * factor)
 
 
-def found_for(rule: Rule, outcome: Outcome) -> Array:
-    """A tag that the held-out rows lack keeps its threshold of zero."""
-    curves, known = outcome.curves(), outcome.roster.known
-    doubt = coarseness_for(len(known)) * is_pooled(outcome.n_rows, coarseness_for(len(known)))
+def found_for(rule: Rule, outcome: Outcome, groups: Sequence[Outcome] = ()) -> Array:
+    """Return the threshold of each score, which is infinite where no row is to get the class or tag.
+
+    A class or tag that the rows lack keeps its threshold of zero. If the rows come in ``groups``, a condition must also
+    hold beyond their differences.
+    """
+    curves = outcome.curves()
+    tagged = outcome.judged.head.tagged
+    if not tagged:
+        curves = {index: curve for index, curve in curves.items() if index == outcome.roster.positive}
+    if rule.metric == "f1_micro":
+        points = _best_micro_f1(list(curves.values()))
+    elif rule.metric in CONDITIONS:
+        rests = list(without_each(groups)) if len(groups) > 1 else []
+        points = [_best_under(rule, outcome, rests, index, curve) for index, curve in curves.items()]
+    else:
+        points = [_best(_merits(rule, curve)) for curve in curves.values()]
+    cuts = np.array(list(map(Curve.cut_after, curves.values(), points)))
+    if not tagged:
+        return (cuts if outcome.roster.positive else -cuts) if curves else np.zeros(1)
+    if rule.metric == "recall":  # too few rows to tell, so it finds all that there are
+        lowest = [curve.cut_after(int(curve.hits.argmax())) for curve in curves.values()]
+        cuts = np.where(np.isinf(cuts), lowest, cuts)
+    elif rule.metric != "precision":  # a surer row may yet come
+        cuts = np.where(np.isinf(cuts), [max(curve.scores[0], 0) for curve in curves.values()], cuts)
+    thresholds = np.zeros(outcome.judged.n_known)
+    thresholds[list(curves)] = cuts
+    return thresholds
+
+
+def is_met(rule: Rule, thresholds: Array) -> bool:
+    """Return whether the rule's condition, if it has one, is met for some class or tag."""
+    return rule.metric not in CONDITIONS or bool(np.isfinite(thresholds).any())
+
+
+def check_thresholds(rule: Rule, thresholds: Array, outcome: Outcome) -> None:
+    """Refuse thresholds of two classes that do not do what the rule asks, and warn of such tags."""
+    curves = outcome.curves()
     if outcome.judged.head.tagged:
-        thresholds = np.zeros(len(known))
-        thresholds[list(curves)] = _cuts(rule, list(curves.values()), doubt)
-        if never := known[np.isinf(thresholds)].tolist():
-            fate = "no row gets those" if rule.metric in CONDITIONS else "hardly any row gets those"
-            warnings.warn(f"No threshold suits {rule} for {readable(never)}, so {fate}.", stacklevel=2)
-        for place, curve in curves.items():
-            if np.isinf(thresholds[place]) and rule.metric not in CONDITIONS:  # a surer row may yet come
-                thresholds[place] = max(curve.scores[0], 0)
-        return thresholds
-    if (place := rule.place_among(known)) not in curves:
+        _warn_of_tags(rule, thresholds, outcome, curves)
+        return
+    if outcome.roster.positive not in curves:
         raise InputError("The held-out rows lack a class, so no threshold can be set. Hold out more, or other groups.")
-    (cut,) = _cuts(rule, [curves[place]], doubt)
-    if np.isinf(cut) and rule.metric in CONDITIONS:
-        best = curves[place].precision.max()
+    if is_met(rule, thresholds):
+        return
+    best = getattr(curves[outcome.roster.positive], rule.metric).max()
+    if best < rule.least:
         raise UnmetRequirement(f"No threshold gives {rule} on the held-out rows: the best is {best:.4g}.")
-    return np.array([cut if place else -cut])
+    raise UnmetRequirement(
+        f"No threshold is sure to give {rule}: too few held-out rows show it. Ask for less, or use --folds."
+    )
 
 
-def _cuts(rule: Rule, curves: list[Curve], doubt: float) -> list[float]:
-    if rule.metric != "f1_micro":
-        return [curve.cut_after(_best(_merits(rule, curve, doubt))) for curve in curves]
-    # Dinkelbach's method: at the best F1 over all tags, each takes the rows of which half that share are right.
-    level, n_true = 0.0, sum(curve.hits[-1] for curve in curves)
+def _warn_of_tags(rule: Rule, thresholds: Array, outcome: Outcome, curves: dict[int, Curve]) -> None:
+    if rule.metric == "recall":
+        unsuited = [index for index, curve in curves.items() if _best_under(rule, outcome, [], index, curve) < 0]
+        fate = "that recall is not assured"
+    else:
+        unsuited = [index for index, curve in curves.items() if thresholds[index] >= curve.scores[0]]
+        fate = "no row gets those" if rule.metric in CONDITIONS else "hardly any row gets those"
+    if unsuited:
+        names = readable(outcome.roster.known[unsuited].tolist())
+        warnings.warn(f"No threshold suits {rule} for {names} on so many held-out rows, so {fate}.", stacklevel=2)
+
+
+def _best_micro_f1(curves: list[Curve]) -> list[int]:
+    """Dinkelbach's method: at the best F1 over all tags, each takes the rows of which half that share are right."""
+    level = 0.0
+    n_true = sum(curve.hits[-1] for curve in curves)
     for _ in range(_DINKELBACH_STEPS):
-        places = [_best(curve.hits - level / 2 * (curve.hits + curve.alarms)) for curve in curves]
-        taken = [(curve.hits[own], curve.alarms[own]) for curve, own in zip(curves, places, strict=True) if own >= 0]
+        points = [_best(curve.hits - level / 2 * (curve.hits + curve.alarms)) for curve in curves]
+        chosen = zip(curves, points, strict=True)
+        taken = [(curve.hits[point], curve.alarms[point]) for curve, point in chosen if point >= 0]
         hits, alarms = np.sum([(0, 0), *taken], axis=0)
+        last_level = level
         level = 2 * hits / max(n_true + hits + alarms, TINY)
-    return list(map(Curve.cut_after, curves, places))
+        if level == last_level:
+            break
+    return points
 
 
-def _merits(rule: Rule, curve: Curve, doubt: float) -> Array:
-    """Of each point, beside calling no row. Conditions keep clear of the share by which counts are in ``doubt``."""
-    match rule.metric:
-        case "f1":
-            return curve.f1
-        case "accuracy":
-            return curve.hits - curve.alarms
-        case "balanced_accuracy":
-            return curve.recall - curve.false_positive_rate
-        case "precision":
-            return curve.hits * (
-                (1 - doubt) * curve.hits * (1 - rule.least) >= (1 + doubt) * curve.alarms * rule.least - TINY
-            )
-    return curve.precision * ((1 + doubt) * (curve.hits[-1] - curve.hits) <= (1 - rule.least) * curve.hits[-1])
+def _merits(rule: Rule, curve: Curve) -> Array:
+    """Return how much better each point is than calling no row."""
+    if rule.metric == "f1":
+        return curve.f1
+    if rule.metric == "accuracy":
+        return curve.hits - curve.alarms
+    return curve.recall - curve.false_positive_rate
+
+
+def _best_under(rule: Rule, outcome: Outcome, rests: Sequence[Outcome], index: int, curve: Curve) -> int:
+    """Return the best point at which the lower confidence bound meets the condition, or -1.
+
+    ``rests`` are the outcomes without each set of groups.
+    """
+    coarseness = coarseness_for(outcome.judged.n_known)
+    doubt = coarseness * is_pooled(outcome.tally.n_rows, coarseness)  # the share by which counts may be off
+    unit = Margins.of(outcome).true[index] / curve.hits[-1]
+    positive_row, negative_row = (weights[index] / unit for weights in typical_weights(outcome))
+    if rule.metric == "precision":
+        merits = curve.hits
+        right = (1 - doubt) * curve.hits
+        wrong = (1 + doubt) * curve.alarms
+        wrong_row = negative_row
+    else:
+        merits = curve.precision
+        right = curve.hits
+        wrong = (1 + doubt) * (curve.hits[-1] - curve.hits)
+        wrong_row = positive_row
+    squares = right * positive_row
+    estimate = share(right, right + wrong, squares, squares + wrong * wrong_row, max(positive_row, wrong_row))
+    if rests:
+        with np.errstate(invalid="ignore"):
+            replicates = [getattr(Curve.of(rest.tally.rankings, index, curve.scores), rule.metric) for rest in rests]
+        between = jackknife_variance(np.nan_to_num(replicates), _TAIL)
+        estimate = estimate._replace(variance=np.maximum(estimate.variance, between))
+    # Exact bounds are slow, so only the points that a generous one passes get them.
+    passing = estimate.value + ndtri(_TAIL) * np.sqrt(estimate.variance) / 2 >= rule.least
+    passing[passing] = Estimate(*(field[passing] for field in estimate)).bounds(tail=_TAIL)[0] >= rule.least
+    return _best(merits * passing)
 
 
 def _best(merits: Array) -> int:

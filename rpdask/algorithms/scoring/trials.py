@@ -1,17 +1,20 @@
 """Models and the rows that they are judged on. Folds are pooled, as if each row had been scored by one model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from itertools import accumulate
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.algorithms.scoring.curves import Curve
 from rpdask.algorithms.scoring.tallies import Judged, Roster, Tally, light_row_of, pooled, tally
 from rpdask.datasets.counting import judged_rows
+from rpdask.datasets.splits import N_PARTS, Parts
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError
+from rpdask.errors import InputError, check_count
 from rpdask.models.heads import Head
 from rpdask.models.model import Model
 from rpdask.native.jit import Array
@@ -29,44 +32,93 @@ class Fold(NamedTuple):
     models: Sequence[Model]
     """They have the same classes, and are judged in one pass."""
     rows: Rows
+    parts: Parts | None = None
+    """For each row a number below `N_PARTS`, if the rows are tallied in parts."""
 
     @classmethod
-    def of(cls, models: Sequence[Model], data: Rows) -> "Fold":
-        return cls(models, rows_to_judge(data, models[0].required_head))
+    def of(cls, models: Sequence[Model], data: Rows, parts: Parts | None = None) -> "Fold":
+        return cls(models, rows_to_judge(data, models[0].required_head), parts)
 
 
 class Outcome(NamedTuple):
-    """Of one model, on one fold or on all."""
+    """How one model did on some rows, or several models on their own rows."""
 
     roster: Roster
     judged: Judged
-    """Of the first fold."""
-    counts: Array
-    """The rows of each class."""
-    n_rows: int
+    """The model of the first rows."""
     tally: Tally
 
     def curves(self) -> dict[int, Curve]:
-        """By the class's place. One that all rows have, or none, has no curve."""
-        places = (place for place in range(self.judged.n_known) if 0 < self.counts[place] < self.n_rows)
-        return {place: Curve.of(self.tally.rankings, place) for place in places}
+        """Return the curves by the class's index. A class that all rows have, or none, has no curve."""
+        counts = self.tally.counts[: self.judged.n_known]
+        varying = np.flatnonzero((counts > 0) & (counts < self.tally.n_rows))
+        return {index: Curve.of(self.tally.rankings, index) for index in varying.tolist()}
+
+    def __add__(self, other: Any) -> "Outcome":
+        return self._replace(tally=pooled(self.tally, other.tally))
 
 
-def roster_of(folds: Sequence[Fold]) -> Roster:
-    return Roster.of([models[0].required_head for models, _ in folds], [rows.labelled for _, rows in folds])
+def total(outcomes: Iterable[Outcome]) -> Outcome:
+    return reduce(add, outcomes)
 
 
-def outcomes(folds: Sequence[Fold], top: int | None = None) -> list[list[Outcome]]:
-    """For each model, one for each fold."""
-    roster, light_row, found = roster_of(folds), min(light_row_of(rows.labelled) for _, rows in folds), []
-    for models, rows in folds:
-        judged = [Judged.on(rows.labelled, model, roster) for model in models]
-        counts = np.bincount(judged[0].places, rows.labelled.counts, judged[0].n_classes).astype(np.int64)
-        tallies = zip(judged, tally(rows, judged, light_row, top), strict=True)
-        found.append([Outcome(roster, own, counts, rows.n_rows, tallied) for own, tallied in tallies])
-    return list(map(list, zip(*found, strict=True)))
+def without_each(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+    """Yield, for each of two or more outcomes, the total of the others."""
+    tails = list(accumulate(reversed(outcomes[1:]), lambda tail, outcome: outcome + tail))
+    yield tails.pop()
+    for head in accumulate(outcomes[:-1]):
+        yield head + tails.pop() if tails else head
 
 
-def of_all_folds(parts: Sequence[Outcome]) -> Outcome:
-    counts, n_rows = np.sum([own.counts for own in parts], axis=0), sum(own.n_rows for own in parts)
-    return parts[0]._replace(counts=counts, n_rows=n_rows, tally=reduce(pooled, (own.tally for own in parts)))
+def roster_of(folds: Sequence[Fold], positive: Any = None) -> Roster:
+    """List the classes of all folds. Of two, ``positive`` names the one that matters; by default these rows tell."""
+    heads = [fold.models[0].required_head for fold in folds]
+    roster = Roster.of(heads, [fold.rows.labelled for fold in folds])
+    if heads[0].tagged or len(roster.known) != 2:
+        return roster
+    if positive is not None:
+        return roster._replace(positive=list(map(str, roster.known.tolist())).index(str(positive)))
+    labels = folds[0].rows.labelled
+    indices = replace(heads[0], classes=roster.known).places_of(labels.classes)
+    masses = np.bincount(indices[indices >= 0], labels.masses[indices >= 0], 2)
+    return roster._replace(positive=positive_index(roster.known, masses))
+
+
+def positive_index(classes: Array, masses: Array) -> int:
+    """Return the index of the one of two classes that users look for: 1 or True, or else the rarer."""
+    return int(classes.dtype.kind != "U" or masses[1] <= masses[0])
+
+
+HeadChanges = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Tallies folds in such a way that their outcomes can be added."""
+
+    roster: Roster
+    light_row: float
+    top: int | None
+
+    @classmethod
+    def of(cls, folds: Sequence[Fold], top: int | None, positive: Any = None) -> "Judge":
+        if top is not None:
+            check_count("top", top, most=len(folds[0].models[0].required_head.classes))
+        light_row = min(light_row_of(fold.rows.labelled) for fold in folds)
+        return cls(roster_of(folds, positive), light_row, top)
+
+    def outcomes(self, fold: Fold, changes: Sequence[Sequence[HeadChanges]] = ()) -> list[dict[int, Outcome]]:
+        """Return for each model its outcome on each part that has rows.
+
+        ``changes`` has, for each model and each part, the threshold or rejection with which it decides there.
+        """
+        n_parts = N_PARTS if fold.parts else 1
+        judged = []
+        for model, by_part in zip(fold.models, changes or [[{}] * n_parts] * len(fold.models), strict=True):
+            plain = Judged.on(fold.rows.labelled, model, self.roster)
+            judged.append([plain._replace(head=replace(plain.head, **changed)) for changed in by_part[:n_parts]])
+        found: list[dict[int, Outcome]] = [{} for _ in judged]
+        tallies = tally(fold.rows, fold.parts, judged, self.light_row, self.top)
+        for number, part in sorted(tallies):
+            found[number][part] = Outcome(self.roster, judged[number][part], tallies[number, part])
+        return found

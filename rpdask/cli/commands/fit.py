@@ -14,7 +14,7 @@ from rpdask.cli.models import KernelOptions, ModelOptions, parsed
 from rpdask.cli.options import Json, Overwrite, option
 from rpdask.cli.requirements import Requirement, unmet
 from rpdask.errors import InputError, UnmetRequirement
-from rpdask.presenting import without_secrets
+from rpdask.presenting import with_intervals, without_secrets
 
 _PANEL = "Validation"
 
@@ -23,10 +23,10 @@ _PANEL = "Validation"
 class ValidationOptions:
     holdout: Annotated[float | None, option("First fit without this share of the rows, and score it.", _PANEL)] = None
     holdout_by: Annotated[str | None, option("Hold out whole groups, by this column.", _PANEL)] = None
-    holdout_last: Annotated[str | None, option("Hold out the rows with this column's greatest value.", _PANEL)] = None
+    holdout_last: Annotated[str | None, option("Hold out the newest rows, by this column.", _PANEL)] = None
     folds: Annotated[int | None, option("Hold out each of this many parts in turn.", _PANEL)] = None
-    metric: Annotated[str | None, option("What chooses among listed settings; by default accuracy.", _PANEL)] = None
-    require: Annotated[list[str] | None, option('Save only if held-out "METRIC>=VALUE". Repeatable.', _PANEL)] = None
+    metric: Annotated[str | None, option("What chooses among settings: log_loss, or else roc_auc.", _PANEL)] = None
+    require: Annotated[list[str] | None, option('Save only if surely "METRIC>=VALUE". Repeatable.', _PANEL)] = None
     top: Annotated[int | None, option("The K of top_k_accuracy and precision_at_k.", _PANEL)] = None
 
 
@@ -128,36 +128,38 @@ class Fit(ReadsData):
         from rpdask.estimators.evaluation import METRICS, summary_of
 
         def scores(result: Any) -> Facts:
-            return {name: getattr(result, name) for name in METRICS}
+            return {name: getattr(result, name) for name in (*METRICS, "intervals")}
 
         settings, models = zip(*self.grid, strict=True)
-        calibrating = any(own.metric == "log_loss" for own in self.requirements)
-        tried = self.validation.tried(models, rows_of(dataset), self.model_options.seed, calibrating)
-        facts: Facts = {"holdout": summary_of(best := tried.held_out) | {"per_class": best.per_class}}
-        if best.folds:
-            facts["folds"] = [{"fold": n, "n_rows": own.n_rows} | scores(own) for n, own in enumerate(best.folds, 1)]
+        tried = self.validation.tried(models, rows_of(dataset), self.model_options.seed)
+        facts: Facts = {"holdout": summary_of(tried.held_out)}
+        if folds := tried.held_out.folds:
+            facts["folds"] = [{"fold": n, "n_rows": fold.n_rows} | scores(fold) for n, fold in enumerate(folds, 1)]
         if len(models) > 1:
-            trials = [choice | scores(own) for choice, own in zip(settings, tried.evaluations, strict=True)]
-            facts |= {"trials": trials, "best": settings[tried.best]}
+            facts["trials"] = [
+                choice | scores(found) for choice, found in zip(settings, tried.evaluations, strict=True)
+            ]
+            facts |= {"best": settings[tried.best], "chosen_by": self.validation.metric_for(models[0])}
         if unmet(self.requirements, facts["holdout"]):
             return None, facts
         tried.refit(models[tried.best], rows_of(dataset))
         return models[tried.best], facts
 
     def show(self, facts: Facts) -> None:
+        from rpdask.estimators.evaluation import class_table
+
         if self.json:
             return super().show(facts)
         facts = dict(facts)
         for table in filter(None, [facts.pop("trials", None), facts.pop("folds", None)]):
-            show_table(
-                [row | {"f1_micro": None} if table[0]["f1_micro"] == table[0]["accuracy"] else row for row in table]
-            )
+            repeated = {"f1_micro": None} if table[0]["f1_micro"] == table[0]["accuracy"] else {}
+            show_table(with_intervals([(row | repeated | {"intervals": None}, row["intervals"]) for row in table]))
             print()
         if held_out := facts.pop("holdout", None):
             show_evaluation(held_out, "held-out ")
             print()
-            if len(held_out["per_class"]) == 2:  # the means say little of a rare class
-                show_table([{"held-out class": name, **own} for name, own in held_out["per_class"].items()])
+            if len(held_out["per_class"]) == 2:
+                show_table(class_table(held_out, "held-out class"))
                 print()
         if facts:
             show(facts)

@@ -80,7 +80,7 @@ class Evaluate(ReadsData, _ReadsModel):
 
     report: Annotated[str | None, option("Write a page with plots.", "Output", metavar="OUT.html"), WRITTEN] = None
     require: Annotated[
-        list[str] | None, option('Exit with status 3 unless "METRIC>=VALUE". Repeatable.', "Validation")
+        list[str] | None, option('Exit with status 3 unless surely "METRIC>=VALUE". Repeatable.', "Validation")
     ] = None
     top: Annotated[int | None, option("The K of top_k_accuracy and precision_at_k.", "Validation", metavar="K")] = None
     json: Json = False
@@ -110,14 +110,16 @@ class Evaluate(ReadsData, _ReadsModel):
         if self.report:
             rpdask.write_report(model, result, self.report, overwrite=self.overwrite)
         matrix = result.confusion_matrix.tolist() if len(result.per_class) <= _LARGEST_IN_JSON else None
-        return summary_of(result) | {"per_class": result.per_class, "confusion_matrix": matrix}
+        return summary_of(result) | {"confusion_matrix": matrix}
 
     def show(self, facts: Facts) -> None:
+        from rpdask.estimators.evaluation import class_table
+
         if self.json:
             return super().show(facts)
         show_evaluation(facts)
         print()
-        show_table([{"class": name, **own} for name, own in list(facts["per_class"].items())[:MOST_ROWS]])
+        show_table(class_table(facts))
         if len(classes := list(facts["per_class"])) > MOST_ROWS:
             print(f"and {len(classes) - MOST_ROWS:,} more classes: see --json or --report")
         if len(classes) <= _LARGEST_PRINTED and not isinstance(facts["confusion_matrix"][0][0], list):  # as of tags

@@ -4,13 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.stats import beta
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 
 import rpdask
 from rpdask import CompressiveFLD, InputError, LogisticRegression, SamplingSVC, evaluate, fit_and_validate, ingest
-from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.dataset import rows_of
 from rpdask.datasets.holdouts import Holdout
 from rpdask.errors import UnmetRequirement
 from rpdask.estimators.evaluation import drawn_of
@@ -26,12 +27,17 @@ def rare(n=3000, seed=0):
 def splits(X, y, **how):
     """As row numbers."""
     data = rows_of(ingest(np.arange(len(X), dtype=float)[:, None], y=y))
-    return [[Dataset(own).X.compute()[:, 0].astype(int) for own in pair] for pair in Holdout(**how).splits(data, 0)]
+    found = Holdout(**how).splits(data, 0).splits
+    return [[np.flatnonzero(mask.bits(0, len(X))) for mask in (split.train, split.held)] for split in found]
 
 
 def held_out_scores(model, X, y):
+    """With the thresholds that the refitted model's stand for, on the scale of those scores."""
     ((train, test),) = splits(X, y)
-    return clone(model).fit(X[train], y[train]).decision_function(X[test]), y[test]
+    trial = clone(model).fit(X[train], y[train])
+    old, new = (np.sort(own.decision_function(X[train]).reshape(len(train), -1).T) for own in (trial, model))
+    thresholds = np.array(list(map(np.interp, model.thresholds_, new, old)))
+    return trial.decision_function(X[test]), y[test], thresholds
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -58,23 +64,26 @@ def test_no_model_sees_rows_that_are_newer_than_those_it_is_scored_on():
 
 
 @pytest.mark.parametrize("names", [np.array([0, 1]), np.array(["ok", "fraud"])])
-@pytest.mark.parametrize("rule", ["f1", "accuracy", "balanced_accuracy", "precision>=0.7", "recall>=80%"])
+@pytest.mark.parametrize("rule", ["f1", "accuracy", "balanced_accuracy", "precision>=0.5", "recall>=80%"])
 def test_a_threshold_is_the_best_of_all_cuts_of_the_held_out_scores(rule, names):
-    (X, y), model = rare(), SamplingSVC()
-    found = fit_and_validate(model, X, names[y], threshold=rule)
-    scores, truth = held_out_scores(model, X, names[y])
-    sign, truth = 1 if names[1] > names[0] else -1, truth == names[1]
-    called = sign * scores >= np.sort(sign * scores)[:, None]
-    precision, recall = (called @ (1 * truth)) / called.sum(axis=1), called[:, truth].mean(axis=1)
-    own = found.per_class[names[1].item()]
-    reached, best = {
-        "f1": (own["f1"], 2 * precision * recall / np.maximum(precision + recall, 1e-9)),
-        "accuracy": (found.accuracy, (called == truth).mean(axis=1)),
-        "balanced_accuracy": (found.balanced_accuracy, (recall + 1 - called[:, ~truth].mean(axis=1)) / 2),
-        "precision>=0.7": (own["recall"] * (own["precision"] >= 0.7), recall * (precision >= 0.7)),
-        "recall>=80%": (own["precision"] * (own["recall"] >= 0.8), precision * (recall >= 0.8)),
+    X, y = rare(20_000)
+    model = LogisticRegression(0.001, tol=1e-9)
+    fit_and_validate(model, X, names[y], threshold=rule)
+    scores, truth, threshold = held_out_scores(model, X, names[y])
+    sign = 1 if names[1] > names[0] else -1
+    truth = truth == names[1]
+    called = sign * scores >= np.append(sign * threshold, np.sort(sign * scores))[:, None]
+    hits = called[:, truth].sum(axis=1)
+    precision = hits / called.sum(axis=1)
+    recall = hits / truth.sum()
+    merits = {
+        "f1": 2 * precision * recall / np.maximum(precision + recall, 1e-9),
+        "accuracy": (called == truth).mean(axis=1),
+        "balanced_accuracy": (recall + 1 - called[:, ~truth].mean(axis=1)) / 2,
+        "precision>=0.5": recall * (beta.ppf(0.01, hits, called.sum(axis=1) - hits + 1) >= 0.5),
+        "recall>=80%": precision * (beta.ppf(0.01, hits, truth.sum() - hits + 1) >= 0.8),
     }[rule]
-    assert reached == pytest.approx(best.max())
+    assert merits[0] == pytest.approx(merits.max())
     np.testing.assert_array_equal(
         model.predict(X), model.classes_[1 * (model.decision_function(X) > model.thresholds_)]
     )
@@ -83,7 +92,7 @@ def test_a_threshold_is_the_best_of_all_cuts_of_the_held_out_scores(rule, names)
 @pytest.mark.parametrize(("metric", "seed"), list(product(["precision", "recall"], range(3))))
 def test_a_condition_holds_although_many_rows_are_pooled(metric, seed):
     found = fit_and_validate(CompressiveFLD(), *rare(200_000, seed), threshold=f"{metric}>=0.5", holdout=0.5)
-    assert 0.5 <= found.per_class[1][metric] < 0.505
+    assert 0.5 <= found.intervals[metric][0] < 0.51
 
 
 @pytest.mark.parametrize("model", [LogisticRegression(), SamplingSVC(probability=True), CompressiveFLD()])
@@ -98,13 +107,14 @@ def test_a_probability_as_the_threshold(model, rule, column, tmp_path):
 
 def test_the_thresholds_of_tags_give_the_best_micro_f1_of_all_combinations():
     (X, Y), model = tagged(400, 4, 3), LogisticRegression()
-    scores, truth = held_out_scores(model, X, Y)
+    fit_and_validate(model, X, Y, threshold="f1_micro")
+    scores, truth, thresholds = held_out_scores(model, X, Y)
     called = scores[None] >= np.vstack([scores, [np.inf] * 3])[:, None]
     hits, calls = (
         (own.sum(axis=1)[:, None, None, 0] + own.sum(axis=1)[:, None, 1] + own.sum(axis=1)[:, 2])
         for own in (called * truth, called)
     )
-    assert fit_and_validate(model, X, Y, threshold="f1_micro").f1_micro == pytest.approx(
+    assert metrics.f1_score(truth, scores > thresholds, average="micro") == pytest.approx(
         (2 * hits / (calls + truth.sum())).max()
     )
 
@@ -154,7 +164,9 @@ def test_the_baseline_is_scikit_learns_dummy_and_the_top_is_its_top(n_classes):
     expected = {
         "accuracy": metrics.accuracy_score(y, guess, **own),
         "balanced_accuracy": metrics.balanced_accuracy_score(y, guess, **own),
-        "f1": metrics.f1_score(y, guess, average="macro", **own),
+        "f1": metrics.f1_score(
+            y, np.ones_like(y) if n_classes == 2 else guess, average="binary" if n_classes == 2 else "macro", **own
+        ),
         "roc_auc": metrics.roc_auc_score(truth, ranked, **own),
         "average_precision": metrics.average_precision_score(truth, ranked, **own),
         "log_loss": metrics.log_loss(y, rates, **own),
@@ -200,7 +212,7 @@ def test_the_calibration_plot_tells_true_probabilities_from_timid_ones(data):
         ({"reject": 5}, "below 1"),
         ({"reject": 0.001}, "1000 held-out rows"),
         ({"folds": 1}, "at least 2"),
-        ({"folds": 3, "holdout": 0.1}, "by themselves"),
+        ({"folds": 3, "holdout": 0.1}, "by itself"),
         ({"folds": 3, "by": np.arange(300) % 2}, "only 2"),
         ({"last": np.zeros(300)}, "too few different values"),
         ({"top": 3}, "at most 2"),

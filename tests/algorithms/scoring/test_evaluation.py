@@ -37,7 +37,7 @@ def test_metrics_are_scikit_learns_and_take_one_pass(model, n_classes, small_spa
     np.testing.assert_array_equal(result.confusion_matrix, metrics.confusion_matrix(y, predicted))
     table = [[own[name] for own in result.per_class.values()] for name in ("precision", "recall", "f1", "n_rows")]
     np.testing.assert_allclose(table, metrics.precision_recall_fscore_support(y, predicted, zero_division=0))
-    assert result.f1 == pytest.approx(metrics.f1_score(y, predicted, average="macro"))
+    assert result.f1 == pytest.approx(metrics.f1_score(y, predicted, average="binary" if n_classes == 2 else "macro"))
     if hasattr(model, "predict_proba"):
         assert result.log_loss == pytest.approx(metrics.log_loss(y, model.predict_proba(X)))
         scores = model.predict_proba(X) if n_classes > 2 else scores
