@@ -47,7 +47,7 @@ class ReadOptions:
     label: Annotated[str | None, option("The label column: its name, or its position (-1: last).", "Reading")] = None
     label_file: Annotated[str | None, option("Labels of their own: .npy, or one a line.", "Reading"), READ] = None
     multilabel: Annotated[bool, switch("A label is any number of tags: a,b.", "Reading", "--multilabel")] = False
-    id: Annotated[str | None, option("The column that predictions carry.", "Reading")] = None
+    id: Annotated[str | None, option("The column that predictions carry, or none.", "Reading")] = None
     weight: Annotated[str | None, option("The column that says for how many rows each counts.", "Reading")] = None
     keep: Annotated[
         list[str] | None, option("A column to store, or write, beside the rows. Repeatable.", "Reading")

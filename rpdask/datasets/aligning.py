@@ -15,6 +15,7 @@ from rpdask.engine.columns import Column, Converted, Widened, placed_blocks, rec
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError
 from rpdask.maps.columns import Fill
+from rpdask.maps.scalers import OnlyCounts
 from rpdask.models.heads import Head
 from rpdask.models.model import Model
 from rpdask.models.schemas import Schema, alignment, is_named, paired_columns
@@ -34,14 +35,21 @@ def unfilled(rows: Rows) -> Rows:
     return replace(rows, steps=() if fill.markers is None else (replace(fill, values=fill.values + np.nan),))
 
 
+def with_fills(rows: Rows, fills: dict[int, float]) -> Rows:
+    """Return the rows with these values in the missing cells of these features."""
+    fill = _fill_of(rows)
+    if not fill or np.isnan(fill.values).any():
+        return rows
+    values = list(map(fills.get, fill.columns.tolist(), fill.values))
+    return replace(rows, steps=(replace(fill, values=np.array(values)),))
+
+
 def aligned(rows: Rows, schema: Schema, n_features: int, zero_if_missing: bool = False) -> Rows:
     """With the columns that a model was trained on, and its means in the missing cells."""
     found = alignment(rows.schema, rows.n_features, schema, n_features, zero_if_missing=zero_if_missing)
     if found.remark:
         warnings.warn(found.remark, stacklevel=3)
-    if (fill := _fill_of(rows)) and not np.isnan(fill.values).any():
-        values = list(map(found.fills.get, fill.columns.tolist(), fill.values))
-        rows = replace(rows, steps=(replace(fill, values=np.array(values)),))
+    rows = with_fills(rows, found.fills)
     for column, wanted in found.rehashed:
         rows = _with_indicators(rows, column, wanted)
     if not found.step:
@@ -59,6 +67,8 @@ def rows_of_model(rows: Rows, model: Model, name: str) -> Rows:
         raise InputError(
             f"X has {rows.n_features} features, but {name} is expecting {model.n_features} features as input."
         )
+    if model.schema.get("counts") and "counts" not in rows.schema:
+        rows = rows.map(OnlyCounts(rows.n_features))
     return labelled_like(rows, model.head.classes) if model.head else rows
 
 

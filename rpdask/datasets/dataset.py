@@ -1,5 +1,6 @@
 """The data set that users hold."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -152,6 +153,11 @@ class Dataset:
 def rows_of(dataset: Dataset) -> Rows:
     """A data set's inside, which is no part of its public face."""
     return dataset._rows  # noqa: SLF001
+
+
+def without_labels(dataset: Dataset) -> Dataset:
+    """Return the same rows, for work in which those without a label count as much as others."""
+    return Dataset(replace(rows_of(dataset), labels=None))
 
 
 def labels_of(dataset: Dataset) -> Labels:

@@ -12,6 +12,7 @@ from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.listing import listed
 from rpdask.datasets.matrix_files import joined_matrices
+from rpdask.datasets.row_numbers import possible_ids
 from rpdask.datasets.stores import temporary_rows
 from rpdask.datasets.tabled import rows_from_table
 from rpdask.datasets.writing import write_store
@@ -124,7 +125,10 @@ def _plain_rows(X: Any, model: Model | None) -> Rows | None:
         return None
     if model or not any(isinstance(name, str) for name in X.columns):
         return rows
-    return replace(rows, schema=table_schema(laid_out(list(map(number_column, names, means))), {}))
+    if any(numbers.are_ids(names[index], len(values)) for index, numbers in possible_ids(values).items()):
+        return None
+    columns = laid_out(list(map(number_column, names, means)))
+    return replace(rows, schema=table_schema(columns, {"counted_rows": len(values)}))
 
 
 def _matrix_rows(X: Any, trained: Schema) -> Rows:

@@ -13,6 +13,7 @@ from operator import add
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.datasets.imputation import schema_fits_the_rows, training_weights
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
@@ -31,8 +32,7 @@ def without_rare_values(data: Rows) -> Rows:
     columns = schema.get("columns", ())
     if not ("terms" in schema or any("levels" in column for column in columns)):
         return replace(data, schema=schema) if "counted_rows" in data.schema else data
-    all_count = not data.weights and (not data.labels or data.labels.counts.sum() == data.n_rows)
-    if data.schema.get("counted_rows") == data.n_rows and all_count:
+    if schema_fits_the_rows(data):
         rare = [column.get("rare", []) for column in columns]
     else:
         counts = _counts_by_column(data)
@@ -61,9 +61,7 @@ def _counts_by_column(data: Rows) -> list[Array]:
 
 def _count_rows(block: Block) -> Array:
     """Return for each feature the number of training rows that have it."""
-    counted = block.row_weights > 0
-    if block.y.ndim == 1 and len(block.y):
-        counted &= block.y >= 0
+    counted = training_weights(block) > 0
     X = block.X if counted.all() else block.X[counted]
     return np.bincount(X.indices, minlength=X.shape[1]) if sp.issparse(X) else np.count_nonzero(X, axis=0)
 

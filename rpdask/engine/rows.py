@@ -128,7 +128,13 @@ class Rows:
     @property
     def row_bytes(self) -> float:
         """The size of a mapped row; for a sparse Dask array, its size if it were dense."""
-        return self.source_row_bytes if self.sparse else self.n_features * self.dtype.itemsize
+        return self.source_row_bytes + self._added_bytes if self.sparse else self.n_features * self.dtype.itemsize
+
+    @property
+    def _added_bytes(self) -> int:
+        """Of the entries that the steps add to a sparse row, each with an index of 4 bytes."""
+        n_entries = sum(step.added_entries for step in self.steps) if self.source_sparse else 0
+        return n_entries * (self.dtype.itemsize + 4)
 
     @property
     def tagged(self) -> bool:
@@ -174,4 +180,4 @@ class Rows:
     def made_bytes(self) -> int:
         """The most that the steps make of one row."""
         dense = (step for step, sparse in zip(self.steps, self._sparse_after()[1:], strict=True) if not sparse)
-        return max((step.width * self.dtype.itemsize for step in dense), default=0)
+        return max([self._added_bytes, *(step.width * self.dtype.itemsize for step in dense)])

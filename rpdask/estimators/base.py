@@ -3,16 +3,19 @@
 An estimator's state is one `Fitted`. The functions at the end are the only way in which other code reaches it.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rpdask.datasets.aligning import rows_of_model
 from rpdask.datasets.given import frame_names, given_rows, is_table
+from rpdask.datasets.imputation import with_training_means
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.rare_values import without_rare_values
 from rpdask.engine import outputs
@@ -57,18 +60,25 @@ class Estimator(BaseEstimator):
             y = column_or_1d(y, warn=True)
         return given_rows(X, y, weights, model)
 
-    def _new_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
-        """Begin a fit. The last one is forgotten, so that a failure leaves no stale step in a Pipeline."""
+    def _training_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
+        """Return the rows of a fit, before anything is learnt from them."""
         self._check_settings()
         data = self._as_rows(X, y, weights)
+        names = frame_names(X)
+        columns = data.schema.get("columns", ())
+        if names is None or any(column["kind"] != "number" for column in columns) or 0 < len(columns) < len(names):
+            return data
+        return replace(data, schema=data.schema | {"from_frame": True}) if _has_names(X) else data
+
+    def _begin_fit(self, data: Rows) -> Rows:
+        """Fit the table's encoding. The last fit is forgotten, so that a failure leaves no stale step in a Pipeline."""
         for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
             del self.__dict__[name]
-        if self._hides_rare_values:
-            data = without_rare_values(data)
-        if frame_names(X) is None:
-            return data
-        all_numbers = all(column["kind"] == "number" for column in data.schema.get("columns", ()))
-        return replace(data, schema=data.schema | {"from_frame": True}) if all_numbers and _has_names(X) else data
+        data = with_training_means(data)
+        return without_rare_values(data) if self._hides_rare_values else data
+
+    def _new_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
+        return self._begin_fit(self._training_rows(X, y, weights))
 
     def _model_for(self, X: Any) -> Model:
         """A table's columns go by name. Those of a frame of numbers go by position, once scikit-learn has agreed."""
@@ -93,6 +103,19 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = getattr(self, "kernel", None) == "precomputed"
         return tags
+
+
+def given_settings(estimator: Estimator, names: Iterable[str]) -> list[str]:
+    """Return those of these parameters that do not have their defaults, as ``name=value``."""
+    defaults = signature(type(estimator)).parameters
+    values = {name: getattr(estimator, name) for name in names}
+    return [f"{name}={value!r}" for name, value in values.items() if value != defaults[name].default]
+
+
+def check_unused(estimator: Estimator, names: Iterable[str], reason: str) -> None:
+    """Refuse these parameters, unless they have their defaults. ``reason`` says when they have no effect."""
+    for setting in given_settings(estimator, names):
+        raise InputError(f"{setting} has no effect {reason}. Leave it out.")
 
 
 def _is_plain_matrix(X: Any) -> bool:
@@ -123,7 +146,7 @@ def fitted_of(estimator: Estimator) -> Fitted:
 
 def training_rows(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:
     """As its ``fit`` would take them. The estimator is left as it is."""
-    return clone(estimator)._new_rows(X, y, weights)
+    return estimator._training_rows(X, y, weights)
 
 
 def rows_for(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:

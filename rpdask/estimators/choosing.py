@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.pipeline import make_pipeline
 
+from rpdask.algorithms.preparing.scalers import LOGGING_SCALERS
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.base import Estimator, check_settings
 from rpdask.estimators.chains import classifier_of, estimators_of
@@ -14,6 +15,7 @@ from rpdask.estimators.compression import Compression, projection_of
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.fld import CompressiveFLD
 from rpdask.estimators.kernel_fld import KernelFLD
+from rpdask.estimators.kernels import KERNELS_WITH
 from rpdask.estimators.logistic import LogisticRegression
 from rpdask.estimators.scaler import Scaler
 from rpdask.estimators.svc import SamplingSVC
@@ -30,14 +32,8 @@ _METHODS: dict[str, tuple[type, dict[str, str]]] = {
     "fld": (CompressiveFLD, _COMPRESSION | _FISHER | {"n_projections": "n_projections"}),
     "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
 }
-_KERNELS_WITH = {
-    "gamma": ("rbf", "laplacian", "matern", "poly"),
-    "degree": ("poly",),
-    "coef0": ("poly",),
-    "nu": ("matern",),
-}
 _EXACT = {"fld": "--method kfld", "logistic": "--method svm"}  # the nearest method with an exact kernel
-_OF_KERNELS = ("kernel", *_KERNELS_WITH, "random_features", "feature_kind")
+_OF_KERNELS = ("kernel", *KERNELS_WITH, "random_features", "feature_kind")
 _WIDEST_FORMED = 2048  # features whose own covariance is formed. More are projected, which keeps memory small,
 _FEATURE_PASSES = 30  # and so many refining passes win back what that loses.
 _MOST_SETTINGS = 1000  # each is a model in memory, and most are a fit of their own
@@ -77,6 +73,8 @@ def scaled(kinds: str | None, *later: Estimator) -> Any:
     steps = [*(Scaler(kind.strip()) for kind in (kinds.split(",") if kinds else ())), *later]
     for step in steps:
         check_settings(step)
+    if len(logging := [step.kind for step in steps if isinstance(step, Scaler) and step.kind in LOGGING_SCALERS]) > 1:
+        raise InputError(f"--scale {logging[1]} would take the logarithm of what {logging[0]} has logged. Choose one.")
     return make_pipeline(*steps) if len(steps) > 1 else steps[0]
 
 
@@ -143,8 +141,8 @@ def _classifier_settings(choices: Choices, method: str) -> dict[str, Any]:
 
 def _kernel_settings(choices: Choices, default_kernel: str) -> dict[str, Any]:
     kernel = choices.get("kernel", default_kernel)
-    named = {name: value for name, value in choices.items() if name in _KERNELS_WITH}
-    _refuse([name for name in named if kernel not in _KERNELS_WITH[name]], f"The {kernel} kernel")
+    named = {name: value for name, value in choices.items() if name in KERNELS_WITH}
+    _refuse([name for name in named if kernel not in KERNELS_WITH[name]], f"The {kernel} kernel")
     if "random_features" not in choices:
         _refuse(named.keys() & {"nu"}, "An exact kernel")
         if "feature_kind" in choices:

@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from rpdask.algorithms.scoring.tallies import accuracy
 from rpdask.algorithms.scoring.trials import rows_to_judge
 from rpdask.datasets.counting import labelled_rows
+from rpdask.datasets.giveaways import warn_of_giveaways
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.attributes import FittedField
@@ -74,6 +75,7 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
     for variant in variants[1:]:
         check_settings(variant)
     data = first._labelled(first._new_rows(X, y, weights))
+    warn_of_giveaways(data)
     if len(classes := data.labelled.classes) < 2:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
     for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count
-from rpdask.estimators.base import fitted_of
+from rpdask.estimators.base import check_unused, fitted_of
 from rpdask.estimators.classifier import Classifier
 from rpdask.estimators.features import RandomFeatures
 from rpdask.estimators.pca import PCA, PRINCIPAL
@@ -67,6 +67,9 @@ class CompressingClassifier(Classifier):
         compressed_width(self.n_components)
         if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
             raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
+        if self.n_components is None and not isinstance(self.projection, Compression):
+            unused = [name for name in ("projection", "refine", "n_projections") if hasattr(self, name)]
+            check_unused(self, unused, "without n_components")
 
     def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> Maps:
         """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""

@@ -7,7 +7,7 @@ from rpdask.algorithms.preparing.kernels import resolve_gamma
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.kernels import MAX_DEGREE, check_gamma
+from rpdask.estimators.kernels import MAX_DEGREE, check_gamma, check_kernel_parameters
 from rpdask.estimators.projection import check_width
 from rpdask.estimators.transformer import MapOfAKind
 from rpdask.maps.features import FEATURES
@@ -86,6 +86,7 @@ class RandomFeatures(MapOfAKind):
         check_count("degree", self.degree, most=MAX_DEGREE)
         check_positive("coef0, if not zero,", self.coef0 or 1)
         check_positive("nu", self.nu)
+        check_kernel_parameters(self)
 
     def _mixer(self, lazy: bool) -> str | None:
         return "the kernel"

@@ -12,7 +12,7 @@ from rpdask.datasets.learnt import Learnt
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import adopt, rows_for
+from rpdask.estimators.base import adopt, check_unused, rows_for
 from rpdask.estimators.compression import CompressingClassifier, Maps
 from rpdask.estimators.fisher import AUTO_COMPONENTS, FisherClassifier, shrinkage_of
 from rpdask.estimators.kept_decisions import with_decisions_of, with_positive_class
@@ -132,6 +132,9 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         k = self.n_components
         if k == "auto" and isinstance(self.projection, str):
             k = AUTO_COMPONENTS if data.n_features > AUTO_COMPONENTS else None
+            if k is None:
+                reason = f"on up to {AUTO_COMPONENTS:,} features, unless n_components or --k gives a width"
+                check_unused(self, ["projection", "n_projections"], reason)
         return self._fit_maps(data, k, seed_from(self.random_state), self.n_projections)
 
 

@@ -1,5 +1,6 @@
 """An estimator's kernel parameters."""
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -7,8 +8,15 @@ import numpy as np
 
 from rpdask.algorithms.preparing.kernels import KERNELS_WITH_GAMMA, KernelChoice
 from rpdask.errors import InputError, check_choice, check_count, check_positive
+from rpdask.estimators.base import given_settings
 from rpdask.maps.kernels import KERNELS
 
+KERNELS_WITH = {
+    "gamma": ("rbf", "laplacian", "matern", "poly"),
+    "degree": ("poly",),
+    "coef0": ("poly",),
+    "nu": ("matern",),
+}
 MAX_DEGREE = 100  # each is a product of all kernel values, and few inputs survive so many
 
 
@@ -27,6 +35,15 @@ def check_kernel(estimator: Any) -> None:
     check_count("degree", estimator.degree, most=MAX_DEGREE)
     if not isinstance(estimator.coef0, Real) or not np.isfinite(float(estimator.coef0)):
         raise InputError(f"coef0 must be a number; got {estimator.coef0!r}.")
+    check_kernel_parameters(estimator)
+
+
+def check_kernel_parameters(estimator: Any) -> None:
+    """Warn of another kernel's parameters. They are not refused, since a grid search over kernels sets them all."""
+    kernel = estimator.kernel if isinstance(estimator.kernel, str) else "a function"
+    unused = [name for name, kernels in KERNELS_WITH.items() if kernel not in kernels and hasattr(estimator, name)]
+    for setting in given_settings(estimator, unused):
+        warnings.warn(f"{setting} has no effect if the kernel is {kernel}.", stacklevel=2)
 
 
 def kernel_of(estimator: Any) -> KernelChoice:

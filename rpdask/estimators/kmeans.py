@@ -77,8 +77,11 @@ class KMeans(ClusterMixin, Transformer):
     def _kind_of(self, step: Step) -> str:
         return "k-means"
 
-    def _fit(self, X: Any, weights: Any, checking_values: bool) -> Rows:
-        data = super()._fit(X, weights, checking_values)
+    def _serves_a_classifier(self, y: Any) -> bool:
+        return False
+
+    def _fit(self, X: Any, y: Any, weights: Any, checking_values: bool) -> Rows:
+        data = super()._fit(X, y, weights, checking_values)
         self.labels_ = self._labels(X, data)
         return data
 

@@ -62,6 +62,9 @@ class PCA(MapOfAKind):
     def _passes_over_rows(self) -> bool:
         return True
 
+    def _serves_a_classifier(self, y: Any) -> bool:
+        return y is not None  # the components of a partly labelled Dataset are mostly wanted for all its rows
+
     def _fit_step(self, data: Rows) -> Principal:
         return principal_axes(data, int(self.n_components), seed_from(self.random_state))
 

@@ -6,7 +6,7 @@ from rpdask.bounds.distances import jl_dimension
 from rpdask.engine.rows import Rows
 from rpdask.errors import check_choice, check_count, check_positive
 from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import fitted_of
+from rpdask.estimators.base import check_unused, fitted_of
 from rpdask.estimators.transformer import MapOfAKind
 from rpdask.maps.projections import PROJECTIONS, Projection
 from rpdask.maps.step import Step
@@ -75,6 +75,7 @@ class RandomProjection(MapOfAKind):
         check_positive("eps", self.eps, below=1)
         if self.n_components != "auto":
             check_width(self.n_components)
+            check_unused(self, ["eps"], "unless n_components is 'auto'")
 
     def _mixer(self, lazy: bool) -> str | None:
         return None if lazy else "the projection"  # fitting computes no lazy row

@@ -9,22 +9,25 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.transformer import MapOfAKind
+from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array
 
 
 class Scaler(MapOfAKind):
-    """Rescale columns or rows, with statistics from at most one pass. Sparse rows stay sparse unless centred.
+    """Rescale columns or rows, with statistics from at most one pass. Sparse rows stay sparse.
 
     Parameters
     ----------
     kind : str
-        "standard": each column to unit variance. "maxabs": each column into -1 to 1. "l2": each row to unit
-        length. "tfidf": ``1 + log(count)`` times the smoothed inverse document frequency, then unit length.
+        "standard": each number column to unit variance; indicators and a table's word counts stay as they are.
+        "maxabs": each column into -1 to 1. "l2": each row to unit length.
+        "tfidf": ``1 + log(count)`` times the smoothed inverse document frequency, then unit length.
         "lognorm": each row to a total of 10,000, then ``log1p``. "log": for a table of counts, the signed ``log1p``
         of each number column, then unit variance; indicators stay as they are.
     center : bool or "auto"
-        Whether "standard" also subtracts the means. "auto" does if the training data is dense.
+        Whether "standard" also subtracts the means. "auto" does, but among more than 256 sparse number columns
+        only for those that are mostly not zero. True makes sparse rows dense.
 
     Attributes
     ----------
@@ -62,6 +65,13 @@ class Scaler(MapOfAKind):
 
     def _fit_step(self, data: Rows) -> Step:
         return fit_scaler(self.kind, None if self.center == "auto" else bool(self.center), data)
+
+    def _serves_a_classifier(self, y: Any) -> bool:
+        return True
+
+    def _mapped(self, data: Rows) -> Rows:
+        mapped = super()._mapped(data)
+        return mapped.map(Densify(mapped.n_features)) if self.center is True else mapped
 
     def _kind_of(self, step: Step) -> str:
         return self.kind

@@ -1,5 +1,6 @@
 """What all transformers share."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from typing import Any, Self
@@ -8,11 +9,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.algorithms.preparing.units import warn_of_units
-from rpdask.datasets.counting import weighty_rows
+from rpdask.datasets.counting import counted_rows
 from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.giveaways import warn_of_giveaways
 from rpdask.datasets.inputs import is_lazy
 from rpdask.engine.outputs import check_values
 from rpdask.engine.rows import Rows
+from rpdask.errors import InputError
 from rpdask.estimators.attributes import FittedField
 from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of, output
 from rpdask.maps.features.design import FeatureMap
@@ -65,9 +68,24 @@ class Transformer(LazyTransformerMixin, Estimator):
     def _kind_of(self, step: Step) -> str:
         raise NotImplementedError
 
-    def _fit(self, X: Any, weights: Any, checking_values: bool) -> Rows:
-        data = self._new_rows(X, None, weights)
-        counted = weighty_rows(data)
+    def _rows_with_labels(self, X: Any, y: Any, weights: Any) -> Rows:
+        """Return the rows, with y if it is a classifier's. A regressor's is of no use here."""
+        if y is not None and self._serves_a_classifier(y) and getattr(y, "ndim", 1) == 1:
+            with suppress(InputError):
+                return self._training_rows(X, y, weights)
+        return self._training_rows(X, None, weights)
+
+    def _serves_a_classifier(self, y: Any) -> bool:
+        """Return whether rows without a label are to be left out, as the classifier that follows leaves them."""
+        return not is_lazy(y)
+
+    def _fit(self, X: Any, y: Any, weights: Any, checking_values: bool) -> Rows:
+        given = self._rows_with_labels(X, y, weights)
+        supervised = self._serves_a_classifier(y) and given.labels and given.labels.counts.any()
+        data = self._begin_fit(given if supervised else replace(given, labels=None))
+        warn_of_giveaways(data)
+        counted = replace(counted_rows(data), labels=None)
+        data = replace(data, labels=given.labels)
         if mixer := self._mixer(is_lazy(X)):
             warn_of_units(counted, mixer)
         if checking_values and not self._passes_over_rows():
@@ -76,17 +94,20 @@ class Transformer(LazyTransformerMixin, Estimator):
         return data
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fix the map for data like X. ``y`` is ignored. A row of weight 3 counts as three rows."""
-        self._fit(X, sample_weight, checking_values=not is_lazy(X))
+        """Fix the map for X. ``y`` only tells which rows lack a label. A weight of 3 counts as three rows."""
+        self._fit(X, y, sample_weight, checking_values=not is_lazy(X))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        data = self._fit(X, sample_weight, checking_values=False)  # mapping checks them
-        return transformed(X, data.map(*self._fitted.model.steps))
+        data = self._fit(X, y, sample_weight, checking_values=False)  # mapping checks them
+        return transformed(X, self._mapped(data))
+
+    def _mapped(self, data: Rows) -> Rows:
+        return data.map(*self._fitted.model.steps)
 
     def transform(self, X: Any) -> Any:
         """The mapped rows: a lazy Dask array for a Dask array, a lazy `Dataset` for a `Dataset`."""
-        return transformed(X, self._known_rows(X).map(*self._fitted.model.steps))
+        return transformed(X, self._mapped(self._known_rows(X)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

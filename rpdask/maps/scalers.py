@@ -1,4 +1,4 @@
-"""Maps that rescale columns or rows. All but centring keep zeros at zero."""
+"""Maps that rescale columns or rows. Sparse rows stay sparse, unless most of many columns are centred."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,11 @@ from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.matrices import csr
+from rpdask.native.matrices import csr, look_logged
 from rpdask.native.rows import squared_norms
 
+FEW_COLUMNS = 256  # of sparse rows, that may be centred although they are mostly zero
+_CHECKED_ROWS, _CHECKED_VALUES = 8, 1000  # of each block, for logged values
 LOGNORM_TOTAL = 10_000  # the custom in single-cell work
 
 
@@ -43,6 +45,28 @@ def check_counts(X: Matrix, kind: str) -> None:
         raise InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
 
 
+def _check_not_lognormed(X: Matrix) -> None:
+    """Refuse rows that are the logarithms of counts with one total."""
+    head = Densify(X.shape[1])(X[:_CHECKED_ROWS])
+    if look_logged(head):
+        totals = np.expm1(head[head.any(axis=1)].astype(float)).sum(axis=1)
+        if np.allclose(totals, totals[0] if len(np.unique(head, axis=0)) > 2 else LOGNORM_TOTAL, rtol=1e-4):
+            raise InputError("These values are normalised and logged already, so lognorm would log them twice.")
+
+
+@dataclass
+class OnlyCounts(Step):
+    """Refuses logged values, for a model of counts. It is no part of the model."""
+
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if look_logged(X.data[:_CHECKED_VALUES] if issparse(X) else X[:_CHECKED_ROWS]):
+            raise InputError("These values are logged, but those in training were raw counts. Prepare both alike.")
+        return X
+
+
 @compiled
 def _standardise(X: Array, means: Array, factors: Array) -> Array:
     out = np.empty_like(X)
@@ -60,12 +84,22 @@ class ScaleColumns(Step):
     means: Array | None = None
 
     def __post_init__(self) -> None:
-        self.width, self.keeps_sparse = len(self.scales), self.means is None
+        self.width = len(self.scales)
+        self.centred = np.flatnonzero(self.means) if self.means is not None else np.empty(0, np.intp)
+        self.keeps_sparse = len(self.centred) <= max(FEW_COLUMNS, self.width / 2)
+        self.added_entries = len(self.centred)
 
     def __call__(self, X: Matrix) -> Matrix:
-        if self.means is not None:
+        if self.means is not None and not (issparse(X) and self.keeps_sparse):
             return _standardise(Densify(self.width)(X), self.means, 1 / self.scales)
-        return _with_values(X, X.data / self.scales[X.indices]) if issparse(X) else _columns_times(X, 1 / self.scales)
+        if not issparse(X):
+            return _columns_times(X, 1 / self.scales)
+        dtype = X.dtype
+        if self.means is not None:  # in float64, so that a large mean costs no digits
+            n_rows = X.shape[0]
+            starts = np.arange(n_rows + 1) * len(self.centred)
+            X = X - csr(np.tile(self.means[self.centred], n_rows), np.tile(self.centred, n_rows), starts, self.width)
+        return csr((X.data / self.scales[X.indices]).astype(dtype, copy=False), X.indices, X.indptr, self.width)
 
 
 @dataclass
@@ -116,5 +150,7 @@ class LogNorm(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         check_counts(X, "lognorm")
+        if look_logged(_values(X).ravel()[:_CHECKED_VALUES]):
+            _check_not_lognormed(X)
         scaled = _rows_over(X, X.sum(axis=1, dtype=np.float64) / LOGNORM_TOTAL)
         return _with_values(X, np.log1p(_values(scaled)))

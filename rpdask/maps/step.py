@@ -17,6 +17,8 @@ class Step(ABC):
     """Whether sparse rows come out sparse."""
     makes_sparse = False
     """Whether dense rows do."""
+    added_entries = 0
+    """How many it may add to a sparse row."""
     linear = False
     """Whether each input reaches the output linearly. Then repeated CSR entries need no summing first, and
     a NaN can be looked for in the output, which is often much smaller."""

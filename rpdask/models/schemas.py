@@ -98,6 +98,11 @@ def alignment(
     pairs = paired_columns(own, width, trained, trained_width)
     theirs = [wanted for _, wanted in pairs if wanted]
     missing = [wanted["name"] for column, wanted in pairs if not column]
+    if own.get("id") in missing and not zero_if_missing:
+        raise InputError(
+            f"The column {own['id']!r} is the id here, but was a feature in training. Give the file itself, or ingest "
+            "it with --id none."
+        )
     if missing and (not zero_if_missing or len(missing) == len(theirs)):
         raise columns_missing(missing, len(theirs))
     _check_words(pairs)
@@ -122,28 +127,32 @@ def alignment(
 
 
 def _of_units(own: Schema, trained: Schema) -> list[str]:
+    """Refuse logged values where the others were counts, or the reverse. Other fractions get a remark."""
     if len({own.get("counts"), trained.get("counts")} - {None}) < 2:
         return []
-    words = {True: "raw counts", False: "not raw counts, and may be logged"}
-    return [
+    logged = (trained if own["counts"] else own).get("logged", True)
+    words = {True: "raw counts", False: "logged" if logged else "not raw counts"}
+    remark = (
         f"These values are {words[own['counts']]}, but those in training were {words[trained['counts']]}. Prepare both "
         "alike, or choose another --layer."
-    ]
+    )
+    if logged:
+        raise InputError(remark)
+    return [remark]
+
+
+def of_unseen_values(name: str, values: Sequence[str], trained: Column) -> str | None:
+    """Return a remark if training saw none of a column's values, as when one file has names and the other numbers."""
+    levels, known = ([level for level in side if level != HIDDEN_LEVEL] for side in (values, trained.get("levels", ())))
+    if min(len(levels), len(known)) < 2 or not level_places(trained).keys().isdisjoint(levels):
+        return None
+    held = readable(known[:3])
+    return f"No value of the column {name!r} was seen before: it holds {readable(levels[:3])}, and held {held}."
 
 
 def _of_unknown_levels(pairs: list[tuple[Any, Any]]) -> list[str]:
-    """As when one file has a category's names, and the other its numbers."""
-    remarks = []
-    for column, wanted in filter(all, pairs):
-        levels, known = (
-            [level for level in side.get("levels", ()) if level != HIDDEN_LEVEL] for side in (column, wanted)
-        )
-        if min(len(levels), len(known)) > 1 and level_places(wanted).keys().isdisjoint(levels):
-            remarks.append(
-                f"No value of the column {column['name']!r} was seen before: it holds {readable(levels[:3])}, and "
-                f"held {readable(known[:3])}."
-            )
-    return remarks
+    remarks = (of_unseen_values(own["name"], own.get("levels", ()), trained) for own, trained in filter(all, pairs))
+    return list(filter(None, remarks))
 
 
 def _check_words(pairs: list[tuple[Any, Any]]) -> None:

@@ -13,6 +13,7 @@ from rpdask.errors import InputError
 from rpdask.native.halves import widened
 from rpdask.native.jit import FEW_ENTRIES, Array, Matrix, compiled
 
+_LARGEST_LOG = 20  # of a count, in any base that is in use
 BLOCK_BYTES = 32 * 2**20  # the most that the allocator reuses; a larger array is mapped anew, page by page
 _EFFICIENT_ROWS = 2048  # from about here, BLAS multiplies at its full speed
 _BYTES_AN_ENTRY = 12  # of a sparse matrix: a float64 and its column
@@ -239,3 +240,9 @@ def check_finite(X: Matrix, first_row: int) -> None:
     else:
         row = np.argmin(np.isfinite(X).all(axis=1))
     raise InputError(f"Row {first_row + row} (counting from 0) holds NaN or infinity. Fill it in or drop it.")
+
+
+def look_logged(values: Array) -> bool:
+    """Return whether values that were counts have been logged: most are not whole, and all are small."""
+    values = values[values != 0]
+    return bool(len(values) and np.mean(values != np.rint(values)) > 0.5 and values.max() < _LARGEST_LOG)

@@ -16,7 +16,7 @@ from rpdask.native.matrices import by_rows
 from rpdask.readers.arrays import MatrixFile, Slice, Slices, Stream, dense_slices
 from rpdask.readers.compressed import compressed_rows
 from rpdask.readers.containers import Hdf5Array, opened_hdf5
-from rpdask.readers.genes import SAMPLED_VALUES, are_counts, gene_names
+from rpdask.readers.genes import SAMPLED_VALUES, gene_names, units_of
 from rpdask.readers.names import find_column
 from rpdask.readers.options import Options, Reading
 from rpdask.readers.tenx import matrices_in, read_10x_h5
@@ -119,8 +119,8 @@ def chosen_matrix(data: Annotated, options: Options, trained: dict[str, Any]) ->
     values = X.data if sp.issparse(X) else X if hasattr(X, "dtype") else X["data"]
     sample = values[: 1 + SAMPLED_VALUES // max(1, prod(values.shape[1:]))]
     sample = sample.compute() if hasattr(sample, "compute") else sample
-    counts = are_counts(sample.data if sp.issparse(sample) else np.asarray(sample))
-    return X, {"feature_names": names, "layer": layer, "counts": counts}
+    units = units_of(sample.data if sp.issparse(sample) else np.asarray(sample))
+    return X, {"feature_names": names, "layer": layer, **units}
 
 
 def _rows(X: Any, portable: Callable[[Any], Any]) -> tuple[Slices | Stream, tuple[int, ...], Any, bool]:

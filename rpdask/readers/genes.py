@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import look_logged
 from rpdask.readers.arrays import MatrixFile
 from rpdask.readers.names import find_column, folded
 from rpdask.readers.options import Options, Reading
@@ -24,8 +25,11 @@ def gene_names(columns: Mapping[str, Array], options: Options, trained: dict[str
     return max(columns.values(), key=lambda names: len(known and known.intersection(map(folded, names))))
 
 
-def are_counts(values: Array) -> bool:
-    return bool(((values >= 0) & (values == np.rint(values))).all())
+def units_of(values: Array) -> dict[str, bool]:
+    """Return what a schema says of these values: whether they are counts, and if not, whether they are logged."""
+    if ((values >= 0) & (values == np.rint(values))).all():
+        return {"counts": True}
+    return {"counts": False, "logged": look_logged(values) or bool(values.min() < 0)}
 
 
 def _columns(places: Array, X: Matrix) -> Matrix:

@@ -8,6 +8,7 @@ from rpdask.readers.frames import Frame
 from rpdask.readers.names import find_column, folded, match
 from rpdask.readers.options import Options
 
+NO_ID = "none"  # as the id column: no feature is taken for one
 _INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas and R write row names
 
 
@@ -21,6 +22,8 @@ class Roles(NamedTuple):
     words: list[int]
     trained: dict[int, dict[str, Any]]
     """The training file's description of each feature column that it had."""
+    finds_ids: bool = False
+    """Whether features that only count or name the rows are to be taken out."""
 
     def remembered(self, names: Sequence[str]) -> dict[str, Any]:
         label, ids = (None if place is None else names[place] for place in (self.label, self.id))
@@ -46,9 +49,14 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
     def remembered(name: str | None) -> int | None:
         return None if name is None else places.get(name, places.get(folded(name)))
 
+    has_no_id = folded(options.id or "") == NO_ID and NO_ID not in places
     label, ids, weight = (
         remembered(trained.get(role)) if given is None else find_column(given, names)
-        for role, given in (("label", options.label), ("id", options.id), ("weight", options.weight))
+        for role, given in (
+            ("label", options.label),
+            ("id", None if has_no_id else options.id),
+            ("weight", options.weight),
+        )
     )
     keep, drop, categorical, words = (
         [find_column(name, names) for name in given]
@@ -86,4 +94,6 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
     for place in frame.lacking.keys() & {label, weight, *keep, *features}:
         advice = " Use --drop." * (place in features)
         raise InputError(f"{frame.lacking[place]} lacks the column {names[place]!r} of the other files.{advice}")
-    return Roles(label, ids, weight, keep, features, categorical, words, described)
+    return Roles(
+        label, ids, weight, keep, features, categorical, words, described, finds_ids=not (trained or has_no_id)
+    )

@@ -11,7 +11,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.readers.arrays import MatrixFile
 from rpdask.readers.compressed import compressed_rows
-from rpdask.readers.genes import SAMPLED_VALUES, are_counts, gene_names, only_genes
+from rpdask.readers.genes import SAMPLED_VALUES, gene_names, only_genes, units_of
 from rpdask.readers.matrix_market import first_values, read_matrix_market
 from rpdask.readers.names import natural_order
 from rpdask.readers.options import Reading
@@ -58,7 +58,7 @@ def read_10x(folder: Source, reading: Reading) -> list[MatrixFile]:
         barcodes, names = np.array([own[0] for own in _cells_of(files["barcodes"])]), _names(ids, symbols, reading)
         transposing = replace(reading, options=replace(reading.options, transpose=True))
         matrix = read_matrix_market(files["matrix"], transposing, barcodes, names)
-        matrix.schema["counts"] = are_counts(first_values(files["matrix"]))
+        matrix.schema.update(units_of(first_values(files["matrix"])))
         matrices.append(only_genes(matrix, kinds, reading))
     return matrices
 
@@ -84,6 +84,6 @@ def read_10x_h5(groups: list[Any], reading: Reading, portable: Callable[[Any], A
     rows = compressed_rows(
         portable(group["data"]), portable(group["indices"]), group["indptr"], shape=shape, by_row=True
     )
-    schema = {"feature_names": names, "counts": are_counts(group["data"][:SAMPLED_VALUES])}
+    schema = {"feature_names": names, **units_of(group["data"][:SAMPLED_VALUES])}
     matrix = MatrixFile(rows, shape, np.float64, True, {ID: barcodes}, schema)
     return only_genes(matrix, text("features/feature_type", "gene_names"), reading)

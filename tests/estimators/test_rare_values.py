@@ -37,7 +37,7 @@ def everything_in(*paths):
 @pytest.mark.parametrize("flags", ["--method logistic", "--method fld --scale standard --holdout 0.2"])
 def test_no_file_and_no_output_of_a_command_holds_one(rpdask, flags):
     FRAME.to_csv("rows.csv", index=False)
-    rpdask(f"fit rows.csv model --label y {flags}")
+    rpdask(f"fit rows.csv model --label y --id none {flags}")
     rpdask("evaluate model rows.csv --report report.html"), rpdask("export model model.onnx")
     held = everything_in("model", "report.html", "model.onnx") + rpdask("info model --json")
     assert ("secret" in held, "village" in held) == (False, True)

@@ -117,8 +117,11 @@ def test_an_fld_of_a_table_is_updated_from_a_second_table(unpack, rpdask):
     unpack("table")
     rpdask("fit table-second.csv new --update table-fld.model")
     both = ingest("table-second.csv", "table.zarr", append=True)
-    fresh = clone(load("table-fld.model")).fit(both)
-    np.testing.assert_allclose(load("new").predict_proba(both), fresh.predict_proba(both), atol=1e-6)
+    old = load("table-fld.model")
+    X = both.align(old).X.compute()  # with the first table's means in the gaps
+    y = both.y.compute()
+    fresh = clone(old).fit(X[~np.ma.getmaskarray(y)], np.ma.compressed(y))
+    np.testing.assert_allclose(load("new").predict_proba(both), fresh.predict_proba(X), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["svm", "svm-projected", "svm-rbf"])

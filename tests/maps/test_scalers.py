@@ -42,8 +42,9 @@ def test_indicators_with_other_values_in_some_blocks(kind, odd_rows, weighted, s
     weights = rng.integers(1, 3, len(X)) if weighted else None
     repeated = X.repeat(weights if weighted else 1, axis=0)
     for rows in sp.csr_array(X), ingest(sp.csr_array(X)):
-        scaled = Scaler(kind).fit(rows, sample_weight=weights).transform(sp.csr_array(repeated))
-        np.testing.assert_allclose(scaled.toarray(), PEERS[kind](repeated), rtol=1e-10)
+        scaled = Scaler(kind, center=False).fit(rows, sample_weight=weights).transform(sp.csr_array(repeated))
+        stays = np.isin(X, [0, 1]).all(axis=0) & (kind == "standard")
+        np.testing.assert_allclose(scaled.toarray(), np.where(stays, repeated, PEERS[kind](repeated)), rtol=1e-10)
 
 
 @pytest.mark.parametrize("kind", ["standard", "maxabs", "l2"])
@@ -64,10 +65,13 @@ def test_logs_keep_their_sign_and_spare_indicators_and_dates():
     np.testing.assert_allclose(Scaler("log").fit_transform([[-9, 1], [0, 0], [9, 1], [99, 0]]).T, expected[:2])
 
 
-def test_the_training_data_decides_on_centring():
-    dense, sparse = Scaler().fit(COUNTS), Scaler().fit(da.from_array(COUNTS).map_blocks(sp.csr_array, meta=COUNTS[:0]))
-    np.testing.assert_allclose(dense.transform(sp.csr_array(COUNTS)), StandardScaler().fit_transform(COUNTS))
-    np.testing.assert_allclose(sparse.transform(COUNTS), PEERS["standard"](COUNTS))
+def test_sparse_rows_are_centred_unless_that_fills_many_columns():
+    expected = StandardScaler().fit_transform(COUNTS)
+    scaler = Scaler().fit(da.from_array(COUNTS).map_blocks(sp.csr_array, meta=COUNTS[:0]))
+    np.testing.assert_allclose(scaler.transform(sp.csr_array(COUNTS)).toarray(), expected)
+    np.testing.assert_allclose(Scaler(center=True).fit_transform(sp.csr_array(COUNTS)), expected)
+    wide = sp.hstack([sp.random_array((50, 2000), density=0.05, rng=0), COUNTS[:, :1] + 2016], format="csr")
+    assert np.flatnonzero(Scaler().fit(wide).mean_).tolist() == [2000]
 
 
 def test_float32_far_from_zero_and_constant_columns(small_spans):

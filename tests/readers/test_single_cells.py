@@ -72,9 +72,9 @@ def test_genes_go_by_the_chosen_column_and_repeated_names_by_their_order():
 
 
 @pytest.mark.parametrize(("trained", "given"), [(None, "log"), ("log", "X")])
-def test_counts_and_logs_that_meet_are_a_warning(trained, given):
+def test_counts_and_logs_that_meet_are_refused(trained, given):
     model = CompressiveFLD().fit(ingest(cells(), label="kind", layer=trained))
-    with pytest.warns(UserWarning, match="raw counts"):
+    with pytest.raises(InputError, match="raw counts"):
         model.predict(ingest(cells(), layer=given))
     with warnings.catch_warnings(action="error"):
         model.predict(cells())

@@ -127,9 +127,8 @@ def test_parquet_embeddings(tmp_path):
         ingest(tmp_path / "bad", tmp_path / "other")
 
 
-def test_text_with_many_values_is_hashed_and_an_id_is_noticed(read):
-    with pytest.warns(UserWarning, match="looks like an id"):
-        dataset = read("name,x,y\n" + "".join(f"n{i},{i % 5},a\n" for i in range(600)), label="y")
+def test_text_with_many_values_is_hashed(read):
+    dataset = read("name,x,y\n" + "".join(f"n{i},{i % 5},a\n" for i in range(600)), label="y", id="none")
     assert (dataset.shape[1], dense(dataset.X)[:, :-1].sum()) == (2**14 + 1, 600)
 
 
@@ -154,13 +153,14 @@ def test_anndata_opens_a_store_with_names_ids_and_kept_columns(read):
     assert dataset[dataset.obs["../day"] != "2024-01-31"].row_ids.compute().tolist() == ["8", "9"]
 
 
-@pytest.mark.filterwarnings("ignore:.*looks like an id")
+@pytest.mark.filterwarnings("ignore:.*names the rows")
 @pytest.mark.parametrize(
     ("name", "label"), [("penguins", "species"), ("titanic", "alive"), ("wisc_bc_data", "diagnosis")]
 )
 def test_real_tables_match_pandas(tmp_path, name, label):
     frame = pd.read_csv(shared(f"wild/{name}.csv"))
     dataset, labels = ingest(shared(f"wild/{name}.csv"), tmp_path / "store", label=label), frame.pop(label)
+    frame = frame.drop(columns="id", errors="ignore")
     expected = pd.get_dummies(frame.fillna(frame.mean(numeric_only=True)), prefix_sep="=").astype(float)
     found = pd.DataFrame(dataset.X.compute(), columns=dataset.feature_names).drop(columns="sex=NA", errors="ignore")
     pd.testing.assert_frame_equal(found, expected, check_like=True)

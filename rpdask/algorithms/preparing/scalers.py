@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from rpdask.datasets.subsets import stretches
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
+from rpdask.engine.taking import take
 from rpdask.errors import InputError
+from rpdask.maps.columns import Densify
 from rpdask.maps.encoder import NUMBER_KINDS
-from rpdask.maps.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
+from rpdask.maps.scalers import FEW_COLUMNS, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength, check_counts
 from rpdask.maps.step import Step
 from rpdask.native.jit import Array, compiled
 from rpdask.native.matrices import is_finite, too_large
@@ -23,6 +26,9 @@ from rpdask.summaries.columns import ColumnMoments, merge_column_moments
 from rpdask.summaries.tallies import Tallier, Tally, merge_tallies
 
 SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")
+LOGGING_SCALERS = ("tfidf", "lognorm", "log")
+_INDICATOR_ROUNDING = 1e-6  # of the moments of float32 rows
+_SAMPLED_ROWS = 1000
 _ROUNDING = 1e-13  # a spread below this share of a column's mean is none
 _WIDEST_CENTRED_SPARSE = 2**16  # a dense block of wider rows would hold too few to be worth a task
 _Summarise = Callable[[Iterator[Block]], Any]
@@ -30,7 +36,9 @@ _Merge = Callable[[Any, Any], Any]
 
 
 def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
-    """With no ``center`` given, "standard" centres dense rows only."""
+    """With no ``center`` given, "standard" centres unless that would make sparse rows far larger."""
+    if kind in LOGGING_SCALERS and data.schema.get("logged", data.schema.get("counts") is False):
+        raise InputError(f"These values are logged already, so {kind} would log them twice. Leave it out.")
     if kind == "standard":
         return _standardiser(center, data)
     if kind == "log":
@@ -51,11 +59,38 @@ def _tfidf(data: Rows) -> TfIdf:
 
 
 def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
+    """Standardise the number columns. A rare indicator or word would get huge values, so those stay as they are."""
     moments, sparse = _tallying(data, _moments, _merge, lambda tally: (tally.moments(), True))
-    centred = not sparse if center is None else center
-    if sparse and centred and data.n_features > _WIDEST_CENTRED_SPARSE:
+    numbers = _number_columns(moments, data)
+    scales = np.where(numbers, _deviations(moments), 1.0)
+    centred = numbers & (center is not False)
+    if sparse and center is None and np.count_nonzero(centred) > FEW_COLUMNS:
+        centred &= np.abs(moments.means[0]) > scales  # then most values are not zero anyway
+    if sparse and center and np.count_nonzero(centred) > _WIDEST_CENTRED_SPARSE:
         raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
-    return ScaleColumns(_deviations(moments), moments.means[0] if centred else None)
+    has_means = center is not False and (centred.any() or not sparse)
+    return ScaleColumns(scales, np.where(centred, moments.means[0], 0) if has_means else None)
+
+
+def _number_columns(moments: ColumnMoments, data: Rows) -> Array:
+    """Return for each feature whether it is a number, and neither a word's count nor made of only 0 and 1."""
+    means = moments.means[0]
+    # The mean of x (1 - x), which is zero for an indicator.
+    excess = means * (1 - means) - moments.squares / moments.masses[0]
+    numbers = np.abs(excess) > _INDICATOR_ROUNDING * np.abs(means)
+    may_have_gaps = []
+    for column in data.schema.get("columns", ()):
+        if column["kind"] not in NUMBER_KINDS:
+            numbers[column["first"] : column["first"] + column["width"]] = False
+        elif 0 < column.get("fill", 0) < 1 and numbers[column["first"]] and excess[column["first"]] > 0:
+            may_have_gaps.append(column)
+    if may_have_gaps:  # an indicator's gaps are filled with its mean
+        sample = stretches(data, _SAMPLED_ROWS)
+        features = [column["first"] for column in may_have_gaps]
+        cells = Densify(len(features))(take(sample, np.arange(sample.n_rows), "sample-rows").X[:, features])
+        fills = np.array([column["fill"] for column in may_have_gaps], cells.dtype)
+        numbers[features] = ~((cells == 0) | (cells == 1) | (cells == fills)).all(axis=0) | ~(cells == 1).any(axis=0)
+    return numbers
 
 
 def _deviations(moments: ColumnMoments) -> Array:

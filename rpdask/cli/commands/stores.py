@@ -91,13 +91,13 @@ class Project(ReadsData):
         return "file" if suffix in (".npy", ".parquet") else "archive"
 
     def run(self) -> Facts:
-        from rpdask.datasets.dataset import Dataset, describe_dataset
+        from rpdask.datasets.dataset import Dataset, describe_dataset, without_labels
         from rpdask.datasets.exporting import write_features
         from rpdask.estimators.chains import projected
 
         saved = rpdask.load(self.using) if self.using else None
         with self.opened(saved) as dataset:
-            model = self.transformer.fit(dataset) if saved is None else saved
+            model = self.transformer.fit(without_labels(dataset)) if saved is None else saved
             result = Dataset(rows := projected(model, dataset))
             if (kind := self.writes(self.store)) == "archive":
                 result = rpdask.ingest(result, self.store, overwrite=self.overwrite, compression=self.compression)

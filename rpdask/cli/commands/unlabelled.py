@@ -47,11 +47,12 @@ class Neighbours(ReadsData):
         return "file"
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import without_labels
         from rpdask.estimators.neighbour_table import write_neighbours
 
         of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
         of_queries.many_passes, of_queries.predicts = False, True
-        with self.opened() as data, of_queries.opened(self.model.fit(data)) as queries:
+        with self.opened() as data, of_queries.opened(self.model.fit(without_labels(data))) as queries:
             if (self.reading.where or self.reading.last) and data.row_ids is None:
                 raise InputError("With --where or --last, a row's number would not be its place in DATA. Give --id.")
             aligned = queries.align(self.model, self.missing_features)
@@ -90,12 +91,13 @@ class Cluster(ReadsData):
         return kind_of_table(output) if output == self.out else "archive"
 
     def run(self) -> Facts:
+        from rpdask.datasets.dataset import without_labels
         from rpdask.datasets.exporting import write_table
         from rpdask.datasets.predicted import Asked
         from rpdask.estimators.chains import first_rows, whole_model
 
         with self.opened() as data:
-            rows = first_rows(self.model.fit(data), data)
+            rows = first_rows(self.model.fit(without_labels(data)), data)
             table = Asked(keep=list(data.obs)).table(whole_model(self.model), rows, "KMeans")
             write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
         if self.save:

@@ -1,22 +1,25 @@
 """Reading a table with a model's encoder."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rpdask.datasets.frames.assembly import Assembler
-from rpdask.datasets.frames.cells import side_by_side
+from rpdask.datasets.frames.cells import Plan, side_by_side
 from rpdask.datasets.frames.settling import Map, first_plan, settle
+from rpdask.datasets.frames.survey import Surveyor
 from rpdask.errors import InputError
 from rpdask.maps.encoder import Encoder
 from rpdask.maps.strings import Strings
 from rpdask.models.model import Model
-from rpdask.models.schemas import columns_missing
+from rpdask.models.schemas import columns_missing, of_unseen_values
 from rpdask.native.jit import Matrix
-from rpdask.readers.cells import PLAIN, read_cells
+from rpdask.readers.cells import PLAIN, TEXT, read_cells
 from rpdask.readers.frames import Frame
 from rpdask.readers.options import Options
 from rpdask.readers.records import Record, as_column
@@ -32,7 +35,42 @@ def assembler_for(model: Model, frame: Frame, run: Map) -> Assembler:
     if spelt := {place: PLAIN for place in plan.numbers if place not in frame.numeric}:
         settled = settle(frame, roles._replace(trained=_strict(roles)), replace(plan, features=spelt), run)
         plan = replace(plan, features=plan.features | settled.plan.features)
+    _warn_of_unseen_values(frame, roles, plan, run)
     return Assembler(plan, model.encoder)
+
+
+def _warn_of_unseen_values(frame: Frame, roles: Roles, plan: Plan, run: Map) -> None:
+    """Warn of the columns of which no value is a level. Only those whose head suggests it are read in full."""
+    suspects = {place: column for place, column in roles.trained.items() if "levels" in column}
+    for parts in frame.parts[:1], frame.parts:
+        if not suspects:
+            return
+        surveyor = Surveyor(
+            replace(plan, features=dict.fromkeys(suspects, TEXT), carried=[]), parts is not frame.parts, 0
+        )
+        surveys = [found[0] for found in run(surveyor, [(None, part) for _, part in parts]) if isinstance(found, tuple)]
+        survey = reduce(surveyor.joined, surveys, None)
+        values = dict(zip(suspects, (own.texts.to_pylist() for own in survey.values), strict=True)) if survey else {}
+        suspects = {place: suspects[place] for place, own in values.items() if _are_all_new(own, suspects[place])}
+    for place, column in suspects.items():
+        _warn_of_values(frame.names[place], values[place], column)
+
+
+def _are_all_new(values: Iterable[str], column: dict[str, Any]) -> bool:
+    return set(values).isdisjoint(column["levels"])
+
+
+def _warn_of_values(name: str, values: Iterable[str], column: dict[str, Any]) -> None:
+    if remark := of_unseen_values(name, sorted(values), column):
+        warnings.warn(remark, stacklevel=2)
+
+
+def warn_of_unseen_records(encoder: Encoder, records: Sequence[Record]) -> None:
+    """Do the same for `plain_records`."""
+    for column in encoder.categories if len(records) > 1 else ():
+        values = {_as_text(record[column["name"]]) for record in records} - {""}
+        if "levels" in column and _are_all_new(values, column):
+            _warn_of_values(column["name"], values, column)
 
 
 def _strict(roles: Roles) -> dict[int, dict[str, Any]]:

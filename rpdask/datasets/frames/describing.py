@@ -9,6 +9,7 @@ import numpy as np
 from rpdask.datasets.frames.cells import in_one_buffer
 from rpdask.datasets.frames.settling import Settled
 from rpdask.datasets.frames.survey import Values
+from rpdask.datasets.row_numbers import NAMED_LIKE_AN_ID
 from rpdask.errors import InputError
 from rpdask.maps.encoder import WORDS, Column, laid_out, number_column
 from rpdask.maps.words import commonest_terms
@@ -21,13 +22,12 @@ from rpdask.readers.options import Options, Reading
 from rpdask.readers.roles import Roles
 
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
-_LIKE_ID = re.compile(r"(^|[ _.])(?i:id)$|[a-z]I[dD]$")
 _POINTED_WHOLE, _WITH_UNIT = re.compile(r"-?\d+\.0"), re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s.,]{1,6}")
-_FEWEST_IDS = _FEWEST_MEASUREMENTS = 20
+_FEWEST_MEASUREMENTS = 20
 
 
 def describe(frame: Frame, roles: Roles, settled: Settled, reading: Reading) -> dict[int, Column]:
-    plan, survey, columns, like_ids = settled.plan, settled.survey, dict[int, Column](), set[int]()
+    plan, survey, columns = settled.plan, settled.survey, dict[int, Column]()
     n_missing, sparse = (
         dict(zip(plan.numbers, (survey.n_rows - survey.n_present).tolist(), strict=True)),
         set(frame.sparse),
@@ -45,7 +45,6 @@ def describe(frame: Frame, roles: Roles, settled: Settled, reading: Reading) -> 
             kind = "date" if how.startswith("date") else "number"
             columns[place] = number_column(name, means[number]) | {"kind": kind, "spelling": how, "empty": empty}
             columns[place] |= {"sparse": True} if name in sparse and 2 * len(sparse) > len(plan.numbers) else {}
-            like_ids |= {place} if survey.counting[number] else set()
     words = _words_column(roles, reading.options, WORDS in plan.features.values())
     for place, values in zip(plan.texts, survey.values, strict=True):
         name = plan.names[place]
@@ -54,11 +53,12 @@ def describe(frame: Frame, roles: Roles, settled: Settled, reading: Reading) -> 
             continue
         columns[place] = _categories(name, values, roles.trained.get(place, {}), reading.options.hash_bits)
         _check_text(name, values, settled.misfits.get(place))
-        like_ids |= {place} if values.unique else set()
-    places = [place for place in plan.features if place in columns]
+    for place in settled.ids:
+        _warn_of_id(plan.names[place], becomes_the_id=place == roles.id)
+    places = [place for place in plan.features if place in columns and place not in settled.ids]
     for place in () if reading.trained else places:
         _tell(columns[place], n_missing.get(place, 0), reading)
-        _warn(columns[place], place in like_ids and survey.n_rows > _FEWEST_IDS, place in roles.words)
+        _warn(columns[place], place in roles.words, roles.finds_ids)
     return dict(zip(places, laid_out([columns[place] for place in places]), strict=True))
 
 
@@ -130,18 +130,25 @@ def _tell(column: Column, n_missing: int, reading: Reading) -> None:
         reading.note(f"column {column['name']!r}: {'; '.join(remarks)}")
 
 
-def _warn(column: Column, never_repeats: bool, named_as_text: bool) -> None:
+def _warn_of_id(name: str, becomes_the_id: bool) -> None:
+    fate = "is the id, and no feature" if becomes_the_id else "is no feature"
+    warnings.warn(
+        f"The column {name!r} only counts or names the rows, so it {fate}. --id none keeps it as one.", stacklevel=2
+    )
+
+
+def _warn(column: Column, named_as_text: bool, finds_ids: bool) -> None:
     start = f"The column {column['name']!r}"
     if column["kind"] == WORDS and not named_as_text:
         warnings.warn(f"{start} holds sentences, so it is read as words. --text says so too.", stacklevel=2)
-    elif (never_repeats and column["kind"] != "date") or _LIKE_ID.search(column["name"]):
+    elif finds_ids and NAMED_LIKE_AN_ID.search(column["name"]):
         warnings.warn(f"{start} looks like an id, but is used as a feature. Use --id or --drop.", stacklevel=2)
 
 
 def glossary(settled: Settled, columns: dict[int, Column]) -> dict[str, Any]:
     """The schema's fields that name the buckets of words."""
     sampled = zip(settled.plan.texts, settled.survey.values, strict=True)
-    samples = [values for place, values in sampled if columns[place]["kind"] == WORDS]
+    samples = [values for place, values in sampled if settled.plan.features[place] == WORDS]
     if not samples:
         return {}
     column = next(column for column in columns.values() if column["kind"] == WORDS)

@@ -1,6 +1,5 @@
 """Fitting the encoder to a table."""
 
-from collections.abc import Container
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from rpdask.datasets.frames.describing import describe, glossary
 from rpdask.datasets.frames.settling import Settled, first_plan, settle
 from rpdask.datasets.frames.spooling import Unspooler
 from rpdask.errors import InputError
-from rpdask.maps.encoder import WORDS, Encoder
+from rpdask.maps.encoder import Encoder
 from rpdask.models.naming import table_schema
 from rpdask.models.schemas import Schema
 from rpdask.presenting import readable
@@ -29,8 +28,8 @@ class Encoding(NamedTuple):
     schema: Schema
     roles: Roles
     settled: Settled
-    columns: Container[int]
-    """The places of those that became features."""
+    gaps: list[int]
+    """The features that have missing cells."""
 
 
 def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -> Encoding:
@@ -41,6 +40,8 @@ def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -
         pairs = [f"{names[place]} as {column['name']}" for place, column in roles.trained.items()]
         reading.note(f"the training file had no header, so columns go by position: {readable(pairs)}")
     settled = settle(frame, roles, first_plan(frame, roles), reading.map, spool)
+    if settled.ids and roles.id is None:
+        roles = roles._replace(id=settled.ids[0])
     columns = describe(frame, roles, settled, reading)
     if not (encoder := Encoder(list(columns.values()))).width:
         raise InputError("There are no rows, or every feature column is empty.")
@@ -51,15 +52,18 @@ def fit_encoding(frame: Frame, reading: Reading, spool: Spooler | None = None) -
     described = {"headless": frame.headless, **roles._replace(features=list(columns)).remembered(names)}
     described |= {"class_names": plan.class_names[roles.label]} if roles.label in plan.class_names else {}
     described |= {} if reading.trained.get("predicting") else glossary(settled, columns)
-    if any("levels" in column or column["kind"] == WORDS for column in columns.values()):
-        described["counted_rows"] = survey.n_rows
+    described["counted_rows"] = survey.n_rows
+    n_present = dict(zip(plan.numbers, survey.n_present, strict=True))
+    gaps = [
+        column["first"] for place, column in columns.items() if "fill" in column and n_present[place] < survey.n_rows
+    ]
     schema = table_schema(list(columns.values()), described)
-    return Encoding(Assembler(plan, encoder, dtype, unused), schema, roles, settled, columns)
+    return Encoding(Assembler(plan, encoder, dtype, unused, tuple(settled.ids)), schema, roles, settled, gaps)
 
 
 def frame_table(frame: Frame, reading: Reading) -> Table:
     """The frame is parsed only once."""
-    assembler, schema, roles, settled, columns = fit_encoding(frame, reading, reading.spool)
+    assembler, schema, roles, settled, gaps = fit_encoding(frame, reading, reading.spool)
     plan, survey, encoder = settled.plan, settled.survey, assembler.encoder
     spellings = zip(map(plan.features.__getitem__, plan.numbers), survey.spelt, strict=True)
     known = {how for how, spelt in spellings if how != PLAIN or NUMBERS[1] not in spelt.fitting}
@@ -69,12 +73,6 @@ def frame_table(frame: Frame, reading: Reading) -> Table:
     pieces = [
         Piece(n_rows, partial(unspool, start), *place)
         for (n_rows, place), start in zip(settled.spooled, starts, strict=False)
-    ]
-    used = (count for place, count in zip(plan.numbers, survey.n_present, strict=True) if place in columns)
-    gaps = [
-        own["first"]
-        for own, count in zip(encoder.numbers, used, strict=True)
-        if "fill" in own and count < survey.n_rows
     ]
     narrow = encoder.numbers and not encoder.sparse and (survey.came_as.kind == "f" or not gaps)
     dtype = survey.came_as if narrow and assembler.dtype == np.float32 else assembler.dtype

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from rpdask.datasets.frames.cells import Plan
 from rpdask.datasets.frames.survey import Survey, Surveyor, Values
+from rpdask.datasets.row_numbers import FEWEST_IDS, NAMED_LIKE_AN_ID, NEARLY_ALL
 from rpdask.errors import InputError
 from rpdask.maps.encoder import WORDS
 from rpdask.maps.words import UNSPACED
 from rpdask.models.widths import MAX_LEVELS
-from rpdask.readers.cells import NUMBERS, PLAIN, TEXT, choose_spelling
+from rpdask.readers.cells import DATES, NUMBERS, PLAIN, TEXT, choose_spelling
 from rpdask.readers.frames import Frame, Misjudged
 from rpdask.readers.options import Spooler
 from rpdask.readers.roles import Roles
@@ -22,6 +23,7 @@ Map = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
 _SAMPLED_BYTES = 2 * 2**20
 # A value of so many words is a sentence; and one of fewer, if values seldom repeat.
 _SURELY_A_SENTENCE, _PERHAPS_A_SENTENCE = 8, 3
+_FEWEST_NAMES = 100  # in fewer rows, a category of many values may never repeat
 _CHARACTERS_A_WORD = 2  # in scripts without spaces
 
 
@@ -34,6 +36,8 @@ class Settled(NamedTuple):
     """For each batch its number of rows, and where it waits."""
     n_rows: Counter[Any]
     """By file."""
+    ids: list[int]
+    """The columns that only count or name the rows."""
 
 
 def first_plan(frame: Frame, roles: Roles) -> Plan:
@@ -50,17 +54,20 @@ def settle(frame: Frame, roles: Roles, plan: Plan, run: Map, spool: Spooler | No
     """With a ``spool``, the cells are left there, so that the parts need not be parsed again."""
     parts, misfits = list(frame.parts), dict[int, str]()
     heads_left = 2  # the first tells text from numbers, and the second sentences from categories
-    for _ in range(2 * len(plan.features) + heads_left + 1):
+    for _ in range(2 * len(plan.features) + heads_left + 2):
         survey, spooled, n_rows = _survey(parts, plan, bool(heads_left), run, spool)
         if not (survey or heads_left):
             raise InputError("There are no rows.")
         features = _revised(plan, survey, roles, final=not heads_left) if survey else plan.features
         if survey:
             misfits |= {p: own.misfit for p, own in zip(plan.numbers, survey.spelt, strict=True) if features[p] == TEXT}
-        if survey and not heads_left and features == plan.features:
-            return Settled(plan, survey, misfits, spooled, n_rows)
+        ids = _id_columns(plan, survey, roles) if survey and roles.finds_ids else []
+        # The first of them is also carried as it is spelt. Mostly the head shows it, so that no part is read twice.
+        carried = list(dict.fromkeys(plan.carried + ids[: bool(spool) and roles.id is None]))
+        if survey and not heads_left and features == plan.features and carried == plan.carried:
+            return Settled(plan, survey, misfits, spooled, n_rows, ids)
         heads_left = max(0, heads_left - 1) * (TEXT in features.values())
-        plan = replace(plan, features=features)
+        plan = replace(plan, features=features, carried=carried)
     raise InputError("The rows changed while they were read. Try again.")
 
 
@@ -105,6 +112,25 @@ def _revised(plan: Plan, survey: Survey, roles: Roles, final: bool) -> dict[int,
         if place not in (*roles.categorical, *roles.words, *plan.class_names):
             features[place] = WORDS if _are_sentences(values.thinned()) else TEXT
     return features
+
+
+def _id_columns(plan: Plan, survey: Survey, roles: Roles) -> list[int]:
+    """Return the features that only count or name the rows, unless there are no others."""
+    ids = [
+        plan.numbers[index]
+        for index, numbers in survey.possible_ids.items()
+        if plan.features[plan.numbers[index]] in NUMBERS
+        and not (survey.sparse or survey.widths[index] or survey.spelt[index].fitting == DATES.fitting)
+        and numbers.are_ids(plan.names[plan.numbers[index]], survey.n_rows)
+    ]
+    for place, values in zip(plan.texts, survey.values, strict=True):
+        fewest = FEWEST_IDS if NAMED_LIKE_AN_ID.search(plan.names[place]) else _FEWEST_NAMES
+        n_present_enough = values.n_present >= max(fewest, NEARLY_ALL * survey.n_rows - 1)
+        differ = len(values.counts) >= NEARLY_ALL * values.counts.sum()
+        if plan.features[place] == TEXT and place not in roles.categorical and n_present_enough and differ:
+            ids.append(place)
+    ids.sort(key=lambda place: (not NAMED_LIKE_AN_ID.search(plan.names[place]), place))
+    return ids if len(ids) < len(plan.features) else []
 
 
 def _are_sentences(values: Values) -> bool:

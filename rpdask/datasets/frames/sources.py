@@ -9,10 +9,11 @@ import numpy as np
 
 from rpdask.datasets.dask_inputs import block_keys, is_dask
 from rpdask.datasets.formats import FRAME_OPTIONS
-from rpdask.datasets.frames.applying import assembler_for, plain_records
+from rpdask.datasets.frames.applying import assembler_for, plain_records, warn_of_unseen_records
 from rpdask.datasets.frames.assembly import Assembler
 from rpdask.datasets.frames.fitting import fit_encoding, frame_table
 from rpdask.datasets.frames.settling import Map
+from rpdask.datasets.stores import filling
 from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, InMemory
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -29,6 +30,7 @@ from rpdask.runtime.graphs import Graph, add_task, call, literal, new_name, resu
 from rpdask.runtime.scheduling import map_in_order
 from rpdask.runtime.spools import spooled
 from rpdask.runtime.threads import local_threads, map_here
+from rpdask.store.reading import Gaps
 from rpdask.store.table import Table
 
 _FEW_RECORDS = 64  # from here on, Arrow is the faster
@@ -74,22 +76,25 @@ def rows_of_table(X: Any, model: Model | None) -> Rows:
     """As the model's encoder gives them, or else one that is fitted to X."""
     records = [X] if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else []
     if model and 0 < len(records) <= _FEW_RECORDS and (rows := plain_records(model.encoder, records)) is not None:
+        warn_of_unseen_records(model.encoder, records)
         return Rows(InMemory(rows), model.n_features, rows.dtype, model.encoder.sparse, schema=model.schema)
     frame, run = _opened(X)
     if not frame.parts:
         raise InputError("There are no rows.")
     if model:
-        assembler, schema = assembler_for(model, frame, run), model.schema
+        assembler, schema, gaps = assembler_for(model, frame, run), model.schema, list[int]()
     else:
-        assembler, schema, *_ = fit_encoding(frame, _reading(Options(), {}, run))
+        assembler, schema, _, _, gaps = fit_encoding(frame, _reading(Options(), {}, run))
     features: Column
     if is_dask(X):
         dtype = assembler.dtype or np.result_type(np.float32, *_number_types(X._meta, assembler))
-        features = _lazily(assembler._replace(dtype=dtype), X, frame)
+        features = _lazily(assembler._replace(dtype=dtype), X, frame, gaps)
     else:
-        features = InMemory(stack_rows(map_here(assembler.rows, [part for _, part in frame.parts])))
+        features = InMemory(stack_rows(map_here(partial(assembler.rows, gaps=gaps), [part for _, part in frame.parts])))
         dtype = features.values.dtype
-    return Rows(features, assembler.encoder.width, dtype, assembler.encoder.sparse, schema=schema)
+    width = assembler.encoder.width
+    steps = filling(Gaps(gaps, []), schema, width)  # as a step, so that a fit to some of the rows can use their means
+    return Rows(features, width, dtype, assembler.encoder.sparse, steps=steps, trusted=bool(gaps), schema=schema)
 
 
 def _number_types(frame: Any, assembler: Assembler) -> list[Any]:
@@ -97,11 +102,11 @@ def _number_types(frame: Any, assembler: Assembler) -> list[Any]:
     return [own if isinstance(own, np.dtype) and own.kind in "biuf" else np.float64 for own in types]
 
 
-def _lazily(assembler: Assembler, X: Any, frame: Frame) -> Column:
+def _lazily(assembler: Assembler, X: Any, frame: Frame, gaps: list[int]) -> Column:
     name, shared = new_name("encode"), new_name("encoder")
     graph = dict(X.__dask_graph__()) | {shared: literal(assembler, shared)}
     for number, (_, part) in enumerate(frame.parts):
-        add_task(graph, (name, number), Assembler.rows, result_of(shared), part)
+        add_task(graph, (name, number), Assembler.rows, result_of(shared), part, literal(gaps))
     grid = [[result_of((name, number))] for number in range(len(frame.parts))]
     splits = 1 if assembler.encoder.sparse else SPLITS_OF_A_CHUNK
     return Chunked([height for height in X.chunks[0] if height], grid, graph, splits=splits)

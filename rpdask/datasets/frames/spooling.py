@@ -37,8 +37,8 @@ class Unspooler:
     @cached_property
     def _hashed(self) -> dict[str, int]:
         """The places of the text columns whose cells' hashes are kept."""
-        plan, encoder, *_ = self.assembler
-        columns = zip([*encoder.categories, *encoder.words], plan.texts, strict=True)
+        encoder = self.assembler.encoder
+        columns = zip([*encoder.categories, *encoder.words], self.assembler.texts, strict=True)
         return {hashes_name(column["name"]): place for column, place in columns if column["kind"] != "text"}
 
     @cached_property

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from rpdask.datasets.frames.cells import Cells, Plan, in_one_buffer
+from rpdask.datasets.row_numbers import WholeNumbers, possible_ids
 from rpdask.errors import InputError
 from rpdask.maps.encoder import WORDS
 from rpdask.maps.strings import crc32s
@@ -34,19 +35,16 @@ class Values(NamedTuple):
     """The number of rows that have each."""
     bound: int
     n_present: int
-    unique: bool
-    """No value came twice in a batch."""
 
     @classmethod
     def of(cls, column: Any) -> "Values":
         texts, counts = pc.value_counts(column).flatten()
-        unique = len(texts) == len(column)
         present = pc.binary_length(texts).cast(pa.bool_())
         texts = texts.filter(present)
         counts = counts.filter(present).to_numpy()
         tickets = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
         tickets = (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B)
-        return cls(texts, tickets, counts, _ALL_TICKETS, int(counts.sum()), unique)
+        return cls(texts, tickets, counts, _ALL_TICKETS, int(counts.sum()))
 
     def below(self, bound: int) -> "Values":
         kept = self.tickets.astype(np.int64) < bound
@@ -73,7 +71,6 @@ class Values(NamedTuple):
             counts=counts,
             bound=a.bound,
             n_present=a.n_present + b.n_present,
-            unique=a.unique and b.unique,
         )
 
     @property
@@ -99,12 +96,12 @@ class Carried(IntFlag):
 class Survey(NamedTuple):
     n_rows: int
     widths: list[int]
-    """This and the next four have an entry for each number column."""
+    """This and the next three have an entry for each number column."""
     spelt: list[Spelt]
     totals: Array
     n_present: Array
-    counting: Array
-    """Whether the column rises by one from row to row."""
+    possible_ids: dict[int, WholeNumbers]
+    """By the index among the number columns."""
     narrow: bool
     """float32 holds all numbers."""
     sparse: bool
@@ -147,14 +144,12 @@ class Surveyor:
             gaps = np.isnan(totals)
             totals[gaps] = np.nansum(numbers[:, gaps], axis=0, dtype=np.float64)
             n_present[gaps] -= np.isnan(numbers[:, gaps]).sum(axis=0)
-            counting = numbers[-1] - numbers[0] == n_rows - 1
-            counting[counting] = (np.diff(numbers[:, counting], axis=0) == 1).all(axis=0)
         values = self._thinned(list(map(Values.of, cells.texts)))
         carried = {place: Carried.of(own) for place, own in cells.carried.items()}
         narrow = numbers.dtype == np.float32
         weight = self.plan.weight
         weights = WHOLE if weight is None else spelt_weights(self.plan.names[weight], cells.carried[weight])
-        of_numbers = cells.widths, cells.spelt, totals, n_present, counting
+        of_numbers = cells.widths, cells.spelt, totals, n_present, possible_ids(numbers)
         return Survey(n_rows, *of_numbers, narrow, sparse, values, carried, cells.came_as, weights)
 
     def _thinned(self, values: list[Values]) -> list[Values]:
@@ -174,7 +169,11 @@ class Surveyor:
             list(map(Spelt.joined, a.spelt, b.spelt)),
             a.totals + b.totals,
             a.n_present + b.n_present,
-            a.counting & b.counting,
+            {
+                index: own.joined(b.possible_ids[index])
+                for index, own in a.possible_ids.items()
+                if index in b.possible_ids
+            },
             a.narrow and b.narrow,
             a.sparse or b.sparse,
             self._thinned(list(map(Values.joined, a.values, b.values))),

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import check_choice
 from rpdask.maps.compression import SideBySide, are_projections, lift
+from rpdask.maps.scalers import ScaleColumns
 from rpdask.maps.scores import LinearScores
 from rpdask.maps.step import Step
 from rpdask.maps.votes import PairVotes
@@ -45,6 +46,10 @@ def onnx_model(model: Model, inputs: str) -> Any:
 def _lifted(steps: Sequence[Step]) -> Sequence[Step]:
     """Linear scores take in the projections before them, whose matrices are far larger."""
     *earlier, last = steps
+    scaler = earlier[-1] if earlier else None
+    if isinstance(scaler, ScaleColumns) and isinstance(last, LinearScores) and scaler.means is not None:
+        shifted = last.intercepts - scaler.means / scaler.scales @ last.weights  # so that sparse rows stay sparse
+        return [*earlier[:-1], ScaleColumns(scaler.scales), LinearScores(last.weights, shifted)]
     maps = earlier[-1].maps if earlier and isinstance(earlier[-1], SideBySide) else earlier[-1:]
     if not (maps and isinstance(last, LinearScores) and are_projections(maps)):
         return steps
