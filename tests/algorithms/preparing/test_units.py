@@ -74,7 +74,9 @@ def test_word_counts_draw_no_warning(name, tmp_path):
 
 def test_the_command_names_the_column_and_scaling_mends_it(rpdask):
     X = np.random.default_rng(0).normal(size=(2000, 5))
-    pd.DataFrame(X * [30_000, 1, 1, 1, 1], columns=list("abcde")).assign(y=X[:, 1] > 0).to_csv("t.csv", index=False)
+    pd.DataFrame(X * [30_000, 1, 1, 1, 1], columns=list("abcde")).assign(y=X[:, 1] > X[:, 2]).to_csv(
+        "t.csv", index=False
+    )
     message = command("fit t.csv model --label y --method fld --k 16")
     assert ("warning: The column 'a' holds" in message, "--scale standard" in message) == (True, True)
     with warnings.catch_warnings(action="error", category=UserWarning):
