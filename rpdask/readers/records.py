@@ -115,7 +115,7 @@ def _tables(part: text.Part) -> Iterator[dict[str, Any]]:
     n_lines = 0
     for piece in part.pieces():
         if piece.strip():
-            deep = _nesting_depth(piece) > _DEEPEST_FOR_ARROW
+            deep = b"}" * _MOST_LEVELS in piece or _nesting_depth(piece) > _DEEPEST_FOR_ARROW
             try:
                 yield _parsed_slowly(part, piece, n_lines) if deep else _parsed(piece)
             except pa.ArrowInvalid:  # a key's values are of several types or too long, or a line is damaged

@@ -162,8 +162,9 @@ def test_jsonl_as_people_write_it():
         ('{"a": ' + '[{"b": ' * 50_000 + "1" + "}]" * 50_000 + "}", "line 1"),
         ('{"a": [1]}\n{"a": [1, 2]}\n', "'a' cannot be read"),
         ("1 0:1 1:4 2:6\n-1 0:2 1:6 2:18\n", "precomputed"),
+        ('{"a": ' * 30 + "1" + "}" * 30, "at most 20 levels"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cannot_be_read_is_refused(content, cause):
     with pytest.raises(InputError, match=cause):
