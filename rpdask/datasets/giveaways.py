@@ -5,15 +5,14 @@ import warnings
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.datasets.subsets import stretches
+from rpdask.datasets.subsets import take_stretches
 from rpdask.engine.rows import Rows
-from rpdask.engine.taking import take
 from rpdask.maps.encoder import Column
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
 from rpdask.presenting import readable
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 4000, 200, 2**19  # of the sample: milliseconds of sorting
+_MOST_ROWS, _FEWEST_ROWS, _MOST_BYTES = 4000, 200, 2**22  # of the sample: milliseconds of sorting
 _CHANCE_ERRORS = 20  # that a column without information would make. With fewer, luck could hide them all.
 _MOST_ERRORS = 0.02  # as a share of those
 
@@ -22,10 +21,10 @@ def warn_of_giveaways(data: Rows) -> None:
     columns = [column for column in data.schema.get("columns", ()) if "fill" in column or "levels" in column]
     if not (columns and data.labels) or data.tagged or _chance_errors(data.labels.counts) < _CHANCE_ERRORS:
         return
-    sample = stretches(data, int(np.clip(_MOST_VALUES / data.source_row_bytes * 8, _FEWEST_ROWS, _MOST_ROWS)))
-    if not sample.labels:
+    n_wanted = int(np.clip(_MOST_BYTES / data.source_row_bytes, _FEWEST_ROWS, _MOST_ROWS))
+    X, y, weights = take_stretches(data, n_wanted)
+    if not len(y):  # none of these rows has a label
         return
-    X, y, weights = take(sample, np.arange(sample.n_rows), "sample-rows")
     rows = np.argsort(uniforms(stream(0, "giveaways"), np.arange(len(y))))  # or ties would keep a sorted file's order
     rows = rows[(y[rows] >= 0) & (weights[rows] > 0)]
     chance_errors = _chance_errors(np.bincount(y[rows]))

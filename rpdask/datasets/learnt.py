@@ -87,7 +87,7 @@ class Learnt:
                 raise InputError(f"{name} has changed, and its rows from before {_CONSEQUENCE}")
         check_unchanged(unknown, self.known, _CONSEQUENCE)
         mask = Mask(is_new)
-        n_new = int(mask.counted[-1])
+        n_new = mask.n_chosen
         if n_new == data.n_rows:
             return data
         progress.note(f"{data.n_rows - n_new:,} of the {data.n_rows:,} rows are in the model already, and are skipped")

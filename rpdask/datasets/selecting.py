@@ -117,7 +117,8 @@ def mask_for(rows: Rows, choice: Choice) -> Mask:
     column = kept_column(rows, choice.column)
     if isinstance(choice, Last):
         choice = choice.among(greatest_in(column, choice))
-    if not (mask := Mask(of_each_part(column, choice.mask))).counted[-1]:
+    mask = Mask(of_each_part(column, choice.mask))
+    if not mask.n_chosen:
         raise InputError(f"No row has {choice}.")
     return mask
 

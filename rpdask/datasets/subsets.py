@@ -11,6 +11,7 @@ import numpy as np
 from rpdask.engine.columns import Column, picked, recoded
 from rpdask.engine.refusals import returning_refusals, unless_refused
 from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.taking import Taken, take
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import rows_between, stack_vectors
@@ -84,7 +85,7 @@ def _select(part: Any, packed: Array, count: int) -> Any:
 
 class Subset(Column):
     def __init__(self, column: Column, mask: Mask) -> None:
-        self.column, self.mask, self.n_rows = column, mask, int(mask.counted[-1])
+        self.column, self.mask, self.n_rows = column, mask, mask.n_chosen
         self.dtype, self.row_bytes, self.folder = column.dtype, column.row_bytes, column.folder
 
     def graph(self) -> Graph:
@@ -140,7 +141,7 @@ def class_counts(labels: Labels, mask: Mask) -> Array:
 
 def subset(data: Rows, mask: Mask) -> Rows:
     """Classes that lose all their rows are gone. Tags have to be counted again."""
-    if not mask.counted[-1]:
+    if not mask.n_chosen:
         raise InputError("The selection holds no rows.")
     labels = None
     if data.labels and not data.tagged:
@@ -162,3 +163,9 @@ def stretches(data: Rows, n_wanted: int) -> Rows:
     period = -(-data.n_rows // _N_STRETCHES)
     numbers = (np.arange(start, min(start + PIECE_ROWS, data.n_rows)) for start in range(0, data.n_rows, PIECE_ROWS))
     return subset(data, Mask(rows % period < n_wanted / _N_STRETCHES for rows in numbers))
+
+
+def take_stretches(data: Rows, n_wanted: int) -> Taken:
+    """Fetch those rows to the driver."""
+    sample = stretches(data, n_wanted)
+    return take(sample, np.arange(sample.n_rows), "sample-rows")

@@ -18,7 +18,7 @@ from rpdask.datasets.dataset import Dataset, labels_of
 from rpdask.datasets.holdouts import Holdout, Splits
 from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine.checkpoints import remembered
-from rpdask.engine.rows import Rows
+from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import training_rows
 from rpdask.estimators.chains import classifier_of, estimators_of, scoring_chain, settings_changed
@@ -174,7 +174,7 @@ class Validation:
         if decisions.threshold:
             positive = decisions.threshold.label
 
-        pairs = _nested_pairs(splits) if len(models) > 1 else []
+        pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
         share_of_time = 1 / 2 / len(models) / (len(splits.splits) + len(pairs))
         in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
         trials = [Trial.fit(models, subset(splits.data, split.train), share_of_time) for split in splits.splits]
@@ -220,9 +220,8 @@ class Validation:
 Block = tuple[range, Mask]
 
 
-def _nested_pairs(splits: Splits) -> list[tuple[Block, Block]]:
+def _nested_pairs(splits: Splits, labels: Labels) -> list[tuple[Block, Block]]:
     """Return the pairs of blocks of folds to leave out together, if a fold is too small to choose its own setting."""
-    labels = labels_of(Dataset(splits.data))
     if not splits.crossed or len(splits.splits) < 3 or not (splits.grouped or folds_needed(labels) > 1):
         return []
     return list(combinations(splits.blocks(), 2))

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from rpdask.datasets.subsets import stretches
+from rpdask.datasets.subsets import take_stretches
 from rpdask.engine.blocks import Block
 from rpdask.engine.passes import Reduction, add_each
 from rpdask.engine.rows import Rows
-from rpdask.engine.taking import take
 from rpdask.errors import InputError
 from rpdask.maps.columns import Densify
 from rpdask.maps.encoder import NUMBER_KINDS
@@ -66,7 +65,7 @@ def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
     centred = numbers & (center is not False)
     if sparse and center is None and np.count_nonzero(centred) > FEW_COLUMNS:
         centred &= np.abs(moments.means[0]) > scales  # then most values are not zero anyway
-    if sparse and center and np.count_nonzero(centred) > _WIDEST_CENTRED_SPARSE:
+    if sparse and center and data.n_features > _WIDEST_CENTRED_SPARSE:
         raise InputError("Centring would make these wide sparse rows dense. Leave center at 'auto'.")
     has_means = center is not False and (centred.any() or not sparse)
     return ScaleColumns(scales, np.where(centred, moments.means[0], 0) if has_means else None)
@@ -85,9 +84,8 @@ def _number_columns(moments: ColumnMoments, data: Rows) -> Array:
         elif 0 < column.get("fill", 0) < 1 and numbers[column["first"]] and excess[column["first"]] > 0:
             may_have_gaps.append(column)
     if may_have_gaps:  # an indicator's gaps are filled with its mean
-        sample = stretches(data, _SAMPLED_ROWS)
         features = [column["first"] for column in may_have_gaps]
-        cells = Densify(len(features))(take(sample, np.arange(sample.n_rows), "sample-rows").X[:, features])
+        cells = Densify(len(features))(take_stretches(data, _SAMPLED_ROWS).X[:, features])
         fills = np.array([column["fill"] for column in may_have_gaps], cells.dtype)
         numbers[features] = ~((cells == 0) | (cells == 1) | (cells == fills)).all(axis=0) | ~(cells == 1).any(axis=0)
     return numbers

@@ -74,8 +74,7 @@ def ratios_of(outcome: Outcome, top: int | None) -> dict[str, tuple[Measure, Mea
 def means_of(outcome: Outcome) -> dict[str, tuple[str, Array]]:
     """Return the metrics that are a mean of a figure of each class: that figure, and the classes that count."""
     margins = Margins.of(outcome)
-    tally = outcome.tally
-    varying = (tally.counts > 0) & (tally.counts < tally.n_rows)
+    varying = outcome.tally.varying
     ranked = varying & (np.arange(len(varying)) < outcome.judged.n_known)
     means = {"f1": ("f1", margins.true + margins.predicted > 0)}
     if outcome.roster.positive is not None:
@@ -167,7 +166,8 @@ class Standing(NamedTuple):
 def standing_of(outcome: Outcome, found: Metrics, baseline: Metrics) -> Standing | None:
     """None if the rows hold only one class, so that nothing could beat a guess."""
     counts, n_rows, tagged = outcome.tally.counts, outcome.tally.n_rows, outcome.judged.head.tagged
-    if not (varying := (counts > 0) & (counts < n_rows)).any():
+    varying = outcome.tally.varying
+    if not varying.any():
         return None
     called, sizes = (Margins.of(outcome).predicted / outcome.tally.mass)[varying].clip(max=1), counts[varying]
     both_sides = 1 / sizes + 1 / (n_rows - sizes)

@@ -19,10 +19,9 @@ from rpdask.algorithms.scoring.folds import sample_size
 from rpdask.algorithms.scoring.tallies import sample_scores, sampled
 from rpdask.algorithms.scoring.trials import Fold
 from rpdask.datasets.splits import N_PARTS
-from rpdask.datasets.subsets import pieces, stretches
+from rpdask.datasets.subsets import pieces, take_stretches
 from rpdask.engine.passes import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.taking import take
 from rpdask.errors import InputError
 from rpdask.models.heads import Rejection, class_scores
 from rpdask.native.jit import TINY, Array
@@ -48,8 +47,7 @@ class Rejecting(NamedTuple):
 
     @classmethod
     def of(cls, share: float, data: Rows) -> "Rejecting":
-        sample = stretches(data, _SAMPLED_ROWS)
-        X = take(sample, np.arange(sample.n_rows), "sample-rows").X
+        X = take_stretches(data, _SAMPLED_ROWS).X
         n_values = X.count_nonzero() if sp.issparse(X) else np.count_nonzero(X)
         return cls(share, data.labelled.masses, n_values > _VERY_SPARSE * X.shape[0] * X.shape[1])
 

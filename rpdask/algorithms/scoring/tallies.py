@@ -142,6 +142,11 @@ class Tally(NamedTuple):
     def mass(self) -> float:
         return float(self.sums[Measure.ONE])
 
+    @property
+    def varying(self) -> Array:
+        """For each class or tag, whether some rows have it and some do not."""
+        return (self.counts > 0) & (self.counts < self.n_rows)
+
 
 def coarseness_for(n_classes: int) -> float:
     """Errors average out over many classes, so those get smaller summaries."""

@@ -50,8 +50,7 @@ class Outcome(NamedTuple):
 
     def curves(self) -> dict[int, Curve]:
         """Return the curves by the class's index. A class that all rows have, or none, has no curve."""
-        counts = self.tally.counts[: self.judged.n_known]
-        varying = np.flatnonzero((counts > 0) & (counts < self.tally.n_rows))
+        varying = np.flatnonzero(self.tally.varying[: self.judged.n_known])
         return {index: Curve.of(self.tally.rankings, index) for index in varying.tolist()}
 
     def __add__(self, other: Any) -> "Outcome":

@@ -42,12 +42,11 @@ def assembler_for(model: Model, frame: Frame, run: Map) -> Assembler:
 def _warn_of_unseen_values(frame: Frame, roles: Roles, plan: Plan, run: Map) -> None:
     """Warn of the columns of which no value is a level. Only those whose head suggests it are read in full."""
     suspects = {place: column for place, column in roles.trained.items() if "levels" in column}
-    for parts in frame.parts[:1], frame.parts:
+    for head_only, parts in (True, frame.parts[:1]), (False, frame.parts):
         if not suspects:
             return
-        surveyor = Surveyor(
-            replace(plan, features=dict.fromkeys(suspects, TEXT), carried=[]), parts is not frame.parts, 0
-        )
+        of_suspects = replace(plan, features=dict.fromkeys(suspects, TEXT), carried=[])
+        surveyor = Surveyor(of_suspects, head_only, sampled_bytes=0)
         surveys = [found[0] for found in run(surveyor, [(None, part) for _, part in parts]) if isinstance(found, tuple)]
         survey = reduce(surveyor.joined, surveys, None)
         values = dict(zip(suspects, (own.texts.to_pylist() for own in survey.values), strict=True)) if survey else {}

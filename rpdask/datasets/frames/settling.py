@@ -63,7 +63,9 @@ def settle(frame: Frame, roles: Roles, plan: Plan, run: Map, spool: Spooler | No
             misfits |= {p: own.misfit for p, own in zip(plan.numbers, survey.spelt, strict=True) if features[p] == TEXT}
         ids = _id_columns(plan, survey, roles) if survey and roles.finds_ids else []
         # The first of them is also carried as it is spelt. Mostly the head shows it, so that no part is read twice.
-        carried = list(dict.fromkeys(plan.carried + ids[: bool(spool) and roles.id is None]))
+        carried = plan.carried
+        if spool and roles.id is None and ids and ids[0] not in carried:
+            carried = [*carried, ids[0]]
         if survey and not heads_left and features == plan.features and carried == plan.carried:
             return Settled(plan, survey, misfits, spooled, n_rows, ids)
         heads_left = max(0, heads_left - 1) * (TEXT in features.values())
