@@ -1,8 +1,9 @@
-"""How much of a class that training never saw comes out unassigned, beside a plain cut on the probability.
+"""How much of a class that training never saw comes out unassigned, beside a plain cut.
 
 python -m workflows.rejection FOLDER    (see datasets.py for the folder's layout)
 
-Each class is withheld in turn. Both ways are set on the same held-out rows, to reject 5% of those.
+Each class is withheld in turn. The cut rejects as many test rows of the known classes as `reject=0.05` does.
+It is on the top score or on the top probability, whichever finds more on that set.
 """
 
 import sys
@@ -12,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from rpdask import LogisticRegression, SamplingSVC, Scaler, fit_and_validate
@@ -32,21 +32,20 @@ def _sets(folder: Path) -> Iterator[tuple[str, float, datasets.Split]]:
     yield "AG News", 10, (X[:6000], y[:6000], X[6000:], y[6000:])
 
 
-def _rejected(model: Any, X: Any, y: np.ndarray, X_test: Any) -> np.ndarray:
-    """The test rows that each way rejects."""
-    held, plain, own = np.arange(len(y)) % 5 == 0, clone(model), clone(model)
-    cut = np.quantile(plain.fit(X[~held], y[~held]).predict_proba(X[held]).max(axis=1), SHARE)
-    fit_and_validate(own, X, y, last=held, reject=SHARE)
-    return np.array([own.predict(X_test) == "unassigned", own.predict_proba(X_test).max(axis=1) < cut])
+def _shares(model: Any, split: datasets.Split, new: Any) -> list[float]:
+    """Return the rejected share of the other classes, and of the new one: ours, and by each plain cut."""
+    X, y, X_test, y_test = split
+    fit_and_validate(model, X[y != new], y[y != new], reject=SHARE)
+    rejected = model.predict(X_test) == "unassigned"
+    is_new = y_test == new
+    cost = rejected[~is_new].mean()
+    tops = model.decision_function(X_test).max(axis=1), model.predict_proba(X_test).max(axis=1)
+    return [cost, rejected[is_new].mean(), *(np.mean(top[is_new] < np.quantile(top[~is_new], cost)) for top in tops)]
 
 
 if __name__ == "__main__":
-    print(f"{'data':15}{'method':20}{'of the new class':>18}{'by the cut':>12}{'of the others':>15}{'by the cut':>12}")
-    for name, C, (X, y, X_test, y_test) in _sets(Path(sys.argv[1])):
+    print(f"{'data':15}{'method':20}{'of the others':>15}{'of the new class':>18}{'by the cut':>12}")
+    for name, C, split in _sets(Path(sys.argv[1])):
         for model in LogisticRegression(C, random_state=0), SamplingSVC(C / 10, probability=True, random_state=0):
-            shares = []
-            for new in np.unique(y):
-                rejected = _rejected(model, X[y != new], y[y != new], X_test)
-                shares.append([*rejected[:, y_test == new].mean(axis=1), *rejected[:, y_test != new].mean(axis=1)])
-            cells = "{:18.3f}{:12.3f}{:15.3f}{:12.3f}".format(*np.mean(shares, axis=0))
-            print(f"{name:15}{type(model).__name__:20}{cells}", flush=True)
+            cost, found, *by_cuts = np.mean([_shares(model, split, new) for new in np.unique(split[1])], axis=0)
+            print(f"{name:15}{type(model).__name__:20}{cost:15.3f}{found:18.3f}{max(by_cuts):12.3f}", flush=True)

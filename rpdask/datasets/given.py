@@ -12,7 +12,7 @@ from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.listing import listed
 from rpdask.datasets.matrix_files import joined_matrices
-from rpdask.datasets.row_numbers import possible_ids
+from rpdask.datasets.row_numbers import NAMED_LIKE_AN_ID, possible_ids
 from rpdask.datasets.stores import temporary_rows
 from rpdask.datasets.tabled import rows_from_table
 from rpdask.datasets.writing import write_store
@@ -125,6 +125,8 @@ def _plain_rows(X: Any, model: Model | None) -> Rows | None:
         return None
     if model or not any(isinstance(name, str) for name in X.columns):
         return rows
+    if any(map(NAMED_LIKE_AN_ID.search, names)):  # the reader of tables says what becomes of it
+        return None
     if any(numbers.are_ids(names[index], len(values)) for index, numbers in possible_ids(values).items()):
         return None
     columns = laid_out(list(map(number_column, names, means)))

@@ -15,7 +15,7 @@ from rpdask.datasets.dataset import Dataset
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Estimator, fitted_of, rows_for
-from rpdask.estimators.classifier import Classifier
+from rpdask.estimators.classifier import Classifier, fit_together
 from rpdask.estimators.transformer import Transformer, origin_of
 from rpdask.models.model import Model, chained, not_a_classifier
 from rpdask.models.schemas import Schema, trained_columns
@@ -61,6 +61,14 @@ def classifier_of(model: Any) -> Classifier:
 def first_rows(model: Any, data: Any, y: Any = None, weights: Any = None) -> Rows:
     """As the first step takes them: encoded, and in the order of its features."""
     return rows_for(_own_estimators(model)[0], data, y, weights)
+
+
+def fit_chain(model: Any, data: Dataset) -> Rows:
+    """Fit each step, and return the classifier's training rows. Its predictions are not yet checked."""
+    *transformers, classifier = estimators_of(model)
+    for transformer in transformers:
+        data = transformer.fit_transform(data)
+    return fit_together([classifier], data)
 
 
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:

@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Self
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from rpdask.algorithms.scoring.baseline_check import warn_if_no_better
 from rpdask.algorithms.scoring.tallies import accuracy
 from rpdask.algorithms.scoring.trials import rows_to_judge
 from rpdask.datasets.counting import labelled_rows
 from rpdask.datasets.giveaways import warn_of_giveaways
+from rpdask.datasets.inputs import is_lazy
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.attributes import FittedField
@@ -40,7 +42,9 @@ class Classifier(ClassifierMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from X and its labels. A row of weight 3 counts as three rows. A `Dataset` brings its own of both."""
-        fit_together([self], X, y, sample_weight)
+        train = fit_together([self], X, y, sample_weight)
+        if not is_lazy(X):  # or the check would cost another reading
+            warn_if_no_better(self._fitted.model, train)
         return self
 
     def _scores(self, X: Any) -> Rows:
@@ -68,8 +72,8 @@ class Classifier(ClassifierMixin, Estimator):
         return accuracy(data, self._fitted.model)
 
 
-def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> None:
-    """Classifiers that differ only in their `cheap_setting` share their passes."""
+def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> Rows:
+    """Fit classifiers that differ only in their `cheap_setting`, in shared passes. Return the training rows."""
     first = variants[0]
     last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
     for variant in variants[1:]:
@@ -80,6 +84,7 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
     for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):
         adopt(variant, with_positive_class(fitted, data.labelled))
+    return data
 
 
 def cheap_setting(estimator: Any) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rpdask.algorithms.scoring import rejecting
+from rpdask.algorithms.scoring.baseline_check import warn_if_no_better
 from rpdask.algorithms.scoring.thresholds import PROBABILITY, Rule, at_probability
 from rpdask.algorithms.scoring.trials import HeadChanges
 from rpdask.datasets.counting import counted_rows
@@ -11,7 +12,7 @@ from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.engine.rows import Labels, Tags
 from rpdask.errors import InputError, check_positive
 from rpdask.estimators.base import adopt, fitted_of
-from rpdask.estimators.chains import classifier_of
+from rpdask.estimators.chains import classifier_of, fit_chain
 from rpdask.estimators.kept_decisions import RULES
 from rpdask.models.heads import UNASSIGNED
 from rpdask.models.model import Model
@@ -63,7 +64,9 @@ class Decisions:
     def fit(self, model: Any, data: Dataset) -> None:
         """Fit with no rows held out."""
         decisions = self.about(labels_of(Dataset(counted_rows(rows_of(data))))) if self.threshold else self
-        decisions.give_to(model.fit(data), {})
+        train = fit_chain(model, data)
+        decisions.give_to(model, {})
+        warn_if_no_better(fitted_of(classifier_of(model)).model, train)
 
     def give_to(self, model: Any, changes: HeadChanges) -> None:
         """Set the decisions of a fitted classifier, or of a Pipeline that ends in one."""

@@ -1,12 +1,13 @@
 """How well a model classifies labelled data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isnan
 from typing import Any, NamedTuple
 
+from rpdask.algorithms.scoring.baseline_check import verdict_of
 from rpdask.algorithms.scoring.curves import Curve
-from rpdask.algorithms.scoring.intervals import Sampling, intervals_of
-from rpdask.algorithms.scoring.metrics import Margins, Standing, baseline_of, class_figures, metrics_of, standing_of
+from rpdask.algorithms.scoring.intervals import RowWeights, Sampling, intervals_of, row_weights_of
+from rpdask.algorithms.scoring.metrics import Margins, baseline_of, class_figures, metrics_of, standing_of
 from rpdask.algorithms.scoring.reliability import Reliability, reliability_of
 from rpdask.algorithms.scoring.tallies import sampled
 from rpdask.algorithms.scoring.trials import Fold, Judge, Outcome
@@ -33,7 +34,6 @@ METRICS = (
 )
 OF_A_CLASS = ("precision", "recall", "f1", "roc_auc", "average_precision", UNASSIGNED)
 Interval = tuple[float, float]
-NO_BETTER = "The model's predictions are no better than always guessing the base rates."
 _CURVE_POINTS = 200  # as many as a plot shows
 _LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
 
@@ -43,6 +43,7 @@ class Drawn(NamedTuple):
 
     curves: dict[int, Curve]
     """By the class's place."""
+    row_weights: dict[int, RowWeights]
     watched: int | None
     """Of two classes, the one that thresholds are about."""
     reliability: Reliability | None
@@ -189,7 +190,7 @@ def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampl
         total_weight=tally.mass if data.weights else None,
         top=top,
         baseline={name: baseline.get(name) if name in metrics else None for name in METRICS},
-        verdict=_verdict(standing_of(outcome, metrics, baseline), outcome),
+        verdict=verdict_of(standing_of(outcome, metrics, baseline), outcome),
         data_name=data.name,
         missing_features=list(data.lacking),
         positive_class=None if roster.positive is None else roster.names[roster.positive],
@@ -197,6 +198,17 @@ def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampl
         class_intervals=class_intervals,
         **(dict.fromkeys(METRICS) | metrics),  # type: ignore[arg-type]
     )
+
+
+def covering(evaluation: Evaluation, other: Evaluation) -> Evaluation:
+    """Return the evaluation, with intervals that also cover those of another on the same rows."""
+    of_classes = {name: _hulls(own, other.class_intervals[name]) for name, own in evaluation.class_intervals.items()}
+    return replace(evaluation, intervals=_hulls(evaluation.intervals, other.intervals), class_intervals=of_classes)
+
+
+def _hulls(first: dict[str, Interval], second: dict[str, Interval]) -> dict[str, Interval]:
+    ends = {name: interval + second.get(name, ()) for name, interval in first.items()}
+    return {name: (min(values), max(values)) for name, values in ends.items()}
 
 
 def _confusion_matrix(outcome: Outcome) -> Any:
@@ -216,14 +228,4 @@ def _drawn(outcome: Outcome, curves: dict[int, Curve]) -> Drawn:
         scores, y, _ = sampled(outcome.tally.sample)
         sample = scores, judged.places[y]
     thinned = {index: curve.thinned(_CURVE_POINTS) for index, curve in curves.items()}
-    return Drawn(thinned, positive, reliability, sample)
-
-
-def _verdict(standing: Standing | None, outcome: Outcome) -> str | None:
-    if not standing or standing.surely:
-        return None
-    if standing.gains:
-        return "On so few rows, the model cannot be told from always guessing the base rates."
-    has_threshold = outcome.judged.head.tagged or outcome.judged.n_known == 2
-    remedy = f" Its scores do rank the rows, so fit it with {'--threshold f1 or ' * has_threshold}--balanced."
-    return NO_BETTER + remedy * standing.ranks
+    return Drawn(thinned, row_weights_of(outcome, curves), positive, reliability, sample)

@@ -21,9 +21,9 @@ from rpdask.engine.checkpoints import remembered
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import training_rows
-from rpdask.estimators.chains import classifier_of, estimators_of, scoring_chain, settings_changed
+from rpdask.estimators.chains import classifier_of, estimators_of, fit_chain, scoring_chain, settings_changed
 from rpdask.estimators.decisions import Decisions
-from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, evaluation_of
+from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, covering, evaluation_of
 from rpdask.estimators.trials import Trial
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
@@ -106,7 +106,7 @@ class Tried(NamedTuple):
         classifier = classifier_of(model)
         seconds = getattr(classifier, "max_time", None)
         with settings_changed(classifier, {"max_time": seconds / 2} if seconds else {}):
-            model.fit(Dataset(data))
+            fit_chain(model, Dataset(data))
         self.decisions.give_to(model, self._carried_to(model))
 
     def _carried_to(self, model: Any) -> HeadChanges:
@@ -202,6 +202,8 @@ class Validation:
 
         judged = choices.judged()
         held_out = self._evaluation(judged, splits)
+        if rule:  # the parts' thresholds may lie elsewhere on the curve than the one that is saved
+            held_out = covering(held_out, self._evaluation(choices.at_final_thresholds(), splits))
         if len(judged) > 1:
             each = [self._evaluation([parts], replace(splits, crossed=False)) for parts in judged]
             held_out = replace(held_out, folds=each)

@@ -53,6 +53,8 @@ class Rejection:
     whitening: Array
     weights: Array
     """For each class: of its score, of the distance from its centre, and of 1."""
+    least_score: float | None = None
+    """A row whose class scores less is unassigned, however usual its scores are for that class."""
 
     def signs(self, scores: Array, places: Array) -> Array:
         """What the weights apply to."""
@@ -62,6 +64,12 @@ class Rejection:
     def likeness(self, scores: Array, places: Array) -> Array:
         """A row is unassigned where this is negative."""
         return (self.signs(scores, places) * self.weights[places]).sum(axis=1)
+
+    def rejects(self, scores: Array, places: Array) -> Array:
+        unlike = self.likeness(scores, places) < 0
+        if self.least_score is None:
+            return unlike
+        return unlike | (scores[np.arange(len(scores)), places] < self.least_score)
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ class Head:
         else:
             places = (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
         if self.rejection:
-            places[self.rejection.likeness(class_scores(scores), places) < 0] = -1
+            places[self.rejection.rejects(class_scores(scores), places)] = -1
         return places
 
     def places_of(self, classes: Array) -> Array:

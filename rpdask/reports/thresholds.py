@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.algorithms.scoring.intervals import along_curve
 from rpdask.algorithms.scoring.reliability import chances_at
 from rpdask.estimators.evaluation import Drawn
 from rpdask.models.heads import Head
@@ -22,7 +23,9 @@ def threshold_rows(head: Head, drawn: Drawn) -> list[dict[str, Any]]:
         called = (curve.hits + curve.alarms) / (curve.hits[-1] + curve.alarms[-1])
         columns = {"score": curve.scores if by_score else None, "probability": chances, "called": called}
         columns |= {"precision": curve.precision, "recall": curve.recall, "f1": curve.f1}
+        bounds = {name: along_curve(name, curve, drawn.row_weights[place]).bounds() for name in ("precision", "recall")}
         for point in points:
+            intervals = {name: tuple(ends[:, point].tolist()) for name, ends in bounds.items()}
             cells = {name: float(own[point]) for name, own in columns.items() if own is not None}
-            rows.append({"place": place, "best": point == best, "cells": cells})
+            rows.append({"place": place, "best": point == best, "cells": cells, "intervals": intervals})
     return rows

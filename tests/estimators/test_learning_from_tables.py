@@ -71,6 +71,12 @@ def test_a_column_that_counts_or_names_the_rows_is_the_id(name, tmp_path):
     assert ingest(path, label="y", id="none").shape[1] > 1
 
 
+def test_a_column_that_is_named_like_an_id_but_repeats_is_a_feature_with_a_warning():
+    table = pd.DataFrame({"customer_id": RANDOM.integers(50, size=400), "x": VALUES})
+    with pytest.warns(UserWarning, match="'customer_id' looks like an id"):
+        assert CompressiveFLD().fit(table, LABELS).n_features_in_ == 2
+
+
 def test_measurements_that_never_repeat_stay_features():
     dates = pd.date_range("2026-01-01", periods=400)
     table = pd.DataFrame({"x": VALUES, "cents": RANDOM.choice(10**7, 400, replace=False), "day": dates})

@@ -51,7 +51,11 @@ def classify(model, X):
     if own := head["rejection"]:
         distances = np.linalg.norm((of_classes - own["centres"][places]) @ own["whitening"], axis=1)
         a, b, c = own["weights"][places].T
-        predictions = np.where(a * of_classes[range(len(X)), places] + b * distances + c < 0, "unassigned", predictions)
+        top = of_classes[range(len(X)), places]
+        rejected = a * top + b * distances + c < 0
+        if own.get("least_score") is not None:
+            rejected |= top < own["least_score"]
+        predictions = np.where(rejected, "unassigned", predictions)
     if not head["probabilities"]:
         return scores, predictions, None
     logits = head["probabilities"]["factor"] * of_classes + head["probabilities"]["biases"]

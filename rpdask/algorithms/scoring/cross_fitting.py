@@ -178,6 +178,11 @@ class CrossFitting:
             for number, chosen in enumerate(self.chosen)
         ]
 
+    def at_final_thresholds(self) -> list[ByPart]:
+        """Return the best setting's outcomes under the thresholds that all parts set, which flatter it."""
+        changes = [of_part | {"thresholds": self.thresholds[self.best]} for of_part in self.changes[self.best]]
+        return [candidates.outcomes(self.judge, {self.best: changes})[self.best] for candidates in self.folds]
+
     def _beside_the_best(self, setting: int, number: int, part: int) -> Outcome:
         """Another setting's scores have another scale, so they are put on that of the best before rows are ranked."""
         own_parts = self.outcomes[setting][number]

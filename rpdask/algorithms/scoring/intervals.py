@@ -79,6 +79,35 @@ def typical_weights(outcome: Outcome) -> tuple[Array, Array]:
     return inside, outside
 
 
+class RowWeights(NamedTuple):
+    """What a typical row adds to a curve's counts."""
+
+    positive: float
+    negative: float
+
+
+def row_weights_of(outcome: Outcome, curves: dict[int, Curve]) -> dict[int, RowWeights]:
+    """Return them for each curve, by its class's index."""
+    masses = Margins.of(outcome).true
+    inside, outside = typical_weights(outcome)
+    scales = {index: curve.hits[-1] / masses[index] for index, curve in curves.items()}
+    return {index: RowWeights(inside[index] * scale, outside[index] * scale) for index, scale in scales.items()}
+
+
+def along_curve(metric: str, curve: Curve, row: RowWeights, doubt: float = 0.0) -> Estimate:
+    """Estimate the precision or the recall at each point. ``doubt`` is the share by which counts may be too good."""
+    if metric == "precision":
+        right = (1 - doubt) * curve.hits
+        wrong = (1 + doubt) * curve.alarms
+        wrong_row = row.negative
+    else:
+        right = curve.hits
+        wrong = (1 + doubt) * (curve.hits[-1] - curve.hits)
+        wrong_row = row.positive
+    squares = right * row.positive
+    return share(right, right + wrong, squares, squares + wrong * wrong_row, max(row.positive, wrong_row))
+
+
 def _class_estimates(outcome: Outcome, curves: dict[int, Curve], figures: dict[str, Array]) -> dict[str, Estimate]:
     tally = outcome.tally
     margins = Margins.of(outcome)
@@ -112,14 +141,11 @@ def _class_estimates(outcome: Outcome, curves: dict[int, Curve], figures: dict[s
 
 
 def _area_estimate(name: str, values: Array, outcome: Outcome, curves: dict[int, Curve]) -> Estimate:
-    masses = Margins.of(outcome).true
-    inside, outside = typical_weights(outcome)
+    row_weights = row_weights_of(outcome, curves)
     variances = np.zeros(len(values))
     steps = np.ones(len(values))
     for index, curve in curves.items():
-        unit = masses[index] / curve.hits[-1]  # of the curve's counts
-        positive_row = inside[index] / unit
-        negative_row = outside[index] / unit
+        positive_row, negative_row = row_weights[index]
         of_hits, of_alarms = curve.influences(name)
         variances[index] = positive_row * (np.diff(curve.hits, prepend=0) * of_hits**2).sum()
         variances[index] += negative_row * (np.diff(curve.alarms, prepend=0) * of_alarms**2).sum()

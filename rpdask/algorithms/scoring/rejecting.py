@@ -3,7 +3,8 @@
 A row of a class that training never saw tends to get a low top score. What else gives it away depends on the rows.
 
 - In dense rows, such as images, it has unusual values in the same columns. Its scores then lie far from those that are
-  typical of its predicted class, and both signs are measured against the rows of that class.
+  typical of its predicted class, and both signs are measured against the rows of that class. That can mislead, as
+  on embeddings of text, so most of the share is spent on a plain cut of the top score, and only the rest on these.
 - In very sparse rows, such as text, it has other columns, whose weights are zero. Its scores shrink towards the middle
   and look no odder than others. So the top score alone is cut, with an allowance for the low scores of rare classes.
 """
@@ -30,7 +31,8 @@ from rpdask.summaries.lottery import merge_lotteries
 MAX_CLASSES = 2048  # the model gets two square matrices of this size, and each row a product with one
 # Of the score and the distance. On images, speech and cells, this found the most rows of a withheld class.
 _SIGNS = np.array([1.0, -0.7])
-_FEW_CLASSES = 25  # with more, each class's own pattern is mostly noise, and counts for less in proportion
+# Of the share. On eleven dense sets, the result was then at most 9 points below a plain cut, and kept most of its lead.
+_FOR_THE_PLAIN_CUT = 0.7
 _VERY_SPARSE = 0.02  # of the values are not zero, or fewer. Text has far fewer, and single cells have more.
 _SAMPLED_ROWS = 64  # to tell that
 _PRIOR_FOR_MEANS, _PRIOR_FOR_SPREADS = 3, 10  # in rows: a rare class is taken to be like the others
@@ -60,6 +62,13 @@ class HeldScores(NamedTuple):
     weights: Array
     parts: Array
 
+    @property
+    def top(self) -> Array:
+        return self.scores[np.arange(len(self.scores)), self.predicted]
+
+    def among(self, chosen: Array) -> "HeldScores":
+        return HeldScores._make(values[chosen] for values in self)
+
 
 def held_scores(fold: Fold, n_folds: int, n_classes: int) -> HeldScores:
     """Sample the scores of the fold's one model."""
@@ -79,7 +88,7 @@ def rejection_for(rejecting: Rejecting, folds: Sequence[HeldScores]) -> Rejectio
     """Return the rejection that all these rows set."""
     held = _joined(rejecting, folds)
     _, likeness = _without_each_part(rejecting, held)
-    return _cut(_fitted(rejecting, held.scores, held.predicted), rejecting.share, likeness, held.weights)
+    return _cut(_fitted(rejecting, held.scores, held.predicted), rejecting, held, likeness)
 
 
 def cross_fitted(rejecting: Rejecting, folds: Sequence[HeldScores]) -> list[Rejection]:
@@ -87,7 +96,7 @@ def cross_fitted(rejecting: Rejecting, folds: Sequence[HeldScores]) -> list[Reje
     held = _joined(rejecting, folds)
     rejections, likeness = _without_each_part(rejecting, held)
     return [
-        _cut(rejection, rejecting.share, likeness[held.parts != part], held.weights[held.parts != part])
+        _cut(rejection, rejecting, held.among(held.parts != part), likeness[held.parts != part])
         for part, rejection in enumerate(rejections)
     ]
 
@@ -111,11 +120,21 @@ def _without_each_part(rejecting: Rejecting, held: HeldScores) -> tuple[list[Rej
     return rejections, likeness
 
 
-def _cut(rejection: Rejection, share: float, likeness: Array, weights: Array) -> Rejection:
+def _cut(rejection: Rejection, rejecting: Rejecting, held: HeldScores, likeness: Array) -> Rejection:
+    """Set the cuts, so that together they reject the share of these rows."""
+    if rejecting.by_pattern:
+        least_score = _quantile(held.top, held.weights, _FOR_THE_PLAIN_CUT * rejecting.share)
+        likeness = np.where(held.top < least_score, likeness.min(), likeness)
+        rejection = replace(rejection, least_score=least_score)
+    least_likeness = _quantile(likeness, held.weights, rejecting.share)
+    return replace(rejection, weights=rejection.weights - [0, 0, least_likeness])
+
+
+def _quantile(values: Array, weights: Array, share: float) -> float:
     """A new row falls below the k-th lowest of n with a chance of k / (n + 1)."""
-    order = np.argsort(likeness)
+    order = np.argsort(values)
     below = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
-    return replace(rejection, weights=rejection.weights - [0, 0, np.interp(share, below, likeness[order])])
+    return float(np.interp(share, below, values[order]))
 
 
 def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Array:
@@ -127,16 +146,14 @@ def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Ar
 
 def _fitted(rejecting: Rejecting, scores: Array, predicted: Array) -> Rejection:
     """Return a rejection whose cut is still to be set."""
+    if rejecting.by_pattern:
+        return _by_pattern(scores, predicted)
     n_classes = scores.shape[1]
     top = scores[np.arange(len(scores)), predicted]
-    plain = np.zeros((n_classes, 3))
-    plain[:, 0] = 1
-    if not rejecting.by_pattern:
-        plain[:, 2] = -_effect_of_size(top, predicted, rejecting.class_sizes)
-        return Rejection(np.zeros((n_classes, n_classes)), np.zeros((n_classes, n_classes)), plain)
-    by_pattern = _by_pattern(scores, predicted)
-    share = min(1.0, _FEW_CLASSES / n_classes)
-    return replace(by_pattern, weights=share * by_pattern.weights + (1 - share) * plain / (top.std() or 1))
+    weights = np.zeros((n_classes, 3))
+    weights[:, 0] = 1
+    weights[:, 2] = -_effect_of_size(top, predicted, rejecting.class_sizes)
+    return Rejection(np.zeros((n_classes, n_classes)), np.zeros((n_classes, n_classes)), weights)
 
 
 def _effect_of_size(top: Array, predicted: Array, class_sizes: Array) -> Array:

@@ -9,8 +9,13 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from rpdask.algorithms.scoring.curves import Curve
-from rpdask.algorithms.scoring.intervals import Estimate, jackknife_variance, share, typical_weights
-from rpdask.algorithms.scoring.metrics import Margins
+from rpdask.algorithms.scoring.intervals import (
+    Estimate,
+    RowWeights,
+    along_curve,
+    jackknife_variance,
+    row_weights_of,
+)
 from rpdask.algorithms.scoring.tallies import coarseness_for
 from rpdask.algorithms.scoring.trials import Outcome, positive_index, without_each
 from rpdask.errors import InputError, UnmetRequirement, check_keys
@@ -96,7 +101,7 @@ def found_for(rule: Rule, outcome: Outcome, groups: Sequence[Outcome] = ()) -> A
         points = _best_micro_f1(list(curves.values()))
     elif rule.metric in CONDITIONS:
         rests = list(without_each(groups)) if len(groups) > 1 else []
-        points = [_best_under(rule, outcome, rests, index, curve) for index, curve in curves.items()]
+        points = _points_under(rule, outcome, rests, curves)
     else:
         points = [_best(_merits(rule, curve)) for curve in curves.values()]
     cuts = np.array(list(map(Curve.cut_after, curves.values(), points)))
@@ -137,7 +142,9 @@ def check_thresholds(rule: Rule, thresholds: Array, outcome: Outcome) -> None:
 
 def _warn_of_tags(rule: Rule, thresholds: Array, outcome: Outcome, curves: dict[int, Curve]) -> None:
     if rule.metric == "recall":
-        unsuited = [index for index, curve in curves.items() if _best_under(rule, outcome, [], index, curve) < 0]
+        unsuited = [
+            index for index, point in zip(curves, _points_under(rule, outcome, [], curves), strict=True) if point < 0
+        ]
         fate = "that recall is not assured"
     else:
         unsuited = [index for index, curve in curves.items() if thresholds[index] >= curve.scores[0]]
@@ -172,27 +179,22 @@ def _merits(rule: Rule, curve: Curve) -> Array:
     return curve.recall - curve.false_positive_rate
 
 
-def _best_under(rule: Rule, outcome: Outcome, rests: Sequence[Outcome], index: int, curve: Curve) -> int:
+def _points_under(rule: Rule, outcome: Outcome, rests: Sequence[Outcome], curves: dict[int, Curve]) -> list[int]:
+    rows = row_weights_of(outcome, curves)
+    return [_best_under(rule, outcome, rests, index, curve, rows[index]) for index, curve in curves.items()]
+
+
+def _best_under(
+    rule: Rule, outcome: Outcome, rests: Sequence[Outcome], index: int, curve: Curve, row: RowWeights
+) -> int:
     """Return the best point at which the lower confidence bound meets the condition, or -1.
 
     ``rests`` are the outcomes without each set of groups.
     """
     coarseness = coarseness_for(outcome.judged.n_known)
     doubt = coarseness * is_pooled(outcome.tally.n_rows, coarseness)  # the share by which counts may be off
-    unit = Margins.of(outcome).true[index] / curve.hits[-1]
-    positive_row, negative_row = (weights[index] / unit for weights in typical_weights(outcome))
-    if rule.metric == "precision":
-        merits = curve.hits
-        right = (1 - doubt) * curve.hits
-        wrong = (1 + doubt) * curve.alarms
-        wrong_row = negative_row
-    else:
-        merits = curve.precision
-        right = curve.hits
-        wrong = (1 + doubt) * (curve.hits[-1] - curve.hits)
-        wrong_row = positive_row
-    squares = right * positive_row
-    estimate = share(right, right + wrong, squares, squares + wrong * wrong_row, max(positive_row, wrong_row))
+    merits = curve.hits if rule.metric == "precision" else curve.precision
+    estimate = along_curve(rule.metric, curve, row, doubt)
     if rests:
         with np.errstate(invalid="ignore"):
             replicates = [getattr(Curve.of(rest.tally.rankings, index, curve.scores), rule.metric) for rest in rests]

@@ -113,13 +113,11 @@ class Fit(ReadsData):
         return old
 
     def fitted(self, old: Any, dataset: "rpdask.Dataset") -> Any:
-        from rpdask.estimators.glance import warn_if_no_better
         from rpdask.estimators.updating import updated
 
         if old is not None:
             return updated(old, dataset)
         self.validation.decisions.fit(model := self.grid[0][1], dataset)
-        warn_if_no_better(model, dataset)
         return model
 
     def validated(self, dataset: "rpdask.Dataset") -> tuple[Any, Facts]:

@@ -69,16 +69,20 @@ def _write_label(head: Head, graph: Graph, scores: str, by_class: str) -> None:
         return
     answers = head.classes.astype(np.int64) if head.classes.dtype.kind in "iu" else head.classes
     if head.rejection:
-        doubted = graph("Less", _likeness(head.rejection, graph, by_class, places), 0.0)
+        doubted = _rejected(head.rejection, graph, by_class, places)
         places, answers = graph("Where", doubted, len(head.classes), places), head.answers.astype(str)
     graph.output(graph("Gather", answers, graph("Squeeze", places, [1])), "label", answers.dtype, [ROWS])
 
 
-def _likeness(rejection: Rejection, graph: Graph, scores: str, places: str) -> str:
+def _rejected(rejection: Rejection, graph: Graph, scores: str, places: str) -> str:
     centres, weights = (
         graph("Gather", own, graph("Squeeze", places, [1])) for own in (rejection.centres, rejection.weights)
     )
     white = graph("MatMul", graph("Sub", scores, centres), rejection.whitening)
     distances = graph("Sqrt", graph.row_sums(graph("Mul", white, white)))
-    signs = graph("Concat", graph("GatherElements", scores, places, axis=1), distances, axis=1)
-    return graph.row_sums(graph("Mul", graph("Pad", signs, [0, 0, 0, 1], 1.0), weights))
+    top = graph("GatherElements", scores, places, axis=1)
+    signs = graph("Concat", top, distances, axis=1)
+    unlike = graph("Less", graph.row_sums(graph("Mul", graph("Pad", signs, [0, 0, 0, 1], 1.0), weights)), 0.0)
+    if rejection.least_score is None:
+        return unlike
+    return graph("Or", unlike, graph("Less", top, rejection.least_score))

@@ -145,6 +145,29 @@ def test_rejection_keeps_its_share_on_new_rows_and_finds_an_unseen_class(model, 
     )
 
 
+@pytest.mark.parametrize("model", [CompressiveFLD(), LogisticRegression()], ids=type)
+def test_rejection_is_near_a_plain_cut_where_new_rows_only_lack_the_known_signs(model):
+    rng = np.random.default_rng(0)
+    y = rng.integers(12, size=9000)
+    strengths = rng.gamma(3, size=9000) * np.linspace(1, 4, 12)[y] * (y < 10)
+    X = np.eye(12)[y] * strengths[:, None] + rng.normal(size=(9000, 12)) * np.where(y < 10, 1, 0.4)[:, None]
+    train = (np.arange(9000) < 6000) & (y < 10)
+    fit_and_validate(model, X[train], y[train], folds=3, reject=0.05)
+    new = y[6000:] >= 10
+    rejected = model.predict(X[6000:]) == "unassigned"
+    top = model.decision_function(X[6000:]).max(axis=1)
+    plain = top < np.quantile(top[~new], rejected[~new].mean())
+    assert rejected[new].mean() > 0.6 * plain[new].mean() > 0.1
+
+
+def test_a_fit_that_only_guesses_says_so_unless_a_threshold_mends_it():
+    X, y = blobs(3000, 4, 2)
+    X, y = (values[(y == 0) | (np.arange(3000) < 400)] for values in (X, y))
+    with pytest.warns(UserWarning, match="Even on its training rows.*scores do rank"):
+        LogisticRegression(C=1e-6).fit(X, y)
+    assert fit_and_validate(LogisticRegression(C=1e-6), X, y, threshold="f1").verdict is None
+
+
 @pytest.mark.parametrize(("how", "group", "folds"), [("last", 3, None), ("last", 0, None), ("by", 0, 4)])
 def test_rejection_covers_a_class_that_only_one_group_has(how, group, folds):
     X, y = blobs(1500, 12, 4, separation=6)
