@@ -9,52 +9,52 @@ if TYPE_CHECKING:
     from rpdask import bounds as bounds
     from rpdask import lptype as lptype
     from rpdask.datasets.dataset import Dataset as Dataset
-    from rpdask.datasets.ingestion import ingest as ingest
     from rpdask.datasets.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
+    from rpdask.estimators.discriminant import CompressiveFLD as CompressiveFLD
+    from rpdask.estimators.discriminant import KernelFLD as KernelFLD
     from rpdask.estimators.evaluation import evaluate as evaluate
-    from rpdask.estimators.exporting import encode as encode
-    from rpdask.estimators.exporting import export as export
-    from rpdask.estimators.features import RandomFeatures as RandomFeatures
-    from rpdask.estimators.fld import CompressiveFLD as CompressiveFLD
+    from rpdask.estimators.inspection import predict_table as predict_table
     from rpdask.estimators.inspection import top_features as top_features
-    from rpdask.estimators.kernel_fld import KernelFLD as KernelFLD
-    from rpdask.estimators.kmeans import KMeans as KMeans
-    from rpdask.estimators.logistic import LogisticRegression as LogisticRegression
-    from rpdask.estimators.neighbours import NearestNeighbors as NearestNeighbors
-    from rpdask.estimators.pca import PCA as PCA
+    from rpdask.estimators.linear import LogisticRegression as LogisticRegression
+    from rpdask.estimators.linear import SamplingSVC as SamplingSVC
+    from rpdask.estimators.persistence import encode as encode
+    from rpdask.estimators.persistence import export as export
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.planning import plan as plan
-    from rpdask.estimators.predictions import predict_table as predict_table
-    from rpdask.estimators.projection import RandomProjection as RandomProjection
-    from rpdask.estimators.scaler import Scaler as Scaler
-    from rpdask.estimators.svc import SamplingSVC as SamplingSVC
-    from rpdask.estimators.tuning import fit_and_validate as fit_and_validate
+    from rpdask.estimators.search import fit_and_validate as fit_and_validate
+    from rpdask.estimators.transformers import RandomFeatures as RandomFeatures
+    from rpdask.estimators.transformers import RandomProjection as RandomProjection
+    from rpdask.estimators.transformers import Scaler as Scaler
+    from rpdask.estimators.unsupervised import PCA as PCA
+    from rpdask.estimators.unsupervised import KMeans as KMeans
+    from rpdask.estimators.unsupervised import NearestNeighbors as NearestNeighbors
+    from rpdask.ingestion.ingest import ingest as ingest
     from rpdask.reports.page import write_report as write_report
 
 # Imported on first use, so that a worker loads only what its tasks need.
 _HOMES = {
-    "CompressiveFLD": "estimators.fld",
+    "CompressiveFLD": "estimators.discriminant",
     "Dataset": "datasets.dataset",
     "InputError": "errors",
-    "KMeans": "estimators.kmeans",
-    "KernelFLD": "estimators.kernel_fld",
-    "LogisticRegression": "estimators.logistic",
-    "NearestNeighbors": "estimators.neighbours",
-    "PCA": "estimators.pca",
-    "RandomFeatures": "estimators.features",
-    "RandomProjection": "estimators.projection",
-    "SamplingSVC": "estimators.svc",
-    "Scaler": "estimators.scaler",
-    "encode": "estimators.exporting",
+    "KMeans": "estimators.unsupervised",
+    "KernelFLD": "estimators.discriminant",
+    "LogisticRegression": "estimators.linear",
+    "NearestNeighbors": "estimators.unsupervised",
+    "PCA": "estimators.unsupervised",
+    "RandomFeatures": "estimators.transformers",
+    "RandomProjection": "estimators.transformers",
+    "SamplingSVC": "estimators.linear",
+    "Scaler": "estimators.transformers",
+    "encode": "estimators.persistence",
     "evaluate": "estimators.evaluation",
-    "export": "estimators.exporting",
-    "fit_and_validate": "estimators.tuning",
-    "predict_table": "estimators.predictions",
+    "export": "estimators.persistence",
+    "fit_and_validate": "estimators.search",
+    "predict_table": "estimators.inspection",
     "top_features": "estimators.inspection",
     "write_report": "reports.page",
-    "ingest": "datasets.ingestion",
+    "ingest": "ingestion.ingest",
     "load": "estimators.persistence",
     "open_dataset": "datasets.stores",
     "plan": "estimators.planning",

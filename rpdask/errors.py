@@ -24,7 +24,7 @@ class UnmetRequirement(Exception):
 
 def already_exists(path: object) -> FileExistsError:
     return FileExistsError(
-        printable(f"{path} already exists. Choose another name, or ask to overwrite it (--overwrite).")
+        printable(f"{path} already exists. Choose another name, or ask to overwrite it (`overwrite=True`).")
     )
 
 

@@ -11,10 +11,10 @@ from distributed import Client, LocalCluster
 from hypothesis import settings
 
 from rpdask.cli.app import main
-from rpdask.engine import layout
+from rpdask.engine import partitions
 from rpdask.native import matrices
-from rpdask.store import writing
-from rpdask.store.reading import Store
+from rpdask.store import writer
+from rpdask.store.reader import Store
 from tests.processes import point_s3_at
 from tests.samples import blobs
 from tests.servers import serving_ftp
@@ -54,17 +54,17 @@ def seeded():
 
 
 @pytest.fixture
-def small_spans(monkeypatch):
+def small_partitions(monkeypatch):
     """Small data is cut into many spans, as large data is."""
-    monkeypatch.setattr(layout, "_SMALLEST_SPAN", 256)
-    monkeypatch.setattr(layout, "_WANTED_SPANS", 6)
+    monkeypatch.setattr(partitions, "_SMALLEST_PARTITION", 256)
+    monkeypatch.setattr(partitions, "_WANTED_PARTITIONS", 6)
 
 
 @pytest.fixture
-def small_chunks(monkeypatch, small_spans):
-    monkeypatch.setattr(writing, "CHUNK_BYTES", 1024)
-    monkeypatch.setattr(writing, "_PER_ROW_CHUNK", 256)
-    monkeypatch.setattr(writing, "_PER_ENTRY_CHUNK", 512)
+def small_chunks(monkeypatch, small_partitions):
+    monkeypatch.setattr(writer, "CHUNK_BYTES", 1024)
+    monkeypatch.setattr(writer, "_PER_ROW_CHUNK", 256)
+    monkeypatch.setattr(writer, "_PER_ENTRY_CHUNK", 512)
     monkeypatch.setattr(matrices, "BLOCK_BYTES", 2000)
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from rpdask import load
-from rpdask.datasets.stamps import stamp
+from rpdask.ingestion.sources import stamp
 from workflows.examples import made_up
 
 

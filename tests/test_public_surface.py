@@ -11,7 +11,8 @@ from rpdask.cli.app import app
 from rpdask.estimators.distance_planning import DistancePlan, Distortion
 from rpdask.estimators.evaluation import Evaluation
 from rpdask.estimators.planning import Plan, Trial
-from rpdask.lptype import annulus, ball, ellipsoid, loop, polytopes, programs
+from rpdask.lptype import clarkson, enclosing, polytopes
+from rpdask.lptype import polytopes as programs
 from tests.samples import blobs
 
 
@@ -39,7 +40,7 @@ def python_surface():
             made_by_users = inspect.isfunction(value) or hasattr(value, "fit")
             yield from parameters(name, value) if made_by_users else [name]
             yield from members(name, value) if inspect.isclass(value) else []
-    problems = annulus, ball, ellipsoid, loop, polytopes, programs
+    problems = enclosing, enclosing, enclosing, clarkson, polytopes, programs
     results = [kind for module in problems for name, kind in inspect.getmembers(module, inspect.isclass)]
     for kind in (
         Evaluation,

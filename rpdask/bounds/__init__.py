@@ -5,11 +5,19 @@ Sources: Dubhashi, *Johnson-Lindenstrauss, Concentration and applications to Sup
 """
 
 from rpdask.bounds.discriminant import (
+    Bound,
+    covering_eigenvalue_bound,
+    effective_rank,
+    effective_rank_eigenvalue_bound,
     fld_dimension,
     fld_error,
     fld_error_bound,
+    fld_error_terms,
+    fld_error_upper_bound,
     fld_estimated_error,
+    fld_estimation_bounds,
     full_rank_error_bounds,
+    gordon_eigenvalue_bound,
     gordon_error_bound,
     noisy_subspace_error_bounds,
     subspace_error_bound,
@@ -25,14 +33,6 @@ from rpdask.bounds.distances import (
     margin_dimension,
     random_features_dimension,
     uniform_features_dimension,
-)
-from rpdask.bounds.estimation import fld_error_terms, fld_error_upper_bound, fld_estimation_bounds
-from rpdask.bounds.spectrum import (
-    Bound,
-    covering_eigenvalue_bound,
-    effective_rank,
-    effective_rank_eigenvalue_bound,
-    gordon_eigenvalue_bound,
 )
 
 __all__ = [

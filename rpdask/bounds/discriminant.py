@@ -1,20 +1,85 @@
-"""The error of the compressive FLD (Kabán and Durrant).
+"""The error of the compressive FLD (Kabán and Durrant), and the eigenvalue bounds that it rests on.
+
+The largest eigenvalue of a projected covariance ``R S R'``.
+
+As in Kabán and Durrant, R has standard normal entries. Divide by k for the scale of `RandomProjection`.
+
+The error of the compressive FLD (Kabán and Durrant).
 
 Everything here assumes Gaussian classes with one shared covariance, and a Gaussian R. The bounds are on the
 *estimated* error of `fld_estimated_error`, which leaves out the error of estimating means and covariance. They are
 no guarantee on test error. A ``separation`` is the distance between two class means.
+
+What the compressive FLD loses by estimating its means and covariance (Kabán and Durrant, equations 1 to 4).
+
+The classes are Gaussian with one shared covariance. The means have one row a class.
 """
 
 from bisect import bisect_left
 from math import exp, log, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 from scipy.special import ndtr
 
 from rpdask.bounds.distances import growth_probability, shrink_probability
-from rpdask.bounds.spectrum import Bound, bound, effective_rank_eigenvalue_bound, gordon_eigenvalue_bound
 from rpdask.errors import InputError, check_count, check_positive
+
+
+class Bound(NamedTuple):
+    value: float
+    confidence: float
+    """The least probability, over the draw of R, with which it holds."""
+    vacuous: bool
+    """It says next to nothing: its confidence is at most a half, or an error is within a tenth of the trivial one.
+
+    For a lower bound, the error is below one in a million.
+    """
+
+
+def bound(value: float, failure: float, trivial: bool = False) -> Bound:
+    return Bound(float(value), max(0.0, 1 - failure), bool(trivial or failure >= 0.5))
+
+
+def effective_rank(trace: float, top_eigenvalue: float) -> float:
+    """``trace / top_eigenvalue``: between 1 and the rank, and small when a few directions hold most variance."""
+    if check_positive("top_eigenvalue", top_eigenvalue) > check_positive("trace", trace) * (1 + 1e-9):
+        raise InputError("The top eigenvalue of a covariance cannot exceed its trace.")
+    return trace / top_eigenvalue
+
+
+def covering_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float, eta: float = 0.2) -> Bound:
+    """Theorem 3: ``trace (1 + 2 sqrt(k L / r))^2 / (1 - eta)^2``, with confidence ``1 - exp(-k L)``.
+
+    Here r is the effective rank, ``L = log(1 + 2 / eta)``, and ``eta`` is the mesh of a net on the sphere.
+    """
+    covering = check_count("k", k) * log(1 + 2 / check_positive("eta", eta, below=1))
+    return bound(
+        trace * ((1 + 2 * sqrt(covering / effective_rank(trace, top_eigenvalue))) / (1 - eta)) ** 2, exp(-covering)
+    )
+
+
+def effective_rank_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float) -> Bound:
+    """Corollary 2: ``trace (1 + 4 sqrt(C L))^2``, with confidence ``1 - exp(-k L)``.
+
+    It takes the best constants allowed: ``C = k / r`` and ``eta = sqrt(C) / (1 + 2 sqrt(C log 5))``.
+    """
+    ratio = check_count("k", k) / effective_rank(trace, top_eigenvalue)
+    covering = log(1 + 2 * (1 + 2 * sqrt(ratio * log(5))) / sqrt(ratio))
+    return bound(trace * (1 + 4 * sqrt(ratio * covering)) ** 2, exp(-k * covering))
+
+
+def gordon_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float, delta: float = 0.025) -> Bound:
+    """``(sqrt(trace) + sqrt(top_eigenvalue) (sqrt(k) + t))^2``, with confidence ``1 - delta = 1 - exp(-t^2 / 2)``.
+
+    This follows from Gordon's inequality. It has no logarithm, and is nearly sharp.
+    """
+    t = sqrt(-2 * log(check_positive("delta", delta, below=1)))
+    return bound(
+        top_eigenvalue * (sqrt(effective_rank(trace, top_eigenvalue)) + sqrt(check_count("k", k)) + t) ** 2, delta
+    )
+
 
 _NEARLY_TRIVIAL, _NEARLY_NONE = 0.9, 1e-6  # as `Bound.vacuous` says
 
@@ -161,3 +226,60 @@ def fld_dimension(
         return signal * k >= needed * eigenvalue.value and _failure(n_classes, k, eps, eigenvalue) <= delta
 
     return 1 + bisect_left(range(1, 2**50), True, key=enough) if enough(2**50) else None
+
+
+def fld_error_terms(
+    means: Any, covariance: Any, estimated_means: Any, estimated_covariance: Any, R: Any = None
+) -> tuple[float, float, tuple[float, float]]:
+    """Equations 2 to 4: E1, E2, and E3 for each of two classes, in the data space or after R.
+
+    E1 is the Mahalanobis distance of the estimated means, and E3 that of a mean from its estimate. E2 is
+    ``sqrt(c) / (1 + c)``, where c is the condition number of one covariance against the other: 1/2 if they are
+    proportional, and 0 if the estimate is singular.
+    """
+    means, estimated = np.asarray(means, float), np.asarray(estimated_means, float)
+    R = np.eye(means.shape[1]) if R is None else np.asarray(R, float)
+    true, guessed = (R @ np.asarray(own, float) @ R.T for own in (covariance, estimated_covariance))
+    try:
+        ratios, whitening = linalg.eigh(guessed, true)
+    except linalg.LinAlgError:
+        raise InputError("The true covariance must be positive definite, at least after R.") from None
+    offsets = np.vstack([estimated[1] - estimated[0], means - estimated])
+    apart, first, second = np.linalg.norm(offsets @ R.T @ whitening, axis=1).tolist()
+    return apart, _kantorovich(max(0.0, ratios[0]), ratios[-1]), (first, second)
+
+
+def _kantorovich(least: float, most: float) -> float:
+    return sqrt(least * most) / (least + most) if least else 0.0
+
+
+def fld_error_upper_bound(
+    means: Any,
+    covariance: Any,
+    estimated_means: Any,
+    estimated_covariance: Any,
+    R: Any = None,
+    priors: Any = (0.5, 0.5),
+) -> float:
+    """The second line of equation 1: the sum of ``prior * Phi(E3 - E1 * E2)``, with the `fld_error_terms`.
+
+    It is certain to be at least `fld_error`, and equal to it if the estimates are exact.
+    """
+    apart, factor, misses = fld_error_terms(means, covariance, estimated_means, estimated_covariance, R)
+    return float(np.dot(priors, ndtr(np.array(misses) - apart * factor)))
+
+
+def fld_estimation_bounds(k: int, counts: Any, delta: float = 0.05) -> tuple[float, tuple[float, float]]:
+    """The least E2, and the largest E3 of each class, from these ``counts`` of rows, but for a chance of ``delta``.
+
+    They hold for any fixed R of k rows, and for the pooled sample covariance without shrinkage. The data's width does
+    not appear. With ``t = sqrt(2 log(4 / delta))`` and n rows, E3 is at most ``(sqrt(k) + t) / sqrt(count)``, and the
+    singular values of the whitened rows lie within ``sqrt(n - 2) +- (sqrt(k) + t)`` (Davidson and Szarek).
+    """
+    first, second = (check_count("A count", count) for count in counts)
+    slack = sqrt(check_count("k", k)) + sqrt(2 * log(4 / check_positive("delta", delta, below=1)))
+    middle = sqrt(first + second - 2)
+    return _kantorovich(max(0.0, middle - slack) ** 2, (middle + slack) ** 2), (
+        slack / sqrt(first),
+        slack / sqrt(second),
+    )

@@ -14,10 +14,10 @@ import typer
 from typer import Argument, Option
 
 import rpdask
-from rpdask.cli.commands import COMMANDS, GROUPS, Command, Demo
+from rpdask.cli.commands import COMMANDS, GROUPS, Command, DemoCommand
 from rpdask.cli.display import message_of, showing_progress
-from rpdask.cli.fields import build, parameters
-from rpdask.cli.options import ClusterOptions, switch
+from rpdask.cli.flags import with_flags
+from rpdask.cli.options import ClusterOptions, build, parameters, switch
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import printable
 
@@ -57,7 +57,9 @@ def _start(
 def _execute(command: Command, options: ClusterOptions) -> None:
     from rpdask.runtime.cluster import Cluster
 
-    if isinstance(command, Demo) and not (options.scheduler or options.scheduler_file or options.workers is not None):
+    if isinstance(command, DemoCommand) and not (
+        options.scheduler or options.scheduler_file or options.workers is not None
+    ):
         options.workers = 2
     cluster, command.cluster_flags = Cluster(**asdict(options)), asdict(options)
     command.check()
@@ -102,7 +104,7 @@ def run(
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {printable(str(message))}", file=sys.stderr)
+    print(f"warning: {printable(with_flags(str(message)))}", file=sys.stderr)
 
 
 def _collect_more_often(*_: Any) -> None:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rpdask.cli.flags import with_flags
 from rpdask.presenting import readable
 
 Facts = dict[str, Any]
 _QUIET_SECONDS = 10  # between lines of progress, so that a long job's log stays readable
 
 
-class _Lines:
+class _LogLines:
     """Progress for a log file."""
 
     def __init__(self) -> None:
@@ -52,7 +53,7 @@ class _Bar:
 def showing_progress() -> Iterator[None]:
     from rpdask.runtime.progress import reporting_to
 
-    listener = _Bar() if sys.stderr.isatty() else _Lines()
+    listener = _Bar() if sys.stderr.isatty() else _LogLines()
     try:
         with reporting_to(listener):
             yield
@@ -66,7 +67,7 @@ def message_of(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"{error.strerror}, while writing temporary files. Free some space, or give --scratch another folder."
-    return str(error) or repr(error)
+    return with_flags(str(error)) or repr(error)
 
 
 def _plain(value: Any) -> Any:
@@ -111,4 +112,4 @@ def show_evaluation(summary: Facts, prefix: str = "") -> None:
     print()
     show_table([own | {"metric": prefix + own["metric"]} for own in beside_guessing(summary)])
     if summary["verdict"]:
-        print(f"\n{summary['verdict']}")
+        print(f"\n{with_flags(summary['verdict'])}")

@@ -1,11 +1,51 @@
-"""Options that several commands share."""
+"""The options that commands share. A command is a dataclass, whose fields are its flags."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from inspect import Parameter, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rpdask.cli.fields import READ, WRITTEN
+from rpdask.errors import InputError, check_seconds
+
+READ, WRITTEN = "read", "written"
+"""Among a field's annotations, they mark a path that the command reads or writes."""
+
+
+def parameters(kind: type) -> dict[str, Parameter]:
+    flat: dict[str, Any] = {}
+    for name, parameter in signature(kind).parameters.items():
+        flat |= parameters(parameter.annotation) if is_dataclass(parameter.annotation) else {name: parameter}  # type: ignore[arg-type]
+    return flat
+
+
+def build(kind: Any, values: dict[str, Any]) -> Any:
+    """From flat values. Those of other fields are ignored."""
+    groups = {own.name: build(own.type, values) for own in fields(kind) if is_dataclass(own.type)}
+    return kind(**{own.name: values[own.name] for own in fields(kind) if own.name in values} | groups)
+
+
+def flat_values(command: Any) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for own in fields(command):
+        flat |= flat_values(value) if is_dataclass(value := getattr(command, own.name)) else {own.name: value}
+    return flat
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value is not False}
+
+
+def has_role(parameter: Parameter, *roles: str) -> bool:
+    return any(mark in roles for mark in parameter.annotation.__metadata__ if isinstance(mark, str))
+
+
+def paths(command: Any, role: str) -> list[str]:
+    values = flat_values(command)
+    own = [values[name] for name, parameter in parameters(type(command)).items() if has_role(parameter, role)]
+    return [path for value in own if value for path in (value if isinstance(value, list) else [value])]
+
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
 SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
@@ -62,3 +102,58 @@ class ReadOptions:
     transpose: Annotated[bool, switch("The file's columns are the rows.", "Reading", "--transpose")] = False
     where: Annotated[list[str] | None, option('Only rows with "COLUMN>=VALUE". Repeatable.', "Reading")] = None
     last: Annotated[str | None, option("Only rows with a column's N greatest values: day:7.", "Reading")] = None
+
+
+_LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
+_DEFAULT_IF_EMPTY = ("method", "scale", "kernel", "projection", "feature_kind")  # as a script's unset variable gives
+
+
+@dataclass
+class KernelOptions:
+    kernel: Annotated[str | None, option("rbf, laplacian, poly, precomputed; matern for features.", "Kernel")] = None
+    gamma: Annotated[str | None, option("A number, scale (the default) or auto.", "Kernel")] = None
+    degree: Annotated[int | None, option("Of poly; by default 3.", "Kernel")] = None
+    coef0: Annotated[float | None, option("Of poly; by default 0.", "Kernel")] = None
+    nu: Annotated[float | None, option("Of matern; by default 1.5.", "Kernel")] = None
+    random_features: Annotated[int | None, option("Approximate the kernel with this many features.", "Kernel")] = None
+    feature_kind: Annotated[str | None, option("auto, fourier, fastfood, sparse, tensorsketch, exact.", "Kernel")] = (
+        None
+    )
+
+
+@dataclass
+class ModelOptions:
+    method: Annotated[str | None, option("svm (the default), logistic, fld or kfld.", "Model")] = None
+    k: Annotated[str | None, option("Project to this width. By default none, but 1024 for an FLD.", "Model")] = None
+    projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
+    n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
+    refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
+    scale: Annotated[str | None, option(SCALE_HELP, "Model")] = None
+    C: Annotated[str | None, option("The loss's weight; by default 1. inf: a hard margin.", "Model", "--C")] = None
+    tol: Annotated[float | None, option("The relative duality gap to reach; by default 1e-4.", "Model")] = None
+    max_time: Annotated[str | None, option("End the rounds within this time: 90s, 10m, 2h.", "Model")] = None
+    shrinkage: Annotated[str | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None
+    balanced: Annotated[bool, switch("Give all classes the same weight.", "Model", "--balanced")] = False
+    probability: Annotated[
+        bool, switch("Calibrate the SVM, so that it gives probabilities.", "Model", "--probability")
+    ] = False
+    seed: Seed = 0
+
+
+def parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those that were given, with text turned into numbers. Several values become a list."""
+    choices = {name: value for name, value in given(flags).items() if value != "" or name not in _DEFAULT_IF_EMPTY}
+    for name in choices.keys() & _LISTS.keys():
+        values = [_number(name, text) for text in dict.fromkeys(str(choices[name]).split(","))]
+        choices[name] = values if len(values) > 1 else values[0]
+    if "max_time" in choices:
+        choices["max_time"] = check_seconds("--max-time", choices["max_time"])
+    return choices
+
+
+def _number(flag: str, text: str) -> Any:
+    with suppress(ValueError):
+        return _LISTS[flag](text)
+    if (word := text.strip().lower()) == "auto" or (flag, word) == ("gamma", "scale"):
+        return word  # for the estimator to check
+    raise InputError(f"--{flag} takes {'whole ' * (flag == 'k')}numbers, with commas between them; got {text!r}.")

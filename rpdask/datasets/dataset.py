@@ -6,22 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.datasets.aligning import aligned
-from rpdask.datasets.conditions import Condition
-from rpdask.datasets.counting import counted_tags
-from rpdask.datasets.selecting import Last, column_for, mask_for
+from rpdask.datasets.alignment import aligned
+from rpdask.datasets.selection import Condition, Last, column_for, mask_for
 from rpdask.datasets.splits import held_out, held_out_groups
-from rpdask.datasets.subsets import Mask, subset
+from rpdask.datasets.subsets import Mask, counted_tags, subset
+from rpdask.encoding.schema import all_names, columns_of, is_named, trained_columns
+from rpdask.encoding.tags import as_indicators
+from rpdask.encoding.targets import decode
 from rpdask.engine import outputs
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_choice, check_count, check_positive
-from rpdask.models.naming import all_names
-from rpdask.models.schemas import columns_of, is_named, trained_columns
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
-from rpdask.store.labels import decode
 from rpdask.store.table import ID, kept_names
-from rpdask.store.tags import as_indicators
 
 
 class Dataset:

@@ -1,27 +1,63 @@
-"""Opening a store."""
+"""Opening a store as a `Dataset`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.datasets.dataset import Dataset
-from rpdask.datasets.stored_columns import StoredFeatures, StoredVector
+from rpdask.encoding.encoder import CATEGORY_KINDS, WORDS
+from rpdask.encoding.names import folded
+from rpdask.encoding.schema import Schema, columns_of, is_named
 from rpdask.engine.columns import Column, recoded
 from rpdask.engine.rows import Labels, Provenance, Rows
-from rpdask.maps.columns import Fill
-from rpdask.maps.encoder import CATEGORY_KINDS, WORDS
-from rpdask.maps.step import Step
-from rpdask.models.schemas import Schema, columns_of, is_named
+from rpdask.native.jit import Array, Matrix
 from rpdask.presenting import redacted
-from rpdask.readers.names import folded
-from rpdask.runtime.scratch import TemporaryFolder
-from rpdask.store.archive import Archive, open_archive
+from rpdask.runtime.spill import TemporaryFolder
+from rpdask.runtime.workers import call
 from rpdask.store.chunks import dtype_of
-from rpdask.store.locations import PathLike
-from rpdask.store.reading import CLASSES, CODES, WEIGHTS, Gaps, Store, files_of, gaps_of, schema_of
+from rpdask.store.manifest import Archive, open_archive
+from rpdask.store.paths import PathLike
+from rpdask.store.reader import CLASSES, CODES, WEIGHTS, Gaps, Store, files_of, gaps_of, schema_of
+from rpdask.transforms.step import Fill, Step
+
+
+class _UnreadChunks(NamedTuple):
+    """Stored features, which a task reads one block at a time."""
+
+    store: Store
+    start: int
+    stop: int
+    small: bool
+
+    def blocks(self) -> Iterator[Matrix]:
+        return self.store.blocks(self.start, self.stop, self.small)
+
+    def pick(self, rows: Array) -> Iterator[Matrix]:
+        return self.store.pick(self.start + rows)
+
+
+class StoredFeatures(Column):
+    def __init__(self, store: Store, small: bool = False) -> None:
+        self.store, self.folder, self.small = store, store.folder, small
+        self.n_rows, self.row_bytes = store.shape[0], store.row_bytes
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(_UnreadChunks, self.store, start, stop, self.small)
+
+    def in_small_blocks(self) -> Column:
+        return StoredFeatures(self.store, small=True)
+
+
+class StoredVector(Column):
+    def __init__(self, store: Store, name: str, dtype: np.dtype[Any]) -> None:
+        self.store, self.name, self.n_rows = store, name, store.shape[0]
+        self.dtype = object if dtype.kind == "O" else dtype
+
+    def part(self, start: int, stop: int) -> Any:
+        return call(self.store.read, self.name, start, stop, self.dtype)
 
 
 def open_dataset(path: PathLike) -> Dataset:

@@ -1,5 +1,7 @@
-"""Some of a data set's rows, without a copy of any. The driver keeps one bit a row."""
+"""Some of a data set's rows, without a copy of any: by a mask, by a sample, or those that have a label and a weight."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -8,16 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.columns import Column, picked, recoded
-from rpdask.engine.refusals import returning_refusals, unless_refused
-from rpdask.engine.rows import Labels, Rows
-from rpdask.engine.taking import Taken, take
+from rpdask.encoding.tags import as_bits, check_tag_count, count_tags, ordered_tags, places_by_name
+from rpdask.encoding.targets import as_weights
+from rpdask.engine.columns import Column, Constant, Converted, picked, recoded
+from rpdask.engine.outputs import Taken, take
+from rpdask.engine.partitions import returning_refusals, unless_refused
+from rpdask.engine.reduce import add_each, add_tree
+from rpdask.engine.rows import Labels, Rows, Tags
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import rows_between, stack_vectors
-from rpdask.runtime.graphs import Graph, call, literal, new_name
-from rpdask.runtime.scheduling import compute, map_in_order
-from rpdask.store.table import ID
+from rpdask.runtime.graph import compute, map_in_order
+from rpdask.runtime.workers import Graph, add_task, call, literal, new_name
+from rpdask.store.table import ID, TAGS
 
 # a few MB on the driver at a time; a running count for each 512 bytes of a mask
 PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
@@ -44,8 +49,8 @@ class Mask:
         return Mask(~self.bits(start, min(start + PIECE_ROWS, self.length)) for start in starts)
 
     def __and__(self, other: "Mask") -> "Mask":
-        spans = ((start, min(start + PIECE_ROWS, self.length)) for start in range(0, self.length, PIECE_ROWS))
-        return Mask(self.bits(*span) & other.bits(*span) for span in spans)
+        partitions = ((start, min(start + PIECE_ROWS, self.length)) for start in range(0, self.length, PIECE_ROWS))
+        return Mask(self.bits(*partition) & other.bits(*partition) for partition in partitions)
 
     def __or__(self, other: "Mask") -> "Mask":
         return ~(~self & ~other)
@@ -116,7 +121,7 @@ def _applied(function: Callable[..., Any], *values: Array) -> Any:
 def of_each_part(column: Column, function: Callable[..., Any], beside: Column | None = None) -> Iterator[Any]:
     """Of a kept column, and perhaps the same rows of another, in order. Only the results reach the driver."""
     columns, graph = ([column, beside], column.graph() | beside.graph()) if beside else ([column], column.graph())
-    jobs = ((function, *(own.part(*span) for own in columns)) for span in pairwise(column.edges(PART_ROWS)))
+    jobs = ((function, *(own.part(*partition) for own in columns)) for partition in pairwise(column.edges(PART_ROWS)))
     return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
 
 
@@ -125,8 +130,8 @@ def ids_at(data: Rows, numbers: Array) -> Array:
     if not (ids := data.obs.get(ID)):
         return numbers
     wanted, places = np.unique(numbers, return_inverse=True)
-    spans = ((span, rows_between(wanted, *span)) for span in pairwise(ids.edges(PART_ROWS)))
-    jobs = ((ids.part(*span), own) for span, own in spans if len(own))
+    partitions = ((partition, rows_between(wanted, *partition)) for partition in pairwise(ids.edges(PART_ROWS)))
+    jobs = ((ids.part(*partition), own) for partition, own in partitions if len(own))
     return stack_vectors(list(map_in_order(getitem, jobs, "ids", ids.graph())))[places]
 
 
@@ -156,7 +161,7 @@ def subset(data: Rows, mask: Mask) -> Rows:
     return replace(data, features=features, labels=labels, obs=obs, weights=weights, chosen=None, provenance=provenance)
 
 
-def stretches(data: Rows, n_wanted: int) -> Rows:
+def sample_in_runs(data: Rows, n_wanted: int) -> Rows:
     """Return about so many rows, in a few runs that are spread evenly. They lie in a few chunks of a store."""
     if data.n_rows <= n_wanted:
         return data
@@ -165,7 +170,78 @@ def stretches(data: Rows, n_wanted: int) -> Rows:
     return subset(data, Mask(rows % period < n_wanted / _N_STRETCHES for rows in numbers))
 
 
-def take_stretches(data: Rows, n_wanted: int) -> Taken:
+def take_sample(data: Rows, n_wanted: int) -> Taken:
     """Fetch those rows to the driver."""
-    sample = stretches(data, n_wanted)
+    sample = sample_in_runs(data, n_wanted)
     return take(sample, np.arange(sample.n_rows), "sample-rows")
+
+
+def labelled_rows(data: Rows) -> Rows:
+    """Those that count for a classifier, with the total weight of each class."""
+    if n_missing := data.n_rows - data.labelled.counts.sum():
+        warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
+    return _counted(data, some_lack_labels=bool(n_missing))
+
+
+def judged_rows(data: Rows) -> Rows:
+    """For what takes tags as well as classes. A row without tags counts."""
+    if not data.tagged:
+        return labelled_rows(data)
+    tags = counted_tags(data := weighty_rows(data))
+    return replace(data, labels=tags, known_tags=tags.classes)
+
+
+def counted_tags(data: Rows) -> Tags:
+    counts, masses, mass = Counter[str](), Counter[str](), 0.0
+    for names, own_counts, own_masses, own_mass in of_each_part(data.obs[TAGS], count_tags, data.weights):
+        counts.update(dict(zip(names, own_counts.tolist(), strict=True)))
+        masses.update(dict(zip(names, own_masses.tolist(), strict=True)))
+        mass += own_mass
+        check_tag_count(len(counts))
+    places = places_by_name(tags := ordered_tags(data.known_tags, counts))
+    bits = Converted(data.obs[TAGS], as_bits, places, row_bytes=len(tags) / 8)
+    n_rows, weights = (np.array([own[name] for name in places]) for own in (counts, masses))
+    return Tags(bits, tags, n_rows, weights, mass)
+
+
+def weighty_rows(data: Rows) -> Rows:
+    """Those that count for a transformer."""
+    return _counted(replace(data, labels=None), some_lack_labels=False)
+
+
+def counted_rows(data: Rows) -> Rows:
+    """Return the rows that a classifier would learn from, without a warning of the others."""
+    if data.tagged or not data.labels:
+        return weighty_rows(data)
+    return _counted(data, some_lack_labels=data.labels.counts.sum() < data.n_rows)
+
+
+def _counted(data: Rows, some_lack_labels: bool) -> Rows:
+    codes = data.labels.codes if data.labels else Constant(data.n_rows, 0)
+    masses, n_weightless = data.labels.counts if data.labels else np.ones(1), 0
+    if data.weights:
+        masses, n_weightless = _weigh(data.weights, codes, len(masses))
+    if not masses.any():
+        raise InputError("Every row has the weight zero, so none is left.")
+    if some_lack_labels or n_weightless:
+        both = zip(pieces(codes), pieces(data.weights or Constant(data.n_rows, 1)), strict=True)
+        mask = Mask((own >= 0) & (weights > 0) for own, weights in both)
+        data = replace(subset(data, mask), chosen=mask)
+    return replace(data, labels=data.labels and replace(data.labels, masses=masses[masses > 0]))
+
+
+def _weigh(weights: Column, codes: Column, n_classes: int) -> tuple[Array, int]:
+    """Each class's total weight, and the number of rows that have none. This checks the weights."""
+    graph, name = weights.graph() | codes.graph(), new_name("weights")
+    keys = [(name, start) for start in range(0, weights.n_rows, PIECE_ROWS)]
+    for key in keys:
+        rows = key[1], min(key[1] + PIECE_ROWS, weights.n_rows)
+        add_task(graph, key, _weigh_piece, weights.part(*rows), codes.part(*rows), n_classes, rows[0])
+    root = add_tree(graph, keys, "weights", add_each)
+    return unless_refused(compute(graph, [root], name="weights", parts=keys)[0][0])
+
+
+@returning_refusals
+def _weigh_piece(weights: Any, codes: Array, n_classes: int, first_row: int) -> tuple[Array, int]:
+    weights = as_weights(weights, first_row)
+    return np.bincount(codes.astype(np.intp) + 1, weights, n_classes + 1)[1:], int((weights == 0).sum())

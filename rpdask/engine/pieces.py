@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.blocks import Span
 from rpdask.engine.columns import Column
-from rpdask.engine.layout import Layout
-from rpdask.engine.refusals import unless_refused
+from rpdask.engine.partitions import Partition, Partitioning, unless_refused
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import sparse_row_bytes, split_rows, stack_vectors
-from rpdask.runtime.graphs import call
-from rpdask.runtime.spools import Spool, spooled
+from rpdask.runtime.spill import SpillFile, spooled
+from rpdask.runtime.workers import call
 from rpdask.store.table import Piece, Role, from_batch
 
 Check = Callable[[Callable[[], Matrix], int], Matrix]
@@ -43,7 +41,7 @@ class _Cut(NamedTuple):
         )
 
 
-class _Unread:
+class _UnreadPieces:
     def __init__(self, check: Check | None, *cuts: _Cut) -> None:
         self.check, self.cuts = check, cuts
 
@@ -97,11 +95,11 @@ class PiecedFeatures(PiecedVector):
         return sum(counts) if whole and len(counts) == len(numbers) else None
 
     def part(self, start: int, stop: int) -> Any:
-        return call(_Unread, self.check, *self._cuts(start, stop))
+        return call(_UnreadPieces, self.check, *self._cuts(start, stop))
 
 
-def sparse_blocks(span: Span) -> Iterator[Matrix]:
-    return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in span.blocks())
+def sparse_blocks(partition: Partition) -> Iterator[Matrix]:
+    return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in partition.blocks())
 
 
 def spool_features(spool: Any, blocks: Iterable[Matrix]) -> Sizes:
@@ -118,13 +116,13 @@ def spooled_pieces(sizes: Sizes | InputError, places: list[tuple[Any, int]]) -> 
     return [Piece(n_rows, from_batch, *place, n_entries) for (n_rows, n_entries), place in sized]
 
 
-def _stage(spool: Spool, span: Span) -> Sizes:
-    return spool_features(spool, sparse_blocks(span))
+def _stage(spool: SpillFile, partition: Partition) -> Sizes:
+    return spool_features(spool, sparse_blocks(partition))
 
 
 def staged(data: Rows) -> Rows:
     """The same rows, mapped once and then spooled as sparse ones, so that the number of their entries is known."""
-    graph, nodes = Layout(data.features_only()).tasks()
+    graph, nodes = Partitioning(data.features_only()).tasks()
     pieces = [piece for job in spooled(_stage, zip(nodes), "encode", graph) for piece in spooled_pieces(*job)]
     features = PiecedFeatures(pieces, data.dtype)
     return replace(data, features=features, source_width=data.n_features, source_sparse=True, steps=(), trusted=True)

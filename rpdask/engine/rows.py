@@ -9,11 +9,11 @@ import numpy as np
 
 from rpdask.engine.columns import Column, recoded
 from rpdask.errors import InputError
-from rpdask.maps.step import Step
 from rpdask.native.jit import Array
-from rpdask.store.listed import Source
 from rpdask.store.provenance import SourceFile
+from rpdask.store.remote_sources import Source
 from rpdask.store.table import TAGS
+from rpdask.transforms.step import Step
 
 MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
 
@@ -169,9 +169,7 @@ class Rows:
     def check_width(self, what: str) -> None:
         """For work that needs one number a column."""
         if self.n_features > MAX_VECTOR_WIDTH:
-            raise InputError(
-                f"{what} takes at most {MAX_VECTOR_WIDTH:,} features. Project first: n_components, or --k."
-            )
+            raise InputError(f"{what} takes at most {MAX_VECTOR_WIDTH:,} features. Project first, with `n_components`.")
 
     def map(self, *steps: Step) -> "Rows":
         return replace(self, steps=(*self.steps, *steps), came_as=None)

@@ -1,16 +1,15 @@
-"""Numbers that belong to rows, such as multipliers. They stay where their span is computed, and nowhere else."""
+"""Numbers that belong to rows, such as multipliers. They stay where their partition is computed, and nowhere else."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.blocks import Memo
-from rpdask.engine.layout import Layout
+from rpdask.engine.partitions import Memo, Partitioning
 from rpdask.native.jit import Array
-from rpdask.runtime.graphs import call
+from rpdask.runtime.graph import in_equal_runs, on_threads, thread_places
 from rpdask.runtime.memory import task_memory
-from rpdask.runtime.scheduling import in_equal_runs, on_threads, thread_places
-from rpdask.runtime.scratch import Spilled
+from rpdask.runtime.spill import Spilled
+from rpdask.runtime.workers import call
 
 _SHARE_OF_MEMORY = 1 / 32  # above it the state lies on disk: two versions are alive at once, beside everything else
 _MOST_LOSSES = 4  # in a row. Then it is the pass that kills the workers.
@@ -54,13 +53,13 @@ class RowState:
     A large state lies on disk, since Dask would let it fill most of a worker's memory before spilling any.
     """
 
-    def __init__(self, layout: Layout, width: int, large_memos: bool) -> None:
+    def __init__(self, layout: Partitioning, width: int, large_memos: bool) -> None:
         self.layout, self.large_memos, self.losses = layout, large_memos, 0
-        on_disk = len(layout.spans) > 1 and spills(8 * width * layout.data.n_rows)
-        self.zeros = [call(_Zeros, (stop - start, width), on_disk) for start, stop in layout.spans]
+        on_disk = len(layout.partitions) > 1 and spills(8 * width * layout.data.n_rows)
+        self.zeros = [call(_Zeros, (stop - start, width), on_disk) for start, stop in layout.partitions]
         self.parts: list[Any] = self.zeros
         self.memos: list[Any] = []
-        """Nodes that give each span's `Memo`, once a pass has made them."""
+        """Nodes that give each partition's `Memo`, once a pass has made them."""
 
     def advance(self, parts: list[Any], memos: list[Any]) -> None:
         self.parts, self.memos, self.losses = parts, memos, 0
@@ -73,5 +72,5 @@ class RowState:
         return [node() for node in self.memos] if on_threads() else []
 
     def places(self) -> list[str | None]:
-        """Each span's worker, if it matters. Dask sends a task to its large memo, so spans must begin evenly spread."""
+        """Each partition's worker, if it matters. Dask sends a task to its large memo, so partitions must begin evenly spread."""
         return in_equal_runs(thread_places(), len(self.parts)) if self.large_memos else []

@@ -1,24 +1,66 @@
-"""What all classifiers share."""
+"""What all classifiers share: fitting, predicting, and the projection that they may learn through."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
 
-from sklearn.base import ClassifierMixin
+import numpy as np
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
-from rpdask.algorithms.scoring.baseline_check import warn_if_no_better
-from rpdask.algorithms.scoring.tallies import accuracy
-from rpdask.algorithms.scoring.trials import rows_to_judge
-from rpdask.datasets.counting import labelled_rows
-from rpdask.datasets.giveaways import warn_of_giveaways
 from rpdask.datasets.inputs import is_lazy
-from rpdask.engine.rows import Rows
-from rpdask.errors import InputError
-from rpdask.estimators.attributes import FittedField
-from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of, output
-from rpdask.estimators.kept_decisions import with_positive_class
-from rpdask.models.heads import decision_values
-from rpdask.models.model import Fitted
+from rpdask.datasets.subsets import labelled_rows
+from rpdask.datasets.training_columns import warn_of_giveaways
+from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.errors import InputError, check_choice, check_count
+from rpdask.estimators.base import Estimator, FittedField, adopt, check_settings, check_unused, fitted_of, output
+from rpdask.estimators.transformers import RandomFeatures, RandomProjection, compressed_width, step_for, with_step
+from rpdask.estimators.unsupervised import PCA, PRINCIPAL
+from rpdask.models.head import decision_values
+from rpdask.models.model import Fitted, input_weights
+from rpdask.native.jit import Array
+from rpdask.native.random import seed_from, stream
+from rpdask.transforms.projections import PROJECTIONS
+from rpdask.transforms.projections.base import Principal
+from rpdask.transforms.step import Step
+from rpdask.validation.metrics import positive_index, rows_to_judge, warn_if_no_better
+from rpdask.validation.tallies import accuracy
+from rpdask.validation.thresholds import Rule
+
+RULES = ("threshold_rule", "reject")
+"""The facts of a fit that say what was asked for."""
+
+
+def with_positive_class(fitted: Fitted, labels: Labels) -> Fitted:
+    """Return the fit with a note of which of two named classes is the rarer among its rows. Numbers tell themselves."""
+    classes = fitted.model.required_head.classes
+    if isinstance(labels, Tags) or len(classes) != 2 or classes.dtype.kind != "U":
+        return fitted
+    masses = np.bincount(fitted.model.required_head.places_of(labels.classes), labels.masses, 2)
+    return fitted.with_facts(positive_class=str(classes[positive_index(classes, masses)]))
+
+
+def positive_class(fitted: Fitted) -> str | None:
+    """Return the class that the fit's threshold is about, or else the one that it noted."""
+    if "threshold_rule" in fitted.facts:
+        return Rule.parse(fitted.facts["threshold_rule"]).label
+    return fitted.facts.get("positive_class")
+
+
+def with_decisions_of(old: Fitted, new: Fitted) -> Fitted:
+    """Return an updated fit with the old thresholds and rejection. No rows are held out to set them anew."""
+    head = old.model.required_head
+    if head.thresholds is None and not head.rejection:
+        return new
+    if not np.array_equal(head.classes, new.model.required_head.classes):
+        warnings.warn("The classes have changed, so the new model has no threshold, and rejects no row.", stacklevel=3)
+        return new
+    warnings.warn(
+        "The new model keeps the old one's `threshold` and `reject`. Only a new fit sets them anew.", stacklevel=3
+    )
+    new = new.with_facts(**{name: old.facts[name] for name in old.facts.keys() & set(RULES)})
+    return replace(new, model=new.model.with_head(thresholds=head.thresholds, rejection=head.rejection))
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -89,3 +131,91 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
 
 def cheap_setting(estimator: Any) -> str | None:
     return estimator._cheap_to_vary if isinstance(estimator, Classifier) else None
+
+
+Compression = RandomProjection | RandomFeatures | PCA
+KINDS = [*PROJECTIONS, PRINCIPAL]
+
+
+def projection_of(kind: str, width: Any, seed: int | None = None) -> RandomProjection | PCA:
+    check_choice("The projection", kind, KINDS)
+    return PCA(width, random_state=seed) if kind == PRINCIPAL else RandomProjection(width, kind=kind, random_state=seed)
+
+
+class Maps(NamedTuple):
+    steps: Sequence[Step] = ()
+    settings: dict[str, Any] | None = None
+    """Of the estimator that made the first."""
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Maps":
+        return cls(fitted.maps, fitted.facts.get("map_settings"))
+
+    def noted_in(self, fitted: Fitted) -> Fitted:
+        return fitted.with_facts(map_settings=self.settings) if self.steps else fitted
+
+    def are_like(self, other: "Maps") -> bool:
+        """Whether they were made with the same settings, but for their seeds."""
+        ours, theirs = ((own.settings or {}) | {"random_state": 0} for own in (self, other))
+        return ours == theirs
+
+
+def _uncentred(step: Step) -> Step:
+    """Weights are lifted through a linear map, and a classifier's intercept takes the mean's place."""
+    return replace(step, mean=0 * step.mean) if isinstance(step, Principal) else step
+
+
+class CompressingClassifier(Classifier):
+    n_components: Any
+    projection: Any
+    refine: int
+    projection_: Compression | None
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.projection, Compression):
+            check_choice("The projection", self.projection, KINDS)
+        compressed_width(self.n_components)
+        if check_count("refine", self.refine, least=0) and isinstance(self.projection, RandomFeatures):
+            raise InputError("Refining undoes a linear projection. Put random features in a Pipeline instead.")
+        if self.n_components is None and not isinstance(self.projection, Compression):
+            unused = [name for name in ("projection", "refine", "n_projections") if hasattr(self, name)]
+            check_unused(self, unused, "without n_components")
+
+    def _fit_maps(self, data: Rows, n_components: Any, seed: int, count: int = 1) -> Maps:
+        """``count`` independent maps. An estimator keeps its width unless ``n_components`` is a number."""
+        template = self.projection
+        if not isinstance(template, Compression):
+            if n_components is None:
+                return Maps()
+            template = projection_of(template, n_components)
+        width = template.n_components if n_components in (None, "auto") else n_components
+        first = seed if template.random_state is None else seed_from(template.random_state)
+        seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
+        makers = [clone(template).set_params(n_components=width, random_state=own) for own in seeds]
+        if count > 1 and isinstance(template, PCA):
+            raise InputError("Principal components are the same every time, so there is nothing to average.")
+        return Maps([_uncentred(step_for(maker, data)) for maker in makers], makers[0].get_params())
+
+    def _refining(self, data: Rows, maps: Maps) -> int:
+        """How often to go over the uncompressed rows. Without a projection, the first answer is theirs already."""
+        if not (self.refine and maps.steps):
+            return 0
+        data.check_width("Refining")
+        return self.refine
+
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        steps, settings = Maps.of(fitted)
+        self.projection_ = with_step(self._maker(settings), steps[0], fitted.model.n_features, {}) if settings else None
+
+    def _maker(self, settings: dict[str, Any]) -> Compression:
+        """The estimator that had these settings. ``projection`` may have been changed since."""
+        if isinstance(self.projection, Compression) and self.projection.get_params().keys() == settings.keys():
+            return clone(self.projection).set_params(**settings)
+        return (RandomFeatures if "kernel" in settings else RandomProjection if "kind" in settings else PCA)(**settings)
+
+    @property
+    def coef_(self) -> Array:
+        """The weights in the input space, one row a class; a single row for two classes."""
+        return input_weights(fitted_of(self)).T

@@ -5,9 +5,9 @@ from itertools import takewhile
 from typing import Any
 
 from rpdask import bounds
-from rpdask.algorithms.planning.distortion import Distortion, measure_spread
 from rpdask.engine.rows import Rows
 from rpdask.presenting import html_facts, html_table
+from rpdask.solvers.planning import Distortion, measure_spread
 
 JL_DISTORTION = 0.1  # scikit-learn's default
 

@@ -4,20 +4,27 @@ from dataclasses import dataclass, field, replace
 from math import isnan
 from typing import Any, NamedTuple
 
-from rpdask.algorithms.scoring.baseline_check import verdict_of
-from rpdask.algorithms.scoring.curves import Curve
-from rpdask.algorithms.scoring.intervals import RowWeights, Sampling, intervals_of, row_weights_of
-from rpdask.algorithms.scoring.metrics import Margins, baseline_of, class_figures, metrics_of, standing_of
-from rpdask.algorithms.scoring.reliability import Reliability, reliability_of
-from rpdask.algorithms.scoring.tallies import sampled
-from rpdask.algorithms.scoring.trials import Fold, Judge, Outcome
 from rpdask.engine.rows import Rows
 from rpdask.estimators.base import fitted_of
-from rpdask.estimators.chains import classifier_of, scoring_chain
-from rpdask.estimators.kept_decisions import positive_class
-from rpdask.models.heads import UNASSIGNED
+from rpdask.estimators.classifier import positive_class
+from rpdask.estimators.pipelines import classifier_of, scoring_chain
+from rpdask.models.head import UNASSIGNED
 from rpdask.native.jit import Array
 from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table, interval, with_intervals
+from rpdask.validation.curves import Curve, Reliability, reliability_of
+from rpdask.validation.intervals import RowWeights, Sampling, intervals_of, row_weights_of
+from rpdask.validation.metrics import (
+    Fold,
+    Judge,
+    Margins,
+    Outcome,
+    baseline_of,
+    class_figures,
+    metrics_of,
+    standing_of,
+    verdict_of,
+)
+from rpdask.validation.tallies import sampled
 
 OF_THE_TOP = ("top_k_accuracy", "precision_at_k")
 OF_TWO_CLASSES = ("precision", "recall")

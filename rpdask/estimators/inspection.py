@@ -1,25 +1,29 @@
-"""What a fitted model has learnt."""
+"""What a fitted model has learnt, and its predictions as tables."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.algorithms.scoring.thresholds import Rule
-from rpdask.errors import InputError, check_count
+from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.export import Asked, gathered, with_kept, write_pieces
+from rpdask.datasets.subsets import ids_at
+from rpdask.encoding.schema import namer, trained_columns, worth_naming
+from rpdask.errors import InputError, check_choice, check_count, extra
 from rpdask.estimators.base import fitted_of
-from rpdask.estimators.chains import classifier_of, estimators_of
-from rpdask.estimators.kept_decisions import RULES
-from rpdask.estimators.pca import PCA
-from rpdask.estimators.projection import RandomProjection
-from rpdask.estimators.scaler import Scaler
-from rpdask.maps.compression import lift
-from rpdask.models.heads import Head, class_scores
-from rpdask.models.linear import MAX_LIFTED_WEIGHTS
-from rpdask.models.naming import namer, worth_naming
-from rpdask.models.schemas import trained_columns
+from rpdask.estimators.classifier import RULES
+from rpdask.estimators.pipelines import classifier_of, estimators_of, first_model, first_rows, whole_model
+from rpdask.estimators.transformers import RandomProjection, Scaler
+from rpdask.estimators.unsupervised import PCA, neighbours_of
+from rpdask.ingestion.objects import carried_columns, given_rows
+from rpdask.models.head import Head, class_scores
+from rpdask.models.model import MAX_LIFTED_WEIGHTS
 from rpdask.native.jit import Array
+from rpdask.transforms.projections.base import lift
+from rpdask.validation.thresholds import Rule
 
 _MOST_DESCRIBED_WEIGHTS = 2**26  # lifting and sorting more would keep `info` for many seconds
 
@@ -94,3 +98,60 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         with suppress(InputError):
             facts["top_features"] = top_features(model)
     return facts
+
+
+def predict_table(
+    model: Any,
+    data: Any,
+    *,
+    probability: bool = False,
+    scores: bool = False,
+    top: int | None = None,
+    keep: str | Sequence[str] = (),
+    missing: str = "error",
+) -> Any:
+    """What the command ``predict`` writes, as a pandas frame in memory.
+
+    It has the index of a pandas frame or of an AnnData's ``obs``, so ``obs.join(predict_table(model, cells))`` works.
+
+    Parameters
+    ----------
+    model : classifier, KMeans or Pipeline
+    data : Dataset, table, AnnData or array
+    probability, scores : bool
+        Add a column for each class or tag.
+    top : int, optional
+        Add each row's likeliest classes or tags, with their probabilities or else their scores.
+    keep : columns
+        Add these columns of the data.
+    missing : {"error", "zero"}
+        For the model's columns that a `Dataset` or an AnnData lacks, as in `Dataset.align`.
+    """
+    check_choice("missing", missing, ["error", "zero"])
+    pandas, keep = extra("pandas", "tables"), [keep] if isinstance(keep, str) else list(keep)
+    index, ids, kept = carried_columns(data, first_model(model).schema, keep)
+    if missing == "zero":
+        data = Dataset(given_rows(data, model=first_model(model))).align(model, missing)
+    asked = Asked(probability, scores, top, [] if kept else keep)
+    table = asked.table(whole_model(model), first_rows(model, data), type(estimators_of(model)[-1]).__name__)
+    return pandas.DataFrame(with_kept(ids | gathered(*table), kept), index)
+
+
+def write_neighbours(model: Any, data: Dataset, queries: Dataset, out: str, overwrite: bool) -> float:
+    """One line for each query and rank. Returns the share of all pairs that had to be measured in full."""
+    *scalers, search = estimators_of(model)
+    scaled, n_measured = reduce(lambda rows, scaler: scaler.transform(rows), scalers, queries), 0
+
+    def tables() -> Iterator[dict[str, Array]]:
+        nonlocal n_measured
+        for found in neighbours_of(search, scaled):
+            (n_queries, count), n_measured = found.rows.shape, n_measured + found.n_measured
+            yield {
+                "query": ids_at(rows_of(queries), found.start + np.arange(n_queries)).repeat(count),
+                "rank": np.tile(np.arange(1, count + 1), n_queries),
+                "neighbour": ids_at(rows_of(data), found.rows.ravel()),
+                "distance": found.distances.ravel(),
+            }
+
+    write_pieces(tables(), out, overwrite)
+    return n_measured / (len(data) * len(queries))

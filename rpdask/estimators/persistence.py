@@ -1,4 +1,4 @@
-"""Saving and loading estimators. Loading runs no code: only the classes listed here are ever built."""
+"""Saving, loading and exporting estimators. Loading runs no code: only the classes listed here are ever built."""
 
 from typing import Any
 
@@ -6,23 +6,18 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.errors import InputError
-from rpdask.estimators.attributes import fitted_attributes
-from rpdask.estimators.base import Estimator, adopt, fitted_of
-from rpdask.estimators.features import RandomFeatures
-from rpdask.estimators.fld import CompressiveFLD
-from rpdask.estimators.kernel_fld import KernelFLD
-from rpdask.estimators.kmeans import KMeans
-from rpdask.estimators.logistic import LogisticRegression
-from rpdask.estimators.neighbours import NearestNeighbors
-from rpdask.estimators.pca import PCA
-from rpdask.estimators.projection import RandomProjection
-from rpdask.estimators.scaler import Scaler
-from rpdask.estimators.svc import SamplingSVC
-from rpdask.models.files import read_model, unknown_content, write_model
-from rpdask.models.records import Record, Saved
-from rpdask.store.locations import PathLike
-from rpdask.store.values import cannot_save
+from rpdask.errors import InputError, extra
+from rpdask.estimators.base import Estimator, adopt, fitted_attributes, fitted_of, output
+from rpdask.estimators.discriminant import CompressiveFLD, KernelFLD
+from rpdask.estimators.linear import LogisticRegression, SamplingSVC
+from rpdask.estimators.pipelines import first_rows, whole_model
+from rpdask.estimators.transformers import RandomFeatures, RandomProjection, Scaler
+from rpdask.estimators.unsupervised import PCA, KMeans, NearestNeighbors
+from rpdask.models.io import read_model, unknown_content, write_model
+from rpdask.models.model import EstimatorRecord, Saved
+from rpdask.store.commit import new_file
+from rpdask.store.manifest import cannot_save
+from rpdask.store.paths import PathLike
 
 _CLASSIFIERS = CompressiveFLD, KernelFLD, LogisticRegression, SamplingSVC
 _ESTIMATORS = {kind.__name__: kind for kind in (*_CLASSIFIERS, KMeans, PCA, RandomFeatures, RandomProjection, Scaler)}
@@ -44,7 +39,7 @@ def load(path: PathLike) -> Any:
 
 
 def _saved(model: Any) -> Saved:
-    records: list[Record] = []
+    records: list[EstimatorRecord] = []
 
     def numbered(part: Any) -> Any:
         if type(part) is Pipeline:
@@ -57,13 +52,13 @@ def _saved(model: Any) -> Saved:
     return Saved(records, numbered(model))
 
 
-def _built(records: list[Record], part: Any) -> Any:
+def _built(records: list[EstimatorRecord], part: Any) -> Any:
     if isinstance(part, list):
         return Pipeline([(name, _built(records, step)) for name, step in part])
     return _restored(records[part]) if isinstance(part, int) else part
 
 
-def _record(estimator: Any) -> Record:
+def _record(estimator: Any) -> EstimatorRecord:
     if isinstance(estimator, NearestNeighbors):
         raise InputError(
             "A NearestNeighbors only refers to its rows, so it is not saved. Keep the store, and fit anew."
@@ -80,7 +75,7 @@ def _record(estimator: Any) -> Record:
         for name, value in attributes.items()
         if name not in {*settings, *shown, "_fitted", "projection_", *["labels_"] * isinstance(estimator, KMeans)}
     }
-    return Record(type(estimator).__name__, settings, fitted, output, notes)
+    return EstimatorRecord(type(estimator).__name__, settings, fitted, output, notes)
 
 
 def _settings(estimator: Any) -> dict[str, Any]:
@@ -99,8 +94,44 @@ def _unfitted(name: str, settings: dict[str, Any]) -> Any:
     return _ESTIMATORS[name](**settings)
 
 
-def _restored(record: Record) -> Any:
+def _restored(record: EstimatorRecord) -> Any:
     estimator = adopt(_unfitted(record.name, record.settings), record.fitted)
     for name, value in record.notes.items():
         vars(estimator)[name] = _built(*value) if isinstance(value, Saved) else value
     return estimator.set_output(transform=record.output) if record.output else estimator
+
+
+def export(model: Any, path: PathLike, *, inputs: str = "auto", overwrite: bool = False) -> dict[str, dict[str, str]]:
+    """Write a fitted estimator, or a Pipeline of them, as an ONNX file. It needs the ``onnx`` extra.
+
+    A classifier's outputs are the ``label``, and then a matrix of ``probabilities``, or of ``scores`` if it has none.
+    Returns the names and types of the graph's "inputs" and "outputs".
+
+    Parameters
+    ----------
+    inputs : {"auto", "columns", "features", "dense", "sparse"}
+        "columns" takes each of a table's columns by its name. "dense" takes a matrix ``X``. "sparse" takes matrices of
+        ``indices`` and ``values``, whose rows are filled up with zeros. "features" is sparse for more than 10,000
+        features, and else dense. "auto" is "columns" for a table's model, and else "features".
+    """
+    onnx = extra("onnx", "onnx")
+    from rpdask.models.onnx.export import onnx_model
+
+    check_is_fitted(model)
+    with new_file(path, overwrite) as draft:
+        draft.write_bytes((written := onnx_model(whole_model(model), inputs)).SerializeToString())
+    ends = {"inputs": written.graph.input, "outputs": written.graph.output}
+    return {end: {own.name: _spelt(onnx, own.type.tensor_type) for own in values} for end, values in ends.items()}
+
+
+def encode(model: Any, table: Any) -> Any:
+    """A table's rows as the model's features, before any scaler: what a graph with ``inputs="features"`` takes.
+
+    The matrix is sparse if the model was trained on sparse features, and lazy if the table is.
+    """
+    return output(table, first_rows(model, table), "features")
+
+
+def _spelt(onnx: Any, tensor: Any) -> str:
+    shape = " x ".join(str(own.dim_param or own.dim_value) for own in tensor.shape.dim)
+    return f"{onnx.TensorProto.DataType.Name(tensor.elem_type).lower()}[{shape}]"

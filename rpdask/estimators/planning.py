@@ -8,20 +8,19 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from rpdask import bounds
-from rpdask.algorithms.fisher.refinement import N_PROBES
-from rpdask.algorithms.planning.held_out import SMALLEST_K
-from rpdask.algorithms.planning.measure import measure
-from rpdask.datasets.counting import labelled_rows, weighty_rows
-from rpdask.datasets.given import given_rows
+from rpdask.datasets.subsets import labelled_rows, weighty_rows
 from rpdask.engine.rows import Labels, Rows
 from rpdask.errors import InputError, check_count
+from rpdask.estimators.discriminant import AUTO_COMPONENTS
 from rpdask.estimators.distance_planning import JL_DISTORTION, DistancePlan, findings_of, plan_distances
-from rpdask.estimators.fisher import AUTO_COMPONENTS
+from rpdask.ingestion.objects import given_rows
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts, html_table
-from rpdask.runtime.threads import LIBRARY_BYTES
+from rpdask.runtime.resources import LIBRARY_BYTES
+from rpdask.solvers.fisher.refinement import N_PROBES
+from rpdask.solvers.planning import SMALLEST_K, measure
 
 _LARGEST_K = 8192  # five covariances of this size take 2.7 GB in every task
 _PAIR_FAILURE = 0.025  # half of what a confidence of 95% allows

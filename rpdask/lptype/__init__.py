@@ -5,12 +5,9 @@ anything that the classifiers take. Every result has ``basis``, the numbers of t
 ``n_rounds``, the passes over the data.
 """
 
-from rpdask.lptype.annulus import enclosing_annulus
-from rpdask.lptype.ball import enclosing_ball
-from rpdask.lptype.ellipsoid import enclosing_ellipsoid
-from rpdask.lptype.loop import Problem, solve
-from rpdask.lptype.polytopes import polytope_distance
-from rpdask.lptype.programs import InfeasibleError, UnboundedError, linear_program
+from rpdask.lptype.clarkson import Problem, solve
+from rpdask.lptype.enclosing import enclosing_annulus, enclosing_ball, enclosing_ellipsoid
+from rpdask.lptype.polytopes import InfeasibleError, UnboundedError, linear_program, polytope_distance
 
 __all__ = [
     "InfeasibleError",

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from rpdask.encoding.encoder import Encoder
+from rpdask.encoding.schema import Schema, columns_of, trained_columns
 from rpdask.errors import InputError
-from rpdask.maps.encoder import Encoder
-from rpdask.maps.step import Step, applied
-from rpdask.models.heads import Head
-from rpdask.models.schemas import Schema, columns_of, trained_columns
+from rpdask.models.head import Head
 from rpdask.native.jit import Array, Matrix
+from rpdask.transforms.projections.base import SideBySide, are_projections, lift
+from rpdask.transforms.step import LinearScores, Step, applied
 
 
 @dataclass(frozen=True)
@@ -97,3 +100,58 @@ class Fitted:
 
     def with_facts(self, **facts: Any) -> "Fitted":
         return replace(self, facts=self.facts | facts)
+
+
+_MOST_STORED_WEIGHTS = 2**24  # 128 MB. Lifted weights predict faster, but a larger model is slow to send and save.
+MAX_LIFTED_WEIGHTS = 2**29  # 4 GB
+
+
+def linear_model(n_features: int, schema: Schema, maps: Sequence[Step], head: Head) -> Model:
+    """``head`` scores the outputs of ``maps``. Its weights are lifted if that is possible, and leaves it small."""
+    assert isinstance(head.scores, LinearScores)
+    weights = head.scores.weights
+    if maps and are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
+        weights, maps = lift(maps, weights), ()
+    head = replace(head, scores=LinearScores(np.ascontiguousarray(weights), head.scores.intercepts))
+    return Model(n_features, schema, (SideBySide(maps),) if maps else (), head)
+
+
+def input_weights(fitted: Fitted) -> Array:
+    """One column a score. Where there are none, the AttributeError says why."""
+    model, scores = fitted.model, fitted.model.required_head.scores
+    if not isinstance(scores, LinearScores):
+        raise AttributeError("coef_ is only available with the linear kernel.")
+    if not model.steps:
+        return scores.weights
+    if not are_projections(fitted.maps):
+        raise AttributeError("A model on random features is not linear in the input, so it has no coef_.")
+    if model.n_features * scores.width > MAX_LIFTED_WEIGHTS:
+        raise AttributeError(
+            f"coef_ for {model.n_features:,} features would have more than {MAX_LIFTED_WEIGHTS:,} entries. "
+            "The model predicts without it."
+        )
+    return lift(fitted.maps, scores.weights)
+
+
+@dataclass(frozen=True)
+class EstimatorRecord:
+    name: str
+    """Of the estimator's class."""
+    settings: dict[str, Any]
+    """Its parameters. One that is an estimator itself is ``{"class": name, "settings": settings}``."""
+    fitted: Fitted
+    output: str | None = None
+    """What scikit-learn's ``set_output`` asked for."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Attributes that its user added or changed. An estimator among them is `Saved`."""
+
+
+class Saved(NamedTuple):
+    records: list[EstimatorRecord]
+    """In the order in which rows pass them."""
+    pipeline: Any
+    """A record's number, or a Pipeline's steps as pairs of a name and such a value. "passthrough" and None stay."""
+
+    @property
+    def model(self) -> Model:
+        return chained([record.fitted.model for record in self.records])

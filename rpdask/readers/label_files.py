@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpdask.encoding.targets import text_array
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.readers.numpy_files import SIGNATURE, Npy
+from rpdask.readers.matrices.numpy import SIGNATURE, Npy
 from rpdask.readers.text import whole
-from rpdask.store.labels import text_array
-from rpdask.store.listed import Source
+from rpdask.store.remote_sources import Source
 
 
 class LabelFile(NamedTuple):
@@ -44,7 +44,7 @@ def _one_a_row(labels: Array, n_rows: int, path: Source) -> Array:
     if n_rows != len(labels):
         raise InputError(
             f"There are {n_rows:,} rows but {len(labels):,} labels in {path}. Does it have a header, or do you "
-            "need --transpose?"
+            "need `transpose=True`?"
         )
     return labels
 
@@ -100,6 +100,6 @@ def labels_from(path: Source, n_rows: int, ids: Callable[[], Iterable[Array]] | 
     if ids_are_cells and (twice := [key for key, count in Counter(own).items() if count > 1 and key in by_key]):
         raise InputError(
             f"Two cells have the id {twice[0]!r}, but {path} has one label for it. List all cells in order, or "
-            "ingest each sample with its own labels and --append."
+            "ingest each sample with its own labels and `append=True`."
         )
     return text_array([by_key.get(key, "") for key in own])

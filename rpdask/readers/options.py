@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
+from urllib.parse import unquote
 
+from rpdask.encoding.names import ColumnName, folded
 from rpdask.errors import InputError, check_count
-from rpdask.readers.names import ColumnName, folded
-from rpdask.store.locations import Location
+from rpdask.store.paths import Location, spelt
 
 MAX_DECOMPRESSED_BYTES = 4 * 2**30  # of a piece that a library can only read whole
 MAX_NGRAMS, MAX_HASH_BITS = 8, 26  # longer runs never recur; and a model's weights must fit in memory
@@ -48,13 +49,13 @@ class Options:
 
     def check_used(self, used: Iterable[str], by: str, remedy: str = "Leave it out.") -> None:
         if unused := set(self.given()).difference(used):
-            raise InputError(f"{by} has no use for --{min(unused).replace('_', '-')}. {remedy}")
+            raise InputError(f"{by} has no use for `{min(unused)}`. {remedy}")
 
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
 
 
-class Spool(Protocol):
+class BatchSink(Protocol):
     """In a task: where parsed rows wait for later tasks."""
 
     @property
@@ -75,7 +76,7 @@ class Reading:
     trained: dict[str, Any]
     """The schema of the training file, if this is a second one. Its choices stand in for options not given."""
     spool: Spooler
-    """Calls a function on a `Spool` and each tuple of arguments, in parallel. Yields, in order, each result or
+    """Calls a function on a `BatchSink` and each tuple of arguments, in parallel. Yields, in order, each result or
     `InputError`, with the spool and the place of each batch that it added."""
     map: Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
     """Calls a function on each tuple of arguments, in parallel, and yields the results in order."""
@@ -99,3 +100,16 @@ class Reading:
         """Of columns that the user gave or that the training file had, folded."""
         header = [] if self.trained.get("headless") else self.trained.get("header", [])
         return set(map(folded, [*self.options.columns(), *header])) - {""}
+
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def folder_keys(path: Location, root: Location, named: set[str]) -> dict[str, str | None]:
+    """Of the ``key=value`` folders below the one that was given; and further up, of those that are ``named``."""
+    keys, inside = {}, spelt(root).rstrip("/") + "/"
+    for folder in cast(list[Location], list(path.parents))[::-1]:
+        key, sign, value = map(unquote, folder.name.partition("="))
+        if key and sign and (spelt(folder).startswith(inside) or folded(key) in named):
+            keys[key] = None if value == _HIVE_NULL else value
+    return keys

@@ -10,7 +10,7 @@ from typing import IO, AnyStr, NamedTuple
 from xopen import xopen
 
 from rpdask.errors import InputError, is_failed_transfer
-from rpdask.store.listed import Source
+from rpdask.store.remote_sources import Source
 
 PIECE_BYTES, PART_BYTES = 8 * 2**20, 32 * 2**20  # parsed at a time; and about a block for each task
 MAX_LINE_BYTES = 256 * 2**20  # a line must be held whole
@@ -54,7 +54,7 @@ def _whole_lines(path: Source, file: IO[AnyStr], size: int) -> AnyStr:
     return piece + rest
 
 
-class Part(NamedTuple):
+class TextRange(NamedTuple):
     """What one task reads: a whole file, or the lines that begin between two offsets of a plain one."""
 
     path: Source
@@ -88,18 +88,18 @@ class Part(NamedTuple):
         return sum(piece.count(b"\n") for piece in self._replace(start=0, stop=self.start).pieces())
 
 
-def whole(path: Source) -> Part:
-    return Part(path, _encoding(_head(path)))
+def whole(path: Source) -> TextRange:
+    return TextRange(path, _encoding(_head(path)))
 
 
-def parts(path: Source) -> list[Part]:
+def parts(path: Source) -> list[TextRange]:
     head, size = _head(path), path.stat().st_size
     encoding = _encoding(head)
     with path.open("rb") as file:
         if file.read(len(head)) != head or encoding.startswith("utf-16") or b"\n" not in head:
-            return [Part(path, encoding)]
+            return [TextRange(path, encoding)]
     edges = [*range(0, size, min(PART_BYTES, max(size // _FEWEST_PARTS, PIECE_BYTES))), size]
-    return [Part(path, encoding, start, stop) for start, stop in pairwise(edges)]
+    return [TextRange(path, encoding, start, stop) for start, stop in pairwise(edges)]
 
 
 def head_of(path: Source, size: int = _HEAD_BYTES) -> str:

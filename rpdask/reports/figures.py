@@ -1,14 +1,44 @@
-"""The report's figures. None holds a label: the page names the colours, so that any text stays readable."""
+"""The figures of the report and of `plan`. None holds a label: the page names the colours, so any text shows."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils.extmath import randomized_svd
 
-from rpdask.algorithms.scoring.curves import Curve
 from rpdask.errors import extra
+from rpdask.estimators.distance_planning import DistancePlan
+from rpdask.estimators.planning import Plan
 from rpdask.native.jit import TINY, Array
+from rpdask.validation.curves import Curve
+
+_MOST_AXES, _ROWS_PER_AXIS = 128, 4  # more axes cost time; fewer rows an axis show separation by chance
+_ROUNDING = 1e-5  # of the widest spread, as float32 scores have it
+_TIE_BREAK = 1e-9  # far below any separation, and far above rounding
+
+
+def fisher_plane(scores: Array, places: Array) -> Array:
+    """Fisher's first two coordinates of each row, with unit variance over all rows.
+
+    Once the total scatter is white, they are the principal axes of the class means. Only the scores' leading
+    components take part: with as many axes as rows, any classes would look separate.
+    """
+    centred = scores.astype(np.float64) - scores.mean(axis=0, dtype=np.float64)
+    if not centred.any():
+        return np.zeros((len(scores), 2))
+    n_axes = min(*centred.shape, _MOST_AXES, max(2, len(scores) // _ROWS_PER_AXIS))
+    white, spreads, _ = randomized_svd(centred, n_axes, random_state=0)
+    real = spreads > _ROUNDING * spreads[0]
+    white, spreads = white[:, real], spreads[real] / spreads[0]
+    _, classes, counts = np.unique(places, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(counts), len(spreads)))
+    np.add.at(sums, classes, white)
+    # Fewer than three classes leave an axis open, and the scores' spread then chooses it.
+    between = sums.T @ (sums / counts[:, None]) + _TIE_BREAK * np.diag(spreads)
+    points = np.sqrt(len(scores)) * white @ np.linalg.eigh(between)[1][:, ::-1][:, :2]
+    return np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
+
 
 COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf")
 GREY = "#c8ccd2"
@@ -110,3 +140,34 @@ def convergence(history: Sequence[dict[str, Any]], tol: float) -> Any:
         axes.set(xlabel="round", xlim=(0.5, len(history) + 0.5))
     _whole_ticks(gap.xaxis, violators.xaxis, violators.yaxis)
     return figure
+
+
+def plan_figure(plan: Plan | DistancePlan) -> Any:
+    figure = new_figure(figsize=(10, 4))
+    spectrum, curve = figure.subplots(1, 2)
+    spectrum.bar(range(1, len(plan.top_eigenvalues) + 1), plan.top_eigenvalues)
+    title = "Within-class spectrum" if isinstance(plan, Plan) else "Spectrum"
+    spectrum.set(xlabel="rank", ylabel="eigenvalue", title=f"{title}: effective rank {plan.effective_rank:.1f}")
+    if isinstance(plan, Plan):
+        _draw_errors(curve, plan)
+    else:
+        _draw_distortions(curve, plan)
+    curve.axvline(plan.recommended_k, color="gray", linestyle=":", label=f"recommended: k = {plan.recommended_k:,}")
+    curve.set_xscale("log", base=2)
+    curve.set(xlabel="k", ylim=0)
+    curve.legend()
+    return figure
+
+
+def _draw_errors(axes: Any, plan: Plan) -> None:
+    widths, errors = [trial.k for trial in plan.trials], [trial.error for trial in plan.trials]
+    axes.errorbar(widths, errors, [trial.standard_error for trial in plan.trials], marker="o", label="held out")
+    axes.plot(widths, [trial.gordon.value for trial in plan.trials], "--", label="bound, by Gordon's inequality")
+    axes.set(ylabel="error", title="Compressive FLD")
+
+
+def _draw_distortions(axes: Any, plan: DistancePlan) -> None:
+    widths = [trial.k for trial in plan.trials]
+    axes.plot(widths, [trial.most_pairs for trial in plan.trials], "o-", label="95% of pairs")
+    axes.plot(widths, [trial.median for trial in plan.trials], "o--", label="median")
+    axes.set(ylabel="change of a squared distance", title="Sparse projection")

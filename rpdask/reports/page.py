@@ -8,19 +8,43 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.algorithms.linear.fit import COLUMNS_AT_ONCE
 from rpdask.errors import InputError, extra
 from rpdask.estimators.base import fitted_of
-from rpdask.estimators.chains import classifier_of
-from rpdask.estimators.evaluation import Evaluation, beside_guessing, drawn_of, summary_of
+from rpdask.estimators.evaluation import Drawn, Evaluation, beside_guessing, drawn_of, summary_of
 from rpdask.estimators.inspection import describe
+from rpdask.estimators.pipelines import classifier_of
+from rpdask.models.head import Head
 from rpdask.native.jit import Array
 from rpdask.presenting import amount, interval, readable
 from rpdask.reports import figures
-from rpdask.reports.coordinates import fisher_plane
-from rpdask.reports.thresholds import threshold_rows
+from rpdask.reports.figures import fisher_plane
+from rpdask.solvers.linear.fit import COLUMNS_AT_ONCE
 from rpdask.store.commit import new_file
-from rpdask.store.locations import PathLike
+from rpdask.store.paths import PathLike
+from rpdask.validation.curves import chances_at
+from rpdask.validation.intervals import along_curve
+
+_RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
+
+
+def threshold_rows(head: Head, drawn: Drawn) -> list[dict[str, Any]]:
+    """Of two classes, some points of the watched one's curve. Of more, or of tags, each one's point of the best F1."""
+    rows, n_known = [], len(head.classes)
+    for place, curve in ((place, curve) for place, curve in drawn.curves.items() if drawn.watched in (None, place)):
+        best = int(curve.f1.argmax())
+        points = [best] if drawn.watched is None else np.union1d(curve.recall.searchsorted(_RECALLS), best).tolist()
+        chances = chances_at(head, n_known, place, curve.scores) if head.probabilities else None
+        by_score = chances is None or head.tagged or n_known == 2
+        called = (curve.hits + curve.alarms) / (curve.hits[-1] + curve.alarms[-1])
+        columns = {"score": curve.scores if by_score else None, "probability": chances, "called": called}
+        columns |= {"precision": curve.precision, "recall": curve.recall, "f1": curve.f1}
+        bounds = {name: along_curve(name, curve, drawn.row_weights[place]).bounds() for name in ("precision", "recall")}
+        for point in points:
+            intervals = {name: tuple(ends[:, point].tolist()) for name, ends in bounds.items()}
+            cells = {name: float(own[point]) for name, own in columns.items() if own is not None}
+            rows.append({"place": place, "best": point == best, "cells": cells, "intervals": intervals})
+    return rows
+
 
 # As many classes, pairs, rows of features and coloured curves as a page can show legibly.
 _ROWS_IN_VIEW = 20  # of a table that scrolls

@@ -2,9 +2,8 @@
 
 import psutil
 
-from rpdask.runtime.scheduling import active_client, n_threads, on_threads
-from rpdask.runtime.settings import memory_limit
-from rpdask.runtime.threads import LIBRARY_BYTES, enclosing_worker
+from rpdask.runtime.graph import active_client, n_threads, on_threads
+from rpdask.runtime.resources import LIBRARY_BYTES, enclosing_worker, memory_limit
 from rpdask.runtime.workers import ask, ready_workers
 
 # With the copies that a solver makes, a working set of this size takes about 1 GB.

@@ -1,4 +1,9 @@
-"""Running graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
+"""Running task graphs on a cluster: checking its workers, and waiting in a way that cannot hang.
+
+The nodes of a task graph.
+
+Dask is imported on first use, except where clusters are started: predicting rows in memory does without it.
+"""
 
 import os
 import signal
@@ -10,15 +15,47 @@ from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from multiprocessing import parent_process
-from typing import Any
+from typing import Any, TypeAlias
+from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
-from rpdask.runtime.allocator import reuse_freed_blocks
-from rpdask.runtime.graphs import new_name
-from rpdask.runtime.settings import scheduler_timeout, worker_timeout
+from rpdask.runtime.resources import reuse_freed_blocks, scheduler_timeout, worker_timeout
+from rpdask.store.paths import Location, matches, new_draft_name
+
+Graph: TypeAlias = dict[Any, Any]
+
+
+def new_name(word: str) -> str:
+    """A task name. The dashboard shows ``word``; the rest keeps any two computations apart."""
+    return f"{word}-{uuid4().hex}"
+
+
+def call(function: Callable[..., Any], *arguments: Any, key: Hashable = None) -> Any:
+    """Without a key, it runs inside the task that takes it as an argument."""
+    from dask.task_spec import Task
+
+    return Task(key, function, *arguments)
+
+
+def add_task(graph: Graph, key: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
+    graph[key] = call(function, *arguments, key=key)
+
+
+def result_of(key: Any) -> Any:
+    from dask.task_spec import TaskRef
+
+    return TaskRef(key)
+
+
+def literal(value: Any, key: Any = None) -> Any:
+    """A value that Dask does not look into. With a key, it is sent once to each worker."""
+    from dask.task_spec import DataNode
+
+    return DataNode(key, value)
+
 
 ANY_PORT = "127.0.0.1:0"
 CONNECT_SECONDS = 10  # a scheduler that is up answers at once
@@ -72,7 +109,7 @@ def _await_workers(client: Any) -> dict[str, int]:
         while not (workers := ask(client, "ncores")):
             if time.monotonic() - started > patience:
                 raise ConnectionError(
-                    f"No worker joined in {format_time(patience)}. Start some, or raise --worker-timeout."
+                    f"No worker joined in {format_time(patience)}. Start some, or raise `rpdask.worker-timeout`."
                 )
             time.sleep(_POLL_SECONDS)
     finally:
@@ -142,7 +179,7 @@ def _stalled_workers(client: Any) -> dict[str, Any]:
 def _paused() -> MemoryError:
     return MemoryError(
         "The workers have paused, since they use most of their memory, and cannot free any. Give each more, as with "
-        "--memory-limit or fewer --workers."
+        "`memory_limit` or fewer `workers`."
     )
 
 
@@ -236,3 +273,33 @@ def run_graph(
         raise
     finally:
         waiting.cancel()
+
+
+def _unseen(places: Sequence[Location]) -> str:
+    try:
+        return next((str(place) for place in places if not matches(place)), "")
+    except (OSError, InputError) as error:
+        return str(error)
+
+
+def find_unseen(client: Any, places: Sequence[Location]) -> str:
+    """Says which worker cannot see which of them. Empty if all see all."""
+    answers = run_on(client, ready_workers(client), _unseen, [own.resolve() for own in places])
+    return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
+
+
+def _is_writable(file: Location) -> bool:
+    with suppress(OSError, InputError):
+        file.write_bytes(file.read_bytes())
+        return True
+    return False
+
+
+def all_can_write(client: Any, folder: Location) -> bool:
+    """Return whether every worker finds a new file in this folder, and may write it."""
+    probe = folder.resolve() / new_draft_name()
+    probe.write_bytes(b"")
+    try:
+        return all(answer is True for answer in run_on(client, ready_workers(client), _is_writable, probe).values())
+    finally:
+        probe.unlink(missing_ok=True)

@@ -14,12 +14,11 @@ import numpy as np
 
 from rpdask.errors import InputError
 from rpdask.presenting import readable
-from rpdask.store.archive import Archive, write_nodes
-from rpdask.store.locations import Location, folders_of, names_below, open_zarr
-from rpdask.store.overlapping import is_distant, overlapped
+from rpdask.store.chunks import Sink
+from rpdask.store.manifest import Archive, write_nodes
 from rpdask.store.ownership import MARKER, users_files
-from rpdask.store.reading import FEATURE_NAMES, has_names
-from rpdask.store.stretches import Sink
+from rpdask.store.paths import Location, folders_of, is_distant, names_below, open_zarr, overlapped
+from rpdask.store.reader import FEATURE_NAMES, has_names
 
 Node = dict[str, Any]
 ROWS, FEATURES = 0, 1

@@ -20,26 +20,15 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from rpdask.errors import InputError, already_exists
-from rpdask.store.archive import Archive, node, open_archive
 from rpdask.store.disk import copy_permissions, exchange, flush, flush_name, tree_of
-from rpdask.store.drafts import Draft, draft_at, local_draft, remove_abandoned, remove_uncommitted
 from rpdask.store.journal import RECORD, Journal
 from rpdask.store.leases import LEASE, Lease, leased
-from rpdask.store.locations import (
-    Location,
-    PathLike,
-    folders_of,
-    hidden_name,
-    locate,
-    names_below,
-    names_in,
-    new_draft_name,
-    remove_files,
-    remove_if_empty,
-)
-from rpdask.store.outputs import check_output, check_parts
+from rpdask.store.manifest import Archive, node, open_archive
 from rpdask.store.ownership import (
     MARKER,
+    SUCCESS,
+    PartWriter,
+    is_part,
     is_rewritten,
     is_transient,
     manifest_of,
@@ -49,8 +38,28 @@ from rpdask.store.ownership import (
     users_files,
     version_in,
 )
-from rpdask.store.parts import SUCCESS, PartWriter, is_part
-from rpdask.store.remote import Remote
+from rpdask.store.paths import (
+    Location,
+    PathLike,
+    Remote,
+    folders_of,
+    hidden_name,
+    locate,
+    names_below,
+    names_in,
+    new_draft_name,
+    remove_files,
+    remove_if_empty,
+)
+from rpdask.store.staging import (
+    Draft,
+    check_output,
+    check_parts,
+    draft_at,
+    local_draft,
+    remove_abandoned,
+    remove_uncommitted,
+)
 from rpdask.store.uploads import abort_uploads, upload
 
 Check = Callable[[], None]

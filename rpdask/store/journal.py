@@ -16,9 +16,17 @@ from pathlib import Path, PurePosixPath
 from rpdask.errors import InputError
 from rpdask.store.disk import copy_permissions, flush
 from rpdask.store.leases import Lease
-from rpdask.store.locations import Location, folders_of, names_below, names_in, remove_files, remove_tree
-from rpdask.store.overlapping import is_distant, overlapped
-from rpdask.store.remote import Remote
+from rpdask.store.paths import (
+    Location,
+    Remote,
+    folders_of,
+    is_distant,
+    names_below,
+    names_in,
+    overlapped,
+    remove_files,
+    remove_tree,
+)
 from rpdask.store.uploads import NotWritten, delete, upload
 
 RECORD = re.compile(r"_commit-\d+-[0-9a-f]{12}")

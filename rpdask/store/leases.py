@@ -20,7 +20,7 @@ from threading import Event, Thread
 from uuid import uuid4
 
 from rpdask.errors import InputError
-from rpdask.store.locations import Location, digest, names_in
+from rpdask.store.paths import Location, digest, names_in
 
 LEASE = re.compile(r"_claim-(?P<host>[0-9a-f]{24})-(?P<process>\d{1,9})-(?P<made>\d+)-[0-9a-f]{8}")
 _HEARTBEAT_SECONDS = 2.0

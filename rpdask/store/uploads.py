@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from rpdask.store.locations import new_draft_name, remove_files
-from rpdask.store.overlapping import overlapped
-from rpdask.store.remote import Remote
+from rpdask.store.paths import Remote, new_draft_name, overlapped, remove_files
 
 _PART_BYTES = 16 * 2**20  # S3 wants at least 5 MB, and each thread holds one
 _MOST_PARTS = 10_000  # S3's limit

@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 from rpdask import InputError, RandomFeatures, RandomProjection, bounds
-from rpdask.maps.projections import KaneNelson
+from rpdask.transforms.projections import KaneNelson
 
 
 def worst_distortion(X, k, seed):

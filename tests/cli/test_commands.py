@@ -115,7 +115,7 @@ def test_predict_loads_neither_scikit_learn_nor_a_cluster(rpdask):
     rpdask("fit rows.npz model --method fld --scale standard")
     line = [sys.executable, "-X", "importtime", "-m", "rpdask", "predict", "model", "rows.npz", "out.csv"]
     imported = subprocess.run(line, check=True, capture_output=True, text=True).stderr.split()
-    assert "rpdask.datasets.predicted" in imported
+    assert "rpdask.datasets.export" in imported
     assert not {"sklearn", "sklearn.base", "distributed", "distributed.client", "dask.array"} & set(imported)
 
 

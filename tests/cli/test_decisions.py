@@ -9,7 +9,7 @@ import pytest
 
 from rpdask import load
 from rpdask.cli.jobs.runner import run_job
-from rpdask.datasets.stamps import stamp
+from rpdask.ingestion.sources import stamp
 from tests.samples import blobs
 
 X, Y = blobs(600, 4, separation=2)

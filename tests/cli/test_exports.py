@@ -43,7 +43,7 @@ def test_parts_hold_what_the_one_file_holds(rpdask, cluster):
 def test_parts_replace_only_parts(rpdask, root, monkeypatch):
     rpdask("fit store model --method fld"), rpdask(f"predict model store {root}/out/")
     assert "exists" in rpdask(f"predict model store {root}/out", status=2)
-    monkeypatch.setattr("rpdask.engine.layout._SMALLEST_SPAN", 10**6)
+    monkeypatch.setattr("rpdask.engine.partitions._SMALLEST_PARTITION", 10**6)
     rpdask(f"predict model store {root}/out --scores --overwrite")
     system, path = fsspec.url_to_fs(f"{root}/out", skip_instance_cache=True)
     assert [name.rpartition("/")[2][:17] for name in system.find(path)] == ["_SUCCESS", "part-000000000000"]

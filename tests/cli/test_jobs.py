@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from rpdask import InputError, RandomProjection, ingest, load, open_dataset
-from rpdask.cli.commands import Fit, Predict
-from rpdask.cli.jobs.records import Record
-from rpdask.datasets.stamps import stamp
+from rpdask.cli.commands import FitCommand, PredictCommand
+from rpdask.cli.jobs.history import RunRecord
+from rpdask.ingestion.sources import stamp
 from rpdask.store.journal import Journal
 from rpdask.store.ownership import is_ours
 from tests.samples import blobs
@@ -258,29 +258,34 @@ def test_what_appeared_at_an_unfinished_steps_output_is_not_the_jobs(rpdask, mon
     def interrupted(command):
         Path("out.csv").write_text("corrected by hand")
         if ending == "killed":
-            monkeypatch.setattr(Record, "write", lambda *_, **__: None)
+            monkeypatch.setattr(RunRecord, "write", lambda *_, **__: None)
         raise InputError("interrupted")
 
     rpdask("fit rows.npz model --method fld")
     Path("job.toml").write_text('step = [{command = "predict", model = "model", data = "rows.npz", out = "out.csv"}]')
-    run, write = Predict.run, Record.write
-    monkeypatch.setattr(Predict, "run", interrupted)
+    run, write = PredictCommand.run, RunRecord.write
+    monkeypatch.setattr(PredictCommand, "run", interrupted)
     rpdask("run job.toml", status=2)
-    monkeypatch.setattr(Predict, "run", run), monkeypatch.setattr(Record, "write", write)
+    monkeypatch.setattr(PredictCommand, "run", run), monkeypatch.setattr(RunRecord, "write", write)
     assert "already exists" in rpdask("run job.toml", status=2)
     assert Path("out.csv").read_text() == "corrected by hand"
 
 
 @pytest.mark.parametrize(
     ("kind", "step"),
-    [(Predict, 'command = "predict", model = "model", out = "out.csv"'), (Fit, 'command = "fit", model = "out"')],
+    [
+        (PredictCommand, 'command = "predict", model = "model", out = "out.csv"'),
+        (FitCommand, 'command = "fit", model = "out"'),
+    ],
 )
 def test_an_output_is_the_jobs_even_if_it_is_killed_just_after_writing_it(rpdask, monkeypatch, kind, step):
     rpdask("fit rows.npz model --method fld")
     Path("job.toml").write_text(f'step = [{{{step}, data = "rows.npz"}}]')
     with monkeypatch.context() as killed:
         run = kind.run
-        killed.setattr(kind, "run", lambda command: (run(command), killed.setattr(Record, "write", None), sys.exit(9)))
+        killed.setattr(
+            kind, "run", lambda command: (run(command), killed.setattr(RunRecord, "write", None), sys.exit(9))
+        )
         with pytest.raises(TypeError):
             rpdask("run job.toml")
     assert statuses(Path()) == ["running"]

@@ -32,7 +32,7 @@ INPUTS = {
 
 @pytest.mark.parametrize("make", INPUTS.values(), ids=INPUTS)
 @pytest.mark.parametrize("model", [CompressiveFLD(4, random_state=0), SamplingSVC(random_state=0)], ids=["fld", "svm"])
-def test_every_form_gives_the_same_model(make, model, small_spans):
+def test_every_form_gives_the_same_model(make, model, small_partitions):
     expected = model.fit(X, y).decision_function(X)
     scores = model.fit(make(), da.from_array(y, chunks=25)).decision_function(make())
     assert dask.is_dask_collection(scores) == dask.is_dask_collection(make())
@@ -71,7 +71,7 @@ def test_a_damaged_sparse_matrix_never_reaches_compiled_code(name, place, value)
 
 @every_form
 @pytest.mark.parametrize("model", [CompressiveFLD(), CompressiveFLD(2), SamplingSVC(), SamplingSVC(n_components=2)])
-def test_bad_input_is_refused(form, model, small_spans):
+def test_bad_input_is_refused(form, model, small_partitions):
     holed = X.copy()
     holed[[17, 50], 2] = np.nan, np.inf
     with pytest.raises(InputError, match="Row 17 "):
@@ -93,7 +93,7 @@ def test_two_models_lazy_predictions_stay_apart():
 
 
 @every_form
-def test_subsets_are_the_masked_rows(form, tmp_path, small_spans):
+def test_subsets_are_the_masked_rows(form, tmp_path, small_partitions):
     dataset, mask = ingest(form(X), tmp_path / "store", y=y), (y > 0) & (np.arange(60) % 20 > 8)
     np.testing.assert_allclose(CompressiveFLD().fit(dataset[mask]).coef_, CompressiveFLD().fit(X[mask], y[mask]).coef_)
     train, test = dataset.split(0.3, random_state=0)

@@ -20,7 +20,7 @@ def numbers(dataset):
 
 
 @pytest.fixture(params=[2**20, 1024])
-def piece_rows(request, monkeypatch, small_spans):
+def piece_rows(request, monkeypatch, small_partitions):
     for module in splits, subsets:
         monkeypatch.setattr(module, "PIECE_ROWS", request.param)
 

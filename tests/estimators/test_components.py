@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 from rpdask import RandomProjection
-from rpdask.maps.projections import PROJECTIONS
+from rpdask.transforms.projections import PROJECTIONS
 from workflows.papers import sketches
 
 

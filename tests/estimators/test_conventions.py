@@ -23,7 +23,7 @@ from rpdask import (
     Scaler,
     ingest,
 )
-from rpdask.engine.layout import Layout
+from rpdask.engine.partitions import Partitioning
 from tests.samples import blobs
 
 TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection(), PCA(2), KMeans(2)]
@@ -32,7 +32,7 @@ X, y = blobs(200, 6, 3)
 
 
 def expected_failures(estimator):
-    """scikit-learn's own KMeans has the same two. `tests/algorithms/clusters` checks the weights."""
+    """scikit-learn's own KMeans has the same two. `tests/solvers/test_kmeans.py` checks the weights."""
     names = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
     return dict.fromkeys(names, "the random start goes by the rows' order") if isinstance(estimator, KMeans) else {}
 
@@ -83,7 +83,7 @@ def test_a_search_over_a_pipeline_gives_the_same_on_a_dataset(tmp_path):
 @pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "decision_function")], ids=repr)
 def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
     model = clone(model).fit(X, y)
-    monkeypatch.delattr(Layout, "tasks")
+    monkeypatch.delattr(Partitioning, "tasks")
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-9)
     assert model.predict(X[7:8]) == model.predict(X)[7]
 

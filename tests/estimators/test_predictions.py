@@ -45,7 +45,7 @@ def test_cells_with_other_genes_join_their_obs():
         predict_table(model, query)
 
 
-def test_the_type_of_a_transform_does_not_depend_on_the_number_of_rows(small_spans):
+def test_the_type_of_a_transform_does_not_depend_on_the_number_of_rows(small_partitions):
     X, y = blobs(3000, n_classes=3)
     model = CompressiveFLD().fit(X := X.astype(np.float32), y)
     assert model.transform(X).dtype == model.transform(X[:2]).dtype

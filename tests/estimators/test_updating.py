@@ -4,8 +4,8 @@ from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import CompressiveFLD, InputError, SamplingSVC, fit_and_validate, ingest, load, save
-from rpdask.algorithms.fisher import statistics
 from rpdask.estimators.inspection import describe
+from rpdask.solvers.fisher import statistics
 from tests.samples import blobs, svm_objective, texts
 
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from rpdask import CompressiveFLD, ingest, load, open_dataset, save
-from rpdask.datasets.stamps import stamp
+from rpdask.ingestion.sources import stamp
 from tests.processes import command, finish, point_s3_at, read_until, started, wait_until
 from tests.samples import blobs
 

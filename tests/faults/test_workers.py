@@ -21,10 +21,10 @@ from rpdask import (
     Scaler,
     ingest,
 )
-from rpdask.algorithms.linear import smooth
 from rpdask.runtime import workers
 from rpdask.runtime.cluster import ALWAYS_RESTART
 from rpdask.runtime.progress import reporting_to
+from rpdask.solvers.linear.working_set import newton
 from tests.conftest import local_cluster
 from tests.processes import Die, command, finish, read_until, started, wait_until
 from tests.samples import blobs
@@ -46,8 +46,8 @@ def cluster():
 
 
 @pytest.fixture
-def data(tmp_path, small_spans, monkeypatch):
-    monkeypatch.setattr("rpdask.engine.layout._WANTED_SPANS", 4)
+def data(tmp_path, small_partitions, monkeypatch):
+    monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 4)
     return ingest(blobs(1500), tmp_path / "store")
 
 
@@ -81,9 +81,9 @@ ITERATIVE = {
 )
 @pytest.mark.slow
 def test_a_fit_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
-    cluster, name, tmp_path, small_spans, monkeypatch
+    cluster, name, tmp_path, small_partitions, monkeypatch
 ):
-    monkeypatch.setattr(smooth, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
     (model, word), client = ITERATIVE[name], cluster[1]
     data = ingest(blobs(1500, 8, 4), tmp_path / "store")
     expected = result_of(model, data)

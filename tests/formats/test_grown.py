@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from rpdask import InputError, ingest, open_dataset
-from rpdask.store.locations import digest
+from rpdask.store.paths import digest
 from tests.formats.write_samples import STORES, shop_rows
 from tests.samples import dense
 

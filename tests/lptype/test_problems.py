@@ -38,7 +38,7 @@ def test_the_ball_of_grid_points_is_the_best_circle_through_up_to_three(X):
 
 
 @pytest.mark.parametrize(("d", "offset"), [(2, 0), (10, 1e6), (60, 3)])
-def test_a_planted_ball(d, offset, small_spans):
+def test_a_planted_ball(d, offset, small_partitions):
     X = 7 * ball_with_poles(30_000, d) @ ortho_group.rvs(d, random_state=0) + offset
     ball = lptype.enclosing_ball(X)
     assert ball.radius == pytest.approx(7, rel=1e-8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from rpdask.lptype.optimal_design import optimal_design
-from rpdask.lptype.simplex_qp import simplex_qp
+from rpdask.lptype.enclosing import optimal_design
+from rpdask.lptype.geometry import simplex_qp
 
 
 def on_simplices(objective, groups):

@@ -26,11 +26,10 @@ from rpdask import (
     open_dataset,
     save,
 )
-from rpdask.models import linear
-from rpdask.models.files import read_model, write_model
-from rpdask.models.specs import PARTS, STEPS, field_names
+from rpdask.models import model as linear
+from rpdask.models.io import PARTS, STEPS, field_names, read_model, write_model
 from rpdask.native.random import normals, stream, words
-from rpdask.store.archive import FORMAT_VERSIONS
+from rpdask.store.manifest import FORMAT_VERSIONS
 from tests.formats.write_samples import MODELS
 from tests.models import reader
 from tests.samples import blobs

@@ -26,8 +26,8 @@ from rpdask import (
     fit_and_validate,
     load,
 )
-from rpdask.maps.projections import PROJECTIONS
-from rpdask.models.onnx import rows
+from rpdask.models.onnx import graph
+from rpdask.transforms.projections import PROJECTIONS
 from tests.samples import blobs, dense, tagged, texts
 
 X, Y = blobs(240, 12, 4, separation=3)
@@ -91,7 +91,7 @@ def check(model, X, label, matrix):
 
 @pytest.mark.parametrize("model", MAPS, ids=repr)
 def test_maps(model, run, monkeypatch):
-    monkeypatch.setattr(rows, "_ALWAYS_DENSE", 0)
+    monkeypatch.setattr(graph, "_ALWAYS_DENSE", 0)
     expected = (model := clone(model)).fit_transform(X)
     for inputs in "dense", "sparse":
         np.testing.assert_allclose(run(model, X, inputs)[0], expected, atol=1e-5 * np.abs(expected).max())

@@ -49,7 +49,7 @@ def mirrored(folder, dtype):
     """Returns how often a new process had to compile."""
     code = f"""
 import numpy as np
-from rpdask.native.scatter import mirror
+from rpdask.native.products import mirror
 X = np.triu(np.arange(1, 17).reshape(4, 4)).astype("{dtype}")
 expected = X + np.triu(X, 1).T
 mirror(X)

@@ -9,8 +9,8 @@ import pytest
 TESTS = [
     "tests/native/test_hadamard.py",
     "tests/native/test_scatter.py",
-    "tests/maps/test_pinned.py",
-    "tests/maps/test_projections.py",
+    "tests/transforms/test_pinned.py",
+    "tests/transforms/test_projections.py",
 ]
 
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import hadamard
 
-from rpdask.native.hadamard import padded, signed_transform
-from rpdask.native.vectors import empty_lines
+from rpdask.native.vectors import empty_lines, padded, signed_transform
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rpdask.native.scatter import add_products, mirror, zero_scatter, zero_tile
+from rpdask.native.products import add_products, mirror, zero_scatter, zero_tile
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

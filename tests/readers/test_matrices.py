@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rpdask import InputError, ingest, open_dataset
-from rpdask.readers import compressed, triplets
-from rpdask.store import writing
+from rpdask.readers.matrices import arrays
+from rpdask.store import writer
 from tests.samples import shared
 
 X = sp.random_array((30, 7), density=0.3, format="csr", rng=0)
@@ -24,8 +24,8 @@ LABELS, GENES, CELLS = np.array(["b", "NA", "t"] * 10), [f"g{j}" for j in range(
 
 @pytest.fixture(autouse=True)
 def small_bins(monkeypatch):
-    for module in compressed, triplets:
-        monkeypatch.setattr(module, "BIN_ENTRIES", 2000 if module is triplets else 11)
+    for module in arrays, arrays:
+        monkeypatch.setattr(module, "BIN_ENTRIES", 2000 if module is arrays else 11)
 
 
 def values(dataset):
@@ -135,14 +135,14 @@ def test_real_news_match_scipy(tmp_path):
 
 
 def test_appending_adds_new_classes_and_columns_once_and_atomically(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_PER_ROW_CHUNK", 16)
+    monkeypatch.setattr(writer, "_PER_ROW_CHUNK", 16)
     for name, content in {"a": "5 0:1\n" * 9, "b": "2 3:7\n5 1:2\n", "c": "1 1:1\n1 x\n"}.items():
         (tmp_path / name).write_text(content)
     for name in "abab":
         ingest(tmp_path / name, tmp_path / "store", append=True)
     with pytest.raises(InputError, match="line 2"):
         ingest(tmp_path / "c", tmp_path / "store", append=True)
-    monkeypatch.setattr(writing.StoreWriter, "close", lambda *_: pytest.fail("interrupted"))
+    monkeypatch.setattr(writer.StoreWriter, "close", lambda *_: pytest.fail("interrupted"))
     with pytest.raises(pytest.fail.Exception):
         ingest(np.eye(4), tmp_path / "store", y=np.arange(4), append=True)
     dataset = open_dataset(tmp_path / "store")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from rpdask import CompressiveFLD, InputError, ingest
-from rpdask.datasets.sources import as_dataset
+from rpdask.ingestion.sources import as_dataset
 from rpdask.readers import text
 from rpdask.readers.options import Options
 from tests.samples import dense, shared

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import InputError, ingest, load, open_dataset
-from rpdask.store.tags import spelt, tags_in
+from rpdask.encoding.tags import spelt, tags_in
 from tests.samples import dense, tagged
 
 X, Y = tagged(120, 3, 5)
@@ -115,7 +115,7 @@ def test_from_a_file_to_predictions_that_read_back(rpdask):
     "cells", [LISTS, list(map(",".join, LISTS)), list(map(str, LISTS)), list(map("|".join, LISTS))]
 )
 def test_tags_that_are_read_as_classes_draw_a_warning(cells):
-    with pytest.warns(UserWarning, match="--multilabel"):
+    with pytest.warns(UserWarning, match="multilabel=True"):
         ingest(table(cells), label="tags")
 
 

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 
 from rpdask import CompressiveFLD, InputError, KernelFLD, RandomFeatures, SamplingSVC, Scaler, evaluate, write_report
-from rpdask.reports.coordinates import fisher_plane
+from rpdask.reports.figures import fisher_plane
 from rpdask.reports.page import check_extras
 
 AWKWARD = [

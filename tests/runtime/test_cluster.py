@@ -20,7 +20,7 @@ from sklearn.model_selection import GridSearchCV
 from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
 from rpdask.engine import state
 from rpdask.runtime.cluster import Cluster
-from rpdask.runtime.scratch import Spilled
+from rpdask.runtime.spill import Spilled
 from tests.conftest import local_cluster
 from tests.processes import PATIENCE, wait_until
 from tests.samples import blobs, texts
@@ -145,7 +145,7 @@ def test_a_fit_inside_a_task_finishes(one_slot, form, tmp_path):
     assert form == "persisted" or (n_tasks > 1) == (form == "worker client")
 
 
-def test_large_row_state_lies_on_the_workers_disks_and_gives_the_same_model(on_cluster, small_spans, monkeypatch):
+def test_large_row_state_lies_on_the_workers_disks_and_gives_the_same_model(on_cluster, small_partitions, monkeypatch):
     (X, y), model = blobs(700), MODELS["kernel svm"]
     expected = model.fit(da.from_array(X, chunks=100), y).decision_function(X)
     monkeypatch.setattr(state, "_SHARE_OF_MEMORY", 0)

@@ -22,7 +22,7 @@ from werkzeug import Request
 
 from rpdask import InputError, ingest, open_dataset
 from rpdask.datasets.dataset import rows_of
-from rpdask.datasets.exporting import write_features
+from rpdask.datasets.export import write_features
 from rpdask.store import commit, journal, leases, uploads
 from tests.samples import blobs, dense
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
-from rpdask.store import commit, reading
+from rpdask.store import commit, reader
 from tests.processes import point_s3_at
 from tests.samples import blobs
 
@@ -76,7 +76,7 @@ def test_a_store_that_was_replaced_is_not_called_damaged(root):
     model.fit(opened)
     ingest(X + 1, f"{root}/store", y=y, overwrite=True)
     for cached in True, False:  # as on the driver, and on a new worker
-        cached or reading._reopen.cache_clear()
+        cached or reader._reopen.cache_clear()
         with pytest.raises(InputError, match="store has changed since it was opened"):
             model.fit(opened)
 

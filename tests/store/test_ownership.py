@@ -15,9 +15,9 @@ import pytest
 import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
-from rpdask.engine.checkpoints import Checkpoint, checkpointing
-from rpdask.store import commit, drafts
-from rpdask.store.temporary import locked_folder
+from rpdask.engine.checkpoint import Checkpoint, checkpointing
+from rpdask.store import commit, staging
+from rpdask.store.disk import locked_folder
 from tests.samples import blobs
 
 X, y = blobs(60, 4)
@@ -127,7 +127,7 @@ def test_a_draft_goes_only_when_nothing_was_written_to_it_for_long(root, monkeyp
         put(f"{store}/{copy}", get(f"{store}/{name}"))
     ingest(X, store, append=True)
     assert set(files_in(store)) == {*own, *left}
-    monkeypatch.setattr(drafts, "ABANDONED_SECONDS", -5)
+    monkeypatch.setattr(staging, "ABANDONED_SECONDS", -5)
     assert len(ingest(X, store, append=True).X.compute()) == 180
     assert files_in(store) == own
 
@@ -146,7 +146,7 @@ def test_the_next_job_removes_the_version_that_a_killed_one_replaced(root, monke
 
 def test_only_this_hosts_leftovers_in_scratch_space_are_removed(tmp_path, monkeypatch):
     """A process that has died holds no lock, just as one on a host whose locks do not reach here."""
-    leave = "import os, pathlib, sys; from rpdask.store.temporary import locked_folder as w"
+    leave = "import os, pathlib, sys; from rpdask.store.disk import locked_folder as w"
     leave += "; held = w(pathlib.Path(sys.argv[1]), 'rpdask-'); held.__enter__(); os._exit(0)"
     subprocess.run([sys.executable, "-c", leave, tmp_path], check=True)
     (left,) = tmp_path.iterdir()

@@ -11,7 +11,7 @@ import zarr
 from pyarrow import parquet
 
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
-from rpdask.native.halves import widened
+from rpdask.native.matrices import widened
 from tests.samples import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:Transforming to str index")

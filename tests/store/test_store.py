@@ -8,8 +8,8 @@ import zarr
 
 from rpdask import CompressiveFLD, InputError, ingest, open_dataset
 from rpdask.store import chunks
-from rpdask.store.archive import open_archive
-from rpdask.store.reading import Store
+from rpdask.store.manifest import open_archive
+from rpdask.store.reader import Store
 from tests.samples import DAMAGE, blobs, dense
 
 

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
-from rpdask.datasets.stamps import stamp
-from rpdask.store.locations import locate
+from rpdask.ingestion.sources import stamp
+from rpdask.store.paths import locate
 from tests.processes import command
 from tests.samples import blobs
 from tests.servers import interfere, serving_ftp, serving_http

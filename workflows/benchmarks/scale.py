@@ -15,9 +15,9 @@ import numpy as np
 from distributed import Client
 
 from rpdask import CompressiveFLD, SamplingSVC, evaluate, ingest, open_dataset
-from rpdask.engine import layout
-from rpdask.runtime import scheduling
-from rpdask.store import writing
+from rpdask.engine import partitions
+from rpdask.runtime import graph as scheduling
+from rpdask.store import writer
 from workflows.benchmarks.places import workers
 from workflows.benchmarks.timing import best_time, report, require
 
@@ -80,15 +80,17 @@ def many_blocks() -> None:
     fld, svm = CompressiveFLD(None), SamplingSVC(random_state=0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows"
-        with patch.object(writing, "CHUNK_BYTES", 8192):
+        with patch.object(writer, "CHUNK_BYTES", 8192):
             ingest(_classes(640_000, 16, 2), path)
-        tiny_spans = patch.multiple(layout, _WANTED_SPANS=10**6, _SMALLEST_SPAN=2048, _AMPLE_ROWS_PER_SUMMARY=0)
+        tiny_spans = patch.multiple(
+            partitions, _WANTED_PARTITIONS=10**6, _SMALLEST_SPAN=2048, _AMPLE_ROWS_PER_SUMMARY=0
+        )
         with workers(16) as client, tiny_spans:
-            client.run(__import__, "rpdask.algorithms.linear.loop")
+            client.run(__import__, "rpdask.solvers.linear.driver")
             _overhead(client, "FLD", lambda: fld.fit(open_dataset(path)))
             _overhead(client, "SVM", lambda: svm.fit(open_dataset(path)))
             require(svm.converged_, "the SVM did not converge")
-            with patch.object(layout, "_MOST_SPANS", 10**6):
+            with patch.object(partitions, "_MOST_PARTITIONS", 10**6):
                 _overhead(client, "FLD, with no limit on the tasks", lambda: fld.fit(open_dataset(path)))
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import zarr
 
 from rpdask import ingest
-from rpdask.store.archive import CHUNK_BYTES, open_archive
-from rpdask.store.reading import Store
+from rpdask.store.manifest import CHUNK_BYTES, open_archive
+from rpdask.store.reader import Store
 from workflows.benchmarks import reading, workloads
 from workflows.benchmarks.places import workers
 from workflows.benchmarks.timing import best_time, evict, judge, report, require

@@ -8,9 +8,8 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 from rpdask import InputError, RandomFeatures, RandomProjection, SamplingSVC, bounds
-from rpdask.maps.features import SparseFourier
-from rpdask.maps.features.design import Design
-from rpdask.maps.projections import PROJECTIONS, KaneNelson
+from rpdask.transforms.features import FeatureDesign, SparseFourier
+from rpdask.transforms.projections import PROJECTIONS, KaneNelson
 
 RNG = np.random.default_rng(0)
 
@@ -71,7 +70,7 @@ def kernel_error(axes: Any) -> None:
     }
     for s in 8, 64:
         maps[f"sparse, fixed at {s} a column"] = lambda D, s=s: SparseFourier(
-            Design(0, D, 2000, "rbf", gamma, 1, 0, 1, s)
+            FeatureDesign(0, D, 2000, "rbf", gamma, 1, 0, 1, s)
         )(X)
     for label, features in maps.items():
         axes.loglog(

@@ -7,8 +7,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal
 
 from rpdask.cli.display import Facts, show
-from rpdask.cli.fields import READ, WRITTEN, paths
-from rpdask.cli.options import Data, ReadOptions
+from rpdask.cli.options import READ, WRITTEN, Data, ReadOptions, paths
 from rpdask.errors import InputError, not_found
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ class Command:
         """Refuse bad settings, without looking at any file."""
 
     def check_files(self) -> None:
-        from rpdask.store.locations import matches
+        from rpdask.store.paths import matches
 
         if missing := [path for path in paths(self, READ) if not matches(path)]:
             raise not_found(missing[0])
@@ -37,7 +36,7 @@ class Command:
         return "archive"
 
     def check_outputs(self, overwrite: bool) -> None:
-        from rpdask.store.outputs import check_output, check_parts, overlap
+        from rpdask.store.staging import check_output, check_parts, overlap
 
         for first, second in combinations(paths(self, WRITTEN), 2):
             if overlap(first, second):
@@ -70,9 +69,9 @@ class ReadsData(Command):
         self, model: Any = None, *, labelled: bool = False, with_provenance: bool = False
     ) -> Iterator["Dataset"]:
         """A second file for ``model`` is read as its training file was."""
-        from rpdask.datasets.selecting import choices
-        from rpdask.datasets.sources import as_dataset
-        from rpdask.models.schemas import trained_columns
+        from rpdask.datasets.selection import choices
+        from rpdask.encoding.schema import trained_columns
+        from rpdask.ingestion.sources import as_dataset
         from rpdask.readers.options import Options
 
         given = {name: value for name, value in asdict(self.reading).items() if value is not None}

@@ -1,4 +1,4 @@
-"""`demo`: the main job from start to end."""
+"""`demo`: the main job from start to end, on a made-up click log."""
 
 import warnings
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from typer import Argument
 import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show_table
-from rpdask.cli.fields import READ
+from rpdask.cli.options import READ
 
 _N_ROWS, _HASH_BITS, _C = 1_000_000, 20, 0.1  # with the first run's compiling, this takes under a minute on two cores
 
 
 @dataclass(kw_only=True)
-class Demo(ReadsData):
+class DemoCommand(ReadsData):
     """Train and test an SVM and logistic regression on a million rows, with two workers."""
 
     data: Annotated[
@@ -26,7 +26,7 @@ class Demo(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.cli.click_log import click_log
-        from rpdask.runtime.scratch import scratch_folder
+        from rpdask.runtime.spill import scratch_folder
 
         with scratch_folder() as folder:
             if not self.data:

@@ -8,11 +8,21 @@ from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import ReadsData
+from rpdask.cli.commands.scoring import Requirement, unmet
 from rpdask.cli.display import Facts, show, show_evaluation, show_table
-from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
-from rpdask.cli.models import KernelOptions, ModelOptions, parsed
-from rpdask.cli.options import Json, Overwrite, option
-from rpdask.cli.requirements import Requirement, unmet
+from rpdask.cli.options import (
+    READ,
+    WRITTEN,
+    Json,
+    KernelOptions,
+    ModelOptions,
+    Overwrite,
+    flat_values,
+    given,
+    option,
+    parsed,
+    paths,
+)
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import with_intervals, without_secrets
 
@@ -31,7 +41,7 @@ class ValidationOptions:
 
 
 @dataclass(kw_only=True)
-class Fit(ReadsData):
+class FitCommand(ReadsData):
     """Train a classifier and save it. Run again after a kill, it resumes.
 
     --C, --k, --gamma and --shrinkage take comma lists. Each setting is tried on held-out rows, and the best refitted.
@@ -51,10 +61,9 @@ class Fit(ReadsData):
     example = "fit train.zarr model --method logistic --scale standard --C 0.1,1,10"
 
     def check(self) -> None:
-        from rpdask.datasets.holdouts import Holdout
-        from rpdask.estimators.choosing import check_update, grid
-        from rpdask.estimators.decisions import Decisions
-        from rpdask.estimators.tuning import Validation
+        from rpdask.cli.choices import check_update, grid
+        from rpdask.estimators.search import Decisions, Validation
+        from rpdask.validation.splits import Holdout
 
         self.choices, own = parsed(vars(self.model_options) | vars(self.kernel_options)), self.validating
         self.grid = [] if self.update else grid(self.choices)
@@ -75,10 +84,10 @@ class Fit(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import rows_of
-        from rpdask.datasets.stamps import stamp
-        from rpdask.engine.checkpoints import checkpointing
+        from rpdask.engine.checkpoint import checkpointing
         from rpdask.engine.rows import Provenance
         from rpdask.estimators.inspection import describe
+        from rpdask.ingestion.sources import stamp
         from rpdask.runtime import progress
         from rpdask.store.ownership import is_ours
 
@@ -105,7 +114,7 @@ class Fit(ReadsData):
         }
 
     def old_model(self) -> Any:
-        from rpdask.estimators.choosing import apply_to
+        from rpdask.cli.choices import apply_to
 
         if not self.update:
             return None
@@ -113,7 +122,7 @@ class Fit(ReadsData):
         return old
 
     def fitted(self, old: Any, dataset: "rpdask.Dataset") -> Any:
-        from rpdask.estimators.updating import updated
+        from rpdask.cli.choices import updated
 
         if old is not None:
             return updated(old, dataset)

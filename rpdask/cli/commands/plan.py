@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.display import Facts, show, show_table
-from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Overwrite, Scale, Seed, option
+from rpdask.cli.options import WRITTEN, Json, Overwrite, Scale, Seed, option
 from rpdask.errors import check_suffix
 
 
 @dataclass(kw_only=True)
-class Plan(ReadsData):
+class PlanCommand(ReadsData):
     """Measure which k the data needs, and print the command to run. Without labels, it goes by distances."""
 
     scale: Scale = None
@@ -40,7 +39,7 @@ class Plan(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.estimators import planning
-        from rpdask.reports.plan_figure import plan_figure
+        from rpdask.reports.figures import plan_figure
         from rpdask.store.commit import new_file
 
         with self.opened() as dataset:

@@ -1,17 +1,81 @@
-"""`predict` and `evaluate`."""
+"""The commands that take a model: `predict`, `evaluate` and `export`."""
 
+import operator
+import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
+
+from typer import Argument
 
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show_evaluation, show_table
-from rpdask.cli.fields import WRITTEN
-from rpdask.cli.options import Json, Missing, Model, Overwrite, Table, option, switch
-from rpdask.cli.requirements import Requirement, unmet
-from rpdask.errors import UnmetRequirement, check_choice, check_suffix, extra
-from rpdask.presenting import MOST_ROWS, amount, readable, redacted
+from rpdask.cli.options import WRITTEN, Json, Missing, Model, Overwrite, Table, option, switch
+from rpdask.errors import InputError, UnmetRequirement, check_choice, check_keys, check_suffix, extra
+from rpdask.presenting import MOST_ROWS, amount, interval, readable, redacted
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_FORM = re.compile(r"\s*([\w-]+)\s*(?:\[(.+)\])?\s*([<>]=?)\s*(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(%?)\s*", re.IGNORECASE)
+_CAUSES = {
+    "log_loss": "the model gives no probabilities",
+    "unassigned": "the model was fitted without --reject",
+    "precision": 'there are not just two classes. Name one: "precision[CLASS]"',
+    "recall": 'there are not just two classes. Name one: "recall[CLASS]"',
+}
+
+
+class Requirement(NamedTuple):
+    text: str
+    metric: str
+    label: str | None
+    comparison: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str, top: int | None) -> "Requirement":
+        from rpdask.estimators.evaluation import METRICS, OF_A_CLASS, OF_THE_TOP
+
+        if not (found := _FORM.fullmatch(text)):
+            raise InputError(f'--require takes, in quotes, "accuracy>=0.9" or "recall[CLASS]>=0.8"; got {text!r}.')
+        metric, label = found[1].lower().replace("-", "_"), found[2]
+        check_keys(
+            "--require", [metric], ("n_rows", "unassigned", *METRICS) if label is None else ("n_rows", *OF_A_CLASS)
+        )
+        if metric in OF_THE_TOP and not top:
+            raise InputError(f"--require {text} needs --top.")
+        return cls(text, metric, label, found[3], float(found[4]) / (100 if found[5] else 1))
+
+    def shortfall(self, facts: dict[str, Any]) -> str | None:
+        """Return how the requirement is missed, if it is."""
+        figures = facts
+        intervals = facts["intervals"]
+        if self.label is not None:
+            classes = {str(name): name for name in facts["per_class"]}
+            check_keys("The list of classes", [self.label], classes)
+            figures = facts["per_class"][classes[self.label]]
+            intervals = facts["class_intervals"][classes[self.label]]
+        value = figures.get(self.metric)
+        if value is None:
+            cause = _CAUSES.get(self.metric, "the data lacks a class")
+            raise InputError(f"--require {self.text} cannot be checked: {cause}.")
+        meets = _COMPARISONS[self.comparison]
+        if not meets(value, self.limit):
+            return f"{self.text}, but it is {value:.6g}"
+        bounds = intervals.get(self.metric, (value, value))
+        if all(meets(bound, self.limit) for bound in bounds):
+            return None
+        return (
+            f"{self.text}, but there are too few rows or groups to tell: it is {value:.6g}, with a 95% interval of "
+            f"{interval(bounds)}"
+        )
+
+
+def unmet(requirements: list[Requirement], facts: dict[str, Any]) -> str:
+    """Return a sentence that names the requirements that are not met, or nothing."""
+    missed = list(filter(None, (requirement.shortfall(facts) for requirement in requirements)))
+    return f"Required: {'; '.join(missed)}." if missed else ""
+
 
 _LARGEST_PRINTED, _LARGEST_IN_JSON = 12, 1000  # classes of a confusion matrix: a terminal's width; a few MB
 _LONGEST_HEADINGS = 80  # characters of all their names. Beyond that, columns go by number.
@@ -36,7 +100,7 @@ class _ReadsModel(Command):
 
 
 @dataclass(kw_only=True)
-class Predict(ReadsData, _ReadsModel):
+class PredictCommand(ReadsData, _ReadsModel):
     """Write each row's predicted class, in the input's order."""
 
     out: Table
@@ -56,11 +120,10 @@ class Predict(ReadsData, _ReadsModel):
 
     def run(self) -> Facts:
         """It builds no estimators, since importing scikit-learn takes longer than predicting a small file."""
-        from rpdask.datasets.aligning import rows_of_model
+        from rpdask.datasets.alignment import rows_of_model
         from rpdask.datasets.dataset import rows_of
-        from rpdask.datasets.exporting import write_table
-        from rpdask.datasets.predicted import Asked
-        from rpdask.models.files import read_model
+        from rpdask.datasets.export import Asked, write_table
+        from rpdask.models.io import read_model
         from rpdask.store.ownership import is_ours
 
         saved, keep, stored = read_model(self.model), self.reading.keep or [], is_ours(self.data)
@@ -75,7 +138,7 @@ class Predict(ReadsData, _ReadsModel):
 
 
 @dataclass(kw_only=True)
-class Evaluate(ReadsData, _ReadsModel):
+class EvaluateCommand(ReadsData, _ReadsModel):
     """Score a model on labelled data."""
 
     report: Annotated[str | None, option("Write a page with plots.", "Output", metavar="OUT.html"), WRITTEN] = None
@@ -101,8 +164,8 @@ class Evaluate(ReadsData, _ReadsModel):
         return "file"
 
     def run(self) -> Facts:
-        from rpdask.estimators.chains import classifier_of
         from rpdask.estimators.evaluation import summary_of
+        from rpdask.estimators.pipelines import classifier_of
 
         classifier_of(model := rpdask.load(self.model))
         with self.opened(model, labelled=True) as dataset:
@@ -137,3 +200,30 @@ class Evaluate(ReadsData, _ReadsModel):
     def judge(self, facts: Facts) -> None:
         if message := unmet(self.requirements, facts):
             raise UnmetRequirement(message)
+
+
+@dataclass(kw_only=True)
+class ExportCommand(Command):
+    """Write a model as an ONNX file, which predicts without Python."""
+
+    model: Model
+    out: Annotated[str, Argument(metavar="OUT.onnx"), WRITTEN]
+    inputs: Annotated[str, option("What it takes: auto, columns, features, dense or sparse.", "Output")] = "auto"
+    json: Json = False
+    overwrite: Overwrite = False
+    computes = False
+    example = "export model model.onnx"
+
+    def check(self) -> None:
+        extra("onnx", "onnx")
+        from rpdask.models.onnx.graph import INPUTS
+
+        check_suffix(self.out, [".onnx"])
+        check_choice("--inputs", self.inputs, INPUTS)
+
+    def writes(self, output: str) -> Literal["file"]:
+        return "file"
+
+    def run(self) -> Facts:
+        ends = rpdask.export(rpdask.load(self.model), self.out, inputs=self.inputs, overwrite=self.overwrite)
+        return {**ends, "written": redacted(self.out)}

@@ -10,9 +10,22 @@ from typer import Argument
 import rpdask
 from rpdask.cli.commands.base import Command, ReadsData
 from rpdask.cli.display import Facts, show
-from rpdask.cli.fields import READ, WRITTEN, given
-from rpdask.cli.models import KernelOptions, parsed
-from rpdask.cli.options import PROJECTION_HELP, Json, NewStore, Overwrite, ReadOptions, Scale, Seed, option, switch
+from rpdask.cli.options import (
+    PROJECTION_HELP,
+    READ,
+    WRITTEN,
+    Json,
+    KernelOptions,
+    NewStore,
+    Overwrite,
+    ReadOptions,
+    Scale,
+    Seed,
+    given,
+    option,
+    parsed,
+    switch,
+)
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
@@ -20,7 +33,7 @@ Compression = Annotated[str, option("Of a new store: auto (where it makes readin
 
 
 @dataclass(kw_only=True)
-class Ingest(Command):
+class IngestCommand(Command):
     """Read files into a store, which later commands read much faster."""
 
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
@@ -49,7 +62,7 @@ class Ingest(Command):
 
 
 @dataclass(kw_only=True)
-class Project(ReadsData):
+class ProjectCommand(ReadsData):
     """Write the rows' random projection or random features, with their labels, to a new store or a file."""
 
     store: Annotated[
@@ -70,8 +83,8 @@ class Project(ReadsData):
     example = "project train.zarr small.parquet --k 16 --scale standard"
 
     def check(self) -> None:
-        from rpdask.estimators.choosing import build_map, scaled
-        from rpdask.store.codecs import COMPRESSIONS
+        from rpdask.cli.choices import build_map, scaled
+        from rpdask.store.chunks import COMPRESSIONS
 
         check_choice("--compression", self.compression, COMPRESSIONS)
         flags = {"k": self.k, "projection": self.projection} | vars(self.kernel_options)
@@ -92,8 +105,8 @@ class Project(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import Dataset, describe_dataset, without_labels
-        from rpdask.datasets.exporting import write_features
-        from rpdask.estimators.chains import projected
+        from rpdask.datasets.export import write_features
+        from rpdask.estimators.pipelines import projected
 
         saved = rpdask.load(self.using) if self.using else None
         with self.opened(saved) as dataset:
@@ -109,7 +122,7 @@ class Project(ReadsData):
 
 
 @dataclass(kw_only=True)
-class Info(Command):
+class InfoCommand(Command):
     """Describe a store or a model."""
 
     path: Annotated[str, Argument(metavar="STORE|MODEL"), READ]
@@ -119,7 +132,7 @@ class Info(Command):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import describe_dataset
-        from rpdask.store.archive import open_archive
+        from rpdask.store.manifest import open_archive
 
         if open_archive(self.path).manifest["kind"] == "store":
             return describe_dataset(rpdask.open_dataset(self.path))

@@ -9,8 +9,7 @@ import rpdask
 from rpdask.cli.commands.base import ReadsData
 from rpdask.cli.commands.scoring import check_table, kind_of_table
 from rpdask.cli.display import Facts
-from rpdask.cli.fields import READ, WRITTEN
-from rpdask.cli.options import Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table, option
+from rpdask.cli.options import READ, WRITTEN, Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table, option
 from rpdask.errors import InputError, check_choice, check_suffix
 from rpdask.presenting import redacted
 
@@ -18,7 +17,7 @@ Width = Annotated[int | None, option("The width of the compressed rows. By defau
 
 
 @dataclass(kw_only=True)
-class Neighbours(ReadsData):
+class NeighboursCommand(ReadsData):
     """Write each query's nearest rows of DATA. The search is exact."""
 
     queries: Annotated[str, Argument(metavar="QUERIES", help="Rows with the columns of DATA."), READ]
@@ -34,7 +33,7 @@ class Neighbours(ReadsData):
     example = "neighbours train.zarr test.csv near.csv --top 10 --metric cosine"
 
     def check(self) -> None:
-        from rpdask.estimators.choosing import scaled
+        from rpdask.cli.choices import scaled
 
         check_choice("--missing-features", self.missing_features, ["error", "zero"])
         check_suffix(self.out, [".csv", ".parquet"])
@@ -48,7 +47,7 @@ class Neighbours(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import without_labels
-        from rpdask.estimators.neighbour_table import write_neighbours
+        from rpdask.estimators.inspection import write_neighbours
 
         of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
         of_queries.many_passes, of_queries.predicts = False, True
@@ -66,7 +65,7 @@ class Neighbours(ReadsData):
 
 
 @dataclass(kw_only=True)
-class Cluster(ReadsData):
+class ClusterCommand(ReadsData):
     """Find clusters by k-means, and write each row's cluster, in the input's order."""
 
     out: Table
@@ -80,7 +79,7 @@ class Cluster(ReadsData):
     example = "cluster train.zarr clusters.csv --clusters 8 --scale standard"
 
     def check(self) -> None:
-        from rpdask.estimators.choosing import scaled
+        from rpdask.cli.choices import scaled
 
         check_table(self.out)
         width = "auto" if self.k is None else self.k
@@ -92,9 +91,8 @@ class Cluster(ReadsData):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import without_labels
-        from rpdask.datasets.exporting import write_table
-        from rpdask.datasets.predicted import Asked
-        from rpdask.estimators.chains import first_rows, whole_model
+        from rpdask.datasets.export import Asked, write_table
+        from rpdask.estimators.pipelines import first_rows, whole_model
 
         with self.opened() as data:
             rows = first_rows(self.model.fit(without_labels(data)), data)

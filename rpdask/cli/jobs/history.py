@@ -1,18 +1,63 @@
-"""What the records of earlier runs prove about the outputs that exist now."""
+"""The JSON record of a run, and what those of earlier runs prove about the outputs that exist now."""
 
+import json
+import os
+import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
 from itertools import takewhile
 from typing import Any
 
-from rpdask.datasets.stamps import Stamper, archive_stamp
+from rpdask import __version__
+from rpdask.cli.display import as_json
 from rpdask.errors import InputError
-from rpdask.presenting import redacted
-from rpdask.store.archive import open_archive
-from rpdask.store.locations import digest, files_in, locate, matches
+from rpdask.ingestion.sources import Stamper, archive_stamp
+from rpdask.presenting import redacted, without_secrets
+from rpdask.store.commit import new_file
+from rpdask.store.manifest import open_archive
 from rpdask.store.ownership import is_ours
-from rpdask.store.reading import lineage_of
-from rpdask.store.remote import Remote
+from rpdask.store.paths import Remote, digest, files_in, locate, matches
+from rpdask.store.provenance import remember
+from rpdask.store.reader import lineage_of
+
+_LIBRARIES = ("dask", "distributed", "numba", "numpy", "scikit-learn", "scipy")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class RunRecord:
+    """It is written again after every change, so a run that is killed leaves one too."""
+
+    def __init__(self, folder: str, **facts: Any) -> None:
+        self.path = locate(folder) / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{os.getpid()}.json"
+        versions = {"rpdask": __version__, "python": platform.python_version()} | {
+            own: version(own) for own in _LIBRARIES
+        }
+        self.content = {"status": "running", "started": now(), "host": platform.node(), "versions": versions, **facts}
+        self.steps: list[dict[str, Any]] = []
+
+    def write(self, **changes: Any) -> None:
+        self.content |= changes
+        with new_file(self.path, overwrite=True) as draft:
+            draft.write_text(as_json(without_secrets(self.content | {"steps": self.steps})) + "\n")
+
+
+def earlier_steps(folder: str) -> list[dict[str, Any]]:
+    """Return the steps of all runs, the oldest first, and remember their files. A damaged record tells nothing."""
+    steps = []
+    for file in sorted(file for file in files_in(locate(folder)) if file.suffix == ".json"):
+        try:
+            record = json.loads(file.read_bytes())
+            steps += [without_secrets(step) for step in record["steps"] if {"key", "outputs"} <= step.keys()]
+            remember(record.get("marks", {}))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            continue
+    return steps
+
 
 Entry = dict[str, Any]
 """A step of a run. Its paths are as the record has them, without the secrets of URLs."""

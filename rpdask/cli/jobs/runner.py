@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -10,23 +10,63 @@ from time import perf_counter
 from typing import Any
 
 from rpdask import __version__
-from rpdask.cli.commands import Command, Evaluate, Export, Fit, Predict
+from rpdask.cli.commands import Command, EvaluateCommand, ExportCommand, FitCommand, PredictCommand
 from rpdask.cli.display import message_of
-from rpdask.cli.fields import READ, WRITTEN, flat_values, given, paths
-from rpdask.cli.jobs.files import Job, Step, blaming, read_job
-from rpdask.cli.jobs.gates import Gate, gates_of
-from rpdask.cli.jobs.history import Entry, History, stamp_in_release_2
-from rpdask.cli.jobs.records import Record, earlier_steps, now
-from rpdask.cli.jobs.shared_options import apply_shared_options, sources_of
-from rpdask.datasets.sources import check_workers_see
-from rpdask.datasets.stamps import Stamper
+from rpdask.cli.jobs.files import Job, JobStep, apply_shared_options, blaming, read_job, sources_of
+from rpdask.cli.jobs.history import Entry, History, RunRecord, earlier_steps, now, stamp_in_release_2
+from rpdask.cli.options import READ, WRITTEN, flat_values, given, paths
 from rpdask.errors import InputError, UnmetRequirement
+from rpdask.ingestion.sources import Stamper, check_workers_see
 from rpdask.presenting import redacted, without_secrets
 from rpdask.runtime import progress
-from rpdask.store.commit import before_commit
-from rpdask.store.locations import Location, digest, locate, matches
-from rpdask.store.outputs import check_output, overlap
-from rpdask.store.ownership import is_ours
+from rpdask.store.commit import before_commit, new_archive, recover
+from rpdask.store.manifest import copy_archive
+from rpdask.store.ownership import is_ours, remove_archive
+from rpdask.store.paths import Location, digest, locate, matches, spelt
+from rpdask.store.staging import check_output, overlap
+
+
+@dataclass
+class Gate:
+    model: str
+    fit: JobStep
+    last: JobStep
+    """The last step with a requirement on the model."""
+
+    @property
+    def candidate(self) -> str:
+        return f"{spelt(locate(self.model))}.candidate"
+
+    def guards(self, path: str) -> bool:
+        return locate(path).resolve() == locate(self.model).resolve()
+
+    def let_pass(self, overwrite: bool) -> None:
+        """A copy takes the model's place, so a kill at any moment leaves both whole."""
+        recover(self.candidate)
+        with new_archive(self.model, overwrite) as draft:
+            copy_archive(self.candidate, draft)
+        remove_archive(locate(self.candidate))
+        progress.note(f"the new model has met its requirements, and is now {self.model}")
+
+    def rejection(self) -> str:
+        old = "is left as it was" if is_ours(self.model) else "is not written"
+        return f"{self.model} {old}, and the new model is kept as {self.candidate}."
+
+
+def gates_of(steps: list[JobStep]) -> list[Gate]:
+    gates = []
+    for place, fit in enumerate(steps):
+        if isinstance(fit.command, FitCommand):
+            gate = Gate(fit.command.model, fit, last=fit)
+            for step in steps[place + 1 :]:
+                if (
+                    isinstance(step.command, EvaluateCommand)
+                    and step.command.require
+                    and gate.guards(step.command.model)
+                ):
+                    gate.last = step
+            gates += [gate] if gate.last is not fit else []
+    return gates
 
 
 def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -> None:
@@ -38,7 +78,7 @@ def run_job(path: str, only_check: bool, overwrite: bool, settings: list[str]) -
         print(f"{path}: {len(job.steps)} steps, nothing amiss")
         return
     facts = {"job": str(Path(path).absolute()), "variables": job.variables, "seed": job.seed}
-    record = Record(job.records, **facts, marks=run.stamp.marks, cluster=asdict(job.cluster))
+    record = RunRecord(job.records, **facts, marks=run.stamp.marks, cluster=asdict(job.cluster))
     record.write()
     try:
         run.go(record)
@@ -83,16 +123,16 @@ class _Run:
                 self.check_outputs(step)
                 read, written = read + paths(command, READ), written + outputs
 
-    def may_replace(self, step: Step) -> bool:
+    def may_replace(self, step: JobStep) -> bool:
         return self.overwrite or step.command.overwrite or all(map(self.history.wrote, paths(step.command, WRITTEN)))
 
-    def check_outputs(self, step: Step) -> None:
+    def check_outputs(self, step: JobStep) -> None:
         step.command.check_outputs(self.may_replace(step))
         for gate in (gate for gate in self.gates if gate.fit is step):
             ours = self.overwrite or self.history.wrote(gate.model, at=gate.candidate)
             check_output(gate.candidate, ours, paths(step.command, READ), folder=True)
 
-    def go(self, record: Record) -> None:
+    def go(self, record: RunRecord) -> None:
         with ExitStack() as stack:
 
             @cache
@@ -119,7 +159,7 @@ class _Run:
                         gate.let_pass(self.may_replace(gate.fit))
                         self.waiting.remove(gate)
 
-    def entry_for(self, step: Step) -> Entry:
+    def entry_for(self, step: JobStep) -> Entry:
         """It names a model by its place, even while a candidate stands in for it."""
         settings = without_secrets(given(flat_values(step.command)))
         settings.pop("overwrite", None)
@@ -140,7 +180,7 @@ class _Run:
     def place_of(self, path: str) -> str:
         return next((gate.candidate for gate in self.waiting if gate.guards(path)), path)
 
-    def done_before(self, step: Step, entry: Entry) -> Entry | None:
+    def done_before(self, step: JobStep, entry: Entry) -> Entry | None:
         if _appends(step):
             return self.history.appended(entry, *paths(step.command, WRITTEN))
         stamps = {output: self.history.stamp_of_output(output) for output in paths(step.command, WRITTEN)}
@@ -151,18 +191,18 @@ class _Run:
             return self.history.done(entry["key"], {gate.model: self.history.stamp_of_output(gate.candidate)})
         return None
 
-    def command_for(self, step: Step) -> Command:
+    def command_for(self, step: JobStep) -> Command:
         """With candidates in place of their models, and leave to replace what the job wrote."""
         command = copy(step.command)
         command.overwrite = self.may_replace(step)
-        if isinstance(command, Fit):
+        if isinstance(command, FitCommand):
             command.overwrite |= self.place_of(command.model) != command.model
             command.update = command.update and self.place_of(command.update)
-        if isinstance(command, Fit | Evaluate | Predict | Export):
+        if isinstance(command, FitCommand | EvaluateCommand | PredictCommand | ExportCommand):
             command.model = self.place_of(command.model)
         return command
 
-    def run(self, step: Step, entry: Entry, record: Record) -> None:
+    def run(self, step: JobStep, entry: Entry, record: RunRecord) -> None:
         outputs = paths(step.command, WRITTEN)
 
         def record_output(target: Location, draft: Location) -> None:
@@ -193,7 +233,7 @@ class _Run:
         entry["status"] = "done"
         record.write()
 
-    def check_appended_rows(self, step: Step) -> None:
+    def check_appended_rows(self, step: JobStep) -> None:
         """A store is written anew only if the job's later steps can append again all that it gained."""
         for store in filter(is_ours, paths(step.command, WRITTEN)):
             appending = (own for own in self.job.steps if _appends(own) and store in paths(own.command, WRITTEN))
@@ -209,7 +249,7 @@ class _Run:
                     )
 
 
-def _appends(step: Step) -> bool:
+def _appends(step: JobStep) -> bool:
     return getattr(step.command, "append", False)
 
 

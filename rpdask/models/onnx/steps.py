@@ -1,46 +1,43 @@
-"""Scalers, projections and random features in a graph. A runtime cannot draw a matrix from a seed, so it is stored."""
+"""A model's steps as ONNX nodes. A runtime cannot draw a matrix from a seed, so it is stored."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import singledispatch
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse import issparse
 
 from rpdask.errors import InputError
-from rpdask.maps.centres import CentreDistances
-from rpdask.maps.compression import SideBySide
-from rpdask.maps.features.exact import Monomials, monomials
-from rpdask.maps.features.fastfood import Fastfood
-from rpdask.maps.features.tensorsketch import TensorSketch
-from rpdask.maps.features.waves import Waves
-from rpdask.maps.projections.base import Projection
-from rpdask.maps.projections.principal import Principal
-from rpdask.maps.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
-from rpdask.maps.scores import LinearScores
-from rpdask.maps.step import Step
 from rpdask.models.model import Coordinates
-from rpdask.models.onnx.graph import Graph, check_size
-from rpdask.models.onnx.rows import Rows, times
+from rpdask.models.onnx.graph import Graph, GraphRows, check_size, times
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, size_of
+from rpdask.native.products import squared_norms
+from rpdask.transforms.distances import CentreDistances
+from rpdask.transforms.features import Fastfood, Monomials, TensorSketch, Waves, monomials
+from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
+from rpdask.transforms.projections.base import Principal, Projection, SideBySide
+from rpdask.transforms.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
+from rpdask.transforms.step import LinearScores, Step
 
 _ENTRIES_AT_ONCE = 2**22  # of a matrix that is read off a map
 _SMALL = 2.0**-60  # the sine of a phase so small is the phase, and a power of two loses no digit
 
 
 @singledispatch
-def written(step: Step, graph: Graph, rows: Rows) -> Rows:
+def written(step: Step, graph: Graph, rows: GraphRows) -> GraphRows:
     raise InputError(f"A {type(step).__name__} cannot be written in ONNX.")
 
 
 @written.register
-def _(step: CentreDistances, graph: Graph, rows: Rows) -> Rows:
+def _(step: CentreDistances, graph: Graph, rows: GraphRows) -> GraphRows:
     raise InputError("KMeans cannot be written in ONNX. Use rpdask predict, or its cluster_centers_.")
 
 
-def all_written(steps: Any, graph: Graph, rows: Rows) -> Rows:
+def all_written(steps: Any, graph: Graph, rows: GraphRows) -> GraphRows:
     for step in steps:
         rows = written(step, graph, rows)
     return rows
@@ -60,7 +57,7 @@ def _matrix_of(function: Callable[[Matrix], Array], n_features: int, width: int)
     return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.vstack(parts)
 
 
-def _over(graph: Graph, rows: Rows, sizes: str) -> Rows:
+def _over(graph: Graph, rows: GraphRows, sizes: str) -> GraphRows:
     return rows.with_values(graph("Div", rows.values, graph("Where", graph("Greater", sizes, 0.0), sizes, 1.0)))
 
 
@@ -69,64 +66,64 @@ def _log1p(graph: Graph, values: str) -> str:
 
 
 @written.register
-def _(step: ScaleColumns, graph: Graph, rows: Rows) -> Rows:
+def _(step: ScaleColumns, graph: Graph, rows: GraphRows) -> GraphRows:
     if step.means is not None:
-        rows = Rows(graph("Sub", rows.dense(graph).values, step.means.astype(float)), rows.width)
+        rows = GraphRows(graph("Sub", rows.dense(graph).values, step.means.astype(float)), rows.width)
     return rows.with_values(graph("Div", rows.values, rows.for_each(graph, step.scales.astype(float))))
 
 
 @written.register
-def _(step: LogColumns, graph: Graph, rows: Rows) -> Rows:
+def _(step: LogColumns, graph: Graph, rows: GraphRows) -> GraphRows:
     logs = graph("Mul", graph("Sign", rows.values), _log1p(graph, graph("Abs", rows.values)))
     values = graph("Where", rows.for_each(graph, step.logged), logs, rows.values)
     return written(ScaleColumns(step.scales), graph, rows.with_values(values))
 
 
 @written.register
-def _(step: UnitLength, graph: Graph, rows: Rows) -> Rows:
+def _(step: UnitLength, graph: Graph, rows: GraphRows) -> GraphRows:
     return _over(graph, rows, graph("Sqrt", graph.row_sums(graph("Mul", rows.values, rows.values))))
 
 
 @written.register
-def _(step: TfIdf, graph: Graph, rows: Rows) -> Rows:
+def _(step: TfIdf, graph: Graph, rows: GraphRows) -> GraphRows:
     damped = graph("Where", graph("Greater", rows.values, 0.0), graph("Add", graph("Log", rows.values), 1.0), 0.0)
     weighted = graph("Mul", damped, rows.for_each(graph, step.idf.astype(float)))
     return written(UnitLength(step.width), graph, rows.with_values(weighted))
 
 
 @written.register
-def _(step: LogNorm, graph: Graph, rows: Rows) -> Rows:
+def _(step: LogNorm, graph: Graph, rows: GraphRows) -> GraphRows:
     totals = graph("Div", graph.row_sums(rows.values), float(LOGNORM_TOTAL))
     return rows.with_values(_log1p(graph, _over(graph, rows, totals).values))
 
 
 @written.register
-def _(step: LinearScores, graph: Graph, rows: Rows) -> Rows:
-    return Rows(graph("Add", times(graph, rows, step.weights), step.intercepts.astype(float)), step.width)
+def _(step: LinearScores, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(graph("Add", times(graph, rows, step.weights), step.intercepts.astype(float)), step.width)
 
 
 @written.register
-def _(step: Projection, graph: Graph, rows: Rows) -> Rows:
-    return Rows(times(graph, rows, _matrix_of(step, rows.width, step.width)), step.width)
+def _(step: Projection, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(times(graph, rows, _matrix_of(step, rows.width, step.width)), step.width)
 
 
 @written.register
-def _(step: Principal, graph: Graph, rows: Rows) -> Rows:
+def _(step: Principal, graph: Graph, rows: GraphRows) -> GraphRows:
     return written(LinearScores(step.axes, -step.mean @ step.axes), graph, rows)
 
 
 @written.register
-def _(step: SideBySide, graph: Graph, rows: Rows) -> Rows:
-    return Rows(graph("Concat", *(written(own, graph, rows).values for own in step.maps), axis=1), step.width)
+def _(step: SideBySide, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(graph("Concat", *(written(own, graph, rows).values for own in step.maps), axis=1), step.width)
 
 
 @written.register
-def _(step: Coordinates, graph: Graph, rows: Rows) -> Rows:
+def _(step: Coordinates, graph: Graph, rows: GraphRows) -> GraphRows:
     return all_written(step.maps, graph, rows)
 
 
 @written.register
-def _(step: Waves | Fastfood, graph: Graph, rows: Rows) -> Rows:
+def _(step: Waves | Fastfood, graph: Graph, rows: GraphRows) -> GraphRows:
     """A frequency is its sine's slope at zero."""
     count, n_pairs = step.design.n_frequencies, step.width // 2
     even = replace(step, design=step.design._replace(width=2 * count))
@@ -137,11 +134,11 @@ def _(step: Waves | Fastfood, graph: Graph, rows: Rows) -> Rows:
     cosines, sines = graph("Cos", phases), graph("Sin", phases)
     parts = [graph("Slice", own, [0], [n_pairs], [1]) for own in (cosines, sines)]
     parts += [graph("Slice", graph("Add", cosines, sines), [n_pairs], [count], [1])] if count > n_pairs else []
-    return Rows(graph("Div", graph.cast(graph("Concat", *parts, axis=1)), count**0.5), step.width)
+    return GraphRows(graph("Div", graph.cast(graph("Concat", *parts, axis=1)), count**0.5), step.width)
 
 
 @written.register
-def _(step: Monomials, graph: Graph, rows: Rows) -> Rows:
+def _(step: Monomials, graph: Graph, rows: GraphRows) -> GraphRows:
     design = step.design
     variables = graph("Mul", rows.dense(graph).values, design.gamma**0.5)
     if design.coef0:
@@ -150,21 +147,93 @@ def _(step: Monomials, graph: Graph, rows: Rows) -> Rows:
     product: Any = values
     for columns in factors:
         product = graph("Mul", graph("Gather", variables, columns, axis=1), product)
-    return Rows(product, step.width)
+    return GraphRows(product, step.width)
 
 
 @written.register
-def _(step: TensorSketch, graph: Graph, rows: Rows) -> Rows:
+def _(step: TensorSketch, graph: Graph, rows: GraphRows) -> GraphRows:
     """A complex number is a last axis of two."""
     product, gamma = "", step.design.gamma
     for sketch, constant in step.sketches():
         values = graph("Add", graph("Mul", written(sketch, graph, rows).values, gamma**0.5), constant[0])
         spectrum = graph("DFT", graph("Unsqueeze", values, [2]), axis=1)
         product = _complex_product(graph, product, spectrum) if product else spectrum
-    return Rows(graph("Gather", graph("DFT", product, axis=1, inverse=1), 0, axis=2), step.width)
+    return GraphRows(graph("Gather", graph("DFT", product, axis=1, inverse=1), 0, axis=2), step.width)
 
 
 def _complex_product(graph: Graph, a: str, b: str) -> str:
     real, imaginary = (graph("Gather", a, [part], axis=2) for part in (0, 1))
     turned = graph("Mul", graph("Gather", b, [1, 0], axis=2), [-1.0, 1.0])
     return graph("Add", graph("Mul", real, b), graph("Mul", imaginary, turned))
+
+
+def _kernel_values(kernel: Kernel, landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    gamma = float(kernel.gamma)
+    if callable(kernel.name):
+        raise InputError("A kernel that is a Python function cannot be written in ONNX.")
+    if kernel.name == "precomputed":
+        return graph("Gather", rows.dense(graph).values, landmarks.astype(np.int64), axis=1)
+    if kernel.name == "laplacian":
+        return graph("Exp", graph("Mul", _manhattan_distances(landmarks, graph, rows), -gamma))
+    if kernel.name == "rbf":
+        return graph("Exp", graph("Mul", _squared_distances(landmarks, graph, rows), -gamma))
+    products = times(graph, rows, landmarks.T)
+    if kernel.name == "linear":
+        return products
+    return graph("Pow", graph("Add", graph("Mul", products, gamma), float(kernel.coef0)), float(kernel.degree))
+
+
+def _squared_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    """Dense ones are taken about a landmark, so that a large offset costs no digits."""
+    landmarks = landmarks.astype(float)
+    if not (rows.indices or issparse(landmarks)):
+        rows, landmarks = rows.with_values(graph("Sub", rows.values, landmarks[0])), landmarks - landmarks[0]
+    lengths = graph(
+        "Add", graph.row_sums(graph("Mul", rows.values, rows.values)), squared_norms(landmarks).astype(float)
+    )
+    return graph("Max", graph("Sub", lengths, graph("Mul", times(graph, rows, landmarks.T), 2.0)), 0.0)
+
+
+def _manhattan_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    """Row by row, since all differences at once would not fit in memory."""
+    check_size(landmarks.dtype.itemsize * np.prod(landmarks.shape))
+    known, body = graph.cast(landmarks.toarray() if issparse(landmarks) else landmarks), Graph(next(graph.names))
+    differences = body("Sub", known, body.input(next(body.names), float, [rows.width]))
+    body.output(body("ReduceL1", differences, [1], keepdims=0), next(body.names), float, [landmarks.shape[0]])
+    return graph("Scan", rows.dense(graph).values, body=body.finished(), num_scan_inputs=1)
+
+
+@written.register
+def _(step: KernelCombinations, graph: Graph, rows: GraphRows) -> GraphRows:
+    values = _kernel_values(step.kernel, step.landmarks, graph, rows)
+    pulls = graph("MatMul", values, step.dual_coef.T.astype(float))
+    return GraphRows(graph("Add", pulls, np.asarray(step.intercepts, float)), step.width)
+
+
+@written.register
+def _(step: PairVotes, graph: Graph, rows: GraphRows) -> GraphRows:
+    landmarks, n_classes = step.kernel.landmarks(step.vectors, step.support), step.width
+    if n_classes == 1:
+        return written(KernelCombinations(step.kernel, landmarks, step.dual_coef, step.intercepts), graph, rows)
+    values, parts = _kernel_values(step.kernel, landmarks, graph, rows), []
+    for start, stop in pairwise(np.cumsum([0, *step.n_support]).tolist()):
+        own = graph("Slice", values, [start], [stop], [1])
+        parts.append(graph("MatMul", own, step.dual_coef[:, start:stop].T.astype(float)))
+    pulls, (first, second) = graph("Concat", *parts, axis=1), np.triu_indices(n_classes, 1)
+    sides = (
+        graph("Gather", pulls, own, axis=1)
+        for own in (first * (n_classes - 1) + second - 1, second * (n_classes - 1) + first)
+    )
+    of_pairs = graph("Add", graph("Add", *sides), step.intercepts.astype(float))
+    pairs, signs = np.zeros((n_classes, n_classes), np.int64), np.zeros((n_classes, n_classes))
+    pairs[first, second] = pairs[second, first] = np.arange(len(first))
+    signs[first, second], signs[second, first] = 1, -1
+
+    def by_class(own: str) -> str:
+        return graph("ReduceSum", graph("Mul", graph("Gather", own, pairs, axis=1), signs), [2], keepdims=0)
+
+    # Class c is the second of c pairs, and has their votes unless the first wins.
+    votes = graph("Add", by_class(graph.cast(graph("Greater", of_pairs, 0.0))), np.arange(n_classes, dtype=float))
+    confidence = by_class(of_pairs)
+    squeezed = graph("Div", confidence, graph("Mul", graph("Add", graph("Abs", confidence), 1.0), 3.0))
+    return GraphRows(graph("Add", votes, squeezed), n_classes)

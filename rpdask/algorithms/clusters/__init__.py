@@ -1,1 +1,0 @@
-"""k-means: on a compressed sample first, and then on all rows."""

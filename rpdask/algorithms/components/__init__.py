@@ -1,1 +1,0 @@
-"""Principal components, and the one way in which a spectrum is found."""

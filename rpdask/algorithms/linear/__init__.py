@@ -1,1 +1,0 @@
-"""The linear SVM. Start at `fit`; `loop` has the rounds, `violators` the pass, and the rest solve a working set."""

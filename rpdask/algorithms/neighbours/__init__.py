@@ -1,1 +1,0 @@
-"""Exact nearest neighbours, for which a projection rules out nearly all rows."""

@@ -1,1 +1,0 @@
-"""Fitting the maps that come before a classifier: scalers, a kernel's gamma, random features."""

@@ -1,1 +1,0 @@
-"""Judging a model's scores against the labels: metrics, and calibrated probabilities."""

@@ -1,1 +1,0 @@
-"""From the typed columns of any table to features."""

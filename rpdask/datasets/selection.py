@@ -1,0 +1,327 @@
+"""Choosing rows by conditions on a kept column, such as ``day>=2026-12-01``, and files by their folders' names.
+
+Conditions on a column's cells, such as ``day>=2026-12-01``.
+
+CSV files and the names of folders hold only text. So a cell is compared by what it means: a number, a moment or words.
+"""
+
+import math
+import operator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+
+from rpdask.datasets.subsets import PART_ROWS, Mask, of_each_part, subset
+from rpdask.encoding.names import MISSING, folded, match, natural_order
+from rpdask.engine.columns import Column, InMemory
+from rpdask.engine.rows import Rows
+from rpdask.errors import InputError, check_count
+from rpdask.native.jit import Array
+from rpdask.native.random import distinct, stream
+from rpdask.readers.options import folder_keys
+from rpdask.store.remote_sources import Source
+from rpdask.store.table import ID, kept_names
+
+_SIGNS = {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
+_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_CONDITION = re.compile(r"\s*([^<>=]*?[^<>=!\s])\s*(==|!=|>=|<=|=|>|<)\s*([^<>=\s].*?)\s*", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)")
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
+)
+_OTHER_DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d\d|(?=.*\d).*(?<![a-z])({_MONTHS})(?![a-z])", re.IGNORECASE)
+_NAME_OF_A_TIME = re.compile(rf"{_MONTHS}|(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?", re.IGNORECASE)
+_YEAR = r"(?:fy)?(?P<year>(19|20)\d\d)"
+_PART_OF_A_YEAR = rf"((?P<unit>[qhw]|kw|week )?m?(?P<number>\d\d?)|(?P<month>{_MONTHS})\.?)"
+_PERIODS = [
+    re.compile(rf"{_YEAR}([-/ ]|(?=[a-z])){_PART_OF_A_YEAR}"),
+    re.compile(rf"{_PART_OF_A_YEAR}([-/ ]|, |(?<=[a-z])){_YEAR}"),
+]
+_SHORT_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# A month and a year, or a day too, that look like one number: 11.2025, 112025, 31122025.
+_YEAR_LAST_NUMBER = re.compile(r"([0-3]?\d[01]\d|(0?[1-9]|1[0-2])\.?)(19|20)\d\d")
+_YEAR_FIRST_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d)?")
+_NO_VALUE = {"nat", "<na>", *map(str.casefold, MISSING)}
+_NUMBERS, _DATES, _WORDS = "a number", "a date", "text"
+_KINDS_OF_PERIODS = {None: "a month", "q": "a quarter", "h": "a half-year"}
+
+
+class Meaning(NamedTuple):
+    kind: str
+    value: Any
+    """Those of one kind can be compared."""
+
+
+def meaning(cell: Any) -> Meaning:
+    if not isinstance(cell, str):
+        return Meaning(_NUMBERS, cell)
+    if _NUMBER.fullmatch(cell) and math.isfinite(float(cell)):
+        return Meaning(_NUMBERS, int(cell) if cell.lstrip("+-").isdecimal() else float(cell))
+    if cell.casefold() in ("true", "false"):
+        return Meaning(_NUMBERS, int(cell.casefold() == "true"))
+    if date := _YEAR_FIRST.fullmatch(cell):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}{date[4]}")
+            return Meaning(_DATES, moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return _period(cell) or Meaning(_WORDS, natural_order(cell))
+
+
+def _period(cell: str) -> Meaning | None:
+    """Return the meaning of a part of a year, such as 11/2025, Nov 2025, Q4 2025 or 2025-W47."""
+    found = _PERIODS[0].fullmatch(cell.lower()) or _PERIODS[1].fullmatch(cell.lower())
+    if not found:
+        return None
+    number = _SHORT_MONTHS.index(found["month"][:3]) + 1 if found["month"] else int(found["number"])
+    return Meaning(_KINDS_OF_PERIODS.get(found["unit"], "a week"), (int(found["year"]), number))
+
+
+def group_of(cell: Any) -> str:
+    """Return a name that all spellings of a value share, such as 7, 7.0 and "007". Missing cells have the empty one."""
+    if isinstance(cell, str):
+        cell = normalize("NFKC", cell).strip()
+    if _is_missing(cell):
+        return ""
+    kind, value = meaning(cell)
+    if kind == _NUMBERS:
+        return str(int(value) if math.isfinite(value) and value == int(value) else value)
+    if kind == _DATES:
+        return value.astimezone(UTC).isoformat()
+    return cell.casefold() if kind == _WORDS else f"{kind} {value}"
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or cell != cell or (isinstance(cell, str) and cell.casefold() in _NO_VALUE)
+
+
+def _check_has_order(column: str, cell: Any, kind: str) -> None:
+    """Refuse a cell that would be put in the wrong place among those of that ``kind``."""
+    if (own := meaning(cell).kind) == _WORDS and (_OTHER_DATE.match(cell) or _NAME_OF_A_TIME.fullmatch(cell)):
+        raise InputError(f"{cell!r} cannot be put in order, for the column {column!r}. Write dates as 2026-12-01.")
+    if own != kind:
+        raise InputError(f"The column {column!r} holds {cell!r}, which is {own}, and cannot be compared with {kind}.")
+
+
+class Condition(NamedTuple):
+    column: str
+    sign: str
+    value: Any
+    quoted: bool = False
+    """Then "007" is not 7."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        if not (isinstance(text, str) and (found := _CONDITION.fullmatch(text))):
+            raise InputError(
+                f'A condition is a column, one of == != < <= > >= and a value: "day>=2026-12-01". Got {text!r}.'
+            )
+        column, sign, value = found.groups()
+        if quoted := re.fullmatch(r"""'([^']*)'|"([^"]*)\"""", value):
+            value = quoted[1] or quoted[2] or ""
+        elif re.search(r"[<>=]", value):
+            raise InputError(f"{text!r} holds several conditions. Give each by itself, or quote the value.")
+        if sign in _ORDERINGS:
+            _check_has_order(column, value, meaning(value).kind)
+        return cls(column, sign, value, bool(quoted))
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.sign}{self.value}"
+
+    def holds_for(self, cell: Any, wanted: Meaning | None = None) -> bool:
+        """Never for a missing cell."""
+        wanted = wanted or meaning(self.value)
+        may_be_a_word = cell and isinstance(cell, str) and wanted.kind == _WORDS and self.sign in _SIGNS  # as NA is
+        if _is_missing(cell) and not may_be_a_word:
+            return False
+        own = meaning(cell)
+        if self.sign in _ORDERINGS:
+            _check_has_order(self.column, cell, wanted.kind)
+            return _ORDERINGS[self.sign](own.value, wanted.value)
+        if own.kind == _DATES or (wanted.kind == _DATES and _OTHER_DATE.match(cell)):
+            _check_has_order(self.column, cell, wanted.kind)
+        return _SIGNS[self.sign](*(cell, self.value) if self.quoted and wanted.kind == _NUMBERS else (own, wanted))
+
+    def mask(self, cells: Array) -> Array:
+        wanted = meaning(self.value)
+        if cells.dtype.kind in "UO":
+            texts = cells.tolist()
+            verdicts = {cell: self.holds_for(cell, wanted) for cell in dict.fromkeys(texts)}
+            return np.fromiter(map(verdicts.__getitem__, texts), bool, len(texts))
+        if wanted.kind != _NUMBERS:
+            raise InputError(f"The column {self.column!r} holds numbers, but {self.value!r} is {wanted.kind}.")
+        if wanted.value % 1:  # the column may have been float32, which has only a number near this one
+            cells = np.where(cells == float(np.float32(wanted.value)), wanted.value, cells)
+        return (_SIGNS | _ORDERINGS)[self.sign](cells, wanted.value) & (cells == cells)
+
+
+def in_order_of_time(column: str, n_rows: Mapping[Any, float]) -> list[tuple[Any, float]]:
+    """Return a cell for each different value, the newest last, with the rows of all its spellings."""
+    meanings = {cell: meaning(cell) for cell in n_rows if not _is_missing(cell)}
+    kinds = {kind for kind, _ in meanings.values()}
+    for cell in meanings if len(kinds) > 1 or _WORDS in kinds else ():
+        _check_has_order(column, cell, min(kinds))
+    cells = list(map(str, meanings))
+    if len(cells) > 1 and (_may_end_in_years(cells) or (_WORDS in kinds and not _count_upwards(cells))):
+        raise InputError(
+            f"{cells[0]!r} and {cells[-1]!r} cannot be put in order of time, for the column {column!r}. Write numbers, "
+            "or dates such as 2026-12-01."
+        )
+    spellings: dict[Any, Any] = {}
+    totals: dict[Any, float] = defaultdict(float)
+    for cell, (kind, value) in meanings.items():
+        spelling = spellings.setdefault(cell if kind == _WORDS else value, cell)
+        totals[spelling] += n_rows[cell]
+    return sorted(totals.items(), key=lambda pair: meanings[pair[0]].value)
+
+
+def _may_end_in_years(cells: list[str]) -> bool:
+    return all(map(_YEAR_LAST_NUMBER.fullmatch, cells)) and not all(map(_YEAR_FIRST_NUMBER.fullmatch, cells))
+
+
+def _count_upwards(cells: list[str]) -> bool:
+    """Return whether texts differ only in one number, as day9 and day10 do, or in numbers that follow a year."""
+    pieces = [re.split(r"([0-9]+)", cell) for cell in cells]
+    if len({tuple(own[::2]) for own in pieces}) > 1:
+        return False
+    fields = list(zip(*(own[1::2] for own in pieces), strict=True))
+    n_varying = sum(len(set(field)) > 1 for field in fields)
+    return n_varying == 1 or all(re.match(r"(19|20)\d\d", number) for number in fields[0])
+
+
+def greatest(column: str, count: int, cells: Iterable[Any]) -> list[Any]:
+    """Return up to so many cells that mean different values, the greatest last."""
+    return [cell for cell, _ in in_order_of_time(column, dict.fromkeys(cells, 1))[-count:]]
+
+
+_MOST_COUNTED_VALUES, _FEWEST_OF_A_PART = 2**18, 64  # on the driver. They tell a share of the rows to 0.1%.
+
+
+class Last(NamedTuple):
+    column: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Last":
+        column, _, number = str(text).rpartition(":")
+        if not (column.strip() and number.strip().isdecimal()):
+            raise InputError(f"`last` takes a column and how many of its values, as in day:7; got {text!r}.")
+        return cls(column.strip(), check_count("`last`", int(number)))
+
+    def __str__(self) -> str:
+        return f"a value in {self.column}"
+
+    def among(self, cells: Any) -> Condition:
+        """What the rows with the greatest of these cells meet."""
+        if not (found := greatest(self.column, self.number, cells)):
+            raise InputError(f"No row has {self}.")
+        return Condition(self.column, ">=", found[0])
+
+
+Choice = Condition | Last
+
+
+def choices(where: str | Sequence[str] | None, last: str | None) -> list[Choice]:
+    """In the order in which they apply. Only conditions on its own column bear on which values are the last."""
+    conditions = list(map(Condition.parse, [where] if isinstance(where, str) else where or ()))
+    if last is None:
+        return [*conditions]
+    own = Last.parse(last)
+    before = [condition for condition in conditions if folded(condition.column) == folded(own.column)]
+    return [*before, own, *(condition for condition in conditions if condition not in before)]
+
+
+def kept_column(rows: Rows, name: str) -> Column:
+    """The ids go by the name of the column that they came from."""
+    kept = {key: rows.obs[key] for key in kept_names(rows.obs)}
+    kept = kept | {rows.schema.get("id") or ID: rows.obs[ID]} if ID in rows.obs else kept
+    if not (found := match([name], kept)):
+        raise InputError(f"{name!r} is not a kept column; those are {kept_names(rows.obs)}. Ingest with `keep`.")
+    return list(kept.values())[found[0]]
+
+
+def column_for(rows: Rows, given: Any) -> Column:
+    """From a kept column's name, or a vector."""
+    if isinstance(given, str) and not rows.obs:
+        raise InputError(f"{given!r} is not a kept column. Give the column's values, or ingest with `keep`.")
+    if isinstance(given, str):
+        return kept_column(rows, given)
+    values = np.asarray(given)
+    if values.shape != (rows.n_rows,):
+        raise InputError(f"by must have one value for each of {rows.n_rows:,} rows; its shape is {values.shape}.")
+    if getattr(getattr(given, "dtype", None), "ordered", False):  # pandas' categories, in their own order
+        codes = getattr(given, "cat", given).codes
+        return InMemory(np.where(codes < 0, np.nan, codes))
+    if values.dtype.kind == "m":
+        return InMemory(values / np.timedelta64(1, "s"))
+    return InMemory(values if values.dtype.kind in "biufU" else values.astype(str))
+
+
+def rows_by_time(column: Column, name: str) -> list[tuple[Any, float]]:
+    """Return the column's different values, the newest last, with their rows. Of very many, it is a sample."""
+    most = max(_FEWEST_OF_A_PART, _MOST_COUNTED_VALUES // (len(column.edges(PART_ROWS)) - 1))
+    n_rows: Counter[Any] = Counter()
+    for counted in of_each_part(column, partial(_count_values, most)):
+        n_rows.update(counted)
+    return in_order_of_time(name, n_rows)
+
+
+def _count_values(most: int, cells: Array) -> dict[Any, float]:
+    cells = cells[cells == cells]
+    counts = Counter(cells.tolist())
+    if len(counts) <= most:
+        return dict(counts)
+    sample = Counter(cells[distinct(stream(0, "values"), most, len(cells))].tolist())
+    return {cell: count * len(cells) / most for cell, count in sample.items()}
+
+
+def greatest_in(column: Column, last: Last) -> list[Any]:
+    """In rising order."""
+    return greatest(last.column, last.number, chain.from_iterable(of_each_part(column, partial(_greatest, last))))
+
+
+def _greatest(last: Last, cells: Array) -> list[Any]:
+    if cells.dtype.kind not in "UO":
+        cells = np.unique(cells[cells == cells])[-last.number :]
+    return greatest(last.column, last.number, cells.tolist())
+
+
+def mask_for(rows: Rows, choice: Choice) -> Mask:
+    column = kept_column(rows, choice.column)
+    if isinstance(choice, Last):
+        choice = choice.among(greatest_in(column, choice))
+    mask = Mask(of_each_part(column, choice.mask))
+    if not mask.n_chosen:
+        raise InputError(f"No row has {choice}.")
+    return mask
+
+
+def chosen_rows(rows: Rows, wanted: Sequence[Choice], edges: Sequence[int] = ()) -> tuple[Rows, Sequence[int]]:
+    """With what becomes of these row numbers."""
+    for choice in wanted:
+        mask = mask_for(rows, choice)
+        rows, edges = subset(rows, mask), list(map(mask.chosen_before, edges))
+    return rows, edges
+
+
+def chosen_files(paths: list[Source], wanted: Sequence[Choice]) -> tuple[list[Source], list[Choice]]:
+    """By their ``key=value`` folders. Also gives the choices that are left for the rows."""
+    left = list[Choice]()
+    for choice in wanted:
+        name = folded(choice.column)
+        keys = (folder_keys(own := path.absolute(), own, {name}) for path in paths)
+        values = [[*own.values()][-1] for own in keys if own]
+        if len(values) < len(paths):
+            left.append(choice)
+            continue
+        condition = choice.among(values) if isinstance(choice, Last) else choice
+        if not (paths := [path for path, value in zip(paths, values, strict=True) if condition.holds_for(value)]):
+            raise InputError(f"No folder has {condition}.")
+    return paths, left

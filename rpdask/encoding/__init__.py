@@ -1,0 +1,1 @@
+"""What rows mean: their columns and how cells become features, and their labels."""

@@ -1,0 +1,290 @@
+"""In a task: profiling a table's columns. The result does not depend on how the rows were cut into parts."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from rpdask.encoding.encoder import WORDS
+from rpdask.encoding.text import Strings, crc32s
+from rpdask.errors import InputError
+from rpdask.ingestion.row_ids import WholeNumbers, possible_ids
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import joint_type
+from rpdask.readers.options import BatchSink
+from rpdask.readers.tables.cells import (
+    PLAIN,
+    TEXT,
+    WHOLE,
+    Spelt,
+    as_numbers,
+    as_text,
+    narrow_type,
+    simplified,
+    spelt_weights,
+    utf8_of,
+)
+from rpdask.readers.tables.frames import ColumnRequest, FramePart, Misjudged
+from rpdask.store.table import EXACT_IN_FLOAT
+
+NUMBERS_KEY = "numbers"
+_TRANSPOSED_ROWS = 256  # at a time, so that they stay in the cache
+
+
+class Cells(NamedTuple):
+    """Of some rows."""
+
+    numbers: Matrix
+    """The number columns side by side, with NaN where a cell is missing."""
+    texts: list[Any]
+    carried: dict[int, Any]
+    widths: list[int]
+    """For each number column: the length of its lists, or zero."""
+    spelt: list[Spelt]
+    came_as: np.dtype[Any] = np.dtype(np.float32)
+    """A type of up to 16 bits, if one holds all the numbers."""
+
+
+def in_one_buffer(texts: list[Any]) -> Strings:
+    if not texts:
+        return Strings.of([])
+    return Strings.over(*utf8_of(texts[0] if len(texts) == 1 else pa.concat_arrays(texts)))
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    names: list[str]
+    features: dict[int, str]
+    """For each column, by its place: a spelling of numbers, `TEXT` or `WORDS`."""
+    carried: list[int]
+    """Labels, ids, weights and kept columns, which stay as they are."""
+    class_names: dict[int, list[str]]
+    weight: int | None = None
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [place for place, how in self.features.items() if how not in (TEXT, WORDS)]
+
+    @cached_property
+    def texts(self) -> list[int]:
+        """In the encoder's order."""
+        return [place for kind in (TEXT, WORDS) for place, how in self.features.items() if how == kind]
+
+    def cells(self, part: FramePart, head_only: bool = False) -> Iterator[Cells]:
+        """Where commas are decimal, a point may part thousands, so nothing is parsed as a plain number."""
+        places = list(dict.fromkeys([*self.features, *self.carried]))
+        quick = not head_only and "decimal comma" not in self.features.values()
+        plain = [quick and self.features.get(place) == PLAIN and place not in self.carried for place in places]
+        for columns in part.batches(ColumnRequest(places, plain, head_only)):
+            if n_rows := len(columns[0]):
+                yield self._converted(dict(zip(places, map(simplified, columns), strict=True)), n_rows)
+
+    def _converted(self, columns: dict[int, Any], n_rows: int) -> Cells:
+        numbers, texts = [], []
+        try:
+            for place in self.numbers:
+                numbers.append(as_numbers(columns[place], self.features[place]))
+            for place in self.texts:
+                texts.append(as_text(self._named(place, columns[place])))
+        except (pa.ArrowException, InputError) as error:
+            cause = error if isinstance(error, InputError) else f"its type is {columns[place].type}."
+            raise InputError(f"The column {self.names[place]!r} cannot be read: {cause} Use `drop`.") from None
+        values = [own for own, _ in numbers]
+        carried = {place: self._named(place, columns[place]) for place in self.carried}
+        widths = [own.shape[1] if own.ndim == 2 else 0 for own in values]
+        came_as = joint_type(np.bool_, *map(narrow_type, {columns[place].type for place in self.numbers}))
+        return Cells(side_by_side(values, n_rows), texts, carried, widths, [spelt for _, spelt in numbers], came_as)
+
+    def for_spool(self, cells: Cells) -> dict[Hashable, Any]:
+        """A slice would be pickled with the whole of its array."""
+        batch: dict[Hashable, Any] = {NUMBERS_KEY: (cells.numbers, cells.widths)}
+        batch |= {("text", place): own for place, own in zip(self.texts, cells.texts, strict=True)}
+        return batch | {("carried", place): pa.concat_arrays([own]) for place, own in cells.carried.items()}
+
+    def _named(self, place: int, column: Any) -> Any:
+        """A number with no name, such as -1, is missing."""
+        if (names := self.class_names.get(place)) is None or not pa.types.is_integer(column.type):
+            return column
+        codes = column.fill_null(-1).to_numpy()
+        return pa.array(names).take(pa.array(codes, mask=(codes < 0) | (codes >= len(names))))
+
+
+def side_by_side(columns: list[Matrix], n_rows: int) -> Matrix:
+    if any(map(sp.issparse, columns)):
+        return sp.hstack([sp.csr_array(own.reshape(n_rows, -1)) for own in columns], format="csr")
+    if len(columns) < 2:
+        return columns[0].reshape(n_rows, -1) if columns else np.empty((n_rows, 0), np.float32)
+    if any(own.ndim == 2 for own in columns):
+        return np.column_stack(columns)
+    by_column = np.array(columns)
+    block = np.empty(by_column.shape[::-1], by_column.dtype)
+    for start in range(0, n_rows, _TRANSPOSED_ROWS):
+        block[start : start + _TRANSPOSED_ROWS] = by_column[:, start : start + _TRANSPOSED_ROWS].T
+    return block
+
+
+SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
+_ALL_TICKETS = 2**32
+
+
+class Values(NamedTuple):
+    """A fair sample of a column's different values: all whose ticket, a hash, lies below a bound."""
+
+    texts: Any
+    tickets: Array
+    counts: Array
+    """The number of rows that have each."""
+    bound: int
+    n_present: int
+
+    @classmethod
+    def of(cls, column: Any) -> "Values":
+        texts, counts = pc.value_counts(column).flatten()
+        present = pc.binary_length(texts).cast(pa.bool_())
+        texts = texts.filter(present)
+        counts = counts.filter(present).to_numpy()
+        tickets = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
+        tickets = (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B)
+        return cls(texts, tickets, counts, _ALL_TICKETS, int(counts.sum()))
+
+    def below(self, bound: int) -> "Values":
+        kept = self.tickets.astype(np.int64) < bound
+        return self._replace(
+            texts=self.texts.filter(kept),
+            tickets=self.tickets[kept],
+            counts=self.counts[kept],
+            bound=min(bound, self.bound),
+        )
+
+    def thinned(self, n_bytes: float = 0) -> "Values":
+        most = max(SAMPLED_VALUES, int(n_bytes * len(self.tickets) / max(1, self.texts.nbytes)))
+        return self if len(self.tickets) <= most else self.below(int(np.partition(self.tickets, most)[most]))
+
+    def joined(self, other: "Values") -> "Values":
+        a, b = self.below(other.bound), other.below(self.bound)
+        places = pc.index_in(b.texts, a.texts).fill_null(-1).to_numpy()
+        new = places < 0
+        counts = np.append(a.counts, b.counts[new])
+        counts[places[~new]] += b.counts[~new]
+        return Values(
+            texts=pa.concat_arrays([a.texts, b.texts.filter(new)]),
+            tickets=np.append(a.tickets, b.tickets[new]),
+            counts=counts,
+            bound=a.bound,
+            n_present=a.n_present + b.n_present,
+        )
+
+    @property
+    def n_different(self) -> int:
+        """It is exact for as long as all are in the sample."""
+        return round(len(self.tickets) * _ALL_TICKETS / max(1, self.bound))
+
+
+class Carried(IntFlag):
+    """The narrowest type that holds a column which is kept. Only text holds both gaps and LONG whole numbers."""
+
+    WHOLE, FLOAT, LONG, TEXT = range(4)
+
+    @classmethod
+    def of(cls, column: Any) -> "Carried":
+        if pa.types.is_integer(kind := column.type):
+            low, high = (own or 0 for own in pc.min_max(column).as_py().values())
+            size = cls.TEXT if high >= 2**63 else cls.LONG if max(high, -low) > EXACT_IN_FLOAT else cls.WHOLE
+            return size | cls.FLOAT if column.null_count else size
+        return cls.FLOAT if pa.types.is_floating(kind) or pa.types.is_null(kind) else cls.TEXT
+
+
+class TableProfile(NamedTuple):
+    n_rows: int
+    widths: list[int]
+    """This and the next three have an entry for each number column."""
+    spelt: list[Spelt]
+    totals: Array
+    n_present: Array
+    possible_ids: dict[int, WholeNumbers]
+    """By the index among the number columns."""
+    narrow: bool
+    """float32 holds all numbers."""
+    sparse: bool
+    values: list[Values]
+    """For each text column."""
+    carried: dict[int, Carried]
+    came_as: np.dtype[Any]
+    weights: Spelt
+
+
+@dataclass(frozen=True)
+class TableProfiler:
+    plan: ReadPlan
+    head_only: bool
+    sampled_bytes: float
+    """Of each column of words."""
+
+    def __call__(self, spool: BatchSink | None, part: FramePart) -> tuple[TableProfile | None, list[int]] | Exception:
+        """With the number of rows in each batch."""
+        profile, heights = None, []
+        try:
+            for cells in self.plan.cells(part, self.head_only):
+                profile = self.joined(profile, self._of(cells))
+                heights.append(cells.numbers.shape[0])
+                if spool:
+                    spool.add(self.plan.for_spool(cells))
+        except (InputError, Misjudged) as error:
+            return error
+        return profile, heights
+
+    def _of(self, cells: Cells) -> TableProfile:
+        numbers, single = cells.numbers, np.array(cells.widths) == 0
+        n_rows, sparse = numbers.shape[0], sp.issparse(numbers)
+        if not single.all():
+            sizes = np.maximum(cells.widths, 1)
+            numbers = numbers[:, np.cumsum(sizes) - sizes]  # a list stands in by its first value
+        numbers = numbers.toarray() if sparse else numbers
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals, n_present = numbers.sum(axis=0, dtype=np.float64), np.full(len(single), n_rows)
+            gaps = np.isnan(totals)
+            totals[gaps] = np.nansum(numbers[:, gaps], axis=0, dtype=np.float64)
+            n_present[gaps] -= np.isnan(numbers[:, gaps]).sum(axis=0)
+        values = self._thinned(list(map(Values.of, cells.texts)))
+        carried = {place: Carried.of(own) for place, own in cells.carried.items()}
+        narrow = numbers.dtype == np.float32
+        weight = self.plan.weight
+        weights = WHOLE if weight is None else spelt_weights(self.plan.names[weight], cells.carried[weight])
+        of_numbers = cells.widths, cells.spelt, totals, n_present, possible_ids(numbers)
+        return TableProfile(n_rows, *of_numbers, narrow, sparse, values, carried, cells.came_as, weights)
+
+    def _thinned(self, values: list[Values]) -> list[Values]:
+        kinds = map(self.plan.features.__getitem__, self.plan.texts)
+        return [own.thinned(self.sampled_bytes * (how == WORDS)) for own, how in zip(values, kinds, strict=True)]
+
+    def joined(self, a: TableProfile | None, b: TableProfile | None) -> TableProfile | None:
+        if not (a and b):
+            return a or b
+        for place, first, second in zip(self.plan.numbers, a.widths, b.widths, strict=True):
+            if first != second:
+                name = self.plan.names[place]
+                raise InputError(f"The lists in the column {name!r} are of unequal length: {first} and {second}.")
+        return TableProfile(
+            a.n_rows + b.n_rows,
+            a.widths,
+            list(map(Spelt.joined, a.spelt, b.spelt)),
+            a.totals + b.totals,
+            a.n_present + b.n_present,
+            {
+                index: own.joined(b.possible_ids[index])
+                for index, own in a.possible_ids.items()
+                if index in b.possible_ids
+            },
+            a.narrow and b.narrow,
+            a.sparse or b.sparse,
+            self._thinned(list(map(Values.joined, a.values, b.values))),
+            {place: own | b.carried[place] for place, own in a.carried.items()},
+            joint_type(a.came_as, b.came_as),
+            a.weights.joined(b.weights),
+        )

@@ -1,0 +1,169 @@
+"""Writing rows to a store. Tasks write the chunks; the driver fills up the last ones and adds the manifest."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rpdask.datasets.alignment import unfilled
+from rpdask.encoding.targets import LabelCoder, warn_of_odd_classes
+from rpdask.engine.columns import recoded
+from rpdask.engine.outputs import AnnotatedPartition, annotated_tasks, in_order
+from rpdask.engine.partitions import Partition, Partitioning, returning_refusals, unless_refused
+from rpdask.engine.pieces import sparse_blocks, staged
+from rpdask.engine.reduce import add_tree
+from rpdask.engine.rows import Rows
+from rpdask.native.matrices import stored_type
+from rpdask.runtime import progress
+from rpdask.runtime.graph import compute, map_in_order, n_threads, only_here, workers_can_write
+from rpdask.runtime.spill import FULL_SCRATCH_REMEDY
+from rpdask.runtime.workers import add_task, literal, new_name, result_of
+from rpdask.store.chunks import Sink
+from rpdask.store.commit import new_archive
+from rpdask.store.disk import naming_a_full_disk
+from rpdask.store.paths import Location, PathLike, locate, remove_tree
+from rpdask.store.provenance import SourceFile
+from rpdask.store.reader import DENSE
+from rpdask.store.table import Batch
+from rpdask.store.writer import Inexact, PartitionWriter, StoreDesign, StoreWriter, WritePlan
+
+Place = tuple[int, int]
+"""A row of the store, and a sparse entry."""
+_PARTITIONS_A_THREAD = 4  # few, since each leaves loose ends that must travel to another task
+
+
+def write_store(
+    store: PathLike,
+    rows: Rows,
+    overwrite: bool = False,
+    compression: str = "auto",
+    files: Sequence[SourceFile] = (),
+    marks: Mapping[str, str] = {},
+    temporary: bool = False,
+) -> None:
+    """The rows came from ``files``, in their order. A ``temporary`` store lies in scratch space, and is not flushed."""
+    rows = coded_by(coder := LabelCoder(), unfilled(rows))
+
+    def attempt(trusting: bool) -> None:
+        design = design_for(rows, coder, trusting, compression)
+        with _in_scratch_space(store) if temporary else new_archive(store, overwrite) as draft:
+            writer = StoreWriter(Sink(draft, durable=not temporary), design, files)
+            write_rows(writer, rows, trusting)
+            writer.close(marks)
+
+    warily(attempt, coder)
+
+
+@contextmanager
+def _in_scratch_space(store: PathLike) -> Iterator[Location]:
+    """Yield the store's own place, which nothing else sees. An earlier attempt may have written there."""
+    remove_tree(locate(store))
+    with naming_a_full_disk(Path(str(store)).parent, FULL_SCRATCH_REMEDY):
+        yield locate(store)
+
+
+def warily(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
+    """First trusting what a source says of its type and its number of entries, which is nearly always right."""
+    warn_of_odd_classes(coder.classes(), coder.counts)
+    try:
+        attempt(True)
+    except Inexact:
+        attempt(False)
+
+
+def coded_by(coder: LabelCoder, rows: Rows, counted: bool = False) -> Rows:
+    """With the store's codes for their classes. The coder counts them, unless they are ``counted`` already."""
+    if not (labels := rows.labels):
+        return rows
+    codes = recoded(labels.codes, coder.add(labels.classes, labels.counts * (not counted)))
+    return replace(rows, labels=replace(labels, codes=codes))
+
+
+def design_for(rows: Rows, coder: LabelCoder, trusting: bool, compression: str) -> StoreDesign:
+    dtype = stored_type(rows.came_as if trusting and rows.came_as else rows.dtype, rows.sparse)
+    obs, classes = {name: own.dtype for name, own in rows.obs.items()}, coder.classes() if rows.labels else None
+    return StoreDesign(
+        rows.n_features, dtype, rows.sparse, obs, bool(rows.weights), classes, coder.counts, rows.schema, compression
+    )
+
+
+def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
+    """After those that the writer has."""
+    with only_here(rows.here):
+        if workers_can_write(writer.sink.folder):
+            writer.take(_written_by_tasks(writer, rows, trusting))
+            return
+        progress.note("The workers cannot write the store, so this process does. A shared folder or a URL is faster.")
+        with writer.sink.opened() as put:
+            for batch in in_order(rows, "write"):
+                writer.written.add(batch, writer.write_plan, put)
+
+
+def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> PartitionWriter:
+    n_partitions = _PARTITIONS_A_THREAD * n_threads()
+    rows, counts = _with_entry_counts(rows, trusting, n_partitions) if writer.design.sparse else (rows, None)
+    layout, (first_row, first_entry) = Partitioning(rows, wanted_partitions=n_partitions), writer.written.end
+    (graph, nodes), name, write_plan = annotated_tasks(rows, layout), new_name("write"), new_name("blueprint")
+    graph[write_plan] = literal(writer.write_plan, write_plan)
+    edges = [first_row, *(first_row + stop for _, stop in layout.partitions)]
+    places = zip(edges, accumulate(counts or [0] * len(nodes), initial=first_entry), strict=True)
+    keys = [(name, i) for i in range(len(nodes))]
+    for key, node, (start, end) in zip(keys, nodes, pairwise(places), strict=True):
+        add_task(graph, key, _write_partition, result_of(write_plan), node, start, end)
+    root = add_tree(graph, keys, "write", partial(_joined, writer.sink))
+    if not (portion := unless_refused(compute(graph, [root], name="write", parts=keys)[0][0])):
+        raise Inexact
+    return portion
+
+
+def _with_entry_counts(rows: Rows, trusting: bool, n_partitions: int) -> tuple[Rows, list[int]]:
+    """For each partition. A store is read twice to find them; rows that are costlier to make are spooled."""
+    layout = Partitioning(rows.features_only(), wanted_partitions=n_partitions)
+    told = [count for partition in layout.partitions if (count := rows.features.n_entries(*partition)) is not None]
+    if trusting and not rows.steps and len(told) == len(layout.partitions):
+        return rows, told
+    if not rows.features.folder:
+        return _with_entry_counts(staged(rows), True, n_partitions)
+    graph, nodes = layout.tasks()
+    return rows, list(map(unless_refused, map_in_order(_count_entries, zip(nodes), "count", graph)))
+
+
+@returning_refusals
+def _count_entries(partition: Partition) -> int:
+    return sum(X.nnz for X in sparse_blocks(partition))
+
+
+def _batches(rows: AnnotatedPartition, write_plan: WritePlan) -> Iterator[Batch]:
+    """Dense rows that have the store's type already are not widened on their way."""
+    partition, grid = rows.partition, write_plan.grids.get(DENSE)
+    if partition.recipe.steps or not grid:
+        yield from rows.blocks()
+        return
+    for place, X in partition.raw_blocks():
+        as_stored = isinstance(X, np.ndarray) and (X.dtype, X.shape[1:]) == (grid.dtype, grid.row_shape)
+        start = partition.start + place.start
+        yield rows.with_features(np.ascontiguousarray(X) if as_stored else partition.recipe.apply(X, start), start)
+
+
+@returning_refusals
+def _write_partition(
+    write_plan: WritePlan, rows: AnnotatedPartition, start: Place, end: Place
+) -> PartitionWriter | None:
+    """None if the rows are `Inexact`."""
+    portion = write_plan.portion(*start)
+    try:
+        with write_plan.sink.opened() as put:
+            for batch in _batches(rows, write_plan):
+                portion.add(batch, write_plan, put)
+    except Inexact:
+        return None
+    return portion if portion.end == end else None
+
+
+def _joined(sink: Sink, first: Any, second: Any) -> PartitionWriter | None:
+    return first and second and first.joined(second, sink)

@@ -1,1 +1,0 @@
-"""Block in, block out: the row-wise maps."""

@@ -1,0 +1,1 @@
+"""Readers of matrices. Each gives a `MatrixFile`."""

@@ -1,0 +1,1 @@
+"""Readers of tables. Each gives a `Frame`."""

@@ -1,0 +1,182 @@
+"""Scratch space: temporary folders, and spill files on the disk of the worker that wrote them.
+
+Rows that were costly to make and are needed again. They wait on the disk of the worker that made them.
+
+So no disk has to be shared. Tasks that need a spool run where it lies, and Dask makes it again if that worker dies.
+"""
+
+import os
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from itertools import islice
+from operator import getitem
+from pathlib import Path
+from tempfile import gettempdir
+from threading import Lock
+from typing import IO, Any
+from uuid import uuid4
+from weakref import WeakValueDictionary, finalize
+
+from rpdask.errors import InputError
+from rpdask.runtime.graph import compute, n_threads
+from rpdask.runtime.resources import setting
+from rpdask.runtime.workers import ON_DISK, Graph, add_task, new_name, result_of
+from rpdask.store.disk import locked_folder, naming_a_full_disk
+
+FULL_SCRATCH_REMEDY = ". Free some space, or give Dask's `temporary-directory` another folder"
+
+
+@contextmanager
+def scratch_folder(wish: str | None = None) -> Iterator[Path]:
+    """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
+    with locked_folder(scratch_parent(wish), "rpdask-") as folder:
+        yield folder
+
+
+def scratch_parent(wish: str | None = None) -> Path:
+    """A worker follows the driver's ``wish`` if it has that folder too."""
+    if wish and os.access(wish, os.W_OK):
+        return Path(wish)
+    (folder := Path(setting("temporary-directory") or gettempdir())).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+class TemporaryFolder:
+    """It lasts as long as this object. Other processes get None for it."""
+
+    def __init__(self, wish: str | None = None) -> None:
+        finalize(self, (stack := ExitStack()).close)
+        self.path = stack.enter_context(scratch_folder(wish))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, _: Any) -> "TemporaryFolder":
+        return self
+
+
+_opening, _folders = Lock(), WeakValueDictionary[Path, TemporaryFolder]()
+
+
+class ScratchFile:
+    """It goes with this object."""
+
+    def __init__(self, wish: str | None = None) -> None:
+        with _opening:
+            parent = scratch_parent(wish)
+            self.folder = _folders.get(parent) or _folders.setdefault(parent, TemporaryFolder(wish))
+        self.file = self.folder.path / uuid4().hex
+        finalize(self, self.file.unlink, missing_ok=True)
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        with naming_a_full_disk(self.folder.path.parent, FULL_SCRATCH_REMEDY), self.file.open("wb") as out:
+            yield out
+
+    def value_at(self, start: int) -> Any:
+        with self.file.open("rb") as opened:
+            opened.seek(start)
+            return pickle.load(opened)  # written by this process, in a private folder
+
+
+class Spilled(ScratchFile):
+    """A value in a file. Sent to another worker, it moves to that one's disk."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        with self.writing() as out:
+            pickle.dump(value, out, protocol=5)
+
+    def load(self) -> Any:
+        return self.value_at(0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spilled, (self.load(),)
+
+
+_JOBS_A_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
+_MOVABLE_BYTES = 128 * 2**20  # a spool moves to another worker in one piece, through memory
+_SPLIT = "split-stage"  # Dask never lets another worker steal a task of this name
+
+
+class _Batch(ScratchFile):
+    """Named values in one file, each of which can be read by itself."""
+
+    def __init__(self, values: Mapping[Hashable, Any], scratch: str | None) -> None:
+        super().__init__(scratch)
+        self.starts, self.scratch = dict[Hashable, int](), scratch
+        with self.writing() as out:
+            for name, value in values.items():
+                self.starts[name] = out.tell()
+                pickle.dump(value, out, protocol=5)
+            self.size = out.tell()
+
+    def __getitem__(self, name: Hashable) -> Any:
+        return self.value_at(self.starts[name])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Batch, ({name: self[name] for name in self.starts}, self.scratch)
+
+
+class SpillFile:
+    """What a job adds its batches to."""
+
+    def __init__(self, scratch: str | None) -> None:
+        self.batches, self.scratch = list[_Batch](), scratch
+
+    def add(self, batch: Mapping[Hashable, Any]) -> None:
+        self.batches.append(_Batch(batch, self.scratch))
+
+    @cached_property
+    def _temporary(self) -> TemporaryFolder:
+        return TemporaryFolder(self.scratch)
+
+    @property
+    def folder(self) -> Path:
+        """An empty one, for the length of the job."""
+        return self._temporary.path
+
+
+def _run(scratch: str | None, function: Callable[..., Any], *job: Any) -> list[Any]:
+    spool = SpillFile(scratch)
+    try:
+        report = function(spool, *job)
+    except InputError as refusal:
+        return [Spilled(InputError(str(refusal)))]
+    return [*spool.batches, Spilled(report)]
+
+
+def _report(result: list[Any]) -> tuple[Any, list[int]]:
+    return result[-1].load(), [batch.size for batch in result[:-1]]
+
+
+def _places(node: Any, sizes: list[int]) -> list[tuple[Any, int]]:
+    """A large spool is split, so that other workers can take some of it."""
+    if sum(sizes) <= _MOVABLE_BYTES:
+        return [(node, place) for place in range(len(sizes))]
+    graph, name = dict[Any, Any](), new_name(_SPLIT)
+    keys = [(name, place, ON_DISK) for place in range(len(sizes))]
+    for place, key in enumerate(keys):
+        add_task(graph, key, getitem, node, slice(place, place + 1))
+    return [(own, 0) for own in compute(graph, [], hold=keys, name="split", parts=[])[1]]
+
+
+def spooled(
+    function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read", graph: Graph | None = None
+) -> Iterator[tuple[Any, list[tuple[Any, int]]]]:
+    """Run ``function(spool, *job)`` for each job, which may refer to ``graph``.
+
+    Yields what it returned, or the `InputError` that it raised; and for each batch a node that gives a list, and its
+    place in that.
+    """
+    jobs = iter(jobs)
+    while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
+        tasks, (own, split) = dict(graph or {}), map(new_name, (name, _SPLIT))
+        keys, reports = [(own, i, ON_DISK) for i in range(len(window))], [(split, i) for i in range(len(window))]
+        for key, report, job in zip(keys, reports, window, strict=True):
+            add_task(tasks, key, _run, setting("temporary-directory"), function, *job)
+            add_task(tasks, report, _report, result_of(key))
+        for (found, sizes), node in zip(*compute(tasks, reports, hold=keys, name=name, parts=keys), strict=True):
+            yield found, _places(node, sizes)

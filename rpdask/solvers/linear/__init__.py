@@ -1,0 +1,1 @@
+"""The linear SVM and logistic regression. Start at `driver`."""

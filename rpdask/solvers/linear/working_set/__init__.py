@@ -1,0 +1,1 @@
+"""Solving a problem on its active rows alone, in one task."""

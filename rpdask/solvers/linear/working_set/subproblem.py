@@ -1,0 +1,145 @@
+"""The SVM on a working set.
+
+The SVM is ``min |w|^2 / 2 + sum(cost * max(0, r))``, where ``r = 1 - sign * (x'w + b)`` is a row's residual. Its
+dual has one multiplier ``0 <= alpha <= cost`` a row, with ``w = sum(alpha * sign * x)`` and a *balance*
+``sum(alpha * sign)`` of zero.
+"""
+
+from dataclasses import dataclass
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.native.jit import TINY, Array, Matrix
+from rpdask.native.products import dots, squared_norms, weighted_sum
+from rpdask.stats.columns import column_moments
+
+_DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and are multiplied as they are.
+_LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
+_ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
+_LEAST_LENGTH = 1e-15  # of a squared length: what centring can lose to rounding
+COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
+_LEVEL = 1e-9  # of the least cost: a slope that counts as zero
+_TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
+
+
+class Solution(NamedTuple):
+    alpha: Array
+    w: Array
+    b: float
+
+
+@dataclass
+class Subproblem:
+    """The rows of X, while the multipliers of all other rows are held fixed.
+
+    The intercept is free, so moving all rows changes only it. Solvers see rows about their ``centre``, which
+    keeps data far from zero well conditioned; very sparse rows are near zero already.
+    """
+
+    X: Matrix
+    signs: Array
+    costs: Array
+    alpha: Array
+    total_w: Array
+    total_balance: float
+    total_mass: float
+    """With the two above: the sums of ``alpha * sign * x``, ``alpha * sign`` and ``alpha`` over all the data."""
+    deadline: float = np.inf
+    """On the monotonic clock. After it, solvers return what they have."""
+    has_units: bool = True
+    """Small columns are as precise as large ones. Not so in a factor of a kernel matrix."""
+
+    def __post_init__(self) -> None:
+        X, self.shape = self.X, self.X.shape
+        self.very_sparse = issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+        if self.very_sparse:
+            self.centre, self.along_centre = np.zeros(X.shape[1]), np.zeros(X.shape[0])
+        else:
+            self.centre = weighted_sum(X, np.full(X.shape[0], 1 / X.shape[0]))
+            self.along_centre = dots(X, self.centre)
+        uncentred = squared_norms(X)
+        self.lengths = np.maximum(
+            uncentred - 2 * self.along_centre + self.centre @ self.centre, _LEAST_LENGTH * uncentred
+        )
+        self.typical_length = float(self.lengths.mean()) or 1.0
+        self._find_large_columns()
+
+    def _find_large_columns(self) -> None:
+        """Those in such large units that beside them, rounding hides the other columns and the penalty on w."""
+        self.large, self.large_variances, self.ordinary_length = np.empty(0, int), np.empty(0), self.typical_length
+        cost = self.costs.max()
+        if not self.has_units or cost * self.typical_length < _LARGE:
+            return
+        _, means, squares = column_moments(self.X, np.zeros(self.shape[0]), 1)
+        variances = squares / self.shape[0] + np.square(means[0] - self.centre)
+        if not (varying := np.sort(variances[variances > 0])).size:
+            return
+        usual = max(1 / cost, varying[(len(varying) - 1) // _ORDINARY_COLUMN] if np.isinf(cost) else 0)
+        if (large := variances > _LARGE * usual).any():
+            self.large, self.large_variances = np.flatnonzero(large), variances[large]
+            self.ordinary_length = float(variances[~large].sum()) or float(usual)
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - monotonic()
+
+    def scores(self, w: Array, b: float) -> Array:
+        return dots(self.X, w) + (b - self.centre @ w)
+
+    def residuals(self, w: Array, b: float) -> Array:
+        return 1 - self.signs * self.scores(w, b)
+
+    def pull(self, alpha: Array) -> tuple[Array, float]:
+        """The w and the balance of all the data, if these rows' multipliers were ``alpha``."""
+        change = self.signs * (alpha - self.alpha)
+        balance = self.total_balance + change.sum()
+        return self.total_w + weighted_sum(self.X, change) - balance * self.centre, balance
+
+    def mass(self, alpha: Array) -> float:
+        return float(self.total_mass + (alpha - self.alpha).sum())
+
+    def gap(self, alpha: Array, w: Array, residuals: Array, pulled: Array, balance: float) -> float:
+        """These rows' share of the duality gap, relative to the objective."""
+        mass = self.mass(alpha)
+        slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
+        gap = slack.sum() + 0.5 * np.square(w - pulled).sum() + COST_OF_BALANCE * abs(balance)
+        return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, TINY)) if mass > 0 else 1.0
+
+    def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
+        return hulls_touch(pulled, self.mass(alpha), balance, self.ordinary_length)
+
+    def best_intercept(self, w: Array, b: float, held_balance: float) -> float:
+        """The intercept of least objective for this w; the middle one if a range is equally good."""
+        kinks = self.signs - self.scores(w, 0.0)
+        if np.isinf(self.costs).any():
+            low, high = kinks[self.signs > 0].max(initial=-np.inf), kinks[self.signs < 0].min(initial=np.inf)
+            return float(low + high) / 2 if np.isfinite([low, high]).all() else b
+        return lowest_among(kinks, self.costs, -held_balance - self.costs[self.signs > 0].sum(), b)
+
+    def centred(self, start: Solution) -> Solution:
+        return start._replace(b=start.b + self.centre @ start.w)
+
+    def uncentred(self, solution: Solution) -> Solution:
+        return solution._replace(b=solution.b - self.centre @ solution.w)
+
+
+def lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: float) -> float:
+    """Where a function is least whose slope rises at each kink, if it has such a place."""
+    order, rounding = np.argsort(kinks), _LEVEL * rises.min()
+    slopes = first_slope + np.cumsum(rises[order])
+    if first_slope >= -rounding or slopes[-1] <= rounding:
+        return otherwise
+    return float(kinks[order[np.searchsorted(slopes, [-rounding, rounding])]].mean())
+
+
+def effective_costs(costs: Array, mass: float) -> Array:
+    """If all costs exceed the sum of the multipliers, as in the hard margin, scaling w up is cheaper than paying."""
+    return np.full(len(costs), mass) if costs.min() > mass else costs
+
+
+def hulls_touch(w: Array, mass: float, balance: float, typical_length: float) -> bool:
+    """Whether multipliers pick a point in each class's hull, with the two as good as equal."""
+    return bool(mass > 0 and 4 * (w @ w / typical_length + balance**2) < (_TOUCHING * mass) ** 2)

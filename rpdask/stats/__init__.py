@@ -1,0 +1,1 @@
+"""Statistics of rows that merge, so that blocks can be summarised apart."""

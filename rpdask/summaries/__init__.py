@@ -1,1 +1,0 @@
-"""Summaries of rows that merge, so that blocks can be summarised apart."""

@@ -1,0 +1,155 @@
+"""Maps that rescale columns or rows. Sparse rows stay sparse, unless most of many columns are centred."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import issparse
+
+from rpdask.errors import InputError
+from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.matrices import csr, look_logged
+from rpdask.native.products import squared_norms
+from rpdask.transforms.step import Densify, Step
+
+FEW_COLUMNS = 256  # of sparse rows, that may be centred although they are mostly zero
+_CHECKED_ROWS, _CHECKED_VALUES = 8, 1000  # of each block, for logged values
+LOGNORM_TOTAL = 10_000  # the custom in single-cell work
+
+
+def _values(X: Matrix) -> Array:
+    return X.data if issparse(X) else X
+
+
+def _with_values(X: Matrix, values: Array) -> Matrix:
+    values = values.astype(X.dtype, copy=False)
+    return csr(values, X.indices, X.indptr, X.shape[1]) if issparse(X) else values
+
+
+def _times(X: Matrix, factors: Array) -> Matrix:
+    """The factors stay in float64: near the ends of float32's range, one may lie beyond it."""
+    return _with_values(X, np.multiply(_values(X), factors, out=np.empty_like(_values(X)), casting="same_kind"))
+
+
+def _columns_times(X: Matrix, factors: Array) -> Matrix:
+    return _times(X, factors[X.indices] if issparse(X) else factors)
+
+
+def _rows_over(X: Matrix, sizes: Array) -> Matrix:
+    factors = 1 / np.where(sizes > 0, sizes, 1).astype(np.float64)
+    return _times(X, np.repeat(factors, np.diff(X.indptr)) if issparse(X) else factors[:, None])
+
+
+def check_counts(X: Matrix, kind: str) -> None:
+    if _values(X).min(initial=0) < 0:
+        raise InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
+
+
+def _check_not_lognormed(X: Matrix) -> None:
+    """Refuse rows that are the logarithms of counts with one total."""
+    head = Densify(X.shape[1])(X[:_CHECKED_ROWS])
+    if look_logged(head):
+        totals = np.expm1(head[head.any(axis=1)].astype(float)).sum(axis=1)
+        if np.allclose(totals, totals[0] if len(np.unique(head, axis=0)) > 2 else LOGNORM_TOTAL, rtol=1e-4):
+            raise InputError("These values are normalised and logged already, so lognorm would log them twice.")
+
+
+@dataclass
+class OnlyCounts(Step):
+    """Refuses logged values, for a model of counts. It is no part of the model."""
+
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if look_logged(X.data[:_CHECKED_VALUES] if issparse(X) else X[:_CHECKED_ROWS]):
+            raise InputError("These values are logged, but those in training were raw counts. Prepare both alike.")
+        return X
+
+
+@compiled
+def _standardise(X: Array, means: Array, factors: Array) -> Array:
+    out = np.empty_like(X)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            out[i, j] = (X[i, j] - means[j]) * factors[j]
+    return out
+
+
+@dataclass
+class ScaleColumns(Step):
+    """Subtracts any ``means``, and divides by ``scales``."""
+
+    scales: Array
+    means: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.width = len(self.scales)
+        self.centred = np.flatnonzero(self.means) if self.means is not None else np.empty(0, np.intp)
+        self.keeps_sparse = len(self.centred) <= max(FEW_COLUMNS, self.width / 2)
+        self.added_entries = len(self.centred)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if self.means is not None and not (issparse(X) and self.keeps_sparse):
+            return _standardise(Densify(self.width)(X), self.means, 1 / self.scales)
+        if not issparse(X):
+            return _columns_times(X, 1 / self.scales)
+        dtype = X.dtype
+        if self.means is not None:  # in float64, so that a large mean costs no digits
+            n_rows = X.shape[0]
+            starts = np.arange(n_rows + 1) * len(self.centred)
+            X = X - csr(np.tile(self.means[self.centred], n_rows), np.tile(self.centred, n_rows), starts, self.width)
+        return csr((X.data / self.scales[X.indices]).astype(dtype, copy=False), X.indices, X.indptr, self.width)
+
+
+@dataclass
+class LogColumns(Step):
+    """Takes the signed ``log1p`` of the ``logged`` columns, and divides all by ``scales``."""
+
+    logged: Array
+    scales: Array
+    keeps_sparse = True
+
+    def __post_init__(self) -> None:
+        self.width = len(self.scales)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        values, logged = _values(X), self.logged[X.indices] if issparse(X) else self.logged
+        values = np.where(logged, np.copysign(np.log1p(np.abs(values)), values), values)
+        return ScaleColumns(self.scales)(_with_values(X, values))
+
+
+@dataclass
+class UnitLength(Step):
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        return _rows_over(X, np.sqrt(squared_norms(X)))
+
+
+@dataclass
+class TfIdf(Step):
+    idf: Array
+    keeps_sparse = True
+
+    def __post_init__(self) -> None:
+        self.width = len(self.idf)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        check_counts(X, "tfidf")
+        present = _values(X) > 0
+        damped = _with_values(X, np.log(np.where(present, _values(X), 1)) + present)
+        return UnitLength(self.width)(_columns_times(damped, self.idf))
+
+
+@dataclass
+class LogNorm(Step):
+    width: int
+    keeps_sparse = True
+
+    def __call__(self, X: Matrix) -> Matrix:
+        check_counts(X, "lognorm")
+        if look_logged(_values(X).ravel()[:_CHECKED_VALUES]):
+            _check_not_lognormed(X)
+        scaled = _rows_over(X, X.sum(axis=1, dtype=np.float64) / LOGNORM_TOTAL)
+        return _with_values(X, np.log1p(_values(scaled)))

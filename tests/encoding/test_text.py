@@ -1,0 +1,66 @@
+"""Words and their buckets, against a plain reading of the model format."""
+
+import zlib
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+
+from rpdask.encoding.text import Strings, commonest_terms, count_terms, crc32s
+from tests.models.reader import term_buckets
+
+WIDE = 2**26
+TEXTS = st.text(st.characters(codec="utf-8") | st.sampled_from("aB1 _-é\u0301猫ですก้😀©"), max_size=40)
+
+
+def terms_of(text, ngrams=1):
+    names, row = (
+        commonest_terms(Strings.of([text]), [np.array([2])], ngrams, WIDE, 1000),
+        count_terms(Strings.of([text]), 1, ngrams, WIDE),
+    )
+    return {names[bucket]: count for bucket, count in zip(row.indices, row.data, strict=True)}
+
+
+@given(st.lists(TEXTS))
+def test_checksums_are_zlibs(texts):
+    assert crc32s(*Strings.of(texts)).tolist() == [zlib.crc32(text.encode()) for text in texts]
+
+
+@given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=8), st.integers(1, 4), st.sampled_from([1, 3, 10, 22]))
+def test_counts_follow_the_format(rows, ngrams, bits):
+    X = count_terms(
+        Strings.of(text for column in zip(*rows, strict=True) for text in column), len(rows), ngrams, 2**bits
+    )
+    assert X.has_canonical_format
+    for number, cells in enumerate(rows):
+        expected = Counter(bucket for text in cells for bucket in term_buckets(text, ngrams, 2**bits))
+        assert dict(zip(X[[number]].indices, X[[number]].data, strict=True)) == expected
+
+
+@pytest.mark.parametrize("ngrams", [1, 2, 3])
+def test_terms_are_scikit_learns(ngrams):
+    text = "The cat's hat, the CAT and the Hat: 2 hats_in all. Über ΟΔΟΣ привет, привет мир مرحبا بالعالم"
+    analyse = CountVectorizer(token_pattern=r"\w+", ngram_range=(1, ngrams)).build_analyzer()
+    assert terms_of(text, ngrams) == Counter(analyse(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "terms"),
+    [
+        ("नमस्ते दुनिया", ["नमस्ते", "दुनिया"]),
+        ("我爱猫。ok", ["我", "爱", "猫", "我爱", "爱猫", "ok"]),
+        ("good😀 \uff21\uff22", ["good", "😀", "ab"]),
+        ("Cafe\u0301", ["café"]),
+        (" ,.- ", []),
+    ],
+)
+def test_words_of_any_script(text, terms):
+    assert terms_of(text) == dict.fromkeys(terms, 1)
+
+
+def test_similar_words_spread_evenly():
+    counts = count_terms(Strings.of([" ".join(f"w{i}" for i in range(100_000))]), 1, 2, 1024).toarray()
+    assert 0.85 < np.var(counts) / np.mean(counts) < 1.15  # as for Poisson's law

@@ -1,0 +1,97 @@
+"""A reduction's sizes shape the blocks, and change nothing in the result."""
+
+import os
+from operator import add
+from types import SimpleNamespace
+from weakref import WeakSet
+
+import numpy as np
+import pytest
+
+from rpdask.datasets.inputs import as_rows
+from rpdask.engine.partitions import Partition, Recipe
+from rpdask.engine.reduce import Reduction, _dealt, _fold
+from rpdask.native.matrices import BLOCK_BYTES
+from rpdask.runtime.graph import thread_places
+from rpdask.transforms.projections.base import Precise
+from rpdask.transforms.projections.sparse import KaneNelson
+
+X = np.arange(3000.0).reshape(1000, 3)
+
+
+def place_of(block):
+    assert (block.X[0] == X[block.start]).all()
+    return [(block.start, len(block.X))]
+
+
+@pytest.mark.parametrize("working_bytes", [0, BLOCK_BYTES // 16])
+@pytest.mark.parametrize("summary_bytes", [0, 2 * BLOCK_BYTES])
+def test_every_row_is_seen_once_and_in_order_within_the_size_of_a_block(working_bytes, summary_bytes, small_partitions):
+    starts, heights = np.array(Reduction("places", place_of, add, working_bytes, summary_bytes).over(as_rows(X))).T
+    assert [*starts, len(X)] == [0, *np.cumsum(heights)]
+    assert heights.max() * working_bytes <= BLOCK_BYTES
+    assert (len(starts) == 1) == (summary_bytes > 0 and working_bytes == 0)
+
+
+@pytest.mark.parametrize("heights", [[4, 4, 4], [4, 4, 3], [3, 5, 4], [5, 2, 2, 3], [8, 4]], ids=str)
+@pytest.mark.parametrize("offset", [0, 1e6], ids=["float32", "one part in float64"])
+def test_projected_blocks_are_joined_whatever_their_heights_and_types(heights, offset):
+    rows = np.random.default_rng(0).normal(size=(sum(heights), 30)).astype(np.float32)
+    parts = np.split(rows, np.cumsum(heights)[:-1])
+    parts[1] += offset
+    recipe = Recipe(30, rows.dtype, (Precise(projection := KaneNelson(0, 9, 30)),), False, most_rows=8)
+    partition = Partition(recipe, 0, len(rows), SimpleNamespace(blocks=parts.__iter__), np.empty(0))
+    blocks = [block.X for block in partition.blocks()]
+    assert len(blocks) == 2
+    np.testing.assert_allclose(np.vstack(blocks), rows.astype(float) @ projection.matrix().T, atol=1e-5, rtol=0)
+
+
+def accumulate(block):
+    block.state[:, 0] += block.X[:, 0]
+    return block.state.sum()
+
+
+def recall(block):
+    visits = block.memo.entries.setdefault(block.start, [])
+    visits.append(np.ones(1000))
+    return [(len(visits), os.getpid())]
+
+
+def test_a_task_holds_one_summary_while_it_makes_the_next():
+    class Summary:
+        def __init__(self, *_):
+            others.append(len(alive))
+            alive.add(self)
+
+    alive, others = WeakSet(), []
+    _fold(iter(range(4)), Reduction("count", Summary, Summary), ())
+    assert others == [0, 1, 2, 1, 2, 1, 2]
+
+
+def test_memos_stay_with_their_workers_which_share_the_partitions_evenly(small_partitions, on_cluster):
+    visiting = Reduction("visits", recall, add)
+    with on_cluster():
+        state = visiting.new_state(as_rows(X), 1, large_memos=True)
+        first, *_, last = (visiting.with_state(state) for _ in range(3))
+        assert not state.memos_here()
+        assert not state.memos[0].result().entries, "a memo travelled"
+    assert {count for count, _ in first} == {1}
+    assert sum(count == 3 for count, _ in last) > len(last) / 2  # an idle worker may steal a few
+    assert len({worker for _, worker in first}) == 2
+
+
+def test_a_few_partitions_are_dealt_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
+    assert _dealt(list(range(6))) is None
+    with on_cluster():
+        n_threads = len(thread_places())
+        places = list(_dealt(list(range(3 * n_threads))).values())
+        assert _dealt([0]) is _dealt(list(range(100))) is None
+        assert places == sorted(3 * thread_places())
+
+
+def test_state_lasts_from_pass_to_pass_until_it_is_lost(small_partitions):
+    total = Reduction("total", accumulate, add)
+    state, once = total.new_state(as_rows(X), 1), X[:, 0].sum()
+    assert [total.with_state(state) for _ in range(3)] == [once, 2 * once, 3 * once]
+    state.lose()
+    assert total.with_state(state) == once
