@@ -13,7 +13,8 @@ import numpy as np
 
 from rpdask.encoding.schema import Schema, alignment, is_named, paired_columns
 from rpdask.engine.columns import Column, Converted, Widened, placed_blocks, recoded
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.models.model import Model

@@ -14,7 +14,8 @@ from rpdask.encoding.schema import all_names, columns_of, is_named, trained_colu
 from rpdask.encoding.tags import as_indicators
 from rpdask.encoding.targets import decode
 from rpdask.engine import outputs
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts

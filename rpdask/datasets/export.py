@@ -22,16 +22,15 @@ from rpdask.datasets.alignment import warn_of_lacking
 from rpdask.encoding.names import match
 from rpdask.encoding.tags import names_in, spelt
 from rpdask.encoding.targets import decode, labels_at
-from rpdask.engine.outputs import AnnotatedPartition, annotated_tasks, in_order
-from rpdask.engine.partitions import Partitioning, returning_refusals, unless_refused
+from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
+from rpdask.engine.partitions import Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, extra
 from rpdask.models.head import Head, class_scores
 from rpdask.models.model import Model, not_a_classifier
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import stack_vectors
-from rpdask.runtime.graph import compute, only_here, workers_can_write
-from rpdask.runtime.workers import add_task, new_name
+from rpdask.runtime.graph import TaskGraph, only_here, workers_can_write
 from rpdask.store.commit import new_file, new_parts
 from rpdask.store.disk import fsync
 from rpdask.store.ownership import PartWriter
@@ -120,16 +119,12 @@ def _by_tasks(rows: Rows, write: Callable[[Iterable[Batch]], None], folder: Loca
     if not workers_can_write(folder):
         write(in_order(rows, name))
         return
-    (graph, nodes), prefix = annotated_tasks(rows, Partitioning(rows)), new_name(name)
-    keys = [(prefix, i) for i in range(len(nodes))]
-    for key, node in zip(keys, nodes, strict=True):
-        add_task(graph, key, _write_span, write, node)
-    for result in compute(graph, keys, name=name, parts=keys)[0]:
-        unless_refused(result)
+    tasks = TaskGraph(name)
+    jobs = [(write, partition) for partition in annotated_nodes(Partitioning(rows), tasks)]
+    tasks.compute(tasks.map(_write_partition, jobs))
 
 
-@returning_refusals
-def _write_span(write: Callable[[Iterable[Batch]], None], rows: AnnotatedPartition) -> None:
+def _write_partition(write: Callable[[Iterable[Batch]], None], rows: AnnotatedPartition) -> None:
     write(rows.blocks())
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from rpdask.datasets.selection import group_of
 from rpdask.datasets.subsets import PIECE_ROWS, Mask, Subset, pieces
 from rpdask.engine.columns import Column, Constant, InMemory
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import stream, uniforms
-from rpdask.runtime.workers import Graph, call
+from rpdask.runtime.graph import Graph, call
 
 Parts = Column
 """For each held-out row, the number of its part."""

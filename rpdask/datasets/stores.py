@@ -12,11 +12,12 @@ from rpdask.encoding.encoder import CATEGORY_KINDS, WORDS
 from rpdask.encoding.names import folded
 from rpdask.encoding.schema import Schema, columns_of, is_named
 from rpdask.engine.columns import Column, recoded
-from rpdask.engine.rows import Labels, Provenance, Rows
+from rpdask.engine.rows import Provenance, Rows
+from rpdask.engine.targets import Labels
 from rpdask.native.jit import Array, Matrix
 from rpdask.presenting import redacted
+from rpdask.runtime.graph import call
 from rpdask.runtime.spill import TemporaryFolder
-from rpdask.runtime.workers import call
 from rpdask.store.chunks import dtype_of
 from rpdask.store.manifest import Archive, open_archive
 from rpdask.store.paths import PathLike

@@ -14,14 +14,13 @@ from rpdask.encoding.tags import as_bits, check_tag_count, count_tags, ordered_t
 from rpdask.encoding.targets import as_weights
 from rpdask.engine.columns import Column, Constant, Converted, picked, recoded
 from rpdask.engine.outputs import Taken, take
-from rpdask.engine.partitions import returning_refusals, unless_refused
-from rpdask.engine.reduce import add_each, add_tree
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.reduce import add_each
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import rows_between, stack_vectors
-from rpdask.runtime.graph import compute, map_in_order
-from rpdask.runtime.workers import Graph, add_task, call, literal, new_name
+from rpdask.runtime.graph import Graph, TaskGraph, call, literal, map_in_order, map_tasks
 from rpdask.store.table import ID, TAGS
 
 # a few MB on the driver at a time; a running count for each 512 bytes of a mask
@@ -109,20 +108,16 @@ def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator
     """A column of one small value a row, on the driver, in pieces that do not depend on how it is chunked."""
     stop = column.n_rows if count is None else first + count
     for start in range(first, stop, PIECE_ROWS):
-        key, part = new_name("labels"), column.part(start, min(start + PIECE_ROWS, stop))
-        yield compute(column.graph() | {key: call(np.asarray, part, key=key)}, [key], name="labels", parts=[])[0][0]
-
-
-@returning_refusals
-def _applied(function: Callable[..., Any], *values: Array) -> Any:
-    return function(*values)
+        part = column.part(start, min(start + PIECE_ROWS, stop))
+        yield map_tasks(np.asarray, [(part,)], "labels", column.graph())[0]
 
 
 def of_each_part(column: Column, function: Callable[..., Any], beside: Column | None = None) -> Iterator[Any]:
     """Of a kept column, and perhaps the same rows of another, in order. Only the results reach the driver."""
-    columns, graph = ([column, beside], column.graph() | beside.graph()) if beside else ([column], column.graph())
-    jobs = ((function, *(own.part(*partition) for own in columns)) for partition in pairwise(column.edges(PART_ROWS)))
-    return map(unless_refused, map_in_order(_applied, jobs, "choose", graph))
+    columns = [column, beside] if beside else [column]
+    graph = column.graph() | (beside.graph() if beside else {})
+    jobs = ([each.part(*rows) for each in columns] for rows in pairwise(column.edges(PART_ROWS)))
+    return map_in_order(function, jobs, "choose", graph)
 
 
 def ids_at(data: Rows, numbers: Array) -> Array:
@@ -232,16 +227,12 @@ def _counted(data: Rows, some_lack_labels: bool) -> Rows:
 
 def _weigh(weights: Column, codes: Column, n_classes: int) -> tuple[Array, int]:
     """Each class's total weight, and the number of rows that have none. This checks the weights."""
-    graph, name = weights.graph() | codes.graph(), new_name("weights")
-    keys = [(name, start) for start in range(0, weights.n_rows, PIECE_ROWS)]
-    for key in keys:
-        rows = key[1], min(key[1] + PIECE_ROWS, weights.n_rows)
-        add_task(graph, key, _weigh_piece, weights.part(*rows), codes.part(*rows), n_classes, rows[0])
-    root = add_tree(graph, keys, "weights", add_each)
-    return unless_refused(compute(graph, [root], name="weights", parts=keys)[0][0])
+    tasks = TaskGraph("weights", weights.graph() | codes.graph())
+    ranges = pairwise([*range(0, weights.n_rows, PIECE_ROWS), weights.n_rows])
+    jobs = [(weights.part(start, stop), codes.part(start, stop), n_classes, start) for start, stop in ranges]
+    return tasks.compute([tasks.tree(add_each, tasks.map(_weigh_piece, jobs))])[0]
 
 
-@returning_refusals
 def _weigh_piece(weights: Any, codes: Array, n_classes: int, first_row: int) -> tuple[Array, int]:
     weights = as_weights(weights, first_row)
     return np.bincount(codes.astype(np.intp) + 1, weights, n_classes + 1)[1:], int((weights == 0).sum())

@@ -1,8 +1,8 @@
-"""Inside a shard's task: from its partitions and their state to *sittings*, the blocks that it has before it at one time."""
+"""Inside a shard's task: reading its blocks, with their state, through a shuffle buffer."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, count
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,110 +13,146 @@ from rpdask.native.matrices import size_of
 from rpdask.native.random import bits
 from rpdask.runtime.spill import Spilled
 
-State = dict[str, Array]
+RowState = dict[str, Array]
+"""Arrays with one entry for each row of a block. It is empty at first, and after its worker was lost."""
+BlockSource = Partition | list[Block] | list[Spilled]
 
 
-class Chunk(NamedTuple):
+class BlockCache(list[Any]):
+    """What a block's next pass may use again. It is dropped rather than moved or written to disk."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return BlockCache, ()
+
+
+class ShardBlock(NamedTuple):
+    """A block, as a pass over shards sees it."""
+
     block: Block
-    held: Array | None
+    held_rows: Array | None
     """The rows of the block that its X holds, if not all."""
-    state: State
-    """Arrays with one entry for each row of the block. It is empty at first, and after a worker was lost."""
+    state: RowState
+    cache: BlockCache
+
+    def positions(self, rows: Array) -> Array:
+        """Return where X holds these sorted rows of the block."""
+        return rows if self.held_rows is None else np.searchsorted(self.held_rows, rows)
 
 
 @dataclass
-class Slot:
-    """What stays of a block from one round to the next."""
+class BlockSlot:
+    """What stays of a block from one pass to the next."""
 
-    state: State | Spilled
-    copy: tuple[Block, Array] | None = None
-    """Of the rows that matter, with their numbers."""
+    state: RowState | Spilled = field(default_factory=dict)
+    cache: BlockCache = field(default_factory=BlockCache)
+    active: tuple[Block, Array] | None = None
+    """A copy of the active rows, with their numbers."""
 
     def __sizeof__(self) -> int:
         """For Dask, which counts what its workers hold."""
-        held = 0 if isinstance(self.state, Spilled) else sum(values.nbytes for values in self.state.values())
-        return held + (size_of(self.copy[0].X) if self.copy else 0)
+        state_bytes = 0 if isinstance(self.state, Spilled) else _size_of_state(self.state)
+        copy_bytes = size_of(self.active[0].X) if self.active else 0
+        return state_bytes + copy_bytes + sum(entry.__sizeof__() for entry in self.cache)
 
 
-class Policy(NamedTuple):
-    spills: bool
-    """The state lies on disk."""
+class BufferPolicy(NamedTuple):
+    spills_state: bool
     copied_share: float
-    """The rows that matter are copied, if they are no more than this share of their block."""
-    sitting_bytes: float
-    """Are read for one sitting."""
+    """A block's active rows are copied, if they are no more than this share of it."""
+    buffer_bytes: float
+    """So many are read before the buffer is visited."""
 
 
-Source = Partition | list[Block] | list[Spilled]
+class _Loaded(NamedTuple):
+    block: ShardBlock
+    slot: BlockSlot
+    bytes_read: int
 
 
-def _blocks(source: Source) -> Iterator[tuple[Block, int]]:
-    """With the bytes that had to be read for each."""
-    for block in source.blocks() if isinstance(source, Partition) else source:
-        read = isinstance(source, Partition) or isinstance(block, Spilled)
-        loaded = block.load() if isinstance(block, Spilled) else block
-        yield loaded, read * size_of(loaded.X)
-        del block, loaded
+def visit_shuffled(
+    partitions: Iterable[tuple[BlockSource, list[BlockSlot]]],
+    visit: Callable[[list[ShardBlock]], None],
+    active_rows: Callable[[RowState], Array],
+    all_rows: bool,
+    policy: BufferPolicy,
+    key: np.uint64,
+) -> None:
+    """Visit every block once, a buffer at a time. Blocks that need no reading all share one."""
+    buffer: list[_Loaded] = []
+    bytes_read = 0
+
+    def flush() -> None:
+        visit([loaded.block for loaded in buffer])
+        while buffer:
+            _store(buffer.pop(), policy, active_rows)
+
+    streams = [_load(source, slots, all_rows) for source, slots in partitions]
+    for loaded in _interleaved(streams, policy.buffer_bytes, key):
+        buffer.append(loaded)
+        bytes_read += loaded.bytes_read
+        del loaded
+        if bytes_read >= policy.buffer_bytes and len(buffer) > 1:
+            flush()
+            bytes_read = 0
+    if buffer:
+        flush()
 
 
-def _chunks(source: Source, slots: list[Slot], all_rows: bool) -> Iterator[tuple[Chunk, Slot, int]]:
-    copies = [slot.copy for slot in slots if slot.copy]
+def _size_of_state(state: RowState) -> int:
+    return sum(values.nbytes for values in state.values())
+
+
+def _read(source: BlockSource) -> Iterator[tuple[Block, int]]:
+    """Yield each block, with the bytes that had to be read for it."""
+    for stored in source.blocks() if isinstance(source, Partition) else source:
+        was_read = isinstance(source, Partition) or isinstance(stored, Spilled)
+        block = stored.load() if isinstance(stored, Spilled) else stored
+        yield block, size_of(block.X) if was_read else 0
+        del stored, block
+
+
+def _load(source: BlockSource, slots: list[BlockSlot], all_rows: bool) -> Iterator[_Loaded]:
+    copies = [slot.active for slot in slots if slot.active]
     from_copies = not all_rows and bool(slots) and len(copies) == len(slots)
-    for number, (block, size) in enumerate([(block, 0) for block, _ in copies] if from_copies else _blocks(source)):
+    blocks = [(block, 0) for block, _ in copies] if from_copies else _read(source)
+    for number, (block, bytes_read) in enumerate(blocks):
         if number == len(slots):
-            slots.append(Slot({}))
-        state = slots[number].state
+            slots.append(BlockSlot())
+        slot = slots[number]
+        state = slot.state
         if isinstance(state, Spilled):
             state = state.load()
-            size += sum(values.nbytes for values in state.values())
-        yield Chunk(block, copies[number][1] if from_copies else None, state), slots[number], size
+            bytes_read += _size_of_state(state)
+        held_rows = copies[number][1] if from_copies else None
+        yield _Loaded(ShardBlock(block, held_rows, state, slot.cache), slot, bytes_read)
         del block, state
 
 
-def _put_away(chunk: Chunk, slot: Slot, policy: Policy, matters: Callable[[State], Array]) -> None:
-    block, held, state = chunk
-    if policy.copied_share and held is None:
-        mask, size = matters(state), size_of(block.X)
-        few = len(mask) and mask.mean() * size + block.y.nbytes + block.weights.nbytes <= policy.copied_share * size
-        slot.copy = (block._replace(X=block.X[(rows := np.flatnonzero(mask))]), rows) if few else None
-    slot.state = Spilled(state) if policy.spills else state
+def _store(loaded: _Loaded, policy: BufferPolicy, active_rows: Callable[[RowState], Array]) -> None:
+    block, held_rows, state, _ = loaded.block
+    if policy.copied_share and held_rows is None:
+        mask = active_rows(state)
+        size = size_of(block.X)
+        loaded.slot.active = None
+        if len(mask) and mask.mean() * size + block.y.nbytes + block.weights.nbytes <= policy.copied_share * size:
+            rows = np.flatnonzero(mask)
+            loaded.slot.active = block._replace(X=block.X[rows]), rows
+    loaded.slot.state = Spilled(state) if policy.spills_state else state
 
 
-def sit(
-    partitions: Iterable[tuple[Source, list[Slot]]],
-    visit: Callable[[list[Chunk]], None],
-    matters: Callable[[State], Array],
-    all_rows: bool,
-    policy: Policy,
-    key: np.uint64,
-) -> None:
-    """Visit every block once. Blocks that need no reading all sit together."""
-    sitting, size = [], 0
-    for found in chain(
-        _mixed([_chunks(source, slots, all_rows) for source, slots in partitions], policy.sitting_bytes, key), [None]
-    ):
-        if found:
-            sitting.append(found[:2])
-            size += found[2]
-        if sitting and (not found or (size >= policy.sitting_bytes and len(sitting) > 1)):
-            visit([chunk for chunk, _ in sitting])
-            while sitting:
-                _put_away(*sitting.pop(), policy, matters)
-            size = 0
-        del found
-
-
-def _mixed(
-    partitions: list[Iterator[tuple[Chunk, Slot, int]]], size: float, key: np.uint64
-) -> Iterator[tuple[Chunk, Slot, int]]:
-    """From a few partitions at a time, by lot. In step, each partition's first block would never meet another's second."""
-    waiting, begun, draws = partitions[::-1], dict[Any, int](), count()
-    while waiting or begun:
-        has_room = waiting and (len(begun) < 2 or sum(begun.values()) < size)
-        partition = waiting.pop() if has_room else list(begun)[int(bits(key, next(draws))) % len(begun)]
-        if found := next(partition, None):
-            begun[partition] = found[2]
-            yield found
-            del found
+def _interleaved(streams: list[Iterator[_Loaded]], buffer_bytes: float, key: np.uint64) -> Iterator[_Loaded]:
+    """Draw at random from a few partitions at a time. In step, a first block would never meet another's second."""
+    waiting = streams[::-1]
+    block_bytes: dict[Iterator[_Loaded], int] = {}
+    draws = count()
+    while waiting or block_bytes:
+        if waiting and (len(block_bytes) < 2 or sum(block_bytes.values()) < buffer_bytes):
+            stream = waiting.pop()
         else:
-            begun.pop(partition, None)
+            stream = list(block_bytes)[int(bits(key, next(draws))) % len(block_bytes)]
+        if loaded := next(stream, None):
+            block_bytes[stream] = loaded.bytes_read
+            yield loaded
+            del loaded
+        else:
+            block_bytes.pop(stream, None)

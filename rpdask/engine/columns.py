@@ -22,7 +22,7 @@ from rpdask.native.matrices import (
     stack_columns,
     stack_rows,
 )
-from rpdask.runtime.workers import Graph, call, literal
+from rpdask.runtime.graph import Graph, call, literal
 
 SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 

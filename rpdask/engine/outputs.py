@@ -7,19 +7,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.engine.columns import Column, InMemory
-from rpdask.engine.partitions import NO_LABELS, Partition, Partitioning, returning_refusals, unless_refused
+from rpdask.engine.partitions import NO_LABELS, Partition, Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_sparse, rows_between, size_of, slice_rows, stack_rows
 from rpdask.native.random import distinct, stream
-from rpdask.runtime.graph import compute, map_in_order
+from rpdask.runtime.graph import Graph, Node, TaskGraph, call, map_in_order, new_name
 from rpdask.runtime.resources import map_here
-from rpdask.runtime.workers import Graph, add_task, call, new_name
 from rpdask.store.table import Batch
 from rpdask.transforms.step import NoColumns
 
 Finish = Callable[[Matrix], Matrix]
+_MEASURED_ROWS = 1000  # enough for a mean, and mostly in the first chunk
 
 
 def unchanged(X: Matrix) -> Matrix:
@@ -31,14 +31,15 @@ def mapped(partition: Partition, finish: Finish = unchanged) -> Matrix:
 
 
 def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
-    """Rows that this process holds are mapped on its own threads, with no graph."""
+    """Return the mapped rows. Those that this process holds are mapped on its own threads, with no graph."""
     if not isinstance(data.features, InMemory):
-        return stack_rows([finish(found.X) for found in in_order(data.features_only(), "map")])
-    layout = Partitioning(data)
-    X, recipe = data.features.values, layout.recipe
+        return stack_rows([finish(batch.X) for batch in in_order(data.features_only(), "map")])
+    partitioning = Partitioning(data)
+    X = data.features.values
+    recipe = partitioning.recipe
     partitions = [
         Partition(recipe, start, stop - start, slice_rows(X, start, stop), NO_LABELS)
-        for start, stop in layout.partitions
+        for start, stop in partitioning.partitions
     ]
     if len(partitions) == 1 or finish is not unchanged or data.sparse or not data.steps:
         return stack_rows(map_here(lambda partition: mapped(partition, finish), partitions))
@@ -48,11 +49,12 @@ def in_memory(data: Rows, finish: Finish = unchanged) -> Matrix:
 
 
 def fill(partition: Partition, out: Array) -> None:
-    """Write the partition's mapped rows to their place among all rows."""
-    for place, raw in partition.raw_blocks():
-        room = out[partition.start :][place]
-        if (X := partition.recipe.apply(raw, partition.start + place.start, room)) is not room:
-            room[:] = X
+    """Write the partition's mapped rows to their position among all rows."""
+    for rows, raw in partition.raw_blocks():
+        target = out[partition.start :][rows]
+        X = partition.recipe.apply(raw, partition.start + rows.start, target)
+        if X is not target:
+            target[:] = X
         del X
 
 
@@ -76,66 +78,70 @@ def _by_blocks(data: Rows) -> Partitioning:
     return Partitioning(data, largest_partition=BLOCK_BYTES)
 
 
-def _dask_array(layout: Partitioning, graph: Graph, name: str, blocks: list[Any], meta: Any) -> Any:
+def _dask_array(partitioning: Partitioning, graph: Graph, name: str, calls: list[Any], meta: Any) -> Any:
     import dask.array as da
 
-    prefix, rest = new_name(name), meta.shape[1:]
-    for i, (function, *arguments) in enumerate(blocks):
-        add_task(graph, (prefix, i, *(0 for _ in rest)), function, *arguments)
-    heights = tuple(stop - start for start, stop in layout.partitions)
-    return da.Array(graph, prefix, (heights, *((size,) for size in rest)), meta=meta)
+    name = new_name(name)
+    other_axes = meta.shape[1:]
+    for number, (function, *arguments) in enumerate(calls):
+        key = (name, number, *(0 for _ in other_axes))
+        graph[key] = call(function, *arguments, key=key)
+    heights = tuple(stop - start for start, stop in partitioning.partitions)
+    return da.Array(graph, name, (heights, *((size,) for size in other_axes)), meta=meta)
 
 
 def lazy(data: Rows, name: str, finish: Finish = unchanged) -> Any:
-    """``finish`` of each mapped block, as a Dask array."""
-    layout = _by_blocks(data.features_only())
-    graph, nodes = layout.tasks()
+    """Return ``finish`` of each mapped block, as a Dask array."""
+    partitioning = _by_blocks(data.features_only())
+    tasks = TaskGraph(name)
     empty = (sp.csr_array if data.sparse else np.empty)((0, data.n_features), dtype=data.dtype)
     meta = _to_pydata(finish(empty))
-    return _dask_array(layout, graph, name, [(_lazy_block, node, finish, meta.dtype) for node in nodes], meta)
+    calls = [(_lazy_block, partition, finish, meta.dtype) for partition in partitioning.nodes(tasks)]
+    return _dask_array(partitioning, tasks.graph, name, calls, meta)
 
 
 def lazy_column(data: Rows, column: Column, name: str, finish: Finish, meta: Array) -> Any:
-    """A column beside the features, with the same chunks as `lazy` gives."""
-    layout = _by_blocks(data)
-    blocks = [(finish, column.part(start, stop)) for start, stop in layout.partitions]
-    return _dask_array(layout, dict(column.graph()), name, blocks, meta)
+    """Return a column beside the features, with the same chunks as `lazy` gives."""
+    partitioning = _by_blocks(data)
+    calls = [(finish, column.part(start, stop)) for start, stop in partitioning.partitions]
+    return _dask_array(partitioning, dict(column.graph()), name, calls, meta)
 
 
 class AnnotatedPartition:
-    """With its ids and kept columns."""
+    """A partition with its ids and kept columns."""
 
     def __init__(self, partition: Partition, names: list[str], *columns: Array) -> None:
-        self.partition, self.obs = partition, dict(zip(names, columns, strict=True))
+        self.partition = partition
+        self.obs = dict(zip(names, columns, strict=True))
 
     def with_features(self, X: Matrix, start: int) -> Batch:
-        own = slice(start - self.partition.start, start - self.partition.start + X.shape[0])
-        obs = {name: column[own] for name, column in self.obs.items()}
-        return Batch(X, self.partition.labels[own], self.partition.weights[own], obs, start)
+        first = start - self.partition.start
+        rows = slice(first, first + X.shape[0])
+        obs = {name: column[rows] for name, column in self.obs.items()}
+        return Batch(X, self.partition.labels[rows], self.partition.weights[rows], obs, start)
 
     def blocks(self) -> Iterator[Batch]:
         return (self.with_features(block.X, block.start) for block in self.partition.blocks())
 
 
-@returning_refusals
 def _finished(rows: AnnotatedPartition, finish: Callable[[Batch], Any]) -> Any:
     return finish(rows.with_features(mapped(rows.partition), rows.partition.start))
 
 
-def annotated_tasks(data: Rows, layout: Partitioning) -> tuple[Graph, list[Any]]:
-    """For each partition a node that gives its `AnnotatedPartition`; and their graph."""
-    graph, nodes = layout.tasks()
-    parts = ((column.part(*partition) for column in data.obs.values()) for partition in layout.partitions)
-    return graph, [call(AnnotatedPartition, node, list(data.obs), *own) for node, own in zip(nodes, parts, strict=True)]
+def annotated_nodes(partitioning: Partitioning, tasks: TaskGraph) -> list[Node]:
+    """Return for each partition a node that gives its `AnnotatedPartition`."""
+    obs = partitioning.data.obs
+    return [
+        call(AnnotatedPartition, node, list(obs), *(column.part(*rows) for column in obs.values()))
+        for node, rows in zip(partitioning.nodes(tasks), partitioning.partitions, strict=True)
+    ]
 
 
 def in_order(data: Rows, name: str, finish: Callable[[Batch], Any] = unchanged) -> Iterator[Any]:
-    """``finish`` of the mapped rows with all that is known of them, in order, a few partitions at a time."""
-    graph, nodes = annotated_tasks(data, _by_blocks(data))
-    return map(unless_refused, map_in_order(_finished, ((node, finish) for node in nodes), name, graph))
-
-
-_MEASURED_ROWS = 1000  # enough for a mean, and mostly in the first chunk
+    """Yield ``finish`` of the mapped rows with all that is known of them, in order, a few partitions at a time."""
+    tasks = TaskGraph(name)
+    jobs = [(node, finish) for node in annotated_nodes(_by_blocks(data), tasks)]
+    return map_in_order(_finished, jobs, name, tasks.graph)
 
 
 class Taken(NamedTuple):
@@ -146,8 +152,9 @@ class Taken(NamedTuple):
 
 
 def take(data: Rows, rows: Array, name: str = "working-set") -> Taken:
-    """The rows of these sorted numbers. Only they are mapped."""
-    features, codes = data.features, data.labels and data.labels.codes
+    """Fetch the rows of these sorted numbers. Only they are mapped."""
+    features = data.features
+    codes = data.labels and data.labels.codes
     whole = len(rows) == data.n_rows and not (data.steps or data.weights)
     if whole and isinstance(features, InMemory) and isinstance(codes, InMemory):
         return Taken(Partitioning(data).recipe.apply(features.values, 0), codes.values, np.ones(len(rows)))
@@ -159,19 +166,19 @@ def _drawn(data: Rows, count: int, seed: int, name: str) -> Array:
 
 
 def random_numbers(data: Rows, count: int, seed: int) -> Array:
-    """Of up to ``count`` different rows, sorted."""
+    """Return the numbers of up to ``count`` different rows, sorted."""
     return np.sort(_drawn(data, count, seed, "sample"))
 
 
 def random_rows(data: Rows, count: int, seed: int, name: str) -> tuple[Matrix, Array]:
-    """Up to ``count`` different rows in random order, and their numbers."""
+    """Return up to ``count`` different rows in random order, and their numbers."""
     numbers = _drawn(data, count, seed, name)
     ordered = np.sort(numbers)
     return take(data, ordered, name).X[np.searchsorted(ordered, numbers)], numbers
 
 
 def measured_row_bytes(data: Rows) -> float:
-    """The mean size of a mapped row. A Dask array does not say how sparse it is, so its first rows are measured."""
+    """Return the mean size of a mapped row. A Dask array does not say how sparse it is, so some rows are measured."""
     if data.features.row_bytes is not None or not data.sparse:
         return data.row_bytes
     head = take(data, np.arange(min(_MEASURED_ROWS, Partitioning(data).partitions[0][1]))).X
@@ -182,38 +189,39 @@ class Taking:
     """A `take` that may run beside a pass, so that the blocks of a Dask array are still computed only once."""
 
     def __init__(self, data: Rows, rows: Array, name: str) -> None:
-        layout, prefix = Partitioning(data), new_name(name)
-        self.graph, nodes = layout.tasks()
-        self.name, self.keys, self.parts = name, list[Any](), list[Any]()
-        for i, (start, stop) in enumerate(layout.partitions):
-            if len(own := rows_between(rows, start, stop)):
-                self.keys.append((prefix, i))
-                add_task(self.graph, (prefix, i), _take_from_partition, nodes[i], own)
+        self.partitioning = Partitioning(data)
+        self.rows = rows
+        self.name = name
+        self.parts: list[Taken] = []
+
+    def add_to(self, tasks: TaskGraph) -> list[Node]:
+        """Add the tasks whose results are its ``parts``."""
+        wanted = (rows_between(self.rows, start, stop) for start, stop in self.partitioning.partitions)
+        jobs = zip(self.partitioning.nodes(tasks), wanted, strict=True)
+        return [tasks.add(self.name, _take_from, partition, rows) for partition, rows in jobs if len(rows)]
 
     def result(self) -> Taken:
-        found = self.parts or compute(self.graph, self.keys, name=self.name, parts=self.keys)[0]
-        return Taken(*map(stack_rows, zip(*map(unless_refused, found), strict=True)))
+        tasks = TaskGraph(self.name)
+        parts = self.parts or tasks.compute(self.add_to(tasks))
+        return Taken(*map(stack_rows, zip(*parts, strict=True)))
 
 
-@returning_refusals
-def _take_from_partition(partition: Partition, rows: Array) -> Taken:
+def _take_from(partition: Partition, rows: Array) -> Taken:
+    recipe = partition.recipe
     labels = partition.labels[rows] if len(partition.labels) else partition.labels
     weights = partition.weights[rows] if len(partition.weights) else np.ones(len(rows))
-    if (
-        hasattr(partition.features, "pick") and partition.recipe.trusted and not partition.recipe.steps
-    ):  # no fault to report
-        return Taken(
-            partition.recipe.apply(stack_rows(list(partition.features.pick(rows))), partition.start), labels, weights
-        )
-    pieces = []
-    for place, raw in partition.raw_blocks():
-        own, first = rows_between(rows, place.start, place.stop), partition.start + place.start
+    if hasattr(partition.features, "pick") and recipe.trusted and not recipe.steps:  # there is no fault to report
+        return Taken(recipe.apply(stack_rows(list(partition.features.pick(rows))), partition.start), labels, weights)
+    parts = []
+    for block_rows, raw in partition.raw_blocks():
+        chosen = rows_between(rows, block_rows.start, block_rows.stop)
+        first = partition.start + block_rows.start
         try:
-            if len(own):
-                pieces.append(partition.recipe.apply(raw if len(own) == raw.shape[0] else raw[own], first))
+            if len(chosen):
+                parts.append(recipe.apply(raw if len(chosen) == raw.shape[0] else raw[chosen], first))
         except InputError:
-            partition.recipe.apply(raw, first)  # only the whole block gives the right row number
+            recipe.apply(raw, first)  # only the whole block gives the right row number
             raise
-        if place.stop > rows[-1]:
+        if block_rows.stop > rows[-1]:
             break
-    return Taken(stack_rows(pieces), labels, weights)
+    return Taken(stack_rows(parts), labels, weights)

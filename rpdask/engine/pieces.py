@@ -9,13 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.engine.columns import Column
-from rpdask.engine.partitions import Partition, Partitioning, unless_refused
+from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import sparse_row_bytes, split_rows, stack_vectors
+from rpdask.runtime.graph import TaskGraph, call
 from rpdask.runtime.spill import SpillFile, spooled
-from rpdask.runtime.workers import call
 from rpdask.store.table import Piece, Role, from_batch
 
 Check = Callable[[Callable[[], Matrix], int], Matrix]
@@ -112,7 +112,9 @@ def spool_features(spool: Any, blocks: Iterable[Matrix]) -> Sizes:
 
 def spooled_pieces(sizes: Sizes | InputError, places: list[tuple[Any, int]]) -> list[Piece]:
     """From a job that ended with `spool_features`."""
-    sized = zip(unless_refused(sizes), places, strict=True)
+    if isinstance(sizes, InputError):
+        raise sizes
+    sized = zip(sizes, places, strict=True)
     return [Piece(n_rows, from_batch, *place, n_entries) for (n_rows, n_entries), place in sized]
 
 
@@ -122,7 +124,8 @@ def _stage(spool: SpillFile, partition: Partition) -> Sizes:
 
 def staged(data: Rows) -> Rows:
     """The same rows, mapped once and then spooled as sparse ones, so that the number of their entries is known."""
-    graph, nodes = Partitioning(data.features_only()).tasks()
-    pieces = [piece for job in spooled(_stage, zip(nodes), "encode", graph) for piece in spooled_pieces(*job)]
+    tasks = TaskGraph("encode")
+    nodes = Partitioning(data.features_only()).nodes(tasks)
+    pieces = [piece for job in spooled(_stage, zip(nodes), tasks.name, tasks.graph) for piece in spooled_pieces(*job)]
     features = PiecedFeatures(pieces, data.dtype)
     return replace(data, features=features, source_width=data.n_features, source_sparse=True, steps=(), trusted=True)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rpdask.engine.columns import Column, recoded
+from rpdask.engine.columns import Column
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.store.provenance import SourceFile
@@ -16,35 +17,6 @@ from rpdask.store.table import TAGS
 from rpdask.transforms.step import Step
 
 MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
-
-
-@dataclass(frozen=True)
-class Labels:
-    codes: Column
-    """-1 for a row without a label."""
-    classes: Array
-    counts: Array
-    masses: Array
-    """Each class's total weight. Until the rows that count are chosen, it is their number."""
-
-    def among(self, classes: Array, places: Array) -> "Labels":
-        """The same labels, whose classes lie at these ``places`` among more."""
-        counts, masses = np.zeros(len(classes), np.int64), np.zeros(len(classes))
-        counts[places], masses[places] = self.counts, self.masses
-        return Labels(recoded(self.codes, places), classes, counts, masses)
-
-
-@dataclass(frozen=True)
-class Tags(Labels):
-    """A row may have any number of the ``classes``, so its code is a line of bits, in NumPy's ``packbits`` order."""
-
-    mass: float
-    """The total weight of all rows."""
-
-    @property
-    def side_masses(self) -> Array:
-        """Of the rows without each tag, and of those with it."""
-        return np.array([np.maximum(self.mass - self.masses, 0), self.masses])
 
 
 class Choice(Protocol):

@@ -1,337 +1,347 @@
-"""Passes that change the state of rows.
-
-Which shard visits which partitions in a round.
-
-Shards that always kept their own rows would each settle on their own optimum. So rows change shards: freely within one
-process, and between workers only a third of them, each back and forth between two shards that both hold it.
-
-Passes in which each thread goes through its share of the rows in turn, and changes their state as it goes.
+"""Passes with row state, such as multipliers. Each thread goes through its *shard* of the rows in turn.
 
 The state stays on the workers. It has no history from which a scheduler could rebuild it, so a lost worker's share
 starts empty again, and the pass raises `Lost`.
+
+Shards that descend on their own rows would each approach their own optimum, so they can *exchange* rows. Within one
+process, all are assigned anew in every pass. Between workers only a third are, each back and forth between two shards
+that both hold it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
-from math import isqrt
+from itertools import count, cycle
+from math import ceil, isqrt
 from operator import getitem
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rpdask.engine.buffers import Chunk, Policy, Slot, Source, State, sit
-from rpdask.engine.partitions import Partition, Partitioning, returning_refusals, unless_refused
-from rpdask.engine.persist import Place, place_for, room
-from rpdask.engine.reduce import Reduction, add_tree
+from rpdask.engine.buffers import BlockCache, BlockSlot, BlockSource, BufferPolicy, RowState, ShardBlock, visit_shuffled
+from rpdask.engine.partitions import Partition, Partitioning
+from rpdask.engine.persist import Storage, room, storage_for
+from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.state import one_more_loss, spills
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import distinct, stream
-from rpdask.runtime.graph import compute, is_held, send, thread_places
+from rpdask.runtime.graph import Node, TaskGraph, Worker, call, is_held, literal, on_threads, send, thread_places
+from rpdask.runtime.memory import task_memory
 from rpdask.runtime.spill import Spilled
-from rpdask.runtime.workers import Graph, Lost, add_task, call, literal, new_name, result_of
+from rpdask.runtime.workers import Lost
 
-PARTITIONS_A_SHARD = 6  # at least: four that stay, and one for each of two other shards
-_FEWEST_PARTITIONS_A_SHARD = 2
+__all__ = ["GatherPass", "Lost", "ShardPass", "Shards"]
+
+Work = TypeVar("Work")
+GroupState = dict[int, list[BlockSlot]]
+"""For each partition of a group, by its index there."""
+
+_PARTITIONS_A_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
+_FEWEST_PARTITIONS_A_SHARD = 2  # with one, there would be nothing to exchange
+_GROUPS_A_SHARD = 16  # within one process: enough to even out the shards' loads
+_GROUP_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
+_GROUPS_A_TASK = 64  # so that a long pass shows progress
+_COMPUTED_PARTITIONS_A_TASK = 2  # a task holds all the chunks of a Dask array that it was given
+_STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask would let it fill most before spilling any.
+_COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again for rows on their way to a solver
+_BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
+_BUFFER_SHARE = 1 / 3  # of the room: blocks are also on their way, and the allocator keeps some
+_MOST_LOSSES = 4  # in a row. Then it is the pass that kills the workers.
 
 
-class Hand(NamedTuple):
+class ShardPass(ABC, Generic[Work]):
+    """What each shard does in one pass. Its *work* is whatever it carries from one buffer to the next."""
+
+    name: str
+    all_rows = True
+    """If not, blocks may hold only their active rows."""
+
+    def active_rows(self, state: RowState) -> Array:
+        """Return a mask of the rows that most passes need, or an empty one if that is not known."""
+        return np.ones(0, bool)
+
+    @abstractmethod
+    def begin(self, shard: int, *shared: Any) -> Work: ...
+
+    @abstractmethod
+    def visit(self, work: Work, blocks: list[ShardBlock]) -> None: ...
+
+    def end(self, work: Work) -> Any:
+        """Return the shard's result."""
+        return work
+
+
+class _Gathered(NamedTuple):
+    parts: dict[Hashable, list[Any]]
+    spills: bool
+
+
+class GatherPass(ShardPass[_Gathered]):
+    """A pass that picks rows for tasks that take them from all shards."""
+
+    @abstractmethod
+    def select(self, shard_block: ShardBlock) -> Iterator[tuple[Hashable, Any]]:
+        """Yield parts of the block, each with the name of the solver that it is for."""
+
+    def begin(self, shard: int, *shared: Any) -> _Gathered:
+        return _Gathered({}, *shared)
+
+    def visit(self, work: _Gathered, blocks: list[ShardBlock]) -> None:
+        for block in blocks:
+            for name, part in self.select(block):
+                work.parts.setdefault(name, []).append(Spilled(part) if work.spills else part)
+
+
+class PartitionGroup(NamedTuple):
     """Partitions that go from shard to shard together."""
 
     partitions: list[int]
-    homes: tuple[int, int]
+    shards: tuple[int, int]
+    """Between workers: its shard in even and in odd passes."""
 
 
-def count_shards(n_threads: int, n_partitions: int) -> int:
-    return max(1, min(n_threads, n_partitions // _FEWEST_PARTITIONS_A_SHARD))
-
-
-def _shuffled(count: int, seed: int, *names: object) -> Array:
-    return distinct(stream(seed, *names), count, count).astype(np.int64)
-
-
-def make_hands(n_partitions: int, n_shards: int, most_partitions: int, seed: int) -> list[Hand]:
-    """Neighbouring partitions go to different shards, so that each shard sees every part of sorted rows."""
-    shifts = [0, 1, 0, 0, max(1, isqrt(n_shards)), 0]
-    partitions: dict[tuple[int, int], list[int]] = {}
+def group_partitions(
+    n_partitions: int, n_shards: int, group_size: int, exchange: bool, seed: int
+) -> list[PartitionGroup]:
+    """Spread neighbouring partitions over the shards, so that each sees every part of sorted rows."""
+    shifts = [0, 1, 0, 0, max(1, isqrt(n_shards)), 0] if exchange else [0]
+    by_shards: dict[tuple[int, int], list[int]] = {}
     for turn, first in enumerate(range(0, n_partitions, n_shards)):
-        for partition, shard in enumerate(
-            _shuffled(n_shards, seed, "lanes", turn)[: n_partitions - first].tolist(), first
-        ):
-            partitions.setdefault((shard, (shard + shifts[turn % PARTITIONS_A_SHARD]) % n_shards), []).append(partition)
-    hands = []
-    for homes, own in partitions.items():
-        count = -(-len(own) // most_partitions)
-        hands += [Hand(own[first::count], homes) for first in range(count)]
-    return hands
+        shift = shifts[turn % len(shifts)]
+        order = _permutation(n_shards, seed, "lanes", turn)[: n_partitions - first]
+        for partition, shard in enumerate(order, first):
+            by_shards.setdefault((shard, (shard + shift) % n_shards), []).append(partition)
+    groups = []
+    for shards, partitions in by_shards.items():
+        n_groups = ceil(len(partitions) / group_size)
+        groups += [PartitionGroup(partitions[first::n_groups], shards) for first in range(n_groups)]
+    return groups
 
 
-def deal(hands: Sequence[Hand], n_shards: int, freely: bool, turn: int, seed: int) -> list[list[int]]:
-    """Each shard's hands, in random order."""
-    shards: list[list[int]] = [[] for _ in range(n_shards)]
+def assign_groups(
+    groups: Sequence[PartitionGroup], n_shards: int, shared_memory: bool, epoch: int, seed: int
+) -> list[list[int]]:
+    """Return each shard's groups for one pass, in random order."""
+    assignment: list[list[int]] = [[] for _ in range(n_shards)]
     loads = np.zeros(n_shards)
-    for number in _shuffled(len(hands), seed, "hands", turn).tolist():
-        shard = int(loads.argmin()) if freely else hands[number].homes[turn % 2]
-        shards[shard].append(number)
-        loads[shard] += len(hands[number].partitions)
-    return shards
+    for number in _permutation(len(groups), seed, "hands", epoch):
+        group = groups[number]
+        shard = int(loads.argmin()) if shared_memory else group.shards[epoch % 2]
+        assignment[shard].append(number)
+        loads[shard] += len(group.partitions)
+    return assignment
 
 
-__all__ = ["Job", "Lost", "Picking", "Shards"]
-
-_COPIES_SHARE = 1 / 2  # of the room, for copies of the rows that matter; and again for rows on their way to a solver
-# Rows mix only within a sitting, and from about six blocks more mixing hardly helps. With the blocks that are on their
-# way and what the allocator keeps, a thread needs some times as much.
-_SITTING_BYTES, _SITTING_SHARE = (8 * 2**20, 48 * 2**20), 1 / 3
-_HAND_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
-_HANDS_A_TASK = 64  # so that a long pass shows progress
-_COMPUTED_PARTITIONS_A_TASK = 2  # a task holds all the chunks of a Dask array that it was given
-_FREE_HANDS_A_SHARD = 16  # enough to even out the shards' loads
-
-
-class Job(Protocol):
-    """One pass. A shard's *work* is whatever it carries from one sitting to the next."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def all_rows(self) -> bool:
-        """If not, chunks may hold only the rows that matter."""
-
-    def matters(self, state: State) -> Array: ...
-
-    def begin(self, shard: int, *shared: Any) -> Any: ...
-
-    def visit(self, work: Any, chunks: list[Chunk]) -> None: ...
-
-    def end(self, work: Any) -> Any: ...
-
-
-class Picking(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def all_rows(self) -> bool: ...
-
-    def matters(self, state: State) -> Array: ...
-
-    def pieces(self, chunk: Chunk) -> Iterator[tuple[Hashable, Any]]:
-        """Each with the name of the solver that it is for."""
-
-
-class _Order(NamedTuple):
-    job: Job
-    policy: Policy
-    key: np.uint64
+def _permutation(size: int, seed: int, *names: object) -> list[int]:
+    return distinct(stream(seed, *names), size, size).tolist()
 
 
 class Shards:
-    def __init__(self, data: Rows, state_bytes: float, seed: int) -> None:
-        """``state_bytes`` are those of one row."""
-        self.data, self.state_bytes, self.seed = data, state_bytes, seed
-        self.turns, self.losses = count(), 0
+    """Rows with their state, in one shard for each thread."""
+
+    def __init__(self, data: Rows, state_bytes: int, seed: int, *, exchange: bool, working_bytes: int = 0) -> None:
+        """The bytes are those of one row. Shards that ``exchange`` rows also keep them at hand, as memory allows."""
+        self.data = data
+        self.seed = seed
+        self._state_bytes = state_bytes
+        self._working_bytes = working_bytes
+        self._exchange = exchange
+        self._epochs = count()
+        self._n_losses = 0
+        self._states: dict[int, Node] = {}
+        self._constant: tuple[Any, Node] | None = None
         self._plan(thread_places())
 
-    def _plan(self, threads: Sequence[str | None]) -> None:
-        data, self.n_threads = self.data, len(threads)
-        self.layout = Partitioning(data, least_partitions=PARTITIONS_A_SHARD * len(threads))
-        n_partitions, self.place = len(self.layout.partitions), place_for(data)
-        self.count = count_shards(len(threads), n_partitions)
-        self.workers = list(threads[: self.count])
-        self.freely = len(set(self.workers)) == 1
-        rereads = self.place in (Place.SOURCE, Place.DISK)
-        share = min(1.0, _COPIES_SHARE * room() / (data.n_rows * data.row_bytes)) if rereads else 0.0
-        sitting_bytes = float(np.clip(_SITTING_SHARE * room() / len(threads), *_SITTING_BYTES))
-        self.policy = Policy(n_partitions > 1 and spills(data.n_rows * self.state_bytes), share, sitting_bytes)
-        self.computed = self.place == Place.SOURCE and not data.features.folder
-        partition_bytes = data.n_rows * (self.state_bytes + share * data.row_bytes) / n_partitions
-        most_partitions = 1 if self.computed else _HAND_BYTES / partition_bytes if rereads else n_partitions
-        if self.freely:
-            most_partitions = min(most_partitions, n_partitions / (_FREE_HANDS_A_SHARD * self.count))
-        self.hands = make_hands(n_partitions, self.count, max(1, int(most_partitions)), self.seed)
-        self.states: dict[int, Any] = {}
-        self.sources: dict[tuple[int, str | None], Any] = {}
-        self.constant: tuple[Any, Any] = (None, None)
+    def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any, constant: Any = None) -> Any:
+        """Return the shards' merged results. Each begins with any ``constant``, sent only once, and ``shared``."""
+        with self._recovering():
+            if constant is not None:
+                if self._constant is None or self._constant[0] is not constant:
+                    self._constant = constant, send(constant)
+                shared = self._constant[1], *shared
+            tasks = TaskGraph(job.name)
+            results, states = self._add_pass(tasks, job, shared)
+            root = tasks.tree(merge, list(results.values()))
+            (result,), held = tasks.run([root], persist=list(states.values()))
+            self._states = dict(zip(states, held, strict=True))
+            return result
+
+    def gather(
+        self, job: GatherPass, n_bytes: float, solvers: dict[Any, Callable[[list[Any]], tuple[Any, Any]]]
+    ) -> tuple[list[Any], list[Node]]:
+        """Bring about ``n_bytes`` of rows from all shards together, in one task for each of ``solvers``.
+
+        A solver returns a pair. Return the first halves, and the second ones as nodes for a later pass.
+        """
+        with self._recovering():
+            tasks = TaskGraph(job.name)
+            results, states = self._add_pass(tasks, job, [n_bytes > _COPIES_SHARE * room()])
+            answers = []
+            updates = []
+            for name, solver in solvers.items():
+                parcels = [
+                    tasks.add("parcel", _parcel, result, literal(name), worker=self._workers[shard])
+                    for shard, result in results.items()
+                ]
+                solved = tasks.add("solve", _solve, send(solver), *parcels)
+                answers.append(tasks.add("answer", getitem, solved, 0))
+                updates.append(tasks.add("update", getitem, solved, 1))
+            found, held = tasks.run(answers, persist=[*states.values(), *updates])
+            self._states = dict(zip(states, held, strict=False))
+            return found, held[len(states) :]
 
     def forget(self) -> None:
         """Start the state anew. The rows stay where they are kept."""
-        self.states = {}
+        self._states = {}
 
-    def run(self, job: Job, merge: Callable[[Any, Any], Any], constant: Any, *held: Any) -> Any:
-        """The shards' results, merged. Each begins with ``constant``, which is sent only once, and with ``held``."""
-        with self._recovering():
-            graph, ends, states, places = self._graph(job, constant, held)
-            root = add_tree(graph, ends, job.name, merge)
-            (result,), kept = compute(
-                graph, [root], name=job.name, parts=list(places), hold=list(states.values()), places=places
-            )
-            self.states = dict(zip(states, kept, strict=True))
-        if isinstance(result, InputError):  # shards go in no order, and the first fault is the one to report
-            Reduction("check", len, max).over(self.data)
-        return unless_refused(result)
+    def caches_here(self) -> list[BlockCache]:
+        """Return the blocks' caches, or none if they lie on workers."""
+        states = [node() for node in self._states.values()] if on_threads() else []
+        return [slot.cache for state in states for slots in state.values() for slot in slots]
 
-    def regroup(
-        self, job: Picking, size: float, solvers: dict[Hashable, Callable[[list[Any]], tuple[Any, Any]]]
-    ) -> tuple[list[Any], list[Any]]:
-        """Bring pieces of all shards together, in one task for each of ``solvers``.
+    def _plan(self, threads: Sequence[Worker]) -> None:
+        data = self.data
+        least_partitions = _PARTITIONS_A_SHARD * len(threads) if self._exchange else 0
+        self._partitioning = Partitioning(data, self._working_bytes, least_partitions=least_partitions)
+        n_partitions = len(self._partitioning.partitions)
+        self.n_threads = len(threads)
+        self.count = self._count_shards(len(threads))
+        self._workers = list(threads[: self.count])
+        self._shared_memory = len(set(self._workers)) == 1
 
-        All pieces take about ``size`` bytes. Returns the first part of each solver's result, and the second as a
-        node for a later pass.
-        """
-        with self._recovering():
-            collecting = _Collecting(job, on_disk=size > _COPIES_SHARE * room())
-            graph, ends, states, places = self._graph(collecting, self.constant[0], ())
-            parcel, solve, answer, rest = map(new_name, ("parcel", "solve", "answer", "rest"))
-            for number, (name, solver) in enumerate(solvers.items()):
-                own = [(parcel, number, shard) for shard in range(len(ends))]
-                for key, end in zip(own, ends, strict=True):
-                    add_task(graph, key, _parcel, result_of(end), literal(name))
-                    places[key] = places[end]
-                add_task(graph, (solve, number), _solve, send(solver), *map(result_of, own))
-                add_task(graph, (answer, number), getitem, result_of((solve, number)), 0)
-                add_task(graph, (rest, number), getitem, result_of((solve, number)), 1)
-            answers, rests = ([(kind, number) for number in range(len(solvers))] for kind in (answer, rest))
-            found, kept = compute(
-                graph, answers, name=job.name, parts=answers, hold=[*states.values(), *rests], places=places
-            )
-            self.states = dict(zip(states, kept, strict=False))
-            return list(map(unless_refused, found)), kept[len(states) :]
+        self._storage = storage_for(data) if self._exchange else Storage.SOURCE
+        rereads = self._storage in (Storage.SOURCE, Storage.DISK)
+        copied_share = 0.0
+        buffer_bytes = 0.0
+        if self._exchange:
+            buffer_bytes = float(np.clip(_BUFFER_SHARE * room() / len(threads), *_BUFFER_BYTES))
+            if rereads:
+                copied_share = min(1.0, _COPIES_SHARE * room() / (data.n_rows * data.row_bytes))
+        spills_state = n_partitions > 1 and data.n_rows * self._state_bytes > _STATE_SHARE * task_memory()
+        self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes)
+
+        group_size: float = n_partitions
+        self._groups_a_task = _GROUPS_A_TASK
+        if self._storage == Storage.SOURCE and not data.features.folder:
+            group_size = 1
+            self._groups_a_task = _COMPUTED_PARTITIONS_A_TASK
+        elif rereads:
+            partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
+            group_size = _GROUP_BYTES / partition_bytes
+        if self._shared_memory:
+            group_size = min(group_size, n_partitions / (_GROUPS_A_SHARD * self.count))
+        self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
+
+        self._sources: dict[tuple[int, Worker], Node] = {}
+        self._constant = None
+        self.forget()
+
+    def _count_shards(self, n_threads: int) -> int:
+        most = len(self._partitioning.partitions) // (_FEWEST_PARTITIONS_A_SHARD if self._exchange else 1)
+        return max(1, min(n_threads, most))
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
         threads = thread_places()
-        if count_shards(len(threads), len(self.layout.partitions)) >= 2 * self.count and len(threads) > self.n_threads:
+        if self._count_shards(len(threads)) >= 2 * self.count and len(threads) > self.n_threads:
             self._plan(threads)  # so many workers have joined that starting the state anew pays
             raise Lost
-        spare = (threads[number % len(threads)] for number in count())
-        self.workers = [worker if worker in threads else next(spare) for worker in self.workers]
+        spare = cycle(threads)
+        self._workers = [worker if worker in threads else next(spare) for worker in self._workers]
         try:
             yield
-        except Lost:
-            self.losses = one_more_loss(self.losses)
-            self.states = {hand: state for hand, state in self.states.items() if is_held(state)}
-            self.sources, self.constant = {key: own for key, own in self.sources.items() if is_held(own)}, (None, None)
+        except InputError:  # shards go in no order, and the first fault is the one to report
+            Reduction("check", len, max).over(self.data)
             raise
-        self.losses = 0
+        except Lost:
+            if self._n_losses >= _MOST_LOSSES:
+                raise MemoryError("Workers kept dying in the fit, most likely out of memory. Give them more.") from None
+            self._n_losses += 1
+            self._states = {group: state for group, state in self._states.items() if is_held(state)}
+            self._sources = {key: source for key, source in self._sources.items() if is_held(source)}
+            self._constant = None
+            raise
+        self._n_losses = 0
 
-    def _graph(
-        self, job: Job, constant: Any, held: Sequence[Any]
-    ) -> tuple[Graph, list[Hashable], dict[int, Hashable], dict[Hashable, str | None]]:
-        """With the keys of each shard's result and each hand's next state, and where the shards' tasks belong."""
-        dealt = deal(self.hands, self.count, self.freely, turn := next(self.turns), self.seed)
-        graph, sources = self._sources(dealt)
-        if self.constant[0] is not constant:
-            self.constant = constant, send(constant)
-        step, carried, state = map(new_name, (job.name, "lane", "state"))
-        sent = send(_Order(job, self.policy, stream(self.seed, "sittings", turn)))
-        ends, states, places = list[Hashable](), dict[int, Hashable](), dict[Hashable, str | None]()
-        size = _COMPUTED_PARTITIONS_A_TASK if self.computed else _HANDS_A_TASK
-        for shard, hands in enumerate(dealt):
-            work = call(_begin, sent, shard, self.constant[1], *held)
-            for first in range(0, len(hands), size):
-                own, key = hands[first : first + size], (step, shard, first)
-                inputs = [part for hand in own for part in (sources[hand], self.states.get(hand))]
-                add_task(graph, key, _run, sent, work, first + size >= len(hands), *inputs)
-                outputs = [(carried, shard, first), *(states.setdefault(hand, (state, hand)) for hand in own)]
-                for place, output in enumerate(outputs):
-                    add_task(graph, output, getitem, result_of(key), place)
-                # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
-                places |= dict.fromkeys([key, *outputs], self.workers[shard])
-                work = result_of(outputs[0])
-            ends += [(carried, shard, first)] if hands else []
-        return graph, ends, states, places
+    def _add_pass(
+        self, tasks: TaskGraph, job: ShardPass[Any], shared: Sequence[Any]
+    ) -> tuple[dict[int, Node], dict[int, Node]]:
+        """Add a chain of tasks for each shard. Return each shard's result, and each group's next state."""
+        epoch = next(self._epochs)
+        assignment = assign_groups(self._groups, self.count, self._shared_memory, epoch, self.seed)
+        sources = self._source_nodes(tasks, assignment)
+        order = send(_Order(job, self._policy, stream(self.seed, "sittings", epoch)))
+        results: dict[int, Node] = {}
+        states = {}
+        for shard, groups in enumerate(assignment):
+            # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
+            add = partial(tasks.add, worker=self._workers[shard])
+            for first in range(0, len(groups), self._groups_a_task):
+                batch = groups[first : first + self._groups_a_task]
+                work = results[shard] if first else call(_begin, order, shard, *shared)
+                inputs = [node for group in batch for node in (sources[group], self._states.get(group))]
+                outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)
+                results[shard] = add("shard", getitem, outputs, 0)
+                for index, group in enumerate(batch, 1):
+                    states[group] = add("state", getitem, outputs, index)
+        return results, states
 
-    def _sources(self, dealt: list[list[int]]) -> tuple[Graph, dict[int, Any]]:
-        """A node for each hand's partitions. Rows that are to be kept on a worker are read there first."""
-        wanted = {hand: (hand, self.workers[shard]) for shard, hands in enumerate(dealt) for hand in hands}
-        if missing := [own for own in wanted.values() if own not in self.sources]:
-            (graph, nodes), name = self.layout.tasks(), new_name("project" if self.data.steps else "keep")
-            for hand, _ in missing:
-                add_task(
-                    graph,
-                    (name, hand),
-                    _keep,
-                    self.place,
-                    *(nodes[partition] for partition in self.hands[hand].partitions),
-                )
-            if self.place == Place.SOURCE:
-                return graph, {hand: result_of((name, hand)) for hand in wanted}
-            places: dict[Hashable, str | None] = {(name, hand): worker for hand, worker in missing}
-            keys, word = list(places), name.partition("-")[0]
-            kept = compute(graph, [], name=word, parts=keys, hold=keys, places=places)[1]
-            self.sources |= zip(missing, kept, strict=True)
-        return {}, {hand: self.sources[own] for hand, own in wanted.items()}
+    def _source_nodes(self, tasks: TaskGraph, assignment: list[list[int]]) -> dict[int, Node]:
+        """Return a node for each group's partitions. Rows that are to stay on a worker are first read there."""
+        wanted = [(group, self._workers[shard]) for shard, groups in enumerate(assignment) for group in groups]
+        if self._storage == Storage.SOURCE:
+            nodes = self._partitioning.nodes(tasks)
+            return {
+                group: tasks.add("open", _keep, self._storage, *self._nodes_of(group, nodes)) for group, _ in wanted
+            }
+        if missing := [key for key in wanted if key not in self._sources]:
+            reading = TaskGraph("project" if self.data.steps else "keep")
+            nodes = self._partitioning.nodes(reading)
+            jobs = [(self._storage, *self._nodes_of(group, nodes)) for group, _ in missing]
+            kept = reading.map(_keep, jobs, [worker for _, worker in missing])
+            self._sources |= zip(missing, reading.run([], persist=kept)[1], strict=True)
+        return {group: self._sources[group, worker] for group, worker in wanted}
+
+    def _nodes_of(self, group: int, nodes: list[Node]) -> list[Node]:
+        return [nodes[partition] for partition in self._groups[group].partitions]
 
 
-@returning_refusals
-def _keep(place: Place, *partitions: Partition) -> list[Source]:
-    if place == Place.SOURCE:
+class _Order(NamedTuple):
+    job: ShardPass[Any]
+    policy: BufferPolicy
+    key: np.uint64
+
+
+def _keep(storage: Storage, *partitions: Partition) -> list[BlockSource]:
+    if storage == Storage.SOURCE:
         return list(partitions)
-    hold: Callable[[Any], Any] = Spilled if place == Place.DISK else lambda block: block
-    return [list(map(hold, partition.blocks())) for partition in partitions]
+    if storage == Storage.DISK:
+        return [list(map(Spilled, partition.blocks())) for partition in partitions]
+    return [list(partition.blocks()) for partition in partitions]
 
 
-def _begin(sent: _Order, shard: int, *shared: Any) -> Any:
-    return sent.job.begin(shard, *shared)
+def _begin(order: _Order, shard: int, *shared: Any) -> Any:
+    return order.job.begin(shard, *shared)
 
 
-def _run(sent: _Order, work: Any, last: bool, *sources_and_states: Any) -> list[Any]:
-    """One shard's next hands. Returns its work, or at last its result; and then each hand's state."""
-    states = [state or {} for state in sources_and_states[1::2]]
-    return [_visit(sent, work, last, sources_and_states[::2], states), *states]
-
-
-@returning_refusals
-def _visit(sent: _Order, work: Any, last: bool, sources: Sequence[Any], states: list[dict[int, list[Slot]]]) -> Any:
-    job = sent.job
+def _visit_groups(order: _Order, work: Any, is_last: bool, *sources_and_states: Any) -> list[Any]:
+    """Visit a shard's next groups. Return its work, or at last its result; and then each group's state."""
+    job = order.job
+    states: list[GroupState] = [state or {} for state in sources_and_states[1::2]]
     partitions = [
-        (source, state.setdefault(number, []))
-        for own, state in zip(sources, states, strict=True)
-        for number, source in enumerate(unless_refused(own))
+        (source, state.setdefault(index, []))
+        for sources, state in zip(sources_and_states[::2], states, strict=True)
+        for index, source in enumerate(sources)
     ]
-    sit(partitions, partial(job.visit, unless_refused(work)), job.matters, job.all_rows, sent.policy, sent.key)
-    return job.end(work) if last else work
+    visit_shuffled(partitions, partial(job.visit, work), job.active_rows, job.all_rows, order.policy, order.key)
+    return [job.end(work) if is_last else work, *states]
 
 
-class _Collecting(NamedTuple):
-    """The job of a shard that picks pieces. Its work is the pieces for each solver."""
-
-    picking: Picking
-    on_disk: bool
-
-    @property
-    def name(self) -> str:
-        return self.picking.name
-
-    @property
-    def all_rows(self) -> bool:
-        return self.picking.all_rows
-
-    def matters(self, state: State) -> Array:
-        return self.picking.matters(state)
-
-    def begin(self, shard: int, *_: Any) -> dict[Hashable, list[Any]]:
-        return {}
-
-    def visit(self, work: dict[Hashable, list[Any]], chunks: list[Chunk]) -> None:
-        for chunk in chunks:
-            for name, piece in self.picking.pieces(chunk):
-                work.setdefault(name, []).append(Spilled(piece) if self.on_disk else piece)
-
-    def end(self, work: Any) -> Any:
-        return work
+def _parcel(gathered: _Gathered, name: Hashable) -> list[Any]:
+    return gathered.parts.get(name, [])
 
 
-def _parcel(parcels: dict[Hashable, list[Any]] | InputError, name: Hashable) -> Any:
-    return parcels if isinstance(parcels, InputError) else parcels.get(name, [])
-
-
-def _solve(solver: Callable[[list[Any]], tuple[Any, Any]], *parcels: Any) -> tuple[Any, Any]:
-    if refusals := [parcel for parcel in parcels if isinstance(parcel, InputError)]:
-        return refusals[0], None
-    return solver([piece.load() if isinstance(piece, Spilled) else piece for own in parcels for piece in own])
+def _solve(solver: Callable[[list[Any]], tuple[Any, Any]], *parcels: list[Any]) -> tuple[Any, Any]:
+    return solver([part.load() if isinstance(part, Spilled) else part for parcel in parcels for part in parcel])

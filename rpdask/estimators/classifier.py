@@ -12,7 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.subsets import labelled_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import Estimator, FittedField, adopt, check_settings, check_unused, fitted_of, output
 from rpdask.estimators.transformers import RandomFeatures, RandomProjection, compressed_width, step_for, with_step

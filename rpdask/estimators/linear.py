@@ -19,7 +19,8 @@ from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
 from rpdask.solvers.kernel_svm.driver import KernelSVM
-from rpdask.solvers.linear.fit import LinearModel, hinge, logistic
+from rpdask.solvers.linear.fit import LinearModel
+from rpdask.solvers.linear.losses import Hinge, logistic_loss
 from rpdask.solvers.preprocessing import KERNELS_WITH_GAMMA, warn_of_units
 from rpdask.solvers.rounds import Limits
 from rpdask.solvers.training import SVMTraining, class_weights, train
@@ -168,7 +169,8 @@ class SamplingSVC(IterativeClassifier):
         The largest over the two-class problems.
     converged_ : bool
     history_ : list of dict
-        For each round: ``round``, ``duality_gap``, ``n_violators``, ``working_set`` and ``seconds``.
+        For each round: ``round``, the ``solver`` that ran, ``duality_gap``, ``n_violators``, ``working_set`` and
+        ``seconds``.
     projection_ : RandomProjection, RandomFeatures, PCA or None
 
     Examples
@@ -240,16 +242,16 @@ class SamplingSVC(IterativeClassifier):
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        training = self._training(data, maps, seed)
+        training = self._training(data, maps, costs.shape[1], seed)
         if self.probability:
             return train_and_calibrate(training, data, costs, limits, last, seed)
         return training.train(data, costs, limits, last)
 
-    def _training(self, data: Rows, maps: Maps, seed: int) -> SVMTraining:
+    def _training(self, data: Rows, maps: Maps, n_classes: int, seed: int) -> SVMTraining:
         if self.kernel == "linear":
             n_refining = self._refining(data, maps)
-            linear = LinearModel(hinge, maps.steps, n_refining, self.working_set_size, seed)
-            guide = LinearModel(logistic, maps.steps, n_refining, None, seed)
+            linear = LinearModel(Hinge, maps.steps, n_refining, self.working_set_size, seed)
+            guide = LinearModel(logistic_loss(n_classes), maps.steps, n_refining, None, seed)
             return SVMTraining(linear, guide, projected=bool(maps.steps) and not n_refining)
         kernel = KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
         return SVMTraining(kernel, kernel, projected=bool(maps.steps))
@@ -296,7 +298,8 @@ class LogisticRegression(IterativeClassifier):
     duality_gap_ : float
     converged_ : bool
     history_ : list of dict
-        For each round: ``round``, ``duality_gap``, ``n_violators``, ``working_set`` and ``seconds``.
+        For each round: ``round``, the ``solver`` that ran, ``duality_gap``, ``n_violators``, ``working_set`` and
+        ``seconds``.
     projection_ : RandomProjection, RandomFeatures, PCA or None
 
     Examples
@@ -341,7 +344,7 @@ class LogisticRegression(IterativeClassifier):
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        algorithm = LinearModel(logistic, maps.steps, self._refining(data, maps), None, seed)
+        algorithm = LinearModel(logistic_loss(costs.shape[1]), maps.steps, self._refining(data, maps), None, seed)
         probabilities = Probabilities.of_log_odds(len(data.labelled.classes), data.tagged)
         return [
             replace(fitted, model=fitted.model.with_head(probabilities=probabilities))

@@ -9,7 +9,8 @@ from scipy.spatial.distance import squareform
 
 from rpdask import bounds
 from rpdask.datasets.subsets import labelled_rows, weighty_rows
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.discriminant import AUTO_COMPONENTS
 from rpdask.estimators.distance_planning import JL_DISTORTION, DistancePlan, findings_of, plan_distances

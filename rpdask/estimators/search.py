@@ -14,7 +14,8 @@ from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.datasets.subsets import Mask, counted_rows, subset
 from rpdask.engine.checkpoint import remembered
 from rpdask.engine.columns import Column
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
 from rpdask.estimators.classifier import RULES, cheap_setting, fit_together

@@ -31,10 +31,9 @@ from rpdask.readers.tables.arrow import PandasRows, frame_of, index_levels, pand
 from rpdask.readers.tables.cells import simplified
 from rpdask.readers.tables.frames import ColumnRequest, Frame
 from rpdask.runtime import progress
-from rpdask.runtime.graph import map_in_order
+from rpdask.runtime.graph import Graph, TaskGraph, call, literal, map_in_order, result_of
 from rpdask.runtime.resources import local_threads, map_here
 from rpdask.runtime.spill import spooled
-from rpdask.runtime.workers import Graph, add_task, call, literal, new_name, result_of
 from rpdask.store.reader import Gaps
 from rpdask.store.table import Table
 
@@ -108,10 +107,8 @@ def _number_types(frame: Any, assembler: Assembler) -> list[Any]:
 
 
 def _lazily(assembler: Assembler, X: Any, frame: Frame, gaps: list[int]) -> Column:
-    name, shared = new_name("encode"), new_name("encoder")
-    graph = dict(X.__dask_graph__()) | {shared: literal(assembler, shared)}
-    for number, (_, part) in enumerate(frame.parts):
-        add_task(graph, (name, number), Assembler.rows, result_of(shared), part, literal(gaps))
-    grid = [[result_of((name, number))] for number in range(len(frame.parts))]
+    tasks = TaskGraph("encode", X.__dask_graph__())
+    shared = tasks.share(assembler)
+    grid = [[node] for node in tasks.map(Assembler.rows, [(shared, part, literal(gaps)) for _, part in frame.parts])]
     splits = 1 if assembler.encoder.sparse else SPLITS_OF_A_CHUNK
-    return Chunked([height for height in X.chunks[0] if height], grid, graph, splits=splits)
+    return Chunked([height for height in X.chunks[0] if height], grid, tasks.graph, splits=splits)

@@ -14,7 +14,7 @@ from rpdask.encoding.tags import are_tags, tags_in
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
 from rpdask.ingestion.append import append_files, append_rows, appending_schema
-from rpdask.ingestion.objects import annotated_rows, frame_names, is_table, steady
+from rpdask.ingestion.objects import annotated_rows, frame_names, is_table, sized_inputs
 from rpdask.ingestion.repeats import warn_of_copies, without_copies
 from rpdask.ingestion.sources import opened_sources
 from rpdask.ingestion.write import write_store
@@ -170,7 +170,7 @@ def _table_rows(X: Any, y: Any, weights: Any, options: Options, target: _Target)
     if y is not None and (options.label is not None or options.label_file):
         raise InputError("Give the labels either as y, or by their column or file.")
     target.check([getattr(X, "filename", None)] if is_anndata(X) else [])
-    X, y, weights = steady(X, y, weights)
+    X, y, weights = sized_inputs(X, y, weights)
     rows = annotated_rows(X, options, appending_schema(target.store) if target.grows else {})
     return as_rows(Dataset(rows), y, weights)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.datasets.dataset import Dataset
-from rpdask.datasets.inputs import Partitions, as_rows, is_dask, steady_arrays
+from rpdask.datasets.inputs import FrameBlocks, as_rows, is_dask, sized_arrays
 from rpdask.datasets.stores import temporary_rows
 from rpdask.encoding.encoder import laid_out, number_column
 from rpdask.encoding.names import find_column, match
@@ -53,7 +53,7 @@ def _frames() -> Any:
 
 
 def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
-    """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `steady`."""
+    """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `sized_inputs`."""
     label_file = options.label_file and listed(locate(options.label_file))[0]
     as_read = partial(rows_from_table, label_file=label_file, tagged=options.tagged_with(trained))
     with only_here(not is_dask(X)):
@@ -67,8 +67,8 @@ def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
     return replace(as_rows(matrix), labels=rows.labels, obs=rows.obs, weights=rows.weights, schema=rows.schema)
 
 
-def steady(X: Any, y: Any, weights: Any) -> list[Any]:
-    return steady_arrays(Partitions.of(X) if is_dask(X) and is_table(X) else X, y, weights)
+def sized_inputs(X: Any, y: Any, weights: Any) -> list[Any]:
+    return sized_arrays(FrameBlocks.of(X) if is_dask(X) and is_table(X) else X, y, weights)
 
 
 def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None) -> Rows:
@@ -78,7 +78,7 @@ def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None =
         return as_rows(Dataset(_matrix_rows(X, model.schema if model else {})), y, weights, tags)
     if not is_table(X):
         return as_rows(X, y, weights, tags)
-    X, y, weights = steady(X, y, weights)
+    X, y, weights = sized_inputs(X, y, weights)
     return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model)), y, weights, tags)
 
 

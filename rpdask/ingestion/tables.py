@@ -15,9 +15,9 @@ from rpdask.datasets.subsets import PIECE_ROWS, of_each_part
 from rpdask.encoding.tags import as_cells
 from rpdask.encoding.targets import LabelCoder, as_weights, coded
 from rpdask.engine.columns import Column, InMemory
-from rpdask.engine.partitions import unless_refused
 from rpdask.engine.pieces import PiecedFeatures, PiecedVector
-from rpdask.engine.rows import Labels, Rows
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels
 from rpdask.errors import InputError
 from rpdask.ingestion.formats import common_root
 from rpdask.native.jit import Array, Matrix
@@ -103,10 +103,12 @@ def _respooled(column: Column, function: Callable[..., Any], name: str) -> list[
     """Labels and weights get small spools of their own, since passes over them take many rows at a time."""
     partitions = list(pairwise(column.edges(PIECE_ROWS)))
     found = spooled(function, ((column.part(*partition), partition[0]) for partition in partitions), name)
-    return [
-        (stop - start, unless_refused(report), places[0])
-        for (start, stop), (report, places) in zip(partitions, found, strict=True)
-    ]
+    results = []
+    for (start, stop), (report, locations) in zip(partitions, found, strict=True):
+        if isinstance(report, InputError):
+            raise report
+        results.append((stop - start, report, locations[0]))
+    return results
 
 
 def _spool_weights(spool: SpillFile, values: Array, first_row: int) -> None:

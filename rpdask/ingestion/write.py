@@ -13,16 +13,14 @@ import numpy as np
 from rpdask.datasets.alignment import unfilled
 from rpdask.encoding.targets import LabelCoder, warn_of_odd_classes
 from rpdask.engine.columns import recoded
-from rpdask.engine.outputs import AnnotatedPartition, annotated_tasks, in_order
-from rpdask.engine.partitions import Partition, Partitioning, returning_refusals, unless_refused
+from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
+from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.pieces import sparse_blocks, staged
-from rpdask.engine.reduce import add_tree
 from rpdask.engine.rows import Rows
 from rpdask.native.matrices import stored_type
 from rpdask.runtime import progress
-from rpdask.runtime.graph import compute, map_in_order, n_threads, only_here, workers_can_write
+from rpdask.runtime.graph import TaskGraph, n_threads, only_here, workers_can_write
 from rpdask.runtime.spill import FULL_SCRATCH_REMEDY
-from rpdask.runtime.workers import add_task, literal, new_name, result_of
 from rpdask.store.chunks import Sink
 from rpdask.store.commit import new_archive
 from rpdask.store.disk import naming_a_full_disk
@@ -107,18 +105,20 @@ def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
 def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> PartitionWriter:
     n_partitions = _PARTITIONS_A_THREAD * n_threads()
     rows, counts = _with_entry_counts(rows, trusting, n_partitions) if writer.design.sparse else (rows, None)
-    layout, (first_row, first_entry) = Partitioning(rows, wanted_partitions=n_partitions), writer.written.end
-    (graph, nodes), name, write_plan = annotated_tasks(rows, layout), new_name("write"), new_name("blueprint")
-    graph[write_plan] = literal(writer.write_plan, write_plan)
-    edges = [first_row, *(first_row + stop for _, stop in layout.partitions)]
-    places = zip(edges, accumulate(counts or [0] * len(nodes), initial=first_entry), strict=True)
-    keys = [(name, i) for i in range(len(nodes))]
-    for key, node, (start, end) in zip(keys, nodes, pairwise(places), strict=True):
-        add_task(graph, key, _write_partition, result_of(write_plan), node, start, end)
-    root = add_tree(graph, keys, "write", partial(_joined, writer.sink))
-    if not (portion := unless_refused(compute(graph, [root], name="write", parts=keys)[0][0])):
+    partitioning = Partitioning(rows, wanted_partitions=n_partitions)
+    first_row, first_entry = writer.written.end
+    row_edges = [first_row, *(first_row + stop for _, stop in partitioning.partitions)]
+    entry_edges = accumulate(counts or [0] * len(partitioning.partitions), initial=first_entry)
+    ranges = pairwise(zip(row_edges, entry_edges, strict=True))
+    tasks = TaskGraph("write")
+    write_plan = tasks.share(writer.write_plan)
+    partitions = annotated_nodes(partitioning, tasks)
+    jobs = [(write_plan, partition, *ends) for partition, ends in zip(partitions, ranges, strict=True)]
+    root = tasks.tree(partial(_joined, writer.sink), tasks.map(_write_partition, jobs))
+    (written,) = tasks.compute([root])
+    if not written:
         raise Inexact
-    return portion
+    return written
 
 
 def _with_entry_counts(rows: Rows, trusting: bool, n_partitions: int) -> tuple[Rows, list[int]]:
@@ -129,11 +129,10 @@ def _with_entry_counts(rows: Rows, trusting: bool, n_partitions: int) -> tuple[R
         return rows, told
     if not rows.features.folder:
         return _with_entry_counts(staged(rows), True, n_partitions)
-    graph, nodes = layout.tasks()
-    return rows, list(map(unless_refused, map_in_order(_count_entries, zip(nodes), "count", graph)))
+    tasks = TaskGraph("count")
+    return rows, tasks.compute(tasks.map(_count_entries, zip(layout.nodes(tasks))))
 
 
-@returning_refusals
 def _count_entries(partition: Partition) -> int:
     return sum(X.nnz for X in sparse_blocks(partition))
 
@@ -150,7 +149,6 @@ def _batches(rows: AnnotatedPartition, write_plan: WritePlan) -> Iterator[Batch]
         yield rows.with_features(np.ascontiguousarray(X) if as_stored else partition.recipe.apply(X, start), start)
 
 
-@returning_refusals
 def _write_partition(
     write_plan: WritePlan, rows: AnnotatedPartition, start: Place, end: Place
 ) -> PartitionWriter | None:

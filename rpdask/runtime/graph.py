@@ -1,13 +1,20 @@
-"""Running a task graph: on the active Client if there is one, else on threads."""
+"""Building a task graph, and running it: on the active Client if there is one, else on threads.
+
+Dask is imported on first use, since predicting rows in memory does without it.
+"""
 
 import math
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from itertools import islice
-from typing import Any
+from functools import reduce
+from itertools import islice, repeat
+from typing import Any, TypeAlias
+from uuid import uuid4
 
+from rpdask.errors import InputError
 from rpdask.runtime import progress
 from rpdask.runtime.resources import (
     enclosing_worker,
@@ -17,11 +24,165 @@ from rpdask.runtime.resources import (
     one_blas_thread,
     setting,
 )
-from rpdask.runtime.workers import Graph, all_can_write, call, literal, new_name, ready_workers, run_graph, scatter
+from rpdask.runtime.workers import ON_DISK, all_can_write, ready_workers, run_graph, scatter
 from rpdask.store.paths import Location
 
+Graph: TypeAlias = dict[Any, Any]
+Node: TypeAlias = Any
+"""What a task takes as an argument: a `call`, a `literal`, the `result_of` a task, or a future."""
+Worker: TypeAlias = str | None
+"""Its address, or None for this process."""
+
+FAN_IN = 4  # of a tree: fewer merging tasks, against the results that wait for one
 _JOBS_A_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
 _only_here = ContextVar("only_here", default=False)
+
+
+def new_name(word: str) -> str:
+    """Return a task name. The dashboard shows ``word``; the rest keeps any two computations apart."""
+    return f"{word}-{uuid4().hex}"
+
+
+def call(function: Callable[..., Any], *arguments: Any, key: Hashable = None) -> Node:
+    """Return a call. Without a key, it runs inside the task that takes it as an argument."""
+    from dask.task_spec import Task
+
+    return Task(key, function, *arguments)
+
+
+def result_of(key: Any) -> Node:
+    from dask.task_spec import TaskRef
+
+    return TaskRef(key)
+
+
+def literal(value: Any, key: Any = None) -> Node:
+    """Return a value that Dask does not look into. With a key, it is sent once to each worker."""
+    from dask.task_spec import DataNode
+
+    return DataNode(key, value)
+
+
+class TaskGraph:
+    """The one way to make tasks and run them.
+
+    An `InputError` in a task becomes its result, and that of every task that needs it. So the first fault in row order
+    is the one that is raised, and no worker logs a crash.
+    """
+
+    def __init__(self, name: str, graph: Graph | None = None) -> None:
+        """``name`` is shown as progress. ``graph`` has the tasks that arguments may refer to."""
+        self.name = name
+        self.graph = dict(graph or {})
+        self._suffix = new_name("")
+        self._counts = Counter[str]()
+        self._workers: dict[Hashable, Worker] = {}
+        self._progress_keys: list[Hashable] = []
+
+    def share(self, value: Any) -> Node:
+        """Return a node for a value that goes once to each worker."""
+        key = new_name("shared")
+        self.graph[key] = literal(value, key)
+        return result_of(key)
+
+    def add(
+        self, word: str, function: Callable[..., Any], *arguments: Any, worker: Worker = None, on_disk: bool = False
+    ) -> Node:
+        """Add a task, which runs on ``worker`` if that is still there. Those named as the graph count as progress."""
+        key: tuple[Any, ...] = (word + self._suffix, self._counts[word])
+        if on_disk:
+            key += (ON_DISK,)
+        self._counts[word] += 1
+        self.graph[key] = call(_guarded, function, *arguments, key=key)
+        if worker:
+            self._workers[key] = worker
+        if word == self.name:
+            self._progress_keys.append(key)
+        return result_of(key)
+
+    def map(
+        self, function: Callable[..., Any], jobs: Iterable[Sequence[Any]], workers: Iterable[Worker] | None = None
+    ) -> list[Node]:
+        """Add the task ``function(*job)`` for each job."""
+        placed = zip(jobs, workers or repeat(None), strict=False)
+        return [self.add(self.name, function, *job, worker=worker) for job, worker in placed]
+
+    def tree(self, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], fan_in: int = FAN_IN) -> Node:
+        """Add a tree that merges these results in order, and return its root."""
+        while len(nodes) > 1:
+            groups = [nodes[first : first + fan_in] for first in range(0, len(nodes), fan_in)]
+            nodes = [self.add(f"merge-{self.name}", _merge_all, merge, *group) for group in groups]
+        return nodes[0]
+
+    def compute(self, nodes: Sequence[Node]) -> list[Any]:
+        return self.run(nodes, persist=())[0]
+
+    def run(self, fetch: Sequence[Node], persist: Sequence[Node]) -> tuple[list[Any], list[Node]]:
+        """Return the values of ``fetch``, and for each of ``persist`` a node that later graphs can use.
+
+        Persisted results stay on the workers, which compute them again if one dies.
+        """
+        from dask.optimization import cull
+
+        keys = [node.key for node in fetch]
+        held_keys = [node.key for node in persist]
+        graph = cull(self.graph, keys + held_keys)[0]
+        parts = self._progress_keys
+        progress.update(self.name, 0, len(parts))
+        try:
+            if client := active_client():
+                values, held = run_graph(client, graph, keys, held_keys, parts, self.name, self._workers, on_one_host())
+            else:
+                found = _run_here(graph, keys + held_keys, parts, self.name)
+                values = found[: len(keys)]
+                held = list(map(literal, found[len(keys) :]))
+        finally:
+            progress.update(self.name, len(parts), len(parts))
+        for value in values:
+            if isinstance(value, InputError):
+                raise value
+        return values, held
+
+
+def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+    for argument in arguments:
+        if isinstance(argument, InputError):
+            return argument
+    try:
+        return function(*arguments)
+    except InputError as error:
+        return InputError(str(error))  # without the traceback, which holds the block
+
+
+def _merge_all(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
+    return reduce(merge, results)
+
+
+def map_tasks(
+    function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str, graph: Graph | None = None
+) -> list[Any]:
+    """Return ``function(*job)`` for each job, computed as tasks. Jobs may refer to ``graph``."""
+    tasks = TaskGraph(name, graph)
+    return tasks.compute(tasks.map(function, jobs))
+
+
+def map_in_order(
+    function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read", graph: Graph | None = None
+) -> Iterator[Any]:
+    """Yield the same, with only a few results in memory at a time."""
+    jobs = iter(jobs)
+    while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
+        yield from map_tasks(function, window, name, graph)
+
+
+def send(value: Any) -> Node:
+    """Return a node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
+    client = active_client()
+    return scatter(client, value, direct=on_one_host()) if client else literal(value)
+
+
+def is_held(node: Node) -> bool:
+    return getattr(node, "status", "finished") == "finished"
 
 
 @contextmanager
@@ -35,7 +196,7 @@ def only_here(wanted: bool = True) -> Iterator[None]:
 
 
 def _scheduler() -> Any:
-    """The user's choice, or None."""
+    """Return the user's choice, or None."""
     from dask.base import get_scheduler
 
     chosen = "distributed" in sys.modules or setting("scheduler")  # Dask would import it only to find no Client
@@ -54,7 +215,8 @@ def on_threads() -> bool:
 
 
 def on_one_host() -> bool:
-    return not (client := active_client()) or type(client.cluster).__name__ == "LocalCluster"
+    client = active_client()
+    return not client or type(client.cluster).__name__ == "LocalCluster"
 
 
 def workers_can_write(folder: Location) -> bool:
@@ -69,59 +231,36 @@ def n_threads() -> int:
     return local_threads()
 
 
-def thread_places() -> list[str | None]:
-    """For each thread its worker, or None for this process. Workers take turns."""
-    if not (client := active_client()):
-        return [None] * local_threads()
-    workers = sorted(ready_workers(client).items())
-    return [own for turn in range(max(n for _, n in workers)) for own, n_threads in workers if turn < n_threads]
-
-
-def in_equal_runs(threads: Sequence[str | None], count: int) -> list[str | None]:
-    """A place for each of so many tasks, so that neighbours share a worker."""
-    ordered = sorted(threads, key=str)
-    return [ordered[number * len(ordered) // count] for number in range(count)]
-
-
-def send(value: Any) -> Any:
-    """A node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
+def thread_places() -> list[Worker]:
+    """Return each thread's worker. Workers take turns."""
     client = active_client()
-    return scatter(client, value, direct=on_one_host()) if client else literal(value)
+    if not client:
+        return [None] * local_threads()
+    sizes = ready_workers(client)
+    return [worker for turn in range(max(sizes.values())) for worker in sorted(sizes) if turn < sizes[worker]]
 
 
-def is_held(node: Any) -> bool:
-    return getattr(node, "status", "finished") == "finished"
+def _run_here(graph: Graph, keys: list[Hashable], parts: Sequence[Hashable], name: str) -> list[Any]:
+    import dask.threaded
 
+    expect_large_blocks((memory_limit() or math.inf) / n_threads())
+    unfinished = set(parts)
 
-def compute(
-    graph: Graph,
-    keys: Sequence[Hashable],
-    *,
-    name: str,
-    parts: Sequence[Hashable],
-    hold: Sequence[Hashable] = (),
-    places: Mapping[Hashable, str | None] | None = None,
-) -> tuple[list[Any], list[Any]]:
-    """The values of ``keys``, and for each of ``hold`` a node that later graphs can use.
+    def report(key: Hashable, *_: Any) -> None:
+        unfinished.discard(key)
+        progress.update(name, len(parts) - len(unfinished), len(parts))
 
-    Held results stay on the workers, which can compute them again if one dies. Progress counts ``parts``. Tasks
-    run at their ``places`` if those are still there.
-    """
-    from dask.optimization import cull
-
-    graph = cull(graph, [*keys, *hold])[0]
-    progress.update(name, 0, len(parts))
-    try:
-        if client := active_client():
-            return run_graph(client, graph, keys, hold, parts, name, places or {}, on_one_host())
-        return _run_here(graph, keys, hold, parts, name)
-    finally:
-        progress.update(name, len(parts), len(parts))
+    side_by_side = len(parts) > 1 and not enclosing_worker()
+    with one_blas_thread() if side_by_side else nullcontext(), _fetching_futures(graph) as graph:
+        if get := _scheduler():
+            return list(get(graph, keys))
+        get = dask.threaded.get if side_by_side else dask.get
+        return list(get(graph, keys, callbacks=[(None, None, None, report, None)], num_workers=n_threads()))
 
 
 @contextmanager
 def _fetching_futures(graph: Graph) -> Iterator[Graph]:
-    """A task that was given a persisted array fetches its chunks, and leaves its slot in case they are to come."""
+    """Let a task that was given a persisted array fetch its chunks. It leaves its slot in case they are to come."""
     from dask.task_spec import TaskRef
 
     from_cluster = enclosing_worker() and [key for key, node in graph.items() if isinstance(node, TaskRef)]
@@ -132,36 +271,3 @@ def _fetching_futures(graph: Graph) -> Iterator[Graph]:
 
     with worker_client() as client:
         yield graph | {key: call(Future(graph[key].key, client).result, key=key) for key in from_cluster}
-
-
-def _run_here(
-    graph: Graph, keys: Sequence[Hashable], hold: Sequence[Hashable], parts: Sequence[Hashable], name: str
-) -> tuple[list[Any], list[Any]]:
-    import dask.threaded
-
-    expect_large_blocks((memory_limit() or math.inf) / n_threads())
-    unfinished = set(parts)
-
-    def report(key: Hashable, *_: Any) -> None:
-        unfinished.discard(key)
-        progress.update(name, len(parts) - len(unfinished), len(parts))
-
-    settings: dict[str, Any] = {"callbacks": [(None, None, None, report, None)], "num_workers": n_threads()}
-    side_by_side = len(parts) > 1 and not enclosing_worker()
-    with one_blas_thread() if side_by_side else nullcontext(), _fetching_futures(graph) as graph:
-        if get := _scheduler():
-            values = get(graph, [*keys, *hold])
-        else:
-            values = (dask.threaded.get if side_by_side else dask.get)(graph, [*keys, *hold], **settings)
-    return list(values[: len(keys)]), [literal(value) for value in values[len(keys) :]]
-
-
-def map_in_order(
-    function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read", graph: Graph | None = None
-) -> Iterator[Any]:
-    """``function(*job)`` for each job, as tasks, with only a few in memory at a time. Jobs may refer to ``graph``."""
-    jobs = iter(jobs)
-    while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
-        prefix = new_name(name)
-        tasks = {(prefix, i): call(function, *job, key=(prefix, i)) for i, job in enumerate(window)}
-        yield from compute((graph or {}) | tasks, list(tasks), name=name, parts=list(tasks))[0]

@@ -1,8 +1,7 @@
 """Scratch space: temporary folders, and spill files on the disk of the worker that wrote them.
 
-Rows that were costly to make and are needed again. They wait on the disk of the worker that made them.
-
-So no disk has to be shared. Tasks that need a spool run where it lies, and Dask makes it again if that worker dies.
+Rows that were costly to make wait on the disk of the worker that made them, so no disk has to be shared. Tasks that
+need them run there, and Dask makes them again if that worker dies.
 """
 
 import os
@@ -20,12 +19,14 @@ from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
 
 from rpdask.errors import InputError
-from rpdask.runtime.graph import compute, n_threads
+from rpdask.runtime.graph import Graph, Node, TaskGraph, n_threads
 from rpdask.runtime.resources import setting
-from rpdask.runtime.workers import ON_DISK, Graph, add_task, new_name, result_of
 from rpdask.store.disk import locked_folder, naming_a_full_disk
 
 FULL_SCRATCH_REMEDY = ". Free some space, or give Dask's `temporary-directory` another folder"
+_JOBS_A_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
+_MOVABLE_BYTES = 128 * 2**20  # a spill file moves to another worker in one piece, through memory
+_NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name, which would move the file
 
 
 @contextmanager
@@ -39,7 +40,8 @@ def scratch_parent(wish: str | None = None) -> Path:
     """A worker follows the driver's ``wish`` if it has that folder too."""
     if wish and os.access(wish, os.W_OK):
         return Path(wish)
-    (folder := Path(setting("temporary-directory") or gettempdir())).mkdir(parents=True, exist_ok=True)
+    folder = Path(setting("temporary-directory") or gettempdir())
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -47,7 +49,8 @@ class TemporaryFolder:
     """It lasts as long as this object. Other processes get None for it."""
 
     def __init__(self, wish: str | None = None) -> None:
-        finalize(self, (stack := ExitStack()).close)
+        stack = ExitStack()
+        finalize(self, stack.close)
         self.path = stack.enter_context(scratch_folder(wish))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,7 +60,8 @@ class TemporaryFolder:
         return self
 
 
-_opening, _folders = Lock(), WeakValueDictionary[Path, TemporaryFolder]()
+_opening = Lock()
+_folders = WeakValueDictionary[Path, TemporaryFolder]()
 
 
 class ScratchFile:
@@ -96,17 +100,13 @@ class Spilled(ScratchFile):
         return Spilled, (self.load(),)
 
 
-_JOBS_A_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
-_MOVABLE_BYTES = 128 * 2**20  # a spool moves to another worker in one piece, through memory
-_SPLIT = "split-stage"  # Dask never lets another worker steal a task of this name
-
-
 class _Batch(ScratchFile):
     """Named values in one file, each of which can be read by itself."""
 
     def __init__(self, values: Mapping[Hashable, Any], scratch: str | None) -> None:
         super().__init__(scratch)
-        self.starts, self.scratch = dict[Hashable, int](), scratch
+        self.scratch = scratch
+        self.starts: dict[Hashable, int] = {}
         with self.writing() as out:
             for name, value in values.items():
                 self.starts[name] = out.tell()
@@ -124,7 +124,8 @@ class SpillFile:
     """What a job adds its batches to."""
 
     def __init__(self, scratch: str | None) -> None:
-        self.batches, self.scratch = list[_Batch](), scratch
+        self.scratch = scratch
+        self.batches: list[_Batch] = []
 
     def add(self, batch: Mapping[Hashable, Any]) -> None:
         self.batches.append(_Batch(batch, self.scratch))
@@ -140,43 +141,41 @@ class SpillFile:
 
 
 def _run(scratch: str | None, function: Callable[..., Any], *job: Any) -> list[Any]:
-    spool = SpillFile(scratch)
+    spill = SpillFile(scratch)
     try:
-        report = function(spool, *job)
+        report = function(spill, *job)
     except InputError as refusal:
         return [Spilled(InputError(str(refusal)))]
-    return [*spool.batches, Spilled(report)]
+    return [*spill.batches, Spilled(report)]
 
 
 def _report(result: list[Any]) -> tuple[Any, list[int]]:
     return result[-1].load(), [batch.size for batch in result[:-1]]
 
 
-def _places(node: Any, sizes: list[int]) -> list[tuple[Any, int]]:
-    """A large spool is split, so that other workers can take some of it."""
+def _batch_locations(node: Node, sizes: list[int]) -> list[tuple[Node, int]]:
+    """A large spill file is split, so that other workers can take some of it."""
+    indices = range(len(sizes))
     if sum(sizes) <= _MOVABLE_BYTES:
-        return [(node, place) for place in range(len(sizes))]
-    graph, name = dict[Any, Any](), new_name(_SPLIT)
-    keys = [(name, place, ON_DISK) for place in range(len(sizes))]
-    for place, key in enumerate(keys):
-        add_task(graph, key, getitem, node, slice(place, place + 1))
-    return [(own, 0) for own in compute(graph, [], hold=keys, name="split", parts=[])[1]]
+        return [(node, index) for index in indices]
+    tasks = TaskGraph("split")
+    batches = [tasks.add(_NEVER_STOLEN, getitem, node, slice(index, index + 1), on_disk=True) for index in indices]
+    return [(batch, 0) for batch in tasks.run([], persist=batches)[1]]
 
 
 def spooled(
     function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read", graph: Graph | None = None
-) -> Iterator[tuple[Any, list[tuple[Any, int]]]]:
-    """Run ``function(spool, *job)`` for each job, which may refer to ``graph``.
+) -> Iterator[tuple[Any, list[tuple[Node, int]]]]:
+    """Run ``function(spill_file, *job)`` for each job, which may refer to ``graph``.
 
-    Yields what it returned, or the `InputError` that it raised; and for each batch a node that gives a list, and its
-    place in that.
+    Yield what it returned, or the `InputError` that it raised; and for each batch a node that gives a list, and its
+    index in that.
     """
     jobs = iter(jobs)
+    scratch = setting("temporary-directory")
     while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
-        tasks, (own, split) = dict(graph or {}), map(new_name, (name, _SPLIT))
-        keys, reports = [(own, i, ON_DISK) for i in range(len(window))], [(split, i) for i in range(len(window))]
-        for key, report, job in zip(keys, reports, window, strict=True):
-            add_task(tasks, key, _run, setting("temporary-directory"), function, *job)
-            add_task(tasks, report, _report, result_of(key))
-        for (found, sizes), node in zip(*compute(tasks, reports, hold=keys, name=name, parts=keys), strict=True):
-            yield found, _places(node, sizes)
+        tasks = TaskGraph(name, graph)
+        files = [tasks.add(name, _run, scratch, function, *job, on_disk=True) for job in window]
+        reports = [tasks.add(_NEVER_STOLEN, _report, file) for file in files]
+        for (report, sizes), node in zip(*tasks.run(reports, persist=files), strict=True):
+            yield report, _batch_locations(node, sizes)

@@ -1,9 +1,4 @@
-"""Running task graphs on a cluster: checking its workers, and waiting in a way that cannot hang.
-
-The nodes of a task graph.
-
-Dask is imported on first use, except where clusters are started: predicting rows in memory does without it.
-"""
+"""Running task graphs on a cluster: checking its workers, and waiting in a way that cannot hang."""
 
 import os
 import signal
@@ -15,47 +10,15 @@ from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from multiprocessing import parent_process
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
-from rpdask.runtime.resources import reuse_freed_blocks, scheduler_timeout, worker_timeout
+from rpdask.runtime.resources import scheduler_timeout, worker_timeout
 from rpdask.store.paths import Location, matches, new_draft_name
-
-Graph: TypeAlias = dict[Any, Any]
-
-
-def new_name(word: str) -> str:
-    """A task name. The dashboard shows ``word``; the rest keeps any two computations apart."""
-    return f"{word}-{uuid4().hex}"
-
-
-def call(function: Callable[..., Any], *arguments: Any, key: Hashable = None) -> Any:
-    """Without a key, it runs inside the task that takes it as an argument."""
-    from dask.task_spec import Task
-
-    return Task(key, function, *arguments)
-
-
-def add_task(graph: Graph, key: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
-    graph[key] = call(function, *arguments, key=key)
-
-
-def result_of(key: Any) -> Any:
-    from dask.task_spec import TaskRef
-
-    return TaskRef(key)
-
-
-def literal(value: Any, key: Any = None) -> Any:
-    """A value that Dask does not look into. With a key, it is sent once to each worker."""
-    from dask.task_spec import DataNode
-
-    return DataNode(key, value)
-
 
 ANY_PORT = "127.0.0.1:0"
 CONNECT_SECONDS = 10  # a scheduler that is up answers at once
@@ -102,7 +65,8 @@ def ask(client: Any, question: str, **arguments: Any) -> Any:
 def _await_workers(client: Any) -> dict[str, int]:
     from dask.utils import format_time
 
-    patience, started = worker_timeout(), time.monotonic()
+    patience = worker_timeout()
+    started = time.monotonic()
     progress.note("Waiting for a worker to join.")
     demand = client.submit(int, pure=False)  # an adaptive cluster grows only for tasks that wait
     try:
@@ -127,13 +91,8 @@ def ready_workers(client: Any) -> dict[str, int]:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
-        run_on(client, new, _prepare_worker, os.getpid())
+        run_on(client, new, _ignore_interrupts_of, os.getpid())
     return workers
-
-
-def _prepare_worker(driver: int, dask_worker: Any) -> None:
-    _ignore_interrupts_of(driver)
-    reuse_freed_blocks(dask_worker)
 
 
 def _ignore_interrupts_of(driver: int) -> None:
@@ -151,21 +110,19 @@ def run_on(client: Any, workers: Any, function: Callable[..., Any], *arguments: 
     return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
 
-def _near_their_files(client: Any, graph: Any) -> dict[Hashable, str]:
-    """For each task that needs results on a worker's disk, the worker that has most of them."""
-    needs = {
-        key: [
-            own
-            for own in getattr(node, "dependencies", ())
-            if isinstance(own, tuple) and own[-1] == ON_DISK and own not in graph
-        ]
-        for key, node in graph.items()
-    }
-    if not (wanted := set().union(*needs.values())):
+def _near_their_files(client: Any, graph: dict[Any, Any]) -> dict[Hashable, str]:
+    """Return for each task that needs results on a worker's disk the worker that has most of them."""
+
+    def is_file(key: Hashable) -> bool:
+        return isinstance(key, tuple) and key[-1] == ON_DISK and key not in graph
+
+    files = {key: list(filter(is_file, getattr(node, "dependencies", ()))) for key, node in graph.items()}
+    wanted = set().union(*files.values())
+    if not wanted:
         return {}
     holders = ask(client, "who_has", keys=list(wanted))
-    counts = {key: Counter(worker for own in files for worker in holders[own]) for key, files in needs.items()}
-    return {key: own.most_common(1)[0][0] for key, own in counts.items() if own}
+    counts = {key: Counter(worker for file in needed for worker in holders[file]) for key, needed in files.items()}
+    return {key: workers.most_common(1)[0][0] for key, workers in counts.items() if workers}
 
 
 def _stalled_workers(client: Any) -> dict[str, Any]:
@@ -220,19 +177,19 @@ def run_graph(
     hold: Sequence[Hashable],
     parts: Sequence[Hashable],
     name: str,
-    places: Mapping[Hashable, str | None],
+    workers: Mapping[Hashable, str | None],
     direct: bool,
 ) -> tuple[list[Any], list[Any]]:
-    """Results come ``direct``ly from the workers, or else through the scheduler."""
+    """Return the values of ``keys`` and the futures of ``hold``. Values come ``direct``ly or through the scheduler."""
     import dask
     from dask.tokenize import normalize_token
     from distributed import KilledWorker, span, wait
 
-    normalize_token.register(_Submitted, lambda _: new_name("graph"))
+    normalize_token.register(_Submitted, lambda _: uuid4().hex)
     ready_workers(client)
-    places = {**_near_their_files(client, graph), **places}
-    where = defaultdict(list, {key: [worker] for key, worker in places.items()})
-    placing = dask.annotate(workers=where.__getitem__, allow_other_workers=True) if places else nullcontext()
+    workers = {**_near_their_files(client, graph), **workers}
+    where = defaultdict(list, {key: [worker] for key, worker in workers.items()})
+    placing = dask.annotate(workers=where.__getitem__, allow_other_workers=True) if workers else nullcontext()
     # What goes in the graph can be used again when a worker is lost.
     with span(name), placing, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
         wanted, held = map(list, client.get(_Submitted(graph), [list(keys), list(hold)], sync=False))
@@ -253,8 +210,9 @@ def run_graph(
                         # A result is lost if its worker dies just now, so even gathering has a limit.
                         patience = scheduler_timeout()
                         return client.sync(client.gather, wanted, direct=direct, callback_timeout=patience), held
-            for future in (future for future in wanted + held if future.status == "error"):
-                future.result()  # raises, and a task's own TimeoutError is no reason to go on waiting
+            for future in wanted + held:
+                if future.status == "error":
+                    future.result()  # raises, and a task's TimeoutError is no reason to go on waiting
             ready_workers(client)
             stall_watch.check()
             states = list(ask(client, "get_task_status", keys=watched).values())
@@ -275,16 +233,16 @@ def run_graph(
         waiting.cancel()
 
 
-def _unseen(places: Sequence[Location]) -> str:
+def _unseen(paths: Sequence[Location]) -> str:
     try:
-        return next((str(place) for place in places if not matches(place)), "")
+        return next((str(path) for path in paths if not matches(path)), "")
     except (OSError, InputError) as error:
         return str(error)
 
 
-def find_unseen(client: Any, places: Sequence[Location]) -> str:
-    """Says which worker cannot see which of them. Empty if all see all."""
-    answers = run_on(client, ready_workers(client), _unseen, [own.resolve() for own in places])
+def find_unseen(client: Any, paths: Sequence[Location]) -> str:
+    """Say which worker cannot see which of them. Empty if all see all."""
+    answers = run_on(client, ready_workers(client), _unseen, [path.resolve() for path in paths])
     return next((f"The worker {address} cannot see {unseen}" for address, unseen in answers.items() if unseen), "")
 
 

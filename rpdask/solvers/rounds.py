@@ -11,8 +11,10 @@ from rpdask.errors import InputError
 from rpdask.runtime import progress
 
 VIOLATION = 1e-3  # of the margin. A smaller one is not counted; it is LIBSVM's default tolerance.
-_NOISE, _WIDEST_TIE = 30, 0.1  # times the gap: the solver's noise in a score is far smaller
-_TIED_SHARE, _FEWEST_TIED = 0.1, 3  # of a side's rows. By chance, a few per cent lie so near the other margin.
+_NOISE = 30  # times the gap: the solver's noise in a score is far smaller
+_WIDEST_TIE = 0.1
+_FEWEST_TIED = 3
+_TIED_SHARE = 0.1  # of a side's rows. By chance, a few per cent lie so near the other margin.
 _PATIENCE = 40  # rounds without progress: sampled working sets may miss the rows that matter for a while
 _PROGRESS = 0.01  # of the tolerance: at that pace, the rounds would not end
 
@@ -28,7 +30,7 @@ def are_tied(n_rows: Any, n_tied: Any) -> Any:
 
 
 def not_separable(n_rounds: int | None = None) -> InputError:
-    """Proven, or else not disproven in ``n_rounds``."""
+    """Return the error: that is proven, or else not disproven in ``n_rounds``."""
     finding = "No hyperplane separates"
     if n_rounds is not None:
         finding = f"In {n_rounds} rounds, no hyperplane was found that separates"
@@ -47,17 +49,20 @@ class Rounds:
     """One fit may run several loops, one after the other."""
 
     def __init__(self, limits: Limits) -> None:
-        self.tol, self.max_rounds, self.started = limits.tol, limits.max_rounds, limits.started
+        self.tol = limits.tol
+        self.max_rounds = limits.max_rounds
+        self.started = limits.started
         self.end = limits.started + limits.seconds
         self.history: list[dict[str, Any]] = []
         # Of the loop under way:
         self.checkpoint = Checkpoint(None)
         self.bounds: list[Any] = []
         self.loop_end = self.end
-        self.scan_began, self.scan_seconds = self.started, 0.0
+        self.scan_began = self.started
+        self.scan_seconds = 0.0
 
     def begin(self, share: float) -> Any:
-        """Start a loop that may use ``share`` of the time that is left. Returns what it last saved, if anything."""
+        """Start a loop that may use ``share`` of the time that is left. Return what it last saved, if anything."""
         self.checkpoint = Checkpoint.claim()
         self.bounds = []
         self.scan_began = monotonic()
@@ -83,22 +88,30 @@ class Rounds:
         self.scan_began = monotonic()
 
     def amend(self, gap: float) -> None:
-        """A scan has certified what the last round did."""
+        """Note that a gap pass has certified what the last round did."""
         if self.number > 1:
             self.history[-1]["duality_gap"] = float(gap)
 
     def record(
-        self, bounds: Any, gap: float, n_violators: int, working_set: int, estimate: float | None = None
+        self, solver: str, bounds: Any, gap: float, n_violators: int, working_set: int, estimate: float | None = None
     ) -> None:
-        """After a round, with the bounds on the objectives. If those are of an earlier one, ``estimate`` is shown."""
+        """Note a round, with the bounds on the objectives. If those are of an earlier one, ``estimate`` is shown."""
         now = monotonic()
         self.scan_seconds = now - self.scan_began
         self.bounds.append(np.asarray(bounds).tolist())
         if self.number > 1:
-            record = {"duality_gap": float(gap), "n_violators": int(n_violators), "working_set": int(working_set)}
-            self.history.append({"round": len(self.history) + 1, **record, "seconds": now - self.started})
+            self.history.append(
+                {
+                    "round": len(self.history) + 1,
+                    "solver": solver,
+                    "duality_gap": float(gap),
+                    "n_violators": int(n_violators),
+                    "working_set": int(working_set),
+                    "seconds": now - self.started,
+                }
+            )
             shown = f"{gap:.1e}" if estimate is None else f"about {estimate:.0e}"
-            progress.note(f"round {len(self.history)}: duality gap {shown}, {n_violators:,.0f} violators")
+            progress.note(f"round {len(self.history)}: duality gap {shown}")
 
     @property
     def deadline(self) -> float:
@@ -110,7 +123,7 @@ class Rounds:
         return self.number > self.max_rounds or (self.number > 1 and monotonic() + self.scan_seconds >= self.deadline)
 
     def should_stop(self, patience: int = _PATIENCE) -> bool:
-        """Whether rounds or time are spent, or the bounds have stalled for so many rounds."""
+        """Return whether rounds or time are spent, or the bounds have stalled for so many rounds."""
         bounds = self.bounds
         return self._spent() or (
             len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], _PROGRESS * self.tol, 0)

@@ -19,14 +19,14 @@ from rpdask.engine.checkpoint import remembered
 from rpdask.engine.partitions import Block
 from rpdask.engine.persist import persisted
 from rpdask.engine.reduce import Reduction
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.errors import InputError, check_choice, check_positive
 from rpdask.models.model import Fitted
 from rpdask.native.jit import TINY, Array
 from rpdask.native.matrices import stack_rows
 from rpdask.presenting import readable
 from rpdask.runtime import progress
-from rpdask.solvers.linear.problem import scored_by
 from rpdask.solvers.rounds import Limits, Rounds
 from rpdask.transforms.kernels import PairVotes
 from rpdask.transforms.step import LinearScores
@@ -48,7 +48,7 @@ def _hinge_losses(block: Block, scored: Array, costs: Array) -> Array:
 
 def _objectives(fitted: Fitted, data: Rows, costs: Array, penalised: Array | None) -> Array:
     model = fitted.model
-    losses = Reduction("objective", _hinge_losses, add).over(data.map(*model.scoring), scored_by(data.labelled), costs)
+    losses = Reduction("objective", _hinge_losses, add).over(data.map(*model.scoring), data.labelled.scored, costs)
     scores = model.required_head.scores
     if isinstance(scores, PairVotes):
         products = scores(scores.vectors)[:, 0] - scores.intercepts

@@ -19,7 +19,8 @@ from rpdask.datasets.subsets import judged_rows, sample_in_runs, subset
 from rpdask.engine.outputs import in_memory
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.models.head import Probabilities, class_scores
 from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import TINY, Array

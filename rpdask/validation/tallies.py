@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from rpdask.datasets.splits import Parts, with_parts
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
-from rpdask.engine.rows import Labels, Rows, Tags
+from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Labels, Tags
 from rpdask.models.head import Head, class_scores
 from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix

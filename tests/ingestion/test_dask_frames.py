@@ -2,12 +2,13 @@
 
 from contextlib import nullcontext
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
-from rpdask import CompressiveFLD, SamplingSVC, ingest
+from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
 from tests.samples import blobs
 
 X, y = blobs(1200, 4, separation=2)
@@ -16,35 +17,55 @@ FRAME = pd.DataFrame(X, columns=COLUMNS).assign(key=np.arange(len(y)) % 37, labe
 KEYS = pd.DataFrame({"key": range(37), "other": 1})
 SHUFFLES = {
     "shuffle": lambda frame: frame.shuffle("key"),
-    "tasks": lambda frame: frame.shuffle("key", shuffle_method="tasks"),
     "set_index": lambda frame: frame.set_index("key"),
     "sort_values": lambda frame: frame.sort_values("key"),
     "merge": lambda frame: frame.merge(dd.from_pandas(KEYS, 8), on="key", broadcast=False),
 }
+STEADY = {
+    "shuffled by tasks": lambda frame: frame.shuffle("key", shuffle_method="tasks"),
+    "centred": lambda frame: frame.assign(a=frame.a - frame.a.mean()),
+    "broadcast": lambda frame: frame.merge(dd.from_pandas(KEYS, 1), on="key"),
+    "more partitions": lambda frame: frame.repartition(npartitions=30),
+    "fewer partitions": lambda frame: frame.repartition(npartitions=5),
+    "filtered": lambda frame: frame[frame.key >= 0],
+}
+
+
+@pytest.fixture(params=["threads", "workers"])
+def anywhere(request, on_cluster):
+    with on_cluster() if request.param == "workers" else nullcontext():
+        yield
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
-@pytest.mark.parametrize(
-    "model",
-    [CompressiveFLD(), pytest.param(SamplingSVC(working_set_size=200, tol=1e-8), marks=pytest.mark.slow)],
-    ids=["fld", "svm"],
-)
-def test_a_shuffled_frame_gives_the_model_of_the_pandas_frame(shuffle, model):
-    expected, frame = model.fit(FRAME[COLUMNS], FRAME.label).coef_, shuffle(dd.from_pandas(FRAME, 12))
-    np.testing.assert_allclose(model.fit(frame[COLUMNS], frame.label).coef_, expected, atol=1e-3)
-    assert model.score(frame[COLUMNS], frame[["label"]]) == model.score(FRAME[COLUMNS], FRAME.label)
+def test_a_shuffled_frame_is_refused_until_it_is_persisted(shuffle, anywhere):
+    frame = shuffle(dd.from_pandas(FRAME, 12))
+    with pytest.raises(InputError, match=r"\.persist\(\)"):
+        CompressiveFLD().fit(frame[COLUMNS], frame.label)
+    frame = frame.persist()
+    model = CompressiveFLD().fit(frame[COLUMNS], frame.label)
+    np.testing.assert_allclose(model.coef_, CompressiveFLD().fit(X, y).coef_)
 
 
-@pytest.mark.parametrize("place", ["threads", "workers"])
-def test_a_shuffled_frame_is_stored_with_each_rows_own_label(on_cluster, place, tmp_path):
-    with on_cluster() if place == "workers" else nullcontext():
-        frame = dd.from_pandas(FRAME, 12).shuffle("key")
-        store = ingest(frame[COLUMNS], tmp_path / "store", y=frame.label)
-    order = np.argsort(store.X[:, 0].compute())
-    np.testing.assert_array_equal(store.y.compute()[order], FRAME.sort_values("a").label)
-
-
-def test_arrays_that_were_shuffled_apart_are_a_warning():
+@pytest.mark.parametrize("lengths", [None, True])
+def test_the_arrays_of_a_shuffled_frame_are_refused(lengths, anywhere):
     frame = dd.from_pandas(FRAME, 12).shuffle("key")
-    with pytest.warns(UserWarning, match="rows may not match"):
-        CompressiveFLD().fit(frame[COLUMNS].to_dask_array(), frame.label.to_dask_array())
+    with pytest.raises(InputError, match="persist"):
+        SamplingSVC().fit(frame[COLUMNS].to_dask_array(lengths), frame.key.to_dask_array(lengths))
+
+
+def test_a_shuffled_frame_is_not_stored(tmp_path):
+    with pytest.raises(InputError, match="persist"):
+        ingest(dd.from_pandas(FRAME, 3).shuffle("key"), tmp_path / "store", label="label")
+
+
+@pytest.mark.parametrize("change", STEADY.values(), ids=STEADY)
+def test_a_frame_that_keeps_its_order_needs_no_persisting(change):
+    frame = change(dd.from_pandas(FRAME, 12))
+    model = CompressiveFLD().fit(frame[COLUMNS], frame.label)
+    np.testing.assert_allclose(model.coef_, CompressiveFLD().fit(X, y).coef_)
+
+
+def test_rechunked_arrays_need_no_persisting():
+    rows, labels = (da.from_array(values, 100).rechunk({0: 350}).rechunk({0: 70}) for values in (X, y))
+    np.testing.assert_allclose(CompressiveFLD().fit(rows, labels).coef_, CompressiveFLD().fit(X, y).coef_)

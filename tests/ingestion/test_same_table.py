@@ -121,7 +121,7 @@ def test_fitting_an_object_gives_the_model_of_the_file(form, tmp_path):
 @pytest.mark.parametrize("place", ["threads", "workers"])
 def test_a_shuffled_dask_frame_of_mixed_columns_keeps_its_labels(place, on_cluster):
     with on_cluster() if place == "workers" else nullcontext():
-        frame = dd.from_pandas(SMALL.assign(y=Y, w=2.0 + (Y == "no")), 6).shuffle("day")
+        frame = dd.from_pandas(SMALL.assign(y=Y, w=2.0 + (Y == "no")), 6).shuffle("day").persist()
         found = CompressiveFLD().fit(frame[list(SMALL)], frame.y, frame.w).coef_
         stored = CompressiveFLD().fit(ingest(frame, label="y", weight="w")).coef_
     np.testing.assert_allclose([found, stored], [CompressiveFLD().fit(SMALL, Y, 2.0 + (Y == "no")).coef_] * 2)

@@ -73,7 +73,7 @@ def test_given_weights_replace_those_of_a_dataset(tmp_path):
 
 
 def test_weights_stay_with_their_rows_in_a_shuffled_dask_frame():
-    frame = dd.from_pandas(FRAME.assign(key=np.arange(len(y)) % 37), 5).shuffle("key")
+    frame = dd.from_pandas(FRAME.assign(key=np.arange(len(y)) % 37), 5).shuffle("key").persist()
     found, expected = (CompressiveFLD().fit(own[list("abc")], own.y, own.w).coef_ for own in (frame, FRAME))
     np.testing.assert_allclose(found, expected)
 

@@ -1,22 +1,27 @@
-"""The kernel SVM: find the violators, sample a working set from them, solve it, repeat.
+"""The kernel SVM, by sampling violators (Clarkson, 1995; Balcázar, Dai and Watanabe, 2001).
 
-The multipliers that are not zero. They are as large as the model, and all row state follows from them.
+Classes are learnt one against one, and in each pair the earlier class is the positive one. Its dual is
 
-The loop has a column for every class. A model has LIBSVM's layout, which leaves out each row's own class, and sorts
-the rows by class.
+    maximise  sum(alpha) - beta' K beta / 2,   subject to  0 <= alpha <= cost  and  sum(beta) = 0,  beta = sign * alpha
+
+Each round takes three steps:
+
+1. A pass brings every row's scores up to date, bounds the duality gap, and samples the rows (`violators`).
+2. Each unsolved pair gets a working set from that: its free rows, its violators, and some rows near the margin.
+3. The driver fetches those rows, and solves the dual on them with all others held fixed (`smo`).
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.engine.outputs import take
 from rpdask.engine.persist import max_rows_to_copy, persisted
-from rpdask.engine.reduce import Lost, Reduction
 from rpdask.engine.rows import Rows
+from rpdask.engine.stateful import Lost, Shards
 from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, Model
@@ -25,103 +30,270 @@ from rpdask.native.matrices import size_of
 from rpdask.native.random import stream
 from rpdask.runtime.memory import working_set_memory, working_sets_at_once
 from rpdask.runtime.resources import map_here
-from rpdask.solvers.kernel_svm.cache import Changes, gram_of, joined, room_for
+from rpdask.solvers.kernel_svm.cache import CacheLimits, Changes, gram_of
 from rpdask.solvers.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
-from rpdask.solvers.kernel_svm.violators import (
-    Pair,
-    PairBounds,
-    ScanRequest,
-    ViolatorScan,
-    WorkingSetSample,
-    certify,
-    draw,
-    find_violators,
-    hulls_of_a_pair_touch,
-    merge_findings,
-    of_pairs,
-    sample_size,
-    weight_of_free_rows,
-)
+from rpdask.solvers.kernel_svm.violators import Pair, PairBounds, ViolatorPass, ViolatorScan, WorkingSetSample, of_pairs
 from rpdask.solvers.preprocessing import KernelChoice
 from rpdask.solvers.rounds import Rounds, are_tied, not_separable, tie_width
 from rpdask.transforms.kernels import Kernel, PairVotes
 from rpdask.transforms.projections.base import SideBySide, precise
 from rpdask.transforms.step import NoColumns, Step
 
-Name = TypeVar("Name")
+MAX_CLASSES = 500  # 125,000 pairs, and 8 kB of state a row
+_WORKING_BYTES_A_CLASS = 64  # that the pass makes of each row
+_LARGEST_FLOAT32_COST_OVER_TOL = 3e5  # rounding a kernel value to float32 moves the gap in proportion to the cost
+_SAMPLED_VECTORS = 64  # of each class, in which ties are looked for
 
+# A larger working set saves passes, but its kernel matrix grows as the square.
+_LEAST_FIRST_SIZE = 768
+_FIRST_SHARE = 1 / 8
+_SMALL_PAIR = 2 * _LEAST_FIRST_SIZE  # rows, which are solved whole
+_SPARE_FACTOR = 1.25  # over the free rows and violators, for those that the solve will disturb
+_SPARE_ROWS = 150
+_NEW_SHARE_IF_CACHED = 1 / 30  # passes are then cheap, and several small solves beat a large one
 
-def _union(a: Array, b: Array) -> Array:
-    """Of sorted rows. A stable sort merges the two runs, where ``union1d`` would hash them."""
-    both = np.sort(np.concatenate([a, b]), kind="stable")
-    return both[np.append(True, both[1:] != both[:-1])]
-
-
-def held_together(samples: dict[Name, Array], most_rows: int) -> Iterator[tuple[list[Name], Array]]:
-    """Groups of problems whose working sets fit on the driver together, and the rows that each group needs."""
-    group: list[Name] = []
-    rows = np.empty(0, np.int64)
-    for name, own in samples.items():
-        joined = rows if np.array_equal(rows, own) else _union(rows, own)
-        if group and len(joined) > most_rows:
-            yield group, rows
-            group, joined = [], own
-        group, rows = [*group, name], joined
-    yield group, rows
+# What a solve aims for, in tolerances:
+_GOAL_OF_SAMPLE = 1 / 4
+_GOAL_OF_ALL_ROWS = 1 / 20
+_GOAL_OF_TINY = 1e-7  # the exact answer costs a millisecond more
+_TINY_ROWS = 100
+_ROUGH_GOAL = 0.01  # of the gap: a sample that leaves much out need not be solved finely
+_SOLVES_OF_ALL_ROWS = 3  # after so many, only rounding keeps a pair from its tolerance
 
 
 class Support(NamedTuple):
+    """The multipliers that are not zero, with a column for every class. All row state follows from them."""
+
     rows: Array
     """Sorted."""
     beta: Array
-    """One line a row."""
-
-    @classmethod
-    def empty(cls, n_classes: int) -> "Support":
-        return cls(np.empty(0, np.int64), np.empty((0, n_classes)))
 
     def after(self, changes: Changes) -> "Support":
         rows = np.union1d(self.rows, changes.rows)
         beta = np.zeros((len(rows), self.beta.shape[1]))
         beta[np.searchsorted(rows, self.rows)] = self.beta
-        place, opponent = np.nonzero(changes.change)
-        beta[np.searchsorted(rows, changes.rows[place]), opponent] = changes.beta[place, opponent]
-        held = beta.any(axis=1)
-        return Support(rows[held], beta[held])
+        index, opponent = np.nonzero(changes.change)
+        beta[np.searchsorted(rows, changes.rows[index]), opponent] = changes.beta[index, opponent]
+        stays = beta.any(axis=1)
+        return Support(rows[stays], beta[stays])
 
     def from_zero(self, data: Rows, kernel: Kernel) -> Changes | None:
-        """The changes that lead a blank state to these multipliers."""
+        """Return the changes that lead a blank state to these multipliers."""
         if not len(self.rows):
             return None
         X, y = _vectors(data, kernel, self.rows)
         return Changes(self.rows, y, kernel.landmarks(X, data.given_numbers(self.rows)), self.beta, self.beta)
 
 
+@dataclass
+class _PairStates:
+    """What is known of each pair of classes between rounds."""
+
+    intercepts: Array
+    n_free: Array
+    full_solves: Array
+    diagonal: Array
+    """The typical kernel value of a row with itself. Pairs are solved side by side, so each has its own."""
+
+
+class KernelDriver:
+    def __init__(self, data: Rows, kernel: Kernel, class_costs: Array, working_set_size: int | None, seed: int) -> None:
+        n_classes = len(class_costs)
+        self.data = data
+        self.kernel = kernel
+        self.class_costs = class_costs
+        self.seed = seed
+        self.pair_sizes = np.add.outer(data.labelled.counts, data.labelled.counts)
+        self.max_fetched = working_set_size or max_rows_to_copy(data)
+        largest_matrix = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
+        self.max_sample = working_set_size or min(self.max_fetched, largest_matrix)
+        self.cache_limits = CacheLimits.of(data, kernel.dtype)
+        working_bytes = _WORKING_BYTES_A_CLASS * n_classes
+        self.shards = Shards(data, 2 * 8 * n_classes, seed, exchange=False, working_bytes=working_bytes)
+        shape = n_classes, n_classes
+        self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
+        self.support = Support(np.empty(0, np.int64), np.empty((0, n_classes)))
+
+    def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
+        """Return the model, and its largest gap."""
+        size = self._begin(rounds, start, share_of_time)
+        changes = self.support.from_zero(self.data, self.kernel)
+        pairs = np.triu_indices(len(self.class_costs), 1)
+        while True:
+            scan = self._scan(changes, rounds.number)
+            bounds = scan.bounds(self.class_costs)
+            n_violators = scan.n_violators[of_pairs(bounds.gaps) > 0].sum()
+            rounds.record("smo", [bounds.lower[pairs], bounds.upper[pairs]], bounds.gaps.max(), n_violators, size)
+            if np.isinf(self.class_costs).any() and scan.hulls_touch(self.pairs.diagonal):
+                raise not_separable()
+            unsolved = (bounds.gaps > rounds.tol) & (self.pairs.full_solves < _SOLVES_OF_ALL_ROWS)
+            if not unsolved.any() or rounds.should_stop():
+                break
+
+            samples = self._sample(scan, unsolved, is_first=changes is None)
+            changes = self._solve(samples, bounds, rounds)
+            self.support = self.support.after(changes)
+
+            size = max(len(sample.rows) for sample in samples.values())
+            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)})
+            rounds.start_clock()
+        if np.isinf(bounds.upper[pairs]).any():
+            raise not_separable(rounds.number - 1)
+        return _to_model(self.data, self.kernel, self.support, self.pairs.intercepts, bounds), float(bounds.gaps.max())
+
+    def _begin(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> int:
+        """Start from a checkpoint or an earlier model, if there is one. Return the last working set's size."""
+        if saved := rounds.begin(share_of_time):
+            self.pairs = _PairStates(**saved["pairs"])
+            self.support = Support(*saved["support"])
+            return int(saved["size"])
+        if start and self.kernel.name != "precomputed" and (warm := _from_model(start, self.data, self.class_costs)):
+            self.support, self.pairs.intercepts = warm
+        return 0
+
+    def _scan(self, changes: Changes | None, round_number: int) -> ViolatorScan:
+        job = ViolatorPass(
+            kernel=self.kernel,
+            cache_limits=self.cache_limits,
+            changes=changes,
+            class_costs=self.class_costs,
+            intercepts=self.pairs.intercepts.copy(),
+            n_free=self.pairs.n_free,
+            sample_size=self.max_sample,
+            key=stream(self.seed, "violators", round_number),
+        )
+        try:
+            scan = self.shards.run(job, ViolatorScan.merged)
+        except Lost:
+            self.shards.forget()
+            return self._scan(self.support.from_zero(self.data, self.kernel), round_number)
+        self.pairs.n_free = of_pairs(scan.n_free)
+        return scan
+
+    def _sample(self, scan: ViolatorScan, unsolved: Array, is_first: bool) -> dict[Pair, WorkingSetSample]:
+        n_violators = of_pairs(scan.n_violators)
+        samples = {}
+        for pair in zip(*np.nonzero(unsolved), strict=True):
+            n_rows = self.pair_sizes[pair]
+            n_free = self.pairs.n_free[pair]
+            size = _FIRST_SHARE * n_rows if is_first else _SPARE_FACTOR * (n_free + n_violators[pair]) + _SPARE_ROWS
+            if self.cache_limits.n_landmarks > 2 * n_free:
+                size = min(size, n_free + max(_SMALL_PAIR, _NEW_SHARE_IF_CACHED * n_rows))
+            if is_first:
+                size = max(size, _LEAST_FIRST_SIZE)
+            if n_rows <= max(size, _SMALL_PAIR):
+                size = n_rows
+            samples[pair] = scan.working_set(pair, int(min(size, self.max_sample)))
+        return samples
+
+    def _solve(self, samples: dict[Pair, WorkingSetSample], bounds: PairBounds, rounds: Rounds) -> Changes:
+        is_alone = len(samples) == 1
+        groups = _fetched_together(samples, self.max_fetched)
+        return Changes.joined([self._solve_together(rows, group, bounds, rounds, is_alone) for group, rows in groups])
+
+    def _solve_together(
+        self, rows: Array, samples: dict[Pair, WorkingSetSample], bounds: PairBounds, rounds: Rounds, is_alone: bool
+    ) -> Changes:
+        """Solve pairs whose samples lie within ``rows``, side by side. One that ``is_alone`` gets all the cores."""
+        X, y, weights = take(self.data, rows)
+        numbers = self.data.given_numbers(rows)
+        members = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
+        caches = [cache for of_block in self.shards.caches_here() for cache in of_block]
+
+        def solve_one(pair: Pair) -> Array:
+            chosen = members[pair]
+            vectors = X if len(chosen) == len(rows) else X[chosen]
+            K = gram_of(self.kernel, caches, rows[chosen], vectors, numbers[chosen], map_here if is_alone else map)
+            return self._solve_pair(pair, samples[pair], K, y[chosen], weights[chosen], bounds, rounds)
+
+        solutions = map_here(solve_one, list(samples), working_sets_at_once(size_of(X)))
+        beta, change = np.zeros((2, len(rows), len(self.class_costs)))
+        for (pair, sample), solution in zip(samples.items(), solutions, strict=True):
+            opponents = sum(pair) - y[members[pair]].astype(np.intp)
+            beta[members[pair], opponents] = solution
+            change[members[pair], opponents] = solution - sample.beta
+        moved = np.flatnonzero(change.any(axis=1))
+        landmarks = self.kernel.landmarks(X[moved], numbers[moved])
+        return Changes(rows[moved], y[moved], landmarks, beta[moved], change[moved])
+
+    def _solve_pair(
+        self,
+        pair: Pair,
+        sample: WorkingSetSample,
+        K: Array,
+        y: Array,
+        weights: Array,
+        bounds: PairBounds,
+        rounds: Rounds,
+    ) -> Array:
+        """Return the sample's new multipliers."""
+        has_all_rows = len(sample.rows) == self.pair_sizes[pair]
+        self.pairs.diagonal[pair] = self.pairs.diagonal[pair[::-1]] = K.diagonal().mean()
+        self.pairs.full_solves[pair] += has_all_rows
+        goal = rounds.tol * _GOAL_OF_SAMPLE
+        if has_all_rows:
+            goal = rounds.tol * (_GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL_ROWS)
+        elif not bounds.lower[pair] or len(sample.rows) == self.max_sample or self.cache_limits.n_landmarks:
+            goal = max(goal, _ROUGH_GOAL * bounds.gaps[pair])
+        signs = np.where(y == pair[0], 1.0, -1.0)
+        problem = KernelProblem(
+            K, signs, self.class_costs[y] * weights, sample.scores, bounds.lower[pair], has_all_rows
+        )
+        start = KernelSolution(sample.beta, self.pairs.intercepts[pair])
+        beta, intercept = solve_kernel_svm(problem, start, goal, rounds.deadline)
+        self.pairs.intercepts[pair] = self.pairs.intercepts[pair[::-1]] = intercept
+        return beta
+
+
+def _fetched_together(
+    samples: dict[Pair, WorkingSetSample], most_rows: int
+) -> Iterator[tuple[dict[Pair, WorkingSetSample], Array]]:
+    """Yield groups of pairs whose working sets fit on the driver together, and the rows that each group needs."""
+    group: dict[Pair, WorkingSetSample] = {}
+    rows = np.empty(0, np.int64)
+    for pair, sample in samples.items():
+        both = np.sort(np.concatenate([rows, sample.rows]), kind="stable")  # it merges runs, where union1d would hash
+        union = both[np.append(True, both[1:] != both[:-1])]
+        if group and len(union) > most_rows:
+            yield group, rows
+            group = {}
+            union = sample.rows
+        group[pair] = sample
+        rows = union
+    yield group, rows
+
+
 def _vectors(data: Rows, kernel: Kernel, rows: Array) -> tuple[Array, Array]:
-    """With their classes. The rows of a precomputed kernel are as long as the data, and are not needed."""
+    """Fetch rows and their classes. Those of a precomputed kernel are as long as the data, and are not needed."""
     return take(data.map(NoColumns()) if kernel.name == "precomputed" else data, rows, "support")[:2]
 
 
-def _sign(n_classes: int) -> int:
+def _model_sign(n_classes: int) -> int:
     """As in scikit-learn, a model of two classes scores for the second."""
     return -1 if n_classes == 2 else 1
 
 
-def to_model(data: Rows, kernel: Kernel, support: Support, intercepts: Array, certificate: PairBounds) -> PairVotes:
-    n_classes, (vectors, y) = len(intercepts), _vectors(data, kernel, support.rows)
-    dual_coef = (support.beta * certificate.scale[y])[np.arange(n_classes) != y[:, None]].reshape(len(y), -1)
-    intercepts = ((intercepts + certificate.shift) * certificate.scale)[np.triu_indices(n_classes, 1)]
-    order, sign = np.argsort(y, kind="stable"), _sign(n_classes)
-    rows, n_support = data.given_numbers(support.rows[order]), np.bincount(y, minlength=n_classes)
-    return PairVotes(kernel, rows, vectors[order], n_support, sign * dual_coef[order].T.copy(), sign * intercepts)
+def _to_model(data: Rows, kernel: Kernel, support: Support, intercepts: Array, bounds: PairBounds) -> PairVotes:
+    """Return it in LIBSVM's layout, which leaves out each row's own class, and sorts the rows by class."""
+    n_classes = len(intercepts)
+    sign = _model_sign(n_classes)
+    vectors, y = _vectors(data, kernel, support.rows)
+    order = np.argsort(y, kind="stable")
+    dual_coef = (support.beta * bounds.scale[y])[np.arange(n_classes) != y[:, None]].reshape(len(y), -1)
+    return PairVotes(
+        kernel=kernel,
+        support=data.given_numbers(support.rows[order]),
+        vectors=vectors[order],
+        n_support=np.bincount(y, minlength=n_classes),
+        dual_coef=sign * dual_coef[order].T.copy(),
+        intercepts=sign * ((intercepts + bounds.shift) * bounds.scale)[np.triu_indices(n_classes, 1)],
+    )
 
 
-def from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Support, Array] | None:
-    """Its multipliers, and its intercepts.
-
-    They are feasible only if its support vectors are still these rows, so otherwise there is no start.
-    """
-    n_classes, order = len(class_costs), np.argsort(model.support)
+def _from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Support, Array] | None:
+    """Return its multipliers and intercepts. They are a feasible start only if its vectors are still these rows."""
+    n_classes = len(class_costs)
+    order = np.argsort(model.support)
     if not len(order) or model.support.max() >= data.n_given:
         return None
     rows = data.own_numbers(model.support[order])
@@ -132,172 +304,12 @@ def from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Suppor
     same_form = type(X) is type(model.vectors) and X.shape == model.vectors.shape
     if not (same_classes and same_form) or (model.vectors[order] != X).sum():
         return None
-    beta, intercepts = np.zeros((len(y), n_classes)), np.zeros((n_classes, n_classes))
-    beta[np.arange(n_classes) != y[:, None]] = _sign(n_classes) * model.dual_coef.T[order].ravel()
+    beta = np.zeros((len(y), n_classes))
+    beta[np.arange(n_classes) != y[:, None]] = _model_sign(n_classes) * model.dual_coef.T[order].ravel()
     beta *= min(1.0, (class_costs[y] * weights / np.abs(beta).max(axis=1)).min())
-    intercepts[np.triu_indices(n_classes, 1)] = _sign(n_classes) * model.intercepts
-    return Support(rows, beta), intercepts + intercepts.T
-
-
-_BYTES_A_CLASS = 64  # that a scan makes of each row
-_SOLVES_OF_ALL_ROWS = 3  # after so many, only rounding keeps a pair from its tolerance
-# What a solve aims for: as shares of the tolerance, on all rows and on a sample; and of the gap, where it is rough.
-_GOAL_OF_ALL, _GOAL_OF_SAMPLE, _ROUGH_GOAL = 1 / 20, 1 / 4, 0.01
-_TINY_ROWS, _GOAL_OF_TINY = 100, 1e-7  # for so few, the exact answer costs a millisecond more
-
-
-@dataclass
-class _Pairs:
-    """What is known of each pair of classes between rounds. Its earlier class is the positive one."""
-
-    intercepts: Array
-    n_free: Array
-    full_solves: Array
-    diagonal: Array
-    """The typical kernel value of a row with itself. Pairs are solved side by side, so each has its own."""
-
-    @classmethod
-    def at_first(cls, n_classes: int) -> "_Pairs":
-        shape = n_classes, n_classes
-        return cls(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
-
-
-class KernelDriver:
-    def __init__(self, data: Rows, kernel: Kernel, class_costs: Array, working_set: int | None, seed: int) -> None:
-        self.data, self.kernel, self.class_costs, self.seed = data, kernel, class_costs, seed
-        self.n_classes = n_classes = len(class_costs)
-        self.pair_rows = np.add.outer(data.labelled.counts, data.labelled.counts)
-        self.max_fetched = working_set or max_rows_to_copy(data)
-        kernel_side = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
-        self.max_sample = working_set or min(self.max_fetched, kernel_side)
-        self.violators = Reduction("violators", find_violators, merge_findings, _BYTES_A_CLASS * n_classes)
-        self.room = room_for(data, kernel.dtype)
-        self.state = self.violators.new_state(data, 2 * n_classes, large_memos=self.room.landmarks > 0)
-        self.pairs, self.support = _Pairs.at_first(n_classes), Support.empty(n_classes)
-
-    def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
-        """The model, and its largest gap."""
-        size = self.begin(rounds, start, share_of_time)
-        changes = self.support.from_zero(self.data, self.kernel)
-        upper = np.triu_indices(self.n_classes, 1)
-        while True:
-            found = self.scan(changes, rounds.number)
-            certificate = certify(found, self.class_costs)
-            gaps = certificate.gaps
-            n_violators = found.n_violators[of_pairs(gaps) > 0].sum()
-            rounds.record([certificate.lower[upper], certificate.upper[upper]], gaps.max(), n_violators, size)
-            if np.isinf(self.class_costs).any() and hulls_of_a_pair_touch(found, self.pairs.diagonal):
-                raise not_separable()
-            unsolved = (gaps > rounds.tol) & (self.pairs.full_solves < _SOLVES_OF_ALL_ROWS)
-            if not unsolved.any() or rounds.should_stop():
-                break
-            samples = self.sample(found, unsolved, first=changes is None)
-            changes = self.solve(samples, certificate, rounds)
-            size = max(len(sample.rows) for sample in samples.values())
-            self.support = self.support.after(changes)
-            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)})
-            rounds.start_clock()
-        if np.isinf(certificate.upper[upper]).any():
-            raise not_separable(rounds.number - 1)
-        return to_model(self.data, self.kernel, self.support, self.pairs.intercepts, certificate), float(gaps.max())
-
-    def begin(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> int:
-        """From a checkpoint or an earlier model, if there is one. Returns the last working set's size."""
-        if saved := rounds.begin(share_of_time):
-            self.pairs, self.support = _Pairs(**saved["pairs"]), Support(*saved["support"])
-            return int(saved["size"])
-        if start and self.kernel.name != "precomputed" and (warm := from_model(start, self.data, self.class_costs)):
-            self.support, self.pairs.intercepts = warm
-        return 0
-
-    def scan(self, changes: Changes | None, number: int) -> ViolatorScan:
-        request = ScanRequest(
-            kernel=self.kernel,
-            room=self.room,
-            changes=changes,
-            intercepts=self.pairs.intercepts.copy(),
-            free_weight=weight_of_free_rows(self.pairs.n_free, self.max_sample),
-            class_costs=self.class_costs,
-            sample_size=self.max_sample,
-            key=stream(self.seed, "violators", number),
-        )
-        try:
-            found = self.violators.with_state(self.state, request)
-        except Lost:
-            return self.scan(self.support.from_zero(self.data, self.kernel), number)
-        self.pairs.n_free = of_pairs(found.n_free)
-        return found
-
-    def sample(self, found: ViolatorScan, unsolved: Array, first: bool) -> dict[Pair, WorkingSetSample]:
-        samples, n_violators = {}, of_pairs(found.n_violators)
-        for pair in zip(*np.nonzero(unsolved), strict=True):
-            counts = self.pair_rows[pair], self.pairs.n_free[pair], n_violators[pair]
-            size = min(sample_size(*counts, first, self.room.landmarks), self.max_sample)
-            samples[pair] = draw(found.samples, self.n_classes, pair, int(size))
-        return samples
-
-    def solve(self, samples: dict[Pair, WorkingSetSample], certificate: PairBounds, rounds: Rounds) -> Changes:
-        groups = held_together({pair: sample.rows for pair, sample in samples.items()}, self.max_fetched)
-        parts = [
-            self.solve_together(rows, {pair: samples[pair] for pair in group}, certificate, rounds, len(samples) == 1)
-            for group, rows in groups
-        ]
-        return joined(parts)
-
-    def solve_together(
-        self, rows: Array, samples: dict[Pair, WorkingSetSample], certificate: PairBounds, rounds: Rounds, alone: bool
-    ) -> Changes:
-        """Pairs whose samples lie within ``rows``."""
-        (X, y, weights), numbers = take(self.data, rows), self.data.given_numbers(rows)
-        places = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
-        shelves = [shelf for memo in self.state.memos_here() for own in memo.entries.values() for shelf in own]
-
-        def solve_one(pair: Pair) -> Array:
-            chosen = X if len(own := places[pair]) == len(rows) else X[own]
-            K = gram_of(self.kernel, shelves, rows[own], chosen, numbers[own], map_here if alone else map)
-            return self.solve_pair(pair, samples[pair], K, y[own], weights[own], certificate, rounds)
-
-        beta, change = np.zeros((2, len(rows), self.n_classes))
-        solved = map_here(solve_one, list(samples), working_sets_at_once(size_of(X)))
-        for (pair, sample), new in zip(samples.items(), solved, strict=True):
-            cells = places[pair], sum(pair) - y[places[pair]].astype(np.intp)  # each row, against its opponent
-            beta[cells], change[cells] = new, new - sample.beta
-        moved = np.flatnonzero(change.any(axis=1))
-        landmarks = self.kernel.landmarks(X[moved], numbers[moved])
-        return Changes(rows[moved], y[moved], landmarks, beta[moved], change[moved])
-
-    def solve_pair(
-        self,
-        pair: Pair,
-        sample: WorkingSetSample,
-        K: Array,
-        y: Array,
-        weights: Array,
-        certificate: PairBounds,
-        rounds: Rounds,
-    ) -> Array:
-        complete = len(sample.rows) == self.pair_rows[pair]
-        self.pairs.diagonal[pair] = self.pairs.diagonal[pair[::-1]] = K.diagonal().mean()
-        self.pairs.full_solves[pair] += complete
-        of_all = _GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL
-        goal = rounds.tol * (of_all if complete else _GOAL_OF_SAMPLE)
-        # A sample that leaves much out need not be solved finely.
-        rough = not certificate.lower[pair] or len(sample.rows) == self.max_sample or self.room.landmarks > 0
-        if rough and not complete:
-            goal = max(goal, _ROUGH_GOAL * certificate.gaps[pair])
-        signs, costs = np.where(y == pair[0], 1.0, -1.0), self.class_costs[y] * weights
-        problem = KernelProblem(K, signs, costs, sample.scores, certificate.lower[pair], complete)
-        beta, b = solve_kernel_svm(
-            problem, KernelSolution(sample.beta, self.pairs.intercepts[pair]), goal, rounds.deadline
-        )
-        self.pairs.intercepts[pair] = self.pairs.intercepts[pair[::-1]] = b
-        return beta
-
-
-MAX_CLASSES = 500  # 125,000 pairs, and 8 kB of state a row
-_SAMPLED_VECTORS = 64  # of each class, in which ties are looked for
-# Rounding a kernel value to float32 moves the gap in proportion to the cost.
-_LARGEST_FLOAT32_COST_OVER_TOL = 3e5
+    intercepts = np.zeros((n_classes, n_classes))
+    intercepts[np.triu_indices(n_classes, 1)] = _model_sign(n_classes) * model.intercepts
+    return Support(rows, beta), of_pairs(intercepts)
 
 
 @dataclass(frozen=True)
@@ -306,31 +318,34 @@ class KernelSVM:
     kernel: KernelChoice
     gamma_from_input: bool
     """A projection keeps distances, so the scale of its input will do."""
-    working_set: int | None
+    working_set_size: int | None
     seed: int
 
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
-        """Each model starts from the one with the next smaller costs."""
+        """Return a model for each line of ``costs``. Each starts from the one with the next smaller costs."""
         if costs.shape[1] > MAX_CLASSES:
             raise InputError(
                 f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
             )
+        target = data.labelled
         mapped = data.map(*map(precise, self.maps))
         kernel = self.kernel.fit(data if self.gamma_from_input else mapped)
         steps = (SideBySide(self.maps),) if self.maps else ()
-        votes, results = _votes_of(last), dict[int, Fitted]()
+        scores = last and last.model.required_head.scores
+        votes = scores if isinstance(scores, PairVotes) else None
+        results: dict[int, Fitted] = {}
         with persisted(mapped) as rows:
             for number in np.argsort(costs[:, 0], kind="stable").tolist():
-                largest_cost = (costs[number] * data.labelled.masses / data.labelled.counts).max()
+                largest_cost = (costs[number] * target.masses / target.counts).max()
                 precise_enough = _as_precise_as_needed(kernel, data.dtype, largest_cost / rounds.tol)
-                loop = KernelDriver(rows, precise_enough, costs[number], self.working_set, self.seed)
+                driver = KernelDriver(rows, precise_enough, costs[number], self.working_set_size, self.seed)
                 first_round = len(rounds.history)
-                votes, gap = loop.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))
-                model = Model(data.n_features, data.schema, steps, Head(data.labelled.classes, votes))
+                votes, gap = driver.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))
+                del driver  # with its cache, before the next one fills its own
+                model = Model(data.n_features, data.schema, steps, Head(target.classes, votes))
                 facts = {"duality_gap": gap, "history": rounds.history[first_round:]}
-                tied = _has_ties(votes, data.labelled.counts, max(gap, rounds.tol))
+                tied = _has_ties(votes, target.counts, max(gap, rounds.tol))
                 results[number] = Fitted(model, facts, self.maps, tied=np.array([tied]))
-                del loop  # with its cache, before the next one fills its own
         return [results[number] for number in range(len(costs))]
 
 
@@ -347,12 +362,9 @@ def _has_ties(votes: PairVotes, n_rows: Array, gap: float) -> bool:
     return bool(are_tied(n_rows, n_tied))
 
 
-def _votes_of(last: Fitted | None) -> PairVotes | None:
-    scores = last and last.model.required_head.scores
-    return scores if isinstance(scores, PairVotes) else None
-
-
 def _as_precise_as_needed(kernel: Kernel, dtype: np.dtype[Any], cost_over_tol: float) -> Kernel:
     """Kernels whose values lie between 0 and 1 may have the rows' own type."""
-    bounded = kernel.name in ("rbf", "laplacian")
-    return kernel._replace(dtype=dtype.name) if bounded and cost_over_tol <= _LARGEST_FLOAT32_COST_OVER_TOL else kernel
+    is_bounded = kernel.name in ("rbf", "laplacian")
+    if is_bounded and cost_over_tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
+        return kernel._replace(dtype=dtype.name)
+    return kernel

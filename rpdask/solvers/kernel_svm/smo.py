@@ -13,7 +13,7 @@ from scipy import linalg
 
 from rpdask.native.jit import TINY, Array, compiled, inlined
 from rpdask.native.products import weighted_sum
-from rpdask.solvers.linear.working_set.newton import Newton
+from rpdask.solvers.linear.working_set.newton import HingeNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem, effective_costs
 
 _MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
@@ -130,6 +130,6 @@ def _by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float
     X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
     zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
     problem = Subproblem(X, signs, costs, zeros, origin, 0.0, 0.0, deadline, has_units=False)
-    alpha, _, b = problem.uncentred(Newton(problem).exact(Solution(zeros, origin, 0.0), _FINER * tol))
+    alpha, _, b = problem.uncentred(HingeNewton(problem).solve(Solution(zeros, origin, 0.0), _FINER * tol))
     masses = np.bincount(signs > 0, alpha, 2)
     return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, TINY))[(signs > 0).astype(int)], b)

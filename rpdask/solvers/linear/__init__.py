@@ -1,1 +1,1 @@
-"""The linear SVM and logistic regression. Start at `driver`."""
+"""The linear SVM and logistic regression. `problem` states what is minimised, and `driver` has the loop."""

@@ -1,203 +1,228 @@
-"""The duality gap."""
+"""The duality gap, from one pass over all rows in double precision.
 
-from dataclasses import dataclass
+For any model and any feasible multipliers, ``D(beta) <= the least objective <= P(W, b)``. Multipliers are made feasible
+by scaling each class's, so that they sum to zero. The pass also finds which rows are active, so it brings back any that
+shrinking dropped wrongly.
+
+The SVM gets tighter bounds. Its dual term is linear, so the best multiple of beta is known. And with a large cost, a
+slightly longer W is cheaper than its violations, so some multiples of W are tried too.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.buffers import Chunk
+from rpdask.engine.buffers import ShardBlock
 from rpdask.engine.reduce import add_each
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.products import add_transposed_times, times
 from rpdask.native.vectors import zeros_apart
-from rpdask.solvers.linear.losses import Loss, judge
-from rpdask.solvers.linear.problem import class_of, row_costs, rows_as
-from rpdask.solvers.linear.sweep import LENGTH
-from rpdask.solvers.rounds import are_tied
+from rpdask.solvers.linear.admm import typical_violations
+from rpdask.solvers.linear.losses import objective_terms
+from rpdask.solvers.linear.problem import Problem, class_of, rows_as
+from rpdask.solvers.linear.state import SolverState
+from rpdask.solvers.linear.sweep import SQUARED_NORM
+from rpdask.solvers.rounds import VIOLATION, are_tied, tie_width
 
-
-class Candidate(NamedTuple):
-    W: Array
-    b: Array
-    centre: Array
-    """Dense rows are summed about it, so that a large offset costs no digits. It is empty for sparse rows."""
-    factors: Array
-    """For each class and problem: what balances the multipliers, if they still are as the driver knows them."""
-    reaches: Array
-    keeps: Array
-    """For each problem, whether its awake rows stay awake, however far off they are."""
-    stretches: Array
-    """For each problem of a margin, other lengths of the candidate to try."""
-    guesses: bool
-    """Rows that have no multipliers get those that fit the candidate."""
-    tie_width: float
-    """How near the other side's margin a row lies, if only noise tells it from that side's rows."""
-
-
-class Findings(NamedTuple):
-    losses: Array
-    """For each problem: of the candidate, and then of each of its stretches."""
-    duals: Array
-    """The rows' terms of the dual objective, for the balanced multipliers."""
-    pulls: Array
-    """``X' beta``, and beside it the part of that which balancing takes away."""
-    flows: Array
-    n_awake: Array
-    n_violators: Array
-    ties: Array
-    """For each problem of a margin and each side: its rows, and those of them that lie on the other side's margin."""
-    edges: Array
-    """For each problem of a margin, the smallest signed score of the negative and of the positive rows."""
-
-
-def merge_findings(a: Findings, b: Findings) -> Findings:
-    return Findings._make([*add_each(a[:-1], b[:-1]), np.minimum(a.edges, b.edges)])
-
-
-def no_findings(candidate: Candidate) -> Findings:
-    (width, n_columns), (n_classes, n_problems) = candidate.W.shape, candidate.factors.shape
-    (edges := zeros_apart((n_problems, 2))).fill(np.inf)
-    return Findings(
-        zeros_apart((n_problems, 1 + candidate.stretches.shape[1])),
-        zeros_apart(n_problems),
-        np.zeros((width, 2 * n_columns), order="F" if len(candidate.centre) else "C"),
-        zeros_apart((n_classes, n_columns)),
-        zeros_apart(n_problems, np.int64),
-        zeros_apart(n_problems, np.int64),
-        zeros_apart((n_problems, 2, 2), np.int64),
-        edges,
-    )
-
-
-@row_by_row
-def _judge_rows(
-    loss: Any,
-    scores: Array,
-    y: Array,
-    costs: Array,
-    lengths: Array,
-    factors: Array,
-    reaches: Array,
-    keeps: Array,
-    least_violation: float,
-    beta: Array,
-    awake: Array,
-    pulled: Array,
-    sums: Any,
-) -> None:
-    losses, duals, flows, n_awake, n_violators = sums
-    n_columns = beta.shape[1]
-    size = n_columns // awake.shape[1]
-    for i in range(len(y)):
-        for p in range(awake.shape[1]):
-            own = class_of(y, i, p)
-            factor = factors[own, p]
-            value, dual, leeway = judge(loss, p, own, costs[i, p], scores[i], beta[i], factor)
-            near = leeway <= 0 or leeway * leeway < reaches[p] * lengths[i]
-            awake[i, p] = reaches[p] >= 0 and (near or (keeps[p] and awake[i, p]))
-            losses[p, 0] += value
-            duals[p] += dual
-            n_awake[p] += awake[i, p]
-            n_violators[p] += leeway < -least_violation
-            for c in range(p * size, (p + 1) * size):
-                pulled[i, c], pulled[i, n_columns + c] = beta[i, c], (1 - factor) * beta[i, c]
-                flows[own, c] += beta[i, c]
-
-
-@row_by_row
-def _judge_margins(
-    positives: Array, scores: Array, y: Array, costs: Array, stretches: Array, tie_width: float, sums: Any
-) -> None:
-    losses, edges, ties = sums
-    for i in range(len(y)):
-        for p in range(len(positives)):
-            side = np.int64(class_of(y, i, p) == positives[p])
-            margin = (2 * side - 1) * scores[i, p]
-            edges[p, side] = min(edges[p, side], margin)
-            ties[p, side, 0] += 1
-            if margin < 1:
-                ties[p, side, 1] += abs(margin + 1) < tie_width
-                for k in range(stretches.shape[1]):
-                    residual = 1 - stretches[p, k] * margin
-                    losses[p, 1 + k] += costs[i, p] * residual if residual > 0 else 0.0
-
-
-def scan(
-    chunk: Chunk, blank: bool, candidate: Candidate, loss: Loss, class_costs: Array, least: float, found: Findings
-) -> None:
-    """Adds to ``found``. Violations below ``least`` are not counted."""
-    (block, _, state), sparse = chunk, not len(candidate.centre)
-    X, y, costs = rows_as(block.X, sparse), np.array(block.y), row_costs(block, class_costs)
-    scores, beta = times(X, candidate.W) + candidate.b, state["beta"]
-    if blank and candidate.guesses:
-        beta[:] = loss.multipliers(scores, y, costs)
-    lengths = state["notes"][:, LENGTH].astype(float) if "notes" in state else np.ones(len(y))
-    pulled = np.empty((len(y), 2 * beta.shape[1]))
-    sums = found.losses, found.duals, found.flows, found.n_awake, found.n_violators
-    factors, reaches, keeps = map(np.array, (candidate.factors, candidate.reaches, candidate.keeps))
-    _judge_rows(loss, scores, y, costs, lengths, factors, reaches, keeps, least, beta, state["awake"], pulled, sums)
-    if loss.has_margin:
-        of_margins = found.losses, found.edges, found.ties
-        _judge_margins(loss.positives, scores, y, costs, np.array(candidate.stretches), candidate.tie_width, of_margins)
-    add_transposed_times(X, candidate.centre, pulled, found.pulls)
-
-
+_LENGTHENINGS = np.array([0.5, 1.5, 4.0])  # of an SVM's weights, in typical violations
 _ROUNDING = 1e-11  # of the multipliers' total: an imbalance beyond it means that the factors were out of date
 
 
-def by_problem(values: Array, n_problems: int) -> Array:
-    """Sums over each problem's columns."""
-    return values.reshape(n_problems, -1).sum(axis=1)
+class Candidate(NamedTuple):
+    """The model to be certified, and what the pass needs with it."""
+
+    weights: Array
+    intercepts: Array
+    centre: Array
+    balancing_factors: Array
+    shrinking_thresholds: Array
+    """Negative for a problem that is solved, so that none of its rows stays active."""
+    keeps_active: Array
+    """For each problem, whether its active rows stay so, however far off they are."""
+    multiples: Array
+    """For each SVM, other lengths of the weights to try."""
+    guesses_multipliers: bool
+    """Rows that have none get those that fit the model."""
+    tie_width: float
 
 
-def squares(W: Array, n_problems: int) -> Array:
-    return by_problem(np.einsum("jk,jk->k", W, W), n_problems)
+class GapSums(NamedTuple):
+    """Sums over rows, for each problem."""
 
-
-@dataclass
-class Certificate:
-    W: Array
-    b: Array
-    upper: Array
-    lower: Array
-    tied: Array
-    """For each problem, whether the last scan found many rows of both sides on one margin."""
+    losses: Array
+    """Of the candidate, and then of each of its multiples."""
+    dual_terms: Array
+    """At the balanced multipliers."""
+    dual_weights: Array
+    """``X' beta``, and beside it the part of that which balancing takes away."""
+    class_sums: Array
+    n_active: Array
+    n_violators: Array
+    ties: Array
+    """For each side of an SVM: its rows, and those of them that lie on the other side's margin."""
+    least_margins: Array
+    """For each side of an SVM. This one is a minimum."""
 
     @classmethod
-    def at_first(cls, W: Array, b: Array, n_problems: int) -> "Certificate":
-        return cls(W.copy(), b.copy(), np.full(n_problems, np.inf), np.zeros(n_problems), np.zeros(n_problems, bool))
-
-    @property
-    def gaps(self) -> Array:
-        return np.maximum(0, 1 - self.lower / np.maximum(self.upper, TINY))
-
-    def take_primal(self, candidate: Candidate, found: Findings) -> None:
-        size, penalties = len(self.b) // len(self.upper), squares(candidate.W, len(self.upper)) / 2
-        best_stretches, shifts = np.zeros((2, len(self.upper)))  # zero where the candidate is no better
-        for p, penalty in enumerate(penalties):
-            stretches = np.append(1, candidate.stretches[p])
-            objectives = stretches**2 * penalty + found.losses[p]
-            objective, stretch, shift = objectives.min(), stretches[objectives.argmin()], 0.0
-            room = found.edges[p].sum() / 2
-            if 0 < room < np.inf and penalty / room**2 < objective:  # it separates, so stretching removes all loss
-                objective, stretch, shift = penalty / room**2, 1 / room, (found.edges[p, 0] - found.edges[p, 1]) / 2
-            if objective < self.upper[p]:
-                self.upper[p], best_stretches[p], shifts[p] = objective, stretch, shift
-        self.tied = are_tied(found.ties[..., 0], found.ties[..., 1])
-        factors = best_stretches.repeat(size)
-        np.multiply(candidate.W, factors, out=self.W, where=factors > 0)
-        np.multiply(candidate.b + shifts.repeat(size), factors, out=self.b, where=factors > 0)
-
-    def take_dual(self, candidate: Candidate, found: Findings, most_stretch: Array) -> None:
-        """The balanced multipliers, times at most ``most_stretch`` where their terms are linear, and else times 1."""
-        n_problems, n_columns = len(self.upper), len(self.b)
-        flows = found.flows * np.repeat(candidate.factors, n_columns // n_problems, axis=1)
-        imbalance, mass = (
-            by_problem(own, n_problems) for own in (np.abs(flows.sum(axis=0)), np.abs(flows).sum(axis=0))
+    def zeros(cls, candidate: Candidate) -> "GapSums":
+        width, n_columns = candidate.weights.shape
+        n_classes, n_problems = candidate.balancing_factors.shape
+        least_margins = zeros_apart((n_problems, 2))
+        least_margins.fill(np.inf)
+        return cls(
+            losses=zeros_apart((n_problems, 1 + candidate.multiples.shape[1])),
+            dual_terms=zeros_apart(n_problems),
+            dual_weights=np.zeros((width, 2 * n_columns), order="F" if len(candidate.centre) else "C"),
+            class_sums=zeros_apart((n_classes, n_columns)),
+            n_active=zeros_apart(n_problems, np.int64),
+            n_violators=zeros_apart(n_problems, np.int64),
+            ties=zeros_apart((n_problems, 2, 2), np.int64),
+            least_margins=least_margins,
         )
-        balanced = imbalance <= _ROUNDING * mass
-        lengths = squares(found.pulls[:, :n_columns] - found.pulls[:, n_columns:], n_problems)
-        with np.errstate(over="ignore"):
-            stretch = np.where(most_stretch > 0, np.minimum(found.duals / np.maximum(lengths, TINY), most_stretch), 1)
-            bounds = stretch * (found.duals - stretch * lengths / 2)
-        self.lower = np.where(balanced & (bounds > self.lower), bounds, self.lower)
+
+    def merged(self, other: "GapSums") -> "GapSums":
+        return GapSums._make([*add_each(self[:-1], other[:-1]), np.minimum(self.least_margins, other.least_margins)])
+
+
+def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: bool) -> Candidate:
+    problem = state.problem
+    multiples = np.empty((problem.count, 0))
+    if state.admm and problem.is_svm:
+        multiples = 1 + np.outer(np.minimum(typical_violations(state.admm), 1), _LENGTHENINGS)
+    return Candidate(
+        weights=state.weights,
+        intercepts=state.intercepts,
+        centre=state.centre,
+        balancing_factors=problem.loss.balancing_factors(state.class_sums),
+        shrinking_thresholds=np.where(state.unsolved, state.shrinking_thresholds, -1.0),
+        keeps_active=keeps_active,
+        multiples=multiples,
+        guesses_multipliers=guesses_multipliers,
+        tie_width=tie_width(state.tol),
+    )
+
+
+def add_block(sums: GapSums, shard_block: ShardBlock, was_blank: bool, candidate: Candidate, problem: Problem) -> None:
+    """Add a block's rows to the sums, and update which of them are active."""
+    block, _, state, _ = shard_block
+    X = rows_as(block.X, sparse=not len(candidate.centre))
+    y = np.array(block.y)  # as with the other copies: compiled code would be built again for read-only arrays
+    costs = problem.row_costs(block)
+    scores = times(X, candidate.weights) + candidate.intercepts
+    beta = state["beta"]
+    if was_blank and candidate.guesses_multipliers:
+        beta[:] = problem.loss.multipliers(scores, y, costs)
+    norms = state["norms"][:, SQUARED_NORM].astype(float) if "norms" in state else np.ones(len(y))
+    beta_and_excess = np.empty((len(y), 2 * beta.shape[1]))
+    _add_rows(
+        problem.loss,
+        (scores, y, costs, norms, beta, state["active"]),
+        tuple(map(np.array, (candidate.balancing_factors, candidate.shrinking_thresholds, candidate.keeps_active))),
+        (sums.losses, sums.dual_terms, sums.class_sums, sums.n_active, sums.n_violators),
+        beta_and_excess,
+    )
+    if problem.is_svm:
+        of_margins = sums.losses, sums.least_margins, sums.ties
+        multiples = np.array(candidate.multiples)
+        _add_margins(problem.loss.positives, scores, y, costs, multiples, candidate.tie_width, of_margins)
+    add_transposed_times(X, candidate.centre, beta_and_excess, sums.dual_weights)
+
+
+@row_by_row
+def _add_rows(loss: Any, rows: Any, settings: Any, sums: Any, beta_and_excess: Array) -> None:
+    scores, y, costs, norms, beta, active = rows
+    factors, thresholds, keeps_active = settings
+    losses, dual_terms, class_sums, n_active, n_violators = sums
+    n_columns = beta.shape[1]
+    size = n_columns // active.shape[1]
+    for i in range(len(y)):
+        for problem in range(active.shape[1]):
+            label = class_of(y, i, problem)
+            factor = factors[label, problem]
+            value, dual, violation = objective_terms(
+                loss, problem, label, costs[i, problem], scores[i], beta[i], factor
+            )
+            is_near = violation >= 0 or violation * violation < thresholds[problem] * norms[i]
+            stays = keeps_active[problem] and active[i, problem]
+            active[i, problem] = thresholds[problem] >= 0 and (is_near or stays)
+            losses[problem, 0] += value
+            dual_terms[problem] += dual
+            n_active[problem] += active[i, problem]
+            n_violators[problem] += violation > VIOLATION
+            for c in range(problem * size, (problem + 1) * size):
+                beta_and_excess[i, c] = beta[i, c]
+                beta_and_excess[i, n_columns + c] = (1 - factor) * beta[i, c]
+                class_sums[label, c] += beta[i, c]
+
+
+@row_by_row
+def _add_margins(
+    positives: Array, scores: Array, y: Array, costs: Array, multiples: Array, tie_width: float, sums: Any
+) -> None:
+    losses, least_margins, ties = sums
+    for i in range(len(y)):
+        for problem in range(len(positives)):
+            side = np.int64(class_of(y, i, problem) == positives[problem])
+            margin = (2 * side - 1) * scores[i, problem]
+            least_margins[problem, side] = min(least_margins[problem, side], margin)
+            ties[problem, side, 0] += 1
+            if margin < 1:
+                ties[problem, side, 1] += abs(margin + 1) < tie_width
+                for k in range(multiples.shape[1]):
+                    residual = 1 - multiples[problem, k] * margin
+                    losses[problem, 1 + k] += costs[i, problem] * residual if residual > 0 else 0.0
+
+
+def certify(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
+    """Tighten the certificate with the sums of all rows."""
+    _lower_the_upper_bounds(state, candidate, sums)
+    _raise_the_lower_bounds(state, candidate, sums)
+    state.certificate.tied = are_tied(sums.ties[..., 0], sums.ties[..., 1])
+    state.dual_weights = sums.dual_weights[:, : state.problem.n_columns]
+    state.class_sums = sums.class_sums
+    state.n_active = sums.n_active
+    state.n_violators = sums.n_violators
+
+
+def _lower_the_upper_bounds(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
+    problem = state.problem
+    certificate = state.certificate
+    best_multiples = np.zeros(problem.count)  # zero where the candidate is no better
+    shifts = np.zeros(problem.count)
+    for index, penalty in enumerate(problem.sum_columns(problem.penalty.values(candidate.weights))):
+        multiples = np.append(1, candidate.multiples[index])
+        objectives = multiples**2 * penalty + sums.losses[index]
+        objective = objectives.min()
+        multiple = multiples[objectives.argmin()]
+        shift = 0.0
+        of_negatives, of_positives = sums.least_margins[index]
+        margin = (of_negatives + of_positives) / 2
+        if 0 < margin < np.inf and penalty / margin**2 < objective:  # it separates, so a multiple has no loss
+            objective = penalty / margin**2
+            multiple = 1 / margin
+            shift = (of_negatives - of_positives) / 2
+        if objective < certificate.upper[index]:
+            certificate.upper[index] = objective
+            best_multiples[index] = multiple
+            shifts[index] = shift
+    factors = problem.for_columns(best_multiples)
+    intercepts = candidate.intercepts + problem.for_columns(shifts)
+    np.multiply(candidate.weights, factors, out=certificate.weights, where=factors > 0)
+    np.multiply(intercepts, factors, out=certificate.intercepts, where=factors > 0)
+
+
+def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
+    problem = state.problem
+    class_sums = sums.class_sums * problem.for_columns(candidate.balancing_factors)
+    imbalances = problem.sum_columns(np.abs(class_sums.sum(axis=0)))
+    is_feasible = imbalances <= _ROUNDING * problem.sum_columns(np.abs(class_sums).sum(axis=0))
+    dual_weights, excess = np.hsplit(sums.dual_weights, 2)
+    conjugates = problem.sum_columns(problem.penalty.conjugates(dual_weights - excess))
+    multiples = np.ones(problem.count)
+    with np.errstate(over="ignore"):
+        if problem.is_svm:
+            largest = np.where(problem.has_hard_margin, np.inf, 1)
+            multiples = np.minimum(sums.dual_terms / np.maximum(2 * conjugates, TINY), largest)
+        bounds = multiples * (sums.dual_terms - multiples * conjugates)
+    lower = state.certificate.lower
+    state.certificate.lower = np.where(is_feasible & (bounds > lower), bounds, lower)

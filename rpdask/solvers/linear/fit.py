@@ -1,7 +1,7 @@
-"""A linear model from rows: on projected rows if there are maps, and then perhaps on the rows themselves."""
+"""From rows to a linear model: on projected rows if there are maps, and then perhaps on the rows themselves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,33 +12,27 @@ from rpdask.engine.stateful import Shards
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, linear_model
 from rpdask.native.jit import Array
-from rpdask.solvers.linear.driver import Loop
-from rpdask.solvers.linear.losses import Hinge, Logistic, Loss, Softmax
+from rpdask.solvers.linear.driver import LinearDriver
+from rpdask.solvers.linear.losses import Loss
+from rpdask.solvers.linear.penalties import Penalty, Ridge
 from rpdask.solvers.linear.preconditioner import MOST_DIRECTIONS
-from rpdask.solvers.linear.problem import bytes_a_row, fixed_intercepts, scored_by, targets_of
-from rpdask.solvers.linear.profile import Surveyor
-from rpdask.solvers.linear.state import Problems, Start
+from rpdask.solvers.linear.problem import Problem, state_bytes
+from rpdask.solvers.linear.profile import Profiler
+from rpdask.solvers.linear.schedule import Schedule
+from rpdask.solvers.linear.state import SolverState, Start
 from rpdask.solvers.linear.sweep import COORDINATES
-from rpdask.solvers.linear.working_set.solve import CACHED_WIDTH, compacted
+from rpdask.solvers.linear.working_set.compaction import CACHED_WIDTH, compacted
 from rpdask.solvers.rounds import Rounds
 from rpdask.transforms.projections.base import lift, precise
 from rpdask.transforms.step import LinearScores, Step
 
-COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE = 64, 2**22  # in one pass: each is a column of state, and of weights that are sent
-_SMALL_ROWS = 1  # of the weights' bytes, which the driver holds many times over anyway
-
-
-def hinge(positives: Array, n_classes: int) -> Loss:
-    return Hinge(positives)
-
-
-def logistic(positives: Array, n_classes: int) -> Loss:
-    return Logistic(positives) if n_classes == 2 else Softmax(positives)
+COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
+_WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
 
 
 class Hyperplanes(NamedTuple):
-    W: Array
-    b: Array
+    weights: Array
+    intercepts: Array
     gap: float
     tied: Array
     """For each score, whether it gives many rows of both sides the same value."""
@@ -46,76 +40,95 @@ class Hyperplanes(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearModel:
-    loss_for: Callable[[Array, int], Loss]
-    """From the class of each column, and the number of classes."""
-    maps: Sequence[Step]
-    refining_rounds: int
-    working_set: int | None
-    seed: int
+    loss: Callable[[Array], Loss]
+    """A class in `losses`."""
+    maps: Sequence[Step] = ()
+    refining_rounds: int = 0
+    working_set_size: int | None = None
+    seed: int = 0
+    penalty: Penalty = field(default_factory=Ridge)
 
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
-        """All rows of ``costs`` share the same passes."""
+        """Return a model for each line of ``costs``. All share the same passes."""
         start = _projected_start(last) if self.maps else _plain_start(last, data.n_features)
-        solutions = compressed = self._solve(data.map(*map(precise, self.maps)), costs, rounds, [start] * len(costs))
+        compressed = self._solve(data.map(*map(precise, self.maps)), costs, rounds, [start] * len(costs))
+        solutions = compressed
         if self.refining_rounds:
-            rounds.max_rounds, start = self.refining_rounds, _plain_start(last, data.n_features)
-            starts = [start or Start(lift(self.maps, own.W), own.b) for own in compressed]
+            rounds.max_rounds = self.refining_rounds
+            start = _plain_start(last, data.n_features)
+            starts = [start or Start(lift(self.maps, found.weights), found.intercepts) for found in compressed]
             solutions = self._solve(data, costs, rounds, starts)
         results = []
         for first, solution in zip(compressed, solutions, strict=True):
-            head = Head(data.labelled.classes, LinearScores(solution.W, solution.b), tagged=data.tagged)
+            head = Head(data.labelled.classes, LinearScores(solution.weights, solution.intercepts), tagged=data.tagged)
             model = linear_model(data.n_features, data.schema, () if self.refining_rounds else self.maps, head)
             facts = {"duality_gap": float(solution.gap), "history": rounds.history}
-            updating = {"weights": first.W, "intercepts": first.b} if self.maps else None
+            updating = {"weights": first.weights, "intercepts": first.intercepts} if self.maps else None
             results.append(Fitted(model, facts, self.maps, updating, solution.tied))
         return results
 
     def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
-        """Sparse rows that are small beside their weights, as hashed text is, are compacted first."""
+        """Sparse rows that are smaller than their weights, as hashed text is, are compacted on the driver first."""
         data.check_width("A linear model on the rows themselves")
-        weight_bytes = 8 * data.n_features * len(scored_by(data.labelled)) * len(costs)
+        weight_bytes = 8 * data.n_features * len(data.labelled.scored) * len(costs)
         is_wide = data.sparse and data.n_features > CACHED_WIDTH
-        if not is_wide or (X := on_driver(data, _SMALL_ROWS * weight_bytes)) is None:
-            return self._solve_in_groups(data, costs, rounds, starts)
+        X = on_driver(data, weight_bytes) if is_wide and self.penalty.is_quadratic else None
+        if X is None:
+            return self._solve_in_batches(data, costs, rounds, starts)
         X, basis = compacted([X])
-        starts = [own and Start(basis.into(own.W), own.b) for own in starts]
-        found = self._solve_in_groups(with_matrix(data, X), costs, rounds, starts)
-        return [own._replace(W=basis.out_of(own.W)) for own in found]
+        starts = [start and Start(basis.into(start.weights), start.intercepts) for start in starts]
+        solutions = self._solve_in_batches(with_matrix(data, X), costs, rounds, starts)
+        return [solution._replace(weights=basis.out_of(solution.weights)) for solution in solutions]
 
-    def _solve_in_groups(
+    def _solve_in_batches(
         self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]
     ) -> list[Hyperplanes]:
-        """A model has one column for two classes, and else one a class or tag. They are solved some at a time."""
-        labels, n_classes = data.labelled, costs.shape[1]
-        scored, models = np.tile(own := scored_by(labels), len(costs)), np.arange(len(costs)).repeat(len(own))
-        W, b, gaps = np.zeros((data.n_features, len(scored))), np.zeros(len(scored)), np.zeros(len(scored))
+        """Solve the columns of all models, some at a time."""
+        target = data.labelled
+        scored = np.tile(target.scored, len(costs))
+        model_of = np.arange(len(costs)).repeat(len(target.scored))
+        weights = np.zeros((data.n_features, len(scored)))
+        intercepts = np.tile(target.fixed_intercepts, len(costs))
+        gaps = np.zeros(len(scored))
         tied = np.zeros(len(scored), bool)
+        learnt = np.flatnonzero(intercepts == 0)
+        is_learnt = target.fixed_intercepts == 0
         for model, start in enumerate(starts):
             if start:
-                W[:, models == model], b[models == model] = start
-        learnt = np.flatnonzero((fixed := np.tile(fixed_intercepts(labels), len(costs))) == 0)
-        W[:, fixed != 0], b[fixed != 0] = 0, fixed[fixed != 0]
-        size = self.loss_for(own, n_classes).columns_a_problem
-        at_once = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
-        n_notes = COORDINATES + MOST_DIRECTIONS * (not data.sparse)
-        shards = Shards(data, bytes_a_row(at_once, at_once // size, n_notes), self.seed)
-        surveyor = Surveyor(shards)
-        for first in range(0, len(learnt), at_once):
-            own = learnt[first : first + at_once]
-            targets = targets_of(labels, scored[own], costs[models[own][::size]])
-            loss, start = self.loss_for(targets.positives, n_classes), Start(W.take(own, axis=1), b[own])
-            problems = Problems(loss, targets, start, data.n_rows, surveyor.centre, rounds.tol)
-            share_of_time = min(1, at_once / (len(learnt) - first))
-            found = Loop(shards, surveyor, problems, self.working_set, rounds).run(share_of_time)
-            W[:, own], b[own], gaps[own] = found.W, found.b, found.gaps.repeat(size)
-            tied[own] = found.tied.repeat(size)
+                columns = np.flatnonzero(model_of == model)[is_learnt]
+                weights[:, columns] = start.weights[:, is_learnt]
+                intercepts[columns] = start.intercepts[is_learnt]
+
+        size = self.loss(target.scored).columns_a_problem
+        batch_size = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
+        n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
+        shards = Shards(data, state_bytes(batch_size, batch_size // size, n_norms), self.seed, exchange=True)
+        profiler = Profiler(shards)
+        for first in range(0, len(learnt), batch_size):
+            columns = learnt[first : first + batch_size]
+            sides = target.sides(scored[columns], costs[model_of[columns][::size]])
+            problem = Problem(
+                loss=self.loss(sides.positives),
+                penalty=self.penalty,
+                class_costs=sides.costs,
+                class_masses=sides.masses,
+                tags=sides.tags,
+                n_rows=data.n_rows,
+            )
+            start = Start(weights.take(columns, axis=1), intercepts[columns])
+            state = SolverState.at(start, problem, profiler.centre, rounds.tol)
+            driver = LinearDriver(shards, profiler, state, Schedule(state, profiler, self.working_set_size), rounds)
+            certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
+            weights[:, columns] = certificate.weights
+            intercepts[columns] = certificate.intercepts
+            gaps[columns] = problem.for_columns(certificate.gaps)
+            tied[columns] = problem.for_columns(certificate.tied)
+            del state, driver, certificate  # before the next batch makes its own
+
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
-            b -= b.reshape(-1, size).mean(axis=1).repeat(size)
-        by_model = (np.hsplit(own, len(costs)) for own in (W, b, gaps, tied))
-        return [
-            Hyperplanes(np.ascontiguousarray(W), b, gaps.max(), tied)
-            for W, b, gaps, tied in zip(*by_model, strict=True)
-        ]
+            intercepts -= intercepts.reshape(-1, size).mean(axis=1).repeat(size)
+        by_model = zip(*(np.hsplit(values, len(costs)) for values in (weights, intercepts, gaps, tied)), strict=True)
+        return [Hyperplanes(np.ascontiguousarray(W), b, gaps.max(), tied) for W, b, gaps, tied in by_model]
 
 
 def _projected_start(last: Fitted | None) -> Start | None:
@@ -123,8 +136,11 @@ def _projected_start(last: Fitted | None) -> Start | None:
 
 
 def _plain_start(last: Fitted | None, width: int) -> Start | None:
-    """The last model's weights on the input, if it has any, cut or padded to this width."""
-    if not last or last.model.steps or not isinstance(scores := last.model.required_head.scores, LinearScores):
+    """Return the last model's weights on the input, if it has any, cut or padded to this width."""
+    if not last or last.model.steps:
+        return None
+    scores = last.model.required_head.scores
+    if not isinstance(scores, LinearScores):
         return None
     weights = scores.weights[:width]
     return Start(np.pad(weights, ((0, width - len(weights)), (0, 0))), scores.intercepts)

@@ -1,103 +1,124 @@
 """The losses.
 
-What a linear model minimises beside ``|W|^2 / 2``: the interface of a loss.
+To add one, write a NamedTuple with the methods of `Loss` under `@compiled_loss`, and give the class to `LinearModel`.
+If it has a second derivative, also write those of `SmoothLoss`, so that small problems get Newton's method.
 
-The dual has one multiplier ``beta`` for each row and column of W, and ``W = X' beta`` at the optimum. A free intercept
-makes each column's multipliers sum to zero. A *problem* is minimised by itself, and owns one column or several.
-
-A loss is a NamedTuple with the methods of `Loss`, and with two compiled functions that it names to `register`.
-
-The logistic loss of two classes, ``log(1 + exp(-sign * score))``.
-
-A row's multiplier, over its cost, is the probability that it gives to the wrong class.
-
-The logistic loss of many classes, ``log(sum(exp(scores))) - scores[y]``. A problem has a column for each class.
-
-A row's multiplier for another class, over minus its cost, is the probability that it gives to that class. The one for
-its own class makes their sum zero.
+For two classes, ``sign`` is 1 for a row of the positive class and else -1. Its multiplier is ``beta = sign * alpha``,
+with ``alpha >= 0``.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from rpdask.native.jit import TINY, Array, by_type, inlined
 
+AnyLoss = TypeVar("AnyLoss", bound="type[Loss]")
+_ALWAYS_ACTIVE = 1.0  # the violation of a row whose multiplier never reaches a bound
+_PUT_OFF = 0.05  # of a softmax row's largest change. A smaller one waits, which spares adding the row to most columns.
+
 
 class Loss(Protocol):
-    @property
-    def positives(self) -> Array:
-        """For each column, the class that it scores."""
+    """The last two methods are compiled by numba, so they may use only fields and `inlined` functions.
+
+    They get one row's ``scores`` and multipliers in all columns, its class ``y`` in the problem of the index
+    ``problem``, and its ``cost``. Both end their results with its *violation*: the size of the dual's projected
+    gradient; or, for a multiplier that rightly lies at a bound, minus the distance that its score may move before that
+    changes. Rows far below zero leave the active set.
+    """
 
     @property
-    def has_margin(self) -> bool:
-        """Whether most multipliers end at a bound, so that their rows can rest. Else it is a `SmoothLoss`."""
+    def positives(self) -> Array:
+        """The one field: for each column of W, the class that it scores."""
 
     @property
     def columns_a_problem(self) -> int: ...
 
     @property
+    def shrinks(self) -> bool:
+        """Whether many multipliers end at a bound, so that the active set shrinks."""
+
+    @property
     def curvature(self) -> float:
-        """The second derivative in a typical row's score, from which the first step size follows."""
+        """The second derivative in a typical row's score, from which the first step sizes follow."""
+
+    def _replace(self, *, positives: Array) -> Self: ...
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
-        """Those that fit these scores: minus the derivative of each row's cost times its loss."""
+        """Return those that fit these rows' scores: minus the derivative of each cost times its loss."""
 
-    def balancing(self, flows: Array) -> Array:
-        """Factors of at most 1, for each class and problem, under which every column's multipliers sum to zero.
+    def balancing_factors(self, class_sums: Array) -> Array:
+        """Return a factor of at most 1 for each class and problem, under which each column's multipliers sum to zero.
 
-        ``flows`` are their sums for each class and column.
+        ``class_sums`` are their sums for each class and column.
         """
 
+    def dual_step(
+        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+    ) -> tuple[float, float]:
+        """Write the multipliers that maximise the dual to ``new_beta``, if each unit moves its score by ``norm``.
 
+        Return about the row's share of the duality gap before the step, and its violation.
+        """
+
+    def objective_terms(
+        self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
+    ) -> tuple[float, float, float]:
+        """Return the cost times the loss, the row's term of the dual at ``factor * beta``, and its violation."""
+
+
+@runtime_checkable
 class SmoothLoss(Loss, Protocol):
     def values(self, scores: Array, y: Array) -> Array:
-        """Of each row, for one problem."""
+        """Return each row's loss, in a batch of one problem."""
 
-    def curvatures(self, scores: Array, costs: Array) -> tuple[Array, Array]:
-        """Each row's second derivatives: the diagonal, and a vector whose outer product is minus the rest."""
-
-
-@by_type
-def dual_step(
-    loss: Any, problem: int, y: int, cost: float, stiffness: float, scores: Array, beta: Array, new: Array
-) -> tuple[float, float]:
-    """Write a row's next multipliers to ``new``. A change of 1 in one of them moves its score by ``stiffness``.
-
-    Returns about the row's share of the duality gap, and its *leeway*: how far its score may move before its
-    multipliers must. That is negative if they must already.
-    """
-    raise TypeError("for compiled code only")
+    def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
+        """Return each row's Hessian as its diagonal, and a vector whose outer product is minus the rest."""
 
 
 @by_type
-def judge(
-    loss: Any, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
-) -> tuple[float, float, float]:
-    """A row's cost times its loss; its term of the dual objective, at ``factor`` times beta; and its leeway."""
-    raise TypeError("for compiled code only")
+def dual_step(loss: Any, *arguments: Any) -> tuple[float, float]:
+    """Call the loss's method of this name from compiled code."""
+    raise NotImplementedError
 
 
-def register(kind: type, step: Callable[..., Any], judgement: Callable[..., Any]) -> None:
-    dual_step.register(kind, step)
-    judge.register(kind, judgement)
+@by_type
+def objective_terms(loss: Any, *arguments: Any) -> tuple[float, float, float]:
+    """Call the loss's method of this name from compiled code."""
+    raise NotImplementedError
+
+
+def compiled_loss(kind: AnyLoss) -> AnyLoss:
+    dual_step.register(kind, kind.dual_step)
+    objective_terms.register(kind, kind.objective_terms)
+    return kind
 
 
 def signs_of(y: Array, positives: Array) -> Array:
-    """For each row and problem."""
+    """Return the sign of each row in each problem."""
     return np.where(y.reshape(len(y), -1) == positives, 1.0, -1.0)
 
 
-def balance_sides(flows: Array, positives: Array) -> Array:
-    """The heavier side's multipliers are scaled down."""
-    positive = signs_of(np.arange(len(flows)), positives) > 0
-    up, down = (np.abs(flows).sum(axis=0, where=side) for side in (positive, ~positive))
-    return np.minimum(up, down) / np.maximum(np.where(positive, up, down), TINY)
+def balance_sides(class_sums: Array, positives: Array) -> Array:
+    """Return the balancing factors of one class against the rest: the heavier side is scaled down."""
+    is_positive = signs_of(np.arange(len(class_sums)), positives) > 0
+    up = np.abs(class_sums).sum(axis=0, where=is_positive)
+    down = np.abs(class_sums).sum(axis=0, where=~is_positive)
+    return np.minimum(up, down) / np.maximum(np.where(is_positive, up, down), TINY)
 
 
+@inlined
+def _violation_in_box(alpha: float, cost: float, residual: float) -> float:
+    if alpha <= 0:
+        return residual
+    return -residual if alpha >= cost else abs(residual)
+
+
+@compiled_loss
 class Hinge(NamedTuple):
+    """``max(0, 1 - sign * score)``. The dual term is ``alpha``, for ``0 <= alpha <= cost``."""
+
     positives: Array
 
     @property
@@ -105,7 +126,7 @@ class Hinge(NamedTuple):
         return 1
 
     @property
-    def has_margin(self) -> bool:
+    def shrinks(self) -> bool:
         return True
 
     @property
@@ -116,38 +137,50 @@ class Hinge(NamedTuple):
         signs = signs_of(y, self.positives)
         return np.where((signs * scores < 1) & np.isfinite(costs), signs * costs, 0)
 
-    def balancing(self, flows: Array) -> Array:
-        return balance_sides(flows, self.positives)
+    def balancing_factors(self, class_sums: Array) -> Array:
+        return balance_sides(class_sums, self.positives)
+
+    def dual_step(
+        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+    ) -> tuple[float, float]:
+        sign = 1.0 if y == self.positives[problem] else -1.0
+        alpha = sign * beta[problem]
+        residual = 1 - sign * scores[problem]
+        new_alpha = min(max(alpha + residual / norm, 0.0), cost)
+        new_beta[problem] = sign * new_alpha
+        upper = cost if cost < np.inf else 2 * new_alpha
+        fitting_alpha = 0.0 if residual < 0 else upper
+        return residual * (fitting_alpha - alpha), _violation_in_box(alpha, cost, residual)
+
+    def objective_terms(
+        self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
+    ) -> tuple[float, float, float]:
+        sign = 1.0 if y == self.positives[problem] else -1.0
+        alpha = sign * beta[problem]
+        residual = 1 - sign * scores[problem]
+        loss = cost * residual if residual > 0 else 0.0
+        return loss, factor * alpha, _violation_in_box(alpha, cost, residual)
 
 
 @inlined
-def _leeway(alpha: float, cost: float, residual: float) -> float:
-    return -residual if alpha <= 0 else residual if alpha >= cost else -abs(residual)
+def _largest_curvature(p: float, q: float) -> float:
+    """Return that of the logistic loss on the way from one probability to another."""
+    nearest_half = min(max(0.5, min(p, q)), max(p, q))
+    return nearest_half * (1 - nearest_half)
 
 
-def _hinge_step(
-    loss: Hinge, problem: int, y: int, cost: float, stiffness: float, scores: Array, beta: Array, new: Array
-) -> tuple[float, float]:
-    sign = 1.0 if y == loss.positives[problem] else -1.0
-    alpha, residual = sign * beta[problem], 1 - sign * scores[problem]
-    moved = min(max(alpha + residual / stiffness, 0.0), cost)
-    new[problem] = sign * moved
-    target = 0.0 if residual < 0 else cost if cost < np.inf else 2 * moved
-    return residual * (target - alpha), _leeway(alpha, cost, residual)
+@inlined
+def _entropy_term(p: float) -> float:
+    return -p * np.log(p) if p > 0 else 0.0
 
 
-def _hinge_judge(
-    loss: Hinge, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
-) -> tuple[float, float, float]:
-    sign = 1.0 if y == loss.positives[problem] else -1.0
-    alpha, residual = sign * beta[problem], 1 - sign * scores[problem]
-    return cost * residual if residual > 0 else 0.0, factor * alpha, _leeway(alpha, cost, residual)
-
-
-register(Hinge, _hinge_step, _hinge_judge)
-
-
+@compiled_loss
 class Logistic(NamedTuple):
+    """``log(1 + exp(-sign * score))``.
+
+    ``alpha / cost`` is the probability of the wrong class, and the dual term is the cost times its entropy.
+    """
+
     positives: Array
 
     @property
@@ -155,7 +188,7 @@ class Logistic(NamedTuple):
         return 1
 
     @property
-    def has_margin(self) -> bool:
+    def shrinks(self) -> bool:
         return False
 
     @property
@@ -166,146 +199,144 @@ class Logistic(NamedTuple):
         signs = signs_of(y, self.positives)
         return signs * costs * expit(-signs * scores)
 
+    def balancing_factors(self, class_sums: Array) -> Array:
+        return balance_sides(class_sums, self.positives)
+
     def values(self, scores: Array, y: Array) -> Array:
         return np.logaddexp(0, -signs_of(y, self.positives) * scores)[:, 0]
 
-    def curvatures(self, scores: Array, costs: Array) -> tuple[Array, Array]:
+    def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
         return costs[:, None] * expit(scores) * expit(-scores), np.zeros_like(scores)
 
-    def balancing(self, flows: Array) -> Array:
-        return balance_sides(flows, self.positives)
+    def dual_step(
+        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+    ) -> tuple[float, float]:
+        sign = 1.0 if y == self.positives[problem] else -1.0
+        old = sign * beta[problem] / cost
+        fitting = 1 / (1 + np.exp(sign * scores[problem]))
+        curvature = _largest_curvature(old, fitting)
+        new_beta[problem] = sign * cost * (old + (fitting - old) / (1 + norm * cost * curvature))
+        return cost * (fitting - old) ** 2 / (2 * curvature + TINY), _ALWAYS_ACTIVE
+
+    def objective_terms(
+        self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
+    ) -> tuple[float, float, float]:
+        sign = 1.0 if y == self.positives[problem] else -1.0
+        margin = sign * scores[problem]
+        loss = max(-margin, 0.0) + np.log1p(np.exp(-abs(margin)))
+        wrong = factor * sign * beta[problem] / cost
+        entropy = _entropy_term(wrong) - ((1 - wrong) * np.log1p(-wrong) if wrong < 1 else 0.0)
+        return cost * loss, cost * entropy, _ALWAYS_ACTIVE
 
 
-@inlined
-def steepest_between(p: float, q: float) -> float:
-    """The largest curvature on the way from one probability to another."""
-    nearest_half = min(max(0.5, min(p, q)), max(p, q))
-    return nearest_half * (1 - nearest_half)
-
-
-@inlined
-def surprise(p: float) -> float:
-    """A term of the entropy."""
-    return -p * np.log(p) if p > 0 else 0.0
-
-
-def _logistic_step(
-    loss: Logistic, problem: int, y: int, cost: float, stiffness: float, scores: Array, beta: Array, new: Array
-) -> tuple[float, float]:
-    sign = 1.0 if y == loss.positives[problem] else -1.0
-    old, wanted = sign * beta[problem] / cost, 1 / (1 + np.exp(sign * scores[problem]))
-    curvature = steepest_between(old, wanted)
-    new[problem] = sign * cost * (old + (wanted - old) / (1 + stiffness * cost * curvature))
-    return cost * (wanted - old) ** 2 / (2 * curvature + TINY), -1.0
-
-
-def _logistic_judge(
-    loss: Logistic, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
-) -> tuple[float, float, float]:
-    sign = 1.0 if y == loss.positives[problem] else -1.0
-    margin, wrong = sign * scores[problem], factor * sign * beta[problem] / cost
-    value = max(-margin, 0.0) + np.log1p(np.exp(-abs(margin)))
-    return cost * value, cost * (surprise(wrong) - ((1 - wrong) * np.log1p(-wrong) if wrong < 1 else 0.0)), -1.0
-
-
-register(Logistic, _logistic_step, _logistic_judge)
-
-
-# Of a row's largest change for another class: a smaller one waits, which spares adding the row to most columns.
-_PUT_OFF = 0.05
-
-
+@compiled_loss
 class Softmax(NamedTuple):
+    """``log(sum(exp(scores))) - scores[y]``. A problem has a column for each class, in their order.
+
+    ``-beta / cost`` is the probability of another class. The multiplier of the row's own class makes their sum zero.
+    """
+
     positives: Array
-    """The classes in order, once for each problem."""
 
     @property
-    def has_margin(self) -> bool:
+    def columns_a_problem(self) -> int:
+        return int(self.positives[-1]) + 1
+
+    @property
+    def shrinks(self) -> bool:
         return False
 
     @property
     def curvature(self) -> float:
         return float(np.clip(0.6 / self.columns_a_problem, 0.03, 0.1))  # among many, most classes are unlikely
 
-    @property
-    def columns_a_problem(self) -> int:
-        return int(self.positives[-1]) + 1
-
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
-        y, others = y.ravel(), -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
-        others[np.arange(len(y)), :, y] = 0
-        others[np.arange(len(y)), :, y] = -others.sum(axis=2)
-        return others.reshape(scores.shape)
+        beta = -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
+        own_class = np.arange(len(y)), slice(None), y.ravel()
+        beta[own_class] = 0
+        beta[own_class] = -beta.sum(axis=2)
+        return beta.reshape(scores.shape)
+
+    def balancing_factors(self, class_sums: Array) -> Array:
+        by_problem = np.hsplit(class_sums, class_sums.shape[1] // len(class_sums))
+        return np.column_stack([_stationary_shares(-sums) for sums in by_problem])
 
     def values(self, scores: Array, y: Array) -> Array:
         return logsumexp(scores - scores[np.arange(len(y)), y, None], axis=1)
 
-    def curvatures(self, scores: Array, costs: Array) -> tuple[Array, Array]:
+    def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
         p = softmax(scores, axis=1)
         return costs[:, None] * p * (1 - p), np.sqrt(costs[:, None]) * p
 
-    def balancing(self, flows: Array) -> Array:
-        return np.column_stack([_stationary(-own) for own in np.hsplit(flows, flows.shape[1] // len(flows))])
+    def dual_step(
+        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+    ) -> tuple[float, float]:
+        n_classes = self.positives[-1] + 1
+        first = problem * n_classes
+        last = first + n_classes
+        true = first + y
+        highest = -np.inf
+        for c in range(first, last):
+            highest = max(highest, scores[c])
+        changes = new_beta  # until the last loop: first the exponentials, and then the changes in the probabilities
+        total = 0.0
+        for c in range(first, last):
+            changes[c] = np.exp(scores[c] - highest)
+            total += changes[c]
+        curvature = gap = largest_change = 0.0
+        inverse_cost = 1 / cost
+        inverse_total = 1 / total
+        for c in range(first, last):
+            old = (c == true) - beta[c] * inverse_cost
+            fitting = changes[c] * inverse_total
+            curvature = max(curvature, _largest_curvature(old, fitting))
+            largest_change = max(largest_change, abs(fitting - old) * (c != true))
+            gap += (fitting - old) ** 2 / (abs(fitting + old) + TINY)
+            changes[c] = fitting - old
+        share = 1 / (1 + 2 * norm * cost * curvature)
+        # The true class makes up for the changes that are put off, so it must have enough to give.
+        least = min(_PUT_OFF * largest_change, (1 - beta[true] * inverse_cost + share * changes[true]) / n_classes)
+        others = 0.0
+        for c in range(first, last):
+            moved = min(0.0, beta[c] - share * cost * changes[c]) if abs(changes[c]) > least else beta[c]
+            new_beta[c] = 0.0 if c == true else moved
+            others += new_beta[c]
+        new_beta[true] = -others
+        return cost * gap, _ALWAYS_ACTIVE
+
+    def objective_terms(
+        self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
+    ) -> tuple[float, float, float]:
+        n_classes = self.positives[-1] + 1
+        first = problem * n_classes
+        true = first + y
+        highest = -np.inf
+        for c in range(first, first + n_classes):
+            highest = max(highest, scores[c])
+        total = entropy = 0.0
+        for c in range(first, first + n_classes):
+            total += np.exp(scores[c] - highest)
+            entropy += _entropy_term((c == true) - factor * beta[c] / cost)
+        return cost * (highest - scores[true] + np.log(total)), cost * entropy, _ALWAYS_ACTIVE
 
 
-def _stationary(rates: Array) -> Array:
-    """Each class must pass on as much as it gets, as in a Markov chain at rest.
+def _stationary_shares(rates: Array) -> Array:
+    """Return factors under which each class passes on as much as it gets, as in a Markov chain at rest.
 
     Grassmann, Taksar and Heyman's elimination subtracts nothing, so even the smallest rates are met to rounding.
     """
-    rates, shares = np.maximum(rates, 0), np.ones(len(rates))
+    rates = np.maximum(rates, 0)
     for last in range(len(rates) - 1, 0, -1):
-        if not (leaving := rates[last, :last].sum()) > TINY:
+        leaving = rates[last, :last].sum()
+        if not leaving > TINY:
             return np.zeros(len(rates))
         rates[:last, last] /= leaving
         rates[:last, :last] += np.outer(rates[:last, last], rates[last, :last])
+    shares = np.ones(len(rates))
     for state in range(1, len(rates)):
         shares[state] = shares[:state] @ rates[:state, state]
     return shares / shares.max()
 
 
-def _softmax_step(
-    loss: Softmax, problem: int, y: int, cost: float, stiffness: float, scores: Array, beta: Array, new: Array
-) -> tuple[float, float]:
-    n_classes = loss.positives[-1] + 1
-    first, last, own = problem * n_classes, (problem + 1) * n_classes, problem * n_classes + y
-    highest, total = -np.inf, 0.0
-    for c in range(first, last):
-        highest = max(highest, scores[c])
-    for c in range(first, last):
-        new[c] = np.exp(scores[c] - highest)
-        total += new[c]
-    curvature = gap = largest = 0.0
-    inverse_cost, inverse_total = 1 / cost, 1 / total
-    for c in range(first, last):
-        old, wanted = (c == own) - beta[c] * inverse_cost, new[c] * inverse_total
-        curvature = max(curvature, steepest_between(old, wanted))
-        largest = max(largest, abs(wanted - old) * (c != own))
-        gap += (wanted - old) ** 2 / (abs(wanted + old) + TINY)
-        new[c] = wanted - old
-    share, rest = 1 / (1 + 2 * stiffness * cost * curvature), 0.0
-    # The own class makes up for the changes that are put off, so it must have enough to give.
-    least = min(_PUT_OFF * largest, (1 - beta[own] * inverse_cost + share * new[own]) / n_classes)
-    for c in range(first, last):
-        new[c] = 0.0 if c == own else min(0.0, beta[c] - share * cost * new[c]) if abs(new[c]) > least else beta[c]
-        rest += new[c]
-    new[own] = -rest
-    return cost * gap, -1.0
-
-
-def _softmax_judge(
-    loss: Softmax, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
-) -> tuple[float, float, float]:
-    n_classes = loss.positives[-1] + 1
-    first, last, own = problem * n_classes, (problem + 1) * n_classes, problem * n_classes + y
-    highest = -np.inf
-    for c in range(first, last):
-        highest = max(highest, scores[c])
-    total = entropy = 0.0
-    for c in range(first, last):
-        total += np.exp(scores[c] - highest)
-        entropy += surprise((c == own) - factor * beta[c] / cost)
-    return cost * (highest - scores[own] + np.log(total)), cost * entropy, -1.0
-
-
-register(Softmax, _softmax_step, _softmax_judge)
+def logistic_loss(n_classes: int) -> type[Logistic | Softmax]:
+    return Logistic if n_classes == 2 else Softmax

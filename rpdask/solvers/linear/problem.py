@@ -1,101 +1,148 @@
-"""The problem.
+"""What the linear solver minimises, and what it keeps beside each row.
 
-What a model's columns of weights are to learn.
+    primal:  P(W, b) = penalty(W) + sum_i cost_i * loss(y_i, x_i' W + b)
+    dual:    D(beta) = sum_i dual_term_i(beta_i) - penalty*(X' beta),   subject to  sum_i beta_i = 0
 
-With classes, a row has one class in all problems. With tags, each problem has two classes of its own: 0 for the rows
-without its tag, and 1 for those with it.
+There is one multiplier ``beta`` for each row and column of W, and ``penalty*`` is the convex conjugate. The constraint
+comes from the free intercept. For the ridge penalty, ``W = X' beta`` at the optimum.
 
-What the linear models keep beside each row.
-
-``beta`` has its multipliers, and ``awake`` tells for each problem whether descent visits it. A row *rests* while its
-multiplier is at a bound and its score is far from changing that. ``notes`` are what the metric needs to know of it.
+Several independent problems share each pass: one for each class against the rest, each tag, or each value of C. Each
+owns one column of W, or for a softmax one for each class.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.buffers import State
+from rpdask.engine.buffers import RowState
 from rpdask.engine.partitions import Block
-from rpdask.engine.rows import Labels, Tags
 from rpdask.native.jit import Array, Matrix, inlined
 from rpdask.native.matrices import csr
+from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss
+from rpdask.solvers.linear.penalties import Penalty
 
 
-class Targets(NamedTuple):
-    """Of problems that share their passes."""
+@dataclass(frozen=True)
+class Problem:
+    """A batch of problems with the same loss and penalty, on the same rows."""
 
-    positives: Array
-    """For each column, the class that it scores."""
-    tags: Array
-    """For each problem; empty with classes."""
+    loss: Loss
+    penalty: Penalty
     class_costs: Array
+    """A line for each class, and a column for each problem. A row's cost is this times its weight."""
     class_masses: Array
-    """With ``class_costs``: a line for each class, and a column for each problem."""
+    """The total weight of each class's rows, in a form that broadcasts with ``class_costs``."""
+    tags: Array
+    """Empty, or each problem's tag. Its class 1 is then the rows with that tag, and 0 the others."""
+    n_rows: int
 
+    @property
+    def count(self) -> int:
+        """Of the problems in the batch."""
+        return self.class_costs.shape[1]
 
-def scored_by(labels: Labels) -> Array:
-    """For each of a model's scores, its class or its tag. Two classes share one score."""
-    return np.arange(len(labels.classes)) if isinstance(labels, Tags) or len(labels.classes) > 2 else np.array([1])
+    @property
+    def n_columns(self) -> int:
+        return len(self.loss.positives)
 
+    @property
+    def is_svm(self) -> bool:
+        """Whether it is the hinge with a ridge, which has its own working-set solvers and tighter bounds."""
+        return type(self.loss) is Hinge and self.penalty.is_quadratic
 
-def targets_of(labels: Labels, scored: Array, costs: Array) -> Targets:
-    """``scored`` has an entry for each column, and ``costs`` one for each problem: that of its model."""
-    if not isinstance(labels, Tags):
-        return Targets(scored, scored[:0], costs.T.copy(), labels.masses[:, None])
-    own_costs = costs[np.arange(len(scored)), :, scored]
-    return Targets(np.ones_like(scored), scored, own_costs.T.copy(), labels.side_masses[:, scored])
+    @property
+    def is_smooth(self) -> bool:
+        """Whether Newton's method applies as it is."""
+        return isinstance(self.loss, SmoothLoss) and self.penalty.is_quadratic
 
+    @property
+    def has_hard_margin(self) -> Array:
+        return np.asarray(np.isinf(self.class_costs).any(axis=0))
 
-def fixed_intercepts(labels: Labels) -> Array:
-    """For each score, zero if it has to be learnt. A tag that no row has, or every row, gets the odds of half a row."""
-    if not isinstance(labels, Tags):
-        return np.zeros(len(scored_by(labels)))
-    n_rows = labels.codes.n_rows
-    return np.log(2 * n_rows + 1) * ((labels.counts == n_rows).astype(float) - (labels.counts == 0))
+    @property
+    def typical_costs(self) -> Array:
+        """Each problem's cost of an average row."""
+        return (self.class_masses * self.class_costs).sum(axis=0) / self.n_rows
 
+    def columns_of(self, problems: range) -> slice:
+        size = self.loss.columns_a_problem
+        return slice(problems.start * size, problems.stop * size)
 
-def classes_in(y: Array, tags: Array) -> Array:
-    """Each row's class in each problem. One column serves all, unless they are for tags."""
-    classes = y[:, tags >> 3] >> (7 - tags & 7).astype(np.uint8) & 1 if len(tags) else y[:, None]
-    return np.ascontiguousarray(classes, np.int32)
+    def only(self, problems: range) -> "Problem":
+        """Return a batch of these problems alone."""
+        chosen = slice(problems.start, problems.stop)
+        masses = np.broadcast_to(self.class_masses, self.class_costs.shape)
+        return replace(
+            self,
+            loss=self.loss._replace(positives=self.loss.positives[self.columns_of(problems)]),
+            class_costs=self.class_costs[:, problems],
+            class_masses=masses[:, chosen],
+            tags=self.tags[chosen],
+        )
+
+    def sum_columns(self, values: Array) -> Array:
+        """Sum a value of each column over each problem's columns."""
+        return values.reshape(self.count, -1).sum(axis=1)
+
+    def for_columns(self, values: Array) -> Array:
+        """Repeat a value of each problem for each of its columns."""
+        return np.repeat(values, self.loss.columns_a_problem, axis=-1)
+
+    def classes_of(self, y: Array) -> Array:
+        """Return each row's class in each problem. One column serves all, unless they are for tags."""
+        if not len(self.tags):
+            return np.ascontiguousarray(y[:, None], np.int32)
+        shifts = (7 - self.tags % 8).astype(np.uint8)
+        return np.ascontiguousarray(y[:, self.tags // 8] >> shifts & 1, np.int32)
+
+    def row_costs(self, block: Block) -> Array:
+        """Return the cost of each row in each problem, for a block whose y is from `classes_of`."""
+        if block.y.shape[1] == 1:
+            costs = self.class_costs[block.y[:, 0]]
+        else:
+            costs = np.take_along_axis(self.class_costs, block.y, 0)
+        return costs * block.weights[:, None] if len(block.weights) else costs
 
 
 @inlined
 def class_of(classes: Array, row: int, problem: int) -> int:
+    """Index the result of `Problem.classes_of`."""
     return classes[row, problem * (classes.shape[1] > 1)]
 
 
-def bytes_a_row(n_columns: int, n_problems: int, n_notes: int) -> int:
-    return 8 * n_columns + n_problems + 4 * n_notes
+# A block's state has its rows' multipliers "beta", whether each row is "active" in each problem, and the
+# preconditioner's "norms". Shrinking makes a row inactive while its multiplier is at a bound and far from leaving it.
 
 
-def fill_blank(state: State, n_rows: int, n_columns: int, n_problems: int) -> bool:
-    """Whether it was blank."""
-    if blank := "beta" not in state:
-        state.update(beta=np.zeros((n_rows, n_columns)), awake=np.ones((n_rows, n_problems), bool))
-    for name in "beta", "awake":  # what came from another worker may be read-only
+def state_bytes(n_columns: int, n_problems: int, n_norms: int) -> int:
+    """Return the size of a row's state."""
+    return 8 * n_columns + n_problems + 4 * n_norms
+
+
+def prepare_state(state: RowState, n_rows: int, problem: Problem) -> bool:
+    """Fill a blank state, and return whether it was one."""
+    is_blank = "beta" not in state
+    if is_blank:
+        state["beta"] = np.zeros((n_rows, problem.n_columns))
+        state["active"] = np.ones((n_rows, problem.count), bool)
+    for name in "beta", "active":  # what came from another worker may be read-only
         state[name] = np.require(state[name], requirements="W")
-    return blank
+    return is_blank
 
 
-def awake_rows(state: State, problems: Array | slice = slice(None)) -> Array:
-    if "awake" not in state:
+def active_rows(state: RowState, problems: Array | slice = slice(None)) -> Array:
+    """Return a mask of the rows that are active in any of these problems, or an empty one for a blank state."""
+    if "active" not in state:
         return np.ones(0, bool)
-    awake = state["awake"][:, problems]
-    return awake[:, 0] if awake.shape[1] == 1 else np.asarray(awake.any(axis=1))
+    active = state["active"][:, problems]
+    return active[:, 0] if active.shape[1] == 1 else np.asarray(active.any(axis=1))
 
 
 def rows_as(X: Matrix, sparse: bool) -> Matrix:
-    """The blocks of a Dask array need not be alike."""
+    """Return X in the form of the whole data set. The blocks of a Dask array need not be alike."""
     if not sparse:
         return X.toarray() if sp.issparse(X) else X
-    X = X if sp.issparse(X) else sp.csr_array(X)
+    if not sp.issparse(X):
+        X = sp.csr_array(X)
     return X if X.indices.dtype == np.int32 else csr(X.data, X.indices.astype(np.int32), X.indptr, X.shape[1])
-
-
-def row_costs(block: Block, class_costs: Array) -> Array:
-    """For each row and problem."""
-    costs = class_costs[block.y[:, 0]] if block.y.shape[1] == 1 else np.take_along_axis(class_costs, block.y, 0)
-    return costs * block.weights[:, None] if len(block.weights) else costs

@@ -1,15 +1,9 @@
-"""Dual coordinate descent.
+"""Dual coordinate descent for the SVM on a working set (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
 
-Dual coordinate descent with one step size for all features, on a working set.
+For each row in random order:   alpha <- clip(alpha + residual / |x|^2, 0, cost),   w <- w + change * sign * x.
 
-Where costs are low and rows short, steps of their own save no sweeps. Without them a sweep touches only the stored
-entries, and many run in one call. The balance is kept near zero by an augmented Lagrangian, whose multiplier is the
-intercept.
-
-Plain descent for many SVMs on the same sparse rows, as for tags, classes or a list of C.
-
-Each problem takes one shard of a vector, and each feature one cache line. Waiting for memory is most of a visit, so
-sixteen problems take about as long as one. No row rests, since some problem nearly always needs it.
+The balance is kept near zero by an augmented Lagrangian, whose multiplier is the intercept. Rows that lie at a bound
+and far from the margin are dropped until the next check of all rows, which is LIBLINEAR's shrinking.
 """
 
 import itertools
@@ -24,18 +18,13 @@ from rpdask.native.random import bits, shuffle
 from rpdask.native.vectors import empty_lines, lanes_for, load, maximum, minimum, prefetch, splat, store
 from rpdask.solvers.linear.working_set.subproblem import COST_OF_BALANCE, Solution, Subproblem, lowest_among
 
-_GENTLE = 2.0  # a typical cost times squared length. Rows of unit length at C = 1 have 1.
 PENALTY = 0.03  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
-_EPOCHS_BETWEEN_LOOKS = 8  # at all rows and at the clock
-# A sweep estimates the gap from before its steps, and so too high: at first by this factor, and then as looks show.
-_FIRST_EXCESS, _AIM = 4.0, 0.7
+_EPOCHS_BETWEEN_CHECKS = 8  # of all rows, and of the clock
+_OVERESTIMATE = 4.0  # a sweep sees the gap from before its steps: at first this much too high, and then as checks show
+_AIM = 0.7  # of the tolerance
 
 
-def is_gentle(cost: float, squared_length: float) -> bool:
-    return cost * squared_length <= _GENTLE
-
-
-class _Rows(NamedTuple):
+class _SweptRows(NamedTuple):
     X: Any
     signs: Array
     costs: Array
@@ -44,78 +33,96 @@ class _Rows(NamedTuple):
     centre: Array
 
 
+def descend(svm: Subproblem, start: Solution, tol: float, n_epochs: float, key: np.uint64) -> tuple[Solution, bool]:
+    """Improve ``start`` with at most ``n_epochs`` visits a row on average. Also return whether ``tol`` was reached."""
+    rows = _SweptRows(operand(svm.X), svm.signs, svm.costs, svm.lengths, svm.along_centre, svm.centre)
+    n_rows = svm.shape[0]
+    alpha = start.alpha.copy()
+    b = float(start.b)
+    w, balance = svm.dual_weights(alpha)
+    uncentred_w = w + balance * svm.centre
+    penalty = PENALTY * svm.typical_length
+    active = np.arange(n_rows)
+    visits_left = int(n_epochs * n_rows)
+    overestimate = _OVERESTIMATE
+    while True:
+        key = np.uint64(bits(key, 0))
+        sums = float(balance), b, svm.mass(alpha) - w @ w / 2
+        goal = _AIM * overestimate * tol
+        most_visits = min(visits_left, _EPOCHS_BETWEEN_CHECKS * n_rows)
+        b, n_visits, estimate = _sweeps(rows, active, alpha, uncentred_w, sums, penalty, goal, most_visits, key)
+        visits_left -= n_visits + n_rows
+
+        balance = svm.held_balance + svm.signs @ alpha
+        w = uncentred_w - balance * svm.centre
+        residuals = svm.residuals(w, b)
+        gap = svm.gap(alpha, w, residuals, w, balance)
+        if gap <= tol or visits_left <= 0 or svm.time_left < 0:
+            return Solution(alpha, w, b), gap <= tol
+        overestimate = min(estimate / gap, _OVERESTIMATE)
+        is_optimal = np.where(residuals < 0, alpha == 0, alpha == svm.costs)
+        active = np.flatnonzero(~is_optimal | (np.abs(residuals) <= np.abs(residuals[~is_optimal]).max(initial=0)))
+
+
 @row_by_row
 def _sweeps(
-    rows: _Rows,
+    rows: _SweptRows,
     active: Array,
     alpha: Array,
-    total: Array,
+    uncentred_w: Array,
     sums: tuple[float, float, float],
     penalty: float,
     tol: float,
-    budget: int,
+    most_visits: int,
     key: np.uint64,
 ) -> tuple[float, int, float]:
-    """Until the ``active`` rows' gap seems within ``tol``, or ``budget`` visits are spent.
+    """Sweep until the ``active`` rows' gap seems within ``tol``. Return b, the visits and that estimate.
 
-    Gives b, the visits and the last estimate of the gap. ``total`` is ``sum(alpha * sign * x)`` over rows that are not
-    centred, so that sparse ones stay sparse. ``sums`` are the balance, the intercept and the dual objective.
+    ``uncentred_w`` is ``X' beta`` of the rows as they are, so that sparse ones stay sparse.
     """
     X, signs, costs, lengths, along_centre, centre = rows
-    balance, b, dual = sums
-    centre_length = centre_total = 0.0
+    balance, b, dual_objective = sums
+    centre_length = centre_score = 0.0
     for j in range(len(centre)):
-        centre_length, centre_total = centre_length + centre[j] ** 2, centre_total + centre[j] * total[j]
-    visits, size, reach, gap = 0, len(active), np.inf, 0.0
-    while size and visits < budget:
-        shuffle(active[:size], bits(key, visits))
-        gap, n_kept, n_moved, motion = 0.0, 0, 0, 0.0
-        for place in range(size):
-            i = active[place]
-            ask_for_row(X, active[min(place + 1, size - 1)])
-            score = dot(X, i, total) - centre_total + balance * (centre_length - along_centre[i])
+        centre_length += centre[j] ** 2
+        centre_score += centre[j] * uncentred_w[j]
+    n_visits = 0
+    n_active = len(active)
+    typical_violation = np.inf
+    gap = 0.0
+    while n_active and n_visits < most_visits:
+        shuffle(active[:n_active], bits(key, n_visits))
+        n_kept = n_moved = 0
+        gap = squared_violations = 0.0
+        for visit in range(n_active):
+            i = active[visit]
+            ask_for_row(X, active[min(visit + 1, n_active - 1)])
+            score = dot(X, i, uncentred_w) - centre_score + balance * (centre_length - along_centre[i])
             residual = 1 - signs[i] * (score + b + penalty * balance)
-            if (alpha[i] == 0 and residual < -reach) or (alpha[i] == costs[i] and residual > reach):
-                continue  # further from the margin than a typical violator, so it rests until the next look
-            active[n_kept], n_kept = i, n_kept + 1
-            new = min(max(alpha[i] + residual / (lengths[i] + penalty), 0.0), costs[i])
-            step = new - alpha[i]
+            if (alpha[i] == 0 and residual < -typical_violation) or (
+                alpha[i] == costs[i] and residual > typical_violation
+            ):
+                continue
+            active[n_kept] = i
+            n_kept += 1
+            new_alpha = min(max(alpha[i] + residual / (lengths[i] + penalty), 0.0), costs[i])
+            step = new_alpha - alpha[i]
             if step != 0:
                 gap += abs(residual) * (alpha[i] if residual < 0 else costs[i] - alpha[i])
-                dual += step * (residual - step * lengths[i] / 2)
-                alpha[i], n_moved, motion = new, n_moved + 1, motion + residual * residual
-                add_row(X, i, signs[i] * step, total)
-                balance, centre_total = balance + signs[i] * step, centre_total + signs[i] * step * along_centre[i]
-        b, visits, size = b + penalty * balance, visits + size, n_kept
-        reach = np.sqrt(motion / max(n_moved, 1))
-        if gap <= tol * dual:
+                dual_objective += step * (residual - step * lengths[i] / 2)
+                alpha[i] = new_alpha
+                n_moved += 1
+                squared_violations += residual * residual
+                add_row(X, i, signs[i] * step, uncentred_w)
+                balance += signs[i] * step
+                centre_score += signs[i] * step * along_centre[i]
+        b += penalty * balance
+        n_visits += n_active
+        n_active = n_kept
+        typical_violation = np.sqrt(squared_violations / max(n_moved, 1))
+        if gap <= tol * dual_objective:
             break
-    return b, visits, gap / max(dual, TINY)
-
-
-def descend_plainly(
-    problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64
-) -> tuple[Solution, bool]:
-    """Improve ``start`` with at most ``epochs`` visits a row on average. Also tells whether ``tol`` was reached."""
-    rows = _Rows(
-        operand(problem.X), problem.signs, problem.costs, problem.lengths, problem.along_centre, problem.centre
-    )
-    alpha, b, n_rows = start.alpha.copy(), float(start.b), problem.shape[0]
-    held_balance = problem.total_balance - problem.signs @ problem.alpha
-    (w, balance), budget, active = problem.pull(alpha), int(epochs * n_rows), np.arange(n_rows)
-    total, penalty, excess = w + balance * problem.centre, PENALTY * problem.typical_length, _FIRST_EXCESS
-    while True:
-        sums, key = (float(balance), b, problem.mass(alpha) - w @ w / 2), np.uint64(bits(key, 0))
-        allowance = min(budget, _EPOCHS_BETWEEN_LOOKS * n_rows)
-        b, visits, estimate = _sweeps(rows, active, alpha, total, sums, penalty, _AIM * excess * tol, allowance, key)
-        balance, budget = held_balance + problem.signs @ alpha, budget - visits - n_rows
-        residuals = problem.residuals(w := total - balance * problem.centre, b)
-        gap = problem.gap(alpha, w, residuals, w, balance)
-        if gap <= tol or budget <= 0 or problem.time_left < 0:
-            return Solution(alpha, w, b), gap <= tol
-        excess = min(estimate / gap, _FIRST_EXCESS)
-        settled = np.where(residuals < 0, alpha == 0, alpha == problem.costs)
-        active = np.flatnonzero(~settled | (np.abs(residuals) <= np.abs(residuals[~settled]).max(initial=0)))
+    return b, n_visits, gap / max(dual_objective, TINY)
 
 
 BUNDLE = lanes_for(np.float32)

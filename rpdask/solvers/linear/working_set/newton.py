@@ -1,19 +1,16 @@
-"""Newton's method.
+"""Newton's method on a working set: for the SVM, and for a smooth loss.
 
-Newton's linear system for the smoothed SVM.
+The SVM is solved by the method of multipliers (Rockafellar, 1976; Yan and Li, 2020). With the hinge smoothed about
+multipliers ``anchor``, a row's multiplier is
 
-Its matrix is ``D + sharpness * A' U A``. A holds the centred rows whose multiplier is strictly inside its
-bounds (the *band*) with a column of ones, U their weights, and D is the identity but for the intercept
-and any columns in very large units.
+    alpha = clip(anchor + sharpness * residual, 0, cost)
 
-Newton's method on a smoothed hinge, and the method of multipliers that makes it exact.
-
-With the hinge smoothed about multipliers ``anchor``, a row's multiplier is
-``clip(anchor + sharpness * residual, 0, cost)`` and the objective is piecewise quadratic. Moving the anchor
-to the result and solving again converges to the SVM, however badly the features are scaled.
+and the objective is piecewise quadratic, so Newton's method with an exact line search minimises it in a few steps.
+Moving the anchor to the result and solving again converges to the SVM, however badly the features are scaled.
 """
 
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -25,272 +22,321 @@ from rpdask.native.products import dots, weighted_sum
 from rpdask.solvers.linear.losses import SmoothLoss
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
-MAX_FACTORED = 4096  # a matrix of 128 MB; a larger system is solved by conjugate gradients
-_STIFFEST_COLUMN = 1e8  # D grows so that no large column outweighs it by more, which rounding can bear
-_TILE_BYTES, _LEAST_TILE_ROWS = 4 * 2**20, 1024  # centred at a time: little memory, but still an efficient product
-_NARROW = 64  # columns, whose system is cheap however few rows are in the band
-_ROUGH_STEP = 1e-2  # the residual of conjugate gradients: the line search forgives that much
-_FEWEST_PRODUCTS, _MOST_PRODUCTS, _CLOCK_TICK = 5, 300, 1e-6  # between them, as many as the deadline allows
-_LEAST_RIDGE, _RIDGE_GROWTH, _MOST_RIDGE = 1e-14, 100, 10  # from rounding up to the size of the diagonal
-
-
-class Hessian:
-    def __init__(self, problem: Subproblem, weights: Array) -> None:
-        self.problem, self.weights = problem, weights
-        self.counted = np.zeros(problem.shape[0], bool)
-        self.by_feature: Array | None = None
-        self.by_row: Array | None = None
-
-    def solve(self, band: Array, sharpness: float, damping: float, target: Array) -> Array:
-        """``damping`` is D's entry for the intercept, which comes last in ``target``."""
-        diagonal = np.append(np.ones(self.problem.shape[1]), damping)
-        diagonal[self.problem.large] = np.maximum(1, sharpness * self.problem.large_variances / _STIFFEST_COLUMN)
-        size, width = int(band.sum()), self.problem.shape[1]
-        if not size:
-            return target / diagonal
-        if min(size, width) > MAX_FACTORED:
-            return self._iterate(np.flatnonzero(band), sharpness, diagonal, target)
-        if width <= min(2 * size, MAX_FACTORED) or width <= _NARROW:
-            matrix = sharpness * self.feature_products(band)
-            matrix[np.diag_indices(width + 1)] += diagonal
-            return solve_positive(matrix, target)
-        chosen = np.flatnonzero(band)  # Woodbury's identity: a system with one equation a row
-        matrix = self._row_products(chosen) + 1 / damping
-        if len(large := self.problem.large):
-            apart = _dense(self.problem.X[chosen][:, large]) - self.problem.centre[large]
-            matrix += apart / diagonal[large] @ apart.T
-        matrix[np.diag_indices(size)] += 1 / (sharpness * self.weights[chosen])
-        factors = solve_positive(matrix, self._times(chosen, target / diagonal))
-        return (target - self._transposed_times(chosen, factors)) / diagonal
-
-    def _times(self, chosen: Array, z: Array) -> Array:
-        problem = self.problem
-        return dots(problem.X, z[:-1], chosen) + (z[-1] - problem.centre @ z[:-1])
-
-    def _transposed_times(self, chosen: Array, factors: Array) -> Array:
-        problem, total = self.problem, factors.sum()
-        return np.append(weighted_sum(problem.X, factors, chosen) - total * problem.centre, total)
-
-    def _centred(self, chosen: Array) -> Matrix:
-        rows = self.problem.X[chosen]
-        if self.problem.very_sparse:
-            return rows.astype(np.float64)
-        return (rows.toarray() if issparse(rows) else rows) - self.problem.centre
-
-    def feature_products(self, band: Array) -> Array:
-        """``A' U A``, corrected for the rows that entered or left the band since the last call."""
-        width = self.problem.shape[1]
-        if self.by_feature is None or np.count_nonzero(band != self.counted) > np.count_nonzero(band):
-            self.by_feature, self.counted = np.zeros((width + 1, width + 1)), np.zeros_like(band)
-        height = len(band) if self.problem.very_sparse else max(_LEAST_TILE_ROWS, _TILE_BYTES // (8 * width))
-        for combine, changed in (np.add, band & ~self.counted), (np.subtract, self.counted & ~band):
-            chosen, products = np.flatnonzero(changed), self.by_feature
-            for start in range(0, len(chosen), height):
-                roots = np.sqrt(self.weights[chosen[start : start + height]])
-                rows = self._centred(chosen[start : start + height]) * roots[:, None]
-                combine(products[:-1, :-1], _dense(rows.T @ rows), out=products[:-1, :-1])
-                combine(products[-1], np.append(rows.T @ roots, roots @ roots), out=products[-1])
-        self.by_feature[:, -1], self.counted = self.by_feature[-1], band
-        return self.by_feature
-
-    def _row_products(self, chosen: Array) -> Array:
-        """Without the large columns."""
-        n_rows, width = self.problem.shape
-        if n_rows > min(MAX_FACTORED, width):
-            return self._ordinary_products(chosen)
-        if self.by_row is None:
-            self.by_row = self._ordinary_products(np.arange(n_rows))
-        return self.by_row[np.ix_(chosen, chosen)]
-
-    def _ordinary_products(self, chosen: Array) -> Array:
-        rows = self._centred(chosen)
-        if len(self.problem.large):
-            rows = rows[:, np.delete(np.arange(rows.shape[1]), self.problem.large)]
-        return _dense(rows @ rows.T)
-
-    def _iterate(self, chosen: Array, sharpness: float, diagonal: Array, target: Array) -> Array:
-        weights = sharpness * self.weights[chosen]
-
-        def product(z: Array) -> Array:
-            return diagonal * z + self._transposed_times(chosen, weights * self._times(chosen, z))
-
-        started, matrix = monotonic(), LinearOperator((len(target),) * 2, product)  # which tries one product
-        affordable = self.problem.time_left / max(monotonic() - started, _CLOCK_TICK)
-        units = np.ones(len(target))
-        units[self.problem.large] = np.sqrt(weights.sum() * self.problem.large_variances)
-        scaled = LinearOperator(matrix.shape, lambda z: product(z / units) / units, dtype=float)
-        n_products = int(np.clip(affordable, _FEWEST_PRODUCTS, _MOST_PRODUCTS))
-        return cg(scaled, target / units, rtol=_ROUGH_STEP, maxiter=n_products)[0] / units
-
-
-def _dense(products: Matrix) -> Array:
-    return products.toarray() if issparse(products) else products
-
-
-def solve_positive(matrix: Array, target: Array) -> Array:
-    """Rounding can make the matrix indefinite. A slightly larger diagonal still gives a way downhill."""
-    diagonal, extra = matrix.diagonal().copy(), _LEAST_RIDGE
-    while extra < _MOST_RIDGE:
-        try:
-            return linalg.cho_solve((np.linalg.cholesky(matrix).T, False), target, check_finite=False)
-        except np.linalg.LinAlgError:
-            matrix[np.diag_indices(len(matrix))] = np.abs(diagonal) * (1 + extra)
-            extra *= _RIDGE_GROWTH
-    return target / np.abs(diagonal)
-
-
-_MAX_STEPS, _MAX_ANCHORS = 60, 40  # guards against a cycle of rounding; a problem needs a few of each
+# The method of multipliers:
+_MAX_ANCHORS = 40  # with the next: a guard against a cycle of rounding. A problem needs a few.
+_MAX_STEPS = 60
 _SHARPENING = 5.0  # a sharper hinge needs fewer anchors, but more steps for each
 _MAX_CONDITION = 1e13  # beyond it, a Cholesky factor in float64 gives no useful step
 _SLOPPINESS = 0.1  # the error that an anchor's solution may keep, as a share of its progress
-_MAX_BISECTIONS, _FLAT = 60, 1e-6  # of the line search: more than float64 has digits; a slope that counts as zero
 _WHOLE_STEP = 1e-3  # so near to length 1, a step that changes no row's piece has solved the problem
-_DAMPING = 1e-4  # a slight pull towards the old intercept keeps it finite when no row is in the band
-_NEAR_THE_END, _RELAPSE = (
-    1e-3,
-    100,
-)  # below this gap the best solution is kept; this much worse, rounding has taken over
+_DAMPING = 1e-4  # a slight pull towards the old intercept keeps it finite when no row is free
 _PAYS = 4  # the fall in the error for which another damped step is taken
-_SAMPLED_VALUES, _MEDIAN_TO_DEVIATION = 1000, 1.5  # enough for a median, and the ratio for normal values
+_NEAR_THE_END = 1e-3  # below this gap, the best solution is kept
+_RELAPSE = 100  # times that: rounding has taken over
+_MAX_BISECTIONS = 60  # of a line search: more than float64 has digits
+_FLAT = 1e-6  # of its first slope, which counts as zero
+
+# Its linear system:
+MAX_FACTORED = 4096  # a matrix of 128 MB; a larger system is solved by conjugate gradients
+_NARROW = 64  # columns, whose system is cheap however few rows are free
+_STIFFEST_COLUMN = 1e8  # D grows so that no large column outweighs it by more, which rounding can bear
+_TILE_BYTES = 4 * 2**20  # are centred at a time,
+_LEAST_TILE_ROWS = 1024  # but still enough for an efficient product
+_ROUGH_STEP = 1e-2  # the residual of conjugate gradients: the line search forgives that much
+_N_PRODUCTS = 5, 300  # between them, as many as the deadline allows
+_CLOCK_TICK = 1e-6
+_RIDGES = 1e-14 * 100.0 ** np.arange(8)  # from rounding up to the size of the diagonal
+
+# A smooth loss:
+_MOST_OPERATIONS = 2e9  # of a step, or a twentieth of a second. Beyond that, ADMM is quicker.
+_MOST_UNKNOWNS = 1000
+_MAX_SMOOTH_STEPS = 200  # separable rows gain a unit of margin a step
+_FINE_SHARE = 1e-8  # of the tolerance: each step squares the error, so exact weights cost only one more
+_ENOUGH_FALL = 1e-4  # of what the slope promises
+_ROUNDING = 1e-14  # of the objective
+_INTERCEPT_RIDGE = 1e-10  # of their curvature: adding a constant to all of a softmax's intercepts changes nothing
+_TILE_ENTRIES = 2**20
+
+
+class _Minimum(NamedTuple):
+    """Of the objective that is smoothed about one anchor."""
+
+    solution: Solution
+    residuals: Array
+    dual_w: Array
+    balance: float
+    is_reached: bool
+
+
+class HingeNewton:
+    """Its solutions are about the problem's centre."""
+
+    def __init__(self, svm: Subproblem) -> None:
+        self.svm = svm
+        self.largest_cost = svm.costs.max()
+        # Rows of any cost get the same width of smoothing.
+        self.stiffness = np.ones(svm.shape[0]) if svm.has_hard_margin else svm.costs / self.largest_cost
+        self.hessian = HingeHessian(svm, self.stiffness)
+
+    def solve(self, start: Solution, tol: float) -> Solution:
+        svm = self.svm
+        sharpness = min(self.largest_cost, 1 / svm.typical_length)
+        best = solution = start
+        least_gap = np.inf
+        for _ in range(_MAX_ANCHORS):
+            solution, residuals, dual_w, balance, is_reached = self._minimise(solution, sharpness)
+            if svm.has_hard_margin and svm.hulls_touch(solution.alpha, dual_w, balance):
+                return solution
+            gap = svm.gap(solution.alpha, solution.w, residuals, dual_w, balance)
+            if gap < least_gap or gap > _NEAR_THE_END:
+                best = solution
+                least_gap = gap
+            if gap <= tol or gap > _RELAPSE * least_gap or svm.time_left < 0:
+                break
+            if is_reached and sharpness * svm.ordinary_length < _MAX_CONDITION:
+                sharpness *= _SHARPENING
+        return best
+
+    def _minimise(self, start: Solution, sharpness: float) -> _Minimum:
+        svm = self.svm
+        anchor, w, b = start
+        slopes = sharpness * self.stiffness
+        damping = _DAMPING * min(sharpness, 1 / svm.ordinary_length)
+        residuals = svm.residuals(w, b)
+        last_pieces = np.empty(0, np.int8)
+        last_error = np.inf
+        length = 0.0
+        for n_steps in range(_MAX_STEPS + 1):
+            unclipped = anchor + slopes * residuals
+            alpha = np.clip(unclipped, 0, svm.costs)
+            pieces = (unclipped > 0).astype(np.int8) + (unclipped >= svm.costs)
+            dual_w, balance = svm.dual_weights(alpha)
+            gradient = np.append(w - dual_w, damping * (b - start.b) - balance)
+
+            error = gradient[:-1] @ gradient[:-1] + svm.typical_length * gradient[-1] ** 2
+            is_small = error <= _SLOPPINESS * (np.square(alpha - anchor) / slopes).sum()
+            is_exact = abs(length - 1) < _WHOLE_STEP and np.array_equal(pieces, last_pieces)
+            if len(svm.large_columns):  # their damped steps are not exact: go on while that pays
+                is_exact = is_exact and error > last_error / _PAYS
+            if is_small or is_exact or n_steps == _MAX_STEPS or (n_steps > 1 and svm.time_left < 0):
+                break
+
+            step = -self.hessian.solve(pieces == 1, sharpness, damping, gradient)
+            if not gradient @ step < 0:
+                break
+            changes = -svm.signs * svm.scores(step[:-1], step[-1])
+            curvature = step[:-1] @ step[:-1] + damping * step[-1] ** 2
+            length = _line_search(unclipped, slopes * changes, svm.costs, changes, gradient @ step, curvature)
+            w = w + length * step[:-1]
+            b = b + length * step[-1]
+            residuals = residuals + length * changes
+            last_pieces = pieces
+            last_error = error
+        return _Minimum(Solution(alpha, w, b), residuals, dual_w, balance, n_steps < _MAX_STEPS)
 
 
 @compiled_sums
-def _line_search(raw: Array, slopes: Array, costs: Array, pulls: Array, descent: float, curvature: float) -> float:
-    """The root of the derivative along a step, which is piecewise linear and rises from ``descent``."""
-    low, high, length = 0.0, np.inf, 1.0
+def _line_search(
+    unclipped: Array, slopes: Array, costs: Array, changes: Array, first_derivative: float, curvature: float
+) -> float:
+    """Return the root of the derivative along a step, which is piecewise linear and rises."""
+    low = 0.0
+    high = np.inf
+    length = 1.0
     for _ in range(_MAX_BISECTIONS):
-        derivative, second = descent + length * curvature, curvature
-        for i in range(len(raw)):
-            moved = raw[i] + length * slopes[i]
-            derivative += pulls[i] * (min(max(moved, 0.0), costs[i]) - min(max(raw[i], 0.0), costs[i]))
-            second += pulls[i] * slopes[i] * ((moved > 0) & (moved < costs[i]))
-        if abs(derivative) <= -_FLAT * descent:
+        derivative = first_derivative + length * curvature
+        second = curvature
+        for i in range(len(unclipped)):
+            moved = unclipped[i] + length * slopes[i]
+            derivative += changes[i] * (min(max(moved, 0.0), costs[i]) - min(max(unclipped[i], 0.0), costs[i]))
+            second += changes[i] * slopes[i] * ((moved > 0) & (moved < costs[i]))
+        if abs(derivative) <= -_FLAT * first_derivative:
             break
-        low, high = (length, high) if derivative < 0 else (low, length)
+        if derivative < 0:
+            low = length
+        else:
+            high = length
         length -= derivative / second
         if not low < length < high:
             length = (low + high) / 2 if high < np.inf else 2 * low
     return length
 
 
-def typical_size(values: Array) -> float:
-    """The standard deviation if they were normal, unmoved by a few huge ones."""
-    return _MEDIAN_TO_DEVIATION * float(np.median(np.abs(values[:: 1 + len(values) // _SAMPLED_VALUES])))
+class HingeHessian:
+    """``D + sharpness * A' U A``.
 
+    A holds the centred *free* rows, whose multiplier is strictly inside its bounds, with a column of ones. U has their
+    weights. D is the identity but for the intercept and any large columns.
+    """
 
-class Newton:
-    """Solutions here are about the problem's centre."""
+    def __init__(self, svm: Subproblem, weights: Array) -> None:
+        self.svm = svm
+        self.weights = weights
+        self._counted = np.zeros(svm.shape[0], bool)
+        self._by_feature: Array | None = None
+        self._by_row: Array | None = None
 
-    def __init__(self, problem: Subproblem) -> None:
-        self.problem, hard = problem, np.isinf(problem.costs).any()
-        self.unit_cost = np.inf if hard else problem.costs.max()
-        # Rows of any cost get the same width of smoothing.
-        self.stiffness = np.ones(problem.shape[0]) if hard else problem.costs / self.unit_cost
-        self.hessian = Hessian(problem, self.stiffness)
+    def solve(self, free: Array, sharpness: float, damping: float, target: Array) -> Array:
+        """``damping`` is D's entry for the intercept, which comes last in ``target``."""
+        svm = self.svm
+        width = svm.shape[1]
+        diagonal = np.append(np.ones(width), damping)
+        diagonal[svm.large_columns] = np.maximum(1, sharpness * svm.large_variances / _STIFFEST_COLUMN)
+        rows = np.flatnonzero(free)
+        if not len(rows):
+            return target / diagonal
+        if min(len(rows), width) > MAX_FACTORED:
+            return self._by_conjugate_gradients(rows, sharpness, diagonal, target)
+        if width > min(2 * len(rows), MAX_FACTORED) and width > _NARROW:
+            return self._by_woodbury(rows, sharpness, diagonal, target)
+        matrix = sharpness * self._feature_products(free)
+        matrix[np.diag_indices(width + 1)] += diagonal
+        return _solve_positive(matrix, target)
 
-    def exact(self, start: Solution, tol: float) -> Solution:
-        problem, solution = self.problem, start
-        sharpness = min(self.unit_cost, 1 / problem.typical_length)
-        best, least = start, np.inf
-        for _ in range(_MAX_ANCHORS):
-            solution, residuals, pulled, balance, finished = self._minimise(solution, sharpness)
-            gap = problem.gap(solution.alpha, solution.w, residuals, pulled, balance)
-            if np.isinf(self.unit_cost) and problem.hulls_touch(solution.alpha, pulled, balance):
-                return solution
-            if gap < least or gap > _NEAR_THE_END:
-                best, least = solution, gap
-            if gap <= tol or gap > _RELAPSE * least or problem.time_left < 0:
-                break
-            if finished and sharpness * problem.ordinary_length < _MAX_CONDITION:
-                sharpness *= _SHARPENING
-        return best
+    def _by_woodbury(self, rows: Array, sharpness: float, diagonal: Array, target: Array) -> Array:
+        """Solve a system with one equation for each free row."""
+        large = self.svm.large_columns
+        matrix = self._row_products(rows) + 1 / diagonal[-1]
+        if len(large):
+            apart = _dense(self.svm.X[rows][:, large]) - self.svm.centre[large]
+            matrix += apart / diagonal[large] @ apart.T
+        matrix[np.diag_indices(len(rows))] += 1 / (sharpness * self.weights[rows])
+        factors = _solve_positive(matrix, self._times(rows, target / diagonal))
+        return (target - self._transposed_times(rows, factors)) / diagonal
 
-    def _minimise(self, start: Solution, sharpness: float) -> tuple[Solution, Array, Array, float, bool]:
-        problem, (anchor, w, b) = self.problem, start
-        costs, slopes = problem.costs, sharpness * self.stiffness
-        damping = _DAMPING * min(sharpness, 1 / problem.ordinary_length)
-        residuals, last_pieces, length = problem.residuals(w, b), None, 0.0
-        last_error = np.inf
-        for steps in range(_MAX_STEPS + 1):
-            raw = anchor + slopes * residuals
-            alpha, pieces = np.clip(raw, 0, costs), (raw > 0).astype(np.int8) + (raw >= costs)
-            pulled, balance = problem.pull(alpha)
-            gradient = np.append(w - pulled, damping * (b - start.b) - balance)
-            error = gradient[:-1] @ gradient[:-1] + problem.typical_length * gradient[-1] ** 2
-            progress = (np.square(alpha - anchor) / slopes).sum()
-            on_last_piece = abs(length - 1) < _WHOLE_STEP and np.array_equal(pieces, last_pieces)  # type: ignore[arg-type]
-            if on_last_piece and len(problem.large):  # their damped steps are not exact: go on while that pays
-                on_last_piece = error > last_error / _PAYS
-            last_error = error
-            spent = steps == _MAX_STEPS or (steps > 1 and problem.time_left < 0)
-            if error <= _SLOPPINESS * progress or on_last_piece or spent:
-                break
-            step = -self.hessian.solve(pieces == 1, sharpness, damping, gradient)
-            if not gradient @ step < 0:
-                break
-            change = -problem.signs * problem.scores(step[:-1], step[-1])
-            curvature = step[:-1] @ step[:-1] + damping * step[-1] ** 2
-            length = _line_search(raw, slopes * change, costs, change, gradient @ step, curvature)
-            w, b, last_pieces = w + length * step[:-1], b + length * step[-1], pieces
-            residuals = residuals + length * change
-        return Solution(alpha, w, b), residuals, pulled, balance, steps < _MAX_STEPS
+    def _by_conjugate_gradients(self, rows: Array, sharpness: float, diagonal: Array, target: Array) -> Array:
+        weights = sharpness * self.weights[rows]
+        units = np.ones(len(target))
+        units[self.svm.large_columns] = np.sqrt(weights.sum() * self.svm.large_variances)
 
+        def product(scaled: Array) -> Array:
+            z = scaled / units
+            return (diagonal * z + self._transposed_times(rows, weights * self._times(rows, z))) / units
 
-# A step takes the rows times the square of the unknowns. Beyond a twentieth of a second, descent is quicker.
-_MOST_OPERATIONS, _MOST_UNKNOWNS = 2e9, 1000
-_MAX_SMOOTH_STEPS, _MAX_HALVINGS = 200, 60  # separable rows gain a unit of margin a step; float64 has no more digits
-_FINE_SHARE = 1e-8  # of the tolerance: each step squares the error, so exact weights cost only one more
-_ENOUGH_FALL, _ROUNDING = 1e-4, 1e-14  # of what the slope promises; and of the objective
-_INTERCEPT_RIDGE = 1e-10  # of their curvature: adding a constant to all of a softmax's intercepts changes nothing
-_TILE_ENTRIES = 2**20
+        started = monotonic()
+        matrix = LinearOperator((len(target),) * 2, product)  # which tries one product
+        affordable = self.svm.time_left / max(monotonic() - started, _CLOCK_TICK)
+        return cg(matrix, target / units, rtol=_ROUGH_STEP, maxiter=int(np.clip(affordable, *_N_PRODUCTS)))[0] / units
+
+    def _times(self, rows: Array, z: Array) -> Array:
+        return dots(self.svm.X, z[:-1], rows) + (z[-1] - self.svm.centre @ z[:-1])
+
+    def _transposed_times(self, rows: Array, factors: Array) -> Array:
+        total = factors.sum()
+        return np.append(weighted_sum(self.svm.X, factors, rows) - total * self.svm.centre, total)
+
+    def _centred(self, rows: Array) -> Matrix:
+        X = self.svm.X[rows]
+        return X.astype(np.float64) if self.svm.very_sparse else _dense(X) - self.svm.centre
+
+    def _feature_products(self, free: Array) -> Array:
+        """Return ``A' U A``, corrected for the rows that became free or ceased to be since the last call."""
+        width = self.svm.shape[1]
+        if self._by_feature is None or np.count_nonzero(free != self._counted) > np.count_nonzero(free):
+            self._by_feature = np.zeros((width + 1, width + 1))
+            self._counted = np.zeros_like(free)
+        products = self._by_feature
+        height = len(free) if self.svm.very_sparse else max(_LEAST_TILE_ROWS, _TILE_BYTES // (8 * width))
+        for combine, changed in (np.add, free & ~self._counted), (np.subtract, self._counted & ~free):
+            rows = np.flatnonzero(changed)
+            for start in range(0, len(rows), height):
+                roots = np.sqrt(self.weights[rows[start : start + height]])
+                tile = self._centred(rows[start : start + height]) * roots[:, None]
+                combine(products[:-1, :-1], _dense(tile.T @ tile), out=products[:-1, :-1])
+                combine(products[-1], np.append(tile.T @ roots, roots @ roots), out=products[-1])
+        products[:, -1] = products[-1]
+        self._counted = free
+        return products
+
+    def _row_products(self, rows: Array) -> Array:
+        """Return ``A A'`` without the large columns. Those of a few wide rows are computed only once."""
+        n_rows, width = self.svm.shape
+        if n_rows > min(MAX_FACTORED, width):
+            return self._ordinary_products(rows)
+        if self._by_row is None:
+            self._by_row = self._ordinary_products(np.arange(n_rows))
+        return self._by_row[np.ix_(rows, rows)]
+
+    def _ordinary_products(self, rows: Array) -> Array:
+        X = self._centred(rows)
+        if len(self.svm.large_columns):
+            X = X[:, np.delete(np.arange(X.shape[1]), self.svm.large_columns)]
+        return _dense(X @ X.T)
 
 
 def is_cheap(n_rows: int, n_features: int, n_columns: int) -> bool:
-    unknowns = (n_features + 1) * n_columns
-    return unknowns <= _MOST_UNKNOWNS and n_rows * unknowns**2 <= _MOST_OPERATIONS
+    """Return whether `smooth_newton` is quicker than ADMM."""
+    n_unknowns = (n_features + 1) * n_columns
+    return n_unknowns <= _MOST_UNKNOWNS and n_rows * n_unknowns**2 <= _MOST_OPERATIONS
 
 
-def solve_smooth(
+def smooth_newton(
     loss: SmoothLoss, X: Matrix, y: Array, costs: Array, W: Array, b: Array, tol: float, deadline: float
 ) -> tuple[Array, Array, Array]:
-    """The multipliers, weights and intercepts, from this start."""
-    Z = np.column_stack([X.toarray() if issparse(X) else X, np.ones(len(y))])
-    Z[:, :-1] -= (centre := Z[:, :-1].mean(axis=0))
-    penalised = np.append(np.ones(len(W)), 0)[:, None]
+    """Return the multipliers, weights and intercepts, by Newton's method with backtracking on all rows."""
+    Z = np.column_stack([_dense(X), np.ones(len(y))])
+    centre = Z[:, :-1].mean(axis=0)
+    Z[:, :-1] -= centre
+    is_penalised = np.append(np.ones(len(W)), 0)[:, None]
 
     def objective(V: Array) -> float:
         return np.square(V[:-1]).sum() / 2 + costs @ loss.values(Z @ V, y)
 
     V = min(np.vstack([W, b + centre @ W]), np.zeros((len(W) + 1, len(b))), key=objective)
-    value, last_error = objective(V), np.inf
-    for steps in range(_MAX_SMOOTH_STEPS + 1):
-        beta = loss.multipliers(scores := Z @ V, y, costs[:, None])
-        gradient = penalised * V - Z.T @ beta
+    value = objective(V)
+    last_error = np.inf
+    for n_steps in range(_MAX_SMOOTH_STEPS + 1):
+        scores = Z @ V
+        beta = loss.multipliers(scores, y, costs[:, None])
+        gradient = is_penalised * V - Z.T @ beta
         error = np.square(gradient[:-1]).sum() / 2 + np.abs(gradient[-1]).sum()
-        if error <= _FINE_SHARE * tol * value or steps == _MAX_SMOOTH_STEPS or (steps and monotonic() > deadline):
+        if error <= _FINE_SHARE * tol * value or n_steps == _MAX_SMOOTH_STEPS or (n_steps and monotonic() > deadline):
             break
-        hessian = _hessian(Z, *loss.curvatures(scores, costs))
-        step = -solve_positive(hessian, gradient.T.ravel()).reshape(len(b), -1).T
+        hessian = _smooth_hessian(Z, *loss.second_derivatives(scores, y, costs))
+        step = -_solve_positive(hessian, gradient.T.ravel()).reshape(len(b), -1).T
         slope = np.vdot(gradient, step)
         if -slope <= _ROUNDING * value and error >= last_error:
             break
-        for _ in range(_MAX_HALVINGS):
-            if (tried := objective(V + step)) <= value * (1 + _ROUNDING) + _ENOUGH_FALL * slope:
+        for _ in range(_MAX_BISECTIONS):
+            tried = objective(V + step)
+            if tried <= value * (1 + _ROUNDING) + _ENOUGH_FALL * slope:
                 break
-            step, slope = step / 2, slope / 2
-        V, value, last_error = V + step, tried, error
+            step = step / 2
+            slope = slope / 2
+        V = V + step
+        value = tried
+        last_error = error
     return beta, V[:-1], V[-1] - centre @ V[:-1]
 
 
-def _hessian(Z: Array, diagonals: Array, outers: Array) -> Array:
+def _smooth_hessian(Z: Array, diagonals: Array, outers: Array) -> Array:
     """The unknowns go column by column, each with its intercept last."""
-    width, n_columns = Z.shape[1], diagonals.shape[1]
-    hessian, height = np.zeros((n_columns * width,) * 2), max(1, _TILE_ENTRIES // (n_columns * width))
-    for start in range(0, len(Z) if outers.any() else 0, height):
-        products = (outers[start : start + height, :, None] * Z[start : start + height, None]).reshape(-1, len(hessian))
-        hessian -= products.T @ products
-    for c in range(n_columns):
-        weighted, own = Z * np.sqrt(diagonals[:, c, None]), slice(c * width, (c + 1) * width)
-        hessian[own, own] = weighted.T @ weighted + np.diag(np.append(np.ones(width - 1), 0))
-        hessian[own.stop - 1, own.stop - 1] *= 1 + _INTERCEPT_RIDGE
+    width = Z.shape[1]
+    size = diagonals.shape[1] * width
+    hessian = np.zeros((size, size))
+    if outers.any():
+        height = max(1, _TILE_ENTRIES // size)
+        for start in range(0, len(Z), height):
+            products = (outers[start : start + height, :, None] * Z[start : start + height, None]).reshape(-1, size)
+            hessian -= products.T @ products
+    for column, curvatures in enumerate(diagonals.T):
+        weighted = Z * np.sqrt(curvatures[:, None])
+        unknowns = slice(column * width, (column + 1) * width)
+        hessian[unknowns, unknowns] = weighted.T @ weighted + np.diag(np.append(np.ones(width - 1), 0))
+        hessian[unknowns.stop - 1, unknowns.stop - 1] *= 1 + _INTERCEPT_RIDGE
     return hessian
+
+
+def _dense(X: Matrix) -> Array:
+    return X.toarray() if issparse(X) else X
+
+
+def _solve_positive(matrix: Array, target: Array) -> Array:
+    """Rounding can make the matrix indefinite. A slightly larger diagonal still gives a way downhill."""
+    diagonal = np.abs(matrix.diagonal())
+    for ridge in _RIDGES:
+        try:
+            return linalg.cho_solve((np.linalg.cholesky(matrix).T, False), target, check_finite=False)
+        except np.linalg.LinAlgError:
+            matrix[np.diag_indices(len(matrix))] = diagonal * (1 + ridge)
+    return target / diagonal

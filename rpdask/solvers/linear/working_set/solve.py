@@ -1,300 +1,299 @@
-"""Solving a working set.
+"""Solving a working set: a problem's active rows go to one task, and all other multipliers are held fixed."""
 
-A working set of sparse rows in fewer columns, so that its weights stay in the cache.
-
-Columns that no row has are left out. Those that only one row has become one column of that row, with their length.
-That is an orthonormal change of basis, so the solution is the same.
-"""
-
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from time import monotonic
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.sparse import issparse
 
-from rpdask.engine.buffers import Chunk, State
-from rpdask.engine.partitions import Block
-from rpdask.native.jit import Array, Matrix, compiled, row_by_row
-from rpdask.native.matrices import csr, stack_rows
-from rpdask.native.products import operand, times
-from rpdask.native.random import bits, uniforms
-from rpdask.native.vectors import prefetch
-from rpdask.solvers.linear.admm import Descent, start_consensus
-from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss
-from rpdask.solvers.linear.passes import Solved
-from rpdask.solvers.linear.problem import awake_rows, classes_in, fill_blank, rows_as
-from rpdask.solvers.linear.profile import Surveying
-from rpdask.solvers.linear.sweep import LENGTH
-from rpdask.solvers.linear.working_set.dual_descent import descend_plainly, descend_together, is_gentle
-from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, Newton, solve_smooth, typical_size
+from rpdask.engine.buffers import RowState, ShardBlock
+from rpdask.engine.stateful import GatherPass
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.products import times
+from rpdask.native.random import uniforms
+from rpdask.solvers.linear.losses import SmoothLoss, signs_of
+from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
+from rpdask.solvers.linear.state import SolverState
+from rpdask.solvers.linear.working_set.compaction import compacted
+from rpdask.solvers.linear.working_set.dual_descent import descend, descend_together
+from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, HingeNewton, smooth_newton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
-CACHED_WIDTH = 2**16  # weights of half a MB stay in the second-level cache as they are
-_MOST_COUNTED = 255  # one byte a column
-_AHEAD = 32  # entries, whose loads from memory overlap
-
-
-class Basis(NamedTuple):
-    width: int
-    matrix: Matrix | None = None
-    """For each old column, its share in its new one. None if nothing changed."""
-
-    def into(self, W: Array) -> Array:
-        if self.matrix is None:
-            return W
-        if not W.any():
-            return np.zeros((self.width, W.shape[1]))
-        return self.matrix.T @ W
-
-    def out_of(self, new: Array) -> Array:
-        return new if self.matrix is None else self.matrix @ new
-
-    def replacing(self, W: Array, new: Array) -> Array:
-        """W, with the part that lies in this basis replaced."""
-        return new if self.matrix is None else W + self.out_of(new - self.into(W))
-
-
-@row_by_row
-def _count(columns: Array, counts: Array) -> None:
-    for column in columns:
-        counts[column] += counts[column] < _MOST_COUNTED
-
-
-@compiled
-def _number_shared(counts: Array) -> tuple[Array, int]:
-    """The commonest columns come first, so that they share cache lines. Those of one row or none get -1."""
-    firsts, targets = np.zeros(_MOST_COUNTED + 2, np.int32), np.full(len(counts), -1, np.int32)
-    for count in counts:
-        firsts[count - 1] += count > 1
-    for count in range(_MOST_COUNTED - 1, 0, -1):
-        firsts[count] += firsts[count + 1]
-    for j, count in enumerate(counts):
-        if count > 1:
-            targets[j] = firsts[count]
-            firsts[count] += 1
-    return targets, firsts[1]
-
-
-@row_by_row
-def _append(X: Any, targets: Array, shares: Array, out: Any, row: int, width: int, singles: Array) -> int:
-    """Write the rows to ``out``, from ``row`` on. Returns the width, which grows by each row's own column."""
-    values, columns, starts = X
-    new_values, new_columns, new_starts = out
-    filled = np.uint64(new_starts[row])
-    for i in range(len(starts) - 1):
-        n_singles = np.uint64(0)
-        for entry in range(starts[i], starts[i + 1]):  # with no branch, since none could be predicted
-            prefetch(targets, columns[min(np.int64(entry) + _AHEAD, len(columns) - 1)])
-            target = targets[columns[entry]]
-            new_values[filled], new_columns[filled], singles[n_singles] = values[entry], target, entry
-            filled, n_singles = filled + np.uint64(target >= 0), n_singles + np.uint64(target < 0)
-        squares = 0.0
-        for entry in singles[:n_singles]:
-            squares += np.float64(values[entry]) ** 2
-        if squares > 0:
-            new_values[filled], new_columns[filled] = np.sqrt(squares), width
-            for entry in singles[:n_singles]:
-                targets[columns[entry]], shares[columns[entry]] = width, values[entry] / np.sqrt(squares)
-            filled, width = filled + np.uint64(1), width + 1
-        new_starts[row + i + 1] = filled
-    return width
-
-
-def compacted(parts: Sequence[Matrix]) -> tuple[Matrix, Basis]:
-    """The parts as one matrix."""
-    old_width, n_entries = parts[0].shape[1], sum(part.size for part in parts)
-    if not issparse(parts[0]) or old_width <= min(CACHED_WIDTH, n_entries):
-        return stack_rows(parts), Basis(old_width)
-    counts = np.zeros(old_width, np.uint8)
-    for part in parts:
-        _count(operand(part)[1], counts)
-    if counts[-1] and (counts[:-1] >= counts[1:]).all():  # as rows are that have been compacted before
-        return stack_rows(parts), Basis(old_width)
-    (targets, width), shares, row = _number_shared(counts), (counts > 1).astype(float), 0
-    starts = np.zeros(1 + sum(part.shape[0] for part in parts), np.int32)
-    values, columns = np.empty(n_entries), np.empty(n_entries, np.int32)
-    singles = np.empty(max(part.nnz for part in parts), np.uint32)
-    for part in parts:
-        width = _append(operand(part), targets, shares, (values, columns, starts), row, width, singles)
-        row += part.shape[0]
-    used, width = targets >= 0, max(width, 1)
-    basis = Basis(width, csr(shares[used], targets[used], np.append(0, np.cumsum(used)).astype(np.int32), width))
-    return csr(values[: starts[-1]], columns[: starts[-1]], starts, basis.width), basis
-
-
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
-_HARSH = 300  # a cost times squared length, beyond which descent on dense rows rarely ends in its time
-_FINE_SHARE, _ROUGH_SHARE = 1e-4, 0.1  # of the tolerance, for Newton's method where it is cheap, and where it is not
-# Of the tolerance. The rest is for any rows that are held fixed, and for balancing.
-_DESCENT_SHARE, _DESCENT_SHARE_OF_ALL = 0.4, 0.9
-_LEAST_EPOCHS, _RANK_AN_EPOCH = 20, 8  # descent gets about the time that Newton's method would take
-_SWEEP_OVERHEAD = 300  # in rows, which take as long as the rest of a sweep
-_SWEEPS_BETWEEN_LOOKS = 10  # at all rows, which wakes those that rest wrongly
+_HIGH_COST = 300  # times a row's squared length. Beyond it, descent on dense rows rarely ends in its time.
+_LEAST_EPOCHS = 20  # of descent,
+_RANK_AN_EPOCH = 8  # which gets about the time that Newton's method would take
 
+# What a solver aims for, in tolerances. The rest is for any rows that are held fixed, and for balancing.
+_CHEAP_NEWTON_GOAL = 1e-4
+_NEWTON_GOAL = 0.1
+_DESCENT_GOAL = 0.4
+_DESCENT_GOAL_ON_ALL_ROWS = 0.9
 
-def solve_margin(
-    problem: Subproblem, start: Solution, tol: float, complete: bool, key: np.uint64
-) -> tuple[Solution, bool]:
-    """A ``complete`` working set has all rows. Also tells whether it has proven that there is no hard margin."""
-    solution, rank, solved = problem.centred(start), min(problem.shape), False
-    cost = problem.costs.mean()
-    hopeless = cost * problem.typical_length > _HARSH and rank <= MAX_FACTORED and not problem.very_sparse
-    descends = rank > ALWAYS_NEWTON and not len(problem.large) and not hopeless
-    if descends:
-        epochs = _LEAST_EPOCHS + min(rank, MAX_FACTORED) / _RANK_AN_EPOCH
-        method = descend_plainly if is_gentle(cost, problem.typical_length) else descend
-        share = _DESCENT_SHARE_OF_ALL if complete else _DESCENT_SHARE
-        solution, solved = method(problem, solution, share * tol, epochs, key)
-        if solved and np.isfinite(problem.costs).all():
-            return problem.uncentred(solution), False
-    if not solved and not (descends and problem.time_left < 0):
-        solution = Newton(problem).exact(solution, tol * (_FINE_SHARE if rank <= ALWAYS_NEWTON else _ROUGH_SHARE))
-    held_balance = problem.total_balance - problem.signs @ problem.alpha
-    solution = solution._replace(b=problem.best_intercept(solution.w, solution.b, held_balance))
-    hard = bool(np.isinf(problem.costs).any())
-    return problem.uncentred(solution), hard and problem.hulls_touch(solution.alpha, *problem.pull(solution.alpha))
-
-
-def descend(problem: Subproblem, start: Solution, tol: float, epochs: float, key: np.uint64) -> tuple[Solution, bool]:
-    """Improve ``start`` with at most ``epochs`` visits a row on average. Also tells whether ``tol`` was reached."""
-    X, signs, (n_rows, _) = problem.X, problem.signs, problem.shape
-    loss, class_costs, is_open = Hinge(np.array([1])), np.ones((2, 1)), np.ones(1, bool)
-    survey = Surveying(problem.shape, issparse(X), key).of(X)
-    consensus = start_consensus(survey, n_rows, loss, problem.costs.mean(keepdims=True), 1, tol)
-    shift = consensus.metric.centre - problem.centre  # from the problem's centre to the metric's
-    consensus.place(start.w[:, None].copy(), np.array([start.b + shift @ start.w]))
-    notes = consensus.metric.notes(X, consensus.dtype)
-    state = {"beta": (signs * start.alpha)[:, None], "awake": np.ones((n_rows, 1), bool), "notes": notes}
-    chunk = Chunk(Block(X, (signs[:, None] > 0).astype(np.int32), 0, np.empty(0), problem.costs), None, state)
-    budget, goal, (pulled, balance) = epochs * n_rows, 0.0, problem.pull(start.alpha)
-    while True:
-        consensus.U, consensus.balances = (pulled - balance * shift)[:, None], np.array([balance])
-        for _ in range(_SWEEPS_BETWEEN_LOOKS):
-            key = np.uint64(bits(key, 0))
-            shard = Descent(consensus.orders(is_open, key), 0, loss, class_costs, consensus.metric, issparse(X))
-            shard.visit([chunk])
-            progress = shard.end()
-            budget -= progress.n_visits + _SWEEP_OVERHEAD
-            # It gets no goal to calm down for: the rows that are held fixed feel even a small lag.
-            if consensus.combine(progress, is_open, 0.0).item() < goal:
-                break
-        alpha, w = signs * state["beta"][:, 0], consensus.W[:, 0].copy()
-        b, (pulled, balance) = float(consensus.b[0] - shift @ w), problem.pull(alpha)
-        residuals, budget = problem.residuals(w, b), budget - n_rows
-        gap = problem.gap(alpha, w, residuals, pulled, balance)
-        if gap <= tol or budget <= 0 or problem.time_left < 0:
-            return Solution(alpha, w, b), gap <= tol
-        goal = tol / 2 * max(problem.mass(alpha) - w @ w / 2, problem.mass(alpha) / 2)
-        leeway = np.where(alpha <= 0, -residuals, np.where(alpha >= problem.costs, residuals, 0))
-        state["awake"][:, 0] = (leeway <= 0) | (leeway**2 < consensus.reaches * notes[:, LENGTH])
-
-
+_NEXT_MOVE = 0.4  # the next solve moves the scores by about this share of the last one's move
+# A working set of little more than the support vectors overshoots, and activates many. So the shrinking distance grows
+# by a factor until the working set is so full, up to some margins.
+_FULLNESS = 0.6
+_MOST_WIDENING = 2.0
+_FARTHEST = 1.0
 _MEASURED_ROWS = 256  # enough for a median
+_MEDIAN_TO_DEVIATION = 1.5  # of normal values
 
 
-class Piece(NamedTuple):
-    rows: Array
+class _SelectedRows(NamedTuple):
     X: Matrix
+    rows: Array
     y: Array
     weights: Array
     beta: Array
 
 
-@dataclass(frozen=True)
-class Picking:
+@dataclass
+class Selection(GatherPass):
+    """The pass that picks each working set's rows."""
+
+    problem: Problem
     groups: list[range]
     """The problems of each working set. Several share one only if it has all rows."""
     shares: Array
-    """For each problem, the share of its awake rows to take, beside all support vectors."""
-    all_rows: bool
-    n_columns: int
-    tags: Array
+    """For each problem, the share of its active rows to take, beside all support vectors."""
     sparse: bool
     key: np.uint64
+    all_rows: bool
     name = "working-set"
 
-    def matters(self, state: State) -> Array:
-        return awake_rows(state)
+    def active_rows(self, state: RowState) -> Array:
+        return active_rows(state)
 
-    def pieces(self, chunk: Chunk) -> Iterator[tuple[Hashable, Piece]]:
-        (block, held, state), size = chunk, self.n_columns // len(self.shares)
-        fill_blank(state, len(block.y), self.n_columns, len(self.shares))
-        X, weights = rows_as(block.X, self.sparse), block.row_weights
+    def select(self, shard_block: ShardBlock) -> Iterator[tuple[Hashable, _SelectedRows]]:
+        block, _, state, _ = shard_block
+        prepare_state(state, len(block.y), self.problem)
+        X = rows_as(block.X, self.sparse)
+        weights = block.row_weights
         for group in self.groups:
-            p, beta = group.start, state["beta"][:, group.start * size : group.stop * size]
-            rows = np.flatnonzero(state["awake"][:, p] | self.all_rows)
-            if self.shares[p] < 1:
-                rows = rows[(uniforms(self.key, block.start + rows) < self.shares[p]) | beta[rows].any(axis=1)]
+            beta = state["beta"][:, self.problem.columns_of(group)]
+            rows = np.flatnonzero(state["active"][:, group.start] | self.all_rows)
+            share = self.shares[group.start]
+            if share < 1:
+                rows = rows[(uniforms(self.key, block.start + rows) < share) | beta[rows].any(axis=1)]
             if len(rows):
-                own = X if len(rows) == X.shape[0] else X[rows if held is None else np.searchsorted(held, rows)]
-                y = classes_in(block.y[rows], self.tags[p : group.stop])
-                yield group, Piece(block.start + rows, own, y, weights[rows], beta[rows])
+                chosen = X if len(rows) == X.shape[0] else X[shard_block.positions(rows)]
+                y = self.problem.only(group).classes_of(block.y[rows])
+                yield group, _SelectedRows(chosen, block.start + rows, y, weights[rows], beta[rows])
+
+
+@dataclass
+class WorkingSet:
+    """Rows in a compact basis, with the start and with sums over all rows in the same."""
+
+    problem: Problem
+    X: Matrix
+    y: Array
+    costs: Array
+    beta: Array
+    weights: Array
+    intercepts: Array
+    dual_weights: Array
+    class_sums: Array
+    tol: float
+    deadline: float
+    key: np.uint64
+
+    @cached_property
+    def svm(self) -> Subproblem:
+        signs = signs_of(self.y, self.problem.loss.positives)[:, 0]
+        return Subproblem(
+            X=self.X,
+            signs=signs,
+            costs=self.costs[:, 0],
+            alpha=signs * self.beta[:, 0],
+            total_w=self.dual_weights[:, 0],
+            total_balance=self.class_sums.sum(),
+            total_mass=np.abs(self.class_sums).sum(),
+            deadline=self.deadline,
+        )
+
+    @property
+    def svm_start(self) -> Solution:
+        return self.svm.centred(Solution(self.svm.alpha, self.weights[:, 0], self.intercepts[0]))
+
+
+class _Solved(NamedTuple):
+    solver: str
+    beta: Array
+    weights: Array
+    intercepts: Array
+    is_inseparable: bool = False
+    """It has proven that there is no hard margin."""
+
+
+def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
+    """Return the solver of a working set. Rows that do not fit in one are left to ADMM."""
+    if not working_set.problem.is_svm:
+        return _by_smooth_newton
+    if working_set.problem.count > 1:
+        return _by_batched_descent
+    svm = working_set.svm
+    rank = min(svm.shape)
+    if rank <= ALWAYS_NEWTON or len(svm.large_columns):
+        return _by_hinge_newton
+    if svm.costs.mean() * svm.typical_length > _HIGH_COST and rank <= MAX_FACTORED and not svm.very_sparse:
+        return _by_hinge_newton
+    return _by_dual_descent
+
+
+def _by_smooth_newton(rows: WorkingSet) -> _Solved:
+    loss = cast(SmoothLoss, rows.problem.loss)
+    start = rows.weights, rows.intercepts
+    return _Solved(
+        "newton", *smooth_newton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], *start, rows.tol, rows.deadline)
+    )
+
+
+def _by_batched_descent(rows: WorkingSet) -> _Solved:
+    signed_costs = signs_of(rows.y, rows.problem.loss.positives) * rows.costs
+    return _Solved("dual_descent", *descend_together(rows.X, signed_costs, rows.tol, rows.deadline, rows.key))
+
+
+def _by_dual_descent(rows: WorkingSet) -> _Solved:
+    """Newton's method finishes what descent leaves unsolved."""
+    svm = rows.svm
+    goal = _DESCENT_GOAL_ON_ALL_ROWS if svm.shape[0] == rows.problem.n_rows else _DESCENT_GOAL
+    n_epochs = _LEAST_EPOCHS + min(*svm.shape, MAX_FACTORED) / _RANK_AN_EPOCH
+    solution, is_solved = descend(svm, rows.svm_start, goal * rows.tol, n_epochs, rows.key)
+    if not is_solved and svm.time_left >= 0:
+        return _by_hinge_newton(rows, solution)
+    if not is_solved or svm.has_hard_margin:
+        solution = svm.with_best_intercept(solution)
+    return _svm_solved("dual_descent", svm, solution)
+
+
+def _by_hinge_newton(rows: WorkingSet, start: Solution | None = None) -> _Solved:
+    svm = rows.svm
+    goal = _CHEAP_NEWTON_GOAL if min(svm.shape) <= ALWAYS_NEWTON else _NEWTON_GOAL
+    solution = HingeNewton(svm).solve(start or rows.svm_start, rows.tol * goal)
+    return _svm_solved("newton", svm, svm.with_best_intercept(solution))
+
+
+def _svm_solved(solver: str, svm: Subproblem, solution: Solution) -> _Solved:
+    is_inseparable = svm.has_hard_margin and svm.hulls_touch(solution.alpha, *svm.dual_weights(solution.alpha))
+    alpha, w, b = svm.uncentred(solution)
+    return _Solved(solver, (svm.signs * alpha)[:, None], w[:, None], np.array([b]), is_inseparable)
 
 
 class Answer(NamedTuple):
-    W: Array
-    b: Array
-    flows: Array
-    """The change in the sums of the multipliers, for each class and column."""
+    """What the driver learns of a solve."""
+
+    solver: str
+    weights: Array
+    intercepts: Array
+    class_sum_changes: Array
     movement: float
     """How far a typical row's score moved."""
-    inseparable: bool = False
+    is_inseparable: bool
+
+
+class MultiplierUpdate(NamedTuple):
+    """What the shards learn of it: the new multipliers of some sorted rows."""
+
+    columns: slice
+    rows: Array
+    beta: Array
+
+    def store(self, beta: Array, first_row: int) -> None:
+        """Write those of one block's rows to its multipliers."""
+        inside = slice(*np.searchsorted(self.rows, [first_row, first_row + len(beta)]))
+        beta[self.rows[inside] - first_row, self.columns] = self.beta[inside]
 
 
 @dataclass(frozen=True)
-class Solver:
-    """For a problem or a bundle. ``pull``, which is about ``centre``, and ``flows`` are sums over all rows."""
+class WorkingSetTask:
+    """The task that gets a working set's rows from all shards, with its part of the driver's state."""
 
-    first_column: int
-    loss: Loss
-    class_costs: Array
-    W: Array
-    b: Array
-    pull: Array
+    problem: Problem
+    columns: slice
+    weights: Array
+    intercepts: Array
     centre: Array
-    flows: Array
-    n_rows: int
+    dual_weights: Array
+    class_sums: Array
     tol: float
     seconds: float
     key: np.uint64
 
-    def __call__(self, pieces: list[Piece]) -> tuple[Answer, Solved]:
-        if not pieces:
-            return Answer(self.W, self.b, 0 * self.flows, 0.0), Solved(self.first_column, np.empty(0, int), self.W[:0])
-        pieces.sort(key=lambda piece: piece.rows[0])
-        X, basis = compacted([piece.X for piece in pieces])
-        rows, y, weights, old = map(
-            np.concatenate, zip(*((p.rows, p.y, p.weights, p.beta) for p in pieces), strict=True)
+    @classmethod
+    def of(cls, state: SolverState, group: range, seconds: float, key: np.uint64) -> "WorkingSetTask":
+        columns = state.problem.columns_of(group)
+        return cls(
+            problem=state.problem.only(group),
+            columns=columns,
+            weights=state.weights[:, columns],
+            intercepts=state.intercepts[columns],
+            centre=state.centre,
+            dual_weights=state.dual_weights[:, columns],
+            class_sums=state.class_sums[:, columns],
+            tol=state.tol,
+            seconds=seconds,
+            key=key,
         )
-        pieces.clear()
-        costs = np.take_along_axis(self.class_costs, y, 0) * weights[:, None]
-        start, deadline, inseparable = basis.into(self.W), monotonic() + self.seconds, False
-        if costs.shape[1] > 1:
-            signed_costs = np.where(y == self.loss.positives, costs, -costs)
-            beta, W, b = descend_together(X, signed_costs, self.tol, deadline, self.key)
-        elif self.loss.has_margin:
-            pull = basis.into(self.pull)
-            beta, W, b, inseparable = self._margin(X, y[:, 0], costs[:, 0], old, start, pull, deadline)
-        else:
-            smooth = cast(SmoothLoss, self.loss)
-            beta, W, b = solve_smooth(smooth, X, y[:, 0], costs[:, 0], start, self.b, self.tol, deadline)
-        changes = zip(np.broadcast_to(y, beta.shape).T, (beta - old).T, strict=True)
-        flows = np.column_stack([np.bincount(own, change, len(self.flows)) for own, change in changes])
-        some = X[:: 1 + len(y) // _MEASURED_ROWS]
-        movement = typical_size((times(some, W - start) + (b - self.b)).ravel())
-        changed = (beta != old).any(axis=1)
-        answer = Answer(basis.replacing(self.pull, W), b, flows, movement, inseparable)
-        return answer, Solved(self.first_column, rows[changed], beta[changed])
 
-    def _margin(
-        self, X: Matrix, y: Array, costs: Array, beta: Array, W: Array, pull: Array, deadline: float
-    ) -> tuple[Array, Array, Array, bool]:
-        signs, balance = np.where(y == self.loss.positives[0], 1.0, -1.0), self.flows.sum()
-        pull = pull[:, 0] + (balance * self.centre if len(self.centre) else 0)
-        alpha = signs * beta[:, 0]
-        problem = Subproblem(X, signs, costs, alpha, pull, balance, np.abs(self.flows).sum(), deadline)
-        start = Solution(alpha, W[:, 0], self.b[0])
-        (alpha, w, b), inseparable = solve_margin(problem, start, self.tol, len(y) == self.n_rows, self.key)
-        return (signs * alpha)[:, None], w[:, None], np.array([b]), inseparable
+    def __call__(self, parts: list[_SelectedRows]) -> tuple[Answer, MultiplierUpdate]:
+        if not parts:
+            unchanged = Answer("", self.weights, self.intercepts, 0 * self.class_sums, 0.0, False)
+            return unchanged, MultiplierUpdate(self.columns, np.empty(0, int), self.weights[:0])
+        parts.sort(key=lambda part: part.rows[0])
+        X, basis = compacted([part.X for part in parts])
+        rows, y, row_weights, old_beta = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
+        parts.clear()
+        dual_weights = basis.into(self.dual_weights)
+        if len(self.centre):
+            dual_weights = dual_weights + np.outer(self.centre, self.class_sums.sum(axis=0))
+        working_set = WorkingSet(
+            problem=self.problem,
+            X=X,
+            y=y,
+            costs=np.take_along_axis(self.problem.class_costs, y, 0) * row_weights[:, None],
+            beta=old_beta,
+            weights=basis.into(self.weights),
+            intercepts=self.intercepts,
+            dual_weights=dual_weights,
+            class_sums=self.class_sums,
+            tol=self.tol,
+            deadline=monotonic() + self.seconds,
+            key=self.key,
+        )
+
+        solved = choose_solver(working_set)(working_set)
+
+        by_column = zip(np.broadcast_to(y, old_beta.shape).T, (solved.beta - old_beta).T, strict=True)
+        sum_changes = [np.bincount(classes, changes, len(self.class_sums)) for classes, changes in by_column]
+        some_rows = X[:: 1 + len(y) // _MEASURED_ROWS]
+        moves = times(some_rows, solved.weights - working_set.weights) + (solved.intercepts - self.intercepts)
+        answer = Answer(
+            solver=solved.solver,
+            weights=basis.replacing(self.dual_weights, solved.weights),
+            intercepts=solved.intercepts,
+            class_sum_changes=np.column_stack(sum_changes),
+            movement=_MEDIAN_TO_DEVIATION * float(np.median(np.abs(moves))),
+            is_inseparable=solved.is_inseparable,
+        )
+        changed = (solved.beta != old_beta).any(axis=1)
+        return answer, MultiplierUpdate(self.columns, rows[changed], solved.beta[changed])
+
+
+def take_answers(state: SolverState, answers: dict[range, Answer], capacity: int) -> None:
+    """Make the solutions the iterate, and set how far from the margin the next active set reaches."""
+    norm = state.admm.preconditioner.typical_norm if state.admm else 1.0
+    state.class_sums = state.class_sums.copy()
+    thresholds = state.shrinking_thresholds = state.shrinking_thresholds.copy()
+    for group, answer in answers.items():
+        columns = state.problem.columns_of(group)
+        state.weights[:, columns] = answer.weights
+        state.intercepts[columns] = answer.intercepts
+        state.class_sums[:, columns] += answer.class_sum_changes
+        widening = min(_FULLNESS * capacity / max(state.n_active[group.start], 1), _MOST_WIDENING)
+        to_fill = min(thresholds[group.start] * widening**2, _FARTHEST**2 / norm)
+        to_move = (_NEXT_MOVE * min(answer.movement, 1.0)) ** 2 / norm
+        thresholds[group] = max(to_move, to_fill)

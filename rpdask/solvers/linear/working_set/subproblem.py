@@ -53,38 +53,46 @@ class Subproblem:
     """Small columns are as precise as large ones. Not so in a factor of a kernel matrix."""
 
     def __post_init__(self) -> None:
-        X, self.shape = self.X, self.X.shape
-        self.very_sparse = issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
-        if self.very_sparse:
-            self.centre, self.along_centre = np.zeros(X.shape[1]), np.zeros(X.shape[0])
-        else:
-            self.centre = weighted_sum(X, np.full(X.shape[0], 1 / X.shape[0]))
-            self.along_centre = dots(X, self.centre)
+        X = self.X
+        self.shape = n_rows, width = X.shape
+        self.has_hard_margin = bool(np.isinf(self.costs).any())
+        self.very_sparse = issparse(X) and X.nnz < _DENSE_ENOUGH * n_rows * width
+        self.centre = np.zeros(width) if self.very_sparse else weighted_sum(X, np.full(n_rows, 1 / n_rows))
+        self.along_centre = np.zeros(n_rows) if self.very_sparse else dots(X, self.centre)
         uncentred = squared_norms(X)
-        self.lengths = np.maximum(
-            uncentred - 2 * self.along_centre + self.centre @ self.centre, _LEAST_LENGTH * uncentred
-        )
+        centred = uncentred - 2 * self.along_centre + self.centre @ self.centre
+        self.lengths = np.maximum(centred, _LEAST_LENGTH * uncentred)
+        """Of the rows, squared, as all lengths here."""
         self.typical_length = float(self.lengths.mean()) or 1.0
-        self._find_large_columns()
+        self.large_columns = np.empty(0, int)
+        """Those in such large units that beside them, rounding hides the other columns and the penalty on w."""
+        self.large_variances = np.empty(0)
+        self.ordinary_length = self.typical_length
+        """Without them."""
+        if self.has_units and self.costs.max() * self.typical_length >= _LARGE:
+            self._find_large_columns()
 
     def _find_large_columns(self) -> None:
-        """Those in such large units that beside them, rounding hides the other columns and the penalty on w."""
-        self.large, self.large_variances, self.ordinary_length = np.empty(0, int), np.empty(0), self.typical_length
-        cost = self.costs.max()
-        if not self.has_units or cost * self.typical_length < _LARGE:
-            return
         _, means, squares = column_moments(self.X, np.zeros(self.shape[0]), 1)
         variances = squares / self.shape[0] + np.square(means[0] - self.centre)
-        if not (varying := np.sort(variances[variances > 0])).size:
+        varying = np.sort(variances[variances > 0])
+        if not len(varying):
             return
-        usual = max(1 / cost, varying[(len(varying) - 1) // _ORDINARY_COLUMN] if np.isinf(cost) else 0)
-        if (large := variances > _LARGE * usual).any():
-            self.large, self.large_variances = np.flatnonzero(large), variances[large]
-            self.ordinary_length = float(variances[~large].sum()) or float(usual)
+        usual = varying[(len(varying) - 1) // _ORDINARY_COLUMN] if self.has_hard_margin else 1 / self.costs.max()
+        is_large = variances > _LARGE * usual
+        if is_large.any():
+            self.large_columns = np.flatnonzero(is_large)
+            self.large_variances = variances[is_large]
+            self.ordinary_length = float(variances[~is_large].sum()) or float(usual)
 
     @property
     def time_left(self) -> float:
         return self.deadline - monotonic()
+
+    @property
+    def held_balance(self) -> float:
+        """Of the rows that are held fixed."""
+        return self.total_balance - self.signs @ self.alpha
 
     def scores(self, w: Array, b: float) -> Array:
         return dots(self.X, w) + (b - self.centre @ w)
@@ -92,43 +100,51 @@ class Subproblem:
     def residuals(self, w: Array, b: float) -> Array:
         return 1 - self.signs * self.scores(w, b)
 
-    def pull(self, alpha: Array) -> tuple[Array, float]:
-        """The w and the balance of all the data, if these rows' multipliers were ``alpha``."""
+    def dual_weights(self, alpha: Array) -> tuple[Array, float]:
+        """Return ``X' beta`` and the balance of all the data, if these rows' multipliers were ``alpha``."""
         change = self.signs * (alpha - self.alpha)
         balance = self.total_balance + change.sum()
         return self.total_w + weighted_sum(self.X, change) - balance * self.centre, balance
 
     def mass(self, alpha: Array) -> float:
+        """Return the sum of all the data's multipliers, likewise."""
         return float(self.total_mass + (alpha - self.alpha).sum())
 
-    def gap(self, alpha: Array, w: Array, residuals: Array, pulled: Array, balance: float) -> float:
-        """These rows' share of the duality gap, relative to the objective."""
+    def gap(self, alpha: Array, w: Array, residuals: Array, dual_w: Array, balance: float) -> float:
+        """Return these rows' share of the duality gap, relative to the objective."""
         mass = self.mass(alpha)
-        slack = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
-        gap = slack.sum() + 0.5 * np.square(w - pulled).sum() + COST_OF_BALANCE * abs(balance)
-        return float(gap / max(mass - 0.5 * pulled @ pulled, mass / 2, TINY)) if mass > 0 else 1.0
+        if mass <= 0:
+            return 1.0
+        row_gaps = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
+        gap = row_gaps.sum() + 0.5 * np.square(w - dual_w).sum() + COST_OF_BALANCE * abs(balance)
+        return float(gap / max(mass - 0.5 * dual_w @ dual_w, mass / 2, TINY))
 
-    def hulls_touch(self, alpha: Array, pulled: Array, balance: float) -> bool:
-        return hulls_touch(pulled, self.mass(alpha), balance, self.ordinary_length)
+    def hulls_touch(self, alpha: Array, dual_w: Array, balance: float) -> bool:
+        """Return whether the multipliers pick a point in each class's convex hull, with the two as good as equal."""
+        mass = self.mass(alpha)
+        return bool(mass > 0 and 4 * (dual_w @ dual_w / self.ordinary_length + balance**2) < (_TOUCHING * mass) ** 2)
 
-    def best_intercept(self, w: Array, b: float, held_balance: float) -> float:
-        """The intercept of least objective for this w; the middle one if a range is equally good."""
-        kinks = self.signs - self.scores(w, 0.0)
-        if np.isinf(self.costs).any():
-            low, high = kinks[self.signs > 0].max(initial=-np.inf), kinks[self.signs < 0].min(initial=np.inf)
-            return float(low + high) / 2 if np.isfinite([low, high]).all() else b
-        return lowest_among(kinks, self.costs, -held_balance - self.costs[self.signs > 0].sum(), b)
+    def with_best_intercept(self, solution: Solution) -> Solution:
+        """Return it with the intercept of least objective; the middle one if a range is equally good."""
+        kinks = self.signs - self.scores(solution.w, 0.0)
+        if not self.has_hard_margin:
+            first_slope = -self.held_balance - self.costs[self.signs > 0].sum()
+            return solution._replace(b=lowest_among(kinks, self.costs, first_slope, solution.b))
+        low = kinks[self.signs > 0].max(initial=-np.inf)
+        high = kinks[self.signs < 0].min(initial=np.inf)
+        return solution._replace(b=float(low + high) / 2) if np.isfinite([low, high]).all() else solution
 
-    def centred(self, start: Solution) -> Solution:
-        return start._replace(b=start.b + self.centre @ start.w)
+    def centred(self, solution: Solution) -> Solution:
+        return solution._replace(b=solution.b + self.centre @ solution.w)
 
     def uncentred(self, solution: Solution) -> Solution:
         return solution._replace(b=solution.b - self.centre @ solution.w)
 
 
 def lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: float) -> float:
-    """Where a function is least whose slope rises at each kink, if it has such a place."""
-    order, rounding = np.argsort(kinks), _LEVEL * rises.min()
+    """Return where a function is least whose slope rises at each kink, if it has such a point."""
+    order = np.argsort(kinks)
+    rounding = _LEVEL * rises.min()
     slopes = first_slope + np.cumsum(rises[order])
     if first_slope >= -rounding or slopes[-1] <= rounding:
         return otherwise
@@ -138,8 +154,3 @@ def lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: floa
 def effective_costs(costs: Array, mass: float) -> Array:
     """If all costs exceed the sum of the multipliers, as in the hard margin, scaling w up is cheaper than paying."""
     return np.full(len(costs), mass) if costs.min() > mass else costs
-
-
-def hulls_touch(w: Array, mass: float, balance: float, typical_length: float) -> bool:
-    """Whether multipliers pick a point in each class's hull, with the two as good as equal."""
-    return bool(mass > 0 and 4 * (w @ w / typical_length + balance**2) < (_TOUCHING * mass) ** 2)
