@@ -1,1 +1,1 @@
-"""Compile options, vector primitives and counter-based random numbers."""
+"""The compiled foundations: numba options, SIMD vectors, matrix products and counter-based random numbers."""

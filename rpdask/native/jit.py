@@ -1,12 +1,4 @@
-"""Compiling with numba: the options, and a cache that no race or power cut can spoil.
-
-The files of numba's cache, in a form that no race and no power cut can spoil for good.
-
-numba numbers a function's compiled versions in an index that it writes without a lock, so two processes can leave one's
-index with the other's code. It also trusts whatever it finds. Here each version has a file that is named after its key,
-and that holds the key and a checksum. Any fault makes a miss, so the code is compiled and written again.
-
-Compile options, in one place.
+"""The decorators that compile with numba, and a cache of compiled code that no race or power cut can spoil.
 
 Every compiled function is serial and releases the GIL; Dask's threads supply the parallelism.
 """
@@ -26,6 +18,14 @@ import numpy.typing as npt
 from numba.core.serialize import dumps
 from numba.extending import overload
 
+Array: TypeAlias = npt.NDArray[Any]
+Matrix: TypeAlias = Any  # a C-ordered NumPy array or a SciPy CSR array; SciPy ships no types to say so
+
+TINY = 1e-300  # stands in for a zero divisor
+FEW_ENTRIES = 2**15  # NumPy will do for these, which spares a small job the 0.2 s of a first compiled call
+REORDERED_SUMS = {"reassoc", "contract"}  # so that sums vectorise. NaN and infinity keep their meaning.
+# For code that runs once a row and makes no array: counting references would take as long as its work.
+_ROW_BY_ROW = {"fastmath": REORDERED_SUMS, "_nrt": False}
 _CHECKSUM_BYTES = 16
 
 
@@ -33,17 +33,22 @@ def _checksum(content: bytes) -> bytes:
     return blake2b(content, digest_size=_CHECKSUM_BYTES).digest()
 
 
-class CacheFiles:
-    """It has the interface of numba's ``IndexDataCacheFile``."""
+class _CacheFiles:
+    """A replacement for numba's ``IndexDataCacheFile``.
+
+    numba numbers a function's compiled versions in an index that it writes without a lock, so two processes can leave
+    one's index with the other's code. It also trusts whatever it finds. Here each version has a file that is named
+    after its key, and holds the key and a checksum. Any fault is a cache miss, so the code is compiled and saved again.
+    """
 
     def __init__(self, folder: str, stem: str) -> None:
         self.folder = Path(folder)
         self.stem = stem
 
-    def _file_for(self, key: Any) -> Path:
+    def _file_for(self, key: object) -> Path:
         return self.folder / f"{self.stem}.{_checksum(repr((numba.__version__, key)).encode()).hex()}.nbc"
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: object) -> Any:
         with suppress(OSError):
             stored = self._file_for(key).read_bytes()
             content = stored[_CHECKSUM_BYTES:]
@@ -52,39 +57,20 @@ class CacheFiles:
                 return code if stored_key == key else None
         return None
 
-    def save(self, key: Any, code: Any) -> None:
+    def save(self, key: object, code: Any) -> None:
         content = dumps((key, code))
-        draft = self.folder / f".{uuid4().hex}"
+        temporary = self.folder / f".{uuid4().hex}"
         try:
             with suppress(OSError):  # a full disk only costs the next process some time
-                draft.write_bytes(_checksum(content) + content)
-                draft.replace(self._file_for(key))
+                temporary.write_bytes(_checksum(content) + content)
+                temporary.replace(self._file_for(key))
         finally:
             with suppress(OSError):
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
     def flush(self) -> None:
         for file in self.folder.glob(f"{self.stem}.*.nbc"):
             file.unlink(missing_ok=True)
-
-
-def use_safe_files(dispatcher: Any) -> None:
-    """Make a function that numba caches keep its code in `CacheFiles`."""
-    cache = dispatcher._cache  # noqa: SLF001
-    cache._cache_file = CacheFiles(cache.cache_path, cache._impl.filename_base)  # noqa: SLF001
-
-
-Array: TypeAlias = npt.NDArray[Any]
-# A C-ordered NumPy array or a SciPy CSR array. SciPy ships no types to say so.
-Matrix: TypeAlias = Any
-
-TINY = 1e-300  # stands in for zero where that would be divided by
-FEW_ENTRIES = 2**15  # NumPy will do for these. A small job is then spared the 0.2 s of a first compiled call.
-
-# Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
-REORDERED_SUMS = {"reassoc", "contract"}
-# For code that runs once a row and makes no array: counting references would take as long as its work.
-_ROW_BY_ROW = {"fastmath": REORDERED_SUMS, "_nrt": False}
 
 
 @cache
@@ -94,8 +80,8 @@ def _fingerprint(folder: Path) -> int:
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
-        # The cache's files are named after this. So they follow any change to the function, or to code that it
-        # inlines from its own folder or from this one.
+        # The cache's files are named after `__qualname__`, so any change to the function invalidates them, as does
+        # one to code that it inlines from its folder or from this one.
         folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
         function.__qualname__ += f"_{sum(map(_fingerprint, folders)):08x}"
         try:
@@ -103,7 +89,8 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         except RuntimeError:  # no folder is writable, as in a read-only install
             return numba.njit(function, nogil=True, error_model="numpy", **options)
         if not numba.config.DISABLE_JIT:
-            use_safe_files(dispatcher)
+            code_cache = dispatcher._cache  # noqa: SLF001
+            code_cache._cache_file = _CacheFiles(code_cache.cache_path, code_cache._impl.filename_base)  # noqa: SLF001
         return dispatcher
 
     return decorate
@@ -116,7 +103,7 @@ row_by_row = _compiler(**_ROW_BY_ROW)
 
 
 def by_type(function: Callable[..., Any]) -> Any:
-    """In compiled code, call what was given to its ``register`` for the NamedTuple that comes first."""
+    """Make `functools.singledispatch` for compiled code: ``register`` gives a version for each NamedTuple class."""
     versions: dict[type, Callable[..., Any]] = {}
 
     @overload(function, strict=False, jit_options={"error_model": "numpy", "forceinline": True, **_ROW_BY_ROW})

@@ -8,59 +8,64 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from rpdask.errors import InputError
 from rpdask.native.jit import FEW_ENTRIES, Array, Matrix, compiled
 
-_SIGN, _EXPONENT = 0x8000, 0x7C00
-_REBIAS = 112 << 23  # between the exponents' zeros; twice that leads from the largest to the largest
-
-
-@compiled
-def _widen(patterns: Array, out: Array) -> None:
-    for i in range(len(patterns)):
-        size, exponent = np.int32(patterns[i] & (_SIGN - 1)), patterns[i] & _EXPONENT
-        normal = np.uint32((size << 13) + (2 * _REBIAS if exponent == _EXPONENT else _REBIAS))
-        tiny = np.float32(np.float32(size) * np.float32(2.0**-24)).view(np.uint32)
-        out[i] = (normal if exponent else tiny) | np.uint32((patterns[i] & _SIGN) << 16)
-
-
-def widened(values: Array) -> Array:
-    patterns, out = np.ascontiguousarray(values).reshape(-1).view(np.uint16), np.empty(values.shape, np.float32)
-    patterns.flags.writeable = False  # so that one compiled version serves all
-    _widen(patterns, out.reshape(-1).view(np.uint32))
-    return out
-
-
-_LARGEST_LOG = 20  # of a count, in any base that is in use
 BLOCK_BYTES = 32 * 2**20  # the most that the allocator reuses; a larger array is mapped anew, page by page
 _EFFICIENT_ROWS = 2048  # from about here, BLAS multiplies at its full speed
-_BYTES_AN_ENTRY = 12  # of a sparse matrix: a float64 and its column
+_SPARSE_ENTRY_BYTES = 12  # a float64 and its column index
 _LARGEST_SQUARABLE = 1e75  # solvers multiply sums of squares
+_LARGEST_LOG = 20  # of a count, in any base that is in use
+_FLOAT16_SIGN = 0x8000
+_FLOAT16_EXPONENT = 0x7C00
+_REBIAS = 112 << 23  # from float16's exponent bias to float32's; twice that leads from infinity to infinity
 
 
 def is_sparse(X: Any) -> bool:
-    """True for SciPy's and pydata/sparse's matrices, without importing the second."""
+    """Return whether X is a matrix of SciPy or of pydata/sparse, without importing the latter."""
     return sp.issparse(X) or type(X).__module__.startswith("sparse.")
 
 
-def float_type(dtype: Any) -> np.dtype[Any]:
-    """float32 where that holds every value of ``dtype``, else float64."""
+def float_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """Return float32 where that holds every value of ``dtype``, else float64."""
     dtype = np.dtype(dtype)
     if dtype.kind not in "biuf":
         raise InputError(f"Features must be real numbers, but these have type {dtype}.")
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def stored_type(dtype: Any, sparse: bool) -> np.dtype[Any]:
-    """Types of up to 16 bits stay as they are. SciPy has no sparse float16, and Booleans are no numbers to it."""
+def stored_type(dtype: DTypeLike, sparse: bool) -> np.dtype[Any]:
+    """Return a type of up to 16 bits as it is, else its `float_type`. SciPy has no sparse float16, nor sums bools."""
     dtype = np.dtype(np.uint8 if np.dtype(dtype) == bool else dtype).newbyteorder("=")
-    return dtype if dtype.kind in ("iu" if sparse else "iuf") and dtype.itemsize <= 2 else float_type(dtype)
+    narrow_kinds = "iu" if sparse else "iuf"
+    return dtype if dtype.kind in narrow_kinds and dtype.itemsize <= 2 else float_type(dtype)
 
 
 def joint_type(*dtypes: Any) -> np.dtype[Any]:
-    """A narrow one that holds the values of all, or else the widest of their `float_type`."""
-    return narrow if (narrow := np.result_type(*dtypes)).itemsize <= 2 else max(map(float_type, dtypes))
+    """Return a type of up to 16 bits that holds the values of all, or else the widest of their `float_type`."""
+    common = np.result_type(*dtypes)
+    return common if common.itemsize <= 2 else max(map(float_type, dtypes))
+
+
+def widened(values: Array) -> Array:
+    """Convert float16 values to float32, faster than NumPy does."""
+    patterns = np.ascontiguousarray(values).reshape(-1).view(np.uint16)
+    patterns.flags.writeable = False  # so that one compiled version serves all
+    out = np.empty(values.shape, np.float32)
+    _widen(patterns, out.reshape(-1).view(np.uint32))
+    return out
+
+
+@compiled
+def _widen(patterns: Array, out: Array) -> None:
+    for i in range(len(patterns)):
+        magnitude = np.int32(patterns[i] & (_FLOAT16_SIGN - 1))
+        exponent = patterns[i] & _FLOAT16_EXPONENT
+        normal = np.uint32((magnitude << 13) + (2 * _REBIAS if exponent == _FLOAT16_EXPONENT else _REBIAS))
+        subnormal = np.float32(np.float32(magnitude) * np.float32(2.0**-24)).view(np.uint32)
+        out[i] = (normal if exponent else subnormal) | np.uint32((patterns[i] & _FLOAT16_SIGN) << 16)
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -69,13 +74,17 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 def rows_in(size: float, row_bytes: float) -> int:
-    """The most rows that fit in ``size`` bytes, as a power of two so that blocks and chunks line up."""
+    """Return the most rows that fit in ``size`` bytes, as a power of two so that blocks and chunks line up."""
     return 1 << max(0, int(size / max(row_bytes, 1)).bit_length() - 1)
 
 
 def block_height(row_bytes: float) -> int:
-    """A quarter of the largest block, where that is still enough rows for efficient products."""
+    """Return the rows of a quarter of the largest block, or more where efficient products need them."""
     return min(rows_in(BLOCK_BYTES, row_bytes), max(rows_in(BLOCK_BYTES / 4, row_bytes), _EFFICIENT_ROWS))
+
+
+def stored_values(X: Matrix) -> Array:
+    return X.data if sp.issparse(X) else X
 
 
 def size_of(X: Matrix) -> int:
@@ -83,24 +92,25 @@ def size_of(X: Matrix) -> int:
 
 
 @lru_cache(maxsize=64)
-def _blank(n_rows: int, n_features: int) -> Matrix:
-    """Making one takes SciPy a tenth of a millisecond, and blocks have few different shapes."""
+def _csr_template(n_rows: int, n_features: int) -> Matrix:
+    """Return a CSR array to copy. SciPy takes a tenth of a millisecond to make one, and blocks have few shapes."""
     X = sp.csr_array((n_rows, n_features))
     del X.indptr
     return X
 
 
 def csr(data: Array, indices: Array, indptr: Array, n_features: int) -> Matrix:
-    """A CSR array over these arrays. SciPy's constructor would copy a view of a larger array."""
+    """Return a CSR array over these arrays. SciPy's constructor would copy a view of a larger array."""
     index_type = indices.dtype if n_features < 2**31 and indices.dtype in (np.int32, np.int64) else np.int64
-    X = copy(_blank(len(indptr) - 1, n_features))
+    X = copy(_csr_template(len(indptr) - 1, n_features))
     X.data = np.ascontiguousarray(data)
-    X.indices, X.indptr = np.ascontiguousarray(indices, index_type), np.ascontiguousarray(indptr, index_type)
+    X.indices = np.ascontiguousarray(indices, index_type)
+    X.indptr = np.ascontiguousarray(indptr, index_type)
     return X
 
 
 def by_rows(X: Any) -> Matrix:
-    """X in a form whose rows can be sliced. Dense values are not copied."""
+    """Return X in a form whose rows can be sliced. Dense values are not copied."""
     if not is_sparse(X):
         return np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
     if not sp.issparse(X):
@@ -108,9 +118,10 @@ def by_rows(X: Any) -> Matrix:
             raise InputError(f"A sparse array must have the fill value 0, not {X.fill_value}.")
         X = X.to_scipy_sparse()
     if X.format in ("csr", "csc"):
-        starts, n_entries = X.indptr, min(len(X.data), len(X.indices))
-        n_lines = X.shape[X.format == "csc"]
-        if len(starts) != n_lines + 1 or starts[0] or starts[-1] > n_entries or (starts[1:] < starts[:-1]).any():
+        n_major = X.shape[0] if X.format == "csr" else X.shape[1]
+        n_entries = min(len(X.data), len(X.indices))
+        indptr = X.indptr
+        if len(indptr) != n_major + 1 or indptr[0] or indptr[-1] > n_entries or (indptr[1:] < indptr[:-1]).any():
             raise InputError("The sparse matrix is damaged: its indptr does not describe its entries.")
     if X.format == "csc":
         _check_indices(X, X.shape[0])
@@ -118,47 +129,47 @@ def by_rows(X: Any) -> Matrix:
 
 
 def slice_rows(X: Matrix, start: int, stop: int) -> Matrix:
-    """``X[start:stop]`` as a view."""
+    """Return ``X[start:stop]`` as a view."""
     if not sp.issparse(X):
         return X[start:stop]
-    starts = X.indptr[start : stop + 1]
-    entries = slice(starts[0], starts[-1])
-    return csr(X.data[entries], X.indices[entries], starts - starts[0], X.shape[1])
+    indptr = X.indptr[start : stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return csr(X.data[entries], X.indices[entries], indptr - indptr[0], X.shape[1])
 
 
 def rows_between(rows: Array, start: int, stop: int) -> Array:
-    """Those of the sorted row numbers from ``start`` to ``stop``, counted from the start."""
+    """Return those of the sorted row numbers that lie from ``start`` to ``stop``, counted from ``start``."""
     return rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)] - start
 
 
 def picked_rows(blocks: Iterable[Matrix], rows: Array, start: int = 0) -> Iterator[Matrix]:
-    """These sorted rows of consecutive blocks, of which the first begins at ``start``."""
+    """Yield these sorted rows of consecutive blocks, of which the first begins at ``start``."""
     for block in blocks:
-        own = rows_between(rows, start, start + block.shape[0])
+        picked = rows_between(rows, start, start + block.shape[0])
         start += block.shape[0]
-        if len(own):
-            yield block if len(own) == block.shape[0] else block[own]
-        del block
+        if len(picked):
+            yield block if len(picked) == block.shape[0] else block[picked]
+        del block  # before the next one is read
 
 
 def sparse_row_bytes(n_entries: int, n_rows: int, dtype: np.dtype[Any]) -> float:
-    """The mean in memory, with 32-bit indices."""
+    """Return the mean size of a CSR row in memory, with 32-bit indices."""
     return 4 + n_entries * (dtype.itemsize + 4) / n_rows
 
 
 def stack_vectors(parts: Sequence[Array]) -> Array:
-    """Masks are kept, and numbers beside text become text."""
+    """Concatenate vectors. Masks are kept, and numbers beside text become text."""
     if len(parts) == 1:
         return parts[0]
-    if any(own.dtype.kind in "UO" for own in parts):
-        parts = [own if own.dtype.kind in "UO" else np.ma.filled(own.astype(str), "") for own in parts]
-    return (np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate)(parts)
+    if any(part.dtype.kind in "UO" for part in parts):
+        parts = [part if part.dtype.kind in "UO" else np.ma.filled(part.astype(str), "") for part in parts]
+    return np.ma.concatenate(parts) if any(map(np.ma.isMaskedArray, parts)) else np.concatenate(parts)
 
 
 def used_columns(X: Matrix, spare: int = 0) -> tuple[Array, Matrix]:
-    """The columns in which CSR rows have entries; and the rows with only those, and so many empty ones after them."""
-    numbers, places = np.unique(X.indices, return_inverse=True)
-    return numbers, csr(X.data, places.astype(X.indptr.dtype), X.indptr, max(1, len(numbers) + spare))
+    """Return the columns in which CSR rows have entries, and the rows with only those and ``spare`` empty ones."""
+    columns, new_indices = np.unique(X.indices, return_inverse=True)
+    return columns, csr(X.data, new_indices.astype(X.indptr.dtype), X.indptr, max(1, len(columns) + spare))
 
 
 def stack_columns(parts: Sequence[Matrix]) -> Matrix:
@@ -184,13 +195,13 @@ def stack_rows(parts: Sequence[Matrix]) -> Matrix:
 
 
 def sparse_edges(indptr: Array, entries: int | None = None) -> list[int]:
-    """Row numbers that cut sparse rows into blocks."""
-    marks = np.arange(int(indptr[0]), int(indptr[-1]), entries or BLOCK_BYTES // _BYTES_AN_ENTRY)[1:]
+    """Return the row numbers that cut sparse rows into blocks, of about so many ``entries`` each."""
+    marks = np.arange(int(indptr[0]), int(indptr[-1]), entries or BLOCK_BYTES // _SPARSE_ENTRY_BYTES)[1:]
     return np.unique([0, *np.searchsorted(indptr, marks), len(indptr) - 1]).tolist()
 
 
 def split_rows(X: Matrix) -> Iterator[Matrix]:
-    """Views of X of about one block each."""
+    """Return views of X of about one block each."""
     if sp.issparse(X):
         edges = sparse_edges(X.indptr)
     else:
@@ -198,8 +209,8 @@ def split_rows(X: Matrix) -> Iterator[Matrix]:
     return (slice_rows(X, start, stop) for start, stop in pairwise(edges))
 
 
-def as_block(X: Matrix, dtype: Any, *, summed: bool = True) -> Matrix:
-    """X as compiled code needs it, with repeated entries ``summed``. The caller's arrays are not changed."""
+def as_block(X: Matrix, dtype: DTypeLike, *, summed: bool = True) -> Matrix:
+    """Return X as compiled code needs it, with repeated entries ``summed``. The caller's arrays are not changed."""
     if not sp.issparse(X):
         return np.ascontiguousarray(widened(X) if X.dtype == np.float16 else X, dtype)
     _check_indices(X, X.shape[1])
@@ -210,8 +221,8 @@ def as_block(X: Matrix, dtype: Any, *, summed: bool = True) -> Matrix:
     return X
 
 
-def is_block(X: Matrix, dtype: Any) -> bool:
-    """Whether `as_block` would copy none of its values."""
+def is_block(X: Matrix, dtype: DTypeLike) -> bool:
+    """Return whether `as_block` would copy none of its values."""
     if not sp.issparse(X):
         return X.dtype == dtype and X.flags.c_contiguous
     return X.dtype == dtype and as_block(X, dtype, summed=False).has_canonical_format
@@ -226,15 +237,16 @@ def _check_indices(X: Matrix, limit: int) -> None:
 def is_finite(X: Matrix) -> bool:
     if X.dtype.kind != "f":
         return True
-    if (values := (X.data if sp.issparse(X) else X).ravel()).size <= FEW_ENTRIES:
+    values = stored_values(X).ravel()
+    if values.size <= FEW_ENTRIES:
         return bool(np.isfinite(values).all())
-    pattern = values.view(f"i{values.itemsize}")
-    infinity = np.array([np.inf], values.dtype).view(pattern.dtype)[0]
-    return not _any_with_bits(pattern, infinity)
+    patterns = values.view(f"i{values.itemsize}")
+    exponent_bits = np.array([np.inf], values.dtype).view(patterns.dtype)[0]  # all set in infinity and in NaN
+    return not _any_with_bits(patterns, exponent_bits)
 
 
 @compiled
-def _any_with_bits(patterns: Array, mask: Any) -> bool:
+def _any_with_bits(patterns: Array, mask: int) -> bool:
     found = False
     for i in range(len(patterns)):
         found |= (patterns[i] & mask) == mask
@@ -242,7 +254,7 @@ def _any_with_bits(patterns: Array, mask: Any) -> bool:
 
 
 def check_squarable(X: Matrix, first_row: int) -> None:
-    values = X.data if sp.issparse(X) else X
+    values = stored_values(X)
     if values.dtype != np.float32 and max(values.max(initial=0), -values.min(initial=0)) > _LARGEST_SQUARABLE:
         raise too_large(first_row)
 

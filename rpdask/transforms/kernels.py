@@ -14,8 +14,9 @@ from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.transforms.distances import Exponents, pairs_with
 from rpdask.transforms.step import Step
 
-Values = Callable[[Matrix], Array]
-_TILE_ENTRIES, _LEAST_TILE_SIDE = 2**20, 256  # a tile stays in the cache, but is still an efficient product
+Values = Callable[[Matrix], Array]  # from rows to their kernel values with fixed landmarks
+_TILE_ENTRIES = 2**20  # so that a tile stays in the cache
+_LEAST_TILE_SIDE = 256  # so that it is still an efficient product
 _PANELS = 12  # of a Gram matrix. More waste less on the diagonal, but each prepares the rows again.
 _MIRRORED_ROWS = 64  # at a time, so that a column of them stays in the first-level cache
 
@@ -33,21 +34,23 @@ class Kernel(NamedTuple):
     dtype: Any = "float64"
 
     def landmarks(self, X: Matrix, row_numbers: Array) -> Matrix:
-        """What stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
+        """Return what stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
         return row_numbers if self.name == "precomputed" else X
 
     def _values(self, landmarks: Matrix) -> Values:
-        values = (_callable if callable(self.name) else KERNELS[self.name])(self, landmarks)
+        build = _callable if callable(self.name) else KERNELS[self.name]
+        values = build(self, landmarks)
         return lambda X: np.ascontiguousarray(values(X), self.dtype)
 
     def against(self, X: Matrix, rows: Array) -> Values:
-        """Takes landmarks, and gives for each a line of values with these rows of X."""
+        """Return a function from landmarks to their values with these rows of X, one row for each landmark."""
         if self.name == "precomputed":  # its rows are too long to copy
             return lambda landmarks: self._values(landmarks)(X).T.take(rows, axis=1)
         return self._values(X[rows])
 
     def tiles(self, X: Matrix, landmarks: Matrix) -> Iterator[tuple[slice, Array]]:
-        values, height = self._values(landmarks), tile_height(landmarks.shape[0])
+        values = self._values(landmarks)
+        height = tile_height(landmarks.shape[0])
         for start in range(0, X.shape[0], height):
             rows = slice(start, min(start + height, X.shape[0]))
             yield rows, values(X[rows])
@@ -59,25 +62,26 @@ class Kernel(NamedTuple):
         return out
 
     def gram(self, X: Matrix, landmarks: Matrix, map_panels: Callable[..., Iterable[bool]] = map) -> Array:
-        """`matrix` for rows that are their own landmarks, at about half the cost."""
+        """Return `matrix` for rows that are their own landmarks, at about half the cost."""
         n = X.shape[0]
-        out, width = np.empty((n, n), self.dtype), max(_LEAST_TILE_SIDE, n // _PANELS)
+        out = np.empty((n, n), self.dtype)
+        width = max(_LEAST_TILE_SIDE, n // _PANELS)
 
-        def fill(start: int) -> bool:
+        def fill_panel(start: int) -> bool:
             finite = True
             for rows, tile in self.tiles(X[start:], landmarks[start : start + width]):
-                _place_twice(tile, start + rows.start, start, out)
+                _write_symmetric(tile, start + rows.start, start, out)
                 finite &= bool(np.isfinite(tile.max() - tile.min()))
             return finite
 
-        if not all(map_panels(fill, range(0, n, width))):
+        if not all(map_panels(fill_panel, range(0, n, width))):
             raise InputError("The kernel's values are not finite. Scale the features, or lower gamma or degree.")
         return out
 
 
 @compiled
-def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
-    """At this position of a symmetric matrix, and mirrored."""
+def _write_symmetric(tile: Array, row: int, column: int, out: Array) -> None:
+    """Write a tile at this position of a symmetric matrix, and its transpose across the diagonal."""
     height, width = tile.shape
     for first in range(0, height, _MIRRORED_ROWS):
         rows = tile[first : first + _MIRRORED_ROWS]
@@ -86,9 +90,9 @@ def _place_twice(tile: Array, row: int, column: int, out: Array) -> None:
             for i in range(len(rows)):
                 mirrored[i] = rows[i, j]
         for i in range(len(rows)):
-            placed = out[row + first + i, column:]
+            target = out[row + first + i, column:]
             for j in range(width):
-                placed[j] = rows[i, j]
+                target[j] = rows[i, j]
 
 
 @dataclass
@@ -130,13 +134,8 @@ def _poly(kernel: Kernel, Z: Matrix) -> Values:
     return values
 
 
-def _rbf(kernel: Kernel, Z: Matrix) -> Values:
-    exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=False)
-    return lambda X: decay(exponents(X))
-
-
-def _laplacian(kernel: Kernel, Z: Matrix) -> Values:
-    exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=True)
+def _exponential(kernel: Kernel, Z: Matrix) -> Values:
+    exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=kernel.name == "laplacian")
     return lambda X: decay(exponents(X))
 
 
@@ -157,16 +156,16 @@ def _callable(kernel: Kernel, Z: Matrix) -> Values:
 KERNELS: dict[str, Callable[[Kernel, Matrix], Values]] = {
     "linear": _linear,
     "poly": _poly,
-    "rbf": _rbf,
-    "laplacian": _laplacian,
+    "rbf": _exponential,
+    "laplacian": _exponential,
     "precomputed": _precomputed,
 }
 
 
 @dataclass
 class PairVotes(Step):
-    """For two classes, the one decision value. For more, as in scikit-learn: each class's votes, plus the sum of
-    its decision values squeezed to less than a third of a vote."""
+    """One-versus-one scores, as in scikit-learn. Two classes have the one decision value. With more, each class has
+    its votes, plus the sum of its decision values squeezed to less than a third of a vote."""
 
     kernel: Kernel
     support: Array
@@ -187,9 +186,9 @@ class PairVotes(Step):
 
     def _votes(self, tile: Array) -> Array:
         edges = pairwise(np.cumsum([0, *self.n_support]))
-        pulls = np.array([self.dual_coef[:, start:stop] @ tile[:, start:stop].T for start, stop in edges])
+        class_sums = np.array([self.dual_coef[:, start:stop] @ tile[:, start:stop].T for start, stop in edges])
         first, second = np.triu_indices(self.width, 1)
-        values = pulls[first, second - 1] + pulls[second, first] + self.intercepts[:, None]
+        values = class_sums[first, second - 1] + class_sums[second, first] + self.intercepts[:, None]
         table = np.zeros((self.width, self.width, len(tile)))
         table[first, second], table[second, first] = values, -values
         confidence = table.sum(axis=1)

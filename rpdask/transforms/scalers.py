@@ -7,17 +7,14 @@ from scipy.sparse import issparse
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.matrices import csr, look_logged
+from rpdask.native.matrices import csr, look_logged, stored_values
 from rpdask.native.products import squared_norms
 from rpdask.transforms.step import Densify, Step
 
 FEW_COLUMNS = 256  # of sparse rows, that may be centred although they are mostly zero
-_CHECKED_ROWS, _CHECKED_VALUES = 8, 1000  # of each block, for logged values
 LOGNORM_TOTAL = 10_000  # the custom in single-cell work
-
-
-def _values(X: Matrix) -> Array:
-    return X.data if issparse(X) else X
+_CHECKED_ROWS = 8  # of each block, to see whether it is logged already
+_CHECKED_VALUES = 1000  # likewise
 
 
 def _with_values(X: Matrix, values: Array) -> Matrix:
@@ -25,22 +22,23 @@ def _with_values(X: Matrix, values: Array) -> Matrix:
     return csr(values, X.indices, X.indptr, X.shape[1]) if issparse(X) else values
 
 
-def _times(X: Matrix, factors: Array) -> Matrix:
-    """The factors stay in float64: near the ends of float32's range, one may lie beyond it."""
-    return _with_values(X, np.multiply(_values(X), factors, out=np.empty_like(_values(X)), casting="same_kind"))
+def _multiply(X: Matrix, factors: Array) -> Matrix:
+    values = stored_values(X)
+    # The factors stay in float64: for values near the ends of float32's range, one may lie beyond it.
+    return _with_values(X, np.multiply(values, factors, out=np.empty_like(values), casting="same_kind"))
 
 
-def _columns_times(X: Matrix, factors: Array) -> Matrix:
-    return _times(X, factors[X.indices] if issparse(X) else factors)
+def _multiply_columns(X: Matrix, factors: Array) -> Matrix:
+    return _multiply(X, factors[X.indices] if issparse(X) else factors)
 
 
-def _rows_over(X: Matrix, sizes: Array) -> Matrix:
+def _divide_rows(X: Matrix, sizes: Array) -> Matrix:
     factors = 1 / np.where(sizes > 0, sizes, 1).astype(np.float64)
-    return _times(X, np.repeat(factors, np.diff(X.indptr)) if issparse(X) else factors[:, None])
+    return _multiply(X, np.repeat(factors, np.diff(X.indptr)) if issparse(X) else factors[:, None])
 
 
 def check_counts(X: Matrix, kind: str) -> None:
-    if _values(X).min(initial=0) < 0:
+    if stored_values(X).min(initial=0) < 0:
         raise InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
 
 
@@ -49,7 +47,8 @@ def _check_not_lognormed(X: Matrix) -> None:
     head = Densify(X.shape[1])(X[:_CHECKED_ROWS])
     if look_logged(head):
         totals = np.expm1(head[head.any(axis=1)].astype(float)).sum(axis=1)
-        if np.allclose(totals, totals[0] if len(np.unique(head, axis=0)) > 2 else LOGNORM_TOTAL, rtol=1e-4):
+        expected = totals[0] if len(np.unique(head, axis=0)) > 2 else LOGNORM_TOTAL  # two rows may agree by chance
+        if np.allclose(totals, expected, rtol=1e-4):
             raise InputError("These values are normalised and logged already, so lognorm would log them twice.")
 
 
@@ -92,12 +91,12 @@ class ScaleColumns(Step):
         if self.means is not None and not (issparse(X) and self.keeps_sparse):
             return _standardise(Densify(self.width)(X), self.means, 1 / self.scales)
         if not issparse(X):
-            return _columns_times(X, 1 / self.scales)
+            return _multiply_columns(X, 1 / self.scales)
         dtype = X.dtype
         if self.means is not None:  # in float64, so that a large mean costs no digits
             n_rows = X.shape[0]
-            starts = np.arange(n_rows + 1) * len(self.centred)
-            X = X - csr(np.tile(self.means[self.centred], n_rows), np.tile(self.centred, n_rows), starts, self.width)
+            indptr = np.arange(n_rows + 1) * len(self.centred)
+            X = X - csr(np.tile(self.means[self.centred], n_rows), np.tile(self.centred, n_rows), indptr, self.width)
         return csr((X.data / self.scales[X.indices]).astype(dtype, copy=False), X.indices, X.indptr, self.width)
 
 
@@ -113,7 +112,8 @@ class LogColumns(Step):
         self.width = len(self.scales)
 
     def __call__(self, X: Matrix) -> Matrix:
-        values, logged = _values(X), self.logged[X.indices] if issparse(X) else self.logged
+        values = stored_values(X)
+        logged = self.logged[X.indices] if issparse(X) else self.logged
         values = np.where(logged, np.copysign(np.log1p(np.abs(values)), values), values)
         return ScaleColumns(self.scales)(_with_values(X, values))
 
@@ -124,7 +124,7 @@ class UnitLength(Step):
     keeps_sparse = True
 
     def __call__(self, X: Matrix) -> Matrix:
-        return _rows_over(X, np.sqrt(squared_norms(X)))
+        return _divide_rows(X, np.sqrt(squared_norms(X)))
 
 
 @dataclass
@@ -137,9 +137,9 @@ class TfIdf(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         check_counts(X, "tfidf")
-        present = _values(X) > 0
-        damped = _with_values(X, np.log(np.where(present, _values(X), 1)) + present)
-        return UnitLength(self.width)(_columns_times(damped, self.idf))
+        present = stored_values(X) > 0
+        sublinear = _with_values(X, np.log(np.where(present, stored_values(X), 1)) + present)  # 1 + log(count)
+        return UnitLength(self.width)(_multiply_columns(sublinear, self.idf))
 
 
 @dataclass
@@ -149,7 +149,7 @@ class LogNorm(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         check_counts(X, "lognorm")
-        if look_logged(_values(X).ravel()[:_CHECKED_VALUES]):
+        if look_logged(stored_values(X).ravel()[:_CHECKED_VALUES]):
             _check_not_lognormed(X)
-        scaled = _rows_over(X, X.sum(axis=1, dtype=np.float64) / LOGNORM_TOTAL)
-        return _with_values(X, np.log1p(_values(scaled)))
+        scaled = _divide_rows(X, X.sum(axis=1, dtype=np.float64) / LOGNORM_TOTAL)
+        return _with_values(X, np.log1p(stored_values(scaled)))

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from rpdask.native.jit import Array, Matrix, compiled
-from rpdask.native.matrices import csr
+from rpdask.native.matrices import csr, stored_values
 from rpdask.native.products import times
 
 
@@ -28,13 +28,13 @@ class Step(ABC):
     """Whether each input reaches the output linearly. Then repeated CSR entries need no summing first, and
     a NaN can be looked for in the output, which is often much smaller."""
     uses_room = False
-    """Whether `placed` mostly spares a copy."""
+    """Whether `placed` usually writes to the caller's array, which spares a copy."""
 
     @abstractmethod
     def __call__(self, X: Matrix) -> Matrix: ...
 
-    def placed(self, X: Matrix, room: Array) -> Matrix:
-        """The result, which is ``room`` itself if the step could write it there."""
+    def placed(self, X: Matrix, out: Array) -> Matrix:
+        """Return the result, which is ``out`` itself if the step could write it there."""
         return self(X)
 
 
@@ -45,7 +45,7 @@ def applied(steps: Iterable[Step], X: Matrix) -> Matrix:
 
 
 class DenseStep(Step):
-    """A map to dense rows of the input's float type, which can write where its caller wants them."""
+    """A map to dense rows of the input's float type, which can write them to its caller's array."""
 
     uses_room = True
 
@@ -57,11 +57,11 @@ class DenseStep(Step):
         self.into(X, out)
         return out
 
-    def placed(self, X: Matrix, room: Array) -> Array:
-        if X.dtype != room.dtype:
+    def placed(self, X: Matrix, out: Array) -> Array:
+        if X.dtype != out.dtype:
             return self(X)
-        self.into(X, room)
-        return room
+        self.into(X, out)
+        return out
 
 
 @dataclass
@@ -81,7 +81,7 @@ class NoColumns(Step):
 
 @dataclass
 class Fill(Step):
-    """Puts ``values`` into the missing cells of these ``columns``. They hold NaN, or the column's ``marker``."""
+    """Imputes ``values`` for the missing cells of these ``columns``. Those hold NaN, or the column's ``marker``."""
 
     width: int
     columns: Array
@@ -90,15 +90,15 @@ class Fill(Step):
     keeps_sparse = True
 
     def __call__(self, X: Matrix) -> Matrix:
-        cells, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.broadcast_to(np.arange(self.width), X.shape))
+        cells = stored_values(X).copy()
+        columns = X.indices if sp.issparse(X) else np.broadcast_to(np.arange(self.width), X.shape)
         missing = np.isnan(cells)
         if self.markers is not None:
             missing |= cells == self._by_column(self.markers, X.dtype)[columns]
-        cells = cells.copy()
         cells[missing] = self._by_column(self.values, X.dtype)[columns[missing]]
         return csr(cells, X.indices, X.indptr, self.width) if sp.issparse(X) else cells
 
-    def _by_column(self, values: Array, dtype: Any) -> Array:
+    def _by_column(self, values: Array, dtype: DTypeLike) -> Array:
         spread = np.full(self.width, np.nan, dtype)
         spread[self.columns] = values
         return spread
@@ -124,8 +124,8 @@ class Rearrange(Step):
             _move_columns(X, self.starts, self.targets, self.sizes, moved)
             return moved
         X = X if sp.issparse(X) else sp.csr_array(X)
-        values, columns, row_starts = _moved_entries(X.data, X.indices, X.indptr, self.starts, self.targets, self.sizes)
-        moved = csr(values, columns, row_starts, self.width)
+        values, columns, indptr = _moved_entries(X.data, X.indices, X.indptr, self.starts, self.targets, self.sizes)
+        moved = csr(values, columns, indptr, self.width)
         moved.sum_duplicates()
         return moved
 
@@ -144,14 +144,14 @@ def _move_columns(X: Array, starts: Array, targets: Array, sizes: Array, moved: 
 
 @compiled
 def _moved_entries(
-    values: Array, columns: Array, row_starts: Array, starts: Array, targets: Array, sizes: Array
+    values: Array, columns: Array, indptr: Array, starts: Array, targets: Array, sizes: Array
 ) -> tuple[Array, Array, Array]:
     new_values = np.empty(len(values), values.dtype)
     new_columns = np.empty(len(values), np.int32)
-    new_starts = np.zeros(len(row_starts), np.int64)
+    new_indptr = np.zeros(len(indptr), np.int64)
     count = run = 0
-    for row in range(len(row_starts) - 1):
-        for entry in range(row_starts[row], row_starts[row + 1]):
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
             column = columns[entry]
             if column < starts[run] or (run + 1 < len(starts) and column >= starts[run + 1]):
                 run = np.searchsorted(starts, column, side="right") - 1
@@ -160,8 +160,8 @@ def _moved_entries(
                 new_columns[count] = targets[run] + (offset if offset < sizes[run] else offset % sizes[run])
                 new_values[count] = values[entry]
                 count += 1
-        new_starts[row + 1] = count
-    return new_values[:count], new_columns[:count], new_starts
+        new_indptr[row + 1] = count
+    return new_values[:count], new_columns[:count], new_indptr
 
 
 @dataclass
@@ -174,7 +174,8 @@ class Renumber(Step):
 
     def __call__(self, X: Matrix) -> Matrix:
         entries = sp.coo_array(X)
-        rows, columns = entries.row, entries.col.astype("int64") + self.shift
+        rows = entries.row
+        columns = entries.col.astype("int64") + self.shift
         known = (columns >= 0) & (columns < self.width)
         return sp.csr_array((entries.data[known], (rows[known], columns[known])), shape=(X.shape[0], self.width))
 

@@ -25,7 +25,8 @@ def test_after_an_upgrade_the_new_inlined_code_runs(tmp_path):
     def draw():
         return float(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment))
 
-    before, file = draw(), tmp_path / "rpdask" / "native" / "elementary.py"
+    before = draw()
+    file = tmp_path / "rpdask" / "native" / "elementary.py"
     file.write_text(file.read_text().replace("(cosine - sine) * (cosine + sine)", "-(cosine - sine) * (cosine + sine)"))
     assert list((tmp_path / "cache").rglob("*.nbc"))
     assert draw() == -before != 0
@@ -37,16 +38,17 @@ def folder_of(function):
 
 def test_compiled_code_inlines_only_what_the_cache_is_named_after():
     names = (".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts) for file in PACKAGE.rglob("[!_]*.py"))
-    found = [own for name in names for own in vars(import_module(name)).values() if isinstance(own, Dispatcher)]
+    values = (value for name in names for value in vars(import_module(name)).values())
+    found = [value.py_func for value in values if isinstance(value, Dispatcher)]
     assert len(found) > 50
-    for function in (own.py_func for own in found):
+    for function in found:
         for used in (function.__globals__.get(name) for name in function.__code__.co_names):
             if isinstance(used, Dispatcher):
                 assert folder_of(used.py_func) in (PACKAGE / "native", folder_of(function)), function
 
 
 def mirrored(folder, dtype):
-    """Returns how often a new process had to compile."""
+    """Return how often a new process had to compile."""
     code = f"""
 import numpy as np
 from rpdask.native.products import mirror

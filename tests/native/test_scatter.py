@@ -23,10 +23,11 @@ def test_patches_stay_within_the_room_that_they_are_given(dtype):
     for width in range(1, 70):
         tile, scatter = zero_tile(2, width, dtype), zero_scatter(width)
         room = (scatter.base.ctypes.data + scatter.base.nbytes - scatter.ctypes.data) // scatter.itemsize
-        tile[:, :width], places = 1, np.full(2 * room, -0.0)
-        add_products(tile, places[: width * width].reshape(width, width))
-        assert np.signbit(places[room:]).all()
-        assert not places[width * width :].any()
+        tile[:, :width] = 1
+        memory = np.full(2 * room, -0.0)
+        add_products(tile, memory[: width * width].reshape(width, width))
+        assert np.signbit(memory[room:]).all()
+        assert not memory[width * width :].any()
 
 
 def test_float32_tiles_are_summed_in_float64():

@@ -14,7 +14,7 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import stack_columns
 from rpdask.transforms.step import DenseStep, Step
 
-_TYPICAL_OF = 5  # rows: their median is safe from two outliers
+_ROWS_FOR_ORIGIN = 5  # their median is safe from two outliers
 _FAR = 100  # a squared offset over the variance. From here, a float32 product loses a digit.
 
 
@@ -42,15 +42,15 @@ class Projection(DenseStep):
 
     @abstractmethod
     def lift(self, V: Array) -> Array:
-        """``R' V``: directions of the projected space as directions of the input space."""
+        """Return ``R' V``: directions of the projected space as directions of the input space."""
 
     @property
     def n_entries(self) -> int:
-        """That `matrix` has to make."""
+        """The number of entries that `matrix` has to make."""
         return self.width * self.n_features
 
     def matrix(self) -> Matrix:
-        """R."""
+        """Return R."""
         return self.lift(np.eye(self.width)).T
 
     def into(self, X: Matrix, out: Array) -> None:
@@ -60,7 +60,7 @@ class Projection(DenseStep):
             self.project_dense(X, np.empty(0, X.dtype), out)
 
     def relative_to(self, X: Array, origin: Array) -> Array:
-        """``(X - origin) R'``, which keeps the digits that float32 rows far from zero would lose."""
+        """Return ``(X - origin) R'``, which keeps the digits that float32 rows far from zero would lose."""
         out = np.empty((len(X), self.width), X.dtype)
         self.project_dense(X, origin.astype(X.dtype), out)
         return out
@@ -70,14 +70,14 @@ class Projection(DenseStep):
 
 
 def typical_row(X: Matrix) -> Array | None:
-    """An origin for float32 rows that lie far from zero compared with their spread; else None."""
+    """Return an origin for float32 rows that lie far from zero compared with their spread, and else None."""
     if issparse(X) or X.dtype != np.float32:
         return None
-    rows = X[:: max(1, len(X) // _TYPICAL_OF)][:_TYPICAL_OF].astype(np.float64)
+    rows = X[:: max(1, len(X) // _ROWS_FOR_ORIGIN)][:_ROWS_FOR_ORIGIN].astype(np.float64)
     with np.errstate(invalid="ignore"):  # where a value is not finite, the comparison fails
-        sums, values = rows.sum(axis=0), rows.ravel()
+        sums = rows.sum(axis=0)
         offset = np.einsum("j,j->", sums, sums) / len(rows)
-        far = offset > _FAR * (np.einsum("j,j->", values, values) - offset)
+        far = offset > _FAR * (np.einsum("j,j->", rows.ravel(), rows.ravel()) - offset)
     return np.median(rows, axis=0).astype(np.float32) if far else None
 
 
@@ -97,8 +97,12 @@ class Precise(Step):
             return self.projection(X)
         return self.projection.relative_to(X, origin) + self.projection.of_point(origin)
 
-    def placed(self, X: Matrix, room: Array) -> Array:
-        return self.projection.placed(X, room) if typical_row(X) is None else self(X)
+    def placed(self, X: Matrix, out: Array) -> Array:
+        return self.projection.placed(X, out) if typical_row(X) is None else self(X)
+
+
+def precise(step: Step) -> Step:
+    return Precise(step) if isinstance(step, Projection) else step
 
 
 @dataclass
@@ -126,10 +130,6 @@ class Principal(Projection):
         return self.axes @ V
 
 
-def precise(step: Step) -> Step:
-    return Precise(step) if isinstance(step, Projection) else step
-
-
 @dataclass
 class SideBySide(Step):
     """The dense outputs of several maps of one width."""
@@ -148,7 +148,7 @@ def are_projections(maps: Sequence[Step]) -> TypeGuard[Sequence[Projection]]:
 
 
 def lift(maps: Sequence[Step], weights: Array) -> Array:
-    """From weights on the outputs of projections to weights on their input."""
+    """Turn weights on the outputs of projections into weights on their input."""
     assert are_projections(maps)
     parts = zip(maps, np.split(weights, len(maps)), strict=True)
-    return reduce(add, (projection.lift(own) for projection, own in parts))
+    return reduce(add, (projection.lift(part) for projection, part in parts))

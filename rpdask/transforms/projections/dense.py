@@ -1,9 +1,9 @@
-"""Projections whose matrix is dense. It is regenerated from the seed, a few columns at a time.
+"""Projections whose matrix R is dense. It is regenerated from the seed, a few columns at a time.
 
-``R = P H D``: random signs D, the Hadamard matrix H, and a matrix P with a few entries in each row.
-
-H is a Kronecker product, so a wide row is transformed in strips that fit the cache, and only the outputs that
-P needs are summed across strips. Sparse rows are never expanded: their columns of R come from H's entries.
+Its entries are independent, or orthogonalised; or ``R = P H D``, with random signs D, the Hadamard matrix H, and a
+sampler P with a few entries in each row (Ailon and Chazelle). H is a Kronecker product, so a wide row is transformed in
+strips that fit the cache, and only the outputs that P needs are summed across strips. Sparse rows are never expanded:
+their columns of R come from H's entries.
 """
 
 from abc import abstractmethod
@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
-from typing import Any
 from weakref import finalize
 
 import numpy as np
 import scipy  # which imports its parts on first use
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled, compiled_sums
@@ -27,7 +27,7 @@ from rpdask.native.vectors import (
     lanes_of,
     lanes_to_rows,
     load,
-    padded,
+    next_power_of_two,
     rows_to_lanes,
     signed_transform,
     splat,
@@ -35,42 +35,52 @@ from rpdask.native.vectors import (
 )
 from rpdask.transforms.projections.base import Projection
 
-# drawn at a time; and a whole matrix that a small worker can spare room for
-_TILE_ENTRIES, _REMEMBERED_BYTES = 2**20, 96 * 2**20
-_drawing, _drawn = Lock(), dict[Any, Array]()
+_TILE_ENTRIES = 2**20  # of R, that are drawn at a time
+_MOST_CACHED_BYTES = 96 * 2**20  # of a whole R: what a small worker can spare
+_MAX_ORTHOGONAL_WIDTH = 4096  # its k x k factor then takes 128 MB
+_MAX_ORTHOGONAL_FEATURES = 2**18  # each process then spends about a minute on that factor
+_SHORTEST_STRIP = 1024  # each strip costs a sum for every entry of P
+_LONGEST_STRIP = 4096  # a longer one leaves the cache
+_FJLT_ENTRIES = 16  # with m in a row of P, a squared length has variance at most (2 + 6/m) / k; a Gaussian R gives 2/k
+_FJLT_GRID = 2**18  # few enough binary digits that sums are exact, so that dense and sparse rows get the same R
+
+_cached_matrix: dict[tuple[object, ...], Array] = {}  # at most one
+_cache_lock = Lock()
 
 
 class Entrywise(Projection):
-    """A subclass says only how columns are drawn."""
+    """A projection whose columns can be drawn one by one. A subclass says only how."""
 
     @abstractmethod
     def draw(self, columns: Array) -> Array:
-        """These columns of ``sqrt(width) R``, one in each row of the result."""
+        """Return these columns of ``sqrt(width) R``, one in each row of the result."""
 
     def _slices(self, n_columns: int) -> list[slice]:
         step = max(1, _TILE_ENTRIES // self.width)
         return [slice(start, min(start + step, n_columns)) for start in range(0, n_columns, step)]
 
-    def tiles(self, columns: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    def tiles(self, columns: Array, dtype: DTypeLike) -> Iterator[tuple[slice, Array]]:
         return ((tile, self.draw(columns[tile]).astype(dtype, copy=False)) for tile in self._slices(len(columns)))
 
-    def _whole(self, dtype: Any) -> Array | None:
-        """``sqrt(width) R'``, if it is small and no other map's is in memory. It lives as long as this object."""
-        key, size = (type(self), self.seed, self.width, self.n_features, dtype), self.width * self.n_features
-        with _drawing:
-            if not _drawn and size * dtype.itemsize <= _REMEMBERED_BYTES:
+    def _whole(self, dtype: np.dtype) -> Array | None:
+        """Return ``sqrt(width) R'`` if it is small and no other map's is cached. It lives as long as this object."""
+        key = type(self), self.seed, self.width, self.n_features, dtype
+        with _cache_lock:
+            if not _cached_matrix and self.n_entries * dtype.itemsize <= _MOST_CACHED_BYTES:
                 whole = np.empty((self.n_features, self.width), dtype)
                 for tile, entries in self.tiles(np.arange(self.n_features), dtype):
                     whole[tile] = entries
-                _drawn[key] = whole
-                finalize(self, _drawn.clear)
-            return _drawn.get(key)
+                _cached_matrix[key] = whole
+                finalize(self, _cached_matrix.clear)
+            return _cached_matrix.get(key)
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        """Tile by tile even if the whole is at hand, so that the sums do not depend on that."""
-        whole, product = self._whole(X.dtype), np.empty_like(out)
-        drawn = self.tiles(np.arange(X.shape[1]), X.dtype)
-        tiles = drawn if whole is None else ((tile, whole[tile]) for tile in self._slices(len(whole)))
+        whole = self._whole(X.dtype)
+        if whole is None:
+            tiles = self.tiles(np.arange(X.shape[1]), X.dtype)
+        else:  # the same tiles, so that the sums do not depend on the cache
+            tiles = ((tile, whole[tile]) for tile in self._slices(len(whole)))
+        product = np.empty_like(out)
         with np.errstate(invalid="ignore", over="ignore"):  # the engine reports what is not finite
             for tile, entries in tiles:
                 rows = X[:, tile] - origin[tile] if len(origin) else X[:, tile]
@@ -83,7 +93,8 @@ class Entrywise(Projection):
         order = np.argsort(X.indices, kind="stable")
         columns, starts = np.unique(X.indices[order].astype(np.int64), return_index=True)
         starts = np.append(starts, len(order))
-        rows, values = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))[order], X.data[order]
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))[order]
+        values = X.data[order]
         out[:] = 0
         for tile, entries in self.tiles(columns, X.dtype):
             _add_columns(starts[tile.start : tile.stop + 1], rows, values, entries, out)
@@ -115,7 +126,7 @@ class Gaussian(Entrywise):
 
 
 class Achlioptas(Entrywise):
-    """Zero with probability 2/3, else +-sqrt(3)."""
+    """Entries are zero with probability 2/3, else +-sqrt(3)."""
 
     takes_any_width = True
 
@@ -128,7 +139,7 @@ class Achlioptas(Entrywise):
 
 
 class Rademacher(Entrywise):
-    """+-1."""
+    """Entries are +-1."""
 
     takes_any_width = True
 
@@ -136,12 +147,9 @@ class Rademacher(Entrywise):
         return choices(stream(self.seed, "rademacher"), columns, self.width, np.array([1, -1], np.float32))
 
 
-MAX_FEATURES, MAX_WIDTH = 2**18, 4096  # each process then spends about a minute on its factor of 128 MB
-
-
 @lru_cache(maxsize=1)
 def _orthogonaliser(seed: int, width: int, n_features: int) -> Array:
-    """T such that the rows of ``T' G`` are those of the Gaussian G after Gram-Schmidt, each of length sqrt(d / k)."""
+    """Return T such that ``T' G`` is the Gaussian G after Gram-Schmidt, with rows of length sqrt(d / k)."""
     products = np.zeros((width, width))
     for _, entries in Gaussian(seed, width, n_features).tiles(np.arange(n_features), np.float64):
         products += entries.T @ entries
@@ -150,13 +158,13 @@ def _orthogonaliser(seed: int, width: int, n_features: int) -> Array:
 
 @dataclass
 class Orthogonal(Projection):
-    """Only a k x k matrix is kept, but each process spends ``d k^2`` operations on it."""
+    """An orthogonalised Gaussian matrix. Only a k x k factor is kept, but each process spends ``d k^2`` steps on it."""
 
     def __post_init__(self) -> None:
-        if self.width > min(self.n_features, MAX_WIDTH) or self.n_features > MAX_FEATURES:
+        if self.width > min(self.n_features, _MAX_ORTHOGONAL_WIDTH) or self.n_features > _MAX_ORTHOGONAL_FEATURES:
             raise InputError(
-                f"The orthogonal projection takes at most {MAX_FEATURES:,} columns to at most as many, and at most "
-                f"{MAX_WIDTH:,}; not {self.n_features:,} to {self.width:,}. Choose another kind."
+                f"The orthogonal projection takes at most {_MAX_ORTHOGONAL_FEATURES:,} columns to at most as many, and "
+                f"at most {_MAX_ORTHOGONAL_WIDTH:,}; not {self.n_features:,} to {self.width:,}. Choose another kind."
             )
         self.gaussian = Gaussian(self.seed, self.width, self.n_features)
 
@@ -165,7 +173,7 @@ class Orthogonal(Projection):
         out[:] = projected @ factor.astype(projected.dtype, copy=False)
 
     def _precise(self, X: Matrix) -> Matrix:
-        """A nearly square Gaussian matrix is ill conditioned."""
+        """Widen X to float64 if the Gaussian matrix is nearly square, and so ill conditioned."""
         return X.astype(np.float64, copy=False) if 2 * self.width > self.n_features else X
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
@@ -178,48 +186,46 @@ class Orthogonal(Projection):
         return self.gaussian.lift(_orthogonaliser(self.seed, self.width, self.n_features) @ V)
 
 
-_SHORTEST_STRIP, _LONGEST_STRIP = 1024, 4096  # each strip costs a sum for every pick, but a long one leaves the cache
-
-
-class SampledHadamard(Entrywise):
+class _SampledHadamard(Entrywise):
     @abstractmethod
     def sampler(self, order: int) -> tuple[Array, Array]:
-        """The columns and the float32 values of P's entries, each row's down one column of the arrays."""
+        """Return the columns and the float32 values of P's entries. A row of P runs down a column of both arrays."""
 
-    def _parts(self, columns: Array) -> tuple[Array, Array, Array]:
-        order = padded(max(self.n_features, self.width))
+    def _factors(self, columns: Array) -> tuple[Array, Array, Array]:
+        order = next_power_of_two(max(self.n_features, self.width))
         return signs(stream(self.seed, "hadamard signs"), columns), *self.sampler(order)
 
     def draw(self, columns: Array) -> Array:
-        return _columns(columns, *self._parts(columns))
+        return _hadamard_columns(columns, *self._factors(columns))
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        flips, picks, values = self._parts(np.arange(X.shape[1]))
-        length = max(_SHORTEST_STRIP, min(padded(picks.size), _LONGEST_STRIP))
-        strip = empty_lines(min(padded(X.shape[1]), length), X.dtype)
-        _project(X, origin, flips, picks, values.astype(X.dtype), strip, empty_lines(self.width, X.dtype), out)
+        D, picks, values = self._factors(np.arange(X.shape[1]))
+        length = max(_SHORTEST_STRIP, min(next_power_of_two(picks.size), _LONGEST_STRIP))
+        strip = empty_lines(min(next_power_of_two(X.shape[1]), length), X.dtype)
+        sums = empty_lines(self.width, X.dtype)
+        _hadamard_project(X, origin, D, picks, values.astype(X.dtype), strip, sums, out)
 
 
 @compiled_sums
-def _columns(columns: Array, flips: Array, picks: Array, values: Array) -> Array:
+def _hadamard_columns(columns: Array, D: Array, picks: Array, values: Array) -> Array:
     out = np.zeros((len(columns), picks.shape[1]), np.float32)
     for j, column in enumerate(columns):
         for t in range(len(picks)):
             for i in range(picks.shape[1]):
-                out[j, i] += flips[j] * values[t, i] * hadamard_sign(picks[t, i], column)
+                out[j, i] += D[j] * values[t, i] * hadamard_sign(picks[t, i], column)
     return out
 
 
 @compiled
-def _project(
-    X: Array, origin: Array, flips: Array, picks: Array, values: Array, strip: Array, sums: Array, out: Array
+def _hadamard_project(
+    X: Array, origin: Array, D: Array, picks: Array, values: Array, strip: Array, sums: Array, out: Array
 ) -> None:
-    lanes, size, k = lanes_of(X), len(strip), out.shape[1]
+    lanes = lanes_of(X)
+    size = len(strip)
+    k = out.shape[1]
     starts = np.arange(0, X.shape[1], size)
-    places, factors = (
-        (picks.T & np.uint64(size - 1)).astype(np.int32).ravel(),
-        np.empty((len(starts), k, len(picks)), X.dtype),
-    )
+    offsets = (picks.T & np.uint64(size - 1)).astype(np.int32).ravel()  # within a strip
+    factors = np.empty((len(starts), k, len(picks)), X.dtype)
     for s, start in enumerate(starts):
         for i in range(k):
             for t in range(len(picks)):
@@ -227,16 +233,16 @@ def _project(
     for row in range(0, len(X), lanes):
         for s, start in enumerate(starts):
             rows_to_lanes(X, row, start, min(size, X.shape[1] - start), origin, strip)
-            signed_transform(strip, flips[start : start + size], strip)
+            signed_transform(strip, D[start : start + size], strip)
             for i in range(k):
                 total = load(sums, i * lanes) if s else splat(X, 0.0)
                 for t in range(len(picks)):
-                    total = total + load(strip, places[i * len(picks) + t] * lanes) * splat(X, factors[s, i, t])
+                    total = total + load(strip, offsets[i * len(picks) + t] * lanes) * splat(X, factors[s, i, t])
                 store(sums, i * lanes, total)
         lanes_to_rows(sums, k, out, row, 0)
 
 
-class SRHT(SampledHadamard):
+class SRHT(_SampledHadamard):
     """P picks k different rows of H."""
 
     def sampler(self, order: int) -> tuple[Array, Array]:
@@ -244,15 +250,11 @@ class SRHT(SampledHadamard):
         return picks[None], np.ones((1, self.width), np.float32)
 
 
-# With m entries a row, a squared length varies by at most (2 + 6/m) / k, against 2/k for the Gaussian matrix.
-_ENTRIES = 16
-_GRID = 2**18  # few enough binary digits that sums are exact, so that dense and sparse rows get the same R
-
-
-class FJLT(SampledHadamard):
-    """P has normal entries at random places."""
+class FJLT(_SampledHadamard):
+    """P has normal entries in random columns."""
 
     def sampler(self, order: int) -> tuple[Array, Array]:
-        picks = words(stream(self.seed, "fjlt places"), _ENTRIES * self.width) & np.uint64(order - 1)
-        values = normals(stream(self.seed, "fjlt values"), np.arange(_ENTRIES), self.width) * np.float32(_ENTRIES**-0.5)
-        return picks.reshape(_ENTRIES, self.width), np.rint(values * _GRID) / _GRID
+        picks = words(stream(self.seed, "fjlt places"), _FJLT_ENTRIES * self.width) & np.uint64(order - 1)
+        values = normals(stream(self.seed, "fjlt values"), np.arange(_FJLT_ENTRIES), self.width)
+        values *= np.float32(_FJLT_ENTRIES**-0.5)
+        return picks.reshape(_FJLT_ENTRIES, self.width), np.rint(values * _FJLT_GRID) / _FJLT_GRID

@@ -1,14 +1,12 @@
 """Kane and Nelson's sparse projection.
 
-Dense rows times a sparse matrix of signs, whose entries are given as slots.
+The rows of R form s groups. Each column has one entry of +-1/sqrt(s) in each group, at a row given by a hash of the
+column's number. An entry is coded as a *slot*: twice its row, plus one if it is negative. The inner loops thus need no
+multiplication.
 
-One vector holds one feature of many rows, so each entry costs a single vector addition. The features come a *strip* at
-a time. A *team* of sums gathers its features from the strip in registers, so that an addition needs no store: first
-those that it adds, then those that it subtracts.
-
-The rows of R form s groups. Each column has one entry of +-1/sqrt(s) in each group, placed by a hash of the
-column's number. An entry is coded as a *slot*: twice its row, plus one if it is negative. The inner
-loops thus need no multiplication.
+Sparse rows scatter their values to the slots. Dense rows are transposed a *strip* of features at a time, so that one
+SIMD vector holds one feature of many rows, and an entry costs one vector addition. A *batch* of outputs then gathers
+its features from the strip in registers, so that an addition needs no store: first those to add, then to subtract.
 """
 
 from dataclasses import dataclass
@@ -17,9 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from rpdask.native.jit import Array, Matrix, compiled, inlined
-from rpdask.native.products import operand
+from rpdask.native.products import Operand, operand
 from rpdask.native.random import bits, stream, words
 from rpdask.native.vectors import (
     empty_lines,
@@ -35,114 +34,24 @@ from rpdask.native.vectors import (
 from rpdask.transforms.projections.base import Projection
 
 _STRIP = 2048  # features. It, the next one and the sums then fit a second-level cache of 512 kB.
-_TEAM = 8  # enough to hide an addition's latency; and with AVX2, all the registers
-_NOTHING = _STRIP  # the line of zeros after a strip, which a member takes while it waits for the others
+_ZERO_LINE = _STRIP  # follows a strip. An output that has run out of features adds it, until its batch is done.
+_BATCH = 8  # outputs: enough to hide an addition's latency; and with AVX2, all the registers
+_HASHED_AT_ONCE = 2048  # entries of a sparse row
+_CACHED_PLANS = 16  # a block of wide rows has so few that making its plan would take as long as using it
 
 
 class GatherPlan(NamedTuple):
-    """Places count elements. The first two arrays have a line for each team."""
+    """The order in which dense rows are summed. Positions count elements, as `load` does."""
 
-    members: Array
+    outputs: Array
+    """For each batch, the positions of its sums."""
     n_steps: Array
-    """That add, and that subtract."""
+    """For each batch, the number of steps that add, and of those that subtract."""
     features: Array
-    """For each step of each team, the places in the strip that its members take."""
-    first_teams: Array
-    """Of each strip, and then the number of teams."""
+    """For each step of each batch, the positions in the strip that its outputs take."""
+    first_batches: Array
+    """Of each strip, and then the number of batches."""
     scale: float
-
-
-def plan_for(slots: Array, width: int, dtype: Any) -> GatherPlan:
-    """``slots`` has a line for each feature."""
-    lanes = lanes_for(dtype)
-    strips = [_teams(slots[start : start + _STRIP], width, lanes) for start in range(0, len(slots), _STRIP)]
-    members, n_steps, features = zip(*strips, strict=True)
-    first_teams = np.cumsum([0, *map(len, members)])
-    joined = np.concatenate(members), np.concatenate(n_steps), np.concatenate(features)
-    return GatherPlan(*joined, first_teams, slots.shape[1] ** -0.5)
-
-
-def _teams(slots: Array, width: int, lanes: int) -> tuple[Array, Array, Array]:
-    """Of one strip. Sums with as many features of each sign join up. A spare, after all others, fills the last team."""
-    counts = np.bincount(slots.ravel(), minlength=2 * width + 2).astype(np.int16).reshape(-1, 2)
-    plus, minus = counts.T
-    # Back and forth in the second count, so that neighbours are alike also where the first one changes.
-    used = np.lexsort((np.where(plus % 2, minus, -minus), -plus))
-    used = used[(plus + minus)[used] > 0]
-    members = np.append(used, np.full(-len(used) % _TEAM, width)).reshape(-1, _TEAM)
-    n_steps = counts[members].max(axis=1)
-    first_steps = np.cumsum(n_steps).reshape(-1, 2) - n_steps
-    places = np.empty(counts.shape, np.int64)
-    places[members] = _TEAM * first_steps[:, None] + np.arange(_TEAM)[:, None]
-    features = np.full(_TEAM * n_steps.sum(), _NOTHING * lanes, np.uint16)
-    _deal(slots, lanes, places.ravel(), features)
-    return (members * lanes).astype(np.uint32), n_steps, features
-
-
-@compiled
-def _deal(slots: Array, lanes: int, places: Array, features: Array) -> None:
-    for j in range(len(slots)):
-        for slot in slots[j]:
-            features[places[slot]] = j * lanes
-            places[slot] += _TEAM
-
-
-def gather(X: Array, origin: Array, plan: GatherPlan, out: Array) -> None:
-    """Write the product of ``X - origin``. An empty origin is zero."""
-    strip, sums = empty_lines(_STRIP + 1, X.dtype), empty_lines(out.shape[1] + 1, X.dtype)
-    strip[_NOTHING] = 0
-    _gather(X, origin, plan, strip, sums, out)
-
-
-@inlined
-def _load_team(lines: Array, places: Array, first: int) -> Any:
-    def member(number: int) -> Any:
-        return load(lines, places[np.uint64(first + number)])
-
-    return member(0), member(1), member(2), member(3), member(4), member(5), member(6), member(7)
-
-
-@inlined
-def _added(a: Any, b: Any) -> Any:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7]
-
-
-@inlined
-def _subtracted(a: Any, b: Any) -> Any:
-    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3], a[4] - b[4], a[5] - b[5], a[6] - b[6], a[7] - b[7]
-
-
-@compiled
-def _gather(X: Array, origin: Array, plan: GatherPlan, strip: Array, sums: Array, out: Array) -> None:
-    lanes, d, k, members = lanes_of(X), X.shape[1], out.shape[1], plan.members.reshape(-1)
-    for row in range(0, len(X), lanes):
-        for i in range(len(sums)):
-            store(sums, i * lanes, splat(X, 0.0))
-        step = 0
-        for number, column in enumerate(range(0, d, _STRIP)):
-            rows_to_lanes(X, row, column, min(_STRIP, d - column), origin, strip)
-            # With the usual eight entries a feature, a line at each step has the next strip arrive just in time.
-            next_row, next_column = (row, column + _STRIP) if column + _STRIP < d else (row + lanes, 0)
-            upcoming, next_width, asked = next_row * d + next_column, min(_STRIP, d - next_column), 0
-            for team in range(plan.first_teams[number], plan.first_teams[number + 1]):
-                totals = _load_team(sums, members, team * _TEAM)
-                for negative in range(2):
-                    for _ in range(plan.n_steps[team, negative]):
-                        prefetch(X, upcoming + asked)
-                        features = _load_team(strip, plan.features, step * _TEAM)
-                        totals = _subtracted(totals, features) if negative else _added(totals, features)
-                        step, asked = step + 1, asked + lanes
-                        if asked >= next_width:
-                            upcoming, asked = upcoming + d, 0
-                for member in range(_TEAM):
-                    store(sums, members[team * _TEAM + member], totals[member])
-        for i in range(k):
-            store(sums, i * lanes, load(sums, i * lanes) * splat(X, plan.scale))
-        lanes_to_rows(sums, k, out, row, 0)
-
-
-_HASHED_AT_ONCE = 2048  # entries of a sparse row
-_REMEMBERED_PLANS = 16  # a block of wide rows has so few that making its plan would take as long as using it
 
 
 @dataclass
@@ -155,10 +64,10 @@ class KaneNelson(Projection):
         return _group_edges(self.width, self.nonzeros)
 
     def project_dense(self, X: Array, origin: Array, out: Array) -> None:
-        gather(X, origin, _plan(self.seed, self.width, self.nonzeros, X.shape[1], X.dtype), out)
+        gather(X, origin, _cached_plan(self.seed, self.width, self.nonzeros, X.shape[1], X.dtype), out)
 
     def project_sparse(self, X: Matrix, out: Array) -> None:
-        _project_sparse(operand(X), *_hash(self.seed, self.width, self.nonzeros), out)
+        _scatter(operand(X), *_hash(self.seed, self.width, self.nonzeros), out)
 
     @property
     def n_entries(self) -> int:
@@ -166,11 +75,9 @@ class KaneNelson(Projection):
 
     def matrix(self) -> Matrix:
         slots = _slot_table(*_hash(self.seed, self.width, self.nonzeros), self.n_features)
-        values, starts = (
-            np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5,
-            np.arange(0, slots.size + 1, slots.shape[1]),
-        )
-        return sp.csc_array((values.ravel(), (slots >> 1).ravel(), starts), (self.width, self.n_features)).tocsr()
+        values = np.where(slots & 1, -1, 1) * slots.shape[1] ** -0.5
+        indptr = np.arange(0, slots.size + 1, slots.shape[1])
+        return sp.csc_array((values.ravel(), (slots >> 1).ravel(), indptr), (self.width, self.n_features)).tocsr()
 
     def lift(self, V: Array) -> Array:
         return _lift(*_hash(self.seed, self.width, self.nonzeros), np.ascontiguousarray(V, np.float64), self.n_features)
@@ -182,15 +89,10 @@ def _group_edges(width: int, nonzeros: int) -> Array:
 
 
 def _hash(seed: int, width: int, nonzeros: int) -> tuple[np.uint64, Array]:
-    """The key, and for each group its multiplier, first slot and number of slots."""
+    """Return the hash's parameters: its key, and for each group a multiplier, the first slot and their number."""
     edges = (2 * _group_edges(width, nonzeros)).astype(np.uint64)
     multipliers = words(stream(seed, "sparse", "groups"), len(edges) - 1) | np.uint64(1)
     return stream(seed, "sparse"), np.column_stack([multipliers, edges[:-1], np.diff(edges)])
-
-
-@lru_cache(_REMEMBERED_PLANS)
-def _plan(seed: int, width: int, nonzeros: int, n_features: int, dtype: Any) -> GatherPlan:
-    return plan_for(_slot_table(*_hash(seed, width, nonzeros), n_features), width, dtype)
 
 
 @inlined
@@ -200,7 +102,6 @@ def _slot(column_hash: np.uint64, multiplier: np.uint64, first: np.uint64, size:
 
 @compiled
 def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
-    """By feature and group."""
     table = np.empty((n_features, len(groups)), np.uint32)
     for j in range(n_features):
         column_hash = bits(key, j)
@@ -210,13 +111,15 @@ def _slot_table(key: np.uint64, groups: Array, n_features: int) -> Array:
 
 
 @compiled
-def _project_sparse(X: Any, key: np.uint64, groups: Array, out: Array) -> None:
-    values, columns, starts = X
-    k, scale = out.shape[1], out.dtype.type(len(groups) ** -0.5)
-    sums, hashes = np.zeros(2 * k, out.dtype), np.empty(_HASHED_AT_ONCE, np.uint64)
+def _scatter(X: Operand, key: np.uint64, groups: Array, out: Array) -> None:
+    values, columns, indptr = X
+    k = out.shape[1]
+    scale = out.dtype.type(len(groups) ** -0.5)
+    sums = np.zeros(2 * k, out.dtype)
+    hashes = np.empty(_HASHED_AT_ONCE, np.uint64)
     for i in range(len(out)):
-        for start in range(np.int64(starts[i]), np.int64(starts[i + 1]), _HASHED_AT_ONCE):
-            stop: Any = min(start + _HASHED_AT_ONCE, np.int64(starts[i + 1]))
+        for start in range(np.int64(indptr[i]), np.int64(indptr[i + 1]), _HASHED_AT_ONCE):
+            stop: Any = min(start + _HASHED_AT_ONCE, np.int64(indptr[i + 1]))
             row_columns, row_values = columns[start:stop], values[start:stop]
             for j in range(stop - start):
                 hashes[j] = bits(key, row_columns[j])
@@ -231,7 +134,8 @@ def _project_sparse(X: Any, key: np.uint64, groups: Array, out: Array) -> None:
 
 @compiled
 def _lift(key: np.uint64, groups: Array, V: Array, n_features: int) -> Array:
-    out, scale = np.zeros((n_features, V.shape[1])), len(groups) ** -0.5
+    out = np.zeros((n_features, V.shape[1]))
+    scale = len(groups) ** -0.5
     for j in range(n_features):
         column_hash = bits(key, j)
         for g in range(len(groups)):
@@ -240,3 +144,103 @@ def _lift(key: np.uint64, groups: Array, V: Array, n_features: int) -> Array:
             for c in range(V.shape[1]):
                 out[j, c] += entry * V[slot >> 1, c]
     return out
+
+
+@lru_cache(_CACHED_PLANS)
+def _cached_plan(seed: int, width: int, nonzeros: int, n_features: int, dtype: DTypeLike) -> GatherPlan:
+    return plan_for(_slot_table(*_hash(seed, width, nonzeros), n_features), width, dtype)
+
+
+def plan_for(slots: Array, width: int, dtype: DTypeLike) -> GatherPlan:
+    """Plan the product with the matrix whose ``slots`` are given, one row for each feature."""
+    lanes = lanes_for(dtype)
+    strips = [_plan_strip(slots[start : start + _STRIP], width, lanes) for start in range(0, len(slots), _STRIP)]
+    outputs, n_steps, features = map(np.concatenate, zip(*strips, strict=True))
+    first_batches = np.cumsum([0, *(len(batches) for batches, _, _ in strips)])
+    return GatherPlan(outputs, n_steps, features, first_batches, scale=slots.shape[1] ** -0.5)
+
+
+def _plan_strip(slots: Array, width: int, lanes: int) -> tuple[Array, Array, Array]:
+    """Batch outputs that have about as many features of each sign. A spare output, ``width``, pads the last batch."""
+    counts = np.bincount(slots.ravel(), minlength=2 * width + 2).astype(np.int16).reshape(-1, 2)
+    plus, minus = counts.T
+    # Back and forth in the second count, so that neighbours are alike also where the first one changes.
+    used = np.lexsort((np.where(plus % 2, minus, -minus), -plus))
+    used = used[(plus + minus)[used] > 0]
+    outputs = np.append(used, np.full(-len(used) % _BATCH, width)).reshape(-1, _BATCH)
+    n_steps = counts[outputs].max(axis=1)
+    first_steps = np.cumsum(n_steps).reshape(-1, 2) - n_steps
+    cursors = np.empty(counts.shape, np.int64)  # for each slot, where its next feature goes
+    cursors[outputs] = _BATCH * first_steps[:, None] + np.arange(_BATCH)[:, None]
+    features = np.full(_BATCH * n_steps.sum(), _ZERO_LINE * lanes, np.uint16)
+    _assign_features(slots, lanes, cursors.ravel(), features)
+    return (outputs * lanes).astype(np.uint32), n_steps, features
+
+
+@compiled
+def _assign_features(slots: Array, lanes: int, cursors: Array, features: Array) -> None:
+    for j in range(len(slots)):
+        for slot in slots[j]:
+            features[cursors[slot]] = j * lanes
+            cursors[slot] += _BATCH
+
+
+def gather(X: Array, origin: Array, plan: GatherPlan, out: Array) -> None:
+    """Write ``(X - origin) R'`` for the planned R. An empty origin is zero."""
+    strip = empty_lines(_STRIP + 1, X.dtype)
+    strip[_ZERO_LINE] = 0
+    sums = empty_lines(out.shape[1] + 1, X.dtype)
+    _gather(X, origin, plan, strip, sums, out)
+
+
+@inlined
+def _load_batch(lines: Array, positions: Array, first: int) -> Any:
+    def line(i: int) -> Any:
+        return load(lines, positions[np.uint64(first + i)])
+
+    return line(0), line(1), line(2), line(3), line(4), line(5), line(6), line(7)
+
+
+@inlined
+def _added(a: Any, b: Any) -> Any:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7]
+
+
+@inlined
+def _subtracted(a: Any, b: Any) -> Any:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3], a[4] - b[4], a[5] - b[5], a[6] - b[6], a[7] - b[7]
+
+
+@compiled
+def _gather(X: Array, origin: Array, plan: GatherPlan, strip: Array, sums: Array, out: Array) -> None:
+    lanes = lanes_of(X)
+    d, k = X.shape[1], out.shape[1]
+    outputs = plan.outputs.reshape(-1)
+    for row in range(0, len(X), lanes):
+        for i in range(len(sums)):
+            store(sums, i * lanes, splat(X, 0.0))
+        step = 0
+        for strip_index, column in enumerate(range(0, d, _STRIP)):
+            rows_to_lanes(X, row, column, min(_STRIP, d - column), origin, strip)
+            # With the usual eight entries a feature, prefetching a line at each step brings the next strip in time.
+            next_row, next_column = (row, column + _STRIP) if column + _STRIP < d else (row + lanes, 0)
+            next_width = min(_STRIP, d - next_column)
+            prefetch_start = next_row * d + next_column
+            prefetched = 0
+            for batch in range(plan.first_batches[strip_index], plan.first_batches[strip_index + 1]):
+                totals = _load_batch(sums, outputs, batch * _BATCH)
+                for negative in range(2):
+                    for _ in range(plan.n_steps[batch, negative]):
+                        prefetch(X, prefetch_start + prefetched)
+                        features = _load_batch(strip, plan.features, step * _BATCH)
+                        totals = _subtracted(totals, features) if negative else _added(totals, features)
+                        step += 1
+                        prefetched += lanes
+                        if prefetched >= next_width:
+                            prefetch_start += d
+                            prefetched = 0
+                for i in range(_BATCH):
+                    store(sums, outputs[batch * _BATCH + i], totals[i])
+        for i in range(k):
+            store(sums, i * lanes, load(sums, i * lanes) * splat(X, plan.scale))
+        lanes_to_rows(sums, k, out, row, 0)
