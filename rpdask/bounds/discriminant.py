@@ -1,18 +1,11 @@
-"""The error of the compressive FLD (Kabán and Durrant), and the eigenvalue bounds that it rests on.
+"""The error of the compressive FLD and the eigenvalue bounds that it rests on, numbered as in Kabán and Durrant.
 
-The largest eigenvalue of a projected covariance ``R S R'``.
+The classes are Gaussian with one shared covariance S. Means have one row a class, and a ``separation`` is the distance
+between two of them. R has standard normal entries. The eigenvalue bounds are on the largest one of ``R S R'``: divide
+them by k for the scale of `RandomProjection`.
 
-As in Kabán and Durrant, R has standard normal entries. Divide by k for the scale of `RandomProjection`.
-
-The error of the compressive FLD (Kabán and Durrant).
-
-Everything here assumes Gaussian classes with one shared covariance, and a Gaussian R. The bounds are on the
-*estimated* error of `fld_estimated_error`, which leaves out the error of estimating means and covariance. They are
-no guarantee on test error. A ``separation`` is the distance between two class means.
-
-What the compressive FLD loses by estimating its means and covariance (Kabán and Durrant, equations 1 to 4).
-
-The classes are Gaussian with one shared covariance. The means have one row a class.
+The bounds on the error are on the *estimated* error of `fld_estimated_error`, and are no guarantee on test error. They
+leave out what the FLD loses by estimating its means and covariance, which `fld_error_terms` describes.
 """
 
 from bisect import bisect_left
@@ -26,6 +19,9 @@ from scipy.special import ndtr
 from rpdask.bounds.distances import growth_probability, shrink_probability
 from rpdask.errors import InputError, check_count, check_positive
 
+_NEARLY_TRIVIAL = 0.9  # of the trivial error, from which an upper bound is vacuous
+_NEARLY_NONE = 1e-6  # the error below which a lower bound is
+
 
 class Bound(NamedTuple):
     value: float
@@ -38,12 +34,12 @@ class Bound(NamedTuple):
     """
 
 
-def bound(value: float, failure: float, trivial: bool = False) -> Bound:
+def _bound(value: float, failure: float, trivial: bool = False) -> Bound:
     return Bound(float(value), max(0.0, 1 - failure), bool(trivial or failure >= 0.5))
 
 
 def effective_rank(trace: float, top_eigenvalue: float) -> float:
-    """``trace / top_eigenvalue``: between 1 and the rank, and small when a few directions hold most variance."""
+    """Return ``trace / top_eigenvalue``: from 1 to the rank, and small when a few directions hold most variance."""
     if check_positive("top_eigenvalue", top_eigenvalue) > check_positive("trace", trace) * (1 + 1e-9):
         raise InputError("The top eigenvalue of a covariance cannot exceed its trace.")
     return trace / top_eigenvalue
@@ -55,9 +51,8 @@ def covering_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float, eta: 
     Here r is the effective rank, ``L = log(1 + 2 / eta)``, and ``eta`` is the mesh of a net on the sphere.
     """
     covering = check_count("k", k) * log(1 + 2 / check_positive("eta", eta, below=1))
-    return bound(
-        trace * ((1 + 2 * sqrt(covering / effective_rank(trace, top_eigenvalue))) / (1 - eta)) ** 2, exp(-covering)
-    )
+    rank = effective_rank(trace, top_eigenvalue)
+    return _bound(trace * ((1 + 2 * sqrt(covering / rank)) / (1 - eta)) ** 2, exp(-covering))
 
 
 def effective_rank_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float) -> Bound:
@@ -67,7 +62,7 @@ def effective_rank_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float)
     """
     ratio = check_count("k", k) / effective_rank(trace, top_eigenvalue)
     covering = log(1 + 2 * (1 + 2 * sqrt(ratio * log(5))) / sqrt(ratio))
-    return bound(trace * (1 + 4 * sqrt(ratio * covering)) ** 2, exp(-k * covering))
+    return _bound(trace * (1 + 4 * sqrt(ratio * covering)) ** 2, exp(-k * covering))
 
 
 def gordon_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float, delta: float = 0.025) -> Bound:
@@ -76,15 +71,11 @@ def gordon_eigenvalue_bound(k: int, trace: float, top_eigenvalue: float, delta: 
     This follows from Gordon's inequality. It has no logarithm, and is nearly sharp.
     """
     t = sqrt(-2 * log(check_positive("delta", delta, below=1)))
-    return bound(
-        top_eigenvalue * (sqrt(effective_rank(trace, top_eigenvalue)) + sqrt(check_count("k", k)) + t) ** 2, delta
-    )
+    rank = effective_rank(trace, top_eigenvalue)
+    return _bound(top_eigenvalue * (sqrt(rank) + sqrt(check_count("k", k)) + t) ** 2, delta)
 
 
-_NEARLY_TRIVIAL, _NEARLY_NONE = 0.9, 1e-6  # as `Bound.vacuous` says
-
-
-def _direction(difference: Any, covariance: Any, R: Any) -> Any:
+def _fld_direction(difference: Any, covariance: Any, R: Any) -> Any:
     difference, covariance = np.asarray(difference, float), np.asarray(covariance, float)
     R = np.eye(len(difference)) if R is None else np.asarray(R, float)
     return R.T @ np.linalg.lstsq(R @ covariance @ R.T, R @ difference)[0]
@@ -103,7 +94,7 @@ def fld_error(
     The means have one row a class. The FLD puts its threshold midway between the estimated means.
     """
     means, estimated = np.asarray(means, float), np.asarray(estimated_means, float)
-    w = _direction(estimated[1] - estimated[0], estimated_covariance, R)
+    w = _fld_direction(estimated[1] - estimated[0], estimated_covariance, R)
     margins = np.array([-1, 1]) * ((means - estimated.mean(axis=0)) @ w)
     return float(np.dot(priors, ndtr(-margins / sqrt(w @ np.asarray(covariance) @ w)))) if w.any() else 0.5
 
@@ -113,17 +104,17 @@ def fld_estimated_error(mean_difference: Any, covariance: Any, R: Any = None) ->
 
     With the true means and equal priors this is the Bayes error. With estimates it is too hopeful.
     """
-    return float(ndtr(-sqrt(max(0.0, np.dot(mean_difference, _direction(mean_difference, covariance, R)))) / 2))
+    return float(ndtr(-sqrt(max(0.0, np.dot(mean_difference, _fld_direction(mean_difference, covariance, R)))) / 2))
 
 
-def _upper(squared_distance: float, failure: float) -> Bound:
+def _upper_bound(squared_distance: float, failure: float) -> Bound:
     error = ndtr(-sqrt(squared_distance) / 2)
-    return bound(error, failure, error >= _NEARLY_TRIVIAL / 2)
+    return _bound(error, failure, error >= _NEARLY_TRIVIAL / 2)
 
 
-def _lower(signal: float, noise: float, failure: float) -> Bound:
+def _lower_bound(signal: float, noise: float, failure: float) -> Bound:
     error = ndtr(-sqrt(signal / noise) / 2) if noise else 0.0
-    return bound(error, failure, error < _NEARLY_NONE)
+    return _bound(error, failure, error < _NEARLY_NONE)
 
 
 def subspace_error_bound(k: int, rank: int, separation: float, top_eigenvalue: float, eps: float = 0.5) -> Bound:
@@ -131,8 +122,9 @@ def subspace_error_bound(k: int, rank: int, separation: float, top_eigenvalue: f
 
     It is ``Phi(-sqrt((1 - eps) k / (rank top_eigenvalue)) separation / 2)``, with confidence ``1 - exp(-k eps^2 / 4)``.
     """
-    failure, share = shrink_probability(k, eps), k / check_count("rank", rank, least=k)
-    return _upper((1 - eps) * share * separation**2 / check_positive("top_eigenvalue", top_eigenvalue), failure)
+    failure = shrink_probability(k, eps)
+    share = k / check_count("rank", rank, least=k)
+    return _upper_bound((1 - eps) * share * separation**2 / check_positive("top_eigenvalue", top_eigenvalue), failure)
 
 
 def full_rank_error_bounds(
@@ -143,7 +135,7 @@ def full_rank_error_bounds(
     The lower one holds with confidence ``1 - exp(-k (eps^2 / 4 - eps^3 / 6))``; the upper one is Theorem 1's.
     """
     upper = subspace_error_bound(k, d, separation, top_eigenvalue, eps)
-    return _lower((1 + eps) * k * separation**2, d * least_eigenvalue, growth_probability(k, eps)), upper
+    return _lower_bound((1 + eps) * k * separation**2, d * least_eigenvalue, growth_probability(k, eps)), upper
 
 
 def noisy_subspace_error_bounds(
@@ -154,19 +146,21 @@ def noisy_subspace_error_bounds(
     They rest on an n x k Gaussian matrix having singular values within ``sqrt(n) +- (sqrt(k) + nu)``. Each fails
     with probability at most ``2 exp(-nu^2 / 2)``, plus that of the means' distance changing by more than ``eps``.
     """
-    values, slack, failure = np.asarray(eigenvalues, float), sqrt(k) + check_positive("nu", nu), 2 * exp(-(nu**2) / 2)
+    values = np.asarray(eigenvalues, float)
+    slack = sqrt(k) + check_positive("nu", nu)
+    failure = 2 * exp(-(nu**2) / 2)
     least = values.min() * max(0, sqrt(len(values)) - slack) ** 2 + noise_variance * max(0, sqrt(d) - slack) ** 2
     most = values.max() * (sqrt(len(values)) + slack) ** 2 + noise_variance * (sqrt(d) + slack) ** 2
-    lower = _lower((1 + eps) * k * separation**2, least, failure + growth_probability(k, eps))
-    return lower, _upper((1 - eps) * k * separation**2 / most, failure + shrink_probability(k, eps))
+    lower = _lower_bound((1 + eps) * k * separation**2, least, failure + growth_probability(k, eps))
+    return lower, _upper_bound((1 - eps) * k * separation**2 / most, failure + shrink_probability(k, eps))
 
 
-def _failure(n_classes: int, k: int, eps: float, eigenvalue: Bound) -> float:
-    """That the distance of some pair of means shrinks too much, or that the eigenvalue passes its bound."""
+def _failure_probability(n_classes: int, k: int, eps: float, eigenvalue: Bound) -> float:
+    """Return the chance that some pair of means comes too close, or that the eigenvalue passes its bound."""
     return n_classes * (n_classes - 1) / 2 * shrink_probability(k, eps) + 1 - eigenvalue.confidence
 
 
-def _over_classes(k: int, separation: Any, eigenvalue: Bound, eps: float, priors: Any) -> Bound:
+def _union_bound(k: int, separation: Any, eigenvalue: Bound, eps: float, priors: Any) -> Bound:
     distances = np.asarray(separation, float) if np.ndim(separation) else separation * (1 - np.eye(2))
     m = len(distances)
     priors = np.full(m, 1 / m) if priors is None else np.asarray(priors, float)
@@ -174,7 +168,7 @@ def _over_classes(k: int, separation: Any, eigenvalue: Bound, eps: float, priors
         raise InputError("separation must be a number or a square matrix, with one prior for each of its rows.")
     confusions = ndtr(-distances * sqrt((1 - eps) * k / eigenvalue.value) / 2) * (1 - np.eye(m))
     error = min(1.0, priors @ confusions.sum(axis=1))
-    return bound(error, _failure(m, k, eps, eigenvalue), error >= _NEARLY_TRIVIAL * (1 - priors.max()))
+    return _bound(error, _failure_probability(m, k, eps, eigenvalue), error >= _NEARLY_TRIVIAL * (1 - priors.max()))
 
 
 def fld_error_bound(
@@ -185,7 +179,7 @@ def fld_error_bound(
     Each pair adds ``Phi(-sqrt((1 - eps) k / E) separation / 2)``, where E is `effective_rank_eigenvalue_bound`. The
     confidence is E's, less ``exp(-k eps^2 / 4)`` for each pair.
     """
-    return _over_classes(k, separation, effective_rank_eigenvalue_bound(k, trace, top_eigenvalue), eps, priors)
+    return _union_bound(k, separation, effective_rank_eigenvalue_bound(k, trace, top_eigenvalue), eps, priors)
 
 
 def gordon_error_bound(
@@ -198,7 +192,7 @@ def gordon_error_bound(
     delta: float = 0.025,
 ) -> Bound:
     """`fld_error_bound` with `gordon_eigenvalue_bound` for E, which is much tighter."""
-    return _over_classes(k, separation, gordon_eigenvalue_bound(k, trace, top_eigenvalue, delta), eps, priors)
+    return _union_bound(k, separation, gordon_eigenvalue_bound(k, trace, top_eigenvalue, delta), eps, priors)
 
 
 def fld_dimension(
@@ -223,7 +217,7 @@ def fld_dimension(
 
     def enough(k: int) -> bool:
         eigenvalue = effective_rank_eigenvalue_bound(k, trace, top_eigenvalue)
-        return signal * k >= needed * eigenvalue.value and _failure(n_classes, k, eps, eigenvalue) <= delta
+        return signal * k >= needed * eigenvalue.value and _failure_probability(n_classes, k, eps, eigenvalue) <= delta
 
     return 1 + bisect_left(range(1, 2**50), True, key=enough) if enough(2**50) else None
 
@@ -239,14 +233,15 @@ def fld_error_terms(
     """
     means, estimated = np.asarray(means, float), np.asarray(estimated_means, float)
     R = np.eye(means.shape[1]) if R is None else np.asarray(R, float)
-    true, guessed = (R @ np.asarray(own, float) @ R.T for own in (covariance, estimated_covariance))
+    projected = R @ np.asarray(covariance, float) @ R.T
+    projected_estimate = R @ np.asarray(estimated_covariance, float) @ R.T
     try:
-        ratios, whitening = linalg.eigh(guessed, true)
+        ratios, whitening = linalg.eigh(projected_estimate, projected)
     except linalg.LinAlgError:
         raise InputError("The true covariance must be positive definite, at least after R.") from None
     offsets = np.vstack([estimated[1] - estimated[0], means - estimated])
-    apart, first, second = np.linalg.norm(offsets @ R.T @ whitening, axis=1).tolist()
-    return apart, _kantorovich(max(0.0, ratios[0]), ratios[-1]), (first, second)
+    e1, first, second = np.linalg.norm(offsets @ R.T @ whitening, axis=1).tolist()
+    return e1, _kantorovich(max(0.0, ratios[0]), ratios[-1]), (first, second)
 
 
 def _kantorovich(least: float, most: float) -> float:
@@ -265,8 +260,8 @@ def fld_error_upper_bound(
 
     It is certain to be at least `fld_error`, and equal to it if the estimates are exact.
     """
-    apart, factor, misses = fld_error_terms(means, covariance, estimated_means, estimated_covariance, R)
-    return float(np.dot(priors, ndtr(np.array(misses) - apart * factor)))
+    e1, e2, e3 = fld_error_terms(means, covariance, estimated_means, estimated_covariance, R)
+    return float(np.dot(priors, ndtr(np.array(e3) - e1 * e2)))
 
 
 def fld_estimation_bounds(k: int, counts: Any, delta: float = 0.05) -> tuple[float, tuple[float, float]]:
@@ -279,7 +274,5 @@ def fld_estimation_bounds(k: int, counts: Any, delta: float = 0.05) -> tuple[flo
     first, second = (check_count("A count", count) for count in counts)
     slack = sqrt(check_count("k", k)) + sqrt(2 * log(4 / check_positive("delta", delta, below=1)))
     middle = sqrt(first + second - 2)
-    return _kantorovich(max(0.0, middle - slack) ** 2, (middle + slack) ** 2), (
-        slack / sqrt(first),
-        slack / sqrt(second),
-    )
+    least_e2 = _kantorovich(max(0.0, middle - slack) ** 2, (middle + slack) ** 2)
+    return least_e2, (slack / sqrt(first), slack / sqrt(second))

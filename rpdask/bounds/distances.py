@@ -12,12 +12,12 @@ from rpdask.errors import InputError, check_choice, check_count, check_positive
 
 
 def shrink_probability(k: int, eps: float) -> float:
-    """That a squared length falls below ``1 - eps`` times its own."""
+    """Bound the chance that a projection multiplies a squared length by less than ``1 - eps``."""
     return exp(-check_count("k", k) * check_positive("eps", eps, below=1) ** 2 / 4)
 
 
 def growth_probability(k: int, eps: float) -> float:
-    """That a squared length rises above ``1 + eps`` times its own."""
+    """Bound the chance that a projection multiplies a squared length by more than ``1 + eps``."""
     return exp(-check_count("k", k) * _rate(eps))
 
 
@@ -40,7 +40,7 @@ def jl_failure_probability(k: int, eps: float) -> float:
 
 
 def jl_dimension(n_points: int, eps: float, delta: float = 1.0) -> int:
-    """A k that keeps all squared distances among any ``n_points`` within ``1 +- eps``.
+    """Return a k that keeps all squared distances among any ``n_points`` within ``1 +- eps``.
 
     It is ``log(n^2 / delta) / (eps^2 / 4 - eps^3 / 6)``, and fails with probability below ``delta``. The default
     is the classical lemma, which promises only that a good matrix exists.
@@ -52,7 +52,7 @@ def jl_dimension(n_points: int, eps: float, delta: float = 1.0) -> int:
 
 
 def jl_distortion(n_points: int, k: int, delta: float = 1.0) -> float:
-    """The inverse of `jl_dimension`: the ``eps`` that k guarantees, or infinity if it guarantees none below 1."""
+    """Invert `jl_dimension`: return the ``eps`` that k guarantees, or infinity if it guarantees none below 1."""
     from scipy.optimize import brentq
 
     needed = (2 * log(check_count("n_points", n_points)) + _log_inverse(delta)) / check_count("k", k)
@@ -66,7 +66,8 @@ def jl_lower_bound(n_points: int, eps: float) -> int:
     ``c = 2 eps / (1 - eps)``, so the t-th entrywise power of their Gram matrix has rank at least
     ``m / (1 + (m - 1) c^(2 t))`` for m axes, and at most ``comb(k + t - 1, t)``. From ``eps = 1/3`` it says nothing.
     """
-    m, cosine = check_count("n_points", n_points, 2) - 1, 2 * check_positive("eps", eps, below=1) / (1 - eps)
+    m = check_count("n_points", n_points, 2) - 1
+    cosine = 2 * check_positive("eps", eps, below=1) / (1 - eps)
 
     def possible(k: int) -> bool:
         return all(comb(k + t - 1, t) >= m / (1 + (m - 1) * min(cosine, 1) ** (2 * t)) for t in range(1, 64))
@@ -75,7 +76,7 @@ def jl_lower_bound(n_points: int, eps: float) -> int:
 
 
 def distributional_lower_bound(eps: float, delta: float) -> int:
-    """No random linear map to fewer dimensions keeps every fixed squared length with failure rate ``delta``.
+    """Return a k below which no random linear map keeps every fixed squared length with failure rate ``delta``.
 
     It is certain, for wide enough inputs. Such a map would embed any ``sqrt(2 / delta)`` points, so
     `jl_lower_bound` applies. The sharp order, ``log(1 / delta) / eps^2``, is larger by ``log(1 / eps)``.
@@ -84,7 +85,7 @@ def distributional_lower_bound(eps: float, delta: float) -> int:
 
 
 def kane_nelson_sparsity(eps: float, delta: float) -> int:
-    """Entries a column for a sparse matrix to keep any squared length as a Gaussian one of its k does.
+    """Return the entries a column with which a sparse matrix keeps any squared length as a Gaussian one does.
 
     It is ``log(1 / delta) / eps``. Kane and Nelson prove this order; the constant 1 rests on simulation with
     their hardest inputs, a few equal entries, and is no theorem. Flatter rows need far fewer.
@@ -93,7 +94,7 @@ def kane_nelson_sparsity(eps: float, delta: float) -> int:
 
 
 def margin_dimension(n_points: int, margin: float, radius: float, eps: float, delta: float = 0.05) -> int:
-    """A k at which classes with this ``margin`` keep ``1 - eps`` of it, but for a chance of ``delta``.
+    """Return a k at which classes with this ``margin`` keep ``1 - eps`` of it, but for a chance of ``delta``.
 
     The margin is the distance from the hyperplane to the nearest point, ``1 / |w|`` for an SVM. The slides' margin,
     ``2 / |w|``, is the whole gap between the classes: pass half of it.
@@ -107,7 +108,7 @@ def margin_dimension(n_points: int, margin: float, radius: float, eps: float, de
 
 
 def random_features_dimension(n_points: int, error: float, delta: float = 0.05) -> int:
-    """Fourier features that give the kernel of every pair of ``n_points`` within ``error``, but for ``delta``.
+    """Return how many Fourier features give the kernel of all pairs of points within ``error``, but for ``delta``.
 
     It is ``4 log(n (n - 1) / delta) / error^2``, from Hoeffding's inequality for a mean of independent cosines,
     each of which takes two features. It holds for any shift-invariant kernel with ``k(x, x) = 1``.
@@ -117,7 +118,7 @@ def random_features_dimension(n_points: int, error: float, delta: float = 0.05) 
 
 
 def uniform_features_dimension(d: int, diameter: float, gamma: float, error: float, delta: float = 0.05) -> int:
-    """Fourier features that give the RBF kernel within ``error`` for all pairs in a set of this ``diameter``.
+    """Return how many Fourier features give the RBF kernel within ``error`` throughout a set of this ``diameter``.
 
     It is Rahimi and Recht's first claim, so the points need not be known or finite in number. With ``s^2 = 2 gamma d``
     it asks for ``4 (d + 2) log(256 (s diameter / error)^2 / delta) / error^2`` frequencies of two features each. It is
@@ -129,7 +130,7 @@ def uniform_features_dimension(d: int, diameter: float, gamma: float, error: flo
 
 
 def hadamard_dimension(n_points: int, d: int, eps: float, delta: float = 0.05, kind: str = "srht") -> int:
-    """A k at which "srht" or "fjlt" keeps all squared distances within ``1 +- eps``, but for a chance of ``delta``.
+    """Return a k at which "srht" or "fjlt" keeps all squared distances within ``1 +- eps``, but for ``delta``.
 
     Let there be m pairs, and let D be d padded to a power of two. After the signs and the transform, no squared entry
     is above ``L = 2 log(4 m D / delta)`` times their mean (Hoeffding). Bernstein's inequality then asks for
@@ -137,7 +138,8 @@ def hadamard_dimension(n_points: int, d: int, eps: float, delta: float = 0.05, k
     exact at D, so it never needs more. The factor L is for the worst case: most data needs only `jl_dimension`.
     """
     check_choice("kind", kind, ["srht", "fjlt"])
-    padded, eps = 1 << (check_count("d", d) - 1).bit_length(), check_positive("eps", eps, below=1)
+    padded = 1 << (check_count("d", d) - 1).bit_length()
+    eps = check_positive("eps", eps, below=1)
     events = log(4 * comb(check_count("n_points", n_points, 2), 2)) + _log_inverse(delta)
     needed = 2 * (events + log(padded)) * events / eps**2
     return min(padded, ceil((2 + 2 * eps / 3) * needed)) if kind == "srht" else ceil((6 + 4 * eps) * needed)

@@ -1,6 +1,8 @@
-"""From text in any script to hashes: of whole strings, and of words and their n-grams.
+"""The hashing trick for text in any script: hashes of whole strings, and counts of hashed words and n-grams.
 
-The hashes are part of the model format.
+Text is normalised (NFKC, lower case) and split into words, and each word is hashed with FNV-1a. A *term* is a word or
+an n-gram: a polynomial in its words' hashes, which Fibonacci hashing sends to a *bucket*, the number of its feature.
+The hashes are part of the model format. Casts to ``np.uint64`` spare numba's test for a negative index.
 """
 
 import re
@@ -11,23 +13,37 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rpdask.native.jit import Array, Matrix, compiled, inlined
 from rpdask.native.matrices import csr
 
-FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_FNV_START = np.uint64(0xCBF29CE484222325)
+_FNV_PRIME = np.uint64(0x100000001B3)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 _CRC_POLYNOMIAL = 0xEDB88320  # zlib's
 _CRC_STRIDE = 8  # bytes whose tables are looked up side by side
+_LONGEST_NAMED = 80  # bytes of a term that can name its bucket
+_PAGE = 256  # code points that are classified at a time: all of them would take a second
+_BREAK, _LETTER, _MARK, _SYMBOL, _UNSPACED = range(5)
+_CLASSES = np.zeros(0x110000, np.uint8)  # one of those for each code point, once its page is classified
+# Thai and Lao, Myanmar, Khmer, kana and Han. No spaces mark their words, so characters and their pairs stand in.
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
+    "\U00020000-\U0003ffff]"
+)
 
 
 class Strings(NamedTuple):
+    """Strings end to end in one buffer, as Arrow keeps them."""
+
     utf8: Array
     """Read-only, so that compiled code is needed for one type only."""
     offsets: Array
     """Where each string begins, and where the last ends."""
 
     @classmethod
-    def over(cls, buffer: Any, offsets: Any) -> "Strings":
+    def over(cls, buffer: Any, offsets: ArrayLike) -> "Strings":
         utf8 = np.frombuffer(buffer, np.uint8)
         utf8.flags.writeable = False
         return cls(utf8, np.array(offsets, np.int64))
@@ -42,26 +58,27 @@ class Strings(NamedTuple):
 
 
 @inlined
-def fnv_step(hashed: np.uint64, byte: np.uint8) -> np.uint64:
+def _fnv_step(hashed: np.uint64, byte: np.uint8) -> np.uint64:
     return (hashed ^ np.uint64(byte)) * _FNV_PRIME
 
 
 @inlined
 def fnv(utf8: Array, start: int, stop: int) -> np.uint64:
-    hashed = FNV_START
-    for place in range(start, stop):
-        hashed = fnv_step(hashed, utf8[place])
+    hashed = _FNV_START
+    for i in range(start, stop):
+        hashed = _fnv_step(hashed, utf8[i])
     return hashed
 
 
 def _crc_tables() -> Array:
-    """Row k has what a byte adds to the sum when k more bytes follow it."""
-    remainders, rows = np.arange(256, dtype=np.uint32), []
-    for _ in range(_CRC_STRIDE):
+    """Return a table whose row k has what a byte adds to the checksum when k more bytes follow it."""
+    remainders = np.arange(256, dtype=np.uint32)
+    tables = np.empty((_CRC_STRIDE, 256), np.uint32)
+    for table in tables:
         for _ in range(8):
             remainders = remainders >> 1 ^ (remainders & 1) * np.uint32(_CRC_POLYNOMIAL)
-        rows.append(remainders)
-    return np.array(rows)
+        table[:] = remainders
+    return tables
 
 
 _CRC_TABLES = _crc_tables()
@@ -69,45 +86,42 @@ _CRC_TABLES = _crc_tables()
 
 @inlined
 def crc32(utf8: Array, start: int, stop: int) -> int:
-    """As ``zlib.crc32`` gives it, without a call from Python for each string."""
+    """Return what ``zlib.crc32`` does, without a call from Python for each string."""
     crc: Any = 0xFFFFFFFF
-    place = start
-    while place + _CRC_STRIDE <= stop:
+    i = start
+    while i + _CRC_STRIDE <= stop:
         earlier, crc = crc, 0
         for k in range(_CRC_STRIDE):
-            crc ^= np.int64(_CRC_TABLES[_CRC_STRIDE - 1 - k, (earlier >> 8 * k ^ utf8[np.uint64(place + k)]) & 0xFF])
-        place += _CRC_STRIDE
-    for rest in range(place, stop):
+            crc ^= np.int64(_CRC_TABLES[_CRC_STRIDE - 1 - k, (earlier >> 8 * k ^ utf8[np.uint64(i + k)]) & 0xFF])
+        i += _CRC_STRIDE
+    for rest in range(i, stop):
         crc = crc >> 8 ^ np.int64(_CRC_TABLES[0, (crc ^ utf8[rest]) & 0xFF])
     return crc ^ 0xFFFFFFFF
 
 
 @compiled
 def crc32s(utf8: Array, offsets: Array) -> Array:
-    """Zero for an empty string."""
-    found = np.empty(len(offsets) - 1, np.uint32)
-    for i in range(len(found)):
-        found[i] = crc32(utf8, offsets[i], offsets[i + 1])
-    return found
-
-
-# Thai and Lao, Myanmar, Khmer, kana and Han. No spaces mark their words, so characters and their pairs stand in.
-UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
-    "\U00020000-\U0003ffff]"
-)
-_BREAK, _LETTER, _MARK, _SYMBOL, _UNSPACED = range(5)
-_PAGE = 256  # code points that are classified at a time: all of them would take a second
-_CLASSES = np.zeros(0x110000, np.uint8)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_LONGEST_NAMED = 80  # bytes of a term that a glossary spells out
+    """Return each string's `crc32`, which is zero for an empty one."""
+    checksums = np.empty(len(offsets) - 1, np.uint32)
+    for i in range(len(checksums)):
+        checksums[i] = crc32(utf8, offsets[i], offsets[i + 1])
+    return checksums
 
 
 def _class_of(character: str) -> int:
     category = unicodedata.category(character)
     if category[0] in "LN" or character == "_":
         return _UNSPACED if UNSPACED.match(character) else _LETTER
-    return _MARK if category[0] == "M" else _SYMBOL if category == "So" else _BREAK
+    if category[0] == "M":
+        return _MARK
+    return _SYMBOL if category == "So" else _BREAK
+
+
+# For a byte that is a letter by itself, its lower case; else zero.
+_ASCII_LETTERS = np.zeros(256, np.uint8)
+_ASCII_LETTERS[:128] = [ord(letter.lower()) if _class_of(letter) == _LETTER else 0 for letter in map(chr, range(128))]
+# For `bytes.translate`: lower-cases ASCII letters, and turns the rest of ASCII into spaces.
+_TO_NAME = _ASCII_LETTERS[:128].tobytes().replace(b"\0", b" ") + bytes(range(128, 256))
 
 
 @cache
@@ -116,19 +130,21 @@ def _classify(page: int) -> None:
     _CLASSES[points.start : points.stop] = [_class_of(chr(point)) for point in points]
 
 
-def _prepared(cells: Strings) -> Strings:
-    """Cells beyond ASCII in lower case and in one Unicode form. Their characters are then in `_CLASSES`."""
+def _normalised(cells: Strings) -> Strings:
+    """Put the cells that go beyond ASCII in NFKC and lower case, and enter all characters in `_CLASSES`."""
     _classify(0)
-    if not len(foreign := _beyond_ascii(*cells)):
+    non_ascii = _beyond_ascii(*cells)
+    if not len(non_ascii):
         return cells
-    view, pieces, lengths = cells.utf8.data, list[bytes | memoryview](), np.diff(cells.offsets)
-    copied, new_lengths = int(cells.offsets[0]), []
-    for start, stop in zip(cells.offsets[foreign].tolist(), cells.offsets[foreign + 1].tolist(), strict=True):
+    view = cells.utf8.data
+    copied = int(cells.offsets[0])
+    pieces: list[bytes | memoryview] = []  # in turn, unchanged cells and a normalised one
+    for start, stop in zip(cells.offsets[non_ascii].tolist(), cells.offsets[non_ascii + 1].tolist(), strict=True):
         lowered = unicodedata.normalize("NFKC", str(view[start:stop], "utf-8", "replace")).lower().encode()
         pieces += view[copied:start], lowered
-        new_lengths.append(len(lowered))
         copied = stop
-    lengths[foreign] = new_lengths
+    lengths = np.diff(cells.offsets)
+    lengths[non_ascii] = list(map(len, pieces[1::2]))
     cells = Strings.over(b"".join([*pieces, view[copied : cells.offsets[-1]]]), np.append(0, np.cumsum(lengths)))
     for page in np.flatnonzero(_pages_in(cells.utf8)).tolist():
         _classify(page)
@@ -137,38 +153,35 @@ def _prepared(cells: Strings) -> Strings:
 
 @compiled
 def _beyond_ascii(utf8: Array, offsets: Array) -> Array:
-    found, count = np.empty(len(offsets) - 1, np.int64), 0
-    for i in range(len(found)):
+    cells = np.empty(len(offsets) - 1, np.int64)
+    count = 0
+    for i in range(len(cells)):
         bits = np.uint8(0)
         for byte in utf8[offsets[i] : offsets[i + 1]]:
             bits |= byte
-        found[count] = i
+        cells[count] = i
         count += 1 if bits >= 0x80 else 0
-    return found[:count]
+    return cells[:count]
 
 
 @inlined
-def _character_at(utf8: Array, place: int) -> tuple[Any, Any]:
-    """Its code point and its size, if it is beyond ASCII."""
-    lead = np.int64(utf8[place])
+def _character_at(utf8: Array, i: int) -> tuple[Any, Any]:
+    """Decode a character beyond ASCII: return its code point and its size in bytes."""
+    lead = np.int64(utf8[i])
     size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
     point = lead & 0x7F >> size
     for k in range(1, size):
-        point = point << 6 | utf8[place + k] & 0x3F
+        point = point << 6 | utf8[i + k] & 0x3F
     return point, size
 
 
 @compiled
 def _pages_in(utf8: Array) -> Array:
-    found = np.zeros(0x110000 // _PAGE, np.bool_)
-    for place in range(len(utf8)):
-        if utf8[place] >= 0xC0:
-            found[_character_at(utf8, place)[0] // _PAGE] = True
-    return found
-
-
-_ASCII_LETTERS = np.array([ord(chr(c).lower()) * (c < 128 and _class_of(chr(c)) == _LETTER) for c in range(256)], "u1")
-"""For a byte that is part of a word by itself, its lower case; else zero."""
+    used = np.zeros(0x110000 // _PAGE, np.bool_)
+    for i in range(len(utf8)):
+        if utf8[i] >= 0xC0:
+            used[_character_at(utf8, i)[0] // _PAGE] = True
+    return used
 
 
 class _Words(NamedTuple):
@@ -176,36 +189,43 @@ class _Words(NamedTuple):
     starts: Array
     stops: Array
     paired: Array
-    """It and the word before it are neighbours in an unspaced script."""
+    """Whether it and the word before it are neighbours in an unspaced script."""
     firsts: Array
-    """Each cell's first word, and the number of all."""
+    """Each cell's first word, and then the number of words."""
 
 
 @compiled
-def _split(utf8: Array, offsets: Array, classes: Array) -> _Words:
+def _tokenise(utf8: Array, offsets: Array, classes: Array) -> _Words:
     most = (offsets[-1] - offsets[0]) * 2 // 3 + len(offsets)  # a letter and a symbol are two words in three bytes
-    hashes, starts, stops = np.empty(most, np.uint64), np.empty(most, np.int64), np.empty(most, np.int64)
-    paired, firsts, count = np.empty(most, np.bool_), np.zeros(len(offsets), np.int64), 0
+    hashes = np.empty(most, np.uint64)
+    starts, stops = np.empty(most, np.int64), np.empty(most, np.int64)
+    paired = np.empty(most, np.bool_)
+    firsts = np.zeros(len(offsets), np.int64)
+    count = 0
     for cell in range(len(offsets) - 1):
-        place, end, last = offsets[cell], offsets[cell + 1], _BREAK
-        while place < end:
-            point, size = (np.int64(utf8[place]), 1) if utf8[place] < 0x80 else _character_at(utf8, place)
+        i, end = offsets[cell], offsets[cell + 1]
+        word_kind = _BREAK
+        while i < end:
+            point, size = (np.int64(utf8[i]), 1) if utf8[i] < 0x80 else _character_at(utf8, i)
             kind = classes[point]
-            if kind == _BREAK or (kind == _MARK and last == _BREAK):
-                place, last = place + size, _BREAK
+            if kind == _BREAK or (kind == _MARK and word_kind == _BREAK):
+                i += size
+                word_kind = _BREAK
                 continue
-            if kind != _MARK and not (kind == _LETTER and last == _LETTER):
-                hashes[count], starts[count], paired[count] = FNV_START, place, kind == _UNSPACED and last == _UNSPACED
-                count, last = count + 1, kind
+            if kind != _MARK and not (kind == _LETTER and word_kind == _LETTER):  # a word begins
+                hashes[count], starts[count] = _FNV_START, i
+                paired[count] = kind == _UNSPACED and word_kind == _UNSPACED
+                count += 1
+                word_kind = kind
             hashed = hashes[count - 1]
             if size > 1:
                 for k in range(size):
-                    hashed = fnv_step(hashed, utf8[place + k])
-                place += size
-            while last == _LETTER and place < end and _ASCII_LETTERS[utf8[np.uint64(place)]]:
-                hashed = fnv_step(hashed, _ASCII_LETTERS[utf8[np.uint64(place)]])
-                place += 1
-            hashes[count - 1], stops[count - 1] = hashed, place
+                    hashed = _fnv_step(hashed, utf8[i + k])
+                i += size
+            while word_kind == _LETTER and i < end and _ASCII_LETTERS[utf8[np.uint64(i)]]:
+                hashed = _fnv_step(hashed, _ASCII_LETTERS[utf8[np.uint64(i)]])
+                i += 1
+            hashes[count - 1], stops[count - 1] = hashed, i
         firsts[cell + 1] = count
     return _Words(hashes, starts, stops, paired, firsts)
 
@@ -217,13 +237,55 @@ def _bucket(term: np.uint64, width: int) -> np.int64:
 
 @inlined
 def _longest_term(words: _Words, first: int, last: int, ngrams: int) -> int:
-    """The words in the longest term that ends with the word ``last``, in a cell that begins with ``first``."""
+    """Count the words of the longest term that ends with the word ``last``, in a cell that begins with ``first``."""
     return min(max(ngrams, 1 + words.paired[last]), last - first + 1)
+
+
+def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int) -> Matrix:
+    """Count each row's terms in ``width`` buckets, a power of 2. ``cells`` are one column after the other."""
+    counts, buckets, indptr = _count(_tokenise(*_normalised(cells), _CLASSES), n_rows, ngrams, width)
+    return csr(counts, buckets, indptr, width)
+
+
+@compiled
+def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, Array, Array]:
+    n_cells = len(words.firsts) - 1
+    terms_per_word = max(2, ngrams)
+    longest = 0
+    for row in range(n_rows):
+        n_words = 0
+        for cell in range(row, n_cells, n_rows):
+            n_words += words.firsts[cell + 1] - words.firsts[cell]
+        longest = max(longest, terms_per_word * n_words)
+    unordered, ordered = np.empty(longest, np.int32), np.empty(longest, np.int32)
+    bins = np.empty(2 * longest + 2, np.int32)
+    counts = np.empty(terms_per_word * words.firsts[-1], np.float32)
+    buckets = np.empty(len(counts), np.int32)
+    indptr = np.zeros(n_rows + 1, np.int64)
+    n_entries = 0
+    for row in range(n_rows):
+        n_terms = 0
+        for cell in range(row, n_cells, n_rows):
+            for last in range(words.firsts[cell], words.firsts[cell + 1]):
+                term = np.uint64(0)
+                for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
+                    term = term * _GOLDEN + words.hashes[np.uint64(last - back)]
+                    unordered[np.uint64(n_terms)] = _bucket(term, width)
+                    n_terms += 1
+        _sort_buckets(unordered[:n_terms], width, bins, ordered)
+        previous, run_length = -1, 0
+        for bucket in ordered[:n_terms]:  # without a branch, since repeats cannot be predicted
+            n_entries += bucket != previous
+            run_length = 1 + run_length * (bucket == previous)
+            previous = bucket
+            buckets[np.uint64(n_entries - 1)], counts[np.uint64(n_entries - 1)] = bucket, run_length
+        indptr[row + 1] = n_entries
+    return counts[:n_entries], buckets[:n_entries], indptr
 
 
 @inlined
 def _sort_buckets(buckets: Array, width: int, counts: Array, out: Array) -> None:
-    """They are spread evenly, so their top bits nearly sort them."""
+    """Do a counting sort on the top bits, which nearly sorts evenly spread buckets, and then an insertion sort."""
     shift = 0
     while width >> shift > 2 * len(buckets):
         shift += 1
@@ -237,82 +299,61 @@ def _sort_buckets(buckets: Array, width: int, counts: Array, out: Array) -> None
         out[np.uint64(counts[np.uint64(bucket >> shift)])] = bucket
         counts[np.uint64(bucket >> shift)] += 1
     for k in range(1, len(buckets)):
-        bucket, place = out[np.uint64(k)], k
-        while place and out[np.uint64(place - 1)] > bucket:
-            out[np.uint64(place)] = out[np.uint64(place - 1)]
-            place -= 1
-        out[np.uint64(place)] = bucket
+        bucket = out[np.uint64(k)]
+        i = k
+        while i and out[np.uint64(i - 1)] > bucket:
+            out[np.uint64(i)] = out[np.uint64(i - 1)]
+            i -= 1
+        out[np.uint64(i)] = bucket
 
 
-@compiled
-def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, Array, Array]:
-    n_cells, most_terms, longest = len(words.firsts) - 1, max(2, ngrams), 0
-    for row in range(n_rows):
-        n_words = 0
-        for cell in range(row, n_cells, n_rows):
-            n_words += words.firsts[cell + 1] - words.firsts[cell]
-        longest = max(longest, most_terms * n_words)
-    found, ordered, bins = np.empty(longest, np.int32), np.empty(longest, np.int32), np.empty(2 * longest + 2, np.int32)
-    counts, buckets = np.empty(most_terms * words.firsts[-1], np.float32), np.empty(most_terms * words.firsts[-1], "i4")
-    row_starts, n_entries = np.zeros(n_rows + 1, np.int64), 0
-    for row in range(n_rows):
-        n_terms = 0
-        for cell in range(row, n_cells, n_rows):
-            for last in range(words.firsts[cell], words.firsts[cell + 1]):
-                term = np.uint64(0)
-                for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
-                    term = term * _GOLDEN + words.hashes[np.uint64(last - back)]
-                    found[np.uint64(n_terms)] = _bucket(term, width)
-                    n_terms += 1
-        _sort_buckets(found[:n_terms], width, bins, ordered)
-        previous, times = -1, 0
-        for bucket in ordered[:n_terms]:
-            n_entries, times, previous = n_entries + (bucket != previous), 1 + times * (bucket == previous), bucket
-            buckets[np.uint64(n_entries - 1)], counts[np.uint64(n_entries - 1)] = bucket, times
-        row_starts[row + 1] = n_entries
-    return counts[:n_entries], buckets[:n_entries], row_starts
+def commonest_terms(cells: Strings, n_rows: Sequence[Array], ngrams: int, width: int, most: int) -> dict[int, str]:
+    """Return the commonest term of each of the buckets that are used most, among the terms that two rows have.
 
-
-def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int) -> Matrix:
-    """``cells`` are one column after the other. A row counts the terms of all its cells; ``width`` is a power of 2."""
-    counts, buckets, starts = _count(_split(*_prepared(cells), _CLASSES), n_rows, ngrams, width)
-    return csr(counts, buckets, starts, width)
+    ``cells`` are the different texts of one column after the other, and ``n_rows`` tell how many rows have each.
+    """
+    cells = _normalised(cells)
+    words = _tokenise(*cells, _CLASSES)
+    terms, extents = _all_terms(words, ngrams)
+    if not len(terms):
+        return {}
+    order = np.argsort(terms)
+    run_starts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]], append=~terms[order[-1:]]))
+    cell_of_word = np.repeat(np.arange(len(words.firsts) - 1), np.diff(words.firsts))
+    columns = np.repeat(np.arange(len(n_rows)), list(map(len, n_rows)))
+    shared = _are_shared(order, run_starts, cell_of_word[extents[:, 0]], columns, np.concatenate(n_rows))
+    by_count = order[run_starts[:-1][shared][np.argsort(-np.diff(run_starts)[shared], kind="stable")]]
+    commonest, buckets = _first_in_buckets(terms[by_count], np.zeros(width, bool), most)
+    last_words, n_words = extents[by_count[commonest]].T
+    starts, stops = words.starts[last_words - n_words + 1], words.stops[last_words]
+    short = stops - starts <= _LONGEST_NAMED
+    return dict(zip(buckets[short].tolist(), _term_names(cells.utf8, starts[short], stops[short]), strict=True))
 
 
 @compiled
 def _all_terms(words: _Words, ngrams: int) -> tuple[Array, Array]:
-    """Each term's hash; and its last word and its number of words."""
-    most, count = max(2, ngrams) * words.firsts[-1], 0
-    terms, places = np.empty(most, np.uint64), np.empty((most, 2), np.int64)
+    """Return each term's hash, and its extent: its last word and its number of words."""
+    terms = np.empty(max(2, ngrams) * words.firsts[-1], np.uint64)
+    extents = np.empty((len(terms), 2), np.int64)
+    count = 0
     for cell in range(len(words.firsts) - 1):
         for last in range(words.firsts[cell], words.firsts[cell + 1]):
             term = np.uint64(0)
             for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
                 term = term * _GOLDEN + words.hashes[last - back]
-                terms[count], places[count, 0], places[count, 1] = term, last, back + 1
+                terms[count] = term
+                extents[count, 0], extents[count, 1] = last, back + 1
                 count += 1
-    return terms[:count], places[:count]
+    return terms[:count], extents[:count]
 
 
 @compiled
-def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Array]:
-    """For up to ``most`` buckets, the place of the first term that falls in each; and those buckets."""
-    places, buckets, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
-    for place, term in enumerate(terms):
-        bucket = _bucket(term, len(taken))
-        if count < most and not taken[bucket]:
-            places[count], buckets[count], taken[bucket] = place, bucket, True
-            count += 1
-    return places[:count], buckets[:count]
-
-
-@compiled
-def _are_shared(order: Array, firsts: Array, cells: Array, columns: Array, n_rows: Array) -> Array:
+def _are_shared(order: Array, run_starts: Array, cells: Array, columns: Array, n_rows: Array) -> Array:
     """Return for each run of equal terms in ``order`` whether two rows have the term in one column."""
-    shared = np.zeros(len(firsts) - 1, np.bool_)
+    shared = np.zeros(len(run_starts) - 1, np.bool_)
     seen_in = np.full((columns[-1] + 1, 2), -1)  # for each column: the last term seen there, and its cell
     for term in range(len(shared)):
-        for occurrence in order[firsts[term] : firsts[term + 1]]:
+        for occurrence in order[run_starts[term] : run_starts[term + 1]]:
             cell = cells[occurrence]
             seen = seen_in[columns[cell]]
             if n_rows[cell] > 1 or (seen[0] == term and seen[1] != cell):
@@ -323,34 +364,22 @@ def _are_shared(order: Array, firsts: Array, cells: Array, columns: Array, n_row
     return shared
 
 
-def commonest_terms(cells: Strings, n_rows: Sequence[Array], ngrams: int, width: int, most: int) -> dict[int, str]:
-    """Return the commonest term of each of the buckets that are used most, among the terms that two rows have.
-
-    ``cells`` are the different texts of one column after the other, and ``n_rows`` tell how many rows have each.
-    """
-    cells = _prepared(cells)
-    words = _split(*cells, _CLASSES)
-    terms, places = _all_terms(words, ngrams)
-    if not len(terms):
-        return {}
-    order = np.argsort(terms)
-    firsts = np.flatnonzero(np.diff(terms[order], prepend=~terms[order[:1]], append=~terms[order[-1:]]))
-    cell_of_word = np.repeat(np.arange(len(words.firsts) - 1), np.diff(words.firsts))
-    columns = np.repeat(np.arange(len(n_rows)), list(map(len, n_rows)))
-    shared = _are_shared(order, firsts, cell_of_word[places[:, 0]], columns, np.concatenate(n_rows))
-    by_count = order[firsts[:-1][shared][np.argsort(-np.diff(firsts)[shared], kind="stable")]]
-    winners, buckets = _first_in_buckets(terms[by_count], np.zeros(width, bool), most)
-    lasts, sizes = places[by_count[winners]].T
-    starts, stops = words.starts[lasts - sizes + 1], words.stops[lasts]
-    short = stops - starts <= _LONGEST_NAMED
-    return dict(zip(buckets[short].tolist(), _spelt(cells.utf8, starts[short], stops[short]), strict=True))
+@compiled
+def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Array]:
+    """Return the index of the first term in each of up to ``most`` buckets, and those buckets."""
+    indices, buckets = np.empty(most, np.int64), np.empty(most, np.int64)
+    count = 0
+    for i, term in enumerate(terms):
+        bucket = _bucket(term, len(taken))
+        if count < most and not taken[bucket]:
+            indices[count], buckets[count] = i, bucket
+            taken[bucket] = True
+            count += 1
+    return indices[:count], buckets[:count]
 
 
-_AS_SPELT = bytes(byte if byte >= 128 else int(_ASCII_LETTERS[byte]) or ord(" ") for byte in range(256))
-
-
-def _spelt(utf8: Array, starts: Array, stops: Array) -> list[str]:
-    """In lower case, with one space between words. All are tidied as one text, since each by itself is slow."""
-    text = utf8.tobytes().translate(_AS_SPELT)
+def _term_names(utf8: Array, starts: Array, stops: Array) -> list[str]:
+    """Return the terms in lower case, with one space between words. They are cleaned as one text, for speed."""
+    text = utf8.tobytes().translate(_TO_NAME)
     terms = [text[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
     return " ".join(b"|".join(terms).decode().split()).split("|") if terms else []

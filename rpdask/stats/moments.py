@@ -1,27 +1,32 @@
-"""Class means and pooled scatter: row by row within a block, and merged pairwise (Chan, Golub and LeVeque)."""
+"""Class means and pooled scatter, by Welford's update within a block and merged pairwise (Chan, Golub and LeVeque).
 
-from typing import Any, NamedTuple
+Two parts of a class, with total weights a and b and means that differ by g, have the scatter
+``S_a + S_b + a b / (a + b) g g'``. Welford's update is the case in which the second part is one row.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rpdask.native.jit import TINY, Array, compiled, row_by_row
 from rpdask.native.products import add_products, group_means, mirror, zero_scatter, zero_tile
 from rpdask.native.vectors import LINE_BYTES, prefetch, zeros_apart
 
 _SMALLEST_FLOAT32_SUM = 1e-25  # its terms are then near the subnormal numbers
-_ENTRIES_AHEAD = 2048  # are asked for, since a block has mostly left the cache by the time that it is whole
+_PREFETCH_ENTRIES = 2048  # since a block has mostly left the cache by the time that it is whole
 _ROWS_FOR_ORIGIN = 32  # their mean is off by a sixth of the spread
 _FEW_CLASSES = 8  # for more, a matrix product merges faster than one loop
-# Centred rows stay in the cache. Wide ones get a taller tile, since each tile takes a pass over the scatter.
-_TILE_ROWS, _COLUMNS_A_TILE_ROW = 256, 4
+_TILE_ROWS = 256  # so that the centred rows stay in the cache
+_COLUMNS_PER_TILE_ROW = 4  # wide rows get a taller tile, since each tile takes a pass over the scatter
 
 
 class Moments(NamedTuple):
-    """In all sums, a row counts for its weight."""
+    """The moments of weighted rows."""
 
     counts: Array
     masses: Array
-    """With ``counts``: the rows of each class, and their total weight."""
+    """The total weight of each class, whose number of rows is in ``counts``."""
     means: Array
     scatter: Array
     """The sum of ``(x - class mean) (x - class mean)'``."""
@@ -40,7 +45,7 @@ class Moments(NamedTuple):
 
     @property
     def evidence(self) -> float:
-        """The sample size. Weights that are scaled to a small total do not make the rows fewer."""
+        """The effective sample size. Weights that are scaled to a small total do not make the rows fewer."""
         return max(self.mass, self.n_rows)
 
     @property
@@ -53,15 +58,19 @@ class Moments(NamedTuple):
         return float(np.trace(self.scatter) + self.masses @ np.square(self.means - self.mean).sum(axis=1))
 
     def about(self, point: Array) -> tuple[Array, float]:
-        """``third`` and ``fourth`` with z measured from another point."""
+        """Return ``third`` and ``fourth`` with z measured from another point."""
         mean = self.mean
-        shift, offsets, spread = mean - point, self.means - mean, self.total_spread
-        pulled, length = self.scatter @ shift + (self.masses * (offsets @ shift)) @ offsets, shift @ shift
-        third = self.third + 2 * pulled + (spread + self.mass * length) * shift
-        return third, self.fourth + 4 * shift @ (self.third + pulled) + length * (2 * spread + self.mass * length)
+        shift = mean - point
+        offsets = self.means - mean
+        spread = self.total_spread
+        scattered = self.scatter @ shift + (self.masses * (offsets @ shift)) @ offsets  # total scatter times shift
+        square = shift @ shift
+        third = self.third + 2 * scattered + (spread + self.mass * square) * shift
+        fourth = self.fourth + 4 * shift @ (self.third + scattered) + square * (2 * spread + self.mass * square)
+        return third, fourth
 
 
-class _Running(NamedTuple):
+class _RunningSums(NamedTuple):
     """Sums over the rows so far, all measured from ``origin``."""
 
     origin: Array
@@ -69,38 +78,81 @@ class _Running(NamedTuple):
     means: Array
     third: Array
     z: Array
-    """Room for one row."""
+    """A buffer for one row."""
+
+
+def moments_of(
+    X: Array, y: Array, n_classes: int, product_type: DTypeLike = np.float64, weights: Array | None = None
+) -> Moments:
+    """Return the moments of a block. The centred rows are multiplied in ``product_type``; all else is float64."""
+    y = y.astype(np.intp)
+    weights = np.ones(len(y)) if weights is None else np.array(weights)
+    width = X.shape[1]
+    masses, means = zeros_apart(n_classes), zeros_apart((n_classes, width))
+    sums = _RunningSums(_origin_for(X, weights), masses, means, third=zeros_apart(width), z=zeros_apart(width))
+    height = min(max(_TILE_ROWS, width // _COLUMNS_PER_TILE_ROW), max(1, len(X)))
+    scatter = zero_scatter(width)
+    fourth, in_range = _add_rows(X, y, weights, sums, zero_tile(height, width, product_type), scatter)
+    if not in_range:
+        return moments_of(X, y, n_classes, np.float64, weights)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _about_the_mean(sums, np.bincount(y, minlength=n_classes), scatter, fourth)
+
+
+def _origin_for(X: Array, weights: Array) -> Array:
+    """Return a point near the mean, so that rows far from zero keep their digits."""
+    rows = np.arange(0, len(X), max(1, len(X) // _ROWS_FOR_ORIGIN))
+    return group_means(X[rows], np.zeros_like(rows), weights[rows], weights[rows].sum(keepdims=True))[0]
+
+
+@compiled
+def _add_rows(
+    X: Array, y: Array, weights: Array, sums: _RunningSums, tile: Array, scatter: Array
+) -> tuple[float, bool]:
+    """Add rows to the sums. Return their part of ``fourth``, and whether the tile's type could hold their products."""
+    fourth = 0.0
+    for start in range(0, len(X), len(tile)):
+        stop = start + len(tile)
+        centred = tile[: len(X) - start]
+        fourth += _welford(X[start:stop], y[start:stop], weights[start:stop], sums, centred)
+        add_products(centred, scatter)
+        if tile.itemsize < scatter.itemsize and _out_of_range(scatter, centred):
+            return fourth, False
+    mirror(scatter)
+    return fourth, True
 
 
 @row_by_row
-def _centre(X: Array, y: Array, weights: Array, sums: _Running, centred: Array) -> float:
-    """Welford's update, which reads each row once: ``centred' centred`` is what these rows add to the scatter.
-
-    Returns what they add to ``fourth``.
-    """
-    fourth, width, (origin, masses, means, third, z) = 0.0, X.shape[1], sums
+def _welford(X: Array, y: Array, weights: Array, sums: _RunningSums, centred: Array) -> float:
+    """Update the sums, and return the rows' part of ``fourth``. ``centred' centred`` is their part of the scatter."""
+    origin, masses, means, third, z = sums
+    width = X.shape[1]
+    fourth = 0.0
     for i in range(len(X)):
-        for place in range(i * width, (i + 1) * width, LINE_BYTES // X.itemsize):
-            prefetch(X, place + _ENTRIES_AHEAD)
-        values, own, mean, before, length = X[i], centred[i], means[y[i]], masses[y[i]], 0.0
-        for j in range(width):  # a loop of its own, or the origin might be added to the mean first
-            z[j] = values[j] - origin[j]
-            length += z[j] * z[j]
+        for position in range(i * width, (i + 1) * width, LINE_BYTES // X.itemsize):
+            prefetch(X, position + _PREFETCH_ENTRIES)
+        row, centred_row = X[i], centred[i]
+        mean, old_mass = means[y[i]], masses[y[i]]
+        square = 0.0
+        for j in range(width):  # a separate loop, or the origin might be added to the mean first
+            z[j] = row[j] - origin[j]
+            square += z[j] * z[j]
         masses[y[i]] += weights[i]
         share = weights[i] / max(masses[y[i]], TINY)
-        root, factor = np.sqrt(before * share), weights[i] * length
+        root = np.sqrt(old_mass * share)
+        weighted_square = weights[i] * square
         for j in range(width):
             offset = z[j] - mean[j]
-            third[j] += factor * z[j]
+            third[j] += weighted_square * z[j]
             mean[j] += share * offset
-            own[j] = root * offset
-        fourth += factor * length
+            centred_row[j] = root * offset
+        fourth += weighted_square * square
     return fourth
 
 
 @row_by_row
 def _out_of_range(scatter: Array, centred: Array) -> bool:
-    """Whether the squares of some column are too large or too small for float32."""
+    """Return whether the squares of some column are too large or too small for float32."""
     for j in range(len(scatter)):
         if not np.isfinite(scatter[j, j]):
             return True
@@ -111,65 +163,19 @@ def _out_of_range(scatter: Array, centred: Array) -> bool:
     return False
 
 
-@compiled
-def _add_rows(X: Array, y: Array, weights: Array, sums: _Running, tile: Array, scatter: Array) -> tuple[float, bool]:
-    """Returns what they add to ``fourth``, and whether the tile's type could hold their products."""
-    fourth = 0.0
-    for start in range(0, len(X), len(tile)):
-        stop, centred = start + len(tile), tile[: len(X) - start]
-        fourth += _centre(X[start:stop], y[start:stop], weights[start:stop], sums, centred)
-        add_products(centred, scatter)
-        if tile.itemsize < scatter.itemsize and _out_of_range(scatter, centred):
-            return fourth, False
-    mirror(scatter)
-    return fourth, True
-
-
-def _origin_for(X: Array, weights: Array) -> Array:
-    """A point near the mean, so that rows far from zero keep their digits."""
-    some = np.arange(0, len(X), max(1, len(X) // _ROWS_FOR_ORIGIN))
-    return group_means(X[some], np.zeros_like(some), weights[some], weights[some].sum(keepdims=True))[0]
-
-
-def moments_of(
-    X: Array, y: Array, n_classes: int, product_type: Any = np.float64, weights: Array | None = None
-) -> Moments:
-    """The centred rows are multiplied in ``product_type``; all else is float64."""
-    y, weights, width = y.astype(np.intp), np.ones(len(y)) if weights is None else np.array(weights), X.shape[1]
-    masses, means = zeros_apart(n_classes), zeros_apart((n_classes, width))
-    sums = _Running(_origin_for(X, weights), masses, means, zeros_apart(width), zeros_apart(width))
-    height = min(max(_TILE_ROWS, width // _COLUMNS_A_TILE_ROW), max(1, len(X)))
-    tile, scatter = zero_tile(height, width, product_type), zero_scatter(width)
-    fourth, in_range = _add_rows(X, y, weights, sums, tile, scatter)
-    if not in_range:
-        return moments_of(X, y, n_classes, np.float64, weights)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _finished(sums, np.bincount(y, minlength=n_classes), scatter, fourth)
-
-
-def _finished(sums: _Running, counts: Array, scatter: Array, fourth: float) -> Moments:
-    """Takes away what `Moments.about` adds to the higher moments for the origin."""
-    lower = Moments(counts, sums.masses, sums.means, scatter, zeros := np.zeros(len(scatter)), 0.0)
+def _about_the_mean(sums: _RunningSums, counts: Array, scatter: Array, fourth: float) -> Moments:
+    """Turn sums about their origin into moments, by taking away what `Moments.about` adds for that origin."""
+    zeros = np.zeros(len(scatter))
+    lower = Moments(counts, sums.masses, sums.means, scatter, third=zeros, fourth=0.0)
     added_third, added_fourth = lower.about(zeros)
-    third, means = sums.third - added_third, np.where(sums.masses[:, None] > 0, sums.origin + sums.means, 0)
+    third = sums.third - added_third
+    means = np.where(sums.masses[:, None] > 0, sums.origin + sums.means, 0)
     return lower._replace(means=means, third=third, fourth=float(fourth - added_fourth - 4 * lower.mean @ third))
 
 
-@row_by_row
-def _add_scatters(a: Array, b: Array, between: Array, out: Array) -> None:
-    """Write ``a + b + between' between``, in one pass over memory."""
-    for i in range(len(out)):
-        line = out[i]
-        for j in range(len(line)):
-            line[j] = a[i, j] + b[i, j]
-        for c in range(len(between)):
-            factor, gap = between[c, i], between[c]
-            for j in range(len(line)):
-                line[j] += factor * gap[j]
-
-
 def merge_moments(a: Moments, b: Moments) -> Moments:
-    masses, gaps = a.masses + b.masses, b.means - a.means
+    masses = a.masses + b.masses
+    gaps = b.means - a.means
     share = b.masses / np.maximum(masses, TINY)
     means = a.means + share[:, None] * gaps
     between = (np.sqrt(a.masses * share)[:, None] * gaps)[(a.counts > 0) & (b.counts > 0)]
@@ -178,7 +184,22 @@ def merge_moments(a: Moments, b: Moments) -> Moments:
         scatter += a.scatter
         scatter += b.scatter
     else:
-        _add_scatters(a.scatter, b.scatter, between, scatter := np.empty(a.scatter.shape))
+        scatter = np.empty(a.scatter.shape)
+        _add_scatters(a.scatter, b.scatter, between, scatter)
     mean = masses @ means / masses.sum()
-    (third_a, fourth_a), (third_b, fourth_b) = a.about(mean), b.about(mean)
-    return Moments(a.counts + b.counts, masses, means, scatter, third_a + third_b, fourth_a + fourth_b)
+    third_a, fourth_a = a.about(mean)
+    third_b, fourth_b = b.about(mean)
+    return Moments(a.counts + b.counts, masses, means, scatter, third=third_a + third_b, fourth=fourth_a + fourth_b)
+
+
+@row_by_row
+def _add_scatters(a: Array, b: Array, between: Array, out: Array) -> None:
+    """Write ``a + b + between' between``, in one pass over memory."""
+    for i in range(len(out)):
+        row = out[i]
+        for j in range(len(row)):
+            row[j] = a[i, j] + b[i, j]
+        for c in range(len(between)):
+            factor, gap = between[c, i], between[c]
+            for j in range(len(row)):
+                row[j] += factor * gap[j]

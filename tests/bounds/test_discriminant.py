@@ -101,6 +101,6 @@ def test_many_classes_and_corollary_1():
 @pytest.mark.parametrize("delta", [0.05, 1e-6])
 def test_corollary_1_meets_the_theorems_confidence_too(delta):
     k, separations = bounds.fld_dimension(10, 100, 100, 1, 0.05, delta=delta), 100 * (1 - np.eye(10))
-    fewer, enough = (bounds.fld_error_bound(own, separations, 100, 1) for own in (k - 1, k))
+    fewer, enough = (bounds.fld_error_bound(width, separations, 100, 1) for width in (k - 1, k))
     assert k == np.ceil(16 * np.log(45 / delta))  # 45 pairs, each failing with exp(-k eps^2 / 4)
     assert (enough.value <= 0.05, fewer.confidence < 1 - delta <= enough.confidence) == (True, True)

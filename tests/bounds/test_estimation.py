@@ -13,8 +13,8 @@ MEANS, COVARIANCE, R = 3 * RNG.normal(size=(2, 12)), ROOT.T @ ROOT, RNG.normal(s
 
 def estimates(counts, rng):
     rows = [mean + rng.normal(size=(count, 12)) @ ROOT for mean, count in zip(MEANS, counts, strict=True)]
-    centred = np.vstack([own - own.mean(axis=0) for own in rows])
-    return np.array([own.mean(axis=0) for own in rows]), centred.T @ centred / len(centred)
+    centred = np.vstack([X - X.mean(axis=0) for X in rows])
+    return np.array([X.mean(axis=0) for X in rows]), centred.T @ centred / len(centred)
 
 
 @pytest.mark.parametrize("counts", [(8, 5), (60, 200), (3000, 3000)])
@@ -34,7 +34,8 @@ def test_the_terms_have_their_closed_forms():
 def test_the_estimation_terms_stay_within_their_bounds_and_not_far():
     least, largest = bounds.fld_estimation_bounds(4, (100, 400), 0.05)
     terms = [bounds.fld_error_terms(MEANS, COVARIANCE, *estimates((100, 400), RNG), R) for _ in range(200)]
-    factors, misses = np.array([own[1] for own in terms]), np.array([own[2] for own in terms])
+    factors = np.array([e2 for _, e2, _ in terms])
+    misses = np.array([e3 for _, _, e3 in terms])
     assert np.mean((factors >= least) & (misses <= largest).all(axis=1)) >= 0.95
     assert (misses.max(axis=0) > 0.6 * np.array(largest)).all()
     assert 0.5 - factors.min() > 0.2 * (0.5 - least)

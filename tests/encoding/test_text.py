@@ -17,10 +17,8 @@ TEXTS = st.text(st.characters(codec="utf-8") | st.sampled_from("aB1 _-Ã©\u0301çŒ
 
 
 def terms_of(text, ngrams=1):
-    names, row = (
-        commonest_terms(Strings.of([text]), [np.array([2])], ngrams, WIDE, 1000),
-        count_terms(Strings.of([text]), 1, ngrams, WIDE),
-    )
+    names = commonest_terms(Strings.of([text]), [np.array([2])], ngrams, WIDE, 1000)
+    row = count_terms(Strings.of([text]), 1, ngrams, WIDE)
     return {names[bucket]: count for bucket, count in zip(row.indices, row.data, strict=True)}
 
 
@@ -31,9 +29,8 @@ def test_checksums_are_zlibs(texts):
 
 @given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=8), st.integers(1, 4), st.sampled_from([1, 3, 10, 22]))
 def test_counts_follow_the_format(rows, ngrams, bits):
-    X = count_terms(
-        Strings.of(text for column in zip(*rows, strict=True) for text in column), len(rows), ngrams, 2**bits
-    )
+    columns = Strings.of(text for column in zip(*rows, strict=True) for text in column)
+    X = count_terms(columns, len(rows), ngrams, 2**bits)
     assert X.has_canonical_format
     for number, cells in enumerate(rows):
         expected = Counter(bucket for text in cells for bucket in term_buckets(text, ngrams, 2**bits))

@@ -13,7 +13,7 @@ WEIGHTS = np.random.default_rng(0).exponential(size=(1, 200)) ** 2
 
 
 @given(chunkings(200))
-def test_winners_do_not_depend_on_the_split(chunks):
+def test_the_sampled_rows_do_not_depend_on_the_split(chunks):
     edges = np.cumsum([0, *chunks])
     parts = [priority_sample_of(WEIGHTS[:, a:b], WEIGHTS[:, a:b], a, 20, stream(0)) for a, b in pairwise(edges)]
     np.testing.assert_array_equal(
