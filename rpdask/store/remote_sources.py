@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +16,9 @@ from rpdask.store.paths import Remote, digest, is_distant, names_in, overlapped
 
 Found = TypeVar("Found")
 _HEAD_BYTES = 2**18 + 2**16  # a little more than the readers take to tell a format and a layout
-_LEAST_AHEAD, _MOST_AHEAD, _SMALL_READ = 2**18, 2**23, 2**20  # small reads in a row fetch twice as much each time
+_MIN_READ_AHEAD = 2**18  # after a seek, when the next read may be anywhere
+_MAX_READ_AHEAD = 2**23  # enough for S3 to run at its speed
+_SMALL_READ = 2**20  # consecutive reads of up to this size double the read-ahead
 _TICK_SECONDS, _COARSE_TICK_SECONDS = 0.011, 2.0  # of the times of files: on Linux, and where they are whole seconds
 _ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _VALIDATORS = "ETag", "etag", "generation"  # these change with every write; a time of day need not
@@ -79,9 +81,9 @@ class Listed(Remote):
         return self
 
     def open(self, _mode: str, **_: int) -> Any:
-        return io.BufferedReader(_Ranges(self))
+        return io.BufferedReader(_range_reader_class()(self))
 
-    def between(self, start: int, stop: int) -> bytes:
+    def read_range(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)
         if len(content := self.call("cat_file", start=start, end=stop) if stop > start else b"") < stop - start:
             raise self.changed()
@@ -101,51 +103,47 @@ Source: TypeAlias = Path | Listed
 
 @lru_cache(maxsize=64)
 def _head(file: Listed) -> bytes:
-    head = file.between(0, _HEAD_BYTES)
+    head = file.read_range(0, _HEAD_BYTES)
     file.check_unchanged()
     return head
 
 
-class _Ranges(io.RawIOBase):
-    def __init__(self, file: Listed) -> None:
-        self.file, self.position, self.fetched = file, 0, False
-        self.held, self.held_from, self.ahead = memoryview(b""), 0, _LEAST_AHEAD
+@cache
+def _range_reader_class() -> type:
+    """Return the class of an open file. It is defined this late, since a job with local files never imports fsspec."""
+    from fsspec.spec import AbstractBufferedFile
 
-    def readable(self) -> bool:
-        return True
+    class RangeReader(AbstractBufferedFile):
+        """fsspec's buffered file, with a head that all readers of the file share, and a read-ahead that grows."""
 
-    def seekable(self) -> bool:
-        return True
+        def __init__(self, file: Listed) -> None:
+            self.file = file
+            self.read_ahead = _MIN_READ_AHEAD
+            self.has_fetched = False
+            super().__init__(fs=None, path=str(file), block_size=0, cache_type="readahead", size=file.size)
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := offset + (0, self.position, self.file.size)[whence]) < 0:
-            raise OSError(errno.EINVAL, "There is no place before the start", str(self.file))
-        self.position = position
-        return position
+        def _fetch_range(self, start: int, end: int) -> bytes:
+            """Return these bytes and some that follow, all of which fsspec's cache keeps."""
+            if end <= _HEAD_BYTES:
+                return _head(self.file)[start:]
+            is_streaming = start == self.cache.end and end - start <= _SMALL_READ
+            self.read_ahead = min(2 * self.read_ahead, _MAX_READ_AHEAD) if is_streaming else _MIN_READ_AHEAD
+            self.has_fetched = True
+            return self.file.read_range(start, end + self.read_ahead)
 
-    def readinto(self, buffer: Any) -> int:
-        out = memoryview(buffer).cast("B")[: max(0, self.file.size - self.position)]
-        if len(out) and not 0 <= self.position - self.held_from < len(self.held):
-            self._fetch(len(out))
-        found = self.held[max(0, self.position - self.held_from) :][: len(out)]
-        out[: len(found)] = found
-        self.position += len(found)
-        return len(found)
+        def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
+            try:
+                return super().seek(loc, whence)
+            except ValueError:  # zipfile expects what a local file raises
+                raise OSError(errno.EINVAL, "There is no place before the start", self.path) from None
 
-    def _fetch(self, wanted: int) -> None:
-        if self.position + wanted <= _HEAD_BYTES:
-            self.held, self.held_from = memoryview(_head(self.file)), 0
-            return
-        streaming = self.position == self.held_from + len(self.held) and wanted <= _SMALL_READ
-        self.ahead, self.fetched = min(2 * self.ahead, _MOST_AHEAD) if streaming else _LEAST_AHEAD, True
-        content = self.file.between(self.position, self.position + wanted + self.ahead)
-        self.held, self.held_from = memoryview(content), self.position
+        def close(self) -> None:
+            must_check = self.has_fetched and not self.closed
+            super().close()
+            if must_check:
+                self.file.check_unchanged()
 
-    def close(self) -> None:
-        fetched, self.fetched = self.fetched, False
-        super().close()
-        if fetched:
-            self.file.check_unchanged()
+    return RangeReader
 
 
 def of_each(function: Callable[[Source], Found], paths: Sequence[Source]) -> dict[Source, Found]:

@@ -15,6 +15,7 @@ import pytest
 from rpdask import CompressiveFLD, InputError, ingest, load, open_dataset, save
 from rpdask.ingestion.sources import stamp
 from rpdask.store.paths import locate
+from rpdask.store.remote_sources import Listed
 from tests.processes import command
 from tests.samples import blobs
 from tests.servers import interfere, serving_ftp, serving_http
@@ -40,6 +41,21 @@ def web(tmp_path):
 def test_files_on_the_web_are_read(web, sources, tmp_path):
     store = ingest([f"{web.url}/{source}" for source in sources], tmp_path / "store", label="y")
     np.testing.assert_array_equal(store.X, X.round(3))
+
+
+def test_small_reads_of_a_url_share_its_head_and_fetch_growing_ranges(web, tmp_path):
+    content = np.random.default_rng(0).bytes(2**23)
+    (tmp_path / "bytes").write_bytes(content)
+    web.ranges = []
+    file = Listed.of(locate(f"{web.url}/bytes"))
+    with file.open("rb") as opened:
+        assert opened.read(100) == content[:100]
+        with pytest.raises(OSError, match="before the start"):
+            opened.seek(-len(content) - 1, os.SEEK_END)
+    with file.open("rb") as opened:
+        assert b"".join(opened) == content
+    assert len(web.ranges) == 6
+    assert b"".join(web.ranges) == content
 
 
 def test_a_store_and_a_model_on_the_web_are_read_in_place(web, rpdask):
