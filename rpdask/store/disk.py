@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import IO
 from uuid import uuid4
 
 import psutil
@@ -106,39 +105,38 @@ _SIGNATURE = b"rpdask on "
 
 @contextmanager
 def locked_folder(parent: Path, prefix: str, rescue: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
-    """A new private folder, locked while this process lives. ``rescue`` sees each unlocked one before it goes.
+    """Yield a new temporary folder, which is locked while this process lives, and remove those of dead processes.
 
-    Some shared file systems hold locks on one host only, so another host's folder must also be a week old.
+    ``rescue`` is called with each unlocked folder first. Some shared file systems hold locks on one host only, so a
+    folder whose lock file does not name this host must also have been idle for a week.
     """
+    # Imported late, since most workers never need it. FileLock would create a lock file in any folder that it probes.
+    from filelock import lock_descriptor
+
     parent.mkdir(parents=True, exist_ok=True)
-    signature = _SIGNATURE + f"{socket.gethostname()}\n".encode()
+    this_host = _SIGNATURE + f"{socket.gethostname()}\n".encode()
     for other in parent.glob(f"{glob.escape(prefix)}*"):
         with suppress(OSError), (other / _LOCK).open("rb+") as lock:
-            is_unlocked = _lock(lock, fcntl.LOCK_NB)
+            has_locks = False
+            with suppress(OSError):  # the file system has none
+                if not lock_descriptor(lock.fileno(), blocking=False):
+                    continue
+                has_locks = True
             rescue(other)
-            signed = lock.readline(len(signature) + 1)
-            is_left = (is_unlocked and signed == signature) or (signed.startswith(_SIGNATURE) and _is_abandoned(other))
-            if is_left and not other.is_symlink():
+            signature = lock.readline(len(this_host) + 1)
+            is_dead = has_locks and signature == this_host
+            if (is_dead or (signature.startswith(_SIGNATURE) and _is_abandoned(other))) and not other.is_symlink():
                 _clear(other)
     folder = Path(mkdtemp(prefix=prefix, dir=parent)).absolute()
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
-            _lock(lock)
-            lock.write(signature)  # only now can the folder be taken for a leftover
+            is_locked = False
+            with suppress(OSError):  # waiting would never end where a security policy denies all locks
+                is_locked = lock_descriptor(lock.fileno(), blocking=False)
+            lock.write(this_host if is_locked else _SIGNATURE)  # only now can the folder be taken for a leftover
             yield folder
     finally:
         _clear(folder)
-
-
-def _lock(file: IO[bytes], flags: int = 0) -> bool:
-    """Return False if the file system has no locks. Raise if another process holds this one."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | flags)
-    except BlockingIOError:
-        raise
-    except OSError:
-        return False
-    return True
 
 
 def _is_abandoned(folder: Path) -> bool:

@@ -1,5 +1,7 @@
 """Only what rpdask wrote, and no longer needs, is ever removed or replaced."""
 
+import errno
+import fcntl
 import json
 import os
 import socket
@@ -158,6 +160,21 @@ def test_only_this_hosts_leftovers_in_scratch_space_are_removed(tmp_path, monkey
     with locked_folder(tmp_path, "rpdask-") as live, locked_folder(tmp_path, "rpdask-"):
         assert live.exists()
     assert os.listdir(tmp_path) == ["rpdask-notes"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EACCES])
+def test_a_folder_that_could_not_be_locked_is_not_taken_for_a_leftover(tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with locked_folder(tmp_path, "rpdask-") as live:
+        with locked_folder(tmp_path, "rpdask-"):
+            assert live.exists()
+        monkeypatch.undo()
+        with locked_folder(tmp_path, "rpdask-"):
+            assert live.exists()
+    assert not os.listdir(tmp_path)
 
 
 def test_another_hosts_leftovers_go_once_nothing_was_written_to_them_for_a_week(tmp_path):
