@@ -202,7 +202,7 @@ def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skippe
         return True
     try:
         rows = partial(as_rows, unpacked(body) if is_packed else body, out.dtype, (height, *out.shape[1:]))
-        out[:], tail = rows(skipped, skipped + len(out)), layout.get("tail", layout["checksums"][-1])
+        out[:], tail = rows(skipped, skipped + len(out)), layout.get("tail")
         return exact or crc32c(as_bytes(rows(0, n_rows), height).data) == tail
     except (RuntimeError, ValueError):  # a chunk of another array
         return False

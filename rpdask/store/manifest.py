@@ -27,6 +27,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.matrices import as_block, by_rows, csr, rows_in
 from rpdask.store.chunks import ArrayLayout, Grid, RegionWriter, Sink, array_metadata, read_rows
+from rpdask.store.migrations import upgrade
 from rpdask.store.ownership import (
     MARKER,
     VERSION,
@@ -237,6 +238,8 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{folder / MARKER} is damaged. Restore it, or write the {wanted} again.")
     if kind and manifest["kind"] != kind:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
+    if manifest["kind"] == "store":
+        upgrade(manifest)
     return Archive(folder.resolve(), manifest, checksum, marks, draft and draft.resolve())
 
 

@@ -19,6 +19,7 @@ from rpdask.errors import InputError
 from rpdask.store.disk import fsync
 from rpdask.store.journal import RECORD, Journal, draft_for_readers
 from rpdask.store.leases import LEASE
+from rpdask.store.migrations import OBSOLETE_FILES
 from rpdask.store.paths import (
     DRAFT,
     Location,
@@ -87,7 +88,6 @@ VERSION = re.compile(r"version-(?P<began>\d+)-[0-9a-f]{12}")
 _CHUNK = re.compile(r"c(\.\d+)+")
 _LOCAL_DRAFT = re.compile(r"\..*\.partial-.+")
 _OF_A_MODEL = re.compile(r"array-0|head\.classes|steps\.0\.\w+")  # an array that a model of format 1 or 2 has
-_OF_FORMAT_2 = "obs/_index/earlier.json"  # an append left it, and nothing reads it now
 Manifest = dict[str, Any]
 
 
@@ -178,7 +178,7 @@ def own_files(folder: Location, manifest: Manifest, names: Iterable[str]) -> lis
             return True
         if file.name == MARKER:
             return str(file.parent) in groups
-        return str(file) in groups or str(file) == _OF_FORMAT_2  # the first is a link
+        return str(file) in groups or str(file) in OBSOLETE_FILES  # the first is a link
 
     return [name for name in names if is_own(PurePosixPath(name))]
 

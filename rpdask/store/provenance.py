@@ -204,8 +204,7 @@ class SourceFile(NamedTuple):
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "SourceFile":
         fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-        fingerprint, _, choice = fields.pop("fingerprint").partition(" ")  # formats 1 and 2 joined these
-        return cls(fingerprint, **{"choice": choice} | fields)
+        return cls(**fields)
 
     @classmethod
     def standing_for(cls, checksum: int, start: int, stop: int) -> "SourceFile":

@@ -15,15 +15,13 @@ from rpdask.native.matrices import block_height, csr, float_type, picked_rows, s
 from rpdask.store.chunks import TEXT, ArrayLayout, dtype_of
 from rpdask.store.manifest import Archive, check_unchanged, open_archive, root_of
 from rpdask.store.paths import Location, is_distant
-from rpdask.store.provenance import UNKNOWN_ROWS, SourceFile
+from rpdask.store.provenance import SourceFile
 
 Found = TypeVar("Found")
 DENSE, VALUES, INDICES, STARTS = "X", "X/data", "X/indices", "X/indptr"
 CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
 WEIGHTS = "obs/_weight"  # no kept column's path begins like this
 EXTRAS = "uns"  # the schema's other arrays
-# Format 1 marked a gap by its column's mean, raised by so many roundings; or by this value, if the mean was zero.
-_MARKER_SHIFT, _MARKER_OF_ZERO = 13, 1e-30
 _Entries = tuple[Array, Array]
 """Values, and their columns."""
 
@@ -33,7 +31,7 @@ class Gaps(NamedTuple):
 
     features: list[int]
     markers: list[float]
-    """Version 1 has no NaN there, but for each a value that is a few bits from its mean."""
+    """For each, the value that stands for a missing cell. There are none if that is NaN."""
 
 
 def _values_layout(archive: Archive) -> ArrayLayout:
@@ -41,10 +39,7 @@ def _values_layout(archive: Archive) -> ArrayLayout:
 
 
 def gaps_of(archive: Archive) -> Gaps:
-    if "gaps" in archive.manifest:
-        return Gaps(archive.manifest["gaps"], [])
-    columns = [column for column in archive.manifest["schema"].get("columns", ()) if column.get("n_missing")]
-    return Gaps([column["first"] for column in columns], [column["fill"] for column in columns])
+    return Gaps(archive.manifest["gaps"], archive.manifest.get("gap_markers", []))
 
 
 def has_names(archive: Archive) -> bool:
@@ -58,26 +53,12 @@ def schema_of(archive: Archive) -> dict[str, Any]:
         schema["feature_names"] = names[archive.order.inverse.table] if archive.order else names
     extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
     schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
-    if "columns" in schema and "gaps" not in archive.manifest:
-        dtype = _values_layout(archive)["dtype"]
-        schema["columns"] = [_with_true_mean(column, np.dtype(dtype)) for column in schema["columns"]]
     return schema
-
-
-def _with_true_mean(column: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-    if "fill" not in column:
-        return column
-    mean = dtype.type(column["fill"] / (1 + _MARKER_SHIFT * float(np.finfo(dtype).eps)))
-    return column | {"fill": 0.0 if column["fill"] == float(dtype.type(_MARKER_OF_ZERO)) else float(mean)}
 
 
 def files_of(archive: Archive) -> list[SourceFile]:
     """Return a record of each source file, and of each run of rows that came from none."""
-    files = list(map(SourceFile.from_json, archive.manifest.get("files", [])))
-    # Of the files that a store took in format 1, only the fingerprints are known.
-    described = {file.fingerprint for file in files}
-    bare = (SourceFile.from_json({"fingerprint": text}) for text in archive.manifest.get("sources", []))
-    files += [file._replace(n_rows=UNKNOWN_ROWS) for file in bare if file.fingerprint not in described]
+    files = list(map(SourceFile.from_json, archive.manifest["files"]))
     ranges = sorted((file.start, file.start + file.n_rows) for file in files if file.n_rows > 0)
     stops = [0, *(stop for _, stop in ranges)]
     starts = [*(start for start, _ in ranges), archive.manifest["shape"][0]]
@@ -86,9 +67,8 @@ def files_of(archive: Archive) -> list[SourceFile]:
 
 
 def compression_of(archive: Archive) -> str:
-    """That which its writer chose. Version 1 had no choice."""
-    usual = "auto" if archive.manifest["format_version"] == 1 else "none"
-    return _values_layout(archive).get("compression", usual)
+    """Return the compression that the store's writer chose, and that an append keeps."""
+    return archive.manifest.get("compression") or _values_layout(archive).get("compression", "none")
 
 
 def lineage_of(archive: Archive) -> list[list[Any]]:

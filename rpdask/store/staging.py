@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from os import W_OK, X_OK, access
 from pathlib import Path
 from tempfile import gettempdir
@@ -14,6 +15,7 @@ from typing import Any
 from rpdask.errors import InputError, already_exists
 from rpdask.store.disk import ABANDONED_SECONDS, is_mount_point, locked_folder, naming_a_full_disk
 from rpdask.store.journal import committed_draft
+from rpdask.store.migrations import restore_moved_output
 from rpdask.store.ownership import (
     SUCCESS,
     VERSION,
@@ -172,11 +174,7 @@ def local_draft(target: Location) -> Iterator[Draft]:
             yield Draft(folder / f"new{target.suffix}")
         return
 
-    def restore(folder: Path) -> None:
-        """Releases up to 0.2 moved an output aside to replace it, so a leftover may hold its only copy."""
-        if (folder / "old").exists() and not target.exists():
-            (folder / "old").rename(target)
-
+    restore = partial(restore_moved_output, target)
     inside = target.is_dir() and (is_mount_point(target) or not os.access(target.parent, os.W_OK))
     with (
         naming_a_full_disk(target),
