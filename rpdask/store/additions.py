@@ -21,16 +21,19 @@ from rpdask.store.paths import Location, folders_of, is_distant, names_below, op
 from rpdask.store.reader import FEATURE_NAMES, has_names
 
 Node = dict[str, Any]
-ROWS, FEATURES = 0, 1
+"""The metadata of a zarr array or group."""
+Growth = Sequence[tuple[int, int]]
+"""For each of an array's first axes, its old and its new length."""
+_ROWS, _FEATURES = range(2)
 # What the axes of each group's members run over.
 _AXES = {
-    "obs": (ROWS,),
-    "obsm": (ROWS,),
-    "obsp": (ROWS, ROWS),
-    "var": (FEATURES,),
-    "varm": (FEATURES,),
-    "varp": (FEATURES, FEATURES),
-    "layers": (ROWS, FEATURES),
+    "obs": (_ROWS,),
+    "obsm": (_ROWS,),
+    "obsp": (_ROWS, _ROWS),
+    "var": (_FEATURES,),
+    "varm": (_FEATURES,),
+    "varp": (_FEATURES, _FEATURES),
+    "layers": (_ROWS, _FEATURES),
 }
 
 
@@ -50,7 +53,7 @@ class Additions:
     nodes: dict[str, Node]
     """The users' own arrays and groups."""
     attributes: dict[str, dict[str, Any]]
-    """Of rpdask's arrays and groups, as they are now."""
+    """The present attributes of rpdask's arrays and groups."""
 
     @classmethod
     def of(cls, store: Archive) -> "Additions":
@@ -76,13 +79,13 @@ class Additions:
             if group in _AXES and member and "/" not in member:
                 yield name, _AXES[group]
             elif name == "raw/X":
-                yield name, (ROWS,)
+                yield name, (_ROWS,)
 
     def check_can_grow(self, features_move: bool) -> None:
         for name, axes in self._aligned():
             node = self.nodes[name]
             can_pad = node["node_type"] == "array" or node["attributes"].get("encoding-type") in _PADDINGS
-            if not can_pad or (features_move and FEATURES in axes):
+            if not can_pad or (features_move and _FEATURES in axes):
                 raise InputError(
                     f"{self.store.folder / name} was added by another program, and would not fit the store after this "
                     "append. Move it out of the store first."
@@ -122,10 +125,6 @@ class Additions:
         return node | {"attributes": attributes}
 
 
-Growth = Sequence[tuple[int, int]]
-"""For each of an array's first axes, its old and its new length."""
-
-
 @dataclass
 class _Padding:
     """Writes the metadata and the last chunks of arrays that grow."""
@@ -149,8 +148,8 @@ class _Padding:
         write_nodes(self.sink, {name: node})
         self.nodes[name] = node
 
-    def pad_array(self, name: str, growth: Growth, missing: Any) -> None:
-        """Without a ``missing`` value, the array's own fill value serves."""
+    def pad_array(self, name: str, growth: Growth, missing: float | None) -> None:
+        """Grow an array by ``missing`` values, or by its fill value if that is None."""
         shape = self.nodes[name]["shape"]
         if shape[: len(growth)] != [old for old, _ in growth]:  # it did not fit before either
             return
@@ -165,7 +164,8 @@ class _Padding:
             last_chunks[axis] = slice(old - old % (before.shards or before.chunks)[axis], old)
             after[*last_chunks] = before[*last_chunks]
         for axis, old in growing:
-            after[*[slice(None)] * axis, old:] = missing
+            earlier_axes = [slice(None)] * axis
+            after[*earlier_axes, old:] = missing
 
     def pad_categorical(self, name: str, growth: Growth) -> None:
         self.pad_array(f"{name}/codes", growth, -1)

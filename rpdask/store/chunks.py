@@ -1,154 +1,83 @@
-"""One zarr array, chunked by rows: its codec, its checksums, reading it, and writing it from many tasks.
+"""One zarr array, chunked by rows: its codecs and checksums, reading it, and writing it from many tasks.
 
-A chunk's values as bytes, and those compressed by Blosc, a standard codec of zarr.
+A chunk is its values as bytes, perhaps compressed by Blosc, and then their CRC32C. A Blosc frame says how it was made,
+so each chunk is compressed in the way that suits it, or not at all. The manifest has each checksum once more.
 
-Each of Blosc's frames says how it was made, so every chunk can be compressed in the way that suits it, or not at all.
+The zarr library is not used. It would read a missing chunk as zeros and accept one under the wrong name, it copies each
+chunk several times on its way to an array, and importing it takes longer than a small fit.
 
-One zarr array, chunked by rows, with each chunk's checksum kept apart from it; and reading it.
-
-The zarr library is not used: it would read a missing chunk as zeros and accept one in the wrong place, it copies
-each chunk several times on its way to an array, and importing it takes longer than a small fit.
-
-Writing one array from many tasks.
-
-Each task has a *stretch* of the rows, and writes the chunks that lie wholly within it. Its loose ends are written
-once neighbouring stretches have been joined. So no chunk has two writers, wherever the rows are cut.
+Each task has a region of the rows, and writes the chunks that lie wholly within it. The rows at its ends are written
+once neighbouring regions have been joined. So no chunk has two writers, wherever the rows are cut.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from math import prod
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
+from numpy.typing import DTypeLike
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, compiled
 from rpdask.native.vectors import empty_aligned
 from rpdask.store.disk import fsync
-from rpdask.store.paths import Location, Remote, behind, is_distant, overlapped
+from rpdask.store.paths import Location, Remote, background_calls, is_distant, overlapped
 from rpdask.store.uploads import upload
 
 COMPRESSIONS = "auto", "zstd", "none"
-_LENGTH_BYTES = 4  # before all strings of a chunk, and before each
-HEADER_BYTES, LARGEST_FRAME = 16, 2**30
-_FLAGS, _VERBATIM = 2, 0b10  # the byte of the header, and its bit for values that follow as they are
-_BY_BYTES, _BY_BITS = 1, 2  # Blosc's shuffles
-_SAMPLE_BYTES = 2**16
-_NEGLIGIBLE = 0.01  # of the plain bytes
+TEXT = "str"  # the dtype of text in a layout
+_CHECKSUM_BYTES = 4
+_LENGTH_BYTES = 4  # of the count before all strings of a chunk, and of the length before each
+_READ_BYTES = 2**20  # read at a time, and checked while in the processor's cache
+_SAMPLE_BYTES = 2**16  # of a chunk, on which the codecs are tried
+_NEGLIGIBLE_SAVING = 0.01  # of the plain bytes
+_MAX_FRAME_BYTES = 2**30  # well below Blosc's limit of 2 GB
+_HEADER_BYTES = 16  # of a Blosc frame
+_FLAGS_BYTE = 2  # of that header
+_UNCOMPRESSED_FLAG = 0b10
+_BYTE_SHUFFLE = 1
+_BIT_SHUFFLE = 2
+
+Put = Callable[..., None]
+"""Takes a file's name, and the pieces of its content."""
 
 
-class _Way(NamedTuple):
+class _BloscCodec(NamedTuple):
     name: bytes
     level: int
     shuffle: int
-    worth: float = 0.0
-    """The share of the best earlier way's bytes that this slower one must save."""
+    min_gain: float = 0.0
+    """The share of the best earlier codec's bytes that this slower one must save."""
 
 
-# On hashed columns, those of "auto" unpack at 8, 3 and 2 GB/s. Higher levels of zstd save only a few per cent.
-_WAYS = {
-    "auto": (_Way(b"blosclz", 5, _BY_BYTES), _Way(b"lz4", 9, _BY_BYTES, 0.02), _Way(b"lz4", 5, _BY_BITS, 0.2)),
-    "zstd": (_Way(b"zstd", 1, _BY_BYTES), _Way(b"zstd", 1, _BY_BITS)),
+# On hashed columns, those of "auto" decompress at 8, 3 and 2 GB/s. Higher levels of zstd save only a few per cent.
+_CODECS = {
+    "auto": (
+        _BloscCodec(b"blosclz", 5, _BYTE_SHUFFLE),
+        _BloscCodec(b"lz4", 9, _BYTE_SHUFFLE, min_gain=0.02),
+        _BloscCodec(b"lz4", 5, _BIT_SHUFFLE, min_gain=0.2),
+    ),
+    "zstd": (_BloscCodec(b"zstd", 1, _BYTE_SHUFFLE), _BloscCodec(b"zstd", 1, _BIT_SHUFFLE)),
 }
-_AS_IT_IS = _Way(b"lz4", 0, 0)
-
-
-@cache
-def _numcodecs() -> Any:
-    import numcodecs.blosc
-
-    numcodecs.blosc.use_threads = False  # tasks fill the cores
-    return numcodecs
-
-
-def as_bytes(rows: Array, height: int) -> Array:
-    """Filled up to ``height`` rows."""
-    if len(rows) < height:
-        filler = "" if rows.dtype == object else 0
-        rows, given = np.full((height, *rows.shape[1:]), filler, rows.dtype), rows
-        rows[: len(given)] = given
-    flat = np.ascontiguousarray(rows).reshape(-1)
-    return (
-        np.frombuffer(_numcodecs().VLenUTF8().encode(flat), np.uint8) if rows.dtype == object else flat.view(np.uint8)
-    )
-
-
-def as_rows(plain: Array, dtype: np.dtype[Any], shape: tuple[int, ...], start: int, stop: int) -> Array:
-    """Some of a chunk of this shape. Of text only those become objects, since a pass takes a chunk in many bites."""
-    if dtype.kind != "O":
-        return plain.view(dtype).reshape(shape)[start:stop]
-    if stop - start < shape[0]:
-        width = prod(shape[1:])
-        first = _after_strings(plain, _LENGTH_BYTES, start * width)
-        last, count = _after_strings(plain, first, (stop - start) * width), np.array([(stop - start) * width], "<u4")
-        plain = np.append(count.view(np.uint8), plain[first:last])
-    return _numcodecs().VLenUTF8().decode(plain).reshape(stop - start, *shape[1:])
-
-
-@compiled
-def _after_strings(plain: Array, position: int, count: int) -> int:
-    for _ in range(count):
-        if position + _LENGTH_BYTES > len(plain):
-            break
-        length = 0
-        for byte in range(_LENGTH_BYTES):
-            length += int(plain[position + byte]) << 8 * byte
-        position += _LENGTH_BYTES + length
-    return position
-
-
-def packed(plain: Array, item_bytes: int, compression: str, least_saving: float) -> bytes:
-    """With "auto", bytes are compressed only if that saves at least this share of them."""
-
-    def frame(content: Array, way: _Way) -> bytes:
-        return _numcodecs().blosc.compress(content, way.name, way.level, way.shuffle, typesize=item_bytes)
-
-    sample = plain[len(plain) // 2 // _SAMPLE_BYTES * _SAMPLE_BYTES :][:_SAMPLE_BYTES]
-    (best, least), *others = ((way, len(frame(sample, way)) / max(1, len(sample))) for way in _WAYS[compression])
-    for way, share in others:
-        if least - share > max(way.worth * least, _NEGLIGIBLE):
-            best, least = way, share
-    return frame(plain, _AS_IT_IS if compression == "auto" and least > 1 - least_saving else best)
-
-
-def is_verbatim(header: bytes) -> bool:
-    return len(header) == HEADER_BYTES and bool(header[_FLAGS] & _VERBATIM)
-
-
-def unpacked(frame: Array, out: Array | None = None) -> Array:
-    return np.frombuffer(_numcodecs().blosc.decompress(frame, out), np.uint8)
-
-
-def codecs_of(dtype: np.dtype[Any], compression: str) -> list[dict[str, Any]]:
-    """As zarr's metadata lists them."""
-    text, way = dtype.kind == "O", _WAYS.get(compression, _WAYS["auto"])[0]
-    values = {"name": "vlen-utf8"} if text else {"name": "bytes", "configuration": {"endian": "little"}}
-    settings = {"cname": way.name.decode(), "clevel": way.level, "shuffle": "shuffle", "blocksize": 0}
-    blosc = {"name": "blosc", "configuration": settings | {"typesize": item_bytes_of(dtype)}}
-    return [{"configuration": {}} | values, *[blosc] * (compression != "none"), {"name": "crc32c"}]
-
-
-def item_bytes_of(dtype: np.dtype[Any]) -> int:
-    return 1 if dtype.kind == "O" else dtype.itemsize
-
-
-TEXT, CHECKSUM_BYTES = "str", 4
-_PIECE_BYTES = 2**20  # read at a time, and checked while in the cache
+_UNCOMPRESSED = _BloscCodec(b"lz4", level=0, shuffle=0)
 
 
 class ArrayLayout(TypedDict):
+    """What a manifest says of an array."""
+
     dtype: str
     shape: list[int]
     chunk_rows: int
     checksums: list[int]
     compression: NotRequired[str]
     tail: NotRequired[int]
-    """The checksum of the last chunk's plain bytes. It tells that chunk's rows also after more have filled it up."""
+    """The checksum of the last chunk's plain bytes. It verifies that chunk's rows also after more have filled it up."""
     panel: NotRequired[int]
     """If this is not the first column of chunks in a matrix, its number."""
     n_absent: NotRequired[int]
@@ -159,103 +88,195 @@ def dtype_of(layout: ArrayLayout) -> np.dtype[Any]:
     return np.dtype(object if layout["dtype"] == TEXT else layout["dtype"])
 
 
-def chunk_name(index: int, n_axes: int, panel: int = 0) -> str:
-    return ".".join(["c", str(index), *[str(panel)] * (n_axes - 1)])
+def _is_compressed(layout: ArrayLayout) -> bool:
+    return layout.get("compression", "none") != "none"
+
+
+def _item_bytes(dtype: np.dtype[Any]) -> int:
+    return 1 if dtype.kind == "O" else dtype.itemsize
+
+
+def _chunk_name(index: int, n_axes: int, panel: int) -> str:
+    return f"c.{index}" + f".{panel}" * (n_axes - 1)
 
 
 def array_metadata(layout: ArrayLayout) -> dict[str, Any]:
-    """What zarr needs to know."""
-    dtype, chunk_shape = dtype_of(layout), [layout["chunk_rows"], *layout["shape"][1:]]
+    """Return what zarr needs to know of an array."""
+    dtype = dtype_of(layout)
+    is_text = dtype.kind == "O"
+    chunk_shape = [max(1, length) for length in (layout["chunk_rows"], *layout["shape"][1:])]
+    codecs: list[dict[str, Any]] = [{"configuration": {"endian": "little"}, "name": "bytes"}]
+    if is_text:
+        codecs = [{"configuration": {}, "name": "vlen-utf8"}]
+    if _is_compressed(layout):
+        codec = _CODECS[layout["compression"]][0]
+        settings = {"cname": codec.name.decode(), "clevel": codec.level, "shuffle": "shuffle", "blocksize": 0}
+        codecs.append({"name": "blosc", "configuration": settings | {"typesize": _item_bytes(dtype)}})
     return {
         "shape": layout["shape"],
-        "data_type": "string" if dtype.kind == "O" else dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [max(1, n) for n in chunk_shape]}},
+        "data_type": "string" if is_text else dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": "" if dtype.kind == "O" else dtype.type(0).item(),
-        "codecs": codecs_of(dtype, layout.get("compression", "none")),
+        "fill_value": "" if is_text else dtype.type(0).item(),
+        "codecs": [*codecs, {"name": "crc32c"}],
     }
 
 
-def _streamed(opened: IO[bytes], header: bytes, expected: int, out: Array, skipped: int, size: int) -> bool:
-    """Read the bytes from ``skipped`` on, of a plain chunk of ``size`` bytes. Tells whether its checksum holds.
+@cache
+def _numcodecs() -> ModuleType:
+    import numcodecs.blosc
 
-    That is taken of each piece while it is in the processor's cache, and only the wanted ones are kept.
-    """
-    checksum, spare = crc32c(header), empty_aligned(_PIECE_BYTES, np.uint8)
-    for length, target in (skipped, None), (len(out), out), (size - skipped - len(out), None):
-        for start in range(0, length, _PIECE_BYTES):
-            piece = spare[: length - start] if target is None else target[start : start + _PIECE_BYTES]
-            opened.readinto(piece.data)  # type: ignore[attr-defined]
-            checksum = crc32c(piece.data, checksum)
-    return checksum == expected and opened.read(CHECKSUM_BYTES + 1) == expected.to_bytes(CHECKSUM_BYTES, "little")
+    numcodecs.blosc.use_threads = False  # tasks fill the cores
+    return numcodecs
 
 
-def _decoded(content: bytes, layout: ArrayLayout, index: int, out: Array, skipped: int) -> bool:
-    """The same for any chunk, with ``skipped`` rows."""
-    body, height = np.frombuffer(content, np.uint8)[:-CHECKSUM_BYTES], layout["chunk_rows"]
-    checksum, n_rows = crc32c(body.data), layout["shape"][0] - index * height
-    exact, is_packed = checksum == layout["checksums"][index], layout.get("compression", "none") != "none"
-    if content[-CHECKSUM_BYTES:] != checksum.to_bytes(CHECKSUM_BYTES, "little") or not (exact or n_rows < height):
-        return False
-    if exact and is_packed and len(out) == height and out.dtype != object:
-        unpacked(body, out.reshape(-1).view(np.uint8))
-        return True
-    try:
-        rows = partial(as_rows, unpacked(body) if is_packed else body, out.dtype, (height, *out.shape[1:]))
-        out[:], tail = rows(skipped, skipped + len(out)), layout.get("tail")
-        return exact or crc32c(as_bytes(rows(0, n_rows), height).data) == tail
-    except (RuntimeError, ValueError):  # a chunk of another array
-        return False
+def _to_bytes(rows: Array, height: int) -> Array:
+    """Return the plain bytes of a chunk, which is padded to ``height`` rows."""
+    if len(rows) < height:
+        padded = np.full((height, *rows.shape[1:]), "" if rows.dtype == object else 0, rows.dtype)
+        padded[: len(rows)] = rows
+        rows = padded
+    flat = np.ascontiguousarray(rows).reshape(-1)
+    if rows.dtype == object:
+        return np.frombuffer(_numcodecs().VLenUTF8().encode(flat), np.uint8)
+    return flat.view(np.uint8)
 
 
-def _opened(name: str, folders: Sequence[Location]) -> IO[bytes]:
+def _to_rows(plain: Array, dtype: np.dtype[Any], shape: tuple[int, ...], start: int, stop: int) -> Array:
+    """Return some rows of a chunk. Of text only those become objects, since a pass reads a chunk in many steps."""
+    if dtype.kind != "O":
+        return plain.view(dtype).reshape(shape)[start:stop]
+    if stop - start < shape[0]:
+        width = prod(shape[1:])
+        n_strings = (stop - start) * width
+        first = _skip_strings(plain, _LENGTH_BYTES, start * width)
+        last = _skip_strings(plain, first, n_strings)
+        plain = np.append(np.array([n_strings], "<u4").view(np.uint8), plain[first:last])
+    return _numcodecs().VLenUTF8().decode(plain).reshape(stop - start, *shape[1:])
+
+
+@compiled
+def _skip_strings(plain: Array, position: int, count: int) -> int:
+    for _ in range(count):
+        if position + _LENGTH_BYTES > len(plain):
+            break
+        length = 0
+        for byte in range(_LENGTH_BYTES):
+            length += int(plain[position + byte]) << 8 * byte
+        position += _LENGTH_BYTES + length
+    return position
+
+
+def _compress(plain: Array, item_bytes: int, compression: str, min_saving: float) -> bytes:
+    """Return a Blosc frame, by the best codec for a sample. "auto" compresses only if that saves ``min_saving``."""
+
+    def frame(content: Array, codec: _BloscCodec) -> bytes:
+        return _numcodecs().blosc.compress(content, codec.name, codec.level, codec.shuffle, typesize=item_bytes)
+
+    sample = plain[len(plain) // 2 // _SAMPLE_BYTES * _SAMPLE_BYTES :][:_SAMPLE_BYTES]
+    ratios = {codec: len(frame(sample, codec)) / max(1, len(sample)) for codec in _CODECS[compression]}
+    best, *slower = ratios
+    for codec in slower:
+        if ratios[best] - ratios[codec] > max(codec.min_gain * ratios[best], _NEGLIGIBLE_SAVING):
+            best = codec
+    return frame(plain, _UNCOMPRESSED if compression == "auto" and ratios[best] > 1 - min_saving else best)
+
+
+def _decompress(frame: Array, out: Array | None = None) -> Array:
+    return np.frombuffer(_numcodecs().blosc.decompress(frame, out), np.uint8)
+
+
+def read_rows(
+    folders: Sequence[Location], layout: ArrayLayout, start: int, stop: int, known: Array | None = None
+) -> Array:
+    """Read rows ``start`` to ``stop`` straight into their array, and verify them. The first may be ``known``."""
+    height = layout["chunk_rows"]
+    shape = stop - start, *layout["shape"][1:]
+    dtype = dtype_of(layout)
+    # AMD's Zen 3 copies at a quarter of its speed to an address 16 bytes into a page, where large arrays begin.
+    out = np.empty(shape, dtype) if dtype.kind == "O" else empty_aligned(shape, dtype)
+    unread = start
+    if known is not None:
+        out[: len(known)] = known
+        unread += len(known)
+
+    def read(index: int) -> None:
+        first = max(unread, index * height)
+        last = min(stop, (index + 1) * height)
+        _read_chunk(folders, layout, index, out[first - start : last - start], first - index * height)
+
+    if unread < stop:
+        overlapped(read, range(unread // height, -(-stop // height)), is_distant(folders[-1]))
+    return out
+
+
+def _read_chunk(folders: Sequence[Location], layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:
+    """Fill ``out`` with the rows of a chunk that follow the first ``skipped``."""
+    if index < layout.get("n_absent", 0):
+        out[:] = 0
+        return
+    name = _chunk_name(index, out.ndim, layout.get("panel", 0))
+    with _open_chunk(name, folders) as file:
+        if out.dtype != object and _stream_plain(file, layout, index, out, skipped):
+            return
+        file.seek(0)
+        content = file.read()
+    if not _decode(content, layout, index, out, skipped):
+        path = folders[-1] / name
+        raise InputError(f"{path}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
+
+
+def _open_chunk(name: str, folders: Sequence[Location]) -> IO[bytes]:
     for folder in folders:
         with suppress(FileNotFoundError):
             return (folder / name).open("rb", buffering=0)  # a buffer would cost a copy of the whole chunk
     raise InputError(f"{folders[-1] / name}: this chunk is missing. Restore it, or write the whole again.")
 
 
-def _read_chunk(folders: Sequence[Location], layout: ArrayLayout, index: int, out: Array, skipped: int) -> None:
+def _stream_plain(file: IO[bytes], layout: ArrayLayout, index: int, out: Array, skipped: int) -> bool:
+    """Read rows of uncompressed numbers with no copy, and return whether the chunk is such and its checksum holds."""
+    header = b""
+    if _is_compressed(layout):
+        header = file.read(_HEADER_BYTES)
+        if len(header) < _HEADER_BYTES or not header[_FLAGS_BYTE] & _UNCOMPRESSED_FLAG:
+            return False
     row_bytes = out.itemsize * prod(out.shape[1:])
-    is_packed = layout.get("compression", "none") != "none"
-    name = chunk_name(index, out.ndim, layout.get("panel", 0))
-    if index < layout.get("n_absent", 0):
-        out[:] = 0
-        return
-    with _opened(name, folders) as opened:
-        header = opened.read(HEADER_BYTES * is_packed)
-        if out.dtype != object and (not is_packed or is_verbatim(header)):
-            extent = out.reshape(-1).view(np.uint8), skipped * row_bytes, layout["chunk_rows"] * row_bytes
-            if _streamed(opened, header, layout["checksums"][index], *extent):
-                return
-        opened.seek(0)
-        content = opened.read()
-    if not _decoded(content, layout, index, out, skipped):
-        file = folders[-1] / name
-        raise InputError(f"{file}: this chunk is damaged or was replaced. Restore it, or write the whole again.")
+    following = layout["chunk_rows"] - skipped - len(out)
+    checksum = crc32c(header)
+    discarded = empty_aligned(_READ_BYTES, np.uint8)
+    for n_rows, target in (skipped, None), (len(out), out.reshape(-1).view(np.uint8)), (following, None):
+        length = n_rows * row_bytes
+        for start in range(0, length, _READ_BYTES):
+            piece = discarded[: length - start] if target is None else target[start : start + _READ_BYTES]
+            file.readinto(piece.data)  # type: ignore[attr-defined]
+            checksum = crc32c(piece.data, checksum)
+    if checksum != layout["checksums"][index]:
+        return False
+    return file.read(_CHECKSUM_BYTES + 1) == checksum.to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def read_rows(
-    folders: Sequence[Location], layout: ArrayLayout, start: int, stop: int, known: Array | None = None
-) -> Array:
-    """Rows ``start`` to ``stop``, read straight into their array and verified. The first of them may be ``known``."""
-    height, shape, dtype = layout["chunk_rows"], (stop - start, *layout["shape"][1:]), dtype_of(layout)
-    # AMD's Zen 3 copies at a quarter of its speed to a place 16 bytes further into its page, where large arrays begin.
-    out = np.empty(shape, dtype) if dtype.kind == "O" else empty_aligned(shape, dtype)
-    unread = start
-    if known is not None:
-        out[: len(known)], unread = known, start + len(known)
-
-    def read(index: int) -> None:
-        first, last = max(unread, index * height), min(stop, (index + 1) * height)
-        _read_chunk(folders, layout, index, out[first - start : last - start], first - index * height)
-
-    overlapped(read, range(unread // height, -(-stop // height) if unread < stop else 0), is_distant(folders[-1]))
-    return out
-
-
-Put = Callable[..., None]
-"""Takes a file's name, and the pieces of its content."""
+def _decode(content: bytes, layout: ArrayLayout, index: int, out: Array, skipped: int) -> bool:
+    """Decode rows of any chunk, and return whether they are intact. An append may have filled up the last chunk."""
+    body = np.frombuffer(content, np.uint8)[:-_CHECKSUM_BYTES]
+    checksum = crc32c(body.data)
+    height = layout["chunk_rows"]
+    n_rows = layout["shape"][0] - index * height
+    is_unchanged = checksum == layout["checksums"][index]
+    is_intact = content[-_CHECKSUM_BYTES:] == checksum.to_bytes(_CHECKSUM_BYTES, "little")
+    if not is_intact or not (is_unchanged or n_rows < height):
+        return False
+    if is_unchanged and _is_compressed(layout) and len(out) == height and out.dtype != object:
+        _decompress(body, out.reshape(-1).view(np.uint8))
+        return True
+    shape = height, *out.shape[1:]
+    try:
+        plain = _decompress(body) if _is_compressed(layout) else body
+        out[:] = _to_rows(plain, out.dtype, shape, skipped, skipped + len(out))
+        if is_unchanged:
+            return True
+        return crc32c(_to_bytes(_to_rows(plain, out.dtype, shape, 0, n_rows), height).data) == layout.get("tail")
+    except (RuntimeError, ValueError):  # a chunk of another array
+        return False
 
 
 def _write(file: Location, *pieces: Any) -> None:
@@ -267,7 +288,7 @@ def _write(file: Location, *pieces: Any) -> None:
 
 
 class Sink(NamedTuple):
-    """Where files go."""
+    """The folder that files are written to."""
 
     folder: Location
     durable: bool = True
@@ -275,20 +296,20 @@ class Sink(NamedTuple):
 
     @contextmanager
     def opened(self, rewritable: bool = False) -> Iterator[Put]:
-        """An append may write ``rewritable`` files again, so no late request may bring these back."""
+        """Yield a `Put`. An append may write ``rewritable`` files again, so no late request may bring these back."""
 
         def put(name: str, *pieces: Any) -> None:
             file = self.folder / name
             if isinstance(file, Path):
                 _write(file, *pieces)
                 if self.durable:
-                    later(fsync, file)
+                    submit(fsync, file)
             elif rewritable and file.on_s3:
-                later(upload, b"".join(pieces), file)
+                submit(upload, b"".join(pieces), file)
             else:
-                later(_write, file, *pieces)
+                submit(_write, file, *pieces)
 
-        with behind(isinstance(self.folder, Path) or is_distant(self.folder)) as later:
+        with background_calls(isinstance(self.folder, Path) or is_distant(self.folder)) as submit:
             yield put
 
 
@@ -300,15 +321,17 @@ class Grid(NamedTuple):
     row_shape: tuple[int, ...]
     height: int
     compression: str = "none"
-    least_saving: float = 0.0
+    min_saving: float = 0.0
     panel: int = 0
     n_absent: int = 0
 
     @classmethod
-    def of(cls, name: str, dtype: Any, row_shape: Sequence[int], height: int, compression: str = "none") -> "Grid":
-        dtype = np.dtype(object) if np.dtype(dtype).kind in "UOT" else np.dtype(dtype).newbyteorder("<")
-        fits = height * prod(row_shape) * dtype.itemsize <= LARGEST_FRAME
-        return cls(name, dtype, tuple(row_shape), height, compression if fits else "none")
+    def of(
+        cls, name: str, dtype: DTypeLike, row_shape: Sequence[int], height: int, compression: str = "none"
+    ) -> "Grid":
+        stored = np.dtype(object) if np.dtype(dtype).kind in "UOT" else np.dtype(dtype).newbyteorder("<")
+        fits = height * prod(row_shape) * stored.itemsize <= _MAX_FRAME_BYTES
+        return cls(name, stored, tuple(row_shape), height, compression if fits else "none")
 
     @property
     def key(self) -> str:
@@ -327,65 +350,66 @@ class Grid(NamedTuple):
         return dtype_of(layout) == self.dtype
 
     def write(self, index: int, plain: Array, put: Put, padded: bool = False) -> int:
-        """Returns the chunk's checksum."""
+        """Write a chunk, and return its checksum. A ``padded`` one is always compressed, if the array may be."""
         content: Any = plain.data
         if self.compression != "none":
-            content = packed(plain, item_bytes_of(self.dtype), self.compression, -1 if padded else self.least_saving)
+            content = _compress(plain, _item_bytes(self.dtype), self.compression, -1 if padded else self.min_saving)
         checksum = crc32c(content)
-        name = f"{self.name}/{chunk_name(index, 1 + len(self.row_shape), self.panel)}"
-        put(name, content, checksum.to_bytes(CHECKSUM_BYTES, "little"))
+        name = f"{self.name}/{_chunk_name(index, 1 + len(self.row_shape), self.panel)}"
+        put(name, content, checksum.to_bytes(_CHECKSUM_BYTES, "little"))
         return checksum
 
 
 @dataclass
 class RegionWriter:
+    """Writes the whole chunks among rows ``start`` to ``stop``, and holds the rows before and after them."""
+
     grid: Grid
     start: int
     stop: int
     head: list[Array] = field(default_factory=list)
-    """The rows before the first chunk that begins in this stretch."""
     checksums: list[int] = field(default_factory=list)
     tail: list[Array] = field(default_factory=list)
 
     @classmethod
     def after(cls, grid: Grid, folder: Location, layout: ArrayLayout) -> "RegionWriter":
-        """One that stands for an array that exists."""
+        """Return one that continues an existing array."""
         n_rows = layout["shape"][0]
         tail = read_rows([folder / grid.name], layout, n_rows - n_rows % grid.height, n_rows)
-        return cls(grid, 0, n_rows, [], layout["checksums"][: n_rows // grid.height], [tail])
+        return cls(grid, 0, n_rows, checksums=layout["checksums"][: n_rows // grid.height], tail=[tail])
 
     @classmethod
     def of_zeros(cls, grid: Grid, n_rows: int) -> "RegionWriter":
         """Return one for the rows that a new panel has no values for. Their full chunks are absent."""
         tail = np.zeros((n_rows % grid.height, *grid.row_shape), grid.dtype)
-        return cls(grid, 0, n_rows, [], [0] * grid.n_absent, [tail])
+        return cls(grid, 0, n_rows, checksums=[0] * grid.n_absent, tail=[tail])
 
     @classmethod
     def write_whole(cls, grid: Grid, values: Array, put: Put) -> ArrayLayout:
-        stretch = cls(grid, 0, 0)
-        stretch.add(values, put)
-        return stretch.finish(put)
-
-    @property
-    def _lacks_for_head(self) -> int:
-        return max(0, self.start + -self.start % self.grid.height - self.stop)
+        region = cls(grid, 0, 0)
+        region.add(values, put)
+        return region.finish(put)
 
     def add(self, rows: Array, put: Put) -> None:
-        rows, height = np.asarray(rows, self.grid.dtype), self.grid.height
+        rows = np.asarray(rows, self.grid.dtype)
         n_given = len(rows)
+        height = self.grid.height
+        first_boundary = self.start + -self.start % height
         while len(rows):
-            count, in_head = height - self.stop % height, self._lacks_for_head
-            own, rows = rows[:count], rows[count:]
-            self.stop += len(own)
-            if in_head or len(own) < count:
-                # A view would keep its whole block, so a small part of that is copied.
-                (self.head if in_head else self.tail).append(own if 2 * len(own) >= n_given else own.copy())
+            n_to_boundary = height - self.stop % height
+            in_head = self.stop < first_boundary
+            taken, rows = rows[:n_to_boundary], rows[n_to_boundary:]
+            self.stop += len(taken)
+            if in_head or len(taken) < n_to_boundary:
+                held = self.head if in_head else self.tail
+                held.append(taken if 2 * len(taken) >= n_given else taken.copy())  # a view keeps its whole block
             else:
-                chunk, self.tail = np.concatenate([*self.tail, own]) if count < height else own, []
-                self.checksums.append(self.grid.write(self.stop // height - 1, as_bytes(chunk, height), put))
+                chunk = np.concatenate([*self.tail, taken]) if n_to_boundary < height else taken
+                self.tail = []
+                self.checksums.append(self.grid.write(self.stop // height - 1, _to_bytes(chunk, height), put))
 
     def joined(self, following: "RegionWriter", put: Put) -> "RegionWriter":
-        """Neither is changed, so a task may be run again."""
+        """Return a writer of both regions. Neither is changed, so a task may be run again."""
         assert following.start == self.stop
         both = replace(self, head=[*self.head], checksums=[*self.checksums], tail=[*self.tail])
         for rows in following.head:
@@ -396,8 +420,9 @@ class RegionWriter:
         return both
 
     def finish(self, put: Put) -> ArrayLayout:
-        """Of a stretch that is the whole array."""
-        grid, dtype = self.grid, TEXT if self.grid.dtype == object else self.grid.dtype.str
+        """Write the last chunk of a region that is the whole array, and return the layout."""
+        grid = self.grid
+        dtype = TEXT if grid.dtype == object else grid.dtype.str
         shape = [self.stop, *grid.row_shape]
         layout = ArrayLayout(dtype=dtype, shape=shape, chunk_rows=grid.height, checksums=[*self.checksums])
         if grid.compression != "none":
@@ -406,7 +431,7 @@ class RegionWriter:
             layout["panel"] = grid.panel
             layout["n_absent"] = grid.n_absent
         if self.stop % grid.height:
-            plain = as_bytes(np.concatenate(self.tail), grid.height)
+            plain = _to_bytes(np.concatenate(self.tail), grid.height)
             layout["checksums"].append(grid.write(self.stop // grid.height, plain, put, padded=True))
             layout["tail"] = crc32c(plain.data)
         return layout

@@ -21,7 +21,11 @@ import psutil
 
 from rpdask.store.paths import overlapped
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's constants
+ABANDONED_SECONDS = 7 * 86_400  # without a write, after which another host's staging folder counts as given up
+_LOCK = ".lock"
+_SIGNATURE = b"rpdask on "  # a lock file holds this, and then the name of its host
+_AT_FDCWD = -100  # from Linux's fcntl.h
+_RENAME_EXCHANGE = 2  # from Linux's fs.h
 _CANNOT_FLUSH = errno.EINVAL, errno.ENOTSUP  # as SMB and some FUSE file systems answer for a folder
 
 
@@ -45,7 +49,7 @@ def fsync(path: Path) -> None:
 def flush(paths: Iterable[Path]) -> None:
     """Wait until these files' bytes, and the names in these folders, would survive a power cut."""
     paths = list(paths)
-    overlapped(fsync, paths, waits=len(paths) > 1)
+    overlapped(fsync, paths, concurrent=len(paths) > 1)
     if sys.platform == "darwin" and paths:  # there fsync leaves the bytes in the drive's cache, which this empties
         with _descriptor(paths[0]) as descriptor:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
@@ -69,7 +73,7 @@ def exchange(first: Path, second: Path) -> bool:
 
 
 def is_mount_point(path: Path) -> bool:
-    """Unlike `os.path.ismount`, this also knows a bind mount from the same disk, such as a Docker volume."""
+    """Return whether something is mounted here. `os.path.ismount` misses a bind mount, such as a Docker volume."""
     return any(partition.mountpoint == str(path) for partition in psutil.disk_partitions(all=True))
 
 
@@ -90,17 +94,13 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 @contextmanager
 def naming_a_full_disk(path: Path, remedy: str = "") -> Iterator[None]:
+    """Add ``path`` and a remedy to the error of a full disk, which names no file."""
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
             raise OSError(error.errno, f"{error.strerror}{remedy}", str(path)) from error
         raise
-
-
-ABANDONED_SECONDS = 7 * 86_400  # without a write, after which another host's draft counts as given up
-_LOCK = ".lock"
-_SIGNATURE = b"rpdask on "
 
 
 @contextmanager
@@ -145,9 +145,12 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 def _clear(folder: Path) -> None:
-    """The lock goes last, so that a kill in the middle leaves a folder that is known to be abandoned."""
-    for own in sorted(folder.glob("[!.]*")):
+    """Remove a locked folder. The lock goes last, so that a kill in the middle leaves one that is known as ours."""
+    for path in sorted(folder.glob("[!.]*")):
         with suppress(OSError):  # so that a task that is still running can write no more
-            own = own.rename(own.with_name(f"gone-{uuid4().hex}"))
-        shutil.rmtree(own, ignore_errors=True) if own.is_dir() else own.unlink(missing_ok=True)
+            path = path.rename(path.with_name(f"gone-{uuid4().hex}"))
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)

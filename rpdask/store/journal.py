@@ -1,8 +1,8 @@
 """A redo journal, for a change to a folder that no single rename can make.
 
-The new files wait in ``_draft-ID`` inside the folder. Writing the record ``_commit-ID`` beside it commits the change.
-Applying the record then removes the obsolete files and moves in the new ones, the folder's marker last. If the job is
-killed meanwhile, readers look into the draft first, and the next writer applies the record again.
+The new files are staged in ``_draft-ID`` inside the folder. Writing the record ``_commit-ID`` beside it commits the
+change. Applying the record then removes the obsolete files and moves in the new ones, the folder's marker last. If the
+job is killed meanwhile, readers prefer the staged files, and the next writer applies the record again.
 """
 
 import errno
@@ -35,28 +35,28 @@ _CHUNK = re.compile(r"(?P<array>.+)/c\.(?P<index>\d+)(?P<panel>(\.\d+)*)")
 
 @dataclass(frozen=True)
 class Journal:
-    draft: Location
+    staging: Location
     files: list[str]
-    """The draft's files, of which the marker is the last."""
+    """The staged files, of which the marker is the last."""
     obsolete: list[str]
     """The folder's files that go first. If there are any, the marker is one of them."""
 
     @property
     def folder(self) -> Location:
-        return self.draft.parent
+        return self.staging.parent
 
     @property
     def record(self) -> Location:
-        return _record_of(self.draft)
+        return _record_of(self.staging)
 
     @classmethod
     def pending_in(cls, folder: Location, names: list[str]) -> "Journal | None":
         """Return the change that is committed but not yet applied, given the ``names`` in the folder."""
-        draft = committed_draft(folder, names)
-        if draft is None:
+        staging = committed_staging(folder, names)
+        if staging is None:
             return None
         try:
-            journal = cls(draft, **json.loads(_record_of(draft).read_bytes()))
+            journal = cls(staging, **json.loads(_record_of(staging).read_bytes()))
             paths = [PurePosixPath(name) for name in journal.files + journal.obsolete]
             if journal.files and not any(path.is_absolute() or ".." in path.parts for path in paths):
                 return journal
@@ -64,14 +64,15 @@ class Journal:
             return None
         except (ValueError, TypeError):
             pass
-        raise InputError(f"{_record_of(draft)} is damaged. Restore it, or remove the folder and write it again.")
+        raise InputError(f"{_record_of(staging)} is damaged. Restore it, or remove the folder and write it again.")
 
     def commit(self, lease: Lease) -> None:
+        """Write the record, atomically."""
         content = json.dumps({"files": self.files, "obsolete": self.obsolete}).encode()
         if isinstance(self.record, Remote):
             upload(content, self.record, lease.check)
             return
-        unfinished = Path(str(self.draft), self.record.name)
+        unfinished = Path(str(self.staging), self.record.name)
         try:
             unfinished.write_bytes(content)
             flush([unfinished, self.record.parent])
@@ -85,25 +86,21 @@ class Journal:
 
     def apply(self, lease: Lease) -> None:
         """Make the change. It may have been begun before."""
-        waiting = set(names_below(self.draft))
+        staged = set(names_below(self.staging))
         *others, marker = self.files
         # Once a new file has moved in, an obsolete name may be its name, if only in another letter case.
-        if self.obsolete and waiting.issuperset(self.files):
+        if self.obsolete and staged.issuperset(self.files):
             self._remove_obsolete(marker, lease)
         for names in others, [marker]:
-            self._move_in([name for name in names if name in waiting], lease)
+            self._move_in([name for name in names if name in staged], lease)
             self._flush_folders_of(names)
-        remove_tree(self.draft)
+        remove_tree(self.staging)
         self.record.unlink(missing_ok=True)
 
     def _remove_obsolete(self, marker: str, lease: Lease) -> None:
-        """Without its marker, other programs do not take the folder for whole."""
+        """Remove the old files, the marker first: without it, other programs do not take the folder for whole."""
         lease.check()
-        old_marker = self.folder / marker
-        if isinstance(old_marker, Remote):
-            delete(old_marker)
-        else:
-            old_marker.unlink(missing_ok=True)
+        delete(self.folder / marker)
         self._flush_folders_of([marker])
         lease.check()
         remove_files(self.folder, self._obsolete_left(), strict=True)
@@ -125,7 +122,7 @@ class Journal:
         overlapped(lambda name: self._move(name, lease), names, is_distant(self.folder))
 
     def _move(self, name: str, lease: Lease) -> None:
-        source = self.draft / name
+        source = self.staging / name
         target = self.folder / name
         lease.check()
         if isinstance(source, Path):
@@ -160,20 +157,20 @@ class Journal:
             flush(filter(Path.is_dir, [self.folder / name for name in (".", *folders_of(names))]))
 
 
-def _record_of(draft: Location) -> Location:
-    return draft.parent / draft.name.replace("_draft", "_commit")
+def _record_of(staging: Location) -> Location:
+    return staging.parent / staging.name.replace("_draft", "_commit")
 
 
-def committed_draft(folder: Location, names: list[str]) -> Location | None:
-    """Return the draft that a record among the folder's ``names`` commits."""
+def committed_staging(folder: Location, names: list[str]) -> Location | None:
+    """Return the staging folder that a record among the folder's ``names`` commits."""
     record = next(filter(RECORD.fullmatch, names), None)
     return None if record is None else folder / record.replace("_commit", "_draft")
 
 
-def draft_for_readers(folder: Location) -> Location | None:
-    """Return the committed draft, whose files take precedence over the folder's."""
+def staging_for_readers(folder: Location) -> Location | None:
+    """Return the committed staging folder, whose files take precedence over the folder's."""
     if isinstance(folder, Remote) and folder.on_the_web:
         return None
     with suppress(OSError):  # a reader need not be allowed to list
-        return committed_draft(folder, names_in(folder))
+        return committed_staging(folder, names_in(folder))
     return None

@@ -1,7 +1,8 @@
-"""Taking turns to change a folder, on any file system or server.
+"""A lease: the exclusive right to change a folder, on any file system or server.
 
-Locks may hold on one host only, and few protocols can write on a condition. So a job puts a lease file into the folder
-and then looks for others. Of two jobs, at least the later one sees the other's lease, withdraws, and tries again.
+File locks do not reach a URL and may hold on one host only, and few protocols can write on a condition. So a job puts a
+lease file into the folder and then looks for others. Of two jobs, at least the later one sees the other's lease,
+withdraws, and tries again.
 
 The holder rewrites its file as a heartbeat. Others break a lease that has stopped changing, and the holder gives up
 before they would. No two hosts need agree on the time for this.
@@ -23,13 +24,13 @@ from rpdask.errors import InputError
 from rpdask.store.paths import Location, digest, names_in
 
 LEASE = re.compile(r"_claim-(?P<host>[0-9a-f]{24})-(?P<process>\d{1,9})-(?P<made>\d+)-[0-9a-f]{8}")
-_HEARTBEAT_SECONDS = 2.0
+_HEARTBEAT_SECONDS = 2.0  # many may fail before the holder has to give up
 _GIVE_UP_SECONDS = 30.0  # without a heartbeat: longer than a request to S3 with its retries
 _BREAK_SECONDS = 40.0  # the rest is for a step that the holder began just before it had to give up
-_ANCIENT_SECONDS = 86_400  # longer than any commit, and than clocks differ
+_EXPIRY_SECONDS = 86_400  # longer than any commit, and than clocks differ
 _PATIENCE_SECONDS = 600.0  # for a live holder, which may be moving thousands of chunks
-_PAUSE_SECONDS = 0.01, 0.3  # at random between these, so that two jobs soon stop meeting
-_held: set[str] = set()
+_BACKOFF_SECONDS = 0.01, 0.3  # at random between these, so that two jobs soon stop meeting
+_held: set[str] = set()  # the names of this process's lease files
 
 
 @cache
@@ -41,9 +42,9 @@ def _this_host() -> str:
     return digest((socket.gethostname(), on_linux and (namespace.stat().st_ino, boot.read_text())))
 
 
-def _has_no_holder(lease: re.Match[str]) -> bool:
+def _is_orphaned(lease: re.Match[str]) -> bool:
     if lease["host"] != _this_host():
-        return int(lease["made"]) < time.time() - _ANCIENT_SECONDS
+        return int(lease["made"]) < time.time() - _EXPIRY_SECONDS
     if int(lease["process"]) == os.getpid():
         return lease[0] not in _held
     try:
@@ -53,7 +54,7 @@ def _has_no_holder(lease: re.Match[str]) -> bool:
     return False
 
 
-class _Rivals:
+class _OtherLeases:
     """The other jobs' leases in a folder, watched for their heartbeats."""
 
     def __init__(self, folder: Location) -> None:
@@ -64,7 +65,7 @@ class _Rivals:
         """Return the live leases, and break the others."""
         alive = []
         for lease in filter(None, map(LEASE.fullmatch, names)):
-            if _has_no_holder(lease) or self._seconds_unchanged(lease[0]) > _BREAK_SECONDS:
+            if _is_orphaned(lease) or self._seconds_unchanged(lease[0]) > _BREAK_SECONDS:
                 (self.folder / lease[0]).unlink(missing_ok=True)
             else:
                 alive.append(lease[0])
@@ -78,6 +79,8 @@ class _Rivals:
 
 
 class Lease:
+    """This job's lease file."""
+
     def __init__(self, folder: Location) -> None:
         self.file = folder / f"_claim-{_this_host()}-{os.getpid()}-{int(time.time())}-{uuid4().hex[:8]}"
         self.renewed = time.time()  # unlike the monotonic clock, this one runs while a laptop sleeps
@@ -127,15 +130,15 @@ class Lease:
 
 @contextmanager
 def leased(folder: Location) -> Iterator[Lease]:
-    """No other job is inside this context for the same folder."""
-    rivals = _Rivals(folder)
+    """Wait for the folder's lease, and hold it. No other job is inside this context for the same folder."""
+    other_leases = _OtherLeases(folder)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         lease = Lease(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with lease.written():
             names = names_in(folder)
-            others = rivals.alive_among([name for name in names if name != lease.file.name])
+            others = other_leases.alive_among([name for name in names if name != lease.file.name])
             is_listed = lease.file.name in names
             is_there = lease.file.exists()  # not if the whole folder was exchanged just now
             if is_listed and is_there and not others:
@@ -146,4 +149,4 @@ def leased(folder: Location) -> Iterator[Lease]:
             raise InputError(f"{folder} cannot be written safely, since its listing does not show new files.")
         if time.monotonic() > deadline:
             raise InputError(f"Another job is writing {folder}. Try again when it has ended.")
-        time.sleep(random.SystemRandom().uniform(*_PAUSE_SECONDS))  # jobs may share a seed
+        time.sleep(random.SystemRandom().uniform(*_BACKOFF_SECONDS))  # jobs may share a seed

@@ -1,13 +1,11 @@
-"""An archive: a zarr group with a manifest. It is the container of stores and of models.
+"""An archive: a zarr group with a manifest. It is the container of stores, models and checkpoints.
 
-The order in which a store holds its features.
+The manifest has the archive's kind, its format version, each array's layout, the content, and a checksum of all that.
+`encode` turns plain values into such content: what JSON lacks is an object with one key, which begins with a dollar
+sign, and arrays lie beside it in the archive.
 
-A new category's feature belongs among those of its column. It is stored after all others instead, so that no old row
-changes, and it moves to its place as rows are read.
-
-Plain values as JSON, with their arrays beside it in an archive.
-
-What JSON lacks is an object with one key, which begins with a dollar sign.
+A store's manifest also has the order of its features. A new category's feature belongs among those of its column. It is
+stored after all others instead, so that no old row changes, and a `Permutation` moves it as rows are read.
 """
 
 import json
@@ -33,81 +31,18 @@ from rpdask.store.ownership import (
     VERSION,
     check_marker,
     committed_state,
+    files_of_manifest,
     is_ours,
     manifest_of,
-    own_files,
     version_in,
 )
 from rpdask.store.paths import Location, PathLike, locate, names_below
 
-_PAGE_BITS = 10  # a table of all features of a hashed store would not stay in the processor's cache
-
-
-@dataclass(frozen=True)
-class Permutation:
-    """A permutation of ``width`` numbers that moves them in long runs."""
-
-    runs: list[list[int]]
-    """Each run's first number, in rising order, and where that goes."""
-    width: int
-
-    @classmethod
-    def of(cls, table: Array) -> "Permutation":
-        starts = np.flatnonzero(np.diff(table, prepend=-2) != 1)
-        return cls(np.column_stack([starts, table[starts]]).tolist(), len(table))
-
-    @cached_property
-    def inverse(self) -> "Permutation":
-        return Permutation(sorted([target, start] for start, target in self.runs), self.width)
-
-    @cached_property
-    def table(self) -> Array:
-        numbers = np.arange(self.width)
-        return numbers + self._shifts_of(numbers)
-
-    def _shifts_of(self, numbers: Array) -> Array:
-        starts, targets = np.array(self.runs).T
-        return (targets - starts)[np.searchsorted(starts, numbers, "right") - 1]
-
-    @cached_property
-    def _page_table(self) -> tuple[Array, Array]:
-        """Return each page's line in a table of shifts, and that table. The pages within one run share a line."""
-        starts = np.array(self.runs)[:, 0]
-        page_size = 2**_PAGE_BITS
-        firsts = np.arange(0, self.width, page_size)
-        runs_met = np.searchsorted(starts, firsts[:, None] + [0, page_size - 1], "right")
-        _, examples, lines = np.unique(runs_met, axis=0, return_index=True, return_inverse=True)
-        shifts = self._shifts_of(firsts[examples, None] + np.arange(page_size))
-        return lines.astype(np.int32), shifts.astype(np.int32)
-
-    def move(self, numbers: Array) -> None:
-        """Permute ``numbers`` in place."""
-        _shift(numbers, *self._page_table)
-
-
-@compiled
-def _shift(numbers: Array, lines: Array, shifts: Array) -> None:
-    for i in range(len(numbers)):
-        numbers[i] += shifts[lines[numbers[i] >> _PAGE_BITS], numbers[i] & (1 << _PAGE_BITS) - 1]
-
-
-def renumbered(features: Array, inserted: list[int]) -> Array:
-    """Return the numbers that old ``features`` have once others are ``inserted``, which count in the new way."""
-    return features + np.searchsorted(np.array(inserted, int) - np.arange(len(inserted)), features, "right")
-
-
-def with_inserted(order: Permutation | None, old_width: int, inserted: list[int]) -> Permutation | None:
-    """Return a store's order after an append: from the stored places to the features."""
-    if not inserted:
-        return order
-    old = order.table if order else np.arange(old_width)
-    grown = Permutation.of(np.append(renumbered(old, inserted), inserted))
-    return grown if len(grown.runs) > 1 else None
-
-
 FORMAT_VERSIONS = {"store": 3, "model": 2, "checkpoint": 3}
-_LONGEST_NAME = 200  # of an array, in bytes, of the 255 that a file's name may have
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
+MAX_ARRAY_NAME_BYTES = 200  # of the 255 that a file's name may have
+_FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # safe in a file's name
+_PAGE_BITS = 10  # a table of all features of a hashed store would not stay in the processor's cache
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
@@ -115,7 +50,7 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 
 def node(kind: str, attributes: dict[str, Any], **more: Any) -> dict[str, Any]:
-    """The metadata of a zarr "group" or "array"."""
+    """Return the metadata of a zarr "group" or "array"."""
     return {"zarr_format": 3, "node_type": kind, **more, "attributes": attributes}
 
 
@@ -125,14 +60,13 @@ def write_nodes(sink: Sink, nodes: dict[str, dict[str, Any]], rewritable: bool =
             put(f"{name}/{MARKER}".lstrip("/"), json.dumps(metadata).encode())
 
 
-def sealed(kind: str, layouts: dict[str, ArrayLayout], content: dict[str, Any]) -> dict[str, Any]:
-    """A manifest."""
+def new_manifest(kind: str, layouts: dict[str, ArrayLayout], content: dict[str, Any]) -> dict[str, Any]:
     manifest = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "arrays": layouts, **content}
     return manifest | {"checksum": _checksum(manifest)}
 
 
 class ArchiveWriter:
-    """For arrays that this process holds, and that never grow."""
+    """Writes an archive of arrays that this process holds, and that never grow."""
 
     def __init__(self, folder: Location) -> None:
         folder.mkdir()
@@ -141,7 +75,7 @@ class ArchiveWriter:
 
     def put(self, name: str, values: Array) -> str:
         """Write an array, and return its name. That is ``name``, if all file systems tell it from the others."""
-        if len(name.encode()) > _LONGEST_NAME or name.casefold() in map(str.casefold, self.layouts):
+        if len(name.encode()) > MAX_ARRAY_NAME_BYTES or name.casefold() in map(str.casefold, self.layouts):
             name = f"array-{len(self.layouts)}"
         grid = Grid.of(name, values.dtype, values.shape[1:], 1)
         height = rows_in(CHUNK_BYTES, prod(grid.row_shape) * grid.dtype.itemsize)
@@ -153,33 +87,32 @@ class ArchiveWriter:
 
     def close(self, kind: str, content: dict[str, Any]) -> None:
         """Write the manifest, last: without it the folder does not open."""
-        write_nodes(self.sink, {name: node("array", {}, **array_metadata(own)) for name, own in self.layouts.items()})
-        write_nodes(self.sink, {"": node("group", {"rpdask": sealed(kind, self.layouts, content)})})
+        arrays = {name: node("array", {}, **array_metadata(layout)) for name, layout in self.layouts.items()}
+        write_nodes(self.sink, arrays)
+        write_nodes(self.sink, {"": node("group", {"rpdask": new_manifest(kind, self.layouts, content)})})
 
 
 @dataclass
 class Archive:
+    """An open archive, with its verified manifest."""
+
     folder: Location
     manifest: dict[str, Any]
     checksum: int
     marks: dict[str, str] = field(default_factory=dict)
-    """From what tells that a source file is unchanged to its fingerprint. They are no part of the content."""
-    draft: Location | None = None
-    """That of a commit which is not yet applied. Its files take precedence."""
-
-    def folders_of(self, name: str) -> list[Location]:
-        """Return the folders in which to look for an array's chunks, in turn."""
-        return [folder / name for folder in (self.draft, self.folder) if folder]
+    """The fingerprints of source files, by the marks that show them unchanged. They are no part of the content."""
+    staging: Location | None = None
+    """The staging folder of a commit that is not yet applied. Its files take precedence."""
 
     @cached_property
-    def order(self) -> Permutation | None:
-        """Of a store: from the places of its features to their numbers, if they differ."""
+    def order(self) -> "Permutation | None":
+        """The map from a store's columns to its features, if they differ."""
         runs = self.manifest.get("order")
         return Permutation(runs, self.manifest["shape"][1]) if runs else None
 
     @property
     def panels(self) -> list[ArrayLayout]:
-        """Of a dense store: the columns of chunks that were added beside the first."""
+        """The columns of chunks that appends added beside the first of a dense store."""
         return self.manifest.get("panels", [])
 
     def layout(self, name: str) -> ArrayLayout:
@@ -192,8 +125,9 @@ class Archive:
         self, name: str, start: int = 0, stop: int | None = None, known: Array | None = None, panel: int = 0
     ) -> Array:
         layout = self.panels[panel - 1] if panel else self.layout(name)
+        folders = [folder / name for folder in (self.staging, self.folder) if folder]
         try:
-            rows = read_rows(self.folders_of(name), layout, start, layout["shape"][0] if stop is None else stop, known)
+            rows = read_rows(folders, layout, start, layout["shape"][0] if stop is None else stop, known)
         except InputError:
             check_unchanged(self.folder, self.checksum)
             raise
@@ -203,13 +137,15 @@ class Archive:
 
 
 def root_of(folder: Location) -> Location:
-    """The path that users know. At a URL, it holds the archive as a version."""
+    """Return the path that users know. At a URL, it holds the archive as a version."""
     return folder.parent if VERSION.fullmatch(folder.name) and is_ours(folder.parent) else folder
 
 
 def check_unchanged(folder: Location, checksum: int) -> None:
     """Refuse an archive that another has replaced since it was opened."""
-    if not (manifest := manifest_of(root := root_of(folder))):
+    root = root_of(folder)
+    manifest = manifest_of(root)
+    if not manifest:
         raise InputError(f"{root} is gone, or a worker cannot see it. Put it where every worker can.") from None
     if manifest.get("checksum") != checksum and version_in(manifest) != folder.name:
         raise InputError(f"{root} has changed since it was opened. Open it again.") from None
@@ -217,8 +153,9 @@ def check_unchanged(folder: Location, checksum: int) -> None:
 
 def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     """Open a ``"store"``, a ``"model"``, or either."""
-    folder, wanted = locate(path), kind or "store or model"
-    manifest, draft = committed_state(folder)
+    folder = locate(path)
+    wanted = kind or "store or model"
+    manifest, staging = committed_state(folder)
     if not manifest:
         if not folder.exists():
             raise FileNotFoundError(f"{folder}: there is no such {wanted}.")
@@ -228,8 +165,10 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         return open_archive(folder / current, kind)
     marks = manifest.pop("marks", {})
     try:
-        checksum, version = manifest.pop("checksum"), manifest["format_version"]
-        newer, intact = version > FORMAT_VERSIONS.get(manifest["kind"], 0), checksum == _checksum(manifest)
+        checksum = manifest.pop("checksum")
+        version = manifest["format_version"]
+        newer = version > FORMAT_VERSIONS.get(manifest["kind"], 0)
+        intact = checksum == _checksum(manifest)
     except (ValueError, KeyError, TypeError):
         newer = intact = False
     if newer:
@@ -240,22 +179,20 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
         raise InputError(f"{path} is a {manifest['kind']}, where a {kind} is needed. Check the order of the paths.")
     if manifest["kind"] == "store":
         upgrade(manifest)
-    return Archive(folder.resolve(), manifest, checksum, marks, draft and draft.resolve())
+    return Archive(folder.resolve(), manifest, checksum, marks=marks, staging=staging and staging.resolve())
 
 
-def copy_archive(path: PathLike, draft: Location) -> None:
+def copy_archive(path: PathLike, staging: Location) -> None:
+    """Copy the files that rpdask wrote, the marker last."""
     archive = open_archive(path)
-    names = own_files(archive.folder, archive.manifest, names_below(archive.folder))
+    names = files_of_manifest(archive.folder, archive.manifest, names_below(archive.folder))
     for name in sorted(names, key=MARKER.__eq__):
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft / name).write_bytes((archive.folder / name).read_bytes())
-
-
-_FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # safe in a file's name
+        (staging / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).write_bytes((archive.folder / name).read_bytes())
 
 
 def encode(value: Any, archive: ArchiveWriter, path: str) -> Any:
-    """Tuples become lists. An array is named after the ``path`` of fields that leads to it."""
+    """Return a value as JSON. Tuples become lists, and an array is named after the ``path`` of fields to it."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -301,3 +238,65 @@ def decode(value: Any, archive: Archive) -> Any:
 def checked_csr(data: Array, indices: Array, indptr: Array, n_features: int) -> Matrix:
     X = by_rows(csr(data, indices, indptr, n_features))
     return as_block(X, X.dtype)
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """A permutation of ``width`` numbers that moves them in long runs."""
+
+    runs: list[list[int]]
+    """Each run's first number, in rising order, and where that goes."""
+    width: int
+
+    @classmethod
+    def of(cls, table: Array) -> "Permutation":
+        starts = np.flatnonzero(np.diff(table, prepend=-2) != 1)
+        return cls(np.column_stack([starts, table[starts]]).tolist(), len(table))
+
+    @cached_property
+    def inverse(self) -> "Permutation":
+        return Permutation(sorted([target, start] for start, target in self.runs), self.width)
+
+    @cached_property
+    def table(self) -> Array:
+        numbers = np.arange(self.width)
+        return numbers + self._shifts_of(numbers)
+
+    def _shifts_of(self, numbers: Array) -> Array:
+        starts, targets = np.array(self.runs).T
+        return (targets - starts)[np.searchsorted(starts, numbers, "right") - 1]
+
+    @cached_property
+    def _page_table(self) -> tuple[Array, Array]:
+        """Return each page's row in a table of shifts, and that table. The pages within one run share a row."""
+        starts = np.array(self.runs)[:, 0]
+        page_size = 2**_PAGE_BITS
+        firsts = np.arange(0, self.width, page_size)
+        runs_met = np.searchsorted(starts, firsts[:, None] + [0, page_size - 1], "right")
+        _, examples, page_rows = np.unique(runs_met, axis=0, return_index=True, return_inverse=True)
+        shifts = self._shifts_of(firsts[examples, None] + np.arange(page_size))
+        return page_rows.astype(np.int32), shifts.astype(np.int32)
+
+    def move(self, numbers: Array) -> None:
+        """Permute ``numbers`` in place."""
+        _shift(numbers, *self._page_table)
+
+
+@compiled
+def _shift(numbers: Array, page_rows: Array, shifts: Array) -> None:
+    for i in range(len(numbers)):
+        numbers[i] += shifts[page_rows[numbers[i] >> _PAGE_BITS], numbers[i] & ((1 << _PAGE_BITS) - 1)]
+
+
+def renumbered(features: Array, inserted: list[int]) -> Array:
+    """Return the numbers that old ``features`` have once others are ``inserted``, which count in the new way."""
+    return features + np.searchsorted(np.array(inserted, int) - np.arange(len(inserted)), features, "right")
+
+
+def with_inserted(order: Permutation | None, old_width: int, inserted: list[int]) -> Permutation | None:
+    """Return the map from a store's columns to its features after an append."""
+    if not inserted:
+        return order
+    old = order.table if order else np.arange(old_width)
+    grown = Permutation.of(np.append(renumbered(old, inserted), inserted))
+    return grown if len(grown.runs) > 1 else None

@@ -1,21 +1,23 @@
 """Which files rows came from, and the one rule that tells whether a file is one of those.
 
-The fingerprint of a source's bytes: ``SIZE-CRC32C-CRC32``, and for a file also the CRC32C of its head.
-
-Tasks sum a range each, and the driver joins their sums. One checksum would not do: a file may end in its own, as zarr's
-chunks do, which cancels it.
-
 A file is known by its bytes, the values of its ``key=value`` folders, and its path.
 
 - Under another value of a key, such as a new day, it is new whatever its bytes.
 - Else, with the bytes of a known file, it is that file, wherever it lies now.
 - Else, at a known file's path or beginning with a known file's bytes, it has changed, and is refused.
+
+The fingerprint of the bytes is ``SIZE-CRC32C-CRC32``, and for a single file also the CRC32C of its head. One checksum
+would not do: a file may end in its own, as zarr's chunks do, which cancels it. Each task sums a range, and the driver
+combines their sums as polynomials over GF(2), as zlib's ``crc32_combine`` does:
+
+    crc(A + B) = crc(A) * x^(8 * len(B)) + crc(B)    modulo the CRC's polynomial
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastcrc.crc32 import iscsi, iso_hdlc
@@ -25,93 +27,99 @@ from rpdask.store.remote_sources import Source, marks_of
 
 Map = Callable[..., Iterable[Any]]
 """Calls a function with the arguments of each job, perhaps on a cluster."""
-_CRC32C, _CRC32 = 0x82F63B78, 0xEDB88320  # their polynomials, with the lowest power in the highest bit
-_JOB_BYTES, _PIECE_BYTES = 128 * 2**20, 2**20
-_BYTES_A_FILE = 2**20  # opening one takes about as long as reading so many
-_LONGEST_HEAD = 2**16  # past most header lines, and within what the readers fetch anyway
-_by_mark: dict[str, str] = {}
+UNKNOWN_ROWS = -1
+# The polynomials, with the lowest power in the highest bit.
+_CRC32C = 0x82F63B78
+_CRC32 = 0xEDB88320
+_JOB_BYTES = 128 * 2**20  # so that a task's overhead does not count
+_READ_BYTES = 2**20  # both checksums are taken while these are in the processor's cache
+_OPENING_COST_BYTES = 2**20  # opening a file takes about as long as reading so many
+_MAX_HEAD_BYTES = 2**16  # past most header lines, and within what the readers fetch anyway
+_by_mark: dict[str, str] = {}  # the fingerprints that this process knows
 
 
-class _Range(NamedTuple):
+class _ByteRange(NamedTuple):
     file: Source
     start: int
     size: int
 
 
-class _Sums(NamedTuple):
+class _Checksums(NamedTuple):
     crc32c: int
     crc32: int
     head: int
 
 
-def _product(a: int, b: int, polynomial: int) -> int:
+def _multiply(a: int, b: int, polynomial: int) -> int:
+    """Return a * b over GF(2), modulo the polynomial."""
     product = 0
     for bit in range(31, -1, -1):
-        product ^= b * (a >> bit & 1)
-        b = b >> 1 ^ polynomial * (b & 1)
+        if a >> bit & 1:
+            product ^= b
+        b = (b >> 1) ^ polynomial if b & 1 else b >> 1
     return product
 
 
 @cache
-def _shift(n_bytes: int, polynomial: int) -> int:
-    """x to the power of so many bytes' bits."""
+def _power_of_x(n_bytes: int, polynomial: int) -> int:
+    """Return x^(8 * n_bytes), by repeated squaring."""
     if n_bytes <= 1:
-        return 1 << 31 - 8 * n_bytes
-    half = _shift(n_bytes // 2, polynomial)
-    return _product(_product(half, half, polynomial), _shift(n_bytes % 2, polynomial), polynomial)
+        return 1 << (31 - 8 * n_bytes)
+    half = _power_of_x(n_bytes // 2, polynomial)
+    return _multiply(_multiply(half, half, polynomial), _power_of_x(n_bytes % 2, polynomial), polynomial)
 
 
-def _joined(first: int, second: int, size_of_second: int, polynomial: int) -> int:
-    return _product(first, _shift(size_of_second, polynomial), polynomial) ^ second if first else second
+def _combine(first: int, second: int, size_of_second: int, polynomial: int) -> int:
+    return _multiply(first, _power_of_x(size_of_second, polynomial), polynomial) ^ second if first else second
 
 
 def _head_sizes(size: int) -> list[int]:
-    """A file's head is the last of these. So a longer file has few heads that its beginning might have had."""
-    return [2**power for power in range(min(size, _LONGEST_HEAD).bit_length())]
+    """Return the powers of 2 up to the size of a file's head. So the file had one of few heads when it was shorter."""
+    return [2**power for power in range(min(size, _MAX_HEAD_BYTES).bit_length())]
 
 
-def _sums_of(part: _Range) -> _Sums:
+def _sums_of(part: _ByteRange) -> _Checksums:
     crc32c = crc32 = head = 0
     with part.file.open("rb") as opened:
         opened.seek(part.start)
-        for start in range(0, part.size, _PIECE_BYTES):
-            piece = opened.read(min(_PIECE_BYTES, part.size - start))
+        for start in range(0, part.size, _READ_BYTES):
+            piece = opened.read(min(_READ_BYTES, part.size - start))
             crc32c = iscsi(piece, crc32c)
             crc32 = iso_hdlc(piece, crc32)
             if start == 0:
                 head = iscsi(piece[: _head_sizes(part.size)[-1]])
-    return _Sums(crc32c, crc32, head)
+    return _Checksums(crc32c, crc32, head)
 
 
-def _sums(ranges: list[_Range]) -> list[_Sums]:
+def _sums(ranges: list[_ByteRange]) -> list[_Checksums]:
     return overlapped(_sums_of, ranges, is_distant(ranges[0].file))
 
 
 def _files(path: Source) -> list[Source]:
-    """Links are followed, as the readers follow them."""
+    """Return a file itself, or the files below a folder. Links are followed, as the readers follow them."""
     if not path.is_dir():
         return [path.absolute()]
     below: list[Source] = [*path.rglob("*")]
-    linked = [folder for folder in below if folder.is_dir() and getattr(folder, "is_symlink", bool)()]
+    linked = [folder for folder in below if isinstance(folder, Path) and folder.is_dir() and folder.is_symlink()]
     files = [file.absolute() for file in below if file.is_file() and not is_litter(file.name)]
     return sorted([*files, *chain.from_iterable(map(_files, linked))], key=lambda file: str(file).split("/"))
 
 
-def _ranges(files: list[Source]) -> list[_Range]:
+def _ranges(files: list[Source]) -> list[_ByteRange]:
     sizes = ((file, file.stat().st_size) for file in files)
     return [
-        _Range(file, start, min(_JOB_BYTES, size - start))
+        _ByteRange(file, start, min(_JOB_BYTES, size - start))
         for file, size in sizes
         for start in range(0, size, _JOB_BYTES)
     ]
 
 
-def _jobs(ranges: Iterable[_Range]) -> Iterator[tuple[list[_Range]]]:
-    job: list[_Range] = []
+def _jobs(ranges: Iterable[_ByteRange]) -> Iterator[tuple[list[_ByteRange]]]:
+    job: list[_ByteRange] = []
     size = 0
     for part in ranges:
         job.append(part)
-        size += part.size + _BYTES_A_FILE
+        size += part.size + _OPENING_COST_BYTES
         if size >= _JOB_BYTES:
             yield (job,)
             job = []
@@ -120,11 +128,11 @@ def _jobs(ranges: Iterable[_Range]) -> Iterator[tuple[list[_Range]]]:
         yield (job,)
 
 
-def _fingerprint(ranges: list[_Range], sums: list[_Sums], of_folder: bool) -> str:
+def _fingerprint(ranges: list[_ByteRange], sums: list[_Checksums], of_folder: bool) -> str:
     crc32c = crc32 = 0
     for part, of_part in zip(ranges, sums, strict=True):
-        crc32c = _joined(crc32c, of_part.crc32c, part.size, _CRC32C)
-        crc32 = _joined(crc32, of_part.crc32, part.size, _CRC32)
+        crc32c = _combine(crc32c, of_part.crc32c, part.size, _CRC32C)
+        crc32 = _combine(crc32, of_part.crc32, part.size, _CRC32)
     whole = f"{sum(part.size for part in ranges)}-{crc32c:08x}-{crc32:08x}"
     return whole if of_folder or not sums else f"{whole}-{sums[0].head:08x}"
 
@@ -137,9 +145,9 @@ def remember(marks: Mapping[str, str]) -> None:
 def fingerprints(paths: Sequence[Source], run: Map) -> tuple[list[str], dict[str, str]]:
     """Return the fingerprints of files or folders, and the marks by which they are known again without reading."""
     files = list(map(_files, paths))
-    of_files = iter(marks_of(list(chain.from_iterable(files))))
-    of_paths = [list(islice(of_files, len(below))) for below in files]
-    marks = [digest(found) if all(found) else "" for found in of_paths]
+    file_marks = iter(marks_of(list(chain.from_iterable(files))))
+    marks_by_path = [list(islice(file_marks, len(below))) for below in files]
+    marks = [digest(below) if all(below) else "" for below in marks_by_path]
     known = list(map(_by_mark.get, marks))
     ranges = [[] if fingerprint else _ranges(below) for fingerprint, below in zip(known, files, strict=True)]
     sums = chain.from_iterable(run(_sums, _jobs(chain.from_iterable(ranges))))
@@ -152,13 +160,13 @@ def fingerprints(paths: Sequence[Source], run: Map) -> tuple[list[str], dict[str
     return found, by_mark
 
 
-def size_and_checksum(fingerprint: str) -> tuple[int, int]:
+def _size_and_checksum(fingerprint: str) -> tuple[int, int]:
     size, crc32c, *_ = fingerprint.split("-")
     return int(size), int(crc32c, 16)
 
 
-def head_in(fingerprint: str) -> tuple[int, int] | None:
-    """Return the size and the checksum of a file's head. Folders have none, nor have fingerprints up to format 2."""
+def _head_of(fingerprint: str) -> tuple[int, int] | None:
+    """Return the size and the checksum of a file's head. The fingerprint of a folder or an old store has none."""
     size, *checksums = fingerprint.split("-")
     return (_head_sizes(int(size))[-1], int(checksums[2], 16)) if len(checksums) > 2 else None
 
@@ -169,8 +177,8 @@ def beginnings(file: Source, sizes: Collection[int]) -> set[tuple[int, int]]:
     checksum = position = 0
     with file.open("rb") as opened:
         for size in sorted(sizes):
-            for start in range(position, size, _PIECE_BYTES):
-                checksum = iscsi(opened.read(min(_PIECE_BYTES, size - start)), checksum)
+            for start in range(position, size, _READ_BYTES):
+                checksum = iscsi(opened.read(min(_READ_BYTES, size - start)), checksum)
             position = size
             found.add((size, checksum))
     return found
@@ -181,11 +189,8 @@ def possible_heads(file: Source) -> set[tuple[int, int]]:
     return beginnings(file, _head_sizes(file.stat().st_size))
 
 
-UNKNOWN_ROWS = -1
-
-
 class SourceFile(NamedTuple):
-    """Paths and keys are kept as digests, so that a store or a model does not give them away."""
+    """The record of a file. Paths and keys are kept as digests, so that a store or a model does not give them away."""
 
     fingerprint: str
     labels: str | None = None
@@ -193,13 +198,13 @@ class SourceFile(NamedTuple):
     n_rows: int = 0
     start: int = 0
     paths: tuple[str, ...] = ()
-    """From the root, and from the store's folder, which may move with it. Formats 1 and 2 did not record any."""
+    """From the root, and from the store's folder, which may move with it. A record from an old store has none."""
     keys: tuple[str, ...] = ()
     """Each as ``key=value``."""
     choice: str = ""
     """Stands for the ``where`` and ``last`` that chose its rows."""
     sample: tuple[int, ...] = ()
-    """Format 2 recorded the hashes of some rows instead of a path."""
+    """The hashes of some rows, which a record from an old store may have instead of a path."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "SourceFile":
@@ -209,7 +214,7 @@ class SourceFile(NamedTuple):
     @classmethod
     def standing_for(cls, checksum: int, start: int, stop: int) -> "SourceFile":
         """Return a record for rows that came from no file, such as an array's, in the store with this checksum."""
-        return cls(f"0-{checksum:08x}-{start:016x}", None, stop - start, start)
+        return cls(f"0-{checksum:08x}-{start:016x}", n_rows=stop - start, start=start)
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value != self._field_defaults.get(name, ...)}
@@ -223,7 +228,7 @@ class SourceFile(NamedTuple):
         return any(values.get(key, value) != value for key, value in (pair.split("=") for pair in other.keys))
 
     def has_bytes_of(self, other: "SourceFile") -> bool:
-        """The fingerprints of formats 1 and 2 lack the last checksum."""
+        """Return whether the fingerprints agree, as far as both go. One from an old store is shorter."""
         shorter, longer = sorted([self.fingerprint, other.fingerprint], key=len)
         return longer.startswith(shorter)
 
@@ -242,8 +247,8 @@ class KnownFiles:
     def add(self, file: SourceFile) -> None:
         number = len(self.files)
         self.files.append(file)
-        self._by_bytes[size_and_checksum(file.fingerprint)].append(number)
-        self._by_head[head_in(file.fingerprint)].append(number)
+        self._by_bytes[_size_and_checksum(file.fingerprint)].append(number)
+        self._by_head[_head_of(file.fingerprint)].append(number)
         for path in file.paths:
             self._by_path[path].append(number)
 
@@ -252,7 +257,7 @@ class KnownFiles:
 
     def find(self, file: SourceFile) -> int | None:
         """Return the number of the known file that this one is. If that has no path yet, it gets this one's."""
-        alike = self._under_keys_of(file, self._by_bytes.get(size_and_checksum(file.fingerprint), ()))
+        alike = self._under_keys_of(file, self._by_bytes.get(_size_and_checksum(file.fingerprint), ()))
         alike = [number for number in alike if file.has_bytes_of(self.files[number])]
         if not alike:
             return None
@@ -273,5 +278,5 @@ class KnownFiles:
         """Return the sizes and checksums of the known files that this one, with these ``heads``, may begin with."""
         numbers = (number for head in (*heads, None) for number in self._by_head.get(head, ()))
         earlier = (self.files[number] for number in self._under_keys_of(file, numbers))
-        found = {size_and_checksum(known.fingerprint) for known in earlier if not known.is_empty}
-        return {(size, checksum) for size, checksum in found if 0 < size < size_and_checksum(file.fingerprint)[0]}
+        found = {_size_and_checksum(known.fingerprint) for known in earlier if not known.is_empty}
+        return {(size, checksum) for size, checksum in found if 0 < size < _size_and_checksum(file.fingerprint)[0]}

@@ -1,27 +1,38 @@
-"""Reading a store: rows, labels and annotations in AnnData's zarr layout."""
+"""Reading a store: rows, labels and annotations in AnnData's zarr layout.
+
+An open store keeps giving the rows that it was opened with, even after appends. The manifest lists the versions that
+the store grew from, and a reader of one of those leaves out the rows and features that came later.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import dropwhile, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import block_height, csr, float_type, picked_rows, sparse_edges, sparse_row_bytes
 from rpdask.store.chunks import TEXT, ArrayLayout, dtype_of
 from rpdask.store.manifest import Archive, check_unchanged, open_archive, root_of
-from rpdask.store.paths import Location, is_distant
+from rpdask.store.paths import Location, Result, is_distant
 from rpdask.store.provenance import SourceFile
 
-Found = TypeVar("Found")
-DENSE, VALUES, INDICES, STARTS = "X", "X/data", "X/indices", "X/indptr"
-CODES, CLASSES, FEATURE_NAMES = "obs/label/codes", "obs/label/categories", "var/_index"
+DENSE = "X"
+VALUES = "X/data"
+INDICES = "X/indices"
+INDPTR = "X/indptr"
+CODES = "obs/label/codes"
+CLASSES = "obs/label/categories"
 WEIGHTS = "obs/_weight"  # no kept column's path begins like this
+FEATURE_NAMES = "var/_index"
 EXTRAS = "uns"  # the schema's other arrays
+_CACHED_MANIFESTS = 4  # a job seldom reads more stores at once
+
 _Entries = tuple[Array, Array]
 """Values, and their columns."""
 
@@ -62,8 +73,8 @@ def files_of(archive: Archive) -> list[SourceFile]:
     ranges = sorted((file.start, file.start + file.n_rows) for file in files if file.n_rows > 0)
     stops = [0, *(stop for _, stop in ranges)]
     starts = [*(start for start, _ in ranges), archive.manifest["shape"][0]]
-    gaps = (gap for gap in zip(stops, starts, strict=True) if gap[0] < gap[1])
-    return files + [SourceFile.standing_for(archive.checksum, *gap) for gap in gaps]
+    between = zip(stops, starts, strict=True)
+    return files + [SourceFile.standing_for(archive.checksum, start, stop) for start, stop in between if start < stop]
 
 
 def compression_of(archive: Archive) -> str:
@@ -72,13 +83,13 @@ def compression_of(archive: Archive) -> str:
 
 
 def lineage_of(archive: Archive) -> list[list[Any]]:
-    """For each version that it grew from, the oldest first: its checksum, and the features that the next inserted."""
+    """Return each earlier version's checksum with the features that the next inserted, the oldest first."""
     return archive.manifest.get("extends", [])
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=_CACHED_MANIFESTS)
 def _reopen(folder: Location, checksum: int) -> Archive:
-    """That version, or one that has grown from it."""
+    """Open the version with this checksum, or one that has grown from it."""
     with suppress(InputError, FileNotFoundError):
         archive = open_archive(root_of(folder), "store")
         if checksum in (archive.checksum, *(earlier for earlier, _ in lineage_of(archive))):
@@ -96,14 +107,15 @@ class Store:
     shape: tuple[int, int]
     stored_type: np.dtype[Any]
     n_entries: int | None
-    """If it is sparse."""
+    """The number of sparse entries, or None if the store is dense."""
     keeper: Any = field(default=None, compare=False)
     """Whatever must live for as long as the store is used."""
 
     @classmethod
     def of(cls, archive: Archive, keeper: Any = None) -> "Store":
         values = _values_layout(archive)
-        n_entries, (n_rows, width) = values["shape"][0] if VALUES in archive else None, archive.manifest["shape"]
+        n_entries = values["shape"][0] if VALUES in archive else None
+        n_rows, width = archive.manifest["shape"]
         return cls(archive.folder, archive.checksum, (n_rows, width), dtype_of(values), n_entries, keeper)
 
     @property
@@ -116,29 +128,30 @@ class Store:
 
     @property
     def row_bytes(self) -> float:
-        """In memory."""
+        """The mean size of a row in memory."""
         if self.n_entries is None:
             return self.shape[1] * self.dtype.itemsize
         return sparse_row_bytes(self.n_entries, self.shape[0], self.dtype)
 
-    def _from_latest(self, read: Callable[[Archive], Found]) -> Found:
-        """An append may have written all chunks anew since this process last looked."""
+    def _from_latest(self, read: Callable[[Archive], Result]) -> Result:
+        """Call ``read``, and again if an append has written all chunks anew since this process last looked."""
         archive = _reopen(self.folder, self.checksum)
         while True:
             try:
                 return read(archive)
             except InputError:
                 _reopen.cache_clear()
-                failed, archive = archive, _reopen(self.folder, self.checksum)
-                if archive.checksum == failed.checksum:
+                failed_checksum = archive.checksum
+                archive = _reopen(self.folder, self.checksum)
+                if archive.checksum == failed_checksum:
                     raise
 
-    def read(self, name: str, start: int, stop: int, dtype: Any) -> Array:
+    def read(self, name: str, start: int, stop: int, dtype: DTypeLike) -> Array:
         values = self._from_latest(lambda archive: archive.read(name, start, stop))
         return values if np.dtype(dtype) == object else values.astype(dtype, copy=False)
 
     def blocks(self, start: int, stop: int, small: bool = False) -> Iterator[Matrix]:
-        """The features of these rows, one block at a time. Dense ones may have a narrow type.
+        """Yield the features of these rows, one block at a time. Dense ones may have a narrow type.
 
         ``small`` sparse blocks stay in the processor's cache. A distant store has none: it needs many reads at once.
         """
@@ -147,18 +160,18 @@ class Store:
             for first, last in pairwise([start, *range(start - start % height + height, stop, height), stop]):
                 yield self._from_latest(partial(self._dense_block, first, last))
             return
-        indptr = self.read(STARTS, start, stop + 1, np.int64)
-        edges, step = self._at_chunks(indptr) if small and not is_distant(self.folder) else (sparse_edges(indptr), 1)
+        indptr = self.read(INDPTR, start, stop + 1, np.int64)
+        by_chunk = small and not is_distant(self.folder)
+        edges, step = self._edges_at_chunks(indptr) if by_chunk else (sparse_edges(indptr), 1)
         ahead = np.empty(0, self.stored_type), np.empty(0, np.int32)
         for first, last in pairwise(edges):
-            own = indptr[first : last + 1]
-            end = int(min(own[-1] + -own[-1] % step, indptr[-1]))
-            block, ahead = self._from_latest(partial(self._sparse_block, own, ahead, end))
+            end = int(min(indptr[last] + -indptr[last] % step, indptr[-1]))
+            block, ahead = self._from_latest(partial(self._sparse_block, indptr[first : last + 1], ahead, end))
             yield block
-            del block
+            del block  # so that two blocks are not in memory together
 
-    def _at_chunks(self, indptr: Array) -> tuple[list[int], int]:
-        """Row numbers that cut these rows just before chunks end, and the entries from one such end to the next."""
+    def _edges_at_chunks(self, indptr: Array) -> tuple[list[int], int]:
+        """Return the edges that cut these rows just before chunks end, and the number of entries in a chunk."""
         archive = _reopen(self.folder, self.checksum)
         step = max(archive.layout(name)["chunk_rows"] for name in (VALUES, INDICES))
         # The first block is no stub, since a pass may take typical rows from it.
@@ -166,7 +179,7 @@ class Store:
         return np.unique([0, *np.searchsorted(indptr, ends, "right") - 1, len(indptr) - 1]).tolist(), step
 
     def _insertions(self, archive: Archive) -> list[list[int]]:
-        """Since this version, the latest first."""
+        """Return the features that each append since this version inserted, the latest first."""
         lineage = lineage_of(archive) if archive.checksum != self.checksum else []
         since = dropwhile(lambda version: version[0] != self.checksum, lineage)
         return [inserted for _, inserted in since if inserted][::-1]
@@ -175,17 +188,23 @@ class Store:
         X = archive.read(DENSE, start, stop)
         if archive.panels:
             panels = [archive.read(DENSE, start, stop, panel=1 + number) for number in range(len(archive.panels))]
-            places = archive.order.inverse.table if archive.order else np.arange(archive.manifest["shape"][1])
-            X = np.hstack([X, *panels]).take(places, axis=1)
+            columns = archive.order.inverse.table if archive.order else np.arange(archive.manifest["shape"][1])
+            X = np.hstack([X, *panels]).take(columns, axis=1)
         for inserted in self._insertions(archive):
             X = np.delete(X, inserted, axis=1)
         return X.astype(self.stored_type, copy=False)
 
     def _sparse_block(self, indptr: Array, ahead: _Entries, end: int, archive: Archive) -> tuple[Matrix, _Entries]:
-        """Its first entries were read ``ahead``. So are those up to ``end``, and no chunk need be unpacked twice."""
-        start, count = int(indptr[0]), int(indptr[-1] - indptr[0])
-        values, indices = archive.read(VALUES, start, end, ahead[0]), archive.read(INDICES, start, end, ahead[1])
-        new = indices[len(ahead[1]) :]
+        """Return a block whose first entries were read ``ahead``, and those that follow it up to entry ``end``.
+
+        So no chunk is decompressed twice.
+        """
+        start = int(indptr[0])
+        count = int(indptr[-1]) - start
+        known_values, known_indices = ahead
+        values = archive.read(VALUES, start, end, known_values)
+        indices = archive.read(INDICES, start, end, known_indices)
+        new = indices[len(known_indices) :]
         if archive.order:
             archive.order.move(new)
         for inserted in self._insertions(archive):
@@ -194,7 +213,7 @@ class Store:
         return block, (values[count:].copy(), indices[count:].copy())
 
     def pick(self, rows: Array) -> Iterator[Matrix]:
-        """These sorted rows, from only the chunks that hold them."""
+        """Yield these sorted rows, from only the chunks that hold them."""
         layout = _values_layout(_reopen(self.folder, self.checksum))
         if self.n_entries is None:
             apart = np.diff(rows // layout["chunk_rows"]) > 1

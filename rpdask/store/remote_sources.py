@@ -1,4 +1,8 @@
-"""Source files at URLs, read where they are. Listings are asked for once, and files are read by byte range."""
+"""Source files at URLs, read where they are, by byte range.
+
+Readers treat a source like a `Path`: they ask for its size and open it again and again. With fsspec alone each of those
+would be a request. So a source keeps what its folder's listing said of it, and its head is fetched once a process.
+"""
 
 import errno
 import io
@@ -8,62 +12,65 @@ from dataclasses import dataclass, field, fields
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 from rpdask.errors import InputError
-from rpdask.store.paths import Remote, digest, is_distant, names_in, overlapped
+from rpdask.store.paths import Remote, Result, digest, is_distant, names_in, overlapped
 
-Found = TypeVar("Found")
 _HEAD_BYTES = 2**18 + 2**16  # a little more than the readers take to tell a format and a layout
+_CACHED_HEADS = 64  # 20 MB in all
 _MIN_READ_AHEAD = 2**18  # after a seek, when the next read may be anywhere
 _MAX_READ_AHEAD = 2**23  # enough for S3 to run at its speed
 _SMALL_READ = 2**20  # consecutive reads of up to this size double the read-ahead
-_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.011, 2.0  # of the times of files: on Linux, and where they are whole seconds
+_TICK_SECONDS = 0.011  # of the clock that gives files their times on Linux
+_COARSE_TICK_SECONDS = 2.0  # where those times are whole seconds
 _ZARR_MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _VALIDATORS = "ETag", "etag", "generation"  # these change with every write; a time of day need not
 
 
 @dataclass(frozen=True, order=True, repr=False)
 class Listed(Remote):
-    """With more of `Path`'s interface, which is answered from what the server said."""
+    """A URL with more of `Path`'s interface, which is answered from one listing."""
 
     kind: str = ""
     """A "file", a "directory", or nothing."""
     size: int = 0
     version: str = ""
-    listing: str = field(default_factory=lambda: uuid4().hex)
-    """Keeps apart what was read of the file at different times."""
+    listing_id: str = field(default_factory=lambda: uuid4().hex)
+    """Keeps apart the cached heads of a file that was listed at different times."""
 
     @classmethod
-    def of(cls, place: Remote, info: dict[str, Any] | None = None) -> "Listed":
-        info = place.info() if info is None else info
+    def of(cls, path: Remote, info: dict[str, Any] | None = None) -> "Listed":
+        info = path.info() if info is None else info
+        if not info:
+            return cls(path.url)
+        kind = "directory" if info.get("type") == "directory" else "file"
         version = next((str(info[name]).strip('"') for name in _VALIDATORS if info.get(name)), "")
-        kind = "directory" if info.get("type") == "directory" else "file" * bool(info)
-        return cls(place.url, kind, int(info.get("size") or 0), version)
+        return cls(path.url, kind=kind, size=int(info.get("size") or 0), version=version)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}  # without its listing
+        return {member.name: getattr(self, member.name) for member in fields(self)}  # without the cached children
 
-    def _entries(self, deep: bool) -> dict[str, "Listed"]:
-        found = self.details(deep) if self.is_dir() else {}
-        return {name: Listed.of(Remote(self.url) / name, info) for name, info in sorted(found.items())}
+    def _entries(self, recursive: bool) -> dict[str, "Listed"]:
+        infos = self.list_infos(recursive) if self.is_dir() else {}
+        return {name: Listed.of(Remote(self.url) / name, info) for name, info in sorted(infos.items())}
 
     @cached_property
     def _children(self) -> dict[str, "Listed"]:
-        return {name.rstrip("/"): own for name, own in self._entries(deep=False).items()}
+        return {name.rstrip("/"): child for name, child in self._entries(recursive=False).items()}
 
     def __truediv__(self, name: str) -> "Listed":
         return self._children.get(name) or Listed((Remote(self.url) / name).url)
 
-    def listed(self, deep: bool) -> list[str]:
-        return super().listed(deep) if deep else list(self._children)
+    def list_names(self, recursive: bool) -> list[str]:
+        return super().list_names(recursive) if recursive else list(self._children)
 
     def iterdir(self) -> Iterator["Listed"]:
         return iter(self._children.values())
 
     def rglob(self, _pattern: str) -> list["Listed"]:
-        return [own for name, own in self._entries(deep=True).items() if not name.endswith("/")]
+        return [file for name, file in self._entries(recursive=True).items() if not name.endswith("/")]
 
     def exists(self) -> bool:
         return bool(self.kind)
@@ -74,34 +81,35 @@ class Listed(Remote):
     def is_dir(self) -> bool:
         return self.kind == "directory"
 
-    def stat(self) -> Any:
+    def stat(self) -> SimpleNamespace:
         return SimpleNamespace(st_size=self.size)
 
     def absolute(self) -> "Listed":
         return self
 
-    def open(self, _mode: str, **_: int) -> Any:
+    def open(self, _mode: str, **_: int) -> io.BufferedReader:
         return io.BufferedReader(_range_reader_class()(self))
 
     def read_range(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)
-        if len(content := self.call("cat_file", start=start, end=stop) if stop > start else b"") < stop - start:
-            raise self.changed()
+        content = self.call("cat_file", start=start, end=stop) if stop > start else b""
+        if len(content) < stop - start:
+            raise self._changed_error()
         return content
 
     def check_unchanged(self) -> None:
-        """After reading. Or the ranges of two versions could pass for one file."""
+        """Refuse a file that was replaced while it was read, or the ranges of two versions could pass for one."""
         if self.version and Listed.of(Remote(self.url)).version not in ("", self.version):
-            raise self.changed()
+            raise self._changed_error()
 
-    def changed(self) -> InputError:
+    def _changed_error(self) -> InputError:
         return InputError(f"{self} was changed while it was read. Try again.")
 
 
 Source: TypeAlias = Path | Listed
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_CACHED_HEADS)
 def _head(file: Listed) -> bytes:
     head = file.read_range(0, _HEAD_BYTES)
     file.check_unchanged()
@@ -146,26 +154,25 @@ def _range_reader_class() -> type:
     return RangeReader
 
 
-def of_each(function: Callable[[Source], Found], paths: Sequence[Source]) -> dict[Source, Found]:
-    """For what the driver has to ask of every file."""
+def of_each(function: Callable[[Source], Result], paths: Sequence[Source]) -> dict[Source, Result]:
+    """Return ``function`` of each path, with concurrent requests if they are URLs."""
     return dict(zip(paths, overlapped(function, paths, any(map(is_distant, paths))), strict=True))
 
 
-def serves_ranges(place: Remote) -> bool:
-    """Not all web servers do, and a file in an archive would be unpacked from its start for each.
-
-    The zarr library would share one connection to a file server among its threads.
-    """
-    if "::" in place.url or (place.has_folders and not _ZARR_MARKERS.isdisjoint(names_in(place))):
+def serves_ranges(source: Remote) -> bool:
+    """Return whether a source can be read by byte range. Otherwise it has to be downloaded."""
+    if "::" in source.url:  # a file in an archive would be unpacked from its start for each range
         return False
-    if not place.on_the_web:
+    if source.has_folders:  # the zarr library would share one connection to a file server among its threads
+        return _ZARR_MARKERS.isdisjoint(names_in(source))
+    if not source.on_the_web:
         return True
-    if not (place.is_file() and place.info().get("size")):
+    if not (source.is_file() and source.info().get("size")):
         return False
-    with place.system() as (system, path), system.open(path, block_size=1, cache_type="none") as file:
+    with source.filesystem() as (filesystem, path), filesystem.open(path, block_size=1, cache_type="none") as file:
         try:
             return bool(file.seek(1) and file.read(1))
-        except ValueError:
+        except ValueError:  # the server ignores ranges
             return False
 
 
@@ -181,9 +188,9 @@ def marks_of(files: Sequence[Source]) -> list[str | None]:
         if isinstance(file, Listed):
             marks.append(digest((file.without_user, file.size, file.version)) if file.version else None)
             continue
-        found = file.stat()
-        marks.append(digest((str(file.resolve()), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)))
-        tick = _TICK_SECONDS if found.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
-        wait = max(wait, min(tick, found.st_ctime + tick - time.time()))
+        stat = file.stat()
+        marks.append(digest((str(file.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))
+        tick = _TICK_SECONDS if stat.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
+        wait = max(wait, min(tick, stat.st_ctime + tick - time.time()))
     time.sleep(wait)
     return marks

@@ -14,7 +14,7 @@ from typing import Any
 
 from rpdask.errors import InputError, already_exists
 from rpdask.store.disk import ABANDONED_SECONDS, is_mount_point, locked_folder, naming_a_full_disk
-from rpdask.store.journal import committed_draft
+from rpdask.store.journal import committed_staging
 from rpdask.store.migrations import restore_moved_output
 from rpdask.store.ownership import (
     SUCCESS,
@@ -29,7 +29,7 @@ from rpdask.store.ownership import (
     version_in,
 )
 from rpdask.store.paths import (
-    DRAFT,
+    STAGING,
     Location,
     PathLike,
     Remote,
@@ -43,7 +43,8 @@ from rpdask.store.paths import (
 )
 from rpdask.store.uploads import NotWritten, abort_uploads
 
-_LONGEST_NAME = 255  # bytes, on all common file systems
+_MAX_NAME_BYTES = 255  # on all common file systems
+_TIMES_OF_WRITING = "LastModified", "mtime", "last_modified", "created"  # as fsspec's file systems name it
 
 
 def overlap(a: PathLike, b: PathLike) -> bool:
@@ -67,9 +68,10 @@ def check_place(path: PathLike, inputs: Iterable[PathLike]) -> Location:
     """Refuse an output that cannot be written, or that overlaps an input. Inputs may be patterns."""
     target = locate(path)
     _check_writable(target)
-    for source in (match for pattern in inputs for match in (pattern, *matches(pattern))):
-        if overlap(path, source):
-            raise InputError(f"{path}: this output is, holds or lies inside the input {source}. Choose another.")
+    for pattern in inputs:
+        for source in pattern, *matches(pattern):
+            if overlap(path, source):
+                raise InputError(f"{path}: this output is, holds or lies inside the input {source}. Choose another.")
     return target
 
 
@@ -96,7 +98,7 @@ def check_parts(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()
     """Refuse a folder of parts that would destroy anything but earlier parts."""
     target = check_place(path, inputs)
     names = names_in(target)
-    exists = SUCCESS in names or committed_draft(target, names) or (isinstance(target, Path) and target.exists())
+    exists = SUCCESS in names or committed_staging(target, names) or (isinstance(target, Path) and target.exists())
     if exists and not overwrite:
         raise already_exists(path)
     others = [name for name in names if not (is_part(name) or name == SUCCESS or is_transient(name) or is_litter(name))]
@@ -105,8 +107,8 @@ def check_parts(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()
 
 
 def _check_local(target: Path) -> None:
-    if any(len(bytes(Path(name))) > _LONGEST_NAME for name in target.parts):
-        raise InputError(f"{target} cannot be written, since a name may have at most {_LONGEST_NAME} bytes.")
+    if any(len(bytes(Path(name))) > _MAX_NAME_BYTES for name in target.parts):
+        raise InputError(f"{target} cannot be written, since a name may have at most {_MAX_NAME_BYTES} bytes.")
     target = target.resolve()
     if target.is_file() and is_mount_point(target):
         raise InputError(f"{target} is mounted as a single file, so it cannot be replaced. Mount its folder instead.")
@@ -121,13 +123,14 @@ def _check_writable(target: Location) -> None:
     elif target.on_the_web:
         raise InputError(f"{target} cannot be written, since a web server is only read. Choose another.")
     elif target.on_s3:
+        bucket = Remote("/".join(target.url.split("/")[:3]))
         with suppress(OSError):  # credentials may allow only a part of the bucket
-            if not (bucket := Remote("/".join(target.url.split("/")[:3]))).exists():
+            if not bucket.exists():
                 raise InputError(f"{target} cannot be written, since there is no bucket {bucket}.")
 
 
 def _holds_files(folder: Location) -> bool:
-    """Other than what jobs write on their way to making it an output."""
+    """Return whether a folder holds more than what jobs write on their way to making it an output."""
     names = [name for name in names_in(folder) if not (is_transient(name) or is_litter(name))]
     if isinstance(folder, Path):
         return bool(names)
@@ -135,17 +138,16 @@ def _holds_files(folder: Location) -> bool:
     return any(other.is_file() or names_below(other) for other in others)
 
 
-_TIMES_OF_WRITING = "LastModified", "mtime", "last_modified", "created"  # as fsspec's file systems name it
-
-
 @dataclass
-class Draft:
+class Staging:
+    """The file or folder in which an output is written before its commit. No reader sees it."""
+
     path: Location
     may_be_committed: bool = False
 
     @contextmanager
     def committing(self) -> Iterator[None]:
-        """Around the write that decides. A request that failed may still take effect, so the draft then stays."""
+        """Enclose the write that commits. A request that failed may still take effect, so the files then stay."""
         self.may_be_committed = True
         try:
             yield
@@ -155,23 +157,23 @@ class Draft:
 
 
 @contextmanager
-def draft_at(path: Location) -> Iterator[Draft]:
-    """Yield a draft that is removed unless it may have been committed."""
-    draft = Draft(path)
+def staging_at(path: Location) -> Iterator[Staging]:
+    """Stage an output at ``path``, and remove it afterwards unless it may have been committed."""
+    staging = Staging(path)
     try:
-        yield draft
+        yield staging
     finally:
-        if not draft.may_be_committed:
+        if not staging.may_be_committed:
             with suppress(OSError):
-                remove_tree(draft.path)
+                remove_tree(staging.path)
 
 
 @contextmanager
-def local_draft(target: Location) -> Iterator[Draft]:
-    """Yield a draft on this machine, from where it can be renamed to ``target`` if that is local too."""
+def local_staging(target: Location) -> Iterator[Staging]:
+    """Stage an output on this machine, from where it can be renamed to ``target`` if that is local too."""
     if isinstance(target, Remote):
         with locked_folder(Path(gettempdir()), "rpdask-") as folder:
-            yield Draft(folder / f"new{target.suffix}")
+            yield Staging(folder / f"new{target.suffix}")
         return
 
     restore = partial(restore_moved_output, target)
@@ -179,48 +181,49 @@ def local_draft(target: Location) -> Iterator[Draft]:
     with (
         naming_a_full_disk(target),
         locked_folder(target if inside else target.parent, hidden_name(target, "partial-"), restore) as folder,
-        draft_at(folder / f"new{target.suffix}") as draft,
+        staging_at(folder / f"new{target.suffix}") as staging,
     ):
-        yield draft
+        yield staging
 
 
 def remove_uncommitted(folder: Path) -> None:
-    """On a disk, a draft lies inside its output only while its job holds the lease, as the caller now does."""
-    for name in filter(DRAFT.fullmatch, names_in(folder)):
+    """Remove all staging folders. On a disk, one lies inside its output only under the lease that the caller holds."""
+    for name in filter(STAGING.fullmatch, names_in(folder)):
         with suppress(OSError):
             remove_tree(folder / name)
 
 
 def remove_abandoned(folder: Remote) -> None:
-    """Remove the drafts that nothing was written to for long. The caller holds the lease, and has recovered."""
+    """Remove the staging folders and versions that were idle for long. The caller holds the lease and has recovered."""
     with suppress(OSError):
-        names = names_in(folder)
-        for draft in filter(None, map(DRAFT.fullmatch, names)):
-            if _is_abandoned(folder / draft[0], int(draft["began"])):
-                remove_tree(folder / draft[0])
-        _remove_abandoned_versions(folder, names)
+        limit = time.time() - ABANDONED_SECONDS
+        for name in names_in(folder):
+            match = STAGING.fullmatch(name) or VERSION.fullmatch(name)
+            if not match or int(match["began"]) >= limit:
+                continue
+            if match.re is VERSION:
+                _remove_abandoned_version(folder / name, limit)
+            elif _is_idle_since(folder / name, limit):
+                remove_tree(folder / name)
 
 
-def _remove_abandoned_versions(folder: Remote, names: list[str]) -> None:
-    for version in filter(None, map(VERSION.fullmatch, names)):
-        path = folder / version[0]
-        if _is_abandoned(path, int(version["began"]), unless_current=True):
-            abort_uploads(path, lambda _: True)
-            if manifest_of(path):
-                remove_archive(path)
-            else:
-                remove_unfinished(path)
+def _remove_abandoned_version(version: Remote, limit: float) -> None:
+    may_be_current = version_in(manifest_of(version.parent)) in (None, version.name)
+    if may_be_current or not _is_idle_since(version, limit):
+        return
+    abort_uploads(version, lambda _: True)
+    if manifest_of(version):
+        remove_archive(version)
+    else:
+        remove_unfinished(version)
 
 
-def _is_abandoned(draft: Remote, began: int, unless_current: bool = False) -> bool:
-    limit = time.time() - ABANDONED_SECONDS
-    if began >= limit or (unless_current and version_in(manifest_of(draft.parent)) in (None, draft.name)):
-        return False
-    return all(_time_of_writing(info) < limit for info in draft.call("find", detail=True).values())
+def _is_idle_since(folder: Remote, limit: float) -> bool:
+    return all(_time_of_writing(info) < limit for info in folder.call("find", detail=True).values())
 
 
 def _time_of_writing(info: dict[str, Any]) -> float:
-    """Return now, where the file system does not tell."""
+    """Return when a file was last written, or now if the file system does not tell."""
     moment = next((info[key] for key in _TIMES_OF_WRITING if key in info), None)
     if isinstance(moment, datetime):
         return moment.timestamp()

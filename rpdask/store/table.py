@@ -1,4 +1,4 @@
-"""Rows between readers and stores. A reader gives them in pieces, each of which a task can read."""
+"""Rows between readers and stores: a reader gives a `Table` of pieces, and a writer takes a `Batch` at a time."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +11,14 @@ import scipy.sparse as sp
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
-ID, TAGS, HASHES = "_index", "_tags of each row", "_hashes of "
+ID = "_index"
+TAGS = "_tags of each row"
+HASHES = "_hashes of "
 EXACT_IN_FLOAT = 2**53  # a kept column with longer whole numbers, such as ids, never becomes float64
 
 
 def hashes_name(column: str) -> str:
-    """Of the vector with each cell's CRC-32. With it, a hashed column can be encoded anew for any model."""
+    """Return the name of the vector of each cell's CRC-32, from which a hashed column can be encoded for any model."""
     return HASHES + column
 
 
@@ -38,10 +40,11 @@ class Piece(NamedTuple):
     n_rows: int
     read: Callable[[Any, Hashable, slice], Any]
     spool: Any = None
-    """A node of a task graph that gives a list of batches. Without one, the batch is None."""
+    """A node of a task graph that gives a list of spilled batches. Without one, the batch is None."""
     place: int = 0
+    """The index of this piece's batch in that list."""
     n_entries: int | None = None
-    """Of sparse features, where that is known."""
+    """The number of sparse entries, where that is known."""
 
 
 def from_batch(batch: Any, column: Hashable, rows: slice) -> Any:
@@ -52,7 +55,7 @@ def from_batch(batch: Any, column: Hashable, rows: slice) -> Any:
 class Table:
     n_features: int
     dtype: np.dtype[Any]
-    """Of the features as they came."""
+    """The type of the features in their source."""
     sparse: bool
     pieces: Sequence[Piece]
     vectors: dict[Hashable, Any]
@@ -73,15 +76,16 @@ class Batch(NamedTuple):
     weights: Array
     obs: dict[str, Array]
     start: int
-    """The number of the first."""
+    """The number of the first row."""
 
 
 def gaps_in(X: Matrix, allowed: Collection[int], first_row: int) -> set[int]:
-    """Those of the ``allowed`` features that hold NaN. Any other value that is not finite is refused."""
+    """Return those of the ``allowed`` features that hold NaN. Any other value that is not finite is refused."""
     if is_finite(X):
         return set()
     found = X.indices[np.isnan(X.data)] if sp.issparse(X) else np.flatnonzero(np.isnan(X).any(axis=0))
-    gaps, X = set(allowed).intersection(np.unique(found).tolist()), X.copy()
+    gaps = set(allowed).intersection(np.unique(found).tolist())
+    X = X.copy()
     values, columns = (X.data, X.indices) if sp.issparse(X) else (X, np.arange(X.shape[1]))
     values[np.isnan(values) & np.isin(columns, list(gaps))] = 0
     check_finite(X, first_row)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from rpdask.store.paths import Remote, new_draft_name, overlapped, remove_files
+from rpdask.store.paths import Location, Remote, new_draft_name, overlapped, remove_files
 
 _PART_BYTES = 16 * 2**20  # S3 wants at least 5 MB, and each thread holds one
-_MOST_PARTS = 10_000  # S3's limit
+_MAX_PARTS = 10_000  # S3's limit
 _NO_CONDITIONS = 400, 404, 501  # the server knows none, or the object is gone already
 _UPLOAD_ID = "rpdask-upload"  # in an object's metadata, to tell whether a failed request took effect
 
@@ -39,25 +39,25 @@ def _put(content: bytes | Path, target: Remote) -> None:
     if isinstance(content, bytes):
         target.write_bytes(content)
         return
-    with target.system() as (system, path):
-        system.put_file(str(content), path)
+    with target.filesystem() as (filesystem, path):
+        filesystem.put_file(str(content), path)
 
 
 def _upload_and_rename(content: bytes | Path, target: Remote, check: Callable[[], None]) -> None:
-    draft = target.parent / new_draft_name()
+    staged = target.parent / new_draft_name()
     try:
-        _put(content, draft)
+        _put(content, staged)
         check()
-        draft.rename(target)
+        staged.rename(target)
     except BaseException:
-        remove_files(target.parent, [draft.name])
+        remove_files(target.parent, [staged.name])
         raise
 
 
 def _s3(target: Remote, operation: str, **arguments: Any) -> Any:
-    with target.system() as (system, path):
-        bucket, key, _ = system.split_path(path)
-        return system.call_s3(operation, Bucket=bucket, Key=key, **arguments)
+    with target.filesystem() as (filesystem, path):
+        bucket, key, _ = filesystem.split_path(path)
+        return filesystem.call_s3(operation, Bucket=bucket, Key=key, **arguments)
 
 
 def _upload_in_parts(content: bytes | Path, target: Remote, check: Callable[[], None]) -> None:
@@ -81,7 +81,7 @@ def _upload_in_parts(content: bytes | Path, target: Remote, check: Callable[[], 
 
 def _upload_parts(content: bytes | Path, target: Remote, upload_id: str) -> list[dict[str, Any]]:
     size = len(content) if isinstance(content, bytes) else content.stat().st_size
-    part_bytes = max(_PART_BYTES, size // _MOST_PARTS + 1)
+    part_bytes = max(_PART_BYTES, size // _MAX_PARTS + 1)
 
     def upload_part(start: int) -> dict[str, Any]:
         number = 1 + start // part_bytes
@@ -89,7 +89,7 @@ def _upload_parts(content: bytes | Path, target: Remote, upload_id: str) -> list
         reply = _s3(target, "upload_part", UploadId=upload_id, PartNumber=number, Body=body)
         return {"PartNumber": number, "ETag": reply["ETag"]}
 
-    return overlapped(upload_part, range(0, max(size, 1), part_bytes), waits=size > part_bytes)
+    return overlapped(upload_part, range(0, max(size, 1), part_bytes), concurrent=size > part_bytes)
 
 
 def _read(content: bytes | Path, start: int, size: int) -> bytes:
@@ -117,26 +117,29 @@ def abort_uploads(folder: Remote, is_dead: Callable[[str], bool], prefix: str = 
     if not folder.on_s3:
         return
     try:
-        with folder.system() as (system, path):
-            bucket, key, _ = system.split_path(path)
+        with folder.filesystem() as (filesystem, path):
+            bucket, key, _ = filesystem.split_path(path)
             above = f"{key}/".lstrip("/")
-            uploads = system.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=above + prefix).get("Uploads", [])
+            reply = filesystem.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=above + prefix)
     except OSError:  # the credentials need not allow this listing
         return
-    for pending in uploads:
+    for pending in reply.get("Uploads", []):
         name = pending["Key"].removeprefix(above)
         if is_dead(name):
             _abort(folder / name, pending["UploadId"])
 
 
-def delete(target: Remote) -> None:
+def delete(target: Location) -> None:
     """Delete the present content of ``target``. Where S3 honours the condition, a late request spares newer content."""
+    if isinstance(target, Path):
+        target.unlink(missing_ok=True)
+        return
     tag = target.info().get("ETag") if target.on_s3 else None
     if tag:
-        with target.system() as (system, path):
-            bucket, key, _ = system.split_path(path)
+        with target.filesystem() as (filesystem, path):
+            bucket, key, _ = filesystem.split_path(path)
             try:
-                system.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=tag)
+                filesystem.call_s3("delete_object", Bucket=bucket, Key=key, IfMatch=tag)
             except OSError as error:
                 reply = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
                 if reply.get("HTTPStatusCode") not in _NO_CONDITIONS:

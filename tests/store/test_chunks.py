@@ -29,21 +29,25 @@ VALUES = {
 @given(st.data(), st.integers(1, 70), st.sampled_from(COMPRESSIONS))
 def test_any_cuts_joined_in_any_order_give_the_array(values, data, height, compression):
     edges = [0, *sorted(data.draw(st.lists(st.integers(0, 200), max_size=8))), 200]
-    grid = Grid.of("a", values.dtype, values.shape[1:], height, compression)._replace(least_saving=0.2)
-    with tempfile.TemporaryDirectory() as folder, (sink := Sink(Path(folder))).opened() as write:
-        (array := Path(folder, "a")).mkdir()
-        written, stretches = [], [RegionWriter(grid, start, start) for start in edges[:-1]]
+    grid = Grid.of("a", values.dtype, values.shape[1:], height, compression)._replace(min_saving=0.2)
+    regions = [RegionWriter(grid, start, start) for start in edges[:-1]]
+    written = []
+    with tempfile.TemporaryDirectory() as folder, Sink(Path(folder)).opened() as write:
+        array = Path(folder, "a")
+        array.mkdir()
 
         def put(name, *pieces):
-            written.append(name), write(name, *pieces)
+            written.append(name)
+            write(name, *pieces)
 
-        for stretch, (start, stop) in zip(stretches, pairwise(edges), strict=True):
+        for region, (start, stop) in zip(regions, pairwise(edges), strict=True):
             for rows in np.array_split(values[start:stop], 3):
-                stretch.add(rows, put)
-        while len(stretches) > 1:
-            place = data.draw(st.integers(0, len(stretches) - 2))
-            stretches[place : place + 2] = [stretches[place].joined(stretches[place + 1], put)]
-        write_nodes(sink, {"a": node("array", {}, **array_metadata(layout := stretches[0].finish(put)))})
+                region.add(rows, put)
+        while len(regions) > 1:
+            index = data.draw(st.integers(0, len(regions) - 2))
+            regions[index : index + 2] = [regions[index].joined(regions[index + 1], put)]
+        layout = regions[0].finish(put)
+        write_nodes(Sink(Path(folder)), {"a": node("array", {}, **array_metadata(layout))})
         assert len(written) == len(set(written)) == -(-200 // height)
         np.testing.assert_array_equal(zarr.open_array(array, mode="r")[:], values)
         np.testing.assert_array_equal(read_rows([array], layout, edges[1], edges[-1]), values[edges[1] :])
@@ -51,12 +55,13 @@ def test_any_cuts_joined_in_any_order_give_the_array(values, data, height, compr
 
 def test_a_fingerprint_from_ranges_is_the_checksum_of_the_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(provenance, "_JOB_BYTES", 700)
-    monkeypatch.setattr(provenance, "_LONGEST_HEAD", 512)
+    monkeypatch.setattr(provenance, "_MAX_HEAD_BYTES", 512)
     contents = {"a/b": RNG.bytes(5000), "a.c": b"", "a.d": RNG.bytes(1), "e": RNG.bytes(1400)}
     (tmp_path / "a").mkdir()
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
-    one, whole = contents["a/b"], b"".join(contents.values())
+    one = contents["a/b"]
+    whole = b"".join(contents.values())
     found, _ = provenance.fingerprints([tmp_path / "a/b", tmp_path], lambda f, jobs: [f(*job) for job in jobs])
     assert found == [
         f"5000-{google_crc32c.value(one):08x}-{zlib.crc32(one):08x}-{google_crc32c.value(one[:512]):08x}",

@@ -28,7 +28,7 @@ def names_in(folder):
 
 
 def meanwhile(job):
-    """Run another job just after the next output has been drafted."""
+    """Run another job just after the next output has been staged."""
     jobs = [job]
     return commit.before_commit(lambda *_: jobs and jobs.pop()())
 
@@ -59,10 +59,10 @@ def test_many_jobs_that_append_at_once_are_each_refused_or_kept(root, monkeypatc
     check = commit.check_current
     monkeypatch.setattr(commit, "check_current", lambda *args, **kwargs: (check(*args, **kwargs), time.sleep(0.05)))
     ingest(X[:1], path := f"{root}/store")
-    drafted = Barrier(3)
+    staged = Barrier(3)
 
     def append(number):
-        with commit.before_commit(lambda *_: drafted.wait(60)), suppress(InputError):
+        with commit.before_commit(lambda *_: staged.wait(60)), suppress(InputError):
             ingest(X[number : number + 1], path, append=True)
             return number
 

@@ -117,21 +117,22 @@ def test_a_file_and_a_folder_do_not_replace_each_other(rpdask, root):
 
 
 @pytest.mark.parametrize("root", ["s3", "memory"], indirect=True)
-def test_a_draft_goes_only_when_nothing_was_written_to_it_for_long(root, monkeypatch):
+def test_a_staging_folder_goes_only_when_nothing_was_written_to_it_for_long(root, monkeypatch):
     ingest(X, store := f"{root}/store")
-    own = files_in(store)
-    version = own[0].partition("/")[0]
+    files = files_in(store)
+    version = files[0].partition("/")[0]
     left = {"version-1000-0123456789ab/X/c.0.0", f"{version}/_draft-1000-0123456789ab/X/c.0.0"}
     for name in left:
         put(f"{store}/{name}")
-    for name in own[:-1]:  # a whole version, whose pointer was never written
-        left.add(copy := name.replace(version, "version-1000-ba9876543210"))
+    for name in files[:-1]:  # a whole version, whose pointer was never written
+        copy = name.replace(version, "version-1000-ba9876543210")
+        left.add(copy)
         put(f"{store}/{copy}", get(f"{store}/{name}"))
     ingest(X, store, append=True)
-    assert set(files_in(store)) == {*own, *left}
+    assert set(files_in(store)) == {*files, *left}
     monkeypatch.setattr(staging, "ABANDONED_SECONDS", -5)
     assert len(ingest(X, store, append=True).X.compute()) == 180
-    assert files_in(store) == own
+    assert files_in(store) == files
 
 
 @pytest.mark.parametrize("root", ["memory"], indirect=True)

@@ -63,7 +63,7 @@ def test_a_narrow_type_is_stored_as_it_came_and_read_as_float32(dtype, form, tmp
 @pytest.mark.parametrize("model", [CompressiveFLD(3, random_state=0), SamplingSVC(random_state=0)], ids=["fld", "svm"])
 def test_a_narrow_store_gives_the_model_of_the_wide_one(model):
     X, y = extremes(np.float16, (300, 6)), np.arange(300) % 2
-    narrow, wide = (model.fit(ingest(own, y=y)[np.arange(5, 280)]).coef_ for own in (X, X.astype(np.float32)))
+    narrow, wide = (model.fit(ingest(rows, y=y)[np.arange(5, 280)]).coef_ for rows in (X, X.astype(np.float32)))
     np.testing.assert_array_equal(narrow, wide)
 
 

@@ -109,7 +109,7 @@ def test_the_host_of_a_url_reaches_its_file_system(protocol, monkeypatch):
         _strip_protocol = classmethod(lambda cls, path: fsspec.utils.infer_storage_options(path)["path"])
 
     monkeypatch.setitem(_registry, protocol, Recorded)
-    with locate(f"{protocol}://me@127.0.0.1:9/data/rows.csv").system() as (system, path):
+    with locate(f"{protocol}://me@127.0.0.1:9/data/rows.csv").filesystem() as (system, path):
         assert (system.storage_options, path) == ({"host": "127.0.0.1", "port": 9, "username": "me"}, "/data/rows.csv")
 
 
