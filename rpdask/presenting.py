@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-_MOST_SHOWN, MOST_ROWS = 20, 50  # items of a list and rows of a table: about one screen
-_MOST_DECIMALS, _LARGEST_BOUND = 4, 1000  # of an interval: as many as its figure has; a log loss stays far below
-_WHOLE_FROM = 100  # three digits
+MOST_ROWS = 50  # of a table: about one screen
+_MAX_ITEMS = 20  # of a list: a few lines
+_MAX_DECIMALS = 4  # of an interval: as many as its figure has
+_UNBOUNDED_FROM = 1000  # an interval's upper end; a log loss stays far below
+_WHOLE_FROM = 100  # an amount has three digits by then
+_CODE = re.compile(r"`([^`]+)`")
+_TABLE = '<table class="tex2jax_ignore mathjax_ignore">'  # or a notebook takes a label's $ for mathematics
 # A password may hold any character, but it begins before the first slash. A user without one may be a token.
 _PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+/|:)\S*@")
 _TOKEN = re.compile(r"(https?://)[^\s/:@]+@")
@@ -16,6 +20,7 @@ _QUERY = re.compile(r"(https?://[^\s?]*\?)([^\s'\"]*[^\s'\".,:;)])")
 
 
 def readable(value: Any) -> str:
+    """Return a value as short text on one line."""
     if value is None:
         return "-"
     if isinstance(value, bool):
@@ -29,13 +34,18 @@ def readable(value: Any) -> str:
     return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal
 
 
+def _listed(items: list[str]) -> str:
+    more = f", and {len(items) - _MAX_ITEMS} more" if len(items) > _MAX_ITEMS else ""
+    return ", ".join(items[:_MAX_ITEMS]) + more
+
+
 def interval(bounds: Sequence[float]) -> str:
     """Return an interval as text, rounded outwards, with two decimals or as many as show its width."""
     lower, upper = bounds
-    decimals = min(max(2, 1 - math.floor(math.log10(min(upper - lower, 1) or 1))), _MOST_DECIMALS)
+    decimals = min(max(2, 1 - math.floor(math.log10(min(upper - lower, 1) or 1))), _MAX_DECIMALS)
     scale = 10**decimals
     lower = math.floor(lower * scale) / scale
-    upper = math.ceil(upper * scale) / scale if upper < _LARGEST_BOUND else math.inf
+    upper = math.ceil(upper * scale) / scale if upper < _UNBOUNDED_FROM else math.inf
     return f"{lower:.{decimals}f}-{upper:.{decimals}f}"
 
 
@@ -50,7 +60,7 @@ def with_intervals(rows: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[di
 
 
 def amount(value: float) -> str:
-    """A number of rows, or their weight."""
+    """Return a number of rows, or their weight, as text."""
     return f"{value:,.0f}" if value >= _WHOLE_FROM or value == int(value) else f"{value:.3g}"
 
 
@@ -79,30 +89,32 @@ def without_secrets(value: Any) -> Any:
 def printable(text: str) -> str:
     """Return a message without secrets, and with escape codes spelt out, since names in it come from users' files."""
     text = redacted(text)
-    return text if text.isprintable() else "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
-def _listed(items: list[str]) -> str:
-    more = f", and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
-    return ", ".join(items[:_MOST_SHOWN]) + more
+def html_message(text: str) -> str:
+    """Return a message as HTML, in which each `name` is code."""
+    return _CODE.sub(r"<code>\1</code>", escape(text))
 
 
-def _row(tag: str, values: Any) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(readable(value))}</{tag}>" for value in values) + "</tr>"
-
-
-def html_paragraph(text: str | None) -> str:
-    return f"<p><b>{escape(text)}</b></p>" if text else ""
+def html_paragraph(message: str | None) -> str:
+    return f"<p><b>{html_message(message)}</b></p>" if message else ""
 
 
 def html_facts(title: str, facts: dict[str, Any]) -> str:
-    rows = "".join(_row("td", pair) for pair in facts.items() if pair[1] not in (None, [], {}))
-    return f'<table class="tex2jax_ignore mathjax_ignore"><caption><b>{escape(title)}</b></caption>{rows}</table>'
+    rows = "".join(_html_row("td", (name, value)) for name, value in facts.items() if value not in (None, [], {}))
+    return f"{_TABLE}<caption><b>{escape(title)}</b></caption>{rows}</table>"
 
 
 def html_table(rows: list[dict[str, Any]], n_more: int = 0) -> str:
     if not rows:
         return ""
-    body = "".join(_row("td", row.values()) for row in rows)
-    more = _row("td", [f"and {n_more:,} more"]) if n_more > 0 else ""
-    return f'<table class="tex2jax_ignore mathjax_ignore">{_row("th", rows[0])}{body}{more}</table>'
+    body = "".join(_html_row("td", row.values()) for row in rows)
+    more = _html_row("td", [f"and {n_more:,} more"]) if n_more > 0 else ""
+    return f"{_TABLE}{_html_row('th', rows[0])}{body}{more}</table>"
+
+
+def _html_row(tag: str, values: Iterable[Any]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(readable(value))}</{tag}>" for value in values) + "</tr>"

@@ -17,17 +17,20 @@ import rpdask
 from rpdask.cli.commands import COMMANDS, GROUPS, Command, DemoCommand
 from rpdask.cli.display import message_of, showing_progress
 from rpdask.cli.flags import with_flags
-from rpdask.cli.options import ClusterOptions, build, parameters, switch
+from rpdask.cli.options import ClusterOptions, switch, unflatten
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import printable
 
-USER_ERROR, UNMET = 2, 3
+USER_ERROR = 2
+UNMET = 3
 # Importing makes many objects and no garbage, so the first collection waits. That spares a tenth of a small job.
-_OBJECTS_OF_IMPORTS, _OBJECTS_A_COLLECTION = 600_000, 100_000
+_FIRST_GC_THRESHOLD = 600_000
+_LATER_GC_THRESHOLD = 100_000
+_DEMO_WORKERS = 2
 
 
-def _example(*lines: str) -> str:
-    """Typer joins lines that have no empty one between them."""
+def _examples(*lines: str) -> str:
+    # Typer joins lines that have no empty one between them.
     return "\n\n".join(["Example:", *(f"rpdask {line}" for line in lines)])
 
 
@@ -35,7 +38,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    epilog=_example(*(COMMANDS[name].example for name in ("ingest", "fit", "predict"))),
+    epilog=_examples(*(COMMANDS[name].example for name in ("ingest", "fit", "predict"))),
 )
 
 
@@ -45,47 +48,48 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+Version = Annotated[bool, Option("--version", metavar="", help="Print the version.", callback=_print_version)]
+
+
 @app.callback()
-def _start(
-    version: Annotated[
-        bool, Option("--version", metavar="", help="Print the version.", callback=_print_version)
-    ] = False,
-) -> None:
+def _start(version: Version = False) -> None:
     """Classify data that is too wide or too long for one machine."""
 
 
 def _execute(command: Command, options: ClusterOptions) -> None:
     from rpdask.runtime.cluster import Cluster
 
-    if isinstance(command, DemoCommand) and not (
-        options.scheduler or options.scheduler_file or options.workers is not None
-    ):
-        options.workers = 2
-    cluster, command.cluster_flags = Cluster(**asdict(options)), asdict(options)
+    names_a_cluster = options.scheduler or options.scheduler_file or options.workers is not None
+    if isinstance(command, DemoCommand) and not names_a_cluster:
+        options.workers = _DEMO_WORKERS
+    command.cluster_flags = asdict(options)
+    cluster = Cluster(**command.cluster_flags)
     command.check()
     command.check_files()
     with showing_progress(), cluster.running():
         facts = command.run()
     command.show(facts)
-    command.judge(facts)
+    command.check_results(facts)
 
 
 def _register(name: str, kind: type[Command]) -> None:
-    def callback(**values: Any) -> None:
-        _execute(build(kind, values), build(ClusterOptions, values))
+    """Add a command to the app, as a function whose signature has the command's flags."""
 
-    flat = parameters(kind) | (parameters(ClusterOptions) if kind.computes else {})
-    callback.__signature__ = Signature([own.replace(kind=Parameter.KEYWORD_ONLY) for own in flat.values()])  # type: ignore[attr-defined]
-    callback.__annotations__ = {name: own.annotation for name, own in flat.items()}
+    def callback(**values: Any) -> None:
+        _execute(unflatten(kind, values), unflatten(ClusterOptions, values))
+
+    keywords = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in kind.parameters().values()]
+    callback.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+    callback.__annotations__ = {keyword.name: keyword.annotation for keyword in keywords}
     heading = next(heading for heading, group in GROUPS.items() if kind in group)
-    app.command(name, help=kind.__doc__, epilog=_example(kind.example), rich_help_panel=heading)(callback)
+    app.command(name, help=kind.__doc__, epilog=_examples(kind.example), rich_help_panel=heading)(callback)
 
 
 for _name, _kind in COMMANDS.items():
     _register(_name, _kind)
 
 
-@app.command(epilog=_example("run nightly.toml --set day=2026-12-10"), rich_help_panel="Whole jobs")
+@app.command(epilog=_examples("run nightly.toml --set day=2026-12-10"), rich_help_panel="Whole jobs")
 def run(
     job: Annotated[str, Argument(metavar="JOB.toml")],
     check: Annotated[bool, switch("Only check the file.", "Options", "--check")] = False,
@@ -107,14 +111,10 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {printable(with_flags(str(message)))}", file=sys.stderr)
 
 
-def _collect_more_often(*_: Any) -> None:
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
-
-
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # any label can be printed
-    gc.set_threshold(_OBJECTS_OF_IMPORTS)
-    gc.callbacks.append(_collect_more_often)
+    gc.set_threshold(_FIRST_GC_THRESHOLD)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_LATER_GC_THRESHOLD))
     atexit.register(gc.freeze)
     logging.disable()  # Dask logs tracebacks for faults that are reported here in one message
     warnings.showwarning = _show_warning

@@ -7,12 +7,14 @@ from scipy.special import expit
 from rpdask.native.jit import Array, Matrix
 
 _N_FIELDS = 30
-_EFFECT, _BASE_LOG_ODDS = 0.3, -4.2  # about 4% of the rows are clicks
+_WEIGHT_SCALE = 0.3  # the standard deviation of the true weights
+_BASE_LOG_ODDS = -4.2  # about 4% of the rows are clicks
 
 
 def click_log(n_rows: int, hash_bits: int) -> tuple[Matrix, Array]:
-    """Hashed categorical fields of 10 to 3 million values, whose frequencies fall as one over their rank."""
-    rng, width = np.random.default_rng(1), 1 << hash_bits
+    """Return X and y. Each field has 10 to 3 million hashed values, whose frequencies follow Zipf's law."""
+    rng = np.random.default_rng(1)
+    width = 1 << hash_bits
     features = np.empty((n_rows, _N_FIELDS), np.int32)
     for field, size in enumerate(np.logspace(1, 6.5, _N_FIELDS)):
         column_of = rng.integers(width, size=int(size) + 1, dtype=np.int32)
@@ -21,5 +23,5 @@ def click_log(n_rows: int, hash_bits: int) -> tuple[Matrix, Array]:
     starts = np.arange(0, features.size + 1, _N_FIELDS, dtype=np.int32)
     X = sp.csr_array((np.ones(features.size, np.float32), features.ravel(), starts), (n_rows, width))
     X.sum_duplicates()
-    log_odds = X @ rng.normal(0, _EFFECT, width).astype(np.float32)
+    log_odds = X @ rng.normal(0, _WEIGHT_SCALE, width).astype(np.float32)
     return X, (rng.random(n_rows) < expit(log_odds - log_odds.mean() + _BASE_LOG_ODDS)).astype(np.int8)

@@ -7,12 +7,17 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rpdask.cli.flags import with_flags
 from rpdask.presenting import readable
 
+if TYPE_CHECKING:
+    from rpdask.estimators.evaluation import Evaluation
+
 Facts = dict[str, Any]
+"""A command's results by name, as ``--json`` prints them and a job's record keeps them."""
+
 _QUIET_SECONDS = 10  # between lines of progress, so that a long job's log stays readable
 
 
@@ -20,15 +25,15 @@ class _LogLines:
     """Progress for a log file."""
 
     def __init__(self) -> None:
-        self.last = time.monotonic()
+        self.last_printed = time.monotonic()
 
     def update(self, name: str, done: int, total: int) -> None:
-        if time.monotonic() - self.last > _QUIET_SECONDS:
+        if time.monotonic() - self.last_printed > _QUIET_SECONDS:
             self.note(f"{name}: {done / total:.0%}")
 
     def note(self, text: str) -> None:
-        self.last = time.monotonic()
-        print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=sys.stderr, flush=True)
+        self.last_printed = time.monotonic()
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), with_flags(text), file=sys.stderr, flush=True)
 
 
 class _Bar:
@@ -43,10 +48,13 @@ class _Bar:
 
     def update(self, name: str, done: int, total: int) -> None:
         self.bar.update(self.task, description=name, completed=done, total=total, visible=True)
-        (self.bar.start if done < total else self.bar.stop)()
+        if done < total:
+            self.bar.start()
+        else:
+            self.bar.stop()
 
     def note(self, text: str) -> None:
-        self.bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
+        self.bar.console.print(with_flags(text), markup=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager
@@ -63,15 +71,27 @@ def showing_progress() -> Iterator[None]:
 
 
 def message_of(error: BaseException) -> str:
+    """Return what the command says of an error."""
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+        return f"{error.filename}: {with_flags(str(error.strerror))}."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"{error.strerror}, while writing temporary files. Free some space, or give --scratch another folder."
     return with_flags(str(error)) or repr(error)
 
 
+def evaluation_facts(evaluation: "Evaluation") -> Facts:
+    """Return an evaluation's summary, with flags in its verdict."""
+    from rpdask.estimators.evaluation import summary_of
+
+    return summary_of(evaluation) | {"verdict": evaluation.verdict and with_flags(evaluation.verdict)}
+
+
+def as_json(facts: Facts) -> str:
+    return json.dumps(_plain(facts), indent=2, default=str)
+
+
 def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN."""
+    """Return the value in JSON's types. Infinity and NaN, which it lacks, become text."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -81,14 +101,8 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def as_json(facts: Facts) -> str:
-    return json.dumps(_plain(facts), indent=2, default=str)
-
-
-def show(facts: Facts, in_json: bool = False) -> None:
-    if in_json:
-        print(as_json(facts))
-        return
+def show_facts(facts: Facts) -> None:
+    """Print a line for each fact that is not empty."""
     facts = {name: value for name, value in facts.items() if value not in (None, [], {})}
     width = max(map(len, facts))
     for name, value in facts.items():
@@ -96,6 +110,7 @@ def show(facts: Facts, in_json: bool = False) -> None:
 
 
 def show_table(rows: list[Facts]) -> None:
+    """Print the columns that are not empty, under their names."""
     names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     cells = [names, *([readable(row[name]) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -103,13 +118,13 @@ def show_table(rows: list[Facts]) -> None:
         print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
 
 
-def show_evaluation(summary: Facts, prefix: str = "") -> None:
+def show_evaluation(facts: Facts, prefix: str = "") -> None:
     """Print each metric beside that of guessing, and its interval."""
     from rpdask.estimators.evaluation import SHOWN_APART, beside_guessing
 
     apart = (*SHOWN_APART, "confusion_matrix")
-    show({prefix + name: value for name, value in summary.items() if name not in apart})
+    show_facts({prefix + name: value for name, value in facts.items() if name not in apart})
     print()
-    show_table([own | {"metric": prefix + own["metric"]} for own in beside_guessing(summary)])
-    if summary["verdict"]:
-        print(f"\n{with_flags(summary['verdict'])}")
+    show_table([row | {"metric": prefix + row["metric"]} for row in beside_guessing(facts)])
+    if facts["verdict"]:
+        print(f"\n{facts['verdict']}")

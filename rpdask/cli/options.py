@@ -1,4 +1,8 @@
-"""The options that commands share. A command is a dataclass, whose fields are its flags."""
+"""The options that commands share.
+
+A command is a dataclass, whose fields are its flags. A field may itself be a dataclass: a group of flags, such as
+`ReadOptions`. The command line and job files see no groups, only the flat list of all their fields.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -6,70 +10,46 @@ from inspect import Parameter, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 from rpdask.errors import InputError, check_seconds
 
-READ, WRITTEN = "read", "written"
-"""Among a field's annotations, they mark a path that the command reads or writes."""
-
-
-def parameters(kind: type) -> dict[str, Parameter]:
-    flat: dict[str, Any] = {}
-    for name, parameter in signature(kind).parameters.items():
-        flat |= parameters(parameter.annotation) if is_dataclass(parameter.annotation) else {name: parameter}  # type: ignore[arg-type]
-    return flat
-
-
-def build(kind: Any, values: dict[str, Any]) -> Any:
-    """From flat values. Those of other fields are ignored."""
-    groups = {own.name: build(own.type, values) for own in fields(kind) if is_dataclass(own.type)}
-    return kind(**{own.name: values[own.name] for own in fields(kind) if own.name in values} | groups)
-
-
-def flat_values(command: Any) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for own in fields(command):
-        flat |= flat_values(value) if is_dataclass(value := getattr(command, own.name)) else {own.name: value}
-    return flat
-
-
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None and value is not False}
-
-
-def has_role(parameter: Parameter, *roles: str) -> bool:
-    return any(mark in roles for mark in parameter.annotation.__metadata__ if isinstance(mark, str))
-
-
-def paths(command: Any, role: str) -> list[str]:
-    values = flat_values(command)
-    own = [values[name] for name, parameter in parameters(type(command)).items() if has_role(parameter, role)]
-    return [path for value in own if value for path in (value if isinstance(value, list) else [value])]
-
+# Among a field's annotations, these mark a path that the command reads or writes.
+READ = "read"
+WRITTEN = "written"
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
-SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
+_SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
+_FEATURE_KIND_HELP = "auto, fourier, fastfood, sparse, tensorsketch, exact."
+_COMMA_LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
+_DEFAULT_IF_EMPTY = ("method", "scale", "kernel", "projection", "feature_kind")  # as a script's unset variable gives
+
+Choices = dict[str, Any]
+"""The values of the model's flags that were given, by the name of their field. A comma list is a list."""
 
 
-def option(text: str, panel: str, *names: str, metavar: str | None = None) -> Any:
-    """A flag, which ``--help`` shows under the heading ``panel``."""
+def option(text: str, panel: str, *names: str, metavar: str | None = None) -> OptionInfo:
+    """Declare a flag, which ``--help`` shows under the heading ``panel``."""
     return Option(*names, help=text, rich_help_panel=panel, metavar=metavar)
 
 
-def switch(text: str, panel: str, name: str) -> Any:
-    """A flag that takes no value."""
+def switch(text: str, panel: str, name: str) -> OptionInfo:
+    """Declare a flag that takes no value."""
     return option(text, panel, name, metavar="")
 
 
-Data = Annotated[str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
-NewStore = Annotated[str, Argument(metavar="STORE", help="The folder to write."), WRITTEN]
-Table = Annotated[str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN]
+DataPath = Annotated[
+    str, Argument(metavar="DATA", help="A store, or a file, folder or pattern that ingest reads."), READ
+]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A model's folder."), READ]
+TablePath = Annotated[
+    str, Argument(metavar="OUT", help="A .csv or .parquet file, or a folder for Parquet parts."), WRITTEN
+]
 Overwrite = Annotated[bool, switch("Replace the output if it exists.", "Output", "--overwrite")]
 Json = Annotated[bool, switch("Print JSON.", "Output", "--json")]
 Missing = Annotated[str, option("For training columns that DATA lacks: error or zero.", "Reading")]
 Seed = Annotated[int, option("The seed of every random choice.", "Model")]
-Scale = Annotated[str | None, option(SCALE_HELP, "Model")]
+Scale = Annotated[str | None, option(_SCALE_HELP, "Model")]
 
 
 @dataclass
@@ -104,10 +84,6 @@ class ReadOptions:
     last: Annotated[str | None, option("Only rows with a column's N greatest values: day:7.", "Reading")] = None
 
 
-_LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
-_DEFAULT_IF_EMPTY = ("method", "scale", "kernel", "projection", "feature_kind")  # as a script's unset variable gives
-
-
 @dataclass
 class KernelOptions:
     kernel: Annotated[str | None, option("rbf, laplacian, poly, precomputed; matern for features.", "Kernel")] = None
@@ -116,9 +92,7 @@ class KernelOptions:
     coef0: Annotated[float | None, option("Of poly; by default 0.", "Kernel")] = None
     nu: Annotated[float | None, option("Of matern; by default 1.5.", "Kernel")] = None
     random_features: Annotated[int | None, option("Approximate the kernel with this many features.", "Kernel")] = None
-    feature_kind: Annotated[str | None, option("auto, fourier, fastfood, sparse, tensorsketch, exact.", "Kernel")] = (
-        None
-    )
+    feature_kind: Annotated[str | None, option(_FEATURE_KIND_HELP, "Kernel")] = None
 
 
 @dataclass
@@ -128,7 +102,7 @@ class ModelOptions:
     projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
     n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
     refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
-    scale: Annotated[str | None, option(SCALE_HELP, "Model")] = None
+    scale: Scale = None
     C: Annotated[str | None, option("The loss's weight; by default 1. inf: a hard margin.", "Model", "--C")] = None
     tol: Annotated[float | None, option("The relative duality gap to reach; by default 1e-4.", "Model")] = None
     max_time: Annotated[str | None, option("End the rounds within this time: 90s, 10m, 2h.", "Model")] = None
@@ -140,20 +114,55 @@ class ModelOptions:
     seed: Seed = 0
 
 
-def parsed(flags: dict[str, Any]) -> dict[str, Any]:
-    """Those that were given, with text turned into numbers. Several values become a list."""
+def flat_fields(kind: Any) -> dict[str, Parameter]:
+    """Return the fields of a command's class or of a group, with those of its groups in their stead."""
+    flat = {}
+    for name, parameter in signature(kind).parameters.items():
+        flat.update(flat_fields(parameter.annotation) if is_dataclass(parameter.annotation) else {name: parameter})
+    return flat
+
+
+def flat_values(command: Any) -> dict[str, Any]:
+    """Return the values of a command's `flat_fields`."""
+    flat = {}
+    for field in fields(command):
+        value = getattr(command, field.name)
+        flat.update(flat_values(value) if is_dataclass(value) else {field.name: value})
+    return flat
+
+
+def unflatten(kind: Any, values: dict[str, Any]) -> Any:
+    """Return a command or a group with these values. Those for which it has no field are ignored."""
+    flags = {field.name: values[field.name] for field in fields(kind) if field.name in values}
+    groups = {field.name: unflatten(field.type, values) for field in fields(kind) if is_dataclass(field.type)}
+    return kind(**flags | groups)
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values of the flags that were not left out."""
+    return {name: value for name, value in values.items() if value is not None and value is not False}
+
+
+def has_role(parameter: Parameter, *roles: str) -> bool:
+    return any(annotation in roles for annotation in parameter.annotation.__metadata__)
+
+
+def parse_choices(flags: dict[str, Any]) -> Choices:
+    """Return the flags that were given, with text turned into numbers."""
     choices = {name: value for name, value in given(flags).items() if value != "" or name not in _DEFAULT_IF_EMPTY}
-    for name in choices.keys() & _LISTS.keys():
-        values = [_number(name, text) for text in dict.fromkeys(str(choices[name]).split(","))]
+    for name in choices.keys() & _COMMA_LISTS.keys():
+        values = [_parse_number(name, text) for text in dict.fromkeys(str(choices[name]).split(","))]
         choices[name] = values if len(values) > 1 else values[0]
     if "max_time" in choices:
         choices["max_time"] = check_seconds("--max-time", choices["max_time"])
     return choices
 
 
-def _number(flag: str, text: str) -> Any:
+def _parse_number(name: str, text: str) -> float | str:
     with suppress(ValueError):
-        return _LISTS[flag](text)
-    if (word := text.strip().lower()) == "auto" or (flag, word) == ("gamma", "scale"):
+        return _COMMA_LISTS[name](text)
+    word = text.strip().lower()
+    if word == "auto" or (name == "gamma" and word == "scale"):
         return word  # for the estimator to check
-    raise InputError(f"--{flag} takes {'whole ' * (flag == 'k')}numbers, with commas between them; got {text!r}.")
+    numbers = "whole numbers" if _COMMA_LISTS[name] is int else "numbers"
+    raise InputError(f"--{name} takes {numbers}, with commas between them; got {text!r}.")

@@ -1,1 +1,1 @@
-"""Results as people and other tools read them: plots, the HTML report and tables."""
+"""Results as people read them: plots, and the HTML report."""

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from importlib.resources import files
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,40 +15,24 @@ from rpdask.estimators.inspection import describe
 from rpdask.estimators.pipelines import classifier_of
 from rpdask.models.head import Head
 from rpdask.native.jit import Array
-from rpdask.presenting import amount, interval, readable
+from rpdask.presenting import amount, html_message, interval, readable
 from rpdask.reports import figures
-from rpdask.reports.figures import fisher_plane
 from rpdask.solvers.linear.fit import COLUMNS_AT_ONCE
 from rpdask.store.commit import new_file
 from rpdask.store.paths import PathLike
-from rpdask.validation.curves import chances_at
+from rpdask.validation.curves import Curve, chances_at
 from rpdask.validation.intervals import along_curve
 
-_RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-def threshold_rows(head: Head, drawn: Drawn) -> list[dict[str, Any]]:
-    """Of two classes, some points of the watched one's curve. Of more, or of tags, each one's point of the best F1."""
-    rows, n_known = [], len(head.classes)
-    for place, curve in ((place, curve) for place, curve in drawn.curves.items() if drawn.watched in (None, place)):
-        best = int(curve.f1.argmax())
-        points = [best] if drawn.watched is None else np.union1d(curve.recall.searchsorted(_RECALLS), best).tolist()
-        chances = chances_at(head, n_known, place, curve.scores) if head.probabilities else None
-        by_score = chances is None or head.tagged or n_known == 2
-        called = (curve.hits + curve.alarms) / (curve.hits[-1] + curve.alarms[-1])
-        columns = {"score": curve.scores if by_score else None, "probability": chances, "called": called}
-        columns |= {"precision": curve.precision, "recall": curve.recall, "f1": curve.f1}
-        bounds = {name: along_curve(name, curve, drawn.row_weights[place]).bounds() for name in ("precision", "recall")}
-        for point in points:
-            intervals = {name: tuple(ends[:, point].tolist()) for name, ends in bounds.items()}
-            cells = {name: float(own[point]) for name, own in columns.items() if own is not None}
-            rows.append({"place": place, "best": point == best, "cells": cells, "intervals": intervals})
-    return rows
-
-
-# As many classes, pairs, rows of features and coloured curves as a page can show legibly.
+# As much as a page can show legibly.
 _ROWS_IN_VIEW = 20  # of a table that scrolls
-_LARGEST_MATRIX, _MOST_CONFUSIONS, _MOST_FEATURE_ROWS, _N_WORST = 16, 15, 200, 6
+_MAX_MATRIX_CLASSES = 16  # more are drawn as a heat map
+_MAX_CONFUSIONS = 15  # pairs of classes, listed below that
+_MAX_FEATURE_ROWS = 200  # classes whose strongest features are listed
+_N_WORST = 6  # classes in colour, where there are too many for all to have one
+_RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)  # of the thresholds that are listed
 _TITLES = {
     "called": "share of all rows",
     "f1": "F1",
@@ -66,7 +50,7 @@ Section = dict[str, Any]
 
 
 def check_extras() -> None:
-    """Raises if the report's optional dependencies are missing."""
+    """Raise if the report's optional dependencies are missing."""
     for module in "jinja2", "matplotlib":
         extra(module, "plot")
 
@@ -82,39 +66,46 @@ def write_report(model: Any, evaluation: Evaluation, path: PathLike, *, overwrit
     if not isinstance(evaluation, Evaluation):
         raise InputError(f"A report needs the result of rpdask.evaluate; got a {type(evaluation).__name__}.")
     known = list(evaluation.per_class)[: len(evaluation.per_class) - len(evaluation.unseen_classes)]
-    if not hasattr(classifier := classifier_of(model), "classes_") or classifier.classes_.tolist() != known:
+    classifier = classifier_of(model)
+    if not hasattr(classifier, "classes_") or classifier.classes_.tolist() != known:
         raise InputError("The evaluation is not of this model: their classes differ. Fit it, and evaluate it again.")
-    with new_file(path, overwrite) as draft:
-        draft.write_text(_template().render(_sections(model, evaluation, len(known))), encoding="utf-8")
+    with new_file(path, overwrite) as staging:
+        staging.write_text(_render(_sections(model, evaluation, len(known))), encoding="utf-8")
 
 
-def _template() -> Any:
+def _render(sections: Section) -> str:
     jinja2 = extra("jinja2", "plot")
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {
         "number": amount,
         "data_uri": _data_uri,
         "heading": lambda key: _TITLES.get(key, key.replace("_", " ")),
+        "html_message": html_message,
         "interval": interval,
         "label": lambda name: readable(str(name)) if str(name).strip() else repr(name),
         "metric": lambda value: "-" if value is None else f"{value:.4f}",
         "readable": lambda value: f"{value:,}" if type(value) is int else readable(value),
     }
-    return jinja.from_string(files("rpdask.reports").joinpath("page.html.jinja").read_text(encoding="utf-8"))
+    template = files("rpdask.reports").joinpath("page.html.jinja").read_text(encoding="utf-8")
+    return jinja.from_string(template).render(sections)
 
 
-def _data_uri(figure: Any) -> str:
-    figure.savefig(png := BytesIO(), format="png", dpi=150, metadata={"Software": None})
+def _data_uri(figure: "Figure") -> str:
+    png = BytesIO()
+    figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
     return f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
 
 
 def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
-    facts, classifier = describe(model, with_features=True), classifier_of(model)
+    facts = describe(model, with_features=True)
+    classifier = classifier_of(model)
+    head = fitted_of(classifier).model.required_head
+    drawn = drawn_of(evaluation)
+    intervals = evaluation.class_intervals
     classes = [
-        {"name": name, "intervals": evaluation.class_intervals[name], **found}
-        for name, found in evaluation.per_class.items()
+        {"name": name, "intervals": intervals[name], **metrics} for name, metrics in evaluation.per_class.items()
     ]
-    drawn, head, colours = drawn_of(evaluation), fitted_of(classifier).model.required_head, _colours(classes)
+    colours = _colours(classes)
     return {
         "kind": type(classifier).__name__,
         "facts": {key: value for key, value in facts.items() if key not in ("classes", "top_features")},
@@ -129,8 +120,8 @@ def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
         "grey": figures.GREY,
         "confusion": None if head.tagged else _confusion(sp.coo_array(evaluation.confusion_matrix)),
         "curves": drawn.curves and _curves(drawn.curves, colours),
-        "watched": drawn.watched,
-        "thresholds": threshold_rows(head, drawn),
+        "positive": drawn.watched,
+        "thresholds": _thresholds(head, drawn),
         "calibration": drawn.reliability and figures.calibration(*drawn.reliability),
         "scores": drawn.sample and _scores(*drawn.sample, colours, head.thresholds),
         "solver": _solver(classifier),
@@ -139,62 +130,90 @@ def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
 
 
 def _colours(classes: list[Section]) -> dict[int, str]:
-    """By place: for all classes in the data, or else for those with the lowest average precision."""
-    places = [place for place, own in enumerate(classes) if own["n_rows"]]
-    if len(places) > len(figures.COLOURS):
-        ranked = [place for place in places if classes[place]["average_precision"] is not None]
-        places = sorted(ranked, key=lambda place: classes[place]["average_precision"])[:_N_WORST]
-    return dict(zip(places, figures.COLOURS, strict=False))
+    """Return a colour by index for each class in the data, or else for those with the lowest average precision."""
+    indices = [index for index, metrics in enumerate(classes) if metrics["n_rows"]]
+    if len(indices) > len(figures.COLOURS):
+        ranked = [index for index in indices if classes[index]["average_precision"] is not None]
+        indices = sorted(ranked, key=lambda index: classes[index]["average_precision"])[:_N_WORST]
+    return dict(zip(indices, figures.COLOURS, strict=False))
 
 
 def _confusion(cells: sp.coo_array) -> Section:
-    masses = cells.sum(axis=1).tolist()
-    if cells.shape[0] <= _LARGEST_MATRIX:
-        return {"matrix": cells.toarray().tolist(), "masses": masses}
-    cells = cells.tocsr()[:, : cells.shape[0]].tocoo()  # the table of classes has the unassigned
+    totals = cells.sum(axis=1).tolist()
+    n_classes = cells.shape[0]
+    if n_classes <= _MAX_MATRIX_CLASSES:
+        return {"matrix": cells.toarray().tolist(), "totals": totals}
+    cells = cells.tocsr()[:, :n_classes].tocoo()  # the table of classes has the unassigned
     errors = np.flatnonzero((cells.row != cells.col) & (cells.data > 0))
-    errors = errors[np.argsort(-cells.data[errors], kind="stable")[:_MOST_CONFUSIONS]]
-    commonest = list(zip(*(own[errors].tolist() for own in (*cells.coords, cells.data)), strict=True))
-    pooled = cells.shape[0] > figures.MOST_CELLS
+    errors = errors[np.argsort(-cells.data[errors], kind="stable")[:_MAX_CONFUSIONS]]
     return {
         "matrix": None,
         "figure": figures.heat_map(cells),
-        "pooled": pooled,
-        "commonest": commonest,
-        "masses": masses,
+        "pooled": n_classes > figures.MAX_CELLS,
+        "commonest": [(int(cells.row[i]), int(cells.col[i]), cells.data[i].item()) for i in errors],
+        "totals": totals,
     }
 
 
-def _curves(curves: dict[int, Any], colours: dict[int, str]) -> Section:
+def _curves(curves: dict[int, Curve], colours: dict[int, str]) -> Section:
     n_others = len(curves.keys() - colours.keys())
     return {
-        "figure": figures.curves(curves, colours),
-        "places": [place for place in colours if place in curves],
+        "figure": figures.roc_and_precision(curves, colours),
+        "coloured": [index for index in colours if index in curves],
         "n_others": n_others,
-        "thinned": n_others > figures.MOST_GREY_CURVES,
+        "thinned": n_others > figures.MAX_GREY_CURVES,
     }
 
 
-def _scores(scores: Array, places: Array, colours: dict[int, str], thresholds: Array | None) -> Section | None:
-    if not (finite := np.isfinite(scores).all(axis=1)).any():
+def _thresholds(head: Head, drawn: Drawn) -> list[Section]:
+    """Return some points of the positive class's curve. Of more than two classes, or of tags, each one's best F1."""
+    rows = []
+    n_known = len(head.classes)
+    for index, curve in drawn.curves.items():
+        if drawn.watched not in (None, index):
+            continue
+        best = int(curve.f1.argmax())
+        points = [best] if drawn.watched is None else np.union1d(curve.recall.searchsorted(_RECALLS), best).tolist()
+        probabilities = chances_at(head, n_known, index, curve.scores) if head.probabilities else None
+        columns = {
+            "score": curve.scores if probabilities is None or head.tagged or n_known == 2 else None,
+            "probability": probabilities,
+            "called": (curve.hits + curve.alarms) / (curve.hits[-1] + curve.alarms[-1]),
+            "precision": curve.precision,
+            "recall": curve.recall,
+            "f1": curve.f1,
+        }
+        bounds = {name: along_curve(name, curve, drawn.row_weights[index]).bounds() for name in ("precision", "recall")}
+        for point in points:
+            intervals = {name: tuple(ends[:, point].tolist()) for name, ends in bounds.items()}
+            cells = {name: float(column[point]) for name, column in columns.items() if column is not None}
+            rows.append({"index": index, "best": point == best, "cells": cells, "intervals": intervals})
+    return rows
+
+
+def _scores(scores: Array, y: Array, colours: dict[int, str], thresholds: Array | None) -> Section | None:
+    finite = np.isfinite(scores).all(axis=1)
+    if not finite.any():
         return None
-    scores, places, single = scores[finite], places[finite], scores.shape[1] == 1
+    scores, y = scores[finite], y[finite]
+    single = scores.shape[1] == 1
     if single:
-        figure = figures.histograms(scores[:, 0], places, colours, 0.0 if thresholds is None else thresholds[0])
+        figure = figures.histograms(scores[:, 0], y, colours, 0.0 if thresholds is None else thresholds[0])
     else:
-        figure = figures.scatter(fisher_plane(scores, places), places, colours)
-    drawn = set(places.tolist())
+        figure = figures.scatter(figures.fisher_plane(scores, y), y, colours)
+    present = set(y.tolist())
     return {
         "figure": figure,
         "single": single,
-        "n_rows": len(places),
-        "places": [place for place in colours if place in drawn],
-        "n_others": len(drawn - colours.keys()),
+        "n_rows": len(y),
+        "coloured": [index for index in colours if index in present],
+        "n_others": len(present - colours.keys()),
     }
 
 
 def _solver(classifier: Any) -> Section | None:
-    if (history := getattr(classifier, "history_", None)) is None:
+    history = getattr(classifier, "history_", None)
+    if history is None:
         return None
     return {
         "converged": classifier.converged_,
@@ -205,7 +224,8 @@ def _solver(classifier: Any) -> Section | None:
     }
 
 
-def _features(top: dict[Any, Any], evaluation: Evaluation) -> Section:
-    """Of very many classes, only the largest."""
-    largest = set(sorted(top, key=lambda name: -evaluation.per_class[name]["n_rows"])[:_MOST_FEATURE_ROWS])
-    return {"rows": [(name, own) for name, own in top.items() if name in largest], "cut": len(largest) < len(top)}
+def _features(top_features: dict[Any, list[tuple[str, float]]], evaluation: Evaluation) -> Section:
+    """Return the strongest features of each class. Of very many classes, only the largest are listed."""
+    largest = set(sorted(top_features, key=lambda name: -evaluation.per_class[name]["n_rows"])[:_MAX_FEATURE_ROWS])
+    rows = [(name, features) for name, features in top_features.items() if name in largest]
+    return {"rows": rows, "cut": len(rows) < len(top_features)}

@@ -94,7 +94,8 @@ def test_the_demo_runs_on_workers_of_its_own(tmp_path):
 def test_the_examples_in_the_help_run(rpdask):
     X, y = blobs(200, 20, separation=6)
     frame = pd.DataFrame(X).add_prefix("x").assign(kind=y, name=range(len(y)))
-    frame.to_csv("train.csv", index=False), frame[:50].to_csv("test.csv", index=False)
+    frame.to_csv("train.csv", index=False)
+    frame[:50].to_csv("test.csv", index=False)
     for name in COMMANDS:
         line = " ".join(rpdask(f"{name} --help").partition("Example:")[2].split()).removeprefix("rpdask ")
         assert line.startswith(name)
@@ -102,13 +103,15 @@ def test_the_examples_in_the_help_run(rpdask):
 
 
 def test_every_flag_stands_under_a_heading():
-    flags = [own for name in COMMANDS for own in get_command(app).commands[name].params]
-    assert [own.name for own in flags if own.param_type_name == "option" and not own.rich_help_panel] == []
+    flags = [flag for name in COMMANDS for flag in get_command(app).commands[name].params]
+    assert [flag.name for flag in flags if flag.param_type_name == "option" and not flag.rich_help_panel] == []
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, rpdask.cli.app; print(sorted({'numpy', 'dask', 'sklearn', 'numba'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    line = [sys.executable, "-X", "importtime", "-m", "rpdask", "--help"]
+    imported = subprocess.run(line, check=True, capture_output=True, text=True).stderr.split()
+    assert "rpdask.cli.app" in imported
+    assert not {"numpy", "dask", "sklearn", "numba"} & set(imported)
 
 
 def test_predict_loads_neither_scikit_learn_nor_a_cluster(rpdask):

@@ -43,10 +43,11 @@ def test_the_newest_day_is_held_out_and_is_no_feature(rpdask):
 
 
 def test_a_day_with_no_rows_or_one_class_draws_a_warning(rows, rpdask):
-    for day, own in rows.groupby("day"):
+    rows = rows[(rows["day"] != 8) | (rows["y"] == "usual")]
+    for day, group in rows.groupby("day"):
         Path(f"days/day={day}").mkdir(parents=True)
-        own = own[:0] if day == 9 else own[own["y"] == "usual"] if day == 8 else own
-        own.drop(columns="day").to_csv(f"days/day={day}/rows.csv", index=False)
+        kept = group[:0] if day == 9 else group
+        kept.drop(columns="day").to_csv(f"days/day={day}/rows.csv", index=False)
     assert "held-out class" in rpdask("fit days model --label y --last day:7 --holdout-last day --folds 2")
     assert "The files in day=9 hold no rows" in rpdask.warnings
     assert "A fold has rows of only one class" in rpdask.warnings
@@ -54,7 +55,7 @@ def test_a_day_with_no_rows_or_one_class_draws_a_warning(rows, rpdask):
 
 def test_grouped_folds_score_every_row_once_and_choose_a_setting(rpdask):
     facts = json.loads(rpdask("fit rows.csv model --label y --folds 3 --holdout-by day --C 1e-6,1 --json"))
-    assert sorted(own["n_rows"] for own in facts["folds"]) == [180, 180, 240]
+    assert sorted(fold["n_rows"] for fold in facts["folds"]) == [180, 180, 240]
     assert (facts["holdout"]["n_rows"], facts["best"]) == (600, {"C": 1})
 
 

@@ -25,9 +25,9 @@ def store(rpdask, small_chunks):
 
 @pytest.fixture(params=["threads", "workers"])
 def cluster(request):
-    return (
-        "" if request.param == "threads" else f"--scheduler {request.getfixturevalue('two_workers').scheduler.address}"
-    )
+    if request.param == "threads":
+        return ""
+    return f"--scheduler {request.getfixturevalue('two_workers').scheduler.address}"
 
 
 def test_parts_hold_what_the_one_file_holds(rpdask, cluster):
@@ -41,7 +41,8 @@ def test_parts_hold_what_the_one_file_holds(rpdask, cluster):
 
 
 def test_parts_replace_only_parts(rpdask, root, monkeypatch):
-    rpdask("fit store model --method fld"), rpdask(f"predict model store {root}/out/")
+    rpdask("fit store model --method fld")
+    rpdask(f"predict model store {root}/out/")
     assert "exists" in rpdask(f"predict model store {root}/out", status=2)
     monkeypatch.setattr("rpdask.engine.partitions._SMALLEST_PARTITION", 10**6)
     rpdask(f"predict model store {root}/out --scores --overwrite")
@@ -62,13 +63,15 @@ def test_a_projection_is_written_in_the_form_that_its_name_asks_for(rpdask, clus
     np.testing.assert_allclose(np.load("out.npy"), expected)
     np.testing.assert_allclose(open_dataset("small").X, expected)
     for out in "out.parquet", "parts.parquet":
-        np.testing.assert_allclose(np.stack((found := pd.read_parquet(out))["features"]), expected)
+        found = pd.read_parquet(out)
+        np.testing.assert_allclose(np.stack(found["features"]), expected)
         assert found[["id", "label", "weight"]].values.tolist() == FRAME[["name", "y", "w"]].values.tolist()
 
 
 def test_a_saved_projection_maps_a_second_file_alike(rpdask):
     rpdask("project store first --kernel rbf --random-features 16 --save map")
-    (second := FRAME[:50].iloc[:, ::-1]).to_csv("second.csv", index=False)
+    second = FRAME[:50].iloc[:, ::-1]
+    second.to_csv("second.csv", index=False)
     rpdask("project second.csv second --using map")
     np.testing.assert_allclose(open_dataset("second").X, open_dataset("first").X[:50], atol=1e-12)
     rpdask("fit first model --method fld")
@@ -80,7 +83,8 @@ def test_a_saved_projection_maps_a_second_file_alike(rpdask):
 
 
 def test_a_saved_pipeline_of_transformers_is_a_projection(rpdask, store):
-    save(pipeline := make_pipeline(Scaler(), RandomProjection(3, random_state=0)).fit(store), "map")
+    pipeline = make_pipeline(Scaler(), RandomProjection(3, random_state=0)).fit(store)
+    save(pipeline, "map")
     rpdask("project rows.parquet out.npy --using map")
     np.testing.assert_allclose(np.load("out.npy"), pipeline.transform(store).X)
 

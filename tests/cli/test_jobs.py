@@ -22,7 +22,8 @@ EXAMPLES = Path(__file__).parents[2] / "workflows" / "jobs"
 @pytest.fixture
 def folder(tmp_path, rpdask):
     """The example jobs and their data, in a folder that is not the current one."""
-    shutil.copytree(EXAMPLES, folder := tmp_path / "jobs")
+    folder = tmp_path / "jobs"
+    shutil.copytree(EXAMPLES, folder)
     X, y = blobs(300, 12, 3, separation=4)
     frame = pd.DataFrame(X).add_prefix("x").assign(kind=y, name=[f"r{i}" for i in range(300)])
     frame[:200].to_csv(folder / "train.csv", index=False)
@@ -168,7 +169,8 @@ def test_a_store_that_grows_each_night_keeps_its_rows(rpdask):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_job_that_was_killed_around_an_appends_commit_adds_the_rows_once(rpdask, monkeypatch, moment):
-    rpdask("ingest rows.npz night"), rpdask("ingest rows.npz all")
+    rpdask("ingest rows.npz night")
+    rpdask("ingest rows.npz all")
     Path("job.toml").write_text('step = [{command = "ingest", sources = "night", store = "all", append = true}]')
     with monkeypatch.context() as killed:
         killed.setattr(Journal, "commit" if moment == "before" else "apply", lambda *_: sys.exit(9))
@@ -181,7 +183,9 @@ def test_a_job_that_was_killed_around_an_appends_commit_adds_the_rows_once(rpdas
 
 def test_a_job_sees_a_day_that_is_a_link_and_an_edit_that_keeps_the_time(rpdask):
     Path("job.toml").write_text('step = [{command = "ingest", sources = "events", store = "store", label = "y"}]')
-    Path("events").mkdir(), Path("disk").mkdir(), Path("disk/part.csv").write_text("x,y\n1,0\n2,1\n")
+    Path("events").mkdir()
+    Path("disk").mkdir()
+    Path("disk/part.csv").write_text("x,y\n1,0\n2,1\n")
     for day in 1, 2:
         Path(f"events/day={day}").symlink_to("../disk")
         rpdask("run job.toml")
@@ -222,12 +226,13 @@ GATED = """step = [
 
 
 @pytest.mark.parametrize("root", ["folder", "memory"], indirect=True)
-def test_a_model_takes_its_place_only_when_every_requirement_has_passed(rpdask, root):
-    prod, (X, _) = f"{root}/prod", np.load("rows.npz").values()
+def test_a_candidate_is_promoted_only_when_every_requirement_has_passed(rpdask, root):
+    prod = f"{root}/prod"
+    X = np.load("rows.npz")["X"]
 
     def run(k, least, status=0):
         Path("job.toml").write_text(GATED.format(prod=prod, k=k, least=least))
-        return rpdask("run job.toml", status), "".join(own[0] for own in statuses(Path()))
+        return rpdask("run job.toml", status), "".join(word[0] for word in statuses(Path()))
 
     def made_by(model, *files):
         predicted = [f"'{name}" if name[0] == "=" else name for name in load(model).predict(X)]
@@ -247,7 +252,7 @@ def test_a_model_takes_its_place_only_when_every_requirement_has_passed(rpdask, 
     assert (load(prod).n_components, made_by(prod, "late.csv"), is_ours(f"{prod}.candidate")) == (1, True, False)
 
 
-def test_a_model_in_the_candidates_place_that_the_job_did_not_write_is_kept(rpdask):
+def test_a_model_at_the_candidates_path_that_the_job_did_not_write_is_kept(rpdask):
     rpdask("fit rows.npz prod.candidate --method fld")
     Path("job.toml").write_text(GATED.format(prod="prod", k=12, least=0.9).replace("k = 12", "overwrite = true"))
     assert "prod.candidate already exists" in rpdask("run job.toml", status=2)
@@ -266,7 +271,8 @@ def test_what_appeared_at_an_unfinished_steps_output_is_not_the_jobs(rpdask, mon
     run, write = PredictCommand.run, RunRecord.write
     monkeypatch.setattr(PredictCommand, "run", interrupted)
     rpdask("run job.toml", status=2)
-    monkeypatch.setattr(PredictCommand, "run", run), monkeypatch.setattr(RunRecord, "write", write)
+    monkeypatch.setattr(PredictCommand, "run", run)
+    monkeypatch.setattr(RunRecord, "write", write)
     assert "already exists" in rpdask("run job.toml", status=2)
     assert Path("out.csv").read_text() == "corrected by hand"
 

@@ -17,7 +17,8 @@ TABLE = pd.DataFrame(X, columns=list("abcd")).assign(name=[f"r{i}" for i in rang
 
 @pytest.mark.parametrize("scale", ["", "--scale standard"])
 def test_neighbours_go_by_column_names_and_carry_ids(rpdask, scale):
-    TABLE[20:].to_csv("data.csv", index=False), TABLE[:20].iloc[:, ::-1].to_parquet("queries.parquet")
+    TABLE[20:].to_csv("data.csv", index=False)
+    TABLE[:20].iloc[:, ::-1].to_parquet("queries.parquet")
     rpdask(f"neighbours data.csv queries.parquet out.csv --top 3 --id name --drop site {scale}")
     found, true = pd.read_csv("out.csv"), cdist(*np.split(X / (X[20:].std(axis=0) if scale else 1), [20]))
     assert found["query"].tolist() == TABLE.name[:20].repeat(3).tolist()
@@ -56,13 +57,12 @@ def test_chosen_rows_need_ids_to_be_neighbours(rpdask):
 
 
 def test_scaled_projections_append_only_to_their_own_kind(rpdask):
-    TABLE[list("abcd")].to_csv("data.csv", index=False), TABLE[list("abcd")][:50].to_csv("half.csv", index=False)
+    TABLE[list("abcd")].to_csv("data.csv", index=False)
+    TABLE[list("abcd")][:50].to_csv("half.csv", index=False)
     rpdask("project data.csv small --k 2 --projection pca --scale standard --save map")
     np.testing.assert_allclose(open_dataset("small").X, PCA(2).fit_transform(X / X.std(axis=0)), atol=1e-5)
-    (
-        rpdask("project half.csv same --using map"),
-        rpdask("project half.csv other --k 2 --projection pca --scale standard"),
-    )
+    rpdask("project half.csv same --using map")
+    rpdask("project half.csv other --k 2 --projection pca --scale standard")
     rpdask("ingest same small --append")
     assert "Project both alike" in rpdask("ingest other small --append", 2)
     assert len(open_dataset("small")) == 140
@@ -81,7 +81,8 @@ def test_project_and_fit_take_pca(rpdask):
 
 
 def test_plan_without_labels_prints_a_projection_that_keeps_distances(rpdask):
-    np.save("wide.npy", rows := np.random.default_rng(0).normal(size=(60, 3000)))
+    rows = np.random.default_rng(0).normal(size=(60, 3000))
+    np.save("wide.npy", rows)
     printed = rpdask("plan wide.npy --plot plan.png")
     assert "no labels" in printed
     rpdask(printed.splitlines()[-1].removeprefix("rpdask "))

@@ -40,7 +40,8 @@ def test_an_fld_takes_only_the_days_that_it_has_not_learnt(rpdask, first, later)
 
 
 def test_an_fld_knows_which_of_a_files_rows_it_has_learnt(rpdask):
-    add_day(0), add_day(1)
+    add_day(0)
+    add_day(1)
     rpdask(f"fit events 0 {FLD} {READING} --where hour==0")
     rpdask("fit events 1 --update 0 --where hour<=2 --where day==1")
     rows = np.arange(200)
@@ -68,8 +69,10 @@ def test_a_file_that_grew_is_refused(rpdask, name):
 
 @pytest.mark.parametrize("flags", ["--method svm", "--method logistic", "--method logistic --multilabel"])
 def test_an_update_that_would_forget_a_class_is_refused(rpdask, flags):
-    FRAME.to_csv("all.csv", index=False), FRAME[y > 0].to_csv("some.csv", index=False)
+    FRAME.to_csv("all.csv", index=False)
+    FRAME[y > 0].to_csv("some.csv", index=False)
     rpdask(f"fit all.csv old {flags} --label y")
     assert "no rows of 0, which the model would forget" in rpdask("fit some.csv new --update old", status=2)
-    rpdask(f"fit some.csv fewer {flags} --label y"), rpdask("fit all.csv new --update fewer")
+    rpdask(f"fit some.csv fewer {flags} --label y")
+    rpdask("fit all.csv new --update fewer")
     assert load("new").classes_.tolist() == [0, 1, 2]

@@ -21,7 +21,8 @@ def test_an_id_with_a_line_break_or_a_separator_stays_one_cell(rpdask, delimiter
     X, y = blobs(8, 2)
     ids = ["x\r=2+2", "x\n=2+2", "x\r\n=2+2", "x;=2+2", "x\t=2+2", "x,=2+2", 'x",=2+2', "=2+2"]
     pd.DataFrame(X, columns=["a", "b"]).assign(y=np.array(["p\r=1", "q"])[y], name=ids).to_parquet("t.parquet")
-    rpdask("fit t.parquet model --label y --id name --method fld"), rpdask("predict model t.parquet out.csv --scores")
+    rpdask("fit t.parquet model --label y --id name --method fld")
+    rpdask("predict model t.parquet out.csv --scores")
     with open("out.csv", newline="") as file:
         text = file.read()
     rows = list(csv.reader(io.StringIO(text, newline="")))
@@ -42,7 +43,8 @@ def test_escape_codes_in_names_reach_no_terminal(rpdask, capsys, monkeypatch):
         {f"a{ESCAPE}": X[:, 0] * 1e6, f"b{ESCAPE}_id": X[:, 1], f"c{ESCAPE}": np.array(["u", ESCAPE])[y]}
     )
     frame.assign(y=np.array(["v", ESCAPE])[y]).to_parquet("t.parquet")
-    frame.iloc[:, 1:].to_parquet("narrow.parquet"), frame.to_parquet(f"{ESCAPE}.parquet")
+    frame.iloc[:, 1:].to_parquet("narrow.parquet")
+    frame.to_parquet(f"{ESCAPE}.parquet")
     for line in (
         "fit odd.npz model",
         "fit t.parquet model --label absent",

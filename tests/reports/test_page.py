@@ -99,7 +99,8 @@ def test_thousands_of_classes_make_a_small_page(tmp_path):
     model = CompressiveFLD().fit(X, y)
     evaluation = evaluate(model, X[:600], y[:600])
     assert sp.issparse(evaluation.confusion_matrix)
-    write_report(model, evaluation, path := tmp_path / "report.html")
+    path = tmp_path / "report.html"
+    write_report(model, evaluation, path)
     assert path.stat().st_size < 2e6
     assert ">4199</bdi>" in path.read_text(encoding="utf-8")
 
@@ -108,7 +109,8 @@ def test_the_commonest_confusion_comes_first(tmp_path):
     X, y = rows(20)
     model, matrix = CompressiveFLD().fit(X, y), 20 * np.eye(20, dtype=int)
     matrix[2, 3], matrix[11, 7] = 1, 5
-    write_report(model, replace(evaluate(model, X, y), confusion_matrix=matrix), path := tmp_path / "report.html")
+    path = tmp_path / "report.html"
+    write_report(model, replace(evaluate(model, X, y), confusion_matrix=matrix), path)
     table = path.read_text(encoding="utf-8").partition('id="confusions"')[2].partition("</table>")[0]
     assert re.findall(r">([\d.%]+)<", table) == ["11", "7", "5", "20.0%", "2", "3", "1", "4.8%"]
 
@@ -138,6 +140,18 @@ def test_what_cannot_be_written_is_refused(tmp_path, monkeypatch):
         check_extras()
 
 
+def test_arguments_in_a_verdict_show_as_code_and_labels_as_text(tmp_path):
+    X, y = rows(2)
+    y = np.array(["`a`", "<i>"])[y]
+    model = CompressiveFLD().fit(X, y)
+    evaluation = replace(evaluate(model, X, y), verdict="Fit <u> with `threshold='f1'` or `<s>`.")
+    write_report(model, evaluation, tmp_path / "report.html")
+    for page in (tmp_path / "report.html").read_text(encoding="utf-8"), evaluation._repr_html_():
+        assert "Fit &lt;u&gt; with <code>threshold=&#x27;f1&#x27;</code> or <code>&lt;s&gt;</code>." in page
+        assert ">`a`<" in page
+        assert ">&lt;i&gt;<" in page
+
+
 def test_the_command_writes_a_report(rpdask):
     rpdask("fit rows.npz model")
     rpdask("evaluate model rows.npz --report report.html")
@@ -156,7 +170,8 @@ def test_a_browser_shows_any_label_as_text(report, tmp_path):
             # Without its content policy, so that the escaping alone is tested.
             page, requests = browser.new_page(bypass_csp=True, offline=True), []
             page.on("request", lambda request, seen=requests: seen.append(request.url))
-            page.goto(address := (tmp_path / "report.html").as_uri())
+            address = (tmp_path / "report.html").as_uri()
+            page.goto(address)
             assert [url for url in requests if not url.startswith("data:")] == [address]
             assert page.evaluate("[window.ran ?? 0, document.scripts.length]") == [0, 0]
             for where in ["#classes", ".feature"] + [".legend", ".matrix"] * (n_classes < 100):

@@ -3,84 +3,114 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from inspect import Parameter
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal
 
-from rpdask.cli.display import Facts, show
-from rpdask.cli.options import READ, WRITTEN, Data, ReadOptions, paths
+from rpdask.cli.display import Facts, as_json, show_facts
+from rpdask.cli.options import READ, WRITTEN, ClusterOptions, DataPath, ReadOptions, flat_fields, flat_values, has_role
 from rpdask.errors import InputError, not_found
 
 if TYPE_CHECKING:
     from rpdask.datasets.dataset import Dataset
 
+OutputKind = Literal["file", "archive", "parts"]
+"""One file; a store's or a model's folder; or a folder of Parquet parts."""
+
 
 class Command:
-    overwrite = json = False
+    """Its methods are called in this order: `check`, `check_files`, `run`, `show` and `check_results`."""
+
+    overwrite = False
+    json = False
+    takes_cluster = True
     cluster_flags: Mapping[str, Any] = {}
-    computes = True
-    """Whether it takes the options of a cluster."""
     example: str
-    """For ``--help``. In the order of `COMMANDS` they follow on from each other."""
+    """For ``--help``. In the order of `COMMANDS` the examples follow on from each other."""
+
+    @classmethod
+    def parameters(cls) -> dict[str, Parameter]:
+        """Return the arguments and flags that it has on the command line."""
+        return flat_fields(cls) | (flat_fields(ClusterOptions) if cls.takes_cluster else {})
+
+    def paths(self, role: str) -> list[str]:
+        """Return the paths that are `READ`, or those that are `WRITTEN`."""
+        values = flat_values(self)
+        paths: list[str] = []
+        for name, parameter in flat_fields(type(self)).items():
+            if has_role(parameter, role) and values[name]:
+                paths += values[name] if isinstance(values[name], list) else [values[name]]
+        return paths
+
+    def output_kind(self, output: str) -> OutputKind:
+        return "file"
 
     def check(self) -> None:
-        """Refuse bad settings, without looking at any file."""
+        """Refuse bad settings, and prepare what `run` needs from them, without looking at any file."""
 
     def check_files(self) -> None:
         from rpdask.store.paths import matches
 
-        if missing := [path for path in paths(self, READ) if not matches(path)]:
-            raise not_found(missing[0])
+        for path in self.paths(READ):
+            if not matches(path):
+                raise not_found(path)
         self.check_outputs(self.overwrite)
-
-    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
-        return "archive"
 
     def check_outputs(self, overwrite: bool) -> None:
         from rpdask.store.staging import check_output, check_parts, overlap
 
-        for first, second in combinations(paths(self, WRITTEN), 2):
+        for first, second in combinations(self.paths(WRITTEN), 2):
             if overlap(first, second):
                 raise InputError(f"The output {second} is, holds or lies inside the output {first}. Choose another.")
-        for output in paths(self, WRITTEN):
-            if (kind := self.writes(output)) == "parts":
-                check_parts(output, overwrite, paths(self, READ))
+        for output in self.paths(WRITTEN):
+            kind = self.output_kind(output)
+            if kind == "parts":
+                check_parts(output, overwrite, self.paths(READ))
             else:
-                check_output(output, overwrite, paths(self, READ), folder=kind == "archive")
+                check_output(output, overwrite, self.paths(READ), folder=kind == "archive")
 
     def run(self) -> Facts:
         raise NotImplementedError
 
     def show(self, facts: Facts) -> None:
-        show(facts, self.json)
+        if self.json:
+            print(as_json(facts))
+        else:
+            self.show_text(facts)
 
-    def judge(self, facts: Facts) -> None:
-        """After the results are shown: raise if they are not good enough."""
+    def show_text(self, facts: Facts) -> None:
+        show_facts(facts)
+
+    def check_results(self, facts: Facts) -> None:
+        """Raise `UnmetRequirement` if the results are not good enough."""
 
 
 @dataclass(kw_only=True)
-class ReadsData(Command):
-    data: Data
+class DataCommand(Command):
+    """A command that reads DATA."""
+
+    data: DataPath
     reading: ReadOptions = field(default_factory=ReadOptions)
     many_passes = True
     predicts = False
 
     @contextmanager
-    def opened(
+    def open_data(
         self, model: Any = None, *, labelled: bool = False, with_provenance: bool = False
     ) -> Iterator["Dataset"]:
-        """A second file for ``model`` is read as its training file was."""
+        """Open DATA. With a fitted ``model``, files are read as its training files were."""
         from rpdask.datasets.selection import choices
         from rpdask.encoding.schema import trained_columns
         from rpdask.ingestion.sources import as_dataset
         from rpdask.readers.options import Options
 
         given = {name: value for name, value in asdict(self.reading).items() if value is not None}
-        chosen = choices(given.pop("where", None), given.pop("last", None))
+        filters = choices(given.pop("where", None), given.pop("last", None))
         trained = {} if model is None else trained_columns(model)[0]
-        trained = trained and trained | {"predicting": self.predicts}
-        with as_dataset(self.data, Options(**given), trained, chosen, self.many_passes, with_provenance) as dataset:
+        if trained:
+            trained = trained | {"predicting": self.predicts}
+        with as_dataset(self.data, Options(**given), trained, filters, self.many_passes, with_provenance) as dataset:
             if labelled and not dataset.classes:
-                raise InputError(
-                    f"{self.data} has no labels. Give --label COLUMN or --label-file FILE when it is read."
-                )
+                remedy = "Give --label COLUMN or --label-file FILE when it is read."
+                raise InputError(f"{self.data} has no labels. {remedy}")
             yield dataset

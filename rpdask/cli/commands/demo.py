@@ -8,15 +8,18 @@ from typing import Annotated
 from typer import Argument
 
 import rpdask
-from rpdask.cli.commands.base import ReadsData
+from rpdask.cli.commands.base import DataCommand
 from rpdask.cli.display import Facts, show_table
 from rpdask.cli.options import READ
 
-_N_ROWS, _HASH_BITS, _C = 1_000_000, 20, 0.1  # with the first run's compiling, this takes under a minute on two cores
+_N_ROWS = 1_000_000  # with the first run's compiling, this takes under a minute on two cores
+_HASH_BITS = 20
+_C = 0.1
+_TEST_SHARE = 0.1
 
 
 @dataclass(kw_only=True)
-class DemoCommand(ReadsData):
+class DemoCommand(DataCommand):
     """Train and test an SVM and logistic regression on a million rows, with two workers."""
 
     data: Annotated[
@@ -34,11 +37,11 @@ class DemoCommand(ReadsData):
                 X, y = click_log(_N_ROWS, _HASH_BITS)
                 self.data = str(folder / "clicks.zarr")
                 rpdask.ingest(X, self.data, y=y)
-            with self.opened(labelled=True) as dataset:
+            with self.open_data(labelled=True) as dataset:
                 print(dataset)
-                return {"models": _compare(*dataset.split(0.1, random_state=0))}
+                return {"models": _compare(*dataset.split(_TEST_SHARE, random_state=0))}
 
-    def show(self, facts: Facts) -> None:
+    def show_text(self, facts: Facts) -> None:
         show_table(facts["models"])
         print("\nThe duality gap is a proof: each model's objective is within that share of the best possible one.")
 
@@ -54,6 +57,7 @@ def _compare(train: "rpdask.Dataset", test: "rpdask.Dataset") -> list[Facts]:
     for name, model in models.items():
         started = perf_counter()
         model.set_params(random_state=0).fit(train)
-        facts = {"model": name, "seconds": perf_counter() - started, "duality_gap": model.duality_gap_}
-        rows.append(facts | {"roc_auc": rpdask.evaluate(model, test).roc_auc})
+        seconds = perf_counter() - started
+        roc_auc = rpdask.evaluate(model, test).roc_auc
+        rows.append({"model": name, "seconds": seconds, "duality_gap": model.duality_gap_, "roc_auc": roc_auc})
     return rows

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 import rpdask
-from rpdask.cli.commands.base import ReadsData
-from rpdask.cli.commands.scoring import Requirement, unmet
-from rpdask.cli.display import Facts, show, show_evaluation, show_table
+from rpdask.cli.commands.base import DataCommand, OutputKind
+from rpdask.cli.commands.scoring import Requirement, unmet_message
+from rpdask.cli.display import Facts, evaluation_facts, show_evaluation, show_facts, show_table
 from rpdask.cli.options import (
     READ,
     WRITTEN,
@@ -18,13 +18,15 @@ from rpdask.cli.options import (
     ModelOptions,
     Overwrite,
     flat_values,
-    given,
     option,
-    parsed,
-    paths,
+    parse_choices,
 )
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import with_intervals, without_secrets
+
+if TYPE_CHECKING:
+    from rpdask.cli.choices import Chain
+    from rpdask.estimators.evaluation import Evaluation
 
 _PANEL = "Validation"
 
@@ -41,7 +43,7 @@ class ValidationOptions:
 
 
 @dataclass(kw_only=True)
-class FitCommand(ReadsData):
+class FitCommand(DataCommand):
     """Train a classifier and save it. Run again after a kill, it resumes.
 
     --C, --k, --gamma and --shrinkage take comma lists. Each setting is tried on held-out rows, and the best refitted.
@@ -53,26 +55,29 @@ class FitCommand(ReadsData):
     ] = None
     model_options: ModelOptions = field(default_factory=ModelOptions)
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
-    validating: ValidationOptions = field(default_factory=ValidationOptions)
+    validation_options: ValidationOptions = field(default_factory=ValidationOptions)
     threshold: Annotated[str | None, option('A probability, f1, or "precision>=0.9".', "Decisions")] = None
     reject: Annotated[float | None, option("Leave rows unassigned that are as odd as this share.", "Decisions")] = None
     json: Json = False
     overwrite: Overwrite = False
     example = "fit train.zarr model --method logistic --scale standard --C 0.1,1,10"
 
+    def output_kind(self, output: str) -> OutputKind:
+        return "archive"
+
     def check(self) -> None:
-        from rpdask.cli.choices import check_update, grid
+        from rpdask.cli.choices import build_grid, check_update
         from rpdask.estimators.search import Decisions, Validation
         from rpdask.validation.splits import Holdout
 
-        self.choices, own = parsed(vars(self.model_options) | vars(self.kernel_options)), self.validating
-        self.grid = [] if self.update else grid(self.choices)
-        holdout = Holdout(own.holdout, own.holdout_by or None, own.holdout_last or None, own.folds)
-        self.validation = Validation(holdout, Decisions.parse(self.threshold, self.reject), own.metric, own.top)
-        self.requirements = [Requirement.parse(text, own.top) for text in own.require or []]
-        self.holds_out = (
-            any(given(vars(own)).values()) or self.validation.decisions.needs_held_out_rows or len(self.grid) > 1
-        )
+        flags = self.validation_options
+        self.choices = parse_choices(vars(self.model_options) | vars(self.kernel_options))
+        self.grid = [] if self.update else build_grid(self.choices)
+        holdout = Holdout(flags.holdout, flags.holdout_by or None, flags.holdout_last or None, flags.folds)
+        decisions = Decisions.parse(self.threshold, self.reject)
+        self.validation = Validation(holdout, decisions, flags.metric, flags.top)
+        self.requirements = [Requirement.parse(text, flags.top) for text in flags.require or []]
+        self.holds_out = any(vars(flags).values()) or decisions.needs_held_out_rows or len(self.grid) > 1
         if not self.update:
             self.validation.check([model for _, model in self.grid])
             return
@@ -83,84 +88,74 @@ class FitCommand(ReadsData):
             )
 
     def run(self) -> Facts:
+        from rpdask.cli.choices import apply_choices
         from rpdask.datasets.dataset import rows_of
         from rpdask.engine.checkpoint import checkpointing
-        from rpdask.engine.rows import Provenance
         from rpdask.estimators.inspection import describe
         from rpdask.ingestion.sources import stamp
         from rpdask.runtime import progress
         from rpdask.store.ownership import is_ours
 
+        # A checkpoint is resumed only by a fit with the same settings, stores, models and files.
         settings = without_secrets(flat_values(self)) | {"overwrite": None, "json": None}
-        archives = list(map(stamp, filter(is_ours, paths(self, READ))))
-        old, column = self.old_model(), self.validating.holdout_by or self.validating.holdout_last
-        if column and not is_ours(self.data) and column not in (kept := self.reading.keep or []):
-            self.reading.keep = [*kept, column]
-        with (
-            self.opened(old, labelled=True, with_provenance=True) as dataset,
-            checkpointing(self.model, (settings, archives, (rows_of(dataset).provenance or Provenance([])).files)),
-        ):
-            started = perf_counter()
-            model, validation = self.validated(dataset) if self.holds_out else (self.fitted(old, dataset), {})
-            if model is None:
-                return validation
-            seconds = perf_counter() - started
-            rpdask.save(model, self.model, overwrite=self.overwrite)
-        if "multilabel" in (facts := validation | describe(model)) and "threshold" not in facts:
+        archives = [stamp(path) for path in self.paths(READ) if is_ours(path)]
+        old_model = rpdask.load(self.update) if self.update else None
+        if old_model is not None:
+            apply_choices(old_model, self.choices)
+        split_column = self.validation_options.holdout_by or self.validation_options.holdout_last
+        kept = self.reading.keep or []
+        if split_column and split_column not in kept and not is_ours(self.data):
+            self.reading.keep = [*kept, split_column]
+        with self.open_data(old_model, labelled=True, with_provenance=True) as dataset:
+            provenance = rows_of(dataset).provenance
+            with checkpointing(self.model, (settings, archives, provenance.files if provenance else [])):
+                started = perf_counter()
+                model, facts = self._fit(old_model, dataset)
+                if model is None:
+                    return facts
+                seconds = perf_counter() - started
+                rpdask.save(model, self.model, overwrite=self.overwrite)
+        facts |= describe(model)
+        if "multilabel" in facts and "threshold" not in facts:
             progress.note("Each tag is cut at a score of 0. With --threshold f1_micro, more of them are found.")
-        return facts | {
-            "n_rows": len(dataset) if "multilabel" in facts else sum(dataset.classes.values()),
-            "seconds": seconds,
-        }
+        n_rows = len(dataset) if "multilabel" in facts else sum(dataset.classes.values())
+        return facts | {"n_rows": n_rows, "seconds": seconds}
 
-    def old_model(self) -> Any:
-        from rpdask.cli.choices import apply_to
-
-        if not self.update:
-            return None
-        apply_to(old := rpdask.load(self.update), self.choices)
-        return old
-
-    def fitted(self, old: Any, dataset: "rpdask.Dataset") -> Any:
-        from rpdask.cli.choices import updated
-
-        if old is not None:
-            return updated(old, dataset)
-        self.validation.decisions.fit(model := self.grid[0][1], dataset)
-        return model
-
-    def validated(self, dataset: "rpdask.Dataset") -> tuple[Any, Facts]:
-        """There is no model if a requirement is not met."""
+    def _fit(self, old_model: "Chain | None", dataset: "rpdask.Dataset") -> tuple["Chain | None", Facts]:
+        """Return the fitted model, or None if a requirement is not met, and what the held-out rows showed."""
+        from rpdask.cli.choices import update_model
         from rpdask.datasets.dataset import rows_of
-        from rpdask.estimators.evaluation import METRICS, summary_of
 
-        def scores(result: Any) -> Facts:
-            return {name: getattr(result, name) for name in (*METRICS, "intervals")}
-
-        settings, models = zip(*self.grid, strict=True)
-        tried = self.validation.tried(models, rows_of(dataset), self.model_options.seed)
-        facts: Facts = {"holdout": summary_of(tried.held_out)}
-        if folds := tried.held_out.folds:
-            facts["folds"] = [{"fold": n, "n_rows": fold.n_rows} | scores(fold) for n, fold in enumerate(folds, 1)]
+        if old_model is not None:
+            update_model(old_model, dataset)
+            return old_model, {}
+        points, models = zip(*self.grid, strict=True)
+        if not self.holds_out:
+            self.validation.decisions.fit(models[0], dataset)
+            return models[0], {}
+        trials = self.validation.tried(models, rows_of(dataset), self.model_options.seed)
+        facts: Facts = {"holdout": evaluation_facts(trials.held_out)}
+        folds = trials.held_out.folds
+        if folds:
+            facts["folds"] = [{"fold": n, "n_rows": fold.n_rows} | _metrics(fold) for n, fold in enumerate(folds, 1)]
         if len(models) > 1:
-            facts["trials"] = [
-                choice | scores(found) for choice, found in zip(settings, tried.evaluations, strict=True)
-            ]
-            facts |= {"best": settings[tried.best], "chosen_by": self.validation.metric_for(models[0])}
-        if unmet(self.requirements, facts["holdout"]):
+            results = zip(points, trials.evaluations, strict=True)
+            facts["trials"] = [point | _metrics(evaluation) for point, evaluation in results]
+            facts |= {"best": points[trials.best], "chosen_by": self.validation.metric_for(models[0])}
+        if unmet_message(self.requirements, facts["holdout"]):
             return None, facts
-        tried.refit(models[tried.best], rows_of(dataset))
-        return models[tried.best], facts
+        trials.refit(models[trials.best], rows_of(dataset))
+        return models[trials.best], facts
 
-    def show(self, facts: Facts) -> None:
+    def show_text(self, facts: Facts) -> None:
         from rpdask.estimators.evaluation import class_table
 
-        if self.json:
-            return super().show(facts)
         facts = dict(facts)
         for table in filter(None, [facts.pop("trials", None), facts.pop("folds", None)]):
-            repeated = {"f1_micro": None} if table[0]["f1_micro"] == table[0]["accuracy"] else {}
-            show_table(with_intervals([(row | repeated | {"intervals": None}, row["intervals"]) for row in table]))
+            hidden = {"intervals": None}
+            if table[0]["f1_micro"] == table[0]["accuracy"]:
+                hidden["f1_micro"] = None
+            show_table(with_intervals([(row | hidden, row["intervals"]) for row in table]))
             print()
         if held_out := facts.pop("holdout", None):
             show_evaluation(held_out, "held-out ")
@@ -169,8 +164,14 @@ class FitCommand(ReadsData):
                 show_table(class_table(held_out, "held-out class"))
                 print()
         if facts:
-            show(facts)
+            show_facts(facts)
 
-    def judge(self, facts: Facts) -> None:
-        if message := unmet(self.requirements, facts.get("holdout", {})):
+    def check_results(self, facts: Facts) -> None:
+        if message := unmet_message(self.requirements, facts.get("holdout", {})):
             raise UnmetRequirement(f"{message} The model is not saved.")
+
+
+def _metrics(evaluation: "Evaluation") -> Facts:
+    from rpdask.estimators.evaluation import METRICS
+
+    return {name: getattr(evaluation, name) for name in (*METRICS, "intervals")}

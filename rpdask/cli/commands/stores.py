@@ -1,35 +1,35 @@
-"""`ingest`, `project` and `info`."""
+"""The commands that write and describe stores: `ingest`, `project` and `info`."""
 
 import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument
 
 import rpdask
-from rpdask.cli.commands.base import Command, ReadsData
-from rpdask.cli.display import Facts, show
+from rpdask.cli.commands.base import Command, DataCommand, OutputKind
+from rpdask.cli.display import Facts, show_facts
+from rpdask.cli.flags import flag_of
 from rpdask.cli.options import (
     PROJECTION_HELP,
     READ,
     WRITTEN,
     Json,
     KernelOptions,
-    NewStore,
     Overwrite,
     ReadOptions,
     Scale,
     Seed,
     given,
     option,
-    parsed,
+    parse_choices,
     switch,
 )
 from rpdask.errors import InputError, check_choice, extra
 from rpdask.presenting import MOST_ROWS, readable
 
-Compression = Annotated[str, option("Of a new store: auto (where it makes reading faster), zstd or none.", "Output")]
+Codec = Annotated[str, option("Of a new store: auto (where it makes reading faster), zstd or none.", "Output")]
 
 
 @dataclass(kw_only=True)
@@ -37,12 +37,15 @@ class IngestCommand(Command):
     """Read files into a store, which later commands read much faster."""
 
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders or patterns."), READ]
-    store: NewStore
+    store: Annotated[str, Argument(metavar="STORE", help="The folder to write."), WRITTEN]
     append: Annotated[bool, switch("Add the rows to the store.", "Output", "--append")] = False
-    compression: Compression = "auto"
+    compression: Codec = "auto"
     overwrite: Overwrite = False
     reading: ReadOptions = field(default_factory=ReadOptions)
     example = "ingest train.csv train.zarr --label kind --id name"
+
+    def output_kind(self, output: str) -> OutputKind:
+        return "archive"
 
     def check(self) -> None:
         if self.append and self.overwrite:
@@ -56,13 +59,13 @@ class IngestCommand(Command):
     def run(self) -> Facts:
         from rpdask.datasets.dataset import describe_dataset
 
-        mode: Facts = {"append": self.append, "overwrite": self.overwrite and not self.append}
-        mode["compression"] = self.compression
-        return describe_dataset(rpdask.ingest(self.sources, self.store, **mode, **asdict(self.reading)))
+        overwrite = self.overwrite and not self.append  # a job sets it for any output of its own
+        writing: Facts = {"append": self.append, "overwrite": overwrite, "compression": self.compression}
+        return describe_dataset(rpdask.ingest(self.sources, self.store, **asdict(self.reading) | writing))
 
 
 @dataclass(kw_only=True)
-class ProjectCommand(ReadsData):
+class ProjectCommand(DataCommand):
     """Write the rows' random projection or random features, with their labels, to a new store or a file."""
 
     store: Annotated[
@@ -76,28 +79,29 @@ class ProjectCommand(ReadsData):
     seed: Seed = 0
     using: Annotated[str | None, option("Apply this saved projection.", "Model", metavar="MODEL"), READ] = None
     save: Annotated[str | None, option("Save the projection, for --using.", "Output", metavar="MODEL"), WRITTEN] = None
-    compression: Compression = "auto"
+    compression: Codec = "auto"
     overwrite: Overwrite = False
     kernel_options: KernelOptions = field(default_factory=KernelOptions)
     many_passes = False
     example = "project train.zarr small.parquet --k 16 --scale standard"
 
     def check(self) -> None:
-        from rpdask.cli.choices import build_map, scaled
+        from rpdask.cli.choices import build_transformer, with_scalers
         from rpdask.store.chunks import COMPRESSIONS
 
         check_choice("--compression", self.compression, COMPRESSIONS)
         flags = {"k": self.k, "projection": self.projection} | vars(self.kernel_options)
         if not self.using:
-            self.transformer = scaled(self.scale, build_map(parsed(flags | {"seed": self.seed})))
+            self.transformer = with_scalers(self.scale, build_transformer(parse_choices(flags | {"seed": self.seed})))
         elif ignored := list(given(flags | {"seed": self.seed or None, "scale": self.scale, "save": self.save})):
-            raise InputError(f"--using gives the whole projection, so --{ignored[0].replace('_', '-')} has no effect.")
-        if PurePath(self.store).suffix.lower() == ".parquet":
+            raise InputError(f"--using gives the whole projection, so {flag_of(ignored[0])} has no effect.")
+        suffix = PurePath(self.store).suffix.lower()
+        if suffix == ".parquet":
             extra("pyarrow", "tables")
-        if PurePath(self.store).suffix.lower() in (".csv", ".tsv", ".txt", ".npz", ".h5ad"):
+        if suffix in (".csv", ".tsv", ".txt", ".npz", ".h5ad"):
             warnings.warn(f"{self.store} will be a store. For a file, name it .npy or .parquet.", stacklevel=2)
 
-    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
+    def output_kind(self, output: str) -> OutputKind:
         suffix = PurePath(output).suffix.lower() if output == self.store else ""
         if output.endswith("/"):
             return "parts" if suffix == ".parquet" else "archive"
@@ -109,10 +113,12 @@ class ProjectCommand(ReadsData):
         from rpdask.estimators.pipelines import projected
 
         saved = rpdask.load(self.using) if self.using else None
-        with self.opened(saved) as dataset:
+        with self.open_data(saved) as dataset:
             model = self.transformer.fit(without_labels(dataset)) if saved is None else saved
-            result = Dataset(rows := projected(model, dataset))
-            if (kind := self.writes(self.store)) == "archive":
+            rows = projected(model, dataset)
+            result = Dataset(rows)
+            kind = self.output_kind(self.store)
+            if kind == "archive":
                 result = rpdask.ingest(result, self.store, overwrite=self.overwrite, compression=self.compression)
             else:
                 write_features(rows, self.store, self.overwrite, in_parts=kind == "parts")
@@ -127,7 +133,7 @@ class InfoCommand(Command):
 
     path: Annotated[str, Argument(metavar="STORE|MODEL"), READ]
     json: Json = False
-    computes = False
+    takes_cluster = False
     example = "info train.zarr"
 
     def run(self) -> Facts:
@@ -140,10 +146,9 @@ class InfoCommand(Command):
 
         return describe(rpdask.load(self.path), with_features=True)
 
-    def show(self, facts: Facts) -> None:
-        if self.json:
-            return super().show(facts)
-        super().show({name: value for name, value in facts.items() if name != "top_features"})
+    def show_text(self, facts: Facts) -> None:
+        show_facts({name: value for name, value in facts.items() if name != "top_features"})
         if top := facts.get("top_features"):
             print("\nThe strongest features of each class:")
-            show({readable(label): [name for name, _ in own] or "none" for label, own in list(top.items())[:MOST_ROWS]})
+            shown = list(top.items())[:MOST_ROWS]
+            show_facts({readable(label): [name for name, _ in features] or "none" for label, features in shown})

@@ -1,15 +1,15 @@
-"""`neighbours` and `cluster`."""
+"""The commands that need no labels: `neighbours` and `cluster`."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from typer import Argument
 
 import rpdask
-from rpdask.cli.commands.base import ReadsData
-from rpdask.cli.commands.scoring import check_table, kind_of_table
+from rpdask.cli.commands.base import DataCommand, OutputKind
+from rpdask.cli.commands.scoring import check_table, table_kind
 from rpdask.cli.display import Facts
-from rpdask.cli.options import READ, WRITTEN, Json, Missing, Overwrite, ReadOptions, Scale, Seed, Table, option
+from rpdask.cli.options import READ, WRITTEN, Json, Missing, Overwrite, ReadOptions, Scale, Seed, TablePath, option
 from rpdask.errors import InputError, check_choice, check_suffix
 from rpdask.presenting import redacted
 
@@ -17,7 +17,7 @@ Width = Annotated[int | None, option("The width of the compressed rows. By defau
 
 
 @dataclass(kw_only=True)
-class NeighboursCommand(ReadsData):
+class NeighboursCommand(DataCommand):
     """Write each query's nearest rows of DATA. The search is exact."""
 
     queries: Annotated[str, Argument(metavar="QUERIES", help="Rows with the columns of DATA."), READ]
@@ -33,25 +33,23 @@ class NeighboursCommand(ReadsData):
     example = "neighbours train.zarr test.csv near.csv --top 10 --metric cosine"
 
     def check(self) -> None:
-        from rpdask.cli.choices import scaled
+        from rpdask.cli.choices import with_scalers
 
         check_choice("--missing-features", self.missing_features, ["error", "zero"])
         check_suffix(self.out, [".csv", ".parquet"])
         check_table(self.out)
         width = "auto" if self.k is None else self.k
         search = rpdask.NearestNeighbors(self.top, metric=self.metric, n_components=width, random_state=self.seed)
-        self.model: Any = scaled(self.scale, search)
-
-    def writes(self, output: str) -> Literal["file"]:
-        return "file"
+        self.model: Any = with_scalers(self.scale, search)
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import without_labels
         from rpdask.estimators.inspection import write_neighbours
 
-        of_queries = replace(self, data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
-        of_queries.many_passes, of_queries.predicts = False, True
-        with self.opened() as data, of_queries.opened(self.model.fit(without_labels(data))) as queries:
+        query_reader = DataCommand(data=self.queries, reading=ReadOptions(transpose=self.reading.transpose))
+        query_reader.many_passes = False
+        query_reader.predicts = True
+        with self.open_data() as data, query_reader.open_data(self.model.fit(without_labels(data))) as queries:
             if (self.reading.where or self.reading.last) and data.row_ids is None:
                 raise InputError("With --where or --last, a row's number would not be its place in DATA. Give --id.")
             aligned = queries.align(self.model, self.missing_features)
@@ -65,10 +63,10 @@ class NeighboursCommand(ReadsData):
 
 
 @dataclass(kw_only=True)
-class ClusterCommand(ReadsData):
+class ClusterCommand(DataCommand):
     """Find clusters by k-means, and write each row's cluster, in the input's order."""
 
-    out: Table
+    out: TablePath
     clusters: Annotated[int, option("How many to find.", "Model", metavar="N")]
     k: Width = None
     scale: Scale = None
@@ -79,25 +77,25 @@ class ClusterCommand(ReadsData):
     example = "cluster train.zarr clusters.csv --clusters 8 --scale standard"
 
     def check(self) -> None:
-        from rpdask.cli.choices import scaled
+        from rpdask.cli.choices import with_scalers
 
         check_table(self.out)
         width = "auto" if self.k is None else self.k
         self.k_means = rpdask.KMeans(self.clusters, n_components=width, random_state=self.seed)
-        self.model: Any = scaled(self.scale, self.k_means)
+        self.model: Any = with_scalers(self.scale, self.k_means)
 
-    def writes(self, output: str) -> Literal["file", "archive", "parts"]:
-        return kind_of_table(output) if output == self.out else "archive"
+    def output_kind(self, output: str) -> OutputKind:
+        return table_kind(output) if output == self.out else "archive"
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import without_labels
         from rpdask.datasets.export import Asked, write_table
         from rpdask.estimators.pipelines import first_rows, whole_model
 
-        with self.opened() as data:
+        with self.open_data() as data:
             rows = first_rows(self.model.fit(without_labels(data)), data)
             table = Asked(keep=list(data.obs)).table(whole_model(self.model), rows, "KMeans")
-            write_table(*table, self.out, self.overwrite, self.writes(self.out) == "parts", "predict")
+            write_table(*table, self.out, self.overwrite, table_kind(self.out) == "parts", "predict")
         if self.save:
             rpdask.save(self.model, self.save, overwrite=self.overwrite)
         return {"n_rows": len(data), "inertia": self.k_means.inertia_, "written": redacted(self.out)}
