@@ -1,67 +1,67 @@
-"""Finding columns by their names, as people spell them."""
+"""Finding columns by their names, as people type them, and the cells that stand for a missing value."""
 
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any
 
 from rpdask.errors import InputError
 
 ColumnName = str | int
+MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]
+MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]  # a spreadsheet's errors
 _COPY_NUMBER = re.compile(r"[-.]\d+$")
 
 
 def folded(name: object) -> str:
-    """Without the comment sign that a header's first name may have."""
+    """Return a name without its case, its surrounding spaces, and the comment sign that may begin a header."""
     bare = str(name).strip()
     return (bare.removeprefix("#").lstrip() or bare).casefold()
 
 
-def natural_order(name: object) -> list[Any]:
-    """A key by which ``part.2`` comes before ``part.10``."""
-    pieces = (re.split(r"([0-9]+)", own) for own in str(name).split("/"))
-    return [[[int(piece) if at % 2 else piece for at, piece in enumerate(own)] for own in pieces], str(name)]
+def natural_order(name: object) -> tuple[list[list[int | str]], str]:
+    """Return a sort key by which ``part.2`` comes before ``part.10``."""
+    levels = (re.split(r"([0-9]+)", level) for level in str(name).split("/"))
+    return [[int(run) if index % 2 else run for index, run in enumerate(runs)] for runs in levels], str(name)
 
 
 def find_column(wanted: ColumnName, names: Sequence[str]) -> int:
-    """By exact name, by name without regard to case and surrounding spaces, or by position from 0."""
-    for normalise in (str, folded) if isinstance(wanted, str) else ():
-        matches = [place for place, name in enumerate(names) if normalise(name) == normalise(wanted)]
-        if len(matches) > 1:
-            raise InputError(f"Several columns are named {wanted!r}. Give its position instead: one of {matches}.")
-        if matches:
-            return matches[0]
+    """Return the index of a column: by its exact name, else by its folded name, else by its position from 0."""
+    if isinstance(wanted, str):
+        for normalise in str, folded:
+            matches = [index for index, name in enumerate(names) if normalise(name) == normalise(wanted)]
+            if len(matches) > 1:
+                raise InputError(f"Several columns are named {wanted!r}. Give its position instead: one of {matches}.")
+            if matches:
+                return matches[0]
     if str(wanted).removeprefix("-").isdecimal() and -len(names) <= int(wanted) < len(names):
         return int(wanted) % len(names)
-    spellings = {folded(name): name for name in names}
-    nearest = [spellings[name] for name in get_close_matches(folded(wanted), spellings, 3, 0.4)] or list(names[:5])
+    originals = {folded(name): name for name in names}
+    nearest = [originals[name] for name in get_close_matches(folded(wanted), originals, n=3, cutoff=0.4)] or names[:5]
     raise InputError(f"There is no column {wanted!r}. The nearest names: {', '.join(map(repr, nearest))}.")
 
 
-def match(names: Iterable[Any], wanted: Iterable[Any]) -> dict[int, int]:
-    """From places in ``names`` to places in ``wanted``: exact spellings first, then without regard to case.
+def match(names: Iterable[object], wanted: Iterable[object]) -> dict[int, int]:
+    """Map indices in ``names`` to indices in ``wanted``: by exact names first, then by folded ones.
 
     Repeated names pair up in their order, also where one side has made them unique as ``A-1`` or ``A.1``.
     """
-    left, right, pairs = dict(enumerate(names)), dict(enumerate(wanted)), {}
-    every = [*left.values()], [*right.values()]
+    sides = list(names), list(wanted)
+    left, right = (dict(enumerate(side)) for side in sides)  # those that have no partner yet
+    pairs = {}
 
-    def pair_up(normalise: Callable[[Any], str]) -> None:
+    def pair_up(normalise: Callable[[object], str]) -> None:
         free = defaultdict[str, deque[int]](deque)
-        for place, name in right.items():
-            free[normalise(name)].append(place)
-        for place, name in list(left.items()):
+        for index, name in right.items():
+            free[normalise(name)].append(index)
+        for index, name in list(left.items()):
             if candidates := free[normalise(name)]:
-                pairs[place] = candidates.popleft()
-                del left[place], right[pairs[place]]
+                pairs[index] = candidates.popleft()
+                del left[index], right[pairs[index]]
 
     pair_up(str)
     pair_up(folded)
     if left and right:
-        repeated = {name for side in every for name, count in Counter(map(folded, side)).items() if count > 1}
+        repeated = {name for side in sides for name, count in Counter(map(folded, side)).items() if count > 1}
         pair_up(lambda name: bare if (bare := _COPY_NUMBER.sub("", folded(name))) in repeated else folded(name))
     return dict(sorted(pairs.items()))
-
-
-MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]

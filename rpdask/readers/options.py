@@ -1,4 +1,4 @@
-"""What a reader is asked."""
+"""What every reader is given: the user's options, the training file's schema, and the means to run tasks."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,14 @@ from rpdask.encoding.names import ColumnName, folded
 from rpdask.errors import InputError, check_count
 from rpdask.store.paths import Location, spelt
 
-MAX_DECOMPRESSED_BYTES = 4 * 2**30  # of a piece that a library can only read whole
-MAX_NGRAMS, MAX_HASH_BITS = 8, 26  # longer runs never recur; and a model's weights must fit in memory
+_MAX_NGRAMS = 8  # longer runs of words never recur
+_MAX_HASH_BITS = 26  # a model's weights must fit in memory
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass
 class Options:
-    """The user's say in how a file is read."""
+    """How the user wants a file read. `rpdask.ingest` describes each field."""
 
     label: ColumnName | None = None
     label_file: Any = None
@@ -34,17 +35,18 @@ class Options:
     multilabel: bool = False
 
     def __post_init__(self) -> None:
-        for name, value, most in ("ngrams", self.ngrams, MAX_NGRAMS), ("hash_bits", self.hash_bits, MAX_HASH_BITS):
-            if value is not None:
-                check_count(name, value, most=most)
+        if self.ngrams is not None:
+            check_count("ngrams", self.ngrams, most=_MAX_NGRAMS)
+        if self.hash_bits is not None:
+            check_count("hash_bits", self.hash_bits, most=_MAX_HASH_BITS)
 
     def columns(self) -> list[str]:
-        """Those that are given by name."""
+        """Return the columns that are given by name, not by position."""
         given = [self.label, self.id, self.weight, *self.keep, *self.drop, *self.categorical, *self.text]
         return [name for name in given if isinstance(name, str)]
 
     def tagged_with(self, trained: Mapping[str, Any]) -> bool:
-        """Whether the labels are tags, in a file that may be a second one."""
+        """Return whether the labels are tags, by these options or by the training file's schema."""
         return self.multilabel or "multilabel" in trained
 
     def check_used(self, used: Iterable[str], by: str, remedy: str = "Leave it out.") -> None:
@@ -56,11 +58,11 @@ class Options:
 
 
 class BatchSink(Protocol):
-    """In a task: where parsed rows wait for later tasks."""
+    """A task's spill file, where parsed rows wait for later tasks."""
 
     @property
     def folder(self) -> Path:
-        """An empty one, for the length of the task."""
+        """An empty scratch folder that lasts as long as the task."""
 
     def add(self, batch: Mapping[Hashable, Any]) -> None: ...
 
@@ -70,14 +72,14 @@ Spooler = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[tuple
 
 @dataclass
 class Reading:
-    """The circumstances of one read."""
+    """The context of one read."""
 
     options: Options
     trained: dict[str, Any]
     """The schema of the training file, if this is a second one. Its choices stand in for options not given."""
     spool: Spooler
     """Calls a function on a `BatchSink` and each tuple of arguments, in parallel. Yields, in order, each result or
-    `InputError`, with the spool and the place of each batch that it added."""
+    `InputError`, with the spill file and the index of each batch that it added."""
     map: Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
     """Calls a function on each tuple of arguments, in parallel, and yields the results in order."""
     note: Callable[[str], None]
@@ -89,25 +91,23 @@ class Reading:
         return self.options.tagged_with(self.trained)
 
     def orientation(self, shape: tuple[int, ...]) -> tuple[bool, dict[str, Any]]:
-        """Whether a plain array is transposed, and what its schema remembers of that.
+        """Return whether to transpose a plain array, and the schema's fields that record it.
 
-        A second file is, as the first was, unless only its own orientation has the first one's width.
+        If the training array was transposed, so is a second one, provided that this gives it the same width.
         """
         transpose = self.options.transpose or (self.trained.get("transposed_width"),) == shape[:1]
         return transpose, {"transposed_width": shape[0]} if transpose and shape else {}
 
     def known_names(self) -> set[str]:
-        """Of columns that the user gave or that the training file had, folded."""
+        """Return the folded names of the columns that the user gave or that the training file had."""
         header = [] if self.trained.get("headless") else self.trained.get("header", [])
         return set(map(folded, [*self.options.columns(), *header])) - {""}
 
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
 def folder_keys(path: Location, root: Location, named: set[str]) -> dict[str, str | None]:
-    """Of the ``key=value`` folders below the one that was given; and further up, of those that are ``named``."""
-    keys, inside = {}, spelt(root).rstrip("/") + "/"
+    """Return the Hive partitions of a path: its ``key=value`` folders below ``root``, and any that are ``named``."""
+    keys = {}
+    inside = spelt(root).rstrip("/") + "/"
     for folder in cast(list[Location], list(path.parents))[::-1]:
         key, sign, value = map(unquote, folder.name.partition("="))
         if key and sign and (spelt(folder).startswith(inside) or folded(key) in named):

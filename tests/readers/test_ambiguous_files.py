@@ -14,7 +14,7 @@ SAVERS = {"npy": np.save, "npz": lambda path, X: np.savez(path, X=X), "zarr": za
 @pytest.mark.parametrize("suffix", SAVERS)
 @pytest.mark.parametrize(("shape", "transposed"), [((3, 3), True), ((3, 4), True), ((4, 3), False)])
 def test_a_second_array_is_transposed_as_the_first_was_if_it_fits_so(suffix, shape, transposed, tmp_path):
-    first, second = (np.random.default_rng(len(own)).random(own) + own[1] for own in ((3, 5), shape))
+    first, second = (np.random.default_rng(len(size)).random(size) + size[1] for size in ((3, 5), shape))
     for name, X in ("first", first), ("second", second):
         SAVERS[suffix](str(tmp_path / f"{name}.{suffix}"), X)
     ingest(tmp_path / f"first.{suffix}", tmp_path / "store", transpose=True)

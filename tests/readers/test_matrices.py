@@ -24,8 +24,7 @@ LABELS, GENES, CELLS = np.array(["b", "NA", "t"] * 10), [f"g{j}" for j in range(
 
 @pytest.fixture(autouse=True)
 def small_bins(monkeypatch):
-    for module in arrays, arrays:
-        monkeypatch.setattr(module, "BIN_ENTRIES", 2000 if module is arrays else 11)
+    monkeypatch.setattr(arrays, "BIN_ENTRIES", 11)
 
 
 def values(dataset):
@@ -95,11 +94,9 @@ def test_anndata(tmp_path, matrix, write):
         dataset = ingest(tmp_path / "file", tmp_path / "store", label="Type", keep="donor", layer=layer, overwrite=True)
         np.testing.assert_array_equal(values(dataset), expected.toarray())
         assert dataset.feature_names.tolist() == GENES[: expected.shape[1]]
-    assert [own.compute().tolist() for own in (dataset.y, dataset.row_ids, dataset.obs["donor"])] == [
-        LABELS.tolist(),
-        CELLS,
-        list(range(30)),
-    ]
+    assert dataset.y.compute().tolist() == LABELS.tolist()
+    assert dataset.row_ids.compute().tolist() == CELLS
+    assert dataset.obs["donor"].compute().tolist() == list(range(30))
 
 
 def test_the_layout_from_before_anndata_0_7(tmp_path):

@@ -27,7 +27,7 @@ def read(tmp_path_factory):
     return read
 
 
-SPELLINGS = {
+VARIANTS = {
     "clean": CLEAN,
     "windows": b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n"),
     "old mac": CLEAN.replace(b"\n", b"\r"),
@@ -40,8 +40,8 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
-def test_svmlight_spellings_agree(read, content):
+@pytest.mark.parametrize("content", VARIANTS.values(), ids=VARIANTS)
+def test_svmlight_variants_agree(read, content):
     dataset = read(content)
     assert dataset.X.compute().todense().tolist() == [[0.5, 0, -2], [0, 1000, 0], [0, 0, 0]]
     assert dataset.y.compute().tolist() == [1, -1, 1]
@@ -71,8 +71,8 @@ def test_empty_and_cut_off_files_are_refused(read, content):
     st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=50),
     st.sampled_from(["{!r}", "{:.25e}", "{:f}"]),
 )
-def test_numbers_are_read_as_python_reads_them(read, values, spelling):
-    cells = [spelling.format(value) for value in values]
+def test_numbers_are_read_as_python_reads_them(read, values, template):
+    cells = [template.format(value) for value in values]
     dataset = read("".join(f"0 1:{cell}\n" for cell in cells).encode())
     assert dataset.X.compute().todense()[:, 0].tolist() == [float(cell) for cell in cells]
 
@@ -181,7 +181,7 @@ def test_a_large_file_is_split_and_several_files_are_joined(tmp_path, monkeypatc
     monkeypatch.setattr(text, "PART_BYTES", 40)
     (tmp_path / "part-1").write_bytes(CLEAN * 9)
     (tmp_path / "part-2").write_bytes(gzip.compress(b"7 4:1\n"))
-    assert len(text.parts(tmp_path / "part-1")) > 3
+    assert len(text.split_file(tmp_path / "part-1")) > 3
     dataset = ingest(str(tmp_path / "part-*"), tmp_path / "store")
     assert (dataset.shape, dataset.y.compute().tolist()) == ((28, 4), [1, -1, 1] * 9 + [7])
     (tmp_path / "part-1").write_bytes(CLEAN * 9 + b"1 x")

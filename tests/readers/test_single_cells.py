@@ -37,7 +37,7 @@ def write_10x(prefix, X, kinds=("Gene Expression",) * 6, barcodes=None):
     scipy.io.mmwrite(f"{prefix}matrix.mtx", sp.coo_array(np.transpose(X)).astype(int))
     Path(f"{prefix}barcodes.tsv").write_text("".join(f"AC{i}-1\n" for i in range(len(X))))
     Path(f"{prefix}features.tsv").write_text(
-        "".join("\t".join(own) + "\n" for own in zip(IDS, SYMBOLS, kinds, strict=False))
+        "".join("\t".join(row) + "\n" for row in zip(IDS, SYMBOLS, kinds, strict=False))
     )
 
 
@@ -110,7 +110,7 @@ def test_cell_rangers_h5(version):
     lists = {"genes": IDS, "gene_names": SYMBOLS}
     lists = lists if version == 2 else {"features/id": IDS, "features/name": SYMBOLS, "features/feature_type": kinds}
     with h5py.File("filtered.h5", "w") as file:
-        for name, values in (content | {name: np.array(own, "S") for name, own in lists.items()}).items():
+        for name, values in (content | {name: np.array(texts, "S") for name, texts in lists.items()}).items():
             file[f"{'GRCh38' if version == 2 else 'matrix'}/{name}"] = values
     store, width = ingest("filtered.h5"), 8 - version
     assert (store.feature_names.tolist(), store.row_ids[0].compute()) == (SYMBOLS[:width], "B")

@@ -23,7 +23,7 @@ DAY = (date(2024, 1, 31) - date(1970, 1, 1)).days
 GERMAN = CLEAN.replace(",", ";").replace("1.5", "1,5").replace("1200.25", "1.200,25")
 for iso in "2024-01-31", "2024-02-01", "2024-02-02":
     GERMAN = GERMAN.replace(iso, ".".join(iso.split("-")[::-1]))
-SPELLINGS = {
+VARIANTS = {
     "clean": CLEAN.encode(),
     "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "tabs in utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -51,8 +51,8 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(text, "PIECE_BYTES", 7000)
 
 
-@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
-def test_spellings_agree(read, content):
+@pytest.mark.parametrize("content", VARIANTS.values(), ids=VARIANTS)
+def test_variants_of_a_file_agree(read, content):
     dataset = read(content, label=" KIND", id=0)
     np.testing.assert_allclose(dataset.X, [[1.5, 1, 0, DAY], [600.875, 0, 1, DAY + 1], [1200.25, 1, 0, DAY + 2]])
     assert dataset.feature_names.tolist() == ["size", "town=Köln", "town=Malmö", "day"]

@@ -18,19 +18,19 @@ from tests.samples import dense, tagged
 X, Y = tagged(120, 3, 5)
 NUMBERS = [np.flatnonzero(row).tolist() for row in Y]
 NAMES = np.array(["art", "bad news", "café", "dogs", "etc."])
-LISTS = [NAMES[own].tolist() for own in NUMBERS]
-SPELLINGS = {
+LISTS = [NAMES[tags].tolist() for tags in NUMBERS]
+FORMATS = {
     "commas": ",".join,
-    "commas and spaces": lambda own: " , ".join(own[::-1]) + "," * bool(own),
+    "commas and spaces": lambda tags: " , ".join(tags[::-1]) + "," * bool(tags),
     "semicolons": "; ".join,
     "bars": "|".join,
-    "twice": lambda own: ",".join(2 * own),
+    "twice": lambda tags: ",".join(2 * tags),
     "JSON": json.dumps,
     "Python": str,
-    "tuples": lambda own: str(tuple(own)),
-    "sets": lambda own: str(set(own)),
-    "NumPy": lambda own: str(np.array(own)),
-    "Spark": lambda own: f"[{', '.join(own)}]",
+    "tuples": lambda tags: str(tuple(tags)),
+    "sets": lambda tags: str(set(tags)),
+    "NumPy": lambda tags: str(np.array(tags)),
+    "Spark": lambda tags: f"[{', '.join(tags)}]",
 }
 
 
@@ -44,17 +44,17 @@ def check(data, classes):
     np.testing.assert_allclose(dense(data.X), X)
 
 
-@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
-def test_cells_of_a_csv_file(spell, tmp_path):
-    table(list(map(spell, LISTS))).to_csv(tmp_path / "rows.csv", index=False)
+@pytest.mark.parametrize("as_cell", FORMATS.values(), ids=FORMATS)
+def test_cells_of_a_csv_file(as_cell, tmp_path):
+    table(list(map(as_cell, LISTS))).to_csv(tmp_path / "rows.csv", index=False)
     check(ingest(tmp_path / "rows.csv", label="tags", multilabel=True), NAMES.tolist())
 
 
 @pytest.mark.parametrize(
-    "spell", [str, np.array, lambda own: ",".join(map(str, own)), lambda own: np.isin(range(5), own) * 1.0]
+    "as_cell", [str, np.array, lambda tags: ",".join(map(str, tags)), lambda tags: np.isin(range(5), tags) * 1.0]
 )
-def test_numbered_tags_in_a_csv_file(spell, tmp_path):
-    table([str(spell(own)) for own in NUMBERS]).to_csv(tmp_path / "rows.csv", index=False)
+def test_numbered_tags_in_a_csv_file(as_cell, tmp_path):
+    table([str(as_cell(tags)) for tags in NUMBERS]).to_csv(tmp_path / "rows.csv", index=False)
     check(ingest(tmp_path / "rows.csv", label="tags", multilabel=True), range(5))
 
 
@@ -68,12 +68,15 @@ def test_list_columns(cells, classes, tmp_path, small_chunks):
 
 def test_matrix_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    dump_svmlight_file(X[order := np.argsort(Y.any(axis=1))], Y[order], "untagged first.svm", multilabel=True)
+    order = np.argsort(Y.any(axis=1))
+    dump_svmlight_file(X[order], Y[order], "untagged first.svm", multilabel=True)
     assert len(ingest("untagged first.svm", multilabel=True)) == len(Y)
     dump_svmlight_file(X, Y, "rows.svm", multilabel=True)
     Path("spaced.svm").write_text(Path("rows.svm").read_text().replace(",", ", "))
-    np.savez("rows.npz", X=X, y=Y), np.save("X.npy", X), np.save("Y.npy", Y)
-    Path("tags.txt").write_text("".join(",".join(map(str, own)) + "\r\n" for own in NUMBERS))
+    np.savez("rows.npz", X=X, y=Y)
+    np.save("X.npy", X)
+    np.save("Y.npy", Y)
+    Path("tags.txt").write_text("".join(",".join(map(str, tags)) + "\r\n" for tags in NUMBERS))
     for source, labels in (
         ("rows.svm", None),
         ("spaced.svm", None),
@@ -90,7 +93,8 @@ def test_matrix_files(tmp_path, monkeypatch):
 
 
 def test_a_store_takes_new_tags_and_opens_in_anndata(rpdask):
-    frame = table(list(map(",".join, LISTS))).iloc[order := np.argsort(Y[:, 0], kind="stable")]
+    order = np.argsort(Y[:, 0], kind="stable")
+    frame = table(list(map(",".join, LISTS))).iloc[order]
     frame[:40].to_csv("old.csv", index=False), frame[40:].to_csv("new.csv", index=False)
     rpdask("ingest old.csv store --label tags --multilabel")
     assert "art" not in open_dataset("store").classes
@@ -133,6 +137,6 @@ def test_a_cell_with_two_separators_is_refused():
         ingest(table(["Arts, crafts|Music"] * len(X)), label="tags", multilabel=True)
 
 
-@given(st.sets(st.text("ab,|; []'\"\\é", min_size=1).map(lambda own: " ".join(own.split())).filter(bool), min_size=1))
+@given(st.sets(st.text("ab,|; []'\"\\é", min_size=1).map(lambda tag: " ".join(tag.split())).filter(bool), min_size=1))
 def test_predicted_tags_read_back_whatever_their_names(names):
     assert tags_in(spelt(np.ones((1, len(names))), np.array(list(names)))[0]) == sorted(names)

@@ -108,7 +108,8 @@ def test_columns_of_vectors(column):
 
 def test_what_lies_beside_parts_is_no_data():
     dd.from_pandas(FRAME, 3).to_parquet("t", write_metadata_file=True)
-    write("t/part.0.parquet.crc", "crc"), write("t/_SUCCESS", "")
+    write("t/part.0.parquet.crc", "crc")
+    write("t/_SUCCESS", "")
     assert [len(ingest(source)) for source in ("t", "t/*", glob("t/*"))] == [120] * 3
 
 
@@ -127,9 +128,9 @@ def test_parts_may_differ_in_a_column_that_is_not_used():
         ("1.0 01", "1.0 x", {"01": 1, "1.0": 2, "x": 1}),
     ],
 )
-def test_one_label_in_two_spellings_is_one_class(first, second, classes):
+def test_one_label_written_two_ways_is_one_class(first, second, classes):
     files = [
-        write(f"{n}.csv", "x,y\n" + "".join(f"1,{y}\n" for y in own.split())) for n, own in enumerate([first, second])
+        write(f"{n}.csv", "x,y\n" + "".join(f"1,{y}\n" for y in ys.split())) for n, ys in enumerate([first, second])
     ]
     assert ingest(files, label="y").classes == classes
 
@@ -202,7 +203,8 @@ def test_one_long_cell_does_not_pad_the_others(rpdask, column):
 def test_a_category_matches_however_pandas_spells_a_whole_number(rpdask, trained, given):
     pd.DataFrame({"zip": trained * 5, "y": ["a", "b"] * 5}).to_csv("train.csv", index=False)
     (frame := pd.DataFrame({"zip": given})).to_parquet("test.parquet")
-    rpdask("fit train.csv model --label y --categorical zip"), rpdask("predict model test.parquet out.csv")
+    rpdask("fit train.csv model --label y --categorical zip")
+    rpdask("predict model test.parquet out.csv")
     assert pd.read_csv("out.csv")["prediction"].tolist() == load("model").predict(frame).tolist() == ["a", "b"]
 
 

@@ -1,34 +1,40 @@
-"""What every reader of tables gives: named columns in parts, each with its role."""
+"""What every reader of tables gives, a `Frame`; joining the frames of several files; and giving columns their roles.
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+A column goes by its index among the frame's names.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from rpdask.encoding.names import find_column, folded, match
+from rpdask.encoding.names import ColumnName, find_column, folded, match
 from rpdask.errors import InputError
 from rpdask.readers.options import Options, Reading, folder_keys
 from rpdask.store.remote_sources import Source
 
-MAX_COLUMNS = 500_000  # each is described in the manifest, which every worker reads
 HEAD_ROWS = 1000  # enough to guess the columns' kinds, which the full read then checks
 BATCH_VALUES = 2**21  # converted at a time
+_MAX_COLUMNS = 500_000  # each is described in the manifest, which every worker reads
+_NO_ID = "none"  # as the id column: no feature is taken for one
+_INDEX_NAMES = "unnamed: 0", "__index_level_0__"  # as pandas writes row names; R leaves their column unnamed
 
 
 class ColumnRequest(NamedTuple):
-    places: Sequence[int]
+    columns: Sequence[int]
     as_numbers: Sequence[bool]
     """Where a format has no types, these may be parsed as plain numbers, if they all are."""
     head_only: bool = False
 
 
 class FramePart(Protocol):
-    def batches(self, request: ColumnRequest) -> Iterator[list[Any]]:
-        """Some rows at a time, with an array for each of the requested places. A missing cell is null or empty."""
+    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
+        """Yield some rows at a time, as an array for each requested column. A missing cell is null or empty."""
 
 
 class Misjudged(Exception):
-    """A file's head misled. The one argument is the parts in which to read that file anew."""
+    """A guess from a file's first lines was wrong. The one argument is the parts in which to read it anew."""
 
 
 class Frame(NamedTuple):
@@ -36,9 +42,10 @@ class Frame(NamedTuple):
 
     names: list[str]
     parts: list[tuple[Source | None, Any]]
-    """Each `FramePart` with its file."""
+    """Each `FramePart`, or a Dask task that gives one, with its file."""
     headless: bool = False
     typed: bool = True
+    """False if the format holds only text."""
     row_names: Sequence[str] = ()
     """The columns that name the rows."""
     class_names: Mapping[str, list[str]] = {}
@@ -51,60 +58,65 @@ class Frame(NamedTuple):
 
 
 def check_names(names: Sequence[str]) -> None:
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"There are {len(names):,} columns; the limit for a table is {MAX_COLUMNS:,}.")
+    if len(names) > _MAX_COLUMNS:
+        raise InputError(f"There are {len(names):,} columns; the limit for a table is {_MAX_COLUMNS:,}.")
 
 
-class _Placed(NamedTuple):
+class _AlignedPart(NamedTuple):
+    """A part of one file, with the columns of the joined table."""
+
     part: FramePart
-    places: dict[int, int]
-    """For the table's columns that the file has, where it has them."""
+    in_file: dict[int, int]
+    """For the table's columns that the file has, its own indices."""
     constants: dict[int, str | None]
+    """The values that its ``key=value`` folders give."""
 
-    def batches(self, request: ColumnRequest) -> Iterator[list[Any]]:
-        wanted = [own for own in zip(request.places, request.as_numbers, strict=True) if own[0] in self.places]
-        places, as_numbers = [self.places[place] for place, _ in wanted], [number for _, number in wanted]
-        try:  # with no column of its own, the first tells the number of rows
-            for found in self.part.batches(ColumnRequest(places or [0], as_numbers or [False], request.head_only)):
-                columns, n_rows = iter(found), len(found[0])
-                yield [next(columns) if p in self.places else self._constant(p, n_rows) for p in request.places]
+    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
+        columns = [self.in_file[index] for index in request.columns if index in self.in_file]
+        as_numbers = list(compress(request.as_numbers, (index in self.in_file for index in request.columns)))
+        try:  # if the file has none of the columns, its first tells the number of rows
+            for batch in self.part.batches(ColumnRequest(columns or [0], as_numbers or [False], request.head_only)):
+                arrays = iter(batch)
+                n_rows = len(batch[0])
+                yield [next(arrays) if j in self.in_file else self._constant(j, n_rows) for j in request.columns]
         except Misjudged as error:
             raise Misjudged([self._replace(part=part) for part in error.args[0]]) from None
 
-    def _constant(self, place: int, n_rows: int) -> Any:
-        return pa.nulls(n_rows) if (value := self.constants.get(place)) is None else pa.repeat(value, n_rows)
+    def _constant(self, index: int, n_rows: int) -> pa.Array:
+        value = self.constants.get(index)
+        return pa.nulls(n_rows) if value is None else pa.repeat(value, n_rows)
 
 
-def joined_frames(files: dict[Source, Frame], reading: Reading, absent_is_null: bool = False) -> Frame:
-    names, parts, named = list[str](), list[tuple[Source | None, Any]](), reading.known_names()
+def join_frames(files: dict[Source, Frame], reading: Reading, absent_is_null: bool = False) -> Frame:
+    """Stack the files' frames, matching their columns by name. Hive partitions become columns too."""
+    names: list[str] = []
 
-    def places_of(own: Sequence[str]) -> list[int]:
-        """Names that are new join the table's."""
-        found = dict(enumerate(range(len(own)))) if own == names else match(own, names)
-        for place, name in enumerate(own):
-            if place not in found:
-                found[place] = len(names)
+    def add_columns(new_names: list[str]) -> list[int]:
+        found = {index: index for index in range(len(names))} if new_names == names else match(new_names, names)
+        for index, name in enumerate(new_names):
+            if index not in found:
+                found[index] = len(names)
                 names.append(name)
-        return [found[place] for place in range(len(own))]
+        return [found[index] for index in range(len(new_names))]
 
+    known = reading.known_names()
+    parts: list[tuple[Source | None, FramePart]] = []
     present = {}
     for path, frame in files.items():
-        places, keys = places_of(frame.names), folder_keys(path, reading.root, named)
-        constants = dict(zip(places_of(list(keys)), keys.values(), strict=True))
-        own = {place: number for number, place in enumerate(places)}
-        parts += [(path, _Placed(part, own, constants)) for _, part in frame.parts]
-        present[path] = own.keys() | constants.keys()
-    lacking = {place: path for path, own in present.items() for place in set(range(len(names))) - own}
-    index = list(dict.fromkeys(name for frame in files.values() for name in frame.row_names))
+        in_file = {column: index for index, column in enumerate(add_columns(frame.names))}
+        keys = folder_keys(path, reading.root, known)
+        constants = dict(zip(add_columns(list(keys)), keys.values(), strict=True))
+        parts += [(path, _AlignedPart(part, in_file, constants)) for _, part in frame.parts]
+        present[path] = in_file.keys() | constants.keys()
+    lacking = {index: path for path, columns in present.items() for index in set(range(len(names))) - columns}
+    row_names = list(dict.fromkeys(name for frame in files.values() for name in frame.row_names))
     first = next(iter(files.values()))
-    return first._replace(names=names, parts=parts, row_names=index, lacking={} if absent_is_null else lacking)
-
-
-NO_ID = "none"  # as the id column: no feature is taken for one
-_INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")  # as pandas and R write row names
+    return first._replace(names=names, parts=parts, row_names=row_names, lacking={} if absent_is_null else lacking)
 
 
 class Roles(NamedTuple):
+    """What each column is used for."""
+
     label: int | None
     id: int | None
     weight: int | None
@@ -118,74 +130,94 @@ class Roles(NamedTuple):
     """Whether features that only count or name the rows are to be taken out."""
 
     def remembered(self, names: Sequence[str]) -> dict[str, Any]:
-        label, ids = (None if place is None else names[place] for place in (self.label, self.id))
+        """Return the schema's fields by which a second file gets the same roles."""
         used = {self.label, self.id, self.weight, *self.keep, *self.features}
-        keep, drop = (
-            [names[place] for place in self.keep],
-            [name for place, name in enumerate(names) if place not in used],
-        )
-        weight = {} if self.weight is None else {"weight": names[self.weight]}
-        return {"label": label, "id": ids, "keep": keep, "drop": drop, "header": list(names)} | weight
+        fields = {
+            "label": None if self.label is None else names[self.label],
+            "id": None if self.id is None else names[self.id],
+            "keep": [names[index] for index in self.keep],
+            "drop": [name for index, name in enumerate(names) if index not in used],
+            "header": list(names),
+        }
+        return fields if self.weight is None else fields | {"weight": names[self.weight]}
 
 
 def headers_like(trained: dict[str, Any]) -> list[list[str]]:
-    """The training file's; the same without its label; and without its weight too."""
+    """Return the training file's header; the same without its label; and without its weight too."""
     optional = [trained.get("label"), trained.get("weight")]
     return [[name for name in trained.get("header", []) if name not in optional[:count]] for count in range(3)]
 
 
 def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Roles:
+    """Give each column the role that the options say, or else the one that it had in training."""
     names = frame.names
-    places = {key: place for spell in (folded, str) for place, key in enumerate(map(spell, names))}
+    indices = {key: index for normalise in (folded, str) for index, key in enumerate(map(normalise, names))}
 
-    def remembered(name: str | None) -> int | None:
-        return None if name is None else places.get(name, places.get(folded(name)))
+    def find(given: ColumnName | None, in_training: str | None) -> int | None:
+        if given is not None:
+            return find_column(given, names)
+        return None if in_training is None else indices.get(in_training, indices.get(folded(in_training)))
 
-    has_no_id = folded(options.id or "") == NO_ID and NO_ID not in places
-    label, ids, weight = (
-        remembered(trained.get(role)) if given is None else find_column(given, names)
-        for role, given in (
-            ("label", options.label),
-            ("id", None if has_no_id else options.id),
-            ("weight", options.weight),
-        )
-    )
-    keep, drop, categorical, words = (
-        [find_column(name, names) for name in given]
-        for given in (options.keep, options.drop, options.categorical, options.text)
-    )
+    def find_trained(trained_names: Iterable[str]) -> list[int]:
+        return [index for index in (find(None, name) for name in trained_names) if index is not None]
+
+    has_no_id = folded(options.id or "") == _NO_ID and _NO_ID not in indices
+    label = find(options.label, trained.get("label"))
+    ids = find(None if has_no_id else options.id, trained.get("id"))
+    weight = find(options.weight, trained.get("weight"))
+    keep = [find_column(name, names) for name in options.keep] or find_trained(trained.get("keep", []))
+    drop = [find_column(name, names) for name in options.drop]
+    categorical = [find_column(name, names) for name in options.categorical]
+    words = [find_column(name, names) for name in options.text]
     if weight is not None and weight == label:
         raise InputError(f"The column {names[weight]!r} is both the label and the weight. Choose one.")
     if label is not None and (label in drop or options.label_file):
         raise InputError(f"The label column {names[label]!r} is also dropped, or replaced by a label file. Choose one.")
-    if twice := [place for place in words if place in (label, weight, *drop, *categorical)]:
+    if twice := [index for index in words if index in (label, weight, *drop, *categorical)]:
         raise InputError(f"The column {names[twice[0]]!r} is given as text, and for another use. Choose one.")
-    keep = keep or [place for place in map(remembered, trained.get("keep", [])) if place is not None]
-    if len({names[place] for place in keep}) < len(set(keep)):
+    if len({names[index] for index in keep}) < len(set(keep)):
         raise InputError("Two kept columns have the same name. Rename one, or keep only one.")
-    wanted = trained.get("columns", [])
-    asked = {*words, *(remembered(column["name"]) for column in wanted)}  # features whatever else they are
-    taken = {label, weight, *drop} | ({ids, *keep} - asked)
+
+    # These are features even if they are also the id or kept.
+    required = {*words, *find_trained(column["name"] for column in trained.get("columns", []))}
+    excluded = {label, weight, *drop} | ({ids, *keep} - required)
     if options.weight is None and (weight in drop or trained.get("predicting")):
         weight = None
-    unnamed = [place for place, name in enumerate(names) if folded(name) in _INDEX_NAMES[bool(place) :]]
-    if indexes := [
-        place for place in (*map(places.get, frame.row_names), *unnamed) if place not in {*taken, *asked, *categorical}
-    ]:
-        ids, taken = indexes[0] if ids is None else ids, taken | set(indexes)
-    features = [place for place in range(len(names)) if place not in taken]
-    if (trained.get("headless") or (frame.headless and frame.typed)) and list(names) not in headers_like(trained):
-        described = dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
-    else:
-        pairs = match((names[place] for place in features), (column["name"] for column in wanted))
-        described = {features[place]: wanted[pairs[place]] for place in sorted(pairs, key=pairs.__getitem__)}
-        others = [place for place in features if place not in described and names[place] not in trained.get("drop", [])]
-        features = [*described, *(others if trained.get("appending") or not described else [])]
-    categorical += [place for place, column in described.items() if column["kind"] in ("text", "hashed")]
-    words += [place for place, column in described.items() if column["kind"] == "words"]
-    for place in frame.lacking.keys() & {label, weight, *keep, *features}:
-        advice = " Use `drop`." * (place in features)
-        raise InputError(f"{frame.lacking[place]} lacks the column {names[place]!r} of the other files.{advice}")
+    unnamed = [j for j, name in enumerate(map(folded, names)) if name in _INDEX_NAMES or (j == 0 and not name)]
+    assigned = {*excluded, *required, *categorical}
+    row_names = [index for index in (*map(indices.get, frame.row_names), *unnamed) if index not in assigned]
+    excluded.update(row_names)
+    if ids is None and row_names:
+        ids = row_names[0]
+    features, described = _match_features(frame, [j for j in range(len(names)) if j not in excluded], trained)
+    if lacking := frame.lacking.keys() & {label, weight, *keep, *features}:
+        index = next(iter(lacking))
+        advice = " Use `drop`." if index in features else ""
+        raise InputError(f"{frame.lacking[index]} lacks the column {names[index]!r} of the other files.{advice}")
     return Roles(
-        label, ids, weight, keep, features, categorical, words, described, finds_ids=not (trained or has_no_id)
+        label=label,
+        id=ids,
+        weight=weight,
+        keep=keep,
+        features=features,
+        categorical=categorical + [j for j, column in described.items() if column["kind"] in ("text", "hashed")],
+        words=words + [j for j, column in described.items() if column["kind"] == "words"],
+        trained=described,
+        finds_ids=not (trained or has_no_id),
     )
+
+
+def _match_features(
+    frame: Frame, features: list[int], trained: dict[str, Any]
+) -> tuple[list[int], dict[int, dict[str, Any]]]:
+    """Return the features in the training file's order, and its descriptions. Without names, they go by position."""
+    names = frame.names
+    wanted = trained.get("columns", [])
+    if (trained.get("headless") or (frame.headless and frame.typed)) and list(names) not in headers_like(trained):
+        return features, dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
+    pairs = match((names[index] for index in features), (column["name"] for column in wanted))
+    described = {features[number]: wanted[pairs[number]] for number in sorted(pairs, key=pairs.__getitem__)}
+    if described and not trained.get("appending"):
+        return list(described), described
+    new = [index for index in features if index not in described and names[index] not in trained.get("drop", [])]
+    return [*described, *new], described
