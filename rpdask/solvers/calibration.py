@@ -1,47 +1,52 @@
-"""Fitting probabilities to scores of rows that the model has not seen."""
+"""Probabilities from held-out scores, by temperature scaling with a bias for each class:
+
+    P(c | x) = softmax(factor * score(x) + biases + log priors)[c]
+
+The log loss is minimised, with a normal prior on the biases. As in Platt (1999), "Probabilistic outputs for support
+vector machines", a label counts as slightly less than certain, so that the factor stays finite.
+"""
 
 import numpy as np
 from scipy import optimize, special
 
 from rpdask.native.jit import TINY, Array
 
+FEW_ROWS_CAUTION = 12  # for scores that are estimated from the training rows, which may be only dozens
+FOLD_CAUTION = 0.1  # for the scores of a held-out fold
 _BIAS_VARIANCE = 2.0  # a class of a few rows can shift its odds by a factor of about four
-# For scores that are estimated from the training rows, which may be only dozens; and for those of a held-out fold.
-FEW_ROWS_CAUTION, FOLD_CAUTION = 12, 0.1
 _GRADIENT_TOLERANCE = 1e-9  # so that an updated model is that of a single fit, to rounding
 
 
 def calibration(
-    scores: Array, y: Array, copies: Array, counts: Array, masses: Array, caution: float
+    scores: Array, y: Array, weights: Array, counts: Array, masses: Array, caution: float
 ) -> tuple[float, Array]:
-    """The factor on left-out log-likelihoods, and the bias for each class, that give the least log loss.
+    """Return the factor and the biases, for a weighted sample of classes with ``counts`` rows of weight ``masses``.
 
-    Biases have a normal prior. As in Platt's scaling, a label counts as slightly less than certain, so that the
-    factor stays finite. A few rows cannot show that scores are worthless, so the factor has a floor, in
-    proportion to ``caution``. Each row counts for its ``copies``. A class has ``counts`` rows of weight ``masses``.
+    A few rows cannot show that scores are worthless, so the factor has a floor, in proportion to ``caution``.
     """
     usable = counts[y] > 1  # leaving out a class's only row leaves no class
-    scores, y, copies = scores[usable], y[usable], copies[usable]
-    log_priors = np.log(np.maximum(masses / masses.sum(), TINY))
+    scores, y, weights = scores[usable], y[usable], weights[usable]
     if not len(y) or not np.ptp(scores, axis=1).any():
         return 1.0, np.zeros(len(counts))
-    rows, doubt = np.arange(len(y)), 1 / (len(y) + 2)
+    log_priors = np.log(np.maximum(masses / masses.sum(), TINY))
+    rows = np.arange(len(y))
     margins = scores - scores[rows, y][:, None]
+    smoothing = 1 / (len(y) + 2)
     targets = np.zeros_like(scores)
-    targets[rows, y] = 1 - doubt
+    targets[rows, y] = 1 - smoothing
     rival = np.where(targets > 0, -np.inf, margins).argmax(axis=1)
-    targets[rows, rival] = doubt
-    unit = np.abs(margins[rows, rival]).mean() or 1.0
-    shares = (copies / copies.mean())[:, None]
+    targets[rows, rival] = smoothing
+    scale = np.abs(margins[rows, rival]).mean() or 1.0
+    weights = (weights / weights.mean())[:, None]
 
     def loss(parameters: Array) -> tuple[float, Array]:
-        factor, biases = parameters[0] / unit, parameters[1:]
+        factor, biases = parameters[0] / scale, parameters[1:]
         logs = special.log_softmax(factor * margins + biases + log_priors, axis=1)
-        excess = shares * (np.exp(logs) - targets)
-        gradient = np.append(np.vdot(excess, margins) / unit, excess.sum(axis=0) + biases / _BIAS_VARIANCE)
-        return biases @ biases / (2 * _BIAS_VARIANCE) - np.vdot(shares * targets, logs), gradient
+        residuals = weights * (np.exp(logs) - targets)
+        gradient = np.append(np.vdot(residuals, margins) / scale, residuals.sum(axis=0) + biases / _BIAS_VARIANCE)
+        return biases @ biases / (2 * _BIAS_VARIANCE) - np.vdot(weights * targets, logs), gradient
 
     bounds = [(caution / len(y) ** 0.5, None), *[(None, None)] * len(counts)]
-    exact = {"ftol": 0, "gtol": _GRADIENT_TOLERANCE}
-    best = optimize.minimize(loss, np.append(1, 0 * counts), jac=True, bounds=bounds, options=exact).x
-    return best[0] / unit, best[1:]
+    options = {"ftol": 0, "gtol": _GRADIENT_TOLERANCE}
+    best = optimize.minimize(loss, np.append(1, 0 * counts), jac=True, bounds=bounds, options=options).x
+    return best[0] / scale, best[1:]

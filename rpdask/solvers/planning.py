@@ -1,4 +1,12 @@
-"""Measuring what a projection would cost: held-out errors, the covariance's spectrum and distorted distances."""
+"""Measures what a projection would cost, for `rpdask.plan`.
+
+With labels, the FLD is cross-validated at k = 16, 32, 64, ... in two passes. The first takes each fold's class moments
+at the largest k, from which those at every smaller k follow. The second counts each fold's errors under the other
+folds' discriminant. A few Lanczos steps then give the top eigenvalues, which the error bounds need.
+
+Without labels, it measures the distortion ``| |R x - R y|^2 / |x - y|^2 - 1 |`` over sampled pairs of rows.
+R is the sparse matrix of Kane and Nelson (2014), "Sparser Johnson-Lindenstrauss transforms".
+"""
 
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -19,155 +27,31 @@ from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.matrices import check_squarable
 from rpdask.native.products import squared_norms
 from rpdask.native.random import stream, uniforms
-from rpdask.solvers.fisher.discriminant import automatic_shrinkage, discriminant, discriminant_of_columns
+from rpdask.solvers.fisher.discriminant import automatic_shrinkage, solve_discriminant, solve_unprojected
 from rpdask.solvers.fisher.refinement import covariance_times
-from rpdask.solvers.pca import MOST_ENTRIES, Aim, eigenpairs_of, principal_axes, top_eigenpairs
+from rpdask.solvers.pca import MAX_AXIS_ENTRIES, block_lanczos, eigenpairs_of, principal_axes
 from rpdask.stats.columns import ColumnMoments, column_moments, merge_column_moments
 from rpdask.stats.moments import Moments, merge_moments, moments_of
 from rpdask.transforms.projections import KaneNelson
 from rpdask.transforms.projections.base import Precise
 from rpdask.transforms.step import Densify, Step
 
-N_FOLDS = 5  # each has a covariance of its own in every task
 SMALLEST_K = 16  # twice the entries in a column of the sparse projection
+_N_FOLDS = 5  # each has a covariance in every task
+_N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
+_SPECTRUM_TOL = 0.005  # the bounds need the eigenvalues only roughly
+_MAX_SPECTRUM_PASSES = 10
+_SAMPLED_ROWS = 1000  # for distances, if the driver can hold them
+_MAX_SAMPLED_BYTES = 2**28
+_MIN_SAMPLED_ROWS = 16
+_PAIRS_A_ROW = 8  # pairs that share no row would need a larger sample for the same precision
 
 
-class Folds(NamedTuple):
-    moments: dict[int, Moments]
-    columns: ColumnMoments
-
-
-class Ladder(NamedTuple):
-    """The rows are mapped once, to the largest k. Each rung is a matrix from there to a smaller k."""
-
-    seed: int
-    widest: Step
-    rungs: dict[int, Matrix]
-
-    def folds(self, block: Block) -> Array:
-        return (N_FOLDS * uniforms(stream(self.seed, "folds"), block.start + np.arange(len(block.y)))).astype(np.intp)
-
-
-def widths_below(limit: int) -> list[int]:
-    """The values of k to try."""
-    return [k for k in (SMALLEST_K << i for i in range(limit.bit_length())) if k < limit]
-
-
-def ladder(n_features: int, max_k: int, seed: int) -> Ladder:
-    top = n_features if n_features <= max_k else 1 << (max_k.bit_length() - 1)
-    widths = widths_below(top)
-    if n_features <= max_k:
-        rungs = {k: sp.csr_array(KaneNelson(seed, k, top).lift(np.eye(k)).T) for k in widths}
-        return Ladder(seed, Densify(top), rungs | {top: sp.eye_array(top, format="csr")})
-    # Adding neighbouring rows of a Kane-Nelson matrix gives a smaller one.
-    rungs = {k: sp.csr_array((np.ones(top), (np.arange(top) * k // top, np.arange(top)))) for k in [*widths, top]}
-    return Ladder(seed, Precise(KaneNelson(seed, top, n_features)), rungs)
-
-
-def _summarise(block: Block, ladder: Ladder, n_classes: int) -> Folds:
-    check_squarable(block.X, block.start)
-    rows, folds = ladder.widest(block.X), ladder.folds(block)
-    y, weights, members = block.y, block.row_weights, {int(fold): folds == fold for fold in np.unique(folds)}
-    moments = {f: moments_of(rows[own], y[own], n_classes, block.X.dtype, weights[own]) for f, own in members.items()}
-    return Folds(moments, column_moments(block.X, y, n_classes, weights))
-
-
-def _merge(a: Folds, b: Folds) -> Folds:
-    both = {fold: merge_moments(a.moments[fold], b.moments[fold]) for fold in a.moments.keys() & b.moments.keys()}
-    return Folds(a.moments | b.moments | both, merge_column_moments(a.columns, b.columns))
-
-
-def _sizes(data: Rows, ladder: Ladder) -> tuple[int, int]:
-    """What a pass makes of a row, and the size of its summary."""
-    width = ladder.widest.width
-    return width * data.dtype.itemsize, 8 * N_FOLDS * width**2
-
-
-def fold_moments(data: Rows, ladder: Ladder) -> Folds:
-    gather = Reduction("class-stats", _summarise, _merge, *_sizes(data, ladder))
-    return gather.over(data, ladder, len(data.labelled.classes))
-
-
-def _projected(moments: Moments, rung: Matrix) -> Moments:
-    """The kurtosis, which only shrinkage needs, is taken to be unchanged."""
-    smaller = moments._replace(means=moments.means @ rung.T, scatter=rung @ (rung @ moments.scatter).T)
-    return smaller._replace(fourth=moments.fourth * (smaller.total_spread / (moments.total_spread or 1)) ** 2)
-
-
-def _count_errors(block: Block, ladder: Ladder, models: dict[int, tuple[Array, Array]]) -> Array:
-    rows, folds, errors = ladder.widest(block.X), ladder.folds(block), np.zeros(len(ladder.rungs))
-    for fold, (weights, offsets) in models.items():
-        scores = rows[folds == fold] @ weights + offsets[:, None]
-        errors += (scores.argmax(axis=2) != block.y[folds == fold]) @ block.row_weights[folds == fold]
-    return errors
-
-
-def held_out_errors(data: Rows, ladder: Ladder, folds: Folds) -> Array:
-    """For each rung, the share of rows that the discriminant of the other folds gets wrong."""
-    models = {}
-    for fold in folds.moments:
-        training = reduce(merge_moments, (own for other, own in folds.moments.items() if other != fold))
-        weights, offsets = [], []
-        for rung in ladder.rungs.values():
-            moments = _projected(training, rung)
-            if isinstance(ladder.widest, Densify) and rung.shape[0] == ladder.widest.width:
-                model = discriminant_of_columns(moments, None)[0]
-            else:
-                model = discriminant(moments, automatic_shrinkage(moments))[0]
-            weights.append(rung.T @ model.weights)
-            offsets.append(
-                np.where(training.counts > 0, model.offsets + np.log(np.maximum(training.masses, TINY)), -np.inf)
-            )
-        models[fold] = np.array(weights), np.array(offsets)
-    errors = Reduction("held-out", _count_errors, add, *_sizes(data, ladder)).over(data, ladder, models)
-    return errors / data.labelled.masses.sum()
-
-
-N_EIGENVALUES = 8  # enough to show whether a few directions dominate; each is a column of every pass
-SPECTRUM_TOL, _MOST_PASSES = 0.005, 10  # the bounds need them only roughly
-
-
-class Measured(NamedTuple):
-    errors: dict[int, float]
-    """On held-out rows, for each k."""
-    trace: float
+class Measurements(NamedTuple):
+    errors: dict[int, float]  # cross-validated, for each k
+    trace: float  # of the within-class covariance, like the eigenvalues
     eigenvalues: list[float]
-    separations: Array
-    """Between the class means, less what sampling adds."""
-
-
-def measure(data: Rows, max_k: int, seed: int) -> Measured:
-    steps = ladder(data.n_features, max_k, seed)
-    with persisted(data) as rows:
-        folds = fold_moments(rows, steps)
-        trace = float(folds.columns.squares.sum() / data.labelled.masses.sum())
-        if len(folds.moments) < 2 or not trace:
-            raise InputError("There is too little to plan with: a few rows, or no variation within any class.")
-        errors = dict(zip(steps.rungs, held_out_errors(rows, steps, folds).tolist(), strict=True))
-        separations = _separations(folds.columns.means, data.labelled.counts, trace)
-        return Measured(errors, trace, _spectrum(rows, steps, folds), separations)
-
-
-def _spectrum(rows: Rows, steps: Ladder, folds: Folds) -> list[float]:
-    covariance = reduce(merge_moments, folds.moments.values()).scatter / rows.labelled.masses.sum()
-    found = eigenpairs_of(covariance, N_EIGENVALUES)
-    if isinstance(steps.widest, Precise):  # the projected covariance's axes are a good start
-        product, start = (
-            partial(covariance_times, rows, folds.columns.means),
-            steps.widest.projection.lift(found.vectors),
-        )
-        found = top_eigenpairs(product, start, N_EIGENVALUES, Aim(SPECTRUM_TOL, _MOST_PASSES))
-    return found.values.tolist()
-
-
-def _separations(means: Array, counts: Array, trace: float) -> Array:
-    noise = trace * counts.sum() / max(1, counts.sum() - len(counts)) * np.add.outer(1 / counts, 1 / counts)
-    return np.sqrt(np.maximum(squareform(pdist(means, "sqeuclidean")) - noise, 0))
-
-
-_SAMPLED_ROWS, _SAMPLED_BYTES, _FEWEST_ROWS = 1000, 2**28, 16  # half a million pairs, if the driver can hold their rows
-_PARTNERS = 8  # of each row. Pairs that share no row would need a larger sample for the same precision.
-_MOST_PAIRS = 0.95  # as `Distortion` says
+    separations: Array  # between the class means, less what sampling adds
 
 
 @dataclass(frozen=True)
@@ -181,25 +65,147 @@ class Distortion:
     worst: float
 
 
-class Spread(NamedTuple):
-    trace: float
-    eigenvalues: list[float]
-    distortions: list[Distortion]
+class _NestedProjections(NamedTuple):
+    widest: Step  # maps the rows once, to the largest k
+    narrowing: dict[int, Matrix]  # from there to each k
 
 
-def measure_spread(data: Rows, max_k: int, seed: int) -> Spread:
-    size = int(np.clip(_SAMPLED_BYTES / data.row_bytes if not data.sparse else np.inf, _FEWEST_ROWS, _SAMPLED_ROWS))
+class _FoldMoments(NamedTuple):
+    moments: dict[int, Moments]  # of each fold that has rows
+    columns: ColumnMoments
+
+
+def measure(data: Rows, max_k: int, seed: int) -> Measurements:
+    """Measure the FLD's error at each k up to ``max_k``, and the quantities in its bounds."""
+    projections = _nested_projections(data.n_features, max_k, seed)
+    with persisted(data) as rows:
+        gather = Reduction("class-stats", _summarise, _merge, *_pass_bytes(rows, projections))
+        folds = gather.over(rows, projections.widest, len(rows.labelled.classes), seed)
+        trace = float(folds.columns.squares.sum() / data.labelled.masses.sum())
+        if len(folds.moments) < 2 or not trace:
+            raise InputError("There is too little to plan with: a few rows, or no variation within any class.")
+        return Measurements(
+            errors=_cross_validate(rows, projections, folds, seed),
+            trace=trace,
+            eigenvalues=_spectrum(rows, projections.widest, folds),
+            separations=_separations(folds.columns.means, data.labelled.counts, trace),
+        )
+
+
+def measure_spread(data: Rows, max_k: int, seed: int) -> tuple[float, list[float], list[Distortion]]:
+    """Return the covariance's trace and top eigenvalues, and the distortion at each k up to ``max_k``."""
+    affordable = np.inf if data.sparse else _MAX_SAMPLED_BYTES / data.row_bytes
+    size = int(np.clip(affordable, _MIN_SAMPLED_ROWS, _SAMPLED_ROWS))
     X = random_rows(data, size, seed, "sample-rows")[0].astype(float)
-    steps = range(1, min(_PARTNERS + 1, X.shape[0]))
-    squares = np.concatenate([[], *(squared_norms(X[step:] - X[:-step]) for step in steps)])
-    if not (apart := squares > 0).any():
+    squares = _squared_pair_distances(X)
+    apart = squares > 0
+    if not apart.any():
         raise InputError("There is too little to plan with: one row, or rows that are all alike.")
     distortions = []
-    for k in widths_below(min(max_k + 1, data.n_features)):
-        Z = KaneNelson(seed, k, data.n_features)(X)
-        projected = np.concatenate([squared_norms(Z[step:] - Z[:-step]) for step in steps])
+    for k in _widths_below(min(max_k + 1, data.n_features)):
+        projected = _squared_pair_distances(KaneNelson(seed, k, data.n_features)(X))
         changes = np.abs(projected[apart] / squares[apart] - 1)
-        distortions.append(Distortion(k, *np.quantile(changes, [0.5, _MOST_PAIRS, 1]).tolist()))
-    axes = principal_axes(data, int(np.clip(MOST_ENTRIES // data.n_features, 1, N_EIGENVALUES)), seed, SPECTRUM_TOL)
+        distortions.append(Distortion(k, *np.quantile(changes, [0.5, 0.95, 1]).tolist()))
+    count = int(np.clip(MAX_AXIS_ENTRIES // data.n_features, 1, _N_EIGENVALUES))
+    axes = principal_axes(data, count, seed, _SPECTRUM_TOL)
     assert axes.shares is not None
-    return Spread(float(axes.variances[0] / axes.shares[0]), axes.variances.tolist(), distortions)
+    return float(axes.variances[0] / axes.shares[0]), axes.variances.tolist(), distortions
+
+
+def _squared_pair_distances(X: Matrix) -> Array:
+    offsets = range(1, min(_PAIRS_A_ROW + 1, X.shape[0]))
+    return np.concatenate([[], *(squared_norms(X[offset:] - X[:-offset]) for offset in offsets)])
+
+
+def _widths_below(limit: int) -> list[int]:
+    return [k for k in (SMALLEST_K << i for i in range(limit.bit_length())) if k < limit]
+
+
+def _nested_projections(n_features: int, max_k: int, seed: int) -> _NestedProjections:
+    if n_features <= max_k:
+        widths = _widths_below(n_features)
+        narrowing = {k: sp.csr_array(KaneNelson(seed, k, n_features).lift(np.eye(k)).T) for k in widths}
+        return _NestedProjections(Densify(n_features), narrowing | {n_features: sp.eye_array(n_features, format="csr")})
+    # Adding neighbouring rows of a Kane-Nelson matrix gives a smaller one.
+    top = 1 << (max_k.bit_length() - 1)
+    rows = np.arange(top)
+    narrowing = {k: sp.csr_array((np.ones(top), (rows * k // top, rows))) for k in [*_widths_below(top), top]}
+    return _NestedProjections(Precise(KaneNelson(seed, top, n_features)), narrowing)
+
+
+def _pass_bytes(data: Rows, projections: _NestedProjections) -> tuple[int, int]:
+    """Return the bytes that a pass makes of a row, and those of its summary."""
+    width = projections.widest.width
+    return width * data.dtype.itemsize, 8 * _N_FOLDS * width**2
+
+
+def _folds_of(block: Block, seed: int) -> Array:
+    return (_N_FOLDS * uniforms(stream(seed, "folds"), block.start + np.arange(len(block.y)))).astype(np.intp)
+
+
+def _summarise(block: Block, projection: Step, n_classes: int, seed: int) -> _FoldMoments:
+    check_squarable(block.X, block.start)
+    Z = projection(block.X)
+    folds = _folds_of(block, seed)
+    moments = {}
+    for fold in np.unique(folds).tolist():
+        rows = folds == fold
+        moments[fold] = moments_of(Z[rows], block.y[rows], n_classes, block.X.dtype, block.row_weights[rows])
+    return _FoldMoments(moments, column_moments(block.X, block.y, n_classes, block.row_weights))
+
+
+def _merge(a: _FoldMoments, b: _FoldMoments) -> _FoldMoments:
+    both = {fold: merge_moments(a.moments[fold], b.moments[fold]) for fold in a.moments.keys() & b.moments.keys()}
+    return _FoldMoments(a.moments | b.moments | both, merge_column_moments(a.columns, b.columns))
+
+
+def _cross_validate(data: Rows, projections: _NestedProjections, folds: _FoldMoments, seed: int) -> dict[int, float]:
+    """Return, for each k, the share of rows that the discriminant of the other folds gets wrong."""
+    models = {}
+    for fold in folds.moments:
+        training = reduce(merge_moments, (moments for other, moments in folds.moments.items() if other != fold))
+        log_masses = np.log(np.maximum(training.masses, TINY))
+        weights, offsets = [], []
+        for k, matrix in projections.narrowing.items():
+            moments = _projected(training, matrix)
+            if isinstance(projections.widest, Densify) and k == projections.widest.width:
+                model, _ = solve_unprojected(moments, None)
+            else:
+                model, _ = solve_discriminant(moments, automatic_shrinkage(moments))
+            weights.append(matrix.T @ model.weights)
+            offsets.append(np.where(training.counts > 0, model.offsets + log_masses, -np.inf))
+        models[fold] = np.array(weights), np.array(offsets)
+    count = Reduction("held-out", _count_errors, add, *_pass_bytes(data, projections))
+    errors = count.over(data, projections, models, seed) / data.labelled.masses.sum()
+    return dict(zip(projections.narrowing, errors.tolist(), strict=True))
+
+
+def _projected(moments: Moments, matrix: Matrix) -> Moments:
+    """Return the moments of projected rows. The kurtosis, which only shrinkage needs, is taken to be unchanged."""
+    smaller = moments._replace(means=moments.means @ matrix.T, scatter=matrix @ (matrix @ moments.scatter).T)
+    return smaller._replace(fourth=moments.fourth * (smaller.total_spread / (moments.total_spread or 1)) ** 2)
+
+
+def _count_errors(block: Block, projections: _NestedProjections, models: dict[int, tuple], seed: int) -> Array:
+    Z = projections.widest(block.X)
+    folds = _folds_of(block, seed)
+    errors = np.zeros(len(projections.narrowing))
+    for fold, (weights, offsets) in models.items():
+        scores = Z[folds == fold] @ weights + offsets[:, None]
+        errors += (scores.argmax(axis=2) != block.y[folds == fold]) @ block.row_weights[folds == fold]
+    return errors
+
+
+def _spectrum(data: Rows, projection: Step, folds: _FoldMoments) -> list[float]:
+    covariance = reduce(merge_moments, folds.moments.values()).scatter / data.labelled.masses.sum()
+    pairs = eigenpairs_of(covariance, _N_EIGENVALUES)
+    if isinstance(projection, Precise):  # the projected covariance's axes are a good start
+        product = partial(covariance_times, data, folds.columns.means)
+        start = projection.projection.lift(pairs.vectors)
+        pairs = block_lanczos(product, start, _N_EIGENVALUES, _SPECTRUM_TOL, _MAX_SPECTRUM_PASSES)
+    return pairs.values.tolist()
+
+
+def _separations(means: Array, counts: Array, trace: float) -> Array:
+    noise = trace * counts.sum() / max(1, counts.sum() - len(counts)) * np.add.outer(1 / counts, 1 / counts)
+    return np.sqrt(np.maximum(squareform(pdist(means, "sqeuclidean")) - noise, 0))

@@ -28,12 +28,13 @@ ROWS = {
 def sampling(request, monkeypatch, small_partitions):
     if request.param == "sampled":
         monkeypatch.setattr(kmeans, "_SAMPLED_ROWS_A_CLUSTER", 80)
-        monkeypatch.setattr(kmeans, "_FEWEST_SAMPLED", 80)
+        monkeypatch.setattr(kmeans, "_MIN_SAMPLED_ROWS", 80)
 
 
 @pytest.mark.parametrize("X", ROWS.values(), ids=ROWS)
 def test_the_inertia_is_true_and_as_low_as_scikit_learns(X, sampling):
-    model, exact = KMeans(6, random_state=0).fit(X), dense(X).astype(float)
+    model = KMeans(6, random_state=0).fit(X)
+    exact = dense(X).astype(float)
     distances = cdist(exact, model.cluster_centers_)
     assert model.inertia_ == pytest.approx(np.square(distances.min(axis=1)).sum(), rel=1e-6)
     assert model.score(X) == pytest.approx(-model.inertia_)
@@ -45,10 +46,9 @@ def test_the_inertia_is_true_and_as_low_as_scikit_learns(X, sampling):
 def test_a_tiny_distant_cluster_is_not_missed(sampling):
     X = BLOBS.copy()
     X[[3, 900]] = 300
+    expected = np.where(X[:, 0] == 300, 6, PLANTED)
     for seed in range(3):
-        assert (
-            adjusted_rand_score(KMeans(7, random_state=seed).fit_predict(X), np.where(X[:, 0] == 300, 6, PLANTED)) == 1
-        )
+        assert adjusted_rand_score(KMeans(7, random_state=seed).fit_predict(X), expected) == 1
 
 
 @pytest.mark.parametrize("form", [np.asarray, pytest.param(sp.csr_array, marks=pytest.mark.slow)])
@@ -60,7 +60,7 @@ def test_weights_stores_and_workers(form, tmp_path, on_cluster, sampling):
     rpdask.save(model, tmp_path / "model")
     labels = rpdask.load(tmp_path / "model").predict(BLOBS)
     assert adjusted_rand_score(labels, PLANTED) == 1
-    means = [np.average(BLOBS[labels == own], 0, weights[labels == own]) for own in range(6)]
+    means = [np.average(BLOBS[labels == label], 0, weights[labels == label]) for label in range(6)]
     np.testing.assert_allclose(model.cluster_centers_, means, atol=1e-9)
 
 

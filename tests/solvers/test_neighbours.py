@@ -14,18 +14,18 @@ from tests.samples import dense, texts
 pytestmark = pytest.mark.filterwarnings("ignore:The column")
 RNG = np.random.default_rng(0)
 FLAT = RNG.normal(size=(1300, 70))
-FALLING = FLAT / np.arange(1, 71)
+DECAYING = FLAT / np.arange(1, 71)
 ROWS = {
     "flat": FLAT,
-    "falling": FALLING,
-    "far from zero": (FALLING + 1000).astype(np.float32),
-    "two far groups": (FALLING + 1e4 * (FLAT[:, -1:] > 0)).astype(np.float32),
+    "decaying": DECAYING,
+    "far from zero": (DECAYING + 1000).astype(np.float32),
+    "two far groups": (DECAYING + 1e4 * (FLAT[:, -1:] > 0)).astype(np.float32),
     "all units": FLAT * np.logspace(-6, 9, 70),
-    "sentinels": np.where(FLAT > 2.7, -9999, FALLING).astype(np.float32),
-    "tiny": (FALLING * 1e-30).astype(np.float32),
-    "some rows huge": (FALLING * np.where(FLAT[:, -1:] > 1, 1e25, 1)).astype(np.float32),
-    "some rows tiny": FALLING * np.where(FLAT[:, -1:] > 1, 1e-40, 1),
-    "ties": np.rint(FALLING),
+    "sentinels": np.where(FLAT > 2.7, -9999, DECAYING).astype(np.float32),
+    "tiny": (DECAYING * 1e-30).astype(np.float32),
+    "some rows huge": (DECAYING * np.where(FLAT[:, -1:] > 1, 1e25, 1)).astype(np.float32),
+    "some rows tiny": DECAYING * np.where(FLAT[:, -1:] > 1, 1e-40, 1),
+    "ties": np.rint(DECAYING),
     "text": texts(1300, 5000)[0],
     "long rows of equal values": sp.csr_array(0.1 * (np.random.default_rng(1).random((150, 3000)) < 0.5)),
     "sparse with an offset": sp.hstack([texts(1300, 60)[0], np.full((1300, 1), 1e9)], "csr"),
@@ -53,13 +53,13 @@ def test_of_equally_near_rows_the_first_wins_however_they_are_cut(small_partitio
     np.testing.assert_array_equal(rows, np.argsort(cdist(X[:70], X), kind="stable")[:, :20])
 
 
-@pytest.mark.parametrize(("X", "projects"), [(FALLING**3, True), (FLAT, False)])
+@pytest.mark.parametrize(("X", "projects"), [(DECAYING**3, True), (FLAT, False)])
 def test_a_projection_is_used_only_where_it_rules_rows_out(X, projects, monkeypatch):
     monkeypatch.setattr(neighbours, "_SAMPLED_SHARE", 1)
-    model, queries = NearestNeighbors(2, random_state=0).fit(X[:1000]), np.tile(X[1000:], (4, 1))
-    assert (
-        neighbours.Index.of(model._fitted.facts["index"].data, False, "auto", 0)._cheapest(queries, 2).axes is not None
-    ) == projects
+    model = NearestNeighbors(2, random_state=0).fit(X[:1000])
+    queries = np.tile(X[1000:], (4, 1))
+    bound = neighbours.Index.of(model._fitted.facts["index"].data, False, "auto", 0)._cheapest_bound(queries, 2)
+    assert (bound.axes is not None) == projects
     assert sum(found.n_measured for found in neighbours_of(model, queries)) < 0.03 * 1000 * len(queries)
 
 
@@ -79,10 +79,11 @@ def test_float32_rows_that_point_nearly_one_way_keep_their_angles():
 
 
 def test_rows_that_changed_since_the_fit_are_searched_as_they_are(monkeypatch):
-    monkeypatch.setattr(neighbours, "_FEWEST_SAMPLED", 100)
-    model = NearestNeighbors(3).fit(X := FALLING.copy())
+    monkeypatch.setattr(neighbours, "_MIN_SAMPLED_ROWS", 100)
+    X = DECAYING.copy()
+    model = NearestNeighbors(3).fit(X)
     X += 5
-    assert_exact(model.kneighbors(FALLING[:20]), X, FALLING[:20])
+    assert_exact(model.kneighbors(DECAYING[:20]), X, DECAYING[:20])
 
 
 def test_a_row_of_weight_zero_is_no_neighbour(tmp_path):
@@ -93,21 +94,21 @@ def test_a_row_of_weight_zero_is_no_neighbour(tmp_path):
 
 
 def test_without_queries_no_row_is_its_own_neighbour(monkeypatch):
-    monkeypatch.setattr(neighbours, "_MOST_QUERIES", 70)
-    X = np.vstack([FALLING[:200], np.zeros((9, 70))])
+    monkeypatch.setattr(neighbours, "_MAX_QUERIES", 70)
+    X = np.vstack([DECAYING[:200], np.zeros((9, 70))])
     distances, rows = NearestNeighbors(4).fit(X).kneighbors()
     np.testing.assert_allclose(distances, np.sort(cdist(X, X))[:, 1:5])
     assert (rows != np.arange(len(X))[:, None]).all()
 
 
-@pytest.mark.parametrize("X", [FALLING[:400], texts(400, 300)[0]], ids=["dense", "sparse"])
+@pytest.mark.parametrize("X", [DECAYING[:400], texts(400, 300)[0]], ids=["dense", "sparse"])
 def test_stores_and_lazy_queries_on_workers(X, tmp_path, on_cluster, small_chunks, monkeypatch):
-    monkeypatch.setattr(neighbours, "_MOST_QUERIES", 50)
-    store, queries = ingest(X, tmp_path / "store"), dense(X[:80]).astype(np.float32)
+    monkeypatch.setattr(neighbours, "_MAX_QUERIES", 50)
+    store = ingest(X, tmp_path / "store")
+    queries = dense(X[:80]).astype(np.float32)
     with on_cluster():
-        assert_exact(
-            NearestNeighbors(n_components=8).fit(store).kneighbors(da.from_array(queries, (30, -1))), X, queries
-        )
+        model = NearestNeighbors(n_components=8).fit(store)
+        assert_exact(model.kneighbors(da.from_array(queries, (30, -1))), X, queries)
 
 
 def test_unsorted_entries_are_left_as_they_are():

@@ -14,14 +14,15 @@ from tests.samples import blobs, dense, texts
 pytestmark = pytest.mark.filterwarnings("ignore:The column")
 
 
-def falling(n, d, power=1.0, seed=0):
+def decaying(n, d, power=1.0, seed=0):
     rng = np.random.default_rng(seed)
     return rng.normal(size=(n, d)) * np.arange(1, d + 1) ** -power @ np.linalg.qr(rng.normal(size=(d, d)))[0] + 3
 
 
 def assert_holds_the_variance(model, X, weights=None):
     X = dense(X).astype(float).repeat(1 if weights is None else weights, axis=0)
-    k, exact = model.n_components_, np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / (len(X) - 1)
+    k = model.n_components_
+    exact = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / (len(X) - 1)
     Z = model.transform(X)
     np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(k), atol=1e-8)
     np.testing.assert_allclose(model.explained_variance_, Z.var(axis=0, ddof=1), rtol=1e-3, atol=1e-9 * exact[0])
@@ -33,20 +34,21 @@ def assert_holds_the_variance(model, X, weights=None):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of vectors in each pass, or None where the covariance is formed."""
-    seen, real = [], pca.covariance_pass
+    seen = []
+    real = pca._covariance_pass
 
     def noted(data, origin, vectors):
         seen.append(vectors if vectors is None else vectors.shape[1])
         return real(data, origin, vectors)
 
-    monkeypatch.setattr(pca, "covariance_pass", noted)
-    monkeypatch.setattr(pca, "_FEWEST_SAMPLED", 0)
+    monkeypatch.setattr(pca, "_covariance_pass", noted)
+    monkeypatch.setattr(pca, "_MIN_SAMPLED_ROWS", 0)
     return seen
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_narrow_rows_give_scikit_learns_components(form, small_partitions):
-    X = falling(300, 20)
+    X = decaying(300, 20)
     ours, theirs = PCA(5).fit(form(X)), decomposition.PCA(5).fit(X)
     for name in "components_", "mean_", "explained_variance_", "explained_variance_ratio_":
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9)
@@ -55,16 +57,18 @@ def test_narrow_rows_give_scikit_learns_components(form, small_partitions):
 
 @pytest.mark.parametrize(("power", "expected"), [(1.0, [12]), (0.0, [12, None])])
 def test_a_samples_axes_are_kept_only_if_all_rows_bear_them_out(power, expected, passes):
-    X = falling(8000, 80, power) * np.r_[3, 3, np.ones(78)] ** power
+    X = decaying(8000, 80, power) * np.r_[3, 3, np.ones(78)] ** power
     assert_holds_the_variance(PCA(2, random_state=0).fit(X), X)
     assert passes[: len(expected)] == expected
 
 
 def test_a_few_rows_that_the_sample_missed_are_found(passes):
-    X = falling(8000, 80)
+    X = decaying(8000, 80)
     X[[17, 4000], [5, 70]] += 500
-    rare, heavy = np.c_[falling(8000, 80), np.zeros(8000)], np.ones(8000, int)
-    rare[17, -1], heavy[17] = 200, 300
+    rare = np.c_[decaying(8000, 80), np.zeros(8000)]
+    rare[17, -1] = 200
+    heavy = np.ones(8000, int)
+    heavy[17] = 300
     for seed in range(3):
         assert_holds_the_variance(PCA(2, random_state=seed).fit(X), X)
         assert_holds_the_variance(PCA(2, random_state=seed).fit(rare), rare)
@@ -74,12 +78,14 @@ def test_a_few_rows_that_the_sample_missed_are_found(passes):
 
 
 def test_weights_that_add_up_to_one_change_nothing():
-    model = PCA(3).fit(X := falling(100, 12), sample_weight=np.full(100, 0.01))
+    X = decaying(100, 12)
+    model = PCA(3).fit(X, sample_weight=np.full(100, 0.01))
     np.testing.assert_allclose(model.explained_variance_, decomposition.PCA(3).fit(X).explained_variance_)
 
 
 def test_a_sentinel_in_the_first_rows_costs_no_digits():
-    X, weights = falling(3000, 12).astype(np.float32), np.r_[np.full(64, 1e-12), np.ones(2936)]
+    X = decaying(3000, 12).astype(np.float32)
+    weights = np.r_[np.full(64, 1e-12), np.ones(2936)]
     X[:64, 0] = -9999
     exact = np.linalg.eigvalsh(np.cov(X.T, aweights=weights))[:-7:-1]
     np.testing.assert_allclose(PCA(6).fit(X, sample_weight=weights).explained_variance_, exact, rtol=1e-3)
@@ -87,7 +93,7 @@ def test_a_sentinel_in_the_first_rows_costs_no_digits():
 
 @pytest.mark.parametrize("first_unit", [2, 1e4], ids=["a spike in a flat spectrum", "one dominant column"])
 def test_each_wide_component_is_right_by_itself(first_unit, monkeypatch):
-    monkeypatch.setattr(pca, "_WIDEST_FORMED", 100)
+    monkeypatch.setattr(pca, "_MAX_FORMED_WIDTH", 100)
     X = np.random.default_rng(0).normal(size=(1500, 300)) * np.r_[first_unit, 1.7, np.ones(298)]
     exact = decomposition.PCA(2, svd_solver="full").fit(X).explained_variance_
     np.testing.assert_allclose(PCA(2, random_state=0).fit(X).explained_variance_, exact, rtol=0.02)
@@ -101,36 +107,39 @@ def test_unix_times_in_sparse_rows_leave_the_shares_right():
 
 
 WIDE = {
-    "falling": lambda: falling(200, 300),
-    "flat": lambda: falling(400, 300, 0),
-    "of rank 3": lambda: falling(200, 3) @ falling(3, 300),
-    "four rows": lambda: falling(4, 300),
+    "decaying": lambda: decaying(200, 300),
+    "flat": lambda: decaying(400, 300, 0),
+    "of rank 3": lambda: decaying(200, 3) @ decaying(3, 300),
+    "four rows": lambda: decaying(4, 300),
     "text": lambda: texts(300, 1000)[0],
     "sparse with a large offset": lambda: sp.hstack([texts(300, 1000)[0], np.full((300, 1), 2026.0)], "csr"),
-    "float32 with a large offset": lambda: (falling(200, 300) + 1000).astype(np.float32),
-    "huge float32": lambda: (falling(200, 300) * 1e22).astype(np.float32),
+    "float32 with a large offset": lambda: (decaying(200, 300) + 1000).astype(np.float32),
+    "huge float32": lambda: (decaying(200, 300) * 1e22).astype(np.float32),
 }
 
 
 @pytest.mark.parametrize("make", WIDE.values(), ids=WIDE)
 def test_wide_rows_need_no_covariance(make, passes, monkeypatch, small_partitions):
-    monkeypatch.setattr(pca, "_WIDEST_FORMED", 100)
-    assert_holds_the_variance(PCA(6, random_state=0).fit(X := make()), X)
+    monkeypatch.setattr(pca, "_MAX_FORMED_WIDTH", 100)
+    X = make()
+    assert_holds_the_variance(PCA(6, random_state=0).fit(X), X)
     assert None not in passes
 
 
-def test_a_full_basis_starts_anew_and_an_unfinished_search_warns(monkeypatch):
-    monkeypatch.setattr(pca, "_MOST_BLOCKS", 3)
-    assert_holds_the_variance(PCA(6, random_state=0).fit(X := texts(300, 1000)[0]), X)
-    monkeypatch.setattr(pca, "_MOST_PASSES", 2)
+def test_a_full_basis_restarts_and_an_unfinished_search_warns(monkeypatch):
+    monkeypatch.setattr(pca, "_MAX_BLOCKS", 3)
+    X = texts(300, 1000)[0]
+    assert_holds_the_variance(PCA(6, random_state=0).fit(X), X)
+    monkeypatch.setattr(pca, "_MAX_PASSES", 2)
     with pytest.warns(UserWarning, match="After 2 passes"):
         PCA(6, random_state=0).fit(X)
 
 
-@pytest.mark.parametrize("X", [falling(100, 12), texts(100, 500)[0]], ids=["dense", "sparse"])
+@pytest.mark.parametrize("X", [decaying(100, 12), texts(100, 500)[0]], ids=["dense", "sparse"])
 def test_weights_stores_and_workers(X, tmp_path, on_cluster, small_chunks):
     weights = np.arange(100) % 3
-    assert_holds_the_variance(model := PCA(3, random_state=0).fit(X, sample_weight=weights), X, weights)
+    model = PCA(3, random_state=0).fit(X, sample_weight=weights)
+    assert_holds_the_variance(model, X, weights)
     with on_cluster():
         on_workers = PCA(3, random_state=0).fit(ingest(X, tmp_path / "store"), sample_weight=weights)
     rpdask.save(on_workers, tmp_path / "model")
@@ -143,7 +152,8 @@ def test_as_a_classifiers_projection(settings, tmp_path):
     X, y = blobs(400, 30, 3)
     X += 5
     rpdask.save(CompressiveFLD(shrinkage=0, **settings).fit(X, y), tmp_path / "model")
-    model, theirs = rpdask.load(tmp_path / "model"), make_pipeline(decomposition.PCA(4), LinearDiscriminantAnalysis())
+    model = rpdask.load(tmp_path / "model")
+    theirs = make_pipeline(decomposition.PCA(4), LinearDiscriminantAnalysis())
     np.testing.assert_allclose(model.predict_proba(X), theirs.fit(X, y).predict_proba(X), atol=0.01)
     np.testing.assert_allclose(model.projection_.components_, theirs[0].components_, atol=1e-9)
     np.testing.assert_allclose(
@@ -154,7 +164,7 @@ def test_as_a_classifiers_projection(settings, tmp_path):
 
 
 def test_limits():
-    assert PCA().fit_transform(falling(10, 4)).shape == (10, 4)
+    assert PCA().fit_transform(decaying(10, 4)).shape == (10, 4)
     assert not PCA(2).fit(np.ones((5, 3))).explained_variance_ratio_.any()
     with pytest.raises(InputError, match="more than 134,217,728 entries"):
         PCA().fit(sp.eye_array(10, 2**24, format="csr"))

@@ -16,10 +16,10 @@ SPECTRA = {
 @pytest.mark.parametrize("spectrum", SPECTRA.values(), ids=SPECTRA)
 @pytest.mark.parametrize("max_k", [32, 512])
 def test_a_planted_spectrum_and_separation(spectrum, max_k):
-    rng, y = np.random.default_rng(0), np.arange(20_000) % 2
-    X = (rng.normal(size=(20_000, 300)) * spectrum**0.5 + 3 * y[:, None] * np.eye(300)[9]) @ np.linalg.qr(
-        rng.normal(size=(300, 300))
-    )[0]
+    rng = np.random.default_rng(0)
+    y = np.arange(20_000) % 2
+    X = rng.normal(size=(20_000, 300)) * spectrum**0.5 + 3 * y[:, None] * np.eye(300)[9]
+    X = X @ np.linalg.qr(rng.normal(size=(300, 300)))[0]
     result = plan((X + 1000).astype(np.float32), y, max_k=max_k)
     found = result.trace, result.top_eigenvalue, result.effective_rank, result.separation
     assert found == pytest.approx((spectrum.sum(), spectrum[0], spectrum.sum() / spectrum[0], 3), rel=0.05)
@@ -40,12 +40,8 @@ def test_errors_are_those_of_cross_validation(max_k, small_partitions):
     X, y = blobs(3000, 400, 3, separation=2)
     result = plan(X, y, max_k=max_k)
     for trial in result.trials[2:]:
-        peer = np.mean(
-            [
-                cross_val_score(CompressiveFLD(None if trial.k == 400 else trial.k, random_state=seed), X, y)
-                for seed in range(3)
-            ]
-        )
+        k = None if trial.k == 400 else trial.k
+        peer = np.mean([cross_val_score(CompressiveFLD(k, random_state=seed), X, y) for seed in range(3)])
         assert trial.error == pytest.approx(1 - peer, abs=0.05)
     assert (result.recommended_k, result.refine) == ((128, True) if max_k == 128 else (400, False))
 

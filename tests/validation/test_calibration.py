@@ -15,14 +15,17 @@ def drawn(factor, biases, n_rows=40_000):
 
 @pytest.mark.parametrize("factor", [1e-3, 1, 50])
 def test_the_factor_and_the_biases_of_a_softmax_are_found(factor):
-    scores, y = drawn(factor, true_biases := np.array([0, 1, -1]))
+    true_biases = np.array([0, 1, -1])
+    scores, y = drawn(factor, true_biases)
     found, biases = calibration(scores, y, np.ones(len(y)), np.bincount(y), np.bincount(y), FOLD_CAUTION)
     assert found == pytest.approx(factor, rel=0.03)
     np.testing.assert_allclose(softmax(biases + np.log(np.bincount(y))), softmax(true_biases), atol=0.01)
 
 
-def test_a_sample_that_favours_a_class_is_set_right_by_its_copies():
-    scores, y = drawn(1, true_biases := np.array([0, -3]))
+def test_a_sample_that_favours_a_class_is_set_right_by_its_weights():
+    true_biases = np.array([0, -3])
+    scores, y = drawn(1, true_biases)
     kept = (y == 1) | (np.arange(len(y)) % 10 == 0)
-    _, biases = calibration(scores[kept], y[kept], np.where(y[kept], 1, 10), *[np.bincount(y)] * 2, FOLD_CAUTION)
+    counts = np.bincount(y)
+    _, biases = calibration(scores[kept], y[kept], np.where(y[kept], 1, 10), counts, counts, FOLD_CAUTION)
     np.testing.assert_allclose(np.diff(biases + np.log(np.bincount(y))), np.diff(true_biases), atol=0.1)

@@ -1,1 +1,1 @@
-"""Fisher's discriminant. Start at `fit`; `statistics` is the pass, and `discriminant` the solver."""
+"""Fisher's linear discriminant (FLD). Start at `fit`; `statistics` is the pass, and `discriminant` the solver."""

@@ -1,10 +1,22 @@
-"""The compressive and the kernel FLD: gather class statistics, solve, average, refine and calibrate."""
+"""The compressive and the kernel FLD.
+
+1. One pass takes the class moments under each random projection (`statistics`).
+2. Each projection's discriminant is solved (`discriminant`), and their scores are averaged.
+3. Further passes may refine the weights on the uncompressed rows (`refinement`).
+4. Averaging and refining change the scale of the scores, so they are calibrated on leave-one-out scores.
+
+The kernel FLD is the same discriminant, of the rows' coordinates in a subspace of the kernel's feature space.
+
+Kabán and Durrant, "Dimension-adaptive bounds on compressive FLD classification".
+Mika, Rätsch, Weston, Schölkopf and Müller (1999), "Fisher discriminant analysis with kernels".
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rpdask.engine.checkpoint import remembered
 from rpdask.engine.outputs import measured_row_bytes, random_rows
@@ -22,66 +34,38 @@ from rpdask.solvers.fisher.discriminant import (
     automatic_shrinkage,
     average,
     class_priors,
-    discriminant,
-    discriminant_of_columns,
     head_of,
     inverse_root,
+    solve_discriminant,
+    solve_unprojected,
 )
 from rpdask.solvers.fisher.refinement import refine
 from rpdask.solvers.fisher.statistics import (
     CalibrationSample,
-    Statistics,
+    ClassStatistics,
     class_statistics,
     statistics_of,
     with_more_classes,
 )
 from rpdask.solvers.preprocessing import KERNELS_WITH_GAMMA, KernelChoice, end_rows, warn_of_units
+from rpdask.stats.moments import Moments
 from rpdask.transforms.kernels import KernelCombinations
 from rpdask.transforms.projections.base import lift, precise
 from rpdask.transforms.projections.dense import Gaussian
 from rpdask.transforms.step import Densify, LinearScores, Step
 
-_LEAST_REMAINDER = 1e-3  # a row that alone spans a direction would leave nothing to invert
+_MAX_KEPT_ENTRIES = 2**25  # 256 MB of covariances may be kept for updates; a larger model would be slow to save
+_STANDARD_ERRORS = 2  # by which refined leave-one-out scores must beat the exact ones, to be trusted
+_MIN_REMAINDER = 1e-3  # of 1 - leverage: a row that alone spans a direction would leave nothing to invert
+_MAX_KERNEL_COMPONENTS = 10_000  # an eigendecomposition of this size takes minutes
+_MAX_GRAM_ROWS = 100_000  # 1e10 kernel values in each of two passes
+_SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
+_LANDMARK_MEMORY_SHARE = 1 / 4  # gathering, ordering and centring the landmarks each make a copy
 
 
-def left_out_scores(
-    model: Discriminant, scores: Array, mahalanobis: Array, sample: CalibrationSample, masses: Array, shrinkage: float
-) -> Array:
-    """The log-likelihoods that training rows would get had each been left out.
-
-    Let u be a row minus its class mean, v that mean minus another class's, and write ``uv`` for ``u' A^-1 v``.
-    ``mahalanobis`` is ``uu``, and ``scores`` are the rows times the weights. Without a row of weight w, u grows by
-    the factor ``g = n_class / (n_class - w)`` and A loses ``r u u'``, where ``r = (1 - shrinkage) w g / n``. By Sherman
-    and Morrison's formula, the row's squared distance is then
-
-        to another class:  uu + 2 uv + vv + r (uu + uv)^2 / (1 - r uu)
-        to its own:        g^2 uu / (1 - r uu)
-    """
-    y, weights = sample.y, sample.weights
-    rows, separations = np.arange(len(y)), model.separations
-    classes, places = np.unique(y, return_inverse=True)
-    mean_by_weights = (model.means[classes] @ model.weights)[places]
-    weights_by_mean = (model.means @ model.weights[:, classes]).T[places]  # the same, unless refining stopped early
-    u_by_weights = scores - model.at_mean - mean_by_weights
-    uu = mahalanobis[:, None]
-    uv = u_by_weights[rows, y][:, None] - u_by_weights
-    vv = separations[y][:, None] - mean_by_weights - weights_by_mean + separations
-    g = masses[y] / np.where(masses[y] > weights, masses[y] - weights, weights)
-    r = (1 - shrinkage) * weights * g / masses.sum()
-    remainder = np.maximum(1 - r * mahalanobis, _LEAST_REMAINDER)
-    distances = uu + 2 * uv + vv + (r / remainder)[:, None] * (uu + uv) ** 2
-    distances[rows, y] = g**2 * mahalanobis / remainder
-    return -distances / 2
-
-
-_MOST_KEPT_ENTRIES = 2**25  # 256 MB of covariances may be kept for updates; a larger model would be slow to save
-_STANDARD_ERRORS = 2  # by which refined left-out scores must beat the exact ones, to be trusted
-
-
-class _Solution(NamedTuple):
+class _Estimate(NamedTuple):
     discriminant: Discriminant
-    left_out: Array
-    """Its scores for the sampled rows, had each been left out."""
+    left_out: Array  # its leave-one-out scores of the sampled rows
     facts: dict[str, float]
 
 
@@ -90,40 +74,41 @@ class FLD:
     """Fits the discriminant through ``maps``, or to the rows themselves. A shrinkage of None is the automatic one."""
 
     maps: Sequence[Step]
-    priors: Any
+    priors: ArrayLike | None
     refining_passes: int = 0
 
     def fit(self, data: Rows, shrinkages: Sequence[float | None]) -> list[Fitted]:
-        """One model for each shrinkage, all from the same pass."""
+        """Return a model for each shrinkage, all from the same pass."""
         class_priors(self.priors, data.labelled.masses)  # refuses before the work
+        updating = None
         if self.refining_passes:
-            statistics = Statistics.from_plain(remembered(lambda: self._gather(data, shrinkages).plain()))
+            statistics = ClassStatistics.from_dict(remembered(lambda: self._gather(data, shrinkages).to_dict()))
         else:
             statistics = self._gather(data, shrinkages)
-        small = sum(moments.scatter.size for moments in statistics.moments) <= _MOST_KEPT_ENTRIES
-        updating = statistics.plain() if small and not self.refining_passes else None
-        return [replace(self._solve(data, statistics, value), updating=updating) for value in shrinkages]
+            if sum(moments.scatter.size for moments in statistics.moments) <= _MAX_KEPT_ENTRIES:
+                updating = statistics.to_dict()
+        return [replace(self._solve(data, statistics, shrinkage), updating=updating) for shrinkage in shrinkages]
 
     def update(self, data: Rows, shrinkage: float | None, last: Fitted | None, classes: Array | None) -> Fitted:
-        """The model of the ``last`` fit's rows and these. It may have more ``classes``, which have no rows yet."""
+        """Return the model of the ``last`` fit's rows and these. It may have more ``classes``, with no rows yet."""
         known = last.model.required_head.classes if last else data.labelled.classes[:0]
-        data, places = with_more_classes(data, known, known[:0] if classes is None else classes)
-        earlier = statistics_of(last).for_classes(places, len(data.labelled.classes)) if last else None
+        data, indices = with_more_classes(data, known, known[:0] if classes is None else classes)
+        earlier = statistics_of(last).for_classes(indices, len(data.labelled.classes)) if last else None
         statistics = self._gather(data, [shrinkage], earlier)
-        return replace(self._solve(data, statistics, shrinkage), updating=statistics.plain())
+        return replace(self._solve(data, statistics, shrinkage), updating=statistics.to_dict())
 
     def _calibrates(self, shrinkage: float | None) -> bool:
-        """Averaging and refining change the scale of the scores."""
         return shrinkage is None and (self.refining_passes > 0 or len(self.maps) > 1)
 
-    def _gather(self, data: Rows, shrinkages: Sequence[float | None], earlier: Statistics | None = None) -> Statistics:
-        steps = list(map(precise, self.maps)) or [Densify(data.n_features)]
+    def _gather(
+        self, data: Rows, shrinkages: Sequence[float | None], earlier: ClassStatistics | None = None
+    ) -> ClassStatistics:
         automatic = set(shrinkages) == {None}  # its floor hides the rounding of float32 products
         ends = end_rows(data) if self.maps and not earlier else None
         statistics = class_statistics(
             data,
-            steps,
-            data.dtype if automatic else np.float64,
+            maps=list(map(precise, self.maps)) or [Densify(data.n_features)],
+            product_type=data.dtype if automatic else np.float64,
             with_columns=self.refining_passes > 0,
             with_sample=any(map(self._calibrates, shrinkages)),
             earlier=earlier,
@@ -133,80 +118,103 @@ class FLD:
             warn_of_units(data, "the projection", ends)
         return statistics
 
-    def _solve(self, data: Rows, statistics: Statistics, shrinkage: float | None) -> Fitted:
-        counts, masses, sample = statistics.moments[0].counts, statistics.moments[0].masses, statistics.sample
+    def _solve(self, data: Rows, statistics: ClassStatistics, shrinkage: float | None) -> Fitted:
+        moments, sample = statistics.moments[0], statistics.sample
+        counts, masses = moments.counts, moments.masses
         priors = class_priors(self.priors, masses)
-        width = len(statistics.moments[0].scatter)
+        width = len(moments.scatter)
         with blas_threads_for(width**2 * (width / 3 + len(counts) + len(sample.y))):
-            found = self._averaged(statistics, shrinkage) if self.maps else _unprojected(statistics, shrinkage)
+            estimate = self._average(statistics, shrinkage) if self.maps else _unprojected(moments, shrinkage)
         if self.refining_passes:
-            found = self._refined(data, statistics, found, shrinkage)
+            estimate = self._refine(data, statistics, estimate, shrinkage)
         factor, biases = 1.0, np.zeros(len(counts))
         if self._calibrates(shrinkage):
-            factor, biases = calibration(found.left_out, sample.y, sample.weights, counts, masses, FEW_ROWS_CAUTION)
-        head = head_of(found.discriminant.times(factor), data.labelled.classes, masses, priors, biases)
+            factor, biases = calibration(estimate.left_out, sample.y, sample.weights, counts, masses, FEW_ROWS_CAUTION)
+        head = head_of(estimate.discriminant.scaled(factor), data.labelled.classes, masses, priors, biases)
         model = linear_model(data.n_features, data.schema, () if self.refining_passes else self.maps, head)
-        return Fitted(model, {"priors": priors, **found.facts}, self.maps)
+        return Fitted(model, {"priors": priors, **estimate.facts}, self.maps)
 
-    def _averaged(self, statistics: Statistics, shrinkage: float | None) -> _Solution:
-        """The mean of the discriminants under each map, of which there may be only one."""
+    def _average(self, statistics: ClassStatistics, shrinkage: float | None) -> _Estimate:
         if shrinkage is None:
             shrinkage = float(np.mean(list(map(automatic_shrinkage, statistics.moments))))
-        members, left_out, sample = [], [], statistics.sample
+        sample = statistics.sample
+        members, left_out = [], []
         for step, moments in zip(self.maps, statistics.moments, strict=True):
             rows = precise(step)(sample.X) if len(sample.y) else np.empty((0, step.width))
-            member, mahalanobis = discriminant(moments, shrinkage, rows - moments.means[sample.y])
+            member, mahalanobis = solve_discriminant(moments, shrinkage, rows - moments.means[sample.y])
             members.append(member)
             scores = rows @ member.weights
             left_out.append(left_out_scores(member, scores, mahalanobis, sample, moments.masses, shrinkage))
-        return _Solution(average(members), np.mean(left_out, axis=0), {"shrinkage": shrinkage})
+        return _Estimate(average(members), np.mean(left_out, axis=0), {"shrinkage": shrinkage})
 
-    def _refined(self, data: Rows, statistics: Statistics, start: _Solution, shrinkage: float | None) -> _Solution:
-        columns, sample = statistics.columns, statistics.sample
+    def _refine(self, data: Rows, statistics: ClassStatistics, start: _Estimate, shrinkage: float | None) -> _Estimate:
+        moments, columns, sample = statistics
         assert columns is not None
         if shrinkage is None:
-            shrinkage = automatic_shrinkage(statistics.moments[0], data.n_features)
+            shrinkage = automatic_shrinkage(moments[0], data.n_features)
         weights = lift(self.maps, start.discriminant.weights)
         with persisted(data) as rows:
             refined, residual, mahalanobis = refine(rows, columns, weights, shrinkage, self.refining_passes, sample)
         scores = times(sample.X, refined.weights)
-        estimated = left_out_scores(refined, scores, mahalanobis, sample, columns.masses, shrinkage)
-        left_out = _trusted(estimated, refined, start, sample.y)
-        return _Solution(refined, left_out, {"shrinkage": shrinkage, "residual": residual})
+        left_out = left_out_scores(refined, scores, mahalanobis, sample, columns.masses, shrinkage)
+        # These scores are estimates, and fail when rows are very few. The start's are exact, but need rescaling.
+        hits = np.count_nonzero(left_out.argmax(axis=1) == sample.y)
+        exact_hits = np.count_nonzero(start.left_out.argmax(axis=1) == sample.y)
+        if hits <= exact_hits + _STANDARD_ERRORS * np.sqrt(len(sample.y) - exact_hits):
+            left_out = start.left_out * (refined.separations.sum() / (start.discriminant.separations.sum() or 1.0))
+        return _Estimate(refined, left_out, {"shrinkage": shrinkage, "residual": residual})
 
 
-def _trusted(estimated: Array, refined: Discriminant, start: _Solution, y: Array) -> Array:
-    """Refined left-out scores are estimates, and fail when rows are very few. The start's are exact, but rescaled."""
-    hits, exact_hits = (np.count_nonzero(scores.argmax(axis=1) == y) for scores in (estimated, start.left_out))
-    if hits > exact_hits + _STANDARD_ERRORS * np.sqrt(len(y) - exact_hits):
-        return estimated
-    return start.left_out * (refined.separations.sum() / (start.discriminant.separations.sum() or 1.0))
+def _unprojected(moments: Moments, shrinkage: float | None) -> _Estimate:
+    model, shrinkage = solve_unprojected(moments, shrinkage)
+    return _Estimate(model, np.empty((0, len(model.means))), {"shrinkage": shrinkage})
 
 
-def _unprojected(statistics: Statistics, shrinkage: float | None) -> _Solution:
-    found, shrinkage = discriminant_of_columns(statistics.moments[0], shrinkage)
-    return _Solution(found, np.empty((0, len(found.means))), {"shrinkage": shrinkage})
+def left_out_scores(
+    model: Discriminant, scores: Array, mahalanobis: Array, sample: CalibrationSample, masses: Array, shrinkage: float
+) -> Array:
+    """Return the log-likelihoods that training rows would get had each been left out.
 
+    Let u be a row minus its class mean, v that mean minus another class's, and write ``uv`` for ``u' A^-1 v``.
+    ``mahalanobis`` is ``uu``, and ``scores`` are the rows times the weights. Without a row of weight w, u grows by
+    the factor ``g = n_class / (n_class - w)`` and A loses ``r u u'``, where ``r = (1 - shrinkage) w g / n``. By Sherman
+    and Morrison's formula, the row's squared distance is then
 
-MAX_COMPONENTS = 10_000  # an eigendecomposition of this size takes minutes
-MAX_GRAM_ROWS = 100_000  # 1e10 kernel values in each of two passes
-_SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
-_SHARE_OF_MEMORY = 1 / 4  # for the landmarks, since gathering, ordering and centring them each make a copy
+        to another class:  uu + 2 uv + vv + r (uu + uv)^2 / (1 - r uu)
+        to its class:      g^2 uu / (1 - r uu)
+    """
+    y, weights = sample.y, sample.weights
+    rows = np.arange(len(y))
+    classes, inverse = np.unique(y, return_inverse=True)
+    mean_by_weights = (model.means[classes] @ model.weights)[inverse]
+    weights_by_mean = (model.means @ model.weights[:, classes]).T[inverse]  # the same, unless refining stopped early
+    u_by_weights = scores - model.at_mean - mean_by_weights
+    uu = mahalanobis[:, None]
+    uv = u_by_weights[rows, y][:, None] - u_by_weights
+    vv = model.separations[y][:, None] - mean_by_weights - weights_by_mean + model.separations
+    g = masses[y] / np.where(masses[y] > weights, masses[y] - weights, weights)
+    r = (1 - shrinkage) * weights * g / masses.sum()
+    remainder = np.maximum(1 - r * mahalanobis, _MIN_REMAINDER)
+    distances = uu + 2 * uv + vv + (r / remainder)[:, None] * (uu + uv) ** 2
+    distances[rows, y] = g**2 * mahalanobis / remainder
+    return -distances / 2
 
 
 @dataclass(frozen=True)
 class KernelDiscriminant:
+    """Fits in the span of k Gaussian combinations ``from_all_rows``, or of a sample's top k directions (Nyström)."""
+
     kernel: KernelChoice
     k: int
     from_all_rows: bool
-    """The subspace is spanned by random combinations of all rows. Otherwise by a sample's top directions."""
-    priors: Any
+    priors: ArrayLike | None
     seed: int
 
     def fit(self, data: Rows, shrinkages: Sequence[float | None]) -> list[Fitted]:
-        """One model for each shrinkage, all from the same pass. None is the automatic one."""
+        """Return a model for each shrinkage, all from the same pass. None is the automatic one."""
         classes, masses = data.labelled.classes, data.labelled.masses
-        priors, n_landmarks = class_priors(self.priors, masses), self._count_landmarks(data)
+        priors = class_priors(self.priors, masses)
+        n_landmarks = self._count_landmarks(data)
         if self.kernel.name in ("linear", *KERNELS_WITH_GAMMA):
             warn_of_units(data, "the kernel")
         basis = self._basis(data, n_landmarks)
@@ -214,7 +222,7 @@ class KernelDiscriminant:
         results = []
         for given in shrinkages:
             shrinkage = automatic_shrinkage(moments) if given is None else given
-            head = head_of(discriminant(moments, shrinkage)[0], classes, masses, priors)
+            head = head_of(solve_discriminant(moments, shrinkage)[0], classes, masses, priors)
             assert isinstance(head.scores, LinearScores)
             dual_coef = (basis.dual_coef.T @ head.scores.weights).T
             head = replace(head, scores=replace(basis, dual_coef=dual_coef, intercepts=head.scores.intercepts))
@@ -223,7 +231,7 @@ class KernelDiscriminant:
         return results
 
     def _basis(self, data: Rows, n_landmarks: int) -> KernelCombinations:
-        """The map to a row's coordinates. Its basis is orthonormal in the feature space."""
+        """Return the map to a row's coordinates in an orthonormal basis of the subspace."""
         kernel = self.kernel.fit(data)
         rows, numbers = random_rows(data, n_landmarks, self.seed, "landmarks")
         landmarks = kernel.landmarks(rows, data.given_numbers(numbers))
@@ -236,13 +244,14 @@ class KernelDiscriminant:
 
     def _count_landmarks(self, data: Rows) -> int:
         remedy = "Use 'nystrom' with a smaller `n_components`."
-        if self.k > MAX_COMPONENTS or (self.from_all_rows and data.n_rows > MAX_GRAM_ROWS):
+        if self.k > _MAX_KERNEL_COMPONENTS or (self.from_all_rows and data.n_rows > _MAX_GRAM_ROWS):
             raise InputError(
-                f"The kernel FLD takes at most {MAX_COMPONENTS:,} dimensions (rows, in its full form), and 'gram' at "
-                f"most {MAX_GRAM_ROWS:,} rows. {remedy}"
+                f"The kernel FLD takes at most {_MAX_KERNEL_COMPONENTS:,} dimensions (rows, in its full form), and "
+                f"'gram' at most {_MAX_GRAM_ROWS:,} rows. {remedy}"
             )
         count = data.n_rows if self.from_all_rows else min(data.n_rows, self.k + min(self.k, _SPARE_LANDMARKS))
-        size, limit = count * (measured_row_bytes(data) + 8 * self.k), _SHARE_OF_MEMORY * driver_memory()
+        size = count * (measured_row_bytes(data) + 8 * self.k)
+        limit = _LANDMARK_MEMORY_SHARE * driver_memory()
         if size > limit:
             raise InputError(
                 f"The kernel FLD would hold {count:,} rows and their weights, {size / 1e6:,.1f} MB, and "

@@ -48,7 +48,8 @@ def test_classes_without_variance(form, shrinkage):
 @every_form
 def test_rows_sorted_by_class_give_the_same_model(form, small_partitions):
     X, y = blobs(90, 4, 3)
-    y[-1], order = 3, np.argsort(np.append(y[:-1], 3), kind="stable")
+    y[-1] = 3
+    order = np.argsort(y, kind="stable")
     np.testing.assert_allclose(CompressiveFLD().fit(form(X[order]), y[order]).coef_, CompressiveFLD().fit(X, y).coef_)
 
 
@@ -79,7 +80,8 @@ def test_unscaled_wine_scores_as_with_lda():
 @pytest.mark.parametrize("unit", [1e-28, 30_000, 1e25])
 def test_a_columns_unit_does_not_change_the_default_model(unit, dtype, small_partitions):
     X = np.random.default_rng(0).normal(size=(20_000, 5)).astype(dtype)
-    y, scaled = X[:, 1] > 0, X * np.array([unit, 1, 1, 1, 1], dtype)
+    y = X[:, 1] > 0
+    scaled = X * np.array([unit, 1, 1, 1, 1], dtype)
     model = CompressiveFLD().fit(scaled[:9000], y[:9000]).partial_fit(scaled[9000:], y[9000:])
     np.testing.assert_allclose(model.predict_proba(scaled), CompressiveFLD().fit(X, y).predict_proba(X), atol=1e-4)
     assert model.score(scaled, y) > 0.99
@@ -88,7 +90,8 @@ def test_a_columns_unit_does_not_change_the_default_model(unit, dtype, small_par
 @pytest.mark.parametrize("shrinkage", [0, "auto"])
 def test_constant_columns_change_nothing(shrinkage):
     X, y = blobs(200_000, 2)
-    wider, model = np.column_stack([X, np.full((len(X), 3), [0, 0.1, 1e9 / 3])]), CompressiveFLD(shrinkage=shrinkage)
+    wider = np.column_stack([X, np.full((len(X), 3), [0, 0.1, 1e9 / 3])])
+    model = CompressiveFLD(shrinkage=shrinkage)
     np.testing.assert_allclose(model.fit(wider, y).coef_, np.pad(model.fit(X, y).coef_, ((0, 0), (0, 3))))
 
 

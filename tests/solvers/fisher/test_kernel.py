@@ -25,7 +25,8 @@ def test_a_quadratic_kernel_gives_lda_on_the_monomials(settings, n_classes, smal
 
 def test_the_full_form_is_mikas():
     X, y = blobs(80, 10)
-    model, K = KernelFLD(None, gamma=0.1, shrinkage=0.3).fit(X, y), rbf_kernel(X, gamma=0.1)
+    model = KernelFLD(None, gamma=0.1, shrinkage=0.3).fit(X, y)
+    K = rbf_kernel(X, gamma=0.1)
     centring = np.eye(80) - (y[:, None] == y) / np.bincount(y)[y]
     covariance = 0.7 * K @ centring @ K / 80 + 0.3 * np.trace(centring @ K) / 80**2 * K
     scores = K @ np.linalg.solve(covariance, K[y == 1].mean(axis=0) - K[y == 0].mean(axis=0))

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rpdask import CompressiveFLD, SamplingSVC
 from rpdask.models import model as linear
-from rpdask.solvers.fisher.discriminant import discriminant
+from rpdask.solvers.fisher.discriminant import solve_discriminant
 from rpdask.solvers.fisher.fit import left_out_scores
 from rpdask.solvers.fisher.statistics import CalibrationSample
 from rpdask.stats.moments import moments_of
@@ -41,14 +41,14 @@ def test_the_average_is_that_of_single_projections(stored_weights, monkeypatch):
 
 
 def test_left_out_scores_are_those_of_refitting():
-    (X, y), weights = blobs(40, 5, 3), np.random.default_rng(0).exponential(size=40)
+    X, y = blobs(40, 5, 3)
+    weights = np.random.default_rng(0).exponential(size=40)
     moments = moments_of(X, y, 3, weights=weights)
-    model, lengths = discriminant(moments, 0, X - moments.means[y])
-    scores = left_out_scores(
-        model, X @ model.weights, lengths, CalibrationSample(X, y, weights, weights), moments.masses, 0
-    )
+    model, lengths = solve_discriminant(moments, 0, X - moments.means[y])
+    sample = CalibrationSample(X, y, weights, np.zeros(40))
+    scores = left_out_scores(model, X @ model.weights, lengths, sample, moments.masses, 0)
     for i, others in enumerate(~np.eye(40, dtype=bool)):
-        refitted = discriminant(moments_of(X[others], y[others], 3, weights=weights[others]), 0)[0]
+        refitted = solve_discriminant(moments_of(X[others], y[others], 3, weights=weights[others]), 0)[0]
         found = np.diff(scores[i]) * weights[others].sum() / weights.sum()
         np.testing.assert_allclose(found, np.diff(X[i] @ refitted.weights + refitted.offsets))
 
@@ -57,7 +57,8 @@ def test_left_out_scores_are_those_of_refitting():
 @pytest.mark.parametrize(("n_rows", "n_classes"), [(300, 2), (3000, 2), (1000, 4)])
 def test_confidence_matches_accuracy_on_new_rows(settings, n_rows, n_classes):
     X, y = blobs(n_rows + 4000, 600, n_classes, separation=1.5)
-    single, model = (CompressiveFLD(40, random_state=0, **own).fit(X[:n_rows], y[:n_rows]) for own in ({}, settings))
+    single = CompressiveFLD(40, random_state=0).fit(X[:n_rows], y[:n_rows])
+    model = CompressiveFLD(40, random_state=0, **settings).fit(X[:n_rows], y[:n_rows])
     accuracy = model.score(X[n_rows:], y[n_rows:])
     assert accuracy > single.score(X[n_rows:], y[n_rows:]) + 0.08
     assert model.predict_proba(X[n_rows:]).max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
@@ -73,10 +74,8 @@ def test_coordinates_are_scikit_learns(n_classes):
 @pytest.mark.parametrize(("make", "size"), [(texts, None), (blobs, 200)])
 def test_the_refined_svm_reaches_the_exact_one(make, size):
     X, y = make(800)
-    exact, refined = (
-        SamplingSVC().fit(X, y),
-        SamplingSVC(n_components=3, refine=30, working_set_size=size, random_state=0).fit(X, y),
-    )
+    exact = SamplingSVC().fit(X, y)
+    refined = SamplingSVC(n_components=3, refine=30, working_set_size=size, random_state=0).fit(X, y)
     objectives = [svm_objective(model.coef_[0], model.intercept_[0], X, 2 * y - 1, 1) for model in (exact, refined)]
     assert objectives[1] == pytest.approx(objectives[0], rel=1e-4)
 
@@ -86,7 +85,7 @@ def test_too_few_rounds_report_the_uncompressed_gap():
     with pytest.warns(ConvergenceWarning):
         model = SamplingSVC(n_components=10, refine=1, working_set_size=300, random_state=0).fit(X, y)
     exact = SamplingSVC().fit(X, y)
-    objectives = [svm_objective(own.coef_[0], own.intercept_[0], X, 2 * y - 1, 1) for own in (exact, model)]
+    objectives = [svm_objective(svm.coef_[0], svm.intercept_[0], X, 2 * y - 1, 1) for svm in (exact, model)]
     assert 1e-3 < 1 - objectives[0] / objectives[1] <= model.duality_gap_
 
 

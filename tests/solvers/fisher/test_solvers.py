@@ -1,22 +1,25 @@
 """The discriminant's solvers, against dense algebra on the rows themselves."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import linalg
 
 from rpdask.datasets.inputs import as_rows
-from rpdask.solvers.fisher.discriminant import coordinates, discriminant, inverse_root
+from rpdask.solvers.fisher.discriminant import coordinates, inverse_root, solve_discriminant
 from rpdask.solvers.fisher.refinement import covariance_times, refine
 from rpdask.solvers.fisher.statistics import CalibrationSample
-from rpdask.solvers.pca import Aim, top_eigenpairs
+from rpdask.solvers.pca import block_lanczos
 from rpdask.stats.columns import column_moments
 from rpdask.stats.moments import moments_of
 from tests.samples import blobs
 
 X, y = blobs(400, 12, 4, separation=3)
 X = X * np.geomspace(1, 6, 12) + 5
-MEANS = np.array([X[y == own].mean(axis=0) for own in range(4)])
-OFFSETS, POOLED = MEANS - X.mean(axis=0), np.cov((X - MEANS[y]).T, bias=True)
+MEANS = np.array([X[y == label].mean(axis=0) for label in range(4)])
+OFFSETS = MEANS - X.mean(axis=0)
+POOLED = np.cov((X - MEANS[y]).T, bias=True)
 
 
 def shrunk(shrinkage):
@@ -25,7 +28,7 @@ def shrunk(shrinkage):
 
 @pytest.mark.parametrize("shrinkage", [0, 0.3, 1])
 def test_the_weights_solve_the_shrunk_covariance(shrinkage):
-    model, lengths = discriminant(moments_of(X, y, 4), shrinkage, X[:5])
+    model, lengths = solve_discriminant(moments_of(X, y, 4), shrinkage, X[:5])
     np.testing.assert_allclose(shrunk(shrinkage) @ model.weights, OFFSETS.T, atol=1e-10)
     np.testing.assert_allclose(lengths, np.diag(X[:5] @ np.linalg.solve(shrunk(shrinkage), X[:5].T)))
 
@@ -39,21 +42,20 @@ def test_conjugate_gradients_reach_the_same_weights_from_any_start():
 
 
 def test_the_coordinates_are_the_generalised_eigenvectors():
-    model, counts = discriminant(moments_of(X, y, 4), 0)[0], np.bincount(y)
+    model, _ = solve_discriminant(moments_of(X, y, 4), 0)
+    counts = np.bincount(y)
     expected = linalg.eigh(OFFSETS.T * counts @ OFFSETS, POOLED)[1][:, :-4:-1]
     np.testing.assert_allclose(np.abs(model.weights @ coordinates(model, counts, 3)), np.abs(expected), atol=1e-9)
 
 
 def test_the_inverse_root_of_a_singular_matrix_gives_its_pseudo_inverse():
-    root = inverse_root(matrix := X[:5].T @ X[:5])
+    matrix = X[:5].T @ X[:5]
+    root = inverse_root(matrix)
     np.testing.assert_allclose(root @ root.T, np.linalg.pinv(matrix, hermitian=True, rtol=1e-10), atol=1e-10)
 
 
 def test_lanczos_finds_the_top_of_the_spectrum():
-    found = top_eigenpairs(
-        lambda own: covariance_times(as_rows(X, y), MEANS, own),
-        np.random.default_rng(0).normal(size=(12, 3)),
-        3,
-        Aim(0.001, 10),
-    ).values
+    product = partial(covariance_times, as_rows(X, y), MEANS)
+    start = np.random.default_rng(0).normal(size=(12, 3))
+    found = block_lanczos(product, start, count=3, tol=0.001, max_products=10).values
     np.testing.assert_allclose(found, linalg.eigvalsh(POOLED)[:-4:-1], rtol=0.01)

@@ -10,7 +10,9 @@ from rpdask.solvers.kernel_svm.smo import KernelProblem, KernelSolution, solve_k
 from tests.samples import blobs
 
 X, y = blobs(200, 4)
-K, SIGNS, COSTS = rbf_kernel(X, gamma=0.5), 2.0 * y - 1, np.where(y, 1.0, 5.0)
+K = rbf_kernel(X, gamma=0.5)
+SIGNS = 2.0 * y - 1
+COSTS = np.where(y, 1.0, 5.0)
 PEER = SVC(kernel="precomputed", tol=1e-10).fit(K, y, sample_weight=COSTS)
 BEST = np.zeros(len(y))
 BEST[PEER.support_] = PEER.dual_coef_[0]
@@ -21,10 +23,11 @@ def dual(beta):
 
 
 def solved(start, rows, tol, dtype=float):
-    """All multipliers, of which those of ``rows`` may move; and the intercept."""
-    own, complete = K[rows, rows].astype(dtype), rows == slice(None)
-    problem = KernelProblem(own, SIGNS[rows], COSTS[rows], (K @ start)[rows], dual(start), complete)
-    found, beta = solve_kernel_svm(problem, KernelSolution(start[rows], 0.0), tol, np.inf), start.copy()
+    """Return all multipliers, of which those of ``rows`` may move, and the intercept."""
+    gram = K[rows, rows].astype(dtype)
+    problem = KernelProblem(gram, SIGNS[rows], COSTS[rows], (K @ start)[rows], dual(start), rows == slice(None))
+    found = solve_kernel_svm(problem, KernelSolution(start[rows], 0.0), tol, np.inf)
+    beta = start.copy()
     beta[rows] = found.beta
     assert (SIGNS * beta >= 0).all()
     assert (SIGNS * beta <= COSTS * (1 + 1e-12)).all()
@@ -38,9 +41,9 @@ def test_the_dual_objective_comes_within_the_tolerance_of_libsvms(tol, dtype):
 
 
 @pytest.mark.parametrize("steps", ["enough", "too few"])
-def test_pairs_and_newtons_method_give_libsvms_scores(steps, monkeypatch):
+def test_smo_and_newtons_method_give_libsvms_scores(steps, monkeypatch):
     if steps == "too few":
-        monkeypatch.setattr(smo, "_LEAST_STEPS", 1)
+        monkeypatch.setattr(smo, "_BASE_STEPS", 1)
         monkeypatch.setattr(smo, "_STEPS_A_ROW", 0)
     beta, b = solved(0 * BEST, slice(None), 1e-10)
     np.testing.assert_allclose(K @ beta + b, PEER.decision_function(K), atol=1e-4)
