@@ -13,7 +13,7 @@ from typing import Any
 from distributed import Security
 from distributed.comm import CommClosedError
 from distributed.comm.registry import backends
-from distributed.comm.tcp import TCPBackend, TCPConnector, TCPListener
+from distributed.comm.tcp import TCP, TCPBackend, TCPConnector, TCPListener
 from tornado.iostream import StreamClosedError
 
 PROTOCOL = "keyed://"
@@ -35,7 +35,7 @@ class SharedKey(Security):
         return {"key": self.key}
 
 
-async def _authenticate(comm: Any, key: bytes, port: int, is_listener: bool) -> None:
+async def _authenticate(comm: TCP, key: bytes, port: int, is_listener: bool) -> None:
     """Exchange challenges and proofs. A proof names its side and the listener's port, so it cannot be passed on."""
 
     def proof(challenge: bytes, of_listener: bool) -> bytes:
@@ -57,30 +57,30 @@ async def _authenticate(comm: Any, key: bytes, port: int, is_listener: bool) -> 
         raise CommClosedError("The other end does not hold this cluster's key.")
 
 
-class _Connector(TCPConnector):
+class _KeyedConnector(TCPConnector):
     prefix = PROTOCOL
 
-    async def connect(self, address: str, deserialize: bool = True, key: bytes = b"", **others: Any) -> Any:
-        comm = await super().connect(address, deserialize, **others)
+    async def connect(self, address: str, deserialize: bool = True, key: bytes = b"", **options: Any) -> TCP:
+        comm = await super().connect(address, deserialize, **options)
         await _authenticate(comm, key, int(address.rpartition(":")[2]), is_listener=False)
         return comm
 
 
-class _Listener(TCPListener):
+class _KeyedListener(TCPListener):
     prefix = PROTOCOL
 
-    def __init__(self, *arguments: Any, key: bytes, **others: Any) -> None:
-        super().__init__(*arguments, **others)
+    def __init__(self, *arguments: Any, key: bytes, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self.key = key
 
-    async def on_connection(self, comm: Any, handshake_overrides: Any = None) -> None:
+    async def on_connection(self, comm: TCP, handshake_overrides: dict[str, Any] | None = None) -> None:
         await _authenticate(comm, self.key, comm.stream.socket.getsockname()[1], is_listener=True)
         await super().on_connection(comm, handshake_overrides)
 
 
-class _Backend(TCPBackend):
-    _connector_class = _Connector
-    _listener_class = _Listener
+class _KeyedBackend(TCPBackend):
+    _connector_class = _KeyedConnector
+    _listener_class = _KeyedListener
 
 
-backends[PROTOCOL.removesuffix("://")] = _Backend()
+backends[PROTOCOL.removesuffix("://")] = _KeyedBackend()

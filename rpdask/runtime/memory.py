@@ -1,4 +1,4 @@
-"""The memory that a job may use."""
+"""Memory budgets in bytes: the driver's, the workers', and the shares of them for working sets and samples."""
 
 import psutil
 
@@ -6,30 +6,31 @@ from rpdask.runtime.graph import active_client, n_threads, on_threads
 from rpdask.runtime.resources import LIBRARY_BYTES, enclosing_worker, memory_limit
 from rpdask.runtime.workers import ask, ready_workers
 
-# With the copies that a solver makes, a working set of this size takes about 1 GB.
-_LARGEST_WORKING_SET = 256 * 2**20
+_MAX_WORKING_SET = 256 * 2**20  # with the copies that a solver makes, it takes about 1 GB
 _SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
 _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
 _SHARE_FOR_A_SAMPLE = 1 / 12  # it is held about three times while it travels
 
 
 def driver_memory() -> int:
-    """The bytes that this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows.
+    """Return what this process may use: Dask's setting ``rpdask.memory-limit``, or what the machine allows.
 
     A fit inside a task has its share of the worker's.
     """
     if limit := memory_limit():
         return limit
-    if (worker := enclosing_worker()) and worker.memory_manager.memory_limit:
+    worker = enclosing_worker()
+    if worker and worker.memory_manager.memory_limit:
         return worker.memory_manager.memory_limit // worker.state.nthreads
     from distributed.system import MEMORY_LIMIT  # which knows containers
 
     return MEMORY_LIMIT
 
 
-def _limits_of_tasks() -> list[int]:
-    """Of each process that runs tasks."""
-    if not (client := active_client()):
+def _worker_limits() -> list[int]:
+    """Return the limit of each process that runs tasks."""
+    client = active_client()
+    if not client:
         return [driver_memory()]
     ready_workers(client)
     workers = ask(client, "identity", n_workers=-1)["workers"].values()
@@ -37,34 +38,34 @@ def _limits_of_tasks() -> list[int]:
 
 
 def task_memory() -> int:
-    """The bytes of everything that runs tasks, together."""
-    return sum(_limits_of_tasks())
+    """Return the total limit of the processes that run tasks."""
+    return sum(_worker_limits())
 
 
 def spare_memory() -> int:
-    """What of that is left, beside the libraries and other programs, to hold something from one pass to the next."""
-    spare = sum(max(0, limit - LIBRARY_BYTES) for limit in _limits_of_tasks())
+    """Return what they can hold from one pass to the next, beside the libraries and other programs."""
+    spare = sum(max(0, limit - LIBRARY_BYTES) for limit in _worker_limits())
     if on_threads():
         return min(spare, psutil.virtual_memory().available)
     return spare if active_client() else 0  # other schedulers start new processes for each pass
 
 
 def working_set_memory() -> int:
-    """The bytes of rows that a solver on the driver may fetch."""
-    return min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
+    """Return the bytes of rows that a solver on the driver may fetch."""
+    return min(_MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
 
 
 def sample_memory() -> int:
-    """The bytes of rows that the driver may draw as a sample. Tasks may get it, so it must suit their memory too."""
-    return min(working_set_memory(), int(_SHARE_FOR_A_SAMPLE * min(_limits_of_tasks())))
+    """Return the bytes of rows that the driver may sample. Tasks may get them, so they must fit there too."""
+    return min(working_set_memory(), int(_SHARE_FOR_A_SAMPLE * min(_worker_limits())))
 
 
 def task_working_set_memory() -> int:
-    """As `working_set_memory`, for a solver in a task, with one on every thread."""
-    spare = (task_memory() - len(_limits_of_tasks()) * LIBRARY_BYTES) / n_threads()
-    return max(0, min(_LARGEST_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
+    """Return the bytes of rows that a solver in a task may hold, with one on every thread."""
+    spare = (task_memory() - len(_worker_limits()) * LIBRARY_BYTES) / n_threads()
+    return max(0, min(_MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
 
 
 def working_sets_at_once(size: int) -> int:
-    """How many problems may be solved side by side, on rows of ``size`` bytes that they share."""
+    """Return how many problems may be solved side by side, on rows of ``size`` bytes that they share."""
     return max(1, (driver_memory() - LIBRARY_BYTES) // (_SOLVING_FACTOR * max(size, working_set_memory())))
