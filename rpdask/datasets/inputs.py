@@ -1,5 +1,6 @@
 """From arrays, sparse matrices and Dask collections to `Rows`."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
@@ -69,20 +70,14 @@ def sized_arrays(*given: Any) -> list[Any]:
 def _waits_for_a_barrier(array: Any) -> bool:
     """Return whether some blocks get their rows outside the graph, as a shuffle's do.
 
-    Those blocks need only tasks that others need too, and one of these waits for several inputs.
+    The tasks that make those blocks all have the same inputs, and one of these waits for several others.
     """
     from dask.core import get_deps
 
-    dependencies, dependents = get_deps(dict(array.__dask_graph__()))
+    dependencies, _ = get_deps(dict(array.__dask_graph__()))
     fewest = 2 if np.isnan(array.shape[0]) else max(2, array.numblocks[0])
-
-    def has_no_input_of_its_own(key: Any) -> bool:
-        return all(len(dependents[needed]) > 1 for needed in dependencies[key])
-
-    return any(
-        len(dependencies[key]) > 1 and len(waiting) >= fewest and all(map(has_no_input_of_its_own, waiting))
-        for key, waiting in dependents.items()
-    )
+    n_tasks = Counter(map(frozenset, dependencies.values()))
+    return any(len(dependencies[key]) > 1 for inputs, count in n_tasks.items() if count >= fewest for key in inputs)
 
 
 def block_keys(array: Any) -> list[tuple[Any, ...]]:

@@ -1,10 +1,4 @@
-"""This process's resources: its settings, its threads and its memory allocator.
-
-Making the C library's allocator reuse freed blocks of rows.
-
-Otherwise every block is mapped anew, page by page. That takes a third of the time of an ingest on Dask's workers,
-which are started so that they hand all freed memory back at once, and a sixth of a pass in a new process.
-"""
+"""This process's resources: its settings, its threads and its memory allocator."""
 
 import ctypes
 import math
@@ -52,7 +46,7 @@ _WORTH_THREADS = 2e9  # operations: 50 ms on one thread, about as long as an idl
 
 
 def enclosing_worker() -> Any:
-    """The worker whose task this thread runs, unless the task has left its slot, as ``worker_client()`` does.
+    """Return the worker whose task this thread runs, unless the task has left its slot, as ``worker_client()`` does.
 
     Such a task runs its graphs itself. Were it to wait for other tasks, those might find every slot taken.
     """
@@ -69,7 +63,8 @@ class _OneBlasThread:
     """Limits BLAS while tasks run side by side. The limit is the whole process's, so users are counted."""
 
     def __init__(self) -> None:
-        self.lock, self.users = Lock(), 0
+        self.lock = Lock()
+        self.users = 0
 
     @cache  # noqa: B019  # there is one instance
     def _controller(self) -> ThreadpoolController:
@@ -108,7 +103,7 @@ def n_cores() -> int:
 
 
 def local_threads() -> int:
-    """As many as there are cores, or as Dask's setting ``rpdask.memory-limit`` has room for. A task has one."""
+    """Return the cores, or as many threads as Dask's setting ``rpdask.memory-limit`` has room for. A task has one."""
     if "dask" not in sys.modules:  # as when rows in memory are predicted
         return n_cores()
     if enclosing_worker():
@@ -122,7 +117,7 @@ def local_threads() -> int:
 
 
 def map_here(function: Callable[[Any], Any], items: Sequence[Any], most_at_once: int = sys.maxsize) -> list[Any]:
-    """Work on what the driver holds: one item gets all the cores, and several get one each."""
+    """Map over items that the driver holds. One item gets all the cores, and several get one each."""
     if len(items) <= 1 or enclosing_worker():
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(min(most_at_once, local_threads()))
@@ -133,19 +128,24 @@ def map_here(function: Callable[[Any], Any], items: Sequence[Any], most_at_once:
         pool.shutdown(cancel_futures=True)
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's
-_LARGEST_REUSED, _KEPT_FREE = 32 * 2**20, 64 * 2**20  # what glibc comes to by itself
+# Unless the C library reuses freed blocks of rows, each is mapped anew, page by page. That takes a sixth of a pass in a
+# new process, and a third of an ingest on Dask's workers, which are started so that they hand all memory back at once.
+_M_TRIM_THRESHOLD = -1  # with the next: glibc's options
+_M_MMAP_THRESHOLD = -3
+_LARGEST_REUSED = 32 * 2**20  # with the next: what glibc comes to by itself
+_KEPT_FREE = 64 * 2**20
 _LEAST_MEMORY = 10**9  # for each thread. With less, what is kept could make a worker pause.
-_TIGHT_SHARE, _MILLISECONDS_BETWEEN_LOOKS = 0.5, 100  # Dask looks as often, and spills from 0.6 of the limit on
+_TIGHT_SHARE = 0.5  # of the limit. Dask spills from 0.6 on,
+_MILLISECONDS_BETWEEN_CHECKS = 100  # and checks this often.
 
 
 def reuse_freed_blocks(worker: Any) -> None:
-    """On a worker's event loop. Freed blocks amid used ones stay too, so all are handed back while memory is tight."""
+    """Tune the allocator of a worker that we started. While memory is tight, all freed blocks are handed back."""
     from tornado.ioloop import PeriodicCallback
 
     limit = worker.memory_manager.memory_limit or math.inf
     is_roomy = limit / worker.state.nthreads >= _LEAST_MEMORY
-    if platform.libc_ver()[0] != "glibc" or not is_roomy or __name__ in worker.periodic_callbacks:
+    if platform.libc_ver()[0] != "glibc" or not is_roomy:
         return
     library = ctypes.CDLL(None)
     library.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
@@ -155,12 +155,12 @@ def reuse_freed_blocks(worker: Any) -> None:
         if worker.monitor.get_process_memory() > _TIGHT_SHARE * limit:
             library.malloc_trim(0)
 
-    worker.periodic_callbacks[__name__] = callback = PeriodicCallback(trim, _MILLISECONDS_BETWEEN_LOOKS)
+    worker.periodic_callbacks[__name__] = callback = PeriodicCallback(trim, _MILLISECONDS_BETWEEN_CHECKS)
     callback.start()
 
 
 @cache
 def expect_large_blocks(memory_of_a_thread: float) -> None:
-    """In the user's process, whose settings stay: glibc reuses blocks up to the largest that it has seen freed."""
+    """Free one large block, since glibc reuses those up to the largest that it has seen. No setting changes."""
     if memory_of_a_thread >= _LEAST_MEMORY:
         bytes(_LARGEST_REUSED - 2 * PAGESIZE)  # mapped and freed, but never touched

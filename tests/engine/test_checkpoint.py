@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rpdask import SamplingSVC, load
 from rpdask.cli import display
-from rpdask.engine import state
+from rpdask.engine import stateful
 from rpdask.runtime.spill import Spilled
 from rpdask.solvers import rounds
 from rpdask.solvers.kernel_svm import smo
@@ -107,7 +107,7 @@ def test_with_little_memory_threads_keep_multipliers_in_scratch(monkeypatch, tmp
     (X, y), folders, spill = blobs(1500, 4, 3), set(), Spilled.__init__
     model = SamplingSVC(kernel=kernel, working_set_size=500, random_state=0)
     expected = model.fit(X, y).decision_function(X)
-    monkeypatch.setattr(state, "task_memory", lambda: 1000)
+    monkeypatch.setattr(stateful, "task_memory", lambda: 1000)
     monkeypatch.setattr(Spilled, "__init__", lambda own, value: spill(own, value) or folders.add(own.file.parents[1]))
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         np.testing.assert_array_equal(model.fit(X, y).decision_function(X), expected)

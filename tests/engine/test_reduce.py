@@ -1,6 +1,5 @@
 """A reduction's sizes shape the blocks, and change nothing in the result."""
 
-import os
 from operator import add
 from types import SimpleNamespace
 from weakref import WeakSet
@@ -10,7 +9,7 @@ import pytest
 
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine.partitions import Partition, Recipe
-from rpdask.engine.reduce import Reduction, _dealt, _fold
+from rpdask.engine.reduce import Reduction, _fold, _in_equal_runs
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.runtime.graph import thread_places
 from rpdask.transforms.projections.base import Precise
@@ -46,52 +45,21 @@ def test_projected_blocks_are_joined_whatever_their_heights_and_types(heights, o
     np.testing.assert_allclose(np.vstack(blocks), rows.astype(float) @ projection.matrix().T, atol=1e-5, rtol=0)
 
 
-def accumulate(block):
-    block.state[:, 0] += block.X[:, 0]
-    return block.state.sum()
-
-
-def recall(block):
-    visits = block.memo.entries.setdefault(block.start, [])
-    visits.append(np.ones(1000))
-    return [(len(visits), os.getpid())]
-
-
 def test_a_task_holds_one_summary_while_it_makes_the_next():
     class Summary:
         def __init__(self, *_):
             others.append(len(alive))
             alive.add(self)
 
-    alive, others = WeakSet(), []
+    alive = WeakSet()
+    others = []
     _fold(iter(range(4)), Reduction("count", Summary, Summary), ())
     assert others == [0, 1, 2, 1, 2, 1, 2]
 
 
-def test_memos_stay_with_their_workers_which_share_the_partitions_evenly(small_partitions, on_cluster):
-    visiting = Reduction("visits", recall, add)
+def test_a_few_partitions_are_assigned_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
+    assert _in_equal_runs(6) is None
     with on_cluster():
-        state = visiting.new_state(as_rows(X), 1, large_memos=True)
-        first, *_, last = (visiting.with_state(state) for _ in range(3))
-        assert not state.memos_here()
-        assert not state.memos[0].result().entries, "a memo travelled"
-    assert {count for count, _ in first} == {1}
-    assert sum(count == 3 for count, _ in last) > len(last) / 2  # an idle worker may steal a few
-    assert len({worker for _, worker in first}) == 2
-
-
-def test_a_few_partitions_are_dealt_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
-    assert _dealt(list(range(6))) is None
-    with on_cluster():
-        n_threads = len(thread_places())
-        places = list(_dealt(list(range(3 * n_threads))).values())
-        assert _dealt([0]) is _dealt(list(range(100))) is None
-        assert places == sorted(3 * thread_places())
-
-
-def test_state_lasts_from_pass_to_pass_until_it_is_lost(small_partitions):
-    total = Reduction("total", accumulate, add)
-    state, once = total.new_state(as_rows(X), 1), X[:, 0].sum()
-    assert [total.with_state(state) for _ in range(3)] == [once, 2 * once, 3 * once]
-    state.lose()
-    assert total.with_state(state) == once
+        workers = thread_places()
+        assert _in_equal_runs(1) is _in_equal_runs(100) is None
+        assert _in_equal_runs(3 * len(workers)) == sorted(3 * workers)

@@ -1,6 +1,9 @@
 """Shards: who visits what, how often a store is read, and what reaches the driver."""
 
+import os
 import pickle
+from itertools import chain
+from operator import add
 
 import dask
 import numpy as np
@@ -9,35 +12,80 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rpdask import LogisticRegression, SamplingSVC, ingest
+from rpdask.datasets.inputs import as_rows
 from rpdask.engine import buffers, persist, stateful
-from rpdask.engine.stateful import deal, make_hands
+from rpdask.engine.stateful import ShardPass, Shards, assign_groups, group_partitions
 from rpdask.runtime import graph
 from rpdask.solvers.linear.working_set import newton
 from tests.samples import blobs, svm_objective
 
 
-@given(n_partitions=st.integers(1, 200), n_shards=st.integers(1, 20), most=st.integers(1, 30), freely=st.booleans())
-def test_every_partition_is_dealt_once_and_the_shards_are_even(n_partitions, n_shards, most, freely):
-    hands = make_hands(n_partitions, n_shards, most, 0)
-    for turn in range(2):
-        dealt = [
-            [partition for hand in own for partition in hands[hand].partitions]
-            for own in deal(hands, n_shards, freely, turn, 0)
-        ]
-        assert sorted(partition for own in dealt for partition in own) == list(range(n_partitions))
-        assert np.ptp(list(map(len, dealt))) <= (most if freely else 1)
+@given(
+    n_partitions=st.integers(1, 200),
+    n_shards=st.integers(1, 20),
+    group_size=st.integers(1, 30),
+    shared_memory=st.booleans(),
+)
+def test_every_partition_is_assigned_once_and_the_shards_are_even(n_partitions, n_shards, group_size, shared_memory):
+    groups = group_partitions(n_partitions, n_shards, group_size, exchange=True, seed=0)
+    for epoch in range(2):
+        assignment = assign_groups(groups, n_shards, shared_memory, epoch, seed=0)
+        by_shard = [[index for group in shard for index in groups[group].partitions] for shard in assignment]
+        assert sorted(chain(*by_shard)) == list(range(n_partitions))
+        assert np.ptp(list(map(len, by_shard))) <= (group_size if shared_memory else 1)
 
 
-def test_between_workers_a_third_of_the_partitions_change_shards():
-    hands = make_hands(96, 4, 100, 0)
-    assert sum(len(hand.partitions) for hand in hands if len(set(hand.homes)) == 2) == 32
+@pytest.mark.parametrize(("exchange", "n_moving"), [(True, 32), (False, 0)])
+def test_between_workers_a_third_of_the_partitions_change_shards(exchange, n_moving):
+    groups = group_partitions(96, 4, 100, exchange, seed=0)
+    assert sum(len(group.partitions) for group in groups if len(set(group.shards)) == 2) == n_moving
 
 
-def test_first_blocks_of_partitions_sit_with_second_blocks_of_others():
-    partitions = [iter([((partition, block), None, 1) for block in range(2)]) for partition in range(40)]
-    order = [found[0] for found in buffers._mixed(partitions, 4, np.uint64(0))]
+def test_first_blocks_of_partitions_share_buffers_with_second_blocks_of_others():
+    streams = [iter([buffers._Loaded((partition, block), None, 1) for block in range(2)]) for partition in range(40)]
+    order = [loaded.block for loaded in buffers._interleaved(streams, 4, np.uint64(0))]
     assert sorted(order) == [(partition, block) for partition in range(40) for block in range(2)]
     assert sum(len({block for _, block in order[first : first + 4]}) == 2 for first in range(0, 80, 4)) > 10
+
+
+class Accumulate(ShardPass):
+    """It adds each row's first value to the row's state, and an entry to each block's cache."""
+
+    name = "accumulate"
+
+    def begin(self, shard, *_):
+        return []
+
+    def visit(self, work, blocks):
+        for block, _, state, cache in blocks:
+            state["total"] = state.get("total", 0) + block.X[:, 0]
+            cache.append(np.ones(1000))
+            work.append((state["total"].sum(), len(cache), os.getpid()))
+
+
+def test_state_lasts_from_pass_to_pass_until_it_is_forgotten(small_partitions):
+    X = np.arange(3000.0).reshape(1000, 3)
+    shards = Shards(as_rows(X), 8, seed=0, exchange=True)
+
+    def total():
+        return sum(of_block for of_block, _, _ in shards.run(Accumulate(), add))
+
+    once = X[:, 0].sum()
+    assert [total(), total(), total()] == [once, 2 * once, 3 * once]
+    shards.forget()
+    assert total() == once
+
+
+def test_caches_stay_with_their_workers(small_partitions, on_cluster):
+    with on_cluster():
+        shards = Shards(as_rows(np.arange(3000.0).reshape(1000, 3)), 8, seed=0, exchange=False)
+        first, _, last = (shards.run(Accumulate(), add) for _ in range(3))
+        assert not shards.caches_here()
+        fetched = [slot for state in shards._states.values() for slots in state.result().values() for slot in slots]
+    assert not any(slot.cache for slot in fetched), "a cache travelled"
+    assert {n_entries for _, n_entries, _ in first} == {1}
+    assert {n_entries for _, n_entries, _ in last} == {3}
+    assert len({process for _, _, process in first}) == 2
 
 
 @pytest.fixture
@@ -51,28 +99,29 @@ def test_a_round_reads_a_store_at_most_once(tmp_path, small_partitions, rows_rea
     monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
     monkeypatch.setattr(stateful, "room", lambda: 0)
     model = LogisticRegression(random_state=0).fit(ingest(blobs(3000, 20, 3), tmp_path / "store"))
-    assert len(model.history_) * 3000 < sum(rows_read) <= (len(model.history_) + 3) * 3000  # a survey and the end
+    assert len(model.history_) * 3000 < sum(rows_read) <= (len(model.history_) + 3) * 3000  # a profile and the end
 
 
-def test_rounds_read_nothing_once_the_awake_rows_fit(tmp_path, small_partitions, rows_read, monkeypatch):
+def test_rounds_read_nothing_once_the_active_rows_fit(tmp_path, small_partitions, rows_read, monkeypatch):
     X, y = blobs(6000, 20, separation=4)
     monkeypatch.setattr(stateful, "room", lambda: X.nbytes)
     model = SamplingSVC(working_set_size=8, random_state=0).fit(ingest(X, tmp_path / "store", y=y))
     assert sum(rows_read) < 6000 * len(model.history_) / 2
     exact = SamplingSVC().fit(X, y)
-    objectives = [svm_objective(own.coef_[0], own.intercept_[0], X, 2 * y - 1, 1) for own in (model, exact)]
+    objectives = [svm_objective(svm.coef_[0], svm.intercept_[0], X, 2 * y - 1, 1) for svm in (model, exact)]
     assert objectives[0] == pytest.approx(objectives[1], rel=1e-4)
 
 
 def test_what_the_driver_sends_and_gets_in_a_round_does_not_grow_with_the_rows(
     on_cluster, tmp_path, small_partitions, monkeypatch
 ):
-
-    sizes, run_graph, scatter = [], graph.run_graph, graph.scatter
+    sizes = []
+    run_graph = graph.run_graph
+    scatter = graph.scatter
 
     def watched_run(*arguments):
         results, held = run_graph(*arguments)
-        sizes.append(len(pickle.dumps(results)) * (arguments[5] != "survey"))
+        sizes.append(len(pickle.dumps(results)) * (arguments[5] != "profile"))
         return results, held
 
     def watched_scatter(client, value, direct):

@@ -83,7 +83,7 @@ def test_a_search_over_a_pipeline_gives_the_same_on_a_dataset(tmp_path):
 @pytest.mark.parametrize("model", [own for own in ESTIMATORS if hasattr(own, "decision_function")], ids=repr)
 def test_one_row_needs_no_graph_and_scores_as_in_a_batch(model, monkeypatch):
     model = clone(model).fit(X, y)
-    monkeypatch.delattr(Partitioning, "tasks")
+    monkeypatch.delattr(Partitioning, "nodes")
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-9)
     assert model.predict(X[7:8]) == model.predict(X)[7]
 

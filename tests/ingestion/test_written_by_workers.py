@@ -58,7 +58,7 @@ def small_parts(tmp_path, monkeypatch, small_chunks):
         (arrays, "BLOCK_BYTES", 5000),
         (compressed, "BIN_ENTRIES", 500),
         (remote_sources, "_HEAD_BYTES", 9000),
-        (remote_sources, "_LEAST_AHEAD", 5000),
+        (remote_sources, "_MIN_READ_AHEAD", 5000),
     ]:
         monkeypatch.setattr(module, name, value)
 

@@ -18,7 +18,7 @@ from distributed import Client, get_client, rpc, worker_client
 from sklearn.model_selection import GridSearchCV
 
 from rpdask import CompressiveFLD, InputError, KernelFLD, SamplingSVC, ingest
-from rpdask.engine import state
+from rpdask.engine import stateful
 from rpdask.runtime.cluster import Cluster
 from rpdask.runtime.spill import Spilled
 from tests.conftest import local_cluster
@@ -148,7 +148,7 @@ def test_a_fit_inside_a_task_finishes(one_slot, form, tmp_path):
 def test_large_row_state_lies_on_the_workers_disks_and_gives_the_same_model(on_cluster, small_partitions, monkeypatch):
     (X, y), model = blobs(700), MODELS["kernel svm"]
     expected = model.fit(da.from_array(X, chunks=100), y).decision_function(X)
-    monkeypatch.setattr(state, "_SHARE_OF_MEMORY", 0)
+    monkeypatch.setattr(stateful, "_STATE_SHARE", 0)
     with on_cluster():
         np.testing.assert_allclose(model.fit(da.from_array(X, chunks=100), y).decision_function(X), expected)
 

@@ -140,8 +140,8 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_partiti
     X, y = blobs(1200, 5, n_classes)
     monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 3)
     monkeypatch.setattr("rpdask.solvers.kernel_svm.cache._MOST_BYTES", room * 1200 * 8)
-    monkeypatch.setattr(gram, "_LEAST_ROWS", 0)
-    monkeypatch.setattr(gram, "_LEAST_COLUMNS", 0)
+    monkeypatch.setattr(gram, "_LEAST_GRAM_ROWS", 0)
+    monkeypatch.setattr(gram, "_LEAST_GRAM_COLUMNS", 0)
 
     def checked_gram(kernel, cache, rows, *others):
         K = gram.gram_of(kernel, cache, rows, *others)
@@ -161,14 +161,16 @@ def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkey
     X, y = blobs(1200, 5, n_classes)
     monkeypatch.setattr("rpdask.engine.partitions._SMALLEST_PARTITION", 0)
     monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 3)
-    held, scan = [], kernel_svm.KernelDriver.scan
+    held = []
+    scan = kernel_svm.KernelDriver._scan
 
-    def measured_scan(loop, *arguments):
-        found = scan(loop, *arguments)
-        held.append(sum(loop.state.memos[0].client.nbytes([own.key for own in loop.state.memos], False).values()))
+    def measured_scan(driver, *arguments):
+        found = scan(driver, *arguments)
+        states = list(driver.shards._states.values())
+        held.append(sum(states[0].client.nbytes([state.key for state in states], False).values()))
         return found
 
-    monkeypatch.setattr(kernel_svm.KernelDriver, "scan", measured_scan)
+    monkeypatch.setattr(kernel_svm.KernelDriver, "_scan", measured_scan)
     with on_cluster():
         ours = SamplingSVC(kernel="rbf", tol=1e-6, working_set_size=300, random_state=0).fit(X, y)
     assert held[-1] > 4 * len(X) * len(ours.support_) > held[0]
@@ -178,12 +180,17 @@ def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkey
 
 def test_the_order_in_which_pairs_are_solved_changes_nothing(monkeypatch):
     """Threads solve them side by side. One pair's rows are far longer, but that must not pass for the others' scale."""
-    X, y = np.array([[0], [1e-3], [2e-3], [3e-3], [1e3], [2e3]]), [0, 0, 1, 1, 2, 2]
-    model, scales = SamplingSVC(np.inf, kernel=lambda A, B: A @ B.T), []
-    touch = kernel_svm.hulls_of_a_pair_touch
-    monkeypatch.setattr(
-        kernel_svm, "hulls_of_a_pair_touch", lambda found, own: scales.append(own.copy()) or touch(found, own)
-    )
+    X = np.array([[0], [1e-3], [2e-3], [3e-3], [1e3], [2e3]])
+    y = [0, 0, 1, 1, 2, 2]
+    model = SamplingSVC(np.inf, kernel=lambda A, B: A @ B.T)
+    scales = []
+    hulls_touch = kernel_svm.ViolatorScan.hulls_touch
+
+    def watched(scan, diagonal):
+        scales.append(diagonal.copy())
+        return hulls_touch(scan, diagonal)
+
+    monkeypatch.setattr(kernel_svm.ViolatorScan, "hulls_touch", watched)
     for order in 1, -1:
         monkeypatch.setattr(kernel_svm, "map_here", lambda f, items, *_, o=order: list(map(f, items[::o]))[::o])
         assert model.fit(X, y).score(X, y) == 1

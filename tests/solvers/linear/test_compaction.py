@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from rpdask.solvers.linear.working_set.solve import compacted
+from rpdask.solvers.linear.working_set.compaction import compacted
 
 
 def ragged_rows(seed):
