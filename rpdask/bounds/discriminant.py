@@ -256,7 +256,7 @@ def fld_error_upper_bound(
     R: Any = None,
     priors: Any = (0.5, 0.5),
 ) -> float:
-    """The second line of equation 1: the sum of ``prior * Phi(E3 - E1 * E2)``, with the `fld_error_terms`.
+    """Return the second line of equation 1: the sum of ``prior * Phi(E3 - E1 * E2)``, with the `fld_error_terms`.
 
     It is certain to be at least `fld_error`, and equal to it if the estimates are exact.
     """
@@ -265,7 +265,7 @@ def fld_error_upper_bound(
 
 
 def fld_estimation_bounds(k: int, counts: Any, delta: float = 0.05) -> tuple[float, tuple[float, float]]:
-    """The least E2, and the largest E3 of each class, from these ``counts`` of rows, but for a chance of ``delta``.
+    """Return the least E2 and each class's largest E3 for these ``counts`` of rows, but for a chance of ``delta``.
 
     They hold for any fixed R of k rows, and for the pooled sample covariance without shrinkage. The data's width does
     not appear. With ``t = sqrt(2 log(4 / delta))`` and n rows, E3 is at most ``(sqrt(k) + t) / sqrt(count)``, and the

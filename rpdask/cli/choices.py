@@ -12,8 +12,8 @@ from rpdask.cli.flags import flag_of
 from rpdask.cli.options import Choices
 from rpdask.datasets.alignment import labelled_like
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.datasets.subsets import judged_rows
-from rpdask.encoding.targets import places_among
+from rpdask.datasets.subsets import rows_with_targets
+from rpdask.encoding.targets import indices_among
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of
 from rpdask.estimators.classifier import Compression, projection_of, with_decisions_of
@@ -201,8 +201,8 @@ def update_model(model: Chain, dataset: Dataset) -> None:
 
 def _check_no_class_is_lost(classes: Array, dataset: Dataset) -> None:
     with warnings.catch_warnings(action="ignore"):  # the fit gives them
-        present = judged_rows(labelled_like(rows_of(dataset), classes)).labelled.classes
-    lost = classes[places_among(classes, present) < 0].tolist()
+        present = rows_with_targets(labelled_like(rows_of(dataset), classes)).labelled.classes
+    lost = classes[indices_among(classes, present) < 0].tolist()
     if lost:
         raise InputError(
             f"The data has no rows of {readable(lost)}, which the model would forget. An SVM or a logistic regression "

@@ -10,12 +10,10 @@ from rpdask.datasets.alignment import aligned
 from rpdask.datasets.selection import Condition, Last, column_for, mask_for
 from rpdask.datasets.splits import held_out, held_out_groups
 from rpdask.datasets.subsets import Mask, counted_tags, subset
-from rpdask.encoding.schema import all_names, columns_of, is_named, trained_columns
-from rpdask.encoding.tags import as_indicators
-from rpdask.encoding.targets import decode
+from rpdask.encoding.schema import trained_columns
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels
+from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.native.random import seed_from
 from rpdask.presenting import html_facts
@@ -46,16 +44,12 @@ class Dataset:
 
         Tags give a matrix of zeros and ones, with a column for each of `classes`.
         """
-        if (labels := self._labels) is None:
+        if self._labels is None:
             return None
-        if self._rows.tagged:
-            finish, meta = partial(as_indicators, len(labels.classes)), np.empty((0, len(labels.classes)), np.int64)
-        else:
-            finish, meta = partial(decode, labels.classes), labels.classes[:0]
-        return outputs.lazy_column(self._rows, labels.codes, "labels", finish, meta)
+        return outputs.lazy_column(self._rows, self._labels.codes, "labels", *self._labels.decoder())
 
     @cached_property
-    def _labels(self) -> Labels | None:
+    def _labels(self) -> Target | None:
         return counted_tags(self._rows) if self._rows.tagged else self._rows.labels
 
     @property
@@ -68,7 +62,7 @@ class Dataset:
     @property
     def feature_names(self) -> Any:
         """A NumPy array of names, or None."""
-        return all_names(self._rows.schema)
+        return self._rows.schema.all_names()
 
     @property
     def row_ids(self) -> Any:
@@ -103,28 +97,30 @@ class Dataset:
         return Dataset(subset(self._rows, Mask([rows])))
 
     def where(self, condition: str) -> "Dataset":
-        """The rows whose kept column meets a condition, such as ``"day>=2026-12-01"`` or ``"site==north"``.
+        """Return the rows whose kept column meets a condition, such as ``"day>=2026-12-01"`` or ``"site==north"``.
 
         Nothing is copied, and chunks that hold none of these rows are never read.
         """
         return Dataset(subset(self._rows, mask_for(self._rows, Condition.parse(condition))))
 
     def last(self, n: int, by: str) -> "Dataset":
-        """The rows with the ``n`` greatest values of a kept column: ``last(7, by="day")``. Nothing is copied."""
+        """Return the rows with the ``n`` greatest values of a kept column: ``last(7, by="day")``. Nothing is copied."""
         return Dataset(subset(self._rows, mask_for(self._rows, Last(by, check_count("n", n)))))
 
     def split(self, test_size: float = 0.25, *, by: Any = None, random_state: Any = 0) -> tuple["Dataset", "Dataset"]:
-        """Random training and test rows, with the same share of each class. Nothing is copied.
+        """Return random training and test rows, with the same share of each class. Nothing is copied.
 
         ``by`` is a kept column's name, or a vector. Rows with the same value in it stay on one side, and the
         shares are then as near as whole groups allow. The split is the same each time, unless ``random_state`` is None.
         """
-        share, seed, rows = check_positive("test_size", test_size, below=1), seed_from(random_state), self._rows
+        share = check_positive("test_size", test_size, below=1)
+        seed = seed_from(random_state)
+        rows = self._rows
         mask = held_out(rows, share, seed) if by is None else held_out_groups(rows, column_for(rows, by), share, seed)
         return Dataset(subset(rows, ~mask)), Dataset(subset(rows, mask))
 
     def align(self, model: Any, missing: str = "error") -> "Dataset":
-        """These rows with the columns that ``model`` was trained on. Predicting does this by itself.
+        """Return these rows with the columns that ``model`` was trained on. Predicting does this by itself.
 
         Named columns are matched by name. Those that are ``missing`` are an "error", or count as "zero".
         """
@@ -133,10 +129,14 @@ class Dataset:
         return self if rows is self._rows else Dataset(rows)
 
     def _repr_html_(self) -> str:
-        schema, kept = self._rows.schema, kept_names(self._rows.obs)
-        names = [column["name"] for column in columns_of(schema, self.shape[1])] if is_named(schema) else None
-        names = schema["feature_names"].tolist() if "feature_names" in schema else names
-        return html_facts("Dataset", describe_dataset(self) | {"feature_names": names, "obs": kept})
+        schema = self._rows.schema
+        names = (
+            [column.name for column in schema.columns]
+            if schema.feature_names is None
+            else schema.feature_names.tolist()
+        )
+        facts = {"feature_names": names or None, "obs": kept_names(self._rows.obs)}
+        return html_facts("Dataset", describe_dataset(self) | facts)
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise InputError("A Dataset is never loaded whole by accident. Use rpdask's estimators, or .X.compute().")
@@ -158,13 +158,14 @@ def without_labels(dataset: Dataset) -> Dataset:
     return Dataset(replace(rows_of(dataset), labels=None))
 
 
-def labels_of(dataset: Dataset) -> Labels:
+def labels_of(dataset: Dataset) -> Target:
     """Its classes, or its tags once they are counted."""
     return dataset._labels or rows_of(dataset).labelled  # noqa: SLF001
 
 
 def describe_dataset(dataset: Dataset) -> dict[str, Any]:
-    rows, classes = rows_of(dataset), {str(name): count for name, count in dataset.classes.items()}
+    rows = rows_of(dataset)
+    classes = {str(name): count for name, count in dataset.classes.items()}
     sizes = {"n_rows": rows.n_rows, "n_features": rows.n_features}
     marks = {name: True for name, has in (("weighted", rows.weights), ("multilabel", rows.tagged)) if has}
     return sizes | {"sparse": rows.sparse, "dtype": rows.dtype.name, "classes": classes} | marks

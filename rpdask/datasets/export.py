@@ -1,8 +1,6 @@
-"""Writing predictions and mapped rows for other programs, as CSV, Parquet or ``.npy``.
+"""Writing predictions and mapped rows as a CSV, Parquet or ``.npy`` file, or Parquet parts.
 
-Writing mapped rows for other programs: as a CSV, Parquet or ``.npy`` file, or as a folder of Parquet parts.
-
-Tasks write the parts, and their rows of an ``.npy`` file. The size of a stretch of CSV or Parquet is not known
+Tasks write the parts, and their rows of an ``.npy`` file. The size of some rows of CSV or Parquet is not known
 beforehand, so the driver puts those into their one file.
 """
 
@@ -20,8 +18,7 @@ from numpy.lib import format as npy
 
 from rpdask.datasets.alignment import warn_of_lacking
 from rpdask.encoding.names import match
-from rpdask.encoding.tags import names_in, spelt
-from rpdask.encoding.targets import decode, labels_at
+from rpdask.encoding.targets import decode, labels_at, names_in, spelt
 from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
 from rpdask.engine.partitions import Partitioning
 from rpdask.engine.rows import Rows
@@ -41,6 +38,8 @@ from rpdask.transforms.step import Densify, Step
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CELL_ENDS = "\r\n\t;"  # in some spreadsheet or other
+
+_PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it writes them
 
 
 def _as_text(cell: str) -> str:
@@ -67,7 +66,6 @@ def csv_lines(columns: dict[str, Array], header: bool) -> bytes:
 
 
 Columns = Callable[[Batch], dict[str, Any]]
-_PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it writes them
 
 
 def write_table(rows: Rows, columns: Columns, out: str, overwrite: bool, in_parts: bool, name: str) -> None:
@@ -80,7 +78,7 @@ def write_table(rows: Rows, columns: Columns, out: str, overwrite: bool, in_part
 
 
 def write_pieces(pieces: Iterable[dict[str, Any]], out: str, overwrite: bool) -> None:
-    """A CSV or Parquet file, from columns that the driver makes a piece at a time."""
+    """Write a CSV or Parquet file, from columns that the driver makes a piece at a time."""
     as_csv = (csv_lines(piece, header=not number) for number, piece in enumerate(pieces))
     _write_file(as_csv if _is_csv(out) else map(extra("pyarrow", "tables").table, pieces), out, overwrite)
 
@@ -90,13 +88,14 @@ def _is_csv(out: str) -> bool:
 
 
 def _write_file(pieces: Iterator[Any], out: str, overwrite: bool) -> None:
-    """Of lines of CSV, or of Arrow's tables."""
+    """Write lines of CSV, or Arrow's tables."""
     with new_file(out, overwrite) as file:
         if _is_csv(out):
             with file.open("wb") as opened:
                 opened.writelines(pieces)
             return
-        with extra("pyarrow.parquet", "tables").ParquetWriter(file, (first := next(pieces)).schema) as writer:
+        first = next(pieces)
+        with extra("pyarrow.parquet", "tables").ParquetWriter(file, first.schema) as writer:
             for table in chain([first], pieces):
                 writer.write_table(table)
 
@@ -137,21 +136,24 @@ def _as_arrow(columns: Columns, batch: Batch) -> Any:
 
 
 def _gathered(columns: Columns, batches: Iterable[Batch]) -> Iterator[tuple[int, list[Any]]]:
-    """The tables of each part, after the number of its first row."""
-    start, tables = 0, list[Any]()
+    """Yield the number of each part's first row, and its tables."""
+    start = 0
+    tables = list[Any]()
     for batch in batches:
         start = start if tables else batch.start
         tables.append(_as_arrow(columns, batch))
         if sum(table.nbytes for table in tables) >= _PART_BYTES:
             yield start, tables
             tables = []
-    yield from [(start, tables)] if tables else []
+    if tables:
+        yield start, tables
 
 
 def _write_parts(writer: PartWriter, columns: Columns, batches: Iterable[Batch]) -> None:
     pa, parquet = (extra(module, "tables") for module in ("pyarrow", "pyarrow.parquet"))
     for start, tables in _gathered(columns, batches):
-        parquet.write_table(pa.concat_tables(tables), content := pa.BufferOutputStream())
+        content = pa.BufferOutputStream()
+        parquet.write_table(pa.concat_tables(tables), content)
         writer.write(start, content.getvalue())
 
 
@@ -165,13 +167,15 @@ def _write_in_place(file: Path, offset: int, dtype: Any, batches: Iterable[Batch
 
 
 def _all_columns(classes: Array | None, batch: Batch) -> dict[str, Any]:
-    pa, X = extra("pyarrow", "tables"), batch.X
+    pa = extra("pyarrow", "tables")
+    X = batch.X
     columns = {"id": batch.obs[ID]} if ID in batch.obs else {}
-    columns |= {} if classes is None or not len(classes) else {"label": decode(classes, batch.codes)}
-    columns |= (
-        {"label": pa.array(list(map(names_in, batch.obs[TAGS])), pa.list_(pa.string()))} if TAGS in batch.obs else {}
-    )
-    columns |= {"weight": batch.weights} if len(batch.weights) else {}
+    if classes is not None and len(classes):
+        columns["label"] = decode(classes, batch.codes)
+    if TAGS in batch.obs:
+        columns["label"] = pa.array(list(map(names_in, batch.obs[TAGS])), pa.list_(pa.string()))
+    if len(batch.weights):
+        columns["weight"] = batch.weights
     columns["features"] = pa.FixedSizeListArray.from_arrays(pa.array(X.ravel()), X.shape[1])
     return with_kept(columns, {name: batch.obs[name] for name in kept_names(batch.obs)})
 
@@ -185,7 +189,7 @@ def with_kept(columns: dict[str, Any], kept: dict[str, Array]) -> dict[str, Any]
     return columns
 
 
-class Asked(NamedTuple):
+class PredictionRequest(NamedTuple):
     """What the table is to have, besides ids and predictions."""
 
     probability: bool = False
@@ -194,7 +198,7 @@ class Asked(NamedTuple):
     keep: Sequence[str] = ()
 
     def table(self, model: Model, rows: Rows, name: str) -> tuple[Rows, Columns]:
-        """Lazy rows, and what makes the table's columns of each batch of them. ``name`` is the last estimator's."""
+        """Return lazy rows, and what makes the table's columns of each batch. ``name`` is the last estimator's."""
         answers: Callable[[Matrix], dict[str, Array]]
         if head := model.head:
             warn_of_lacking(rows, head)
@@ -204,21 +208,23 @@ class Asked(NamedTuple):
                 )
             if self.top is not None:
                 check_count("top", self.top, most=len(head.classes))
-            steps, answers = model.scoring, _Classes(head, self)
+            steps = model.scoring
+            answers = _Classes(head, self)
         elif isinstance(last := model.steps[-1], CentreDistances) and not (self.probability or self.scores or self.top):
-            steps, answers = [*model.steps[:-1], _NearestCentre(last)], _clusters
+            steps = [*model.steps[:-1], _NearestCentre(last)]
+            answers = _clusters
         else:
             raise not_a_classifier(name)
         kept = self._kept(rows)
-        rows = replace(rows, obs={name: own for name, own in rows.obs.items() if name in (ID, *kept)})
+        rows = replace(rows, obs={name: source for name, source in rows.obs.items() if name in (ID, *kept)})
         return rows.features_only().map(*steps), partial(_columns, answers, kept)
 
     def _kept(self, rows: Rows) -> list[str]:
-        """As the rows spell them."""
+        """Return the names of the columns to keep, as the rows spell them."""
         stored = kept_names(rows.obs)
         if len(found := match(self.keep, stored)) < len(set(self.keep)):
             raise InputError(f"Of {list(self.keep)}, not all are kept columns; those are {stored}. Ingest with `keep`.")
-        return [stored[place] for place in found.values()]
+        return [stored[index] for index in found.values()]
 
 
 def gathered(rows: Rows, columns: Columns) -> dict[str, Array]:
@@ -250,7 +256,7 @@ def _clusters(nearest: Array) -> dict[str, Array]:
 @dataclass(frozen=True)
 class _Classes:
     head: Head
-    asked: Asked
+    asked: PredictionRequest
 
     def __call__(self, scores: Array) -> dict[str, Array]:
         columns = {"prediction": self._predictions(scores)}
@@ -270,11 +276,12 @@ class _Classes:
         return labels_at(head.answers.astype(str), head.decide(scores)) if head.rejection else head.predict(scores)
 
     def _likeliest(self, scores: Array, count: int) -> dict[str, Array]:
-        head, columns = self.head, {}
+        head = self.head
+        columns = {}
         word, values = ("prob", head.chances(scores)) if head.probabilities else ("score", class_scores(scores))
-        for rank, places in enumerate(head.best(scores, count).T, 1):
-            columns[f"top_{rank}"] = labels_at(head.classes, places)
-            columns[f"top_{rank}_{word}"] = values[np.arange(len(places)), places]
+        for rank, indices in enumerate(head.best(scores, count).T, 1):
+            columns[f"top_{rank}"] = labels_at(head.classes, indices)
+            columns[f"top_{rank}_{word}"] = values[np.arange(len(indices)), indices]
         return columns
 
     def _by_class(self, prefix: str, values: Array) -> dict[str, Array]:

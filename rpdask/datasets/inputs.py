@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.encoding.tags import are_tags, as_cells, indicated_cells, places_by_name
-from rpdask.encoding.targets import as_labels, as_weights, check_class_count, count_classes, encode
-from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, Constant, Converted, InMemory, Widened
+from rpdask.encoding.targets import (
+    are_tags,
+    as_cells,
+    as_labels,
+    as_weights,
+    check_class_count,
+    count_classes,
+    encode,
+    indicated_cells,
+    indices_by_name,
+)
 from rpdask.engine.outputs import unchanged
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels
+from rpdask.engine.sources import SPLITS_OF_A_CHUNK, Chunked, Constant, Converted, InMemory, RowSource, Widened
+from rpdask.engine.targets import Classes
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, check_shape, float_type, is_sparse
@@ -123,19 +132,21 @@ def as_rows(X: Any, y: Any = None, weights: Any = None, tags: Array | None = Non
         data = replace(data, weights=_weights(weights, data.n_rows))
     if y is None:
         return data
-    obs, labels = {name: own for name, own in data.obs.items() if name != TAGS}, None
+    obs = {name: source for name, source in data.obs.items() if name != TAGS}
+    labels = None
     if y.ndim == 2 and y.shape[1] > 1 if is_dask(y) else are_tags(y):
         obs[TAGS], tags = _tags(y, tags if names is None else np.array(list(names)))
     else:
-        labels, tags = _dask_labels(y) if is_dask(y) else _labels(as_labels(y)), None
+        labels = _dask_labels(y) if is_dask(y) else _labels(as_labels(y))
+        tags = None
     if (n_labels := (labels.codes if labels else obs[TAGS]).n_rows) != data.n_rows:
         sizes = f"X has {data.n_rows:,} rows, but y has {n_labels:,} labels"
         raise InputError(f"Found inconsistent numbers of samples: {sizes}.")
     return replace(data, labels=labels, obs=obs, known_tags=tags)
 
 
-def _tags(y: Any, tags: Array | None) -> tuple[Column, Array | None]:
-    """Each row's cell; and of an indicator matrix, the tags that its columns stand for."""
+def _tags(y: Any, tags: Array | None) -> tuple[RowSource, Array | None]:
+    """Return each row's cell; and of an indicator matrix, the tags that its columns stand for."""
     if isinstance(y, list | tuple) and _is_indicator_matrix(y):
         y = np.array(y)
     if getattr(y, "ndim", len(getattr(y, "shape", ()))) != 2:
@@ -143,7 +154,7 @@ def _tags(y: Any, tags: Array | None) -> tuple[Column, Array | None]:
     tags = np.arange(y.shape[1]) if tags is None else tags
     if len(tags) != y.shape[1]:
         raise InputError(f"y has {y.shape[1]:,} columns, but the model has {len(tags):,} tags.")
-    if len(places_by_name(tags).keys() - {""}) < len(tags):
+    if len(indices_by_name(tags).keys() - {""}) < len(tags):
         raise InputError("Each column of y needs a name of its own.")
     if is_dask(y):
         return Converted(_chunked(y), indicated_cells, tags, object), tags
@@ -156,10 +167,10 @@ def _is_indicator_matrix(rows: Any) -> bool:
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:
-    """The rows in float64, each followed by its entry of a vector, or by a constant."""
+    """Return the rows in float64, each followed by its entry of a vector, or by a constant."""
     if data.steps:
         data = as_rows(Dataset(data).X)
-    last: Column
+    last: RowSource
     if np.isscalar(values):
         last = Constant(data.n_rows, float(np.asarray(values)))
     else:
@@ -178,7 +189,7 @@ def _chunked(array: Any) -> Chunked:
     return Chunked(array.chunks[0], grid, dict(array.__dask_graph__()), splits=splits)
 
 
-def _weights(values: Any, n_rows: int) -> Column:
+def _weights(values: Any, n_rows: int) -> RowSource:
     """A Dask array's are checked when they are first used."""
     values = values if is_dask(values) else as_weights(np.full(n_rows, values) if np.isscalar(values) else values)
     if values.shape != (n_rows,):
@@ -188,12 +199,12 @@ def _weights(values: Any, n_rows: int) -> Column:
     return Converted(_chunked(values), np.ascontiguousarray, np.float64) if is_dask(values) else InMemory(values)
 
 
-def _labels(y: Array) -> Labels:
+def _labels(y: Array) -> Classes:
     classes, counts = count_classes(y)
-    return Labels(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts, counts)
+    return Classes(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts, counts)
 
 
-def _dask_labels(y: Any) -> Labels:
+def _dask_labels(y: Any) -> Classes:
     if y.shape[1:] not in ((), (1,)):
         raise InputError(f"y should be a 1d array with one label a row, but its shape is {y.shape}.")
     found = _of_each_block(count_classes, y, "labels")
@@ -201,4 +212,4 @@ def _dask_labels(y: Any) -> Labels:
     classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
     check_class_count(len(classes))
     counts = np.bincount(codes, np.concatenate([counts for _, counts in found])).astype(np.int64)
-    return Labels(Converted(_chunked(y), encode, classes), classes, counts, counts)
+    return Classes(Converted(_chunked(y), encode, classes), classes, counts, counts)

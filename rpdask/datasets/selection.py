@@ -1,7 +1,5 @@
 """Choosing rows by conditions on a kept column, such as ``day>=2026-12-01``, and files by their folders' names.
 
-Conditions on a column's cells, such as ``day>=2026-12-01``.
-
 CSV files and the names of folders hold only text. So a cell is compared by what it means: a number, a moment or words.
 """
 
@@ -21,8 +19,8 @@ import numpy as np
 
 from rpdask.datasets.subsets import PART_ROWS, Mask, of_each_part, subset
 from rpdask.encoding.names import MISSING, folded, match, natural_order
-from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import InMemory, RowSource
 from rpdask.errors import InputError, check_count
 from rpdask.native.jit import Array
 from rpdask.native.random import distinct, stream
@@ -51,7 +49,11 @@ _SHORT_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", 
 _YEAR_LAST_NUMBER = re.compile(r"([0-3]?\d[01]\d|(0?[1-9]|1[0-2])\.?)(19|20)\d\d")
 _YEAR_FIRST_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d)?")
 _NO_VALUE = {"nat", "<na>", *map(str.casefold, MISSING)}
-_NUMBERS, _DATES, _WORDS = "a number", "a date", "text"
+_NUMBERS = "a number"
+_DATES = "a date"
+_WORDS = "text"
+_MOST_COUNTED_VALUES = 2**18  # on the driver. They tell a share of the rows to 0.1%.
+_FEWEST_OF_A_PART = 64
 _KINDS_OF_PERIODS = {None: "a month", "q": "a quarter", "h": "a half-year"}
 
 
@@ -104,10 +106,13 @@ def _is_missing(cell: Any) -> bool:
 
 def _check_has_order(column: str, cell: Any, kind: str) -> None:
     """Refuse a cell that would be put in the wrong place among those of that ``kind``."""
-    if (own := meaning(cell).kind) == _WORDS and (_OTHER_DATE.match(cell) or _NAME_OF_A_TIME.fullmatch(cell)):
+    cell_kind = meaning(cell).kind
+    if cell_kind == _WORDS and (_OTHER_DATE.match(cell) or _NAME_OF_A_TIME.fullmatch(cell)):
         raise InputError(f"{cell!r} cannot be put in order, for the column {column!r}. Write dates as 2026-12-01.")
-    if own != kind:
-        raise InputError(f"The column {column!r} holds {cell!r}, which is {own}, and cannot be compared with {kind}.")
+    if cell_kind != kind:
+        raise InputError(
+            f"The column {column!r} holds {cell!r}, which is {cell_kind}, and cannot be compared with {kind}."
+        )
 
 
 class Condition(NamedTuple):
@@ -136,18 +141,20 @@ class Condition(NamedTuple):
         return f"{self.column}{self.sign}{self.value}"
 
     def holds_for(self, cell: Any, wanted: Meaning | None = None) -> bool:
-        """Never for a missing cell."""
+        """Return whether the cell meets it, which a missing one never does."""
         wanted = wanted or meaning(self.value)
         may_be_a_word = cell and isinstance(cell, str) and wanted.kind == _WORDS and self.sign in _SIGNS  # as NA is
         if _is_missing(cell) and not may_be_a_word:
             return False
-        own = meaning(cell)
+        found = meaning(cell)
         if self.sign in _ORDERINGS:
             _check_has_order(self.column, cell, wanted.kind)
-            return _ORDERINGS[self.sign](own.value, wanted.value)
-        if own.kind == _DATES or (wanted.kind == _DATES and _OTHER_DATE.match(cell)):
+            return _ORDERINGS[self.sign](found.value, wanted.value)
+        if found.kind == _DATES or (wanted.kind == _DATES and _OTHER_DATE.match(cell)):
             _check_has_order(self.column, cell, wanted.kind)
-        return _SIGNS[self.sign](*(cell, self.value) if self.quoted and wanted.kind == _NUMBERS else (own, wanted))
+        if self.quoted and wanted.kind == _NUMBERS:
+            return _SIGNS[self.sign](cell, self.value)
+        return _SIGNS[self.sign](found, wanted)
 
     def mask(self, cells: Array) -> Array:
         wanted = meaning(self.value)
@@ -189,9 +196,9 @@ def _may_end_in_years(cells: list[str]) -> bool:
 def _count_upwards(cells: list[str]) -> bool:
     """Return whether texts differ only in one number, as day9 and day10 do, or in numbers that follow a year."""
     pieces = [re.split(r"([0-9]+)", cell) for cell in cells]
-    if len({tuple(own[::2]) for own in pieces}) > 1:
+    if len({tuple(of_cell[::2]) for of_cell in pieces}) > 1:
         return False
-    fields = list(zip(*(own[1::2] for own in pieces), strict=True))
+    fields = list(zip(*(of_cell[1::2] for of_cell in pieces), strict=True))
     n_varying = sum(len(set(field)) > 1 for field in fields)
     return n_varying == 1 or all(re.match(r"(19|20)\d\d", number) for number in fields[0])
 
@@ -199,9 +206,6 @@ def _count_upwards(cells: list[str]) -> bool:
 def greatest(column: str, count: int, cells: Iterable[Any]) -> list[Any]:
     """Return up to so many cells that mean different values, the greatest last."""
     return [cell for cell, _ in in_order_of_time(column, dict.fromkeys(cells, 1))[-count:]]
-
-
-_MOST_COUNTED_VALUES, _FEWEST_OF_A_PART = 2**18, 64  # on the driver. They tell a share of the rows to 0.1%.
 
 
 class Last(NamedTuple):
@@ -219,7 +223,7 @@ class Last(NamedTuple):
         return f"a value in {self.column}"
 
     def among(self, cells: Any) -> Condition:
-        """What the rows with the greatest of these cells meet."""
+        """Return what the rows with the greatest of these cells meet."""
         if not (found := greatest(self.column, self.number, cells)):
             raise InputError(f"No row has {self}.")
         return Condition(self.column, ">=", found[0])
@@ -229,26 +233,26 @@ Choice = Condition | Last
 
 
 def choices(where: str | Sequence[str] | None, last: str | None) -> list[Choice]:
-    """In the order in which they apply. Only conditions on its own column bear on which values are the last."""
+    """Return the filters in their order. Only conditions on its own column bear on which values are the last."""
     conditions = list(map(Condition.parse, [where] if isinstance(where, str) else where or ()))
     if last is None:
         return [*conditions]
-    own = Last.parse(last)
-    before = [condition for condition in conditions if folded(condition.column) == folded(own.column)]
-    return [*before, own, *(condition for condition in conditions if condition not in before)]
+    newest = Last.parse(last)
+    before = [condition for condition in conditions if folded(condition.column) == folded(newest.column)]
+    return [*before, newest, *(condition for condition in conditions if condition not in before)]
 
 
-def kept_column(rows: Rows, name: str) -> Column:
+def kept_column(rows: Rows, name: str) -> RowSource:
     """The ids go by the name of the column that they came from."""
     kept = {key: rows.obs[key] for key in kept_names(rows.obs)}
-    kept = kept | {rows.schema.get("id") or ID: rows.obs[ID]} if ID in rows.obs else kept
+    kept = kept | {rows.schema.id or ID: rows.obs[ID]} if ID in rows.obs else kept
     if not (found := match([name], kept)):
         raise InputError(f"{name!r} is not a kept column; those are {kept_names(rows.obs)}. Ingest with `keep`.")
     return list(kept.values())[found[0]]
 
 
-def column_for(rows: Rows, given: Any) -> Column:
-    """From a kept column's name, or a vector."""
+def column_for(rows: Rows, given: Any) -> RowSource:
+    """Return the kept column of this name, or else this vector."""
     if isinstance(given, str) and not rows.obs:
         raise InputError(f"{given!r} is not a kept column. Give the column's values, or ingest with `keep`.")
     if isinstance(given, str):
@@ -264,7 +268,7 @@ def column_for(rows: Rows, given: Any) -> Column:
     return InMemory(values if values.dtype.kind in "biufU" else values.astype(str))
 
 
-def rows_by_time(column: Column, name: str) -> list[tuple[Any, float]]:
+def rows_by_time(column: RowSource, name: str) -> list[tuple[Any, float]]:
     """Return the column's different values, the newest last, with their rows. Of very many, it is a sample."""
     most = max(_FEWEST_OF_A_PART, _MOST_COUNTED_VALUES // (len(column.edges(PART_ROWS)) - 1))
     n_rows: Counter[Any] = Counter()
@@ -282,8 +286,8 @@ def _count_values(most: int, cells: Array) -> dict[Any, float]:
     return {cell: count * len(cells) / most for cell, count in sample.items()}
 
 
-def greatest_in(column: Column, last: Last) -> list[Any]:
-    """In rising order."""
+def greatest_in(column: RowSource, last: Last) -> list[Any]:
+    """Return the column's last values, in rising order."""
     return greatest(last.column, last.number, chain.from_iterable(of_each_part(column, partial(_greatest, last))))
 
 
@@ -304,24 +308,26 @@ def mask_for(rows: Rows, choice: Choice) -> Mask:
 
 
 def chosen_rows(rows: Rows, wanted: Sequence[Choice], edges: Sequence[int] = ()) -> tuple[Rows, Sequence[int]]:
-    """With what becomes of these row numbers."""
+    """Return the rows that pass the filters, and what becomes of these row numbers."""
     for choice in wanted:
         mask = mask_for(rows, choice)
-        rows, edges = subset(rows, mask), list(map(mask.chosen_before, edges))
+        rows = subset(rows, mask)
+        edges = list(map(mask.chosen_before, edges))
     return rows, edges
 
 
 def chosen_files(paths: list[Source], wanted: Sequence[Choice]) -> tuple[list[Source], list[Choice]]:
-    """By their ``key=value`` folders. Also gives the choices that are left for the rows."""
+    """Return the files whose ``key=value`` folders pass. Also gives the choices that are left for the rows."""
     left = list[Choice]()
     for choice in wanted:
         name = folded(choice.column)
-        keys = (folder_keys(own := path.absolute(), own, {name}) for path in paths)
-        values = [[*own.values()][-1] for own in keys if own]
+        keys = (folder_keys(path.absolute(), path.absolute(), {name}) for path in paths)
+        values = [[*of_path.values()][-1] for of_path in keys if of_path]
         if len(values) < len(paths):
             left.append(choice)
             continue
         condition = choice.among(values) if isinstance(choice, Last) else choice
-        if not (paths := [path for path, value in zip(paths, values, strict=True) if condition.holds_for(value)]):
+        paths = [path for path, value in zip(paths, values, strict=True) if condition.holds_for(value)]
+        if not paths:
             raise InputError(f"No folder has {condition}.")
     return paths, left

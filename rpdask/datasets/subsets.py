@@ -10,29 +10,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.encoding.tags import as_bits, check_tag_count, count_tags, ordered_tags, places_by_name
-from rpdask.encoding.targets import as_weights
-from rpdask.engine.columns import Column, Constant, Converted, picked, recoded
+from rpdask.encoding.targets import as_bits, as_weights, check_tag_count, count_tags, indices_by_name, ordered_tags
 from rpdask.engine.outputs import Taken, take
 from rpdask.engine.reduce import add_each
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels, Tags
+from rpdask.engine.sources import Constant, Converted, RowSource, picked, recoded
+from rpdask.engine.targets import Classes, Tags, Target
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import rows_between, stack_vectors
 from rpdask.runtime.graph import Graph, TaskGraph, call, literal, map_in_order, map_tasks
 from rpdask.store.table import ID, TAGS
 
-# a few MB on the driver at a time; a running count for each 512 bytes of a mask
-PIECE_ROWS, _COUNTED_BITS = 2**20, 2**12
-_N_STRETCHES = 8  # enough to meet several classes or periods of sorted rows
+PIECE_ROWS = 2**20  # a few MB on the driver at a time
+_COUNTED_BITS = 2**12  # a mask has a running count for each 512 bytes
+_N_RUNS = 8  # of a sample: enough to meet several classes or periods of sorted rows
 PART_ROWS = 2**18  # of text, which takes far more memory than codes
 
 
 class Mask:
     def __init__(self, pieces: Iterable[Array]) -> None:
         """From Booleans."""
-        packed, self.length, rest = [], 0, np.empty(0, bool)
+        packed = []
+        self.length = 0
+        rest = np.empty(0, bool)
         for piece in pieces:
             self.length += len(piece)
             bits = np.append(rest, piece)
@@ -65,7 +66,7 @@ class Mask:
         return int(self.counted[row // _COUNTED_BITS] + self.bits(row - row % _COUNTED_BITS, row).sum())
 
     def row_of(self, number: int) -> int:
-        """Where the chosen row of this number lies."""
+        """Return where the chosen row of this number lies."""
         block = int(np.searchsorted(self.counted, number, "right")) - 1
         start = block * _COUNTED_BITS
         return start + int(np.flatnonzero(self.bits(start, start + _COUNTED_BITS))[number - self.counted[block]])
@@ -87,10 +88,14 @@ def _select(part: Any, packed: Array, count: int) -> Any:
     return part[mask] if isinstance(part, np.ndarray) and part.ndim == 1 else _Masked(part, mask)
 
 
-class Subset(Column):
-    def __init__(self, column: Column, mask: Mask) -> None:
-        self.column, self.mask, self.n_rows = column, mask, mask.n_chosen
-        self.dtype, self.row_bytes, self.folder = column.dtype, column.row_bytes, column.folder
+class Subset(RowSource):
+    def __init__(self, column: RowSource, mask: Mask) -> None:
+        self.column = column
+        self.mask = mask
+        self.n_rows = mask.n_chosen
+        self.dtype = column.dtype
+        self.row_bytes = column.row_bytes
+        self.folder = column.folder
 
     def graph(self) -> Graph:
         return self.column.graph()
@@ -99,12 +104,13 @@ class Subset(Column):
         return sorted(set(map(self.mask.chosen_before, self.column.edges(rows))))
 
     def part(self, start: int, stop: int) -> Any:
-        first, last = self.mask.row_of(start), self.mask.row_of(stop - 1) + 1
+        first = self.mask.row_of(start)
+        last = self.mask.row_of(stop - 1) + 1
         packed = literal(np.packbits(self.mask.bits(first, last)))
         return call(_select, self.column.part(first, last), packed, last - first)
 
 
-def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator[Array]:
+def pieces(column: RowSource, first: int = 0, count: int | None = None) -> Iterator[Array]:
     """A column of one small value a row, on the driver, in pieces that do not depend on how it is chunked."""
     stop = column.n_rows if count is None else first + count
     for start in range(first, stop, PIECE_ROWS):
@@ -112,8 +118,8 @@ def pieces(column: Column, first: int = 0, count: int | None = None) -> Iterator
         yield map_tasks(np.asarray, [(part,)], "labels", column.graph())[0]
 
 
-def of_each_part(column: Column, function: Callable[..., Any], beside: Column | None = None) -> Iterator[Any]:
-    """Of a kept column, and perhaps the same rows of another, in order. Only the results reach the driver."""
+def of_each_part(column: RowSource, function: Callable[..., Any], beside: RowSource | None = None) -> Iterator[Any]:
+    """Map over the parts of a kept column, and perhaps those of another. Only the results reach the driver."""
     columns = [column, beside] if beside else [column]
     graph = column.graph() | (beside.graph() if beside else {})
     jobs = ([each.part(*rows) for each in columns] for rows in pairwise(column.edges(PART_ROWS)))
@@ -121,21 +127,22 @@ def of_each_part(column: Column, function: Callable[..., Any], beside: Column | 
 
 
 def ids_at(data: Rows, numbers: Array) -> Array:
-    """The ids of these rows, in this order; or else the numbers themselves."""
+    """Return the ids of these rows, in this order; or else the numbers themselves."""
     if not (ids := data.obs.get(ID)):
         return numbers
-    wanted, places = np.unique(numbers, return_inverse=True)
+    wanted, indices = np.unique(numbers, return_inverse=True)
     partitions = ((partition, rows_between(wanted, *partition)) for partition in pairwise(ids.edges(PART_ROWS)))
-    jobs = ((ids.part(*partition), own) for partition, own in partitions if len(own))
-    return stack_vectors(list(map_in_order(getitem, jobs, "ids", ids.graph())))[places]
+    jobs = ((ids.part(*partition), rows) for partition, rows in partitions if len(rows))
+    return stack_vectors(list(map_in_order(getitem, jobs, "ids", ids.graph())))[indices]
 
 
-def class_counts(labels: Labels, mask: Mask) -> Array:
-    codes, counts = Subset(labels.codes, mask), np.zeros(len(labels.classes), np.int64)
+def class_counts(labels: Target, mask: Mask) -> Array:
+    codes = Subset(labels.codes, mask)
+    counts = np.zeros(len(labels.classes), np.int64)
     edges = sorted({*map(mask.chosen_before, range(0, mask.length, PIECE_ROWS)), codes.n_rows})
     for start, stop in pairwise(edges):
-        for own in pieces(codes, start, stop - start):
-            counts += np.bincount(own[own >= 0], minlength=len(counts))
+        for piece in pieces(codes, start, stop - start):
+            counts += np.bincount(piece[piece >= 0], minlength=len(counts))
     return counts
 
 
@@ -145,11 +152,13 @@ def subset(data: Rows, mask: Mask) -> Rows:
         raise InputError("The selection holds no rows.")
     labels = None
     if data.labels and not data.tagged:
-        codes, counts = Subset(data.labels.codes, mask), class_counts(data.labels, mask)
+        codes = Subset(data.labels.codes, mask)
+        counts = class_counts(data.labels, mask)
         if (present := counts > 0).any():
-            classes, counts = data.labels.classes[present], counts[present]
-            labels = Labels(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)
-    obs: dict[str, Column] = {name: Subset(column, mask) for name, column in data.obs.items()}
+            classes = data.labels.classes[present]
+            counts = counts[present]
+            labels = Classes(recoded(codes, np.cumsum(present) - 1), classes, counts, counts)
+    obs: dict[str, RowSource] = {name: Subset(column, mask) for name, column in data.obs.items()}
     weights = data.weights and Subset(data.weights, mask)
     provenance = data.provenance and replace(data.provenance, masks=(*data.provenance.masks, mask))
     features = Subset(data.features, mask)
@@ -160,9 +169,9 @@ def sample_in_runs(data: Rows, n_wanted: int) -> Rows:
     """Return about so many rows, in a few runs that are spread evenly. They lie in a few chunks of a store."""
     if data.n_rows <= n_wanted:
         return data
-    period = -(-data.n_rows // _N_STRETCHES)
+    period = -(-data.n_rows // _N_RUNS)
     numbers = (np.arange(start, min(start + PIECE_ROWS, data.n_rows)) for start in range(0, data.n_rows, PIECE_ROWS))
-    return subset(data, Mask(rows % period < n_wanted / _N_STRETCHES for rows in numbers))
+    return subset(data, Mask(rows % period < n_wanted / _N_RUNS for rows in numbers))
 
 
 def take_sample(data: Rows, n_wanted: int) -> Taken:
@@ -172,60 +181,69 @@ def take_sample(data: Rows, n_wanted: int) -> Taken:
 
 
 def labelled_rows(data: Rows) -> Rows:
-    """Those that count for a classifier, with the total weight of each class."""
+    """Return the rows that count for a classifier, with the total weight of each class."""
     if n_missing := data.n_rows - data.labelled.counts.sum():
         warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
     return _counted(data, some_lack_labels=bool(n_missing))
 
 
-def judged_rows(data: Rows) -> Rows:
+def rows_with_targets(data: Rows) -> Rows:
     """For what takes tags as well as classes. A row without tags counts."""
     if not data.tagged:
         return labelled_rows(data)
-    tags = counted_tags(data := weighty_rows(data))
+    data = rows_with_weight(data)
+    tags = counted_tags(data)
     return replace(data, labels=tags, known_tags=tags.classes)
 
 
 def counted_tags(data: Rows) -> Tags:
-    counts, masses, mass = Counter[str](), Counter[str](), 0.0
-    for names, own_counts, own_masses, own_mass in of_each_part(data.obs[TAGS], count_tags, data.weights):
-        counts.update(dict(zip(names, own_counts.tolist(), strict=True)))
-        masses.update(dict(zip(names, own_masses.tolist(), strict=True)))
-        mass += own_mass
+    counts = Counter[str]()
+    masses = Counter[str]()
+    mass = 0.0
+    for names, part_counts, part_masses, part_mass in of_each_part(data.obs[TAGS], count_tags, data.weights):
+        counts.update(dict(zip(names, part_counts.tolist(), strict=True)))
+        masses.update(dict(zip(names, part_masses.tolist(), strict=True)))
+        mass += part_mass
         check_tag_count(len(counts))
-    places = places_by_name(tags := ordered_tags(data.known_tags, counts))
-    bits = Converted(data.obs[TAGS], as_bits, places, row_bytes=len(tags) / 8)
-    n_rows, weights = (np.array([own[name] for name in places]) for own in (counts, masses))
-    return Tags(bits, tags, n_rows, weights, mass)
+    tags = ordered_tags(data.known_tags, counts)
+    indices = indices_by_name(tags)
+    return Tags(
+        codes=Converted(data.obs[TAGS], as_bits, indices, row_bytes=len(tags) / 8),
+        classes=tags,
+        counts=np.array([counts[name] for name in indices]),
+        masses=np.array([masses[name] for name in indices]),
+        mass=mass,
+    )
 
 
-def weighty_rows(data: Rows) -> Rows:
-    """Those that count for a transformer."""
+def rows_with_weight(data: Rows) -> Rows:
+    """Return the rows that count for a transformer."""
     return _counted(replace(data, labels=None), some_lack_labels=False)
 
 
 def counted_rows(data: Rows) -> Rows:
     """Return the rows that a classifier would learn from, without a warning of the others."""
     if data.tagged or not data.labels:
-        return weighty_rows(data)
+        return rows_with_weight(data)
     return _counted(data, some_lack_labels=data.labels.counts.sum() < data.n_rows)
 
 
 def _counted(data: Rows, some_lack_labels: bool) -> Rows:
     codes = data.labels.codes if data.labels else Constant(data.n_rows, 0)
-    masses, n_weightless = data.labels.counts if data.labels else np.ones(1), 0
+    masses = data.labels.counts if data.labels else np.ones(1)
+    n_weightless = 0
     if data.weights:
         masses, n_weightless = _weigh(data.weights, codes, len(masses))
     if not masses.any():
         raise InputError("Every row has the weight zero, so none is left.")
     if some_lack_labels or n_weightless:
         both = zip(pieces(codes), pieces(data.weights or Constant(data.n_rows, 1)), strict=True)
-        mask = Mask((own >= 0) & (weights > 0) for own, weights in both)
+        mask = Mask((piece >= 0) & (weights > 0) for piece, weights in both)
         data = replace(subset(data, mask), chosen=mask)
     return replace(data, labels=data.labels and replace(data.labels, masses=masses[masses > 0]))
 
 
-def _weigh(weights: Column, codes: Column, n_classes: int) -> tuple[Array, int]:
+def _weigh(weights: RowSource, codes: RowSource, n_classes: int) -> tuple[Array, int]:
     """Each class's total weight, and the number of rows that have none. This checks the weights."""
     tasks = TaskGraph("weights", weights.graph() | codes.graph())
     ranges = pairwise([*range(0, weights.n_rows, PIECE_ROWS), weights.n_rows])

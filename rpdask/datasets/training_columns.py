@@ -1,7 +1,5 @@
 """What a table's training rows decide: imputation, which values are too rare to name, and target leakage.
 
-Keeping out of a model the categories and words that only one training row has.
-
 A model gets passed around, and such a value may be an e-mail address or a card number. It teaches nothing about other
 rows. So a rare level loses its name and counts as missing, and a rare word stays hashed but is not named.
 
@@ -18,8 +16,9 @@ import scipy.sparse as sp
 
 from rpdask.datasets.alignment import unfilled, with_fills
 from rpdask.datasets.subsets import take_sample
-from rpdask.encoding.encoder import HIDDEN_LEVEL, WORDS, Column, laid_out, width_of
-from rpdask.encoding.schema import Schema, alignment, glossary_fields, glossary_of, table_schema
+from rpdask.encoding.alignment import alignment
+from rpdask.encoding.columns import Column, Number, OneHot, Words, laid_out, width_of
+from rpdask.encoding.schema import Schema
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
@@ -27,11 +26,20 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import stream, uniforms
 from rpdask.presenting import readable
 
+# A pass can count only a bucket's rows, and other words share it. So it must have far more than a typical one.
+_LEAST_ROWS_OF_A_BUCKET = 5
+_LEAST_TIMES_THE_MEDIAN = 10
+
+_SAMPLED_ROWS = 200, 4000  # the fewest and the most in which leakage is looked for: milliseconds of sorting
+_SAMPLED_BYTES = 2**22
+_CHANCE_ERRORS = 20  # that a column without information would make. With fewer, luck could hide them all.
+_MOST_ERRORS = 0.02  # as a share of those
+
 
 def schema_fits_the_rows(data: Rows) -> bool:
     """Return whether the schema's statistics are of just these rows, and each of them counts once."""
     all_labelled = not data.labels or data.labels.counts.sum() == data.n_rows
-    return data.schema.get("counted_rows") == data.n_rows and all_labelled and not data.weights
+    return data.schema.counted_rows == data.n_rows and all_labelled and not data.weights
 
 
 def training_weights(block: Block) -> Array:
@@ -42,17 +50,17 @@ def training_weights(block: Block) -> Array:
 
 def with_training_means(data: Rows) -> Rows:
     """Return the rows with their own means in the missing cells, and in the schema."""
-    features = [column["first"] for column in data.schema.get("columns", ()) if "fill" in column]
+    features = [column.first for column in data.schema.of_kind(Number)]
     if not features or schema_fits_the_rows(data):
         return data
     totals, masses = Reduction("means", _sum_present, add).over(unfilled(data), np.array(features))
-    means = dict(
-        zip(features, np.divide(totals, masses, out=np.zeros_like(totals), where=masses > 0).tolist(), strict=True)
-    )
+    means = np.divide(totals, masses, out=np.zeros_like(totals), where=masses > 0)
+    fills = dict(zip(features, means.tolist(), strict=True))
     columns = [
-        column | {"fill": means[column["first"]]} if "fill" in column else column for column in data.schema["columns"]
+        replace(column, fill=fills[column.first]) if isinstance(column, Number) else column
+        for column in data.schema.columns
     ]
-    return replace(with_fills(data, means), schema=data.schema | {"columns": columns})
+    return replace(with_fills(data, fills), schema=replace(data.schema, columns=columns))
 
 
 def _sum_present(block: Block, features: Array) -> Array:
@@ -66,41 +74,39 @@ def _sum_present(block: Block, features: Array) -> Array:
     return np.array([weights @ values, weights.sum() - weights @ missing])
 
 
-# A pass can count only a bucket's rows, and other words share it. So it must have far more than a typical one.
-_LEAST_ROWS_OF_A_BUCKET, _LEAST_TIMES_THE_MEDIAN = 5, 10
-
-
 def without_rare_values(data: Rows) -> Rows:
     """Return the rows as a model may learn them, with the schema that it may keep."""
-    schema = {key: value for key, value in data.schema.items() if key != "counted_rows"}
-    columns = schema.get("columns", ())
-    if not ("terms" in schema or any("levels" in column for column in columns)):
-        return replace(data, schema=schema) if "counted_rows" in data.schema else data
-    if schema_fits_the_rows(data):
-        rare = [column.get("rare", []) for column in columns]
-    else:
+    schema = data.schema if data.schema.counted_rows is None else replace(data.schema, counted_rows=None)
+    one_hots = schema.of_kind(OneHot)
+    if schema.terms is None and not one_hots:
+        return replace(data, schema=schema)
+    rare = {column.first: column.rare for column in one_hots if column.width}
+    if not schema_fits_the_rows(data):
         counts = _counts_by_column(data)
-        rare = [
-            np.flatnonzero(count < 2).tolist() if "levels" in column else []
-            for column, count in zip(columns, counts, strict=True)
+        rare = {first: np.flatnonzero(counts[first] < 2).tolist() for first in rare}
+        for words in schema.of_kind(Words)[:1]:
+            schema = _with_common_terms(schema, counts[words.first])
+    schema = schema.with_columns(
+        [
+            column.hiding(rare[column.first]) if isinstance(column, OneHot) and column.width else column
+            for column in schema.columns
         ]
-        if "terms" in schema:
-            of_buckets = next(count for column, count in zip(columns, counts, strict=True) if column["kind"] == WORDS)
-            schema = _with_common_terms(schema, of_buckets)
-    schema = table_schema(list(map(_with_hidden_levels, columns, rare)), schema)
-    step = alignment(data.schema, data.n_features, schema, data.n_features).step if any(rare) else None
+    )
+    step = alignment(data.schema, data.n_features, schema, data.n_features).step if any(rare.values()) else None
     return replace(data.map(step) if step else data, schema=schema)
 
 
-def _counts_by_column(data: Rows) -> list[Array]:
-    """Return for each column the training rows that have each of its features. Only named ones are counted."""
-    columns = [column | {"name": str(number)} for number, column in enumerate(data.schema["columns"])]
-    named = laid_out([column for column in columns if "levels" in column or column["kind"] == WORDS])
-    step = alignment({"columns": columns}, data.n_features, {"columns": named}, width_of(named)).step
-    counting = Reduction("count-values", _count_rows, add, summary_bytes=8 * width_of(named))
+def _counts_by_column(data: Rows) -> dict[int, Array]:
+    """Count the training rows that have each named feature. Return the counts by their column's first feature."""
+    columns = [replace(column, name=str(number)) for number, column in enumerate(data.schema.columns)]
+    named = [column for column in columns if isinstance(column, OneHot | Words) and column.width]
+    packed = laid_out(named)
+    if not packed:
+        return {}
+    step = alignment(Schema(columns), data.n_features, Schema(packed), width_of(packed)).step
+    counting = Reduction("count-values", _count_rows, add, summary_bytes=8 * width_of(packed))
     counts = counting.over(data.map(step) if step else data)
-    by_name = {column["name"]: counts[column["first"] :][: column["width"]] for column in named}
-    return [by_name.get(column["name"], counts[:0]) for column in columns]
+    return {column.first: counts[moved.features] for column, moved in zip(named, packed, strict=True)}
 
 
 def _count_rows(block: Block) -> Array:
@@ -110,33 +116,19 @@ def _count_rows(block: Block) -> Array:
     return np.bincount(X.indices, minlength=X.shape[1]) if sp.issparse(X) else np.count_nonzero(X, axis=0)
 
 
-def _with_hidden_levels(column: Column, rare: list[int]) -> Column:
-    if "levels" not in column:
-        return column
-    levels = list(column["levels"])
-    for offset in rare:
-        levels[offset] = HIDDEN_LEVEL
-    return {key: value for key, value in column.items() if key != "rare"} | {"levels": levels}
-
-
-def _with_common_terms(schema: Schema, of_buckets: Array) -> Schema:
-    least = max(_LEAST_ROWS_OF_A_BUCKET, _LEAST_TIMES_THE_MEDIAN * np.median(of_buckets))
-    terms = {bucket: term for bucket, term in glossary_of(schema).items() if of_buckets[bucket] >= least}
-    return {key: value for key, value in schema.items() if key not in ("terms", "term_buckets")} | glossary_fields(
-        terms
+def _with_common_terms(schema: Schema, bucket_counts: Array) -> Schema:
+    least = max(_LEAST_ROWS_OF_A_BUCKET, _LEAST_TIMES_THE_MEDIAN * np.median(bucket_counts))
+    return schema.with_glossary(
+        {bucket: term for bucket, term in schema.glossary.items() if bucket_counts[bucket] >= least}
     )
 
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_BYTES = 4000, 200, 2**22  # of the sample: milliseconds of sorting
-_CHANCE_ERRORS = 20  # that a column without information would make. With fewer, luck could hide them all.
-_MOST_ERRORS = 0.02  # as a share of those
-
-
 def warn_of_giveaways(data: Rows) -> None:
-    columns = [column for column in data.schema.get("columns", ()) if "fill" in column or "levels" in column]
+    """Warn of any column that alone predicts the label."""
+    columns: list[Column] = [column for column in data.schema.columns if isinstance(column, Number | OneHot)]
     if not (columns and data.labels) or data.tagged or _chance_errors(data.labels.counts) < _CHANCE_ERRORS:
         return
-    n_wanted = int(np.clip(_MOST_BYTES / data.source_row_bytes, _FEWEST_ROWS, _MOST_ROWS))
+    n_wanted = int(np.clip(_SAMPLED_BYTES / data.source_row_bytes, *_SAMPLED_ROWS))
     X, y, weights = take_sample(data, n_wanted)
     if not len(y):  # none of these rows has a label
         return
@@ -146,7 +138,7 @@ def warn_of_giveaways(data: Rows) -> None:
     if chance_errors < _CHANCE_ERRORS:
         return
     errors = _neighbours_errors(_cells(X[rows], columns), y[rows])
-    names = [repr(columns[index]["name"]) for index in np.flatnonzero(errors <= _MOST_ERRORS * chance_errors)]
+    names = [repr(columns[index].name) for index in np.flatnonzero(errors <= _MOST_ERRORS * chance_errors)]
     if names:
         subject = f"The column {names[0]}" if len(names) == 1 else f"Each of the columns {readable(names)}"
         warnings.warn(
@@ -160,9 +152,9 @@ def _chance_errors(counts: Array) -> float:
 
 def _cells(X: Matrix, columns: list[Column]) -> Array:
     """Return a value for each row and column: the number, or the level's index from 1."""
-    features = np.concatenate([column["first"] + np.arange(column["width"]) for column in columns])
-    codes = np.concatenate([1.0 + np.arange(column["width"]) for column in columns])
-    owners = np.repeat(np.arange(len(columns)), [column["width"] for column in columns])
+    features = np.concatenate([column.first + np.arange(column.width) for column in columns])
+    codes = np.concatenate([1.0 + np.arange(column.width) for column in columns])
+    owners = np.repeat(np.arange(len(columns)), [column.width for column in columns])
     cells = X[:, features] @ sp.csr_array((codes, (np.arange(len(features)), owners)), (len(features), len(columns)))
     return cells.toarray() if sp.issparse(cells) else cells
 

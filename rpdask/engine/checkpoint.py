@@ -23,7 +23,7 @@ from rpdask.store.ownership import Manifest, is_ours, manifest_of, remove_archiv
 from rpdask.store.paths import Location, PathLike, digest, hidden_name, locate, names_in, remove_if_empty
 
 _WORK_PER_SAVE = 19  # so that saving takes at most a twentieth of the time
-_places: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
+_locations: ContextVar[Iterator[Location] | None] = ContextVar("checkpoints", default=None)
 
 
 @contextmanager
@@ -31,61 +31,63 @@ def checkpointing(output: PathLike, identity: object) -> Iterator[None]:
     """Keep checkpoints beside ``output`` until all has succeeded. ``identity`` tells the data and the settings."""
     target = locate(output).resolve()
     folder = target.parent / hidden_name(target, "checkpoint")
-    own = folder / digest((identity, __version__, FORMAT_VERSIONS["checkpoint"], working_set_memory()))
+    of_this_fit = folder / digest((identity, __version__, FORMAT_VERSIONS["checkpoint"], working_set_memory()))
     superseded = _checkpoints_in(folder)
-    token = _places.set(own / str(number) for number in count())
+    token = _locations.set(of_this_fit / str(number) for number in count())
     try:
         yield
     finally:
-        _places.reset(token)
-    for place, manifest in _checkpoints_in(folder).items():
-        if place.parent == own or superseded.get(place) == manifest:  # a fit that is still running saves anew
-            remove_archive(place)
-            remove_if_empty(place.parent)
+        _locations.reset(token)
+    for location, manifest in _checkpoints_in(folder).items():
+        if (
+            location.parent == of_this_fit or superseded.get(location) == manifest
+        ):  # a fit that is still running saves anew
+            remove_archive(location)
+            remove_if_empty(location.parent)
     remove_if_empty(folder)
 
 
 def _checkpoints_in(folder: Location) -> dict[Location, Manifest]:
-    """Of any fit. Failing to tidy up must not fail this one."""
+    """Return those of any fit. Failing to tidy up must not fail this one."""
     found: dict[Location, Manifest] = {}
     with suppress(OSError, InputError):
         for fit in (folder / name for name in names_in(folder)):
-            for place in (fit / name for name in names_in(fit) if name.isdecimal() and is_ours(fit / name)):
-                found[place] = manifest_of(place)
+            for location in (fit / name for name in names_in(fit) if name.isdecimal() and is_ours(fit / name)):
+                found[location] = manifest_of(location)
     return found
 
 
 @dataclass
 class Checkpoint:
-    """One stage's. With no ``place``, nothing is kept."""
+    """One stage's. With no ``location``, nothing is kept."""
 
-    place: Location | None
+    location: Location | None
     not_before: float = 0.0
 
     @classmethod
     def claim(cls) -> "Checkpoint":
-        places = _places.get()
-        return cls(next(places) if places else None)
+        locations = _locations.get()
+        return cls(next(locations) if locations else None)
 
     def save(self, values: Any) -> None:
         """It is skipped where saving would take more than a twentieth of the time."""
-        if self.place is None or (started := monotonic()) < self.not_before:
+        if self.location is None or (started := monotonic()) < self.not_before:
             return
         try:
-            with new_archive(self.place, overwrite=True) as draft:
-                archive = ArchiveWriter(draft)
+            with new_archive(self.location, overwrite=True) as staging:
+                archive = ArchiveWriter(staging)
                 archive.close("checkpoint", {"values": encode(values, archive, "values")})
         except (OSError, InputError) as error:
             warnings.warn(f"The fit goes on without checkpoints, since saving one failed: {error}", stacklevel=2)
-            self.place = None
+            self.location = None
         self.not_before = monotonic() + _WORK_PER_SAVE * (monotonic() - started)
 
     def load(self) -> Any:
-        """The saved values, or None."""
-        if self.place is None or not is_ours(self.place):
+        """Return the saved values, or None."""
+        if self.location is None or not is_ours(self.location):
             return None
         try:
-            archive = open_archive(self.place, "checkpoint")
+            archive = open_archive(self.location, "checkpoint")
             return decode(archive.manifest["values"], archive)
         except (InputError, FileNotFoundError) as error:
             warnings.warn(f"A checkpoint is ignored: {error}", stacklevel=2)
@@ -95,8 +97,10 @@ class Checkpoint:
 def remembered(compute: Callable[[], Any]) -> Any:
     """The result of a stage that has no rounds. Tuples come back as lists."""
     checkpoint = Checkpoint.claim()
-    if (result := checkpoint.load()) is None:
-        checkpoint.save(result := compute())
+    result = checkpoint.load()
+    if result is None:
+        result = compute()
+        checkpoint.save(result)
     else:
         progress.note("resuming: a pass is taken from its checkpoint")
     return result

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.columns import Column, InMemory
 from rpdask.engine.partitions import NO_LABELS, Partition, Partitioning
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import InMemory, RowSource
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_sparse, rows_between, size_of, slice_rows, stack_rows
@@ -100,7 +100,7 @@ def lazy(data: Rows, name: str, finish: Finish = unchanged) -> Any:
     return _dask_array(partitioning, tasks.graph, name, calls, meta)
 
 
-def lazy_column(data: Rows, column: Column, name: str, finish: Finish, meta: Array) -> Any:
+def lazy_column(data: Rows, column: RowSource, name: str, finish: Finish, meta: Array) -> Any:
     """Return a column beside the features, with the same chunks as `lazy` gives."""
     partitioning = _by_blocks(data)
     calls = [(finish, column.part(start, stop)) for start, stop in partitioning.partitions]
@@ -158,7 +158,7 @@ def take(data: Rows, rows: Array, name: str = "working-set") -> Taken:
     whole = len(rows) == data.n_rows and not (data.steps or data.weights)
     if whole and isinstance(features, InMemory) and isinstance(codes, InMemory):
         return Taken(Partitioning(data).recipe.apply(features.values, 0), codes.values, np.ones(len(rows)))
-    return Taking(data, rows, name).result()
+    return PendingTake(data, rows, name).result()
 
 
 def _drawn(data: Rows, count: int, seed: int, name: str) -> Array:
@@ -185,7 +185,7 @@ def measured_row_bytes(data: Rows) -> float:
     return size_of(head) / head.shape[0]
 
 
-class Taking:
+class PendingTake:
     """A `take` that may run beside a pass, so that the blocks of a Dask array are still computed only once."""
 
     def __init__(self, data: Rows, rows: Array, name: str) -> None:

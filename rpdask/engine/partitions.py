@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.columns import placed_blocks
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import blocks_with_rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import (
@@ -110,7 +110,7 @@ class Partition(NamedTuple):
 
     def raw_blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Yield each block before the recipe, with its rows in the partition."""
-        for rows, whole in placed_blocks(self.features):
+        for rows, whole in blocks_with_rows(self.features):
             for first in range(0, whole.shape[0], self.recipe.most_rows):
                 last = min(first + self.recipe.most_rows, whole.shape[0])
                 yield slice(rows.start + first, rows.start + last), slice_rows(whole, first, last)

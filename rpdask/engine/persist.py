@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.engine.columns import Chunked, Column, InMemory
 from rpdask.engine.outputs import check_values, fill, in_memory, mapped, measured_row_bytes
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import Chunked, InMemory, RowSource
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
-from rpdask.runtime.graph import TaskGraph, call, literal, on_one_host, on_threads, thread_places
+from rpdask.runtime.graph import TaskGraph, call, literal, on_one_host, on_threads, thread_workers
 from rpdask.runtime.memory import sample_memory, spare_memory, task_working_set_memory, working_set_memory
 from rpdask.runtime.spill import scratch_folder
 
@@ -85,7 +85,7 @@ def cache_bytes(data: Rows, wanted: float) -> float:
     """
     fits = storage_for(data) in (Storage.HERE, Storage.MEMORY) and len(Partitioning(data).partitions) > 1
     most = room() if on_threads() else room() - _most_bytes(data) / 2  # during a pass, Dask counts each cache twice
-    return min(wanted * len(set(thread_places())), most) if fits else 0
+    return min(wanted * len(set(thread_workers())), most) if fits else 0
 
 
 def _most_bytes(data: Rows) -> float:
@@ -101,7 +101,7 @@ def _partitioning(data: Rows) -> Partitioning:
     return Partitioning(data, largest_partition=int(BLOCK_BYTES * shrinkage))
 
 
-def _as_mapped(data: Rows, features: Column) -> Rows:
+def _as_mapped(data: Rows, features: RowSource) -> Rows:
     return replace(
         data, features=features, source_width=data.n_features, source_sparse=data.sparse, steps=(), trusted=True
     )

@@ -1,4 +1,4 @@
-"""Columns whose rows tasks read piece by piece: from a file, or from a worker's spool."""
+"""Columns whose rows tasks read piece by piece: from a file, or from a worker's spill file."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.engine.columns import Column
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import RowSource
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import sparse_row_bytes, split_rows, stack_vectors
 from rpdask.runtime.graph import TaskGraph, call
-from rpdask.runtime.spill import SpillFile, spooled
+from rpdask.runtime.spill import SpillFile, map_spilling
 from rpdask.store.table import Piece, Role, from_batch
 
 Check = Callable[[Callable[[], Matrix], int], Matrix]
@@ -28,8 +28,8 @@ class _Cut(NamedTuple):
     """Some rows of a piece."""
 
     read: Callable[[Any, Hashable, slice], Any]
-    spool: Any
-    place: int
+    spill: Any
+    batch_index: int
     column: Hashable
     first_row: int
     start: int
@@ -37,13 +37,14 @@ class _Cut(NamedTuple):
 
     def values(self) -> Any:
         return self.read(
-            None if self.spool is None else self.spool[self.place], self.column, slice(self.start, self.stop)
+            None if self.spill is None else self.spill[self.batch_index], self.column, slice(self.start, self.stop)
         )
 
 
 class _UnreadPieces:
     def __init__(self, check: Check | None, *cuts: _Cut) -> None:
-        self.check, self.cuts = check, cuts
+        self.check = check
+        self.cuts = cuts
 
     def blocks(self) -> Iterator[Matrix]:
         for cut in self.cuts:
@@ -54,17 +55,20 @@ def _vector(*cuts: _Cut) -> Array:
     return stack_vectors([cut.values() for cut in cuts])
 
 
-class PiecedVector(Column):
+class PiecedVector(RowSource):
     def __init__(self, pieces: Sequence[Piece], column: Hashable, dtype: Any = None) -> None:
-        self.pieces, self.column, self.dtype = [piece for piece in pieces if piece.n_rows], column, dtype
+        self.pieces = [piece for piece in pieces if piece.n_rows]
+        self.column = column
+        self.dtype = dtype
         self.starts = np.cumsum([0, *(piece.n_rows for piece in self.pieces)])
         self.n_rows = int(self.starts[-1])
 
     def edges(self, rows: int) -> list[int]:
-        """No part needs two spools, which might lie on two workers."""
-        edges, starts = [0], self.starts.tolist()
+        """No part needs two spills, which might lie on two workers."""
+        edges = [0]
+        starts = self.starts.tolist()
         for start, (before, piece) in zip(starts[1:-1], pairwise(self.pieces), strict=True):
-            if start - edges[-1] >= rows or piece.spool is not before.spool:
+            if start - edges[-1] >= rows or piece.spill is not before.spill:
                 edges.append(start)
         return [*edges, self.n_rows]
 
@@ -73,9 +77,10 @@ class PiecedVector(Column):
 
     def _cuts(self, start: int, stop: int) -> Iterator[Any]:
         for number in self._between(start, stop):
-            piece, first = self.pieces[number], int(self.starts[number])
+            piece = self.pieces[number]
+            first = int(self.starts[number])
             rows = max(0, start - first), min(stop - first, piece.n_rows)
-            yield call(_Cut, piece.read, piece.spool, piece.place, self.column, first, *rows)
+            yield call(_Cut, piece.read, piece.spill, piece.batch_index, self.column, first, *rows)
 
     def part(self, start: int, stop: int) -> Any:
         return call(_vector, *self._cuts(start, stop))
@@ -102,30 +107,32 @@ def sparse_blocks(partition: Partition) -> Iterator[Matrix]:
     return (block.X if sp.issparse(block.X) else sp.csr_array(block.X) for block in partition.blocks())
 
 
-def spool_features(spool: Any, blocks: Iterable[Matrix]) -> Sizes:
+def spill_features(spill: Any, blocks: Iterable[Matrix]) -> Sizes:
     sizes: Sizes = []
     for X in blocks:
-        spool.add({Role.FEATURES: X})
+        spill.add({Role.FEATURES: X})
         sizes.append((X.shape[0], X.nnz if sp.issparse(X) else None))
     return sizes
 
 
-def spooled_pieces(sizes: Sizes | InputError, places: list[tuple[Any, int]]) -> list[Piece]:
-    """From a job that ended with `spool_features`."""
+def spilled_pieces(sizes: Sizes | InputError, locations: list[tuple[Any, int]]) -> list[Piece]:
+    """Return the pieces of a job that ended with `spill_features`."""
     if isinstance(sizes, InputError):
         raise sizes
-    sized = zip(sizes, places, strict=True)
-    return [Piece(n_rows, from_batch, *place, n_entries) for (n_rows, n_entries), place in sized]
+    sized = zip(sizes, locations, strict=True)
+    return [Piece(n_rows, from_batch, *location, n_entries) for (n_rows, n_entries), location in sized]
 
 
-def _stage(spool: SpillFile, partition: Partition) -> Sizes:
-    return spool_features(spool, sparse_blocks(partition))
+def _stage(spill: SpillFile, partition: Partition) -> Sizes:
+    return spill_features(spill, sparse_blocks(partition))
 
 
-def staged(data: Rows) -> Rows:
-    """The same rows, mapped once and then spooled as sparse ones, so that the number of their entries is known."""
+def spilled_rows(data: Rows) -> Rows:
+    """Map the rows once and spill them as sparse ones, so that the number of their entries is known."""
     tasks = TaskGraph("encode")
     nodes = Partitioning(data.features_only()).nodes(tasks)
-    pieces = [piece for job in spooled(_stage, zip(nodes), tasks.name, tasks.graph) for piece in spooled_pieces(*job)]
+    pieces = [
+        piece for job in map_spilling(_stage, zip(nodes), tasks.name, tasks.graph) for piece in spilled_pieces(*job)
+    ]
     features = PiecedFeatures(pieces, data.dtype)
     return replace(data, features=features, source_width=data.n_features, source_sparse=True, steps=(), trusted=True)

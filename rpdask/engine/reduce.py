@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from rpdask.engine.outputs import Taking
+from rpdask.engine.outputs import PendingTake
 from rpdask.engine.partitions import Block, Partition, Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, thread_places
+from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, thread_workers
 
 Summary = TypeVar("Summary")
 _LARGE_SUMMARY = BLOCK_BYTES / 8  # ten or so of these would wait for a merge, and take more room than the blocks
@@ -31,7 +31,7 @@ class Reduction(Generic[Summary]):
     by_partition: bool = False
     """``summarise`` gets all blocks of a partition, one after another. That suits a summary as large as a block."""
 
-    def over(self, data: Rows, *shared: Any, beside: Taking | None = None) -> Summary:
+    def over(self, data: Rows, *shared: Any, beside: PendingTake | None = None) -> Summary:
         """Return ``summarise(block, *shared)`` of all blocks, merged in row order. ``shared`` is sent once a worker."""
         partitioning = Partitioning(data, self.working_bytes, self.summary_bytes, self.by_partition)
         tasks = TaskGraph(self.name)
@@ -56,7 +56,7 @@ def _in_equal_runs(n_partitions: int) -> list[Worker] | None:
 
     Dask hands out tasks one ahead, so a worker could get two more than another.
     """
-    workers = sorted(filter(None, thread_places()))
+    workers = sorted(filter(None, thread_workers()))
     if not len(workers) < n_partitions <= _MOST_ASSIGNED * len(workers):
         return None
     return [workers[number * len(workers) // n_partitions] for number in range(n_partitions)]

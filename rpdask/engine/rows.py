@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rpdask.engine.columns import Column
-from rpdask.engine.targets import Labels
+from rpdask.encoding.schema import NO_SCHEMA, Schema
+from rpdask.engine.sources import RowSource
+from rpdask.engine.targets import Target
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.store.provenance import SourceFile
@@ -19,7 +20,7 @@ from rpdask.transforms.step import Step
 MAX_VECTOR_WIDTH = 2**27  # 1 GB of float64
 
 
-class Choice(Protocol):
+class RowMask(Protocol):
     """Some of ``length`` rows."""
 
     length: int
@@ -39,26 +40,26 @@ class Provenance:
     """In the order of their rows."""
     paths: Sequence[Source] = ()
     """Of those files, unless they were read into a store."""
-    masks: tuple[Choice, ...] = ()
+    masks: tuple[RowMask, ...] = ()
     """Each chooses among the rows that the ones before have left."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    features: Column
+    features: RowSource
     source_width: int
     dtype: np.dtype[Any]
     source_sparse: bool
-    labels: Labels | None = None
-    obs: dict[str, Column] = field(default_factory=dict)
+    labels: Target | None = None
+    obs: dict[str, RowSource] = field(default_factory=dict)
     """Kept columns, and the ids."""
     steps: tuple[Step, ...] = ()
     trusted: bool = False
     """The rows are known to be finite, with no repeated entries."""
-    schema: dict[str, Any] = field(default_factory=dict)
-    weights: Column | None = None
+    schema: Schema = NO_SCHEMA
+    weights: RowSource | None = None
     """For how many rows each counts. Algorithms get only rows that weigh something."""
-    chosen: Choice | None = None
+    chosen: RowMask | None = None
     """Which of the user's rows these are, if some were left out."""
     came_as: np.dtype[Any] | None = None
     """The type of the values at their source, which a store keeps if it is narrow."""
@@ -85,7 +86,7 @@ class Rows:
         return self._sparse_after()[-1]
 
     def _sparse_after(self) -> list[bool]:
-        """Whether the rows are sparse at their source, and after each step."""
+        """Return whether the rows are sparse at their source, and after each step."""
         forms = [self.source_sparse]
         for step in self.steps:
             forms.append(step.keeps_sparse if forms[-1] else step.makes_sparse)
@@ -114,7 +115,7 @@ class Rows:
         return TAGS in self.obs
 
     @property
-    def labelled(self) -> Labels:
+    def labelled(self) -> Target:
         if self.labels is None and self.tagged:
             raise InputError(
                 "These rows have several tags each. Only the linear SVM and logistic regression take those."
@@ -124,11 +125,11 @@ class Rows:
         return self.labels
 
     def given_numbers(self, rows: Array) -> Array:
-        """These row numbers as the user counts them."""
+        """Return these row numbers as the user counts them."""
         return np.fromiter(map(self.chosen.row_of, rows.tolist()), np.int64) if self.chosen else rows
 
-    def own_numbers(self, given: Array) -> Array:
-        """The reverse. A row that was left out gets the number of the next."""
+    def chosen_numbers(self, given: Array) -> Array:
+        """Return the reverse of `given_numbers`. A row that was left out gets the number of the next."""
         return np.fromiter(map(self.chosen.chosen_before, given.tolist()), np.int64) if self.chosen else given
 
     @property

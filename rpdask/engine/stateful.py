@@ -27,7 +27,7 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import distinct, stream
-from rpdask.runtime.graph import Node, TaskGraph, Worker, call, is_held, literal, on_threads, send, thread_places
+from rpdask.runtime.graph import Node, TaskGraph, Worker, call, is_held, literal, on_threads, send, thread_workers
 from rpdask.runtime.memory import task_memory
 from rpdask.runtime.spill import Spilled
 from rpdask.runtime.workers import Lost
@@ -110,7 +110,7 @@ def group_partitions(
     by_shards: dict[tuple[int, int], list[int]] = {}
     for turn, first in enumerate(range(0, n_partitions, n_shards)):
         shift = shifts[turn % len(shifts)]
-        order = _permutation(n_shards, seed, "lanes", turn)[: n_partitions - first]
+        order = _permutation(n_shards, seed, "shards", turn)[: n_partitions - first]
         for partition, shard in enumerate(order, first):
             by_shards.setdefault((shard, (shard + shift) % n_shards), []).append(partition)
     groups = []
@@ -126,7 +126,7 @@ def assign_groups(
     """Return each shard's groups for one pass, in random order."""
     assignment: list[list[int]] = [[] for _ in range(n_shards)]
     loads = np.zeros(n_shards)
-    for number in _permutation(len(groups), seed, "hands", epoch):
+    for number in _permutation(len(groups), seed, "assignment", epoch):
         group = groups[number]
         shard = int(loads.argmin()) if shared_memory else group.shards[epoch % 2]
         assignment[shard].append(number)
@@ -152,7 +152,7 @@ class Shards:
         self._n_losses = 0
         self._states: dict[int, Node] = {}
         self._constant: tuple[Any, Node] | None = None
-        self._plan(thread_places())
+        self._plan(thread_workers())
 
     def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any, constant: Any = None) -> Any:
         """Return the shards' merged results. Each begins with any ``constant``, sent only once, and ``shared``."""
@@ -244,7 +244,7 @@ class Shards:
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
-        threads = thread_places()
+        threads = thread_workers()
         if self._count_shards(len(threads)) >= 2 * self.count and len(threads) > self.n_threads:
             self._plan(threads)  # so many workers have joined that starting the state anew pays
             raise Lost
@@ -272,7 +272,7 @@ class Shards:
         epoch = next(self._epochs)
         assignment = assign_groups(self._groups, self.count, self._shared_memory, epoch, self.seed)
         sources = self._source_nodes(tasks, assignment)
-        order = send(_Order(job, self._policy, stream(self.seed, "sittings", epoch)))
+        order = send(_Order(job, self._policy, stream(self.seed, "buffers", epoch)))
         results: dict[int, Node] = {}
         states = {}
         for shard, groups in enumerate(assignment):

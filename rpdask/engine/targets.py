@@ -1,11 +1,18 @@
-"""What rows are to teach: one class each, or any number of tags."""
+"""What rows are to teach: one class each, or any number of tags.
 
+Methods that take a block's ``y`` are static, so that a task is sent the class and not all rows' labels.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.columns import Column, recoded
+from rpdask.encoding.targets import as_indicators, decode
+from rpdask.engine.sources import RowSource, recoded
 from rpdask.native.jit import Array
 
 
@@ -22,48 +29,118 @@ class Sides(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Labels:
-    codes: Column
-    """-1 for a row without a label."""
+class Target(ABC):
+    is_multilabel: ClassVar[bool]
+    codes: RowSource
+    """They give each block's ``y``."""
     classes: Array
     counts: Array
     masses: Array
-    """Each class's total weight. Until the rows that count are chosen, it is their number."""
+    """The total weight of the rows of each of the ``classes``. Until the rows that count are chosen, their number."""
+
+    @property
+    @abstractmethod
+    def scored(self) -> Array:
+        """For each of a model's scores, the index of its class."""
+
+    @property
+    @abstractmethod
+    def fixed_intercepts(self) -> Array:
+        """For each score, zero if it has to be learnt."""
+
+    @property
+    @abstractmethod
+    def cost_masses(self) -> Array:
+        """The total weight of the rows that each of a model's costs applies to."""
+
+    @property
+    @abstractmethod
+    def light_row(self) -> float:
+        """The weight of a typical row of the class whose rows weigh least."""
+
+    @abstractmethod
+    def costs(self, factors: Array) -> Array:
+        """Return a model's costs, from a factor for each class."""
+
+    @abstractmethod
+    def sides(self, scored: Array, costs: Array) -> Sides:
+        """``scored`` has an entry for each column, and ``costs`` one for each problem: that of its model."""
+
+    @abstractmethod
+    def decoder(self) -> tuple[Callable[[Array], Array], Array]:
+        """Return the function from codes to what users see, and an empty result."""
+
+    @staticmethod
+    @abstractmethod
+    def indicators(y: Array, scored: Array) -> Array:
+        """Return for each row and score whether the row has that score's class."""
+
+    @staticmethod
+    @abstractmethod
+    def row_costs(y: Array, costs: Array) -> Array:
+        """Return each row's cost for each score, in a form that broadcasts."""
+
+
+@dataclass(frozen=True)
+class Classes(Target):
+    """A row's code is the index of its class, or -1 if it has none."""
+
+    is_multilabel = False
 
     @property
     def scored(self) -> Array:
-        """For each of a model's scores, the index of its class. Two classes share one score."""
+        """Two classes share one score."""
         return np.arange(len(self.classes)) if len(self.classes) > 2 else np.array([1])
 
     @property
     def fixed_intercepts(self) -> Array:
-        """For each score, zero if it has to be learnt."""
         return np.zeros(len(self.scored))
 
+    @property
+    def cost_masses(self) -> Array:
+        return self.masses
+
+    @property
+    def light_row(self) -> float:
+        return (self.masses / self.counts).min()
+
+    def costs(self, factors: Array) -> Array:
+        return factors
+
     def sides(self, scored: Array, costs: Array) -> Sides:
-        """``scored`` has an entry for each column, and ``costs`` one for each problem: that of its model."""
         return Sides(scored, scored[:0], costs.T.copy(), self.masses[:, None])
 
-    def among(self, classes: Array, indices: Array) -> "Labels":
-        """Return the same labels, whose classes have these ``indices`` among more."""
+    def decoder(self) -> tuple[Callable[[Array], Array], Array]:
+        return partial(decode, self.classes), self.classes[:0]
+
+    @staticmethod
+    def indicators(y: Array, scored: Array) -> Array:
+        return y[:, None] == scored
+
+    @staticmethod
+    def row_costs(y: Array, costs: Array) -> Array:
+        return costs[y][:, None]
+
+    @classmethod
+    def among(cls, target: Target, classes: Array, indices: Array) -> "Classes":
+        """Return the target's labels, whose classes have these ``indices`` among more."""
         counts = np.zeros(len(classes), np.int64)
         masses = np.zeros(len(classes))
-        counts[indices] = self.counts
-        masses[indices] = self.masses
-        return Labels(recoded(self.codes, indices), classes, counts, masses)
+        counts[indices] = target.counts
+        masses[indices] = target.masses
+        return cls(recoded(target.codes, indices), classes, counts, masses)
 
 
 @dataclass(frozen=True)
-class Tags(Labels):
-    """A row may have any number of the ``classes``, so its code is a line of bits, in NumPy's ``packbits`` order."""
+class Tags(Target):
+    """A row's code is a line of bits, in NumPy's ``packbits`` order.
 
+    A model's costs have two lines: for the rows without each tag, and for those with it.
+    """
+
+    is_multilabel = True
     mass: float
     """The total weight of all rows."""
-
-    @property
-    def side_masses(self) -> Array:
-        """Of the rows without each tag, and of those with it."""
-        return np.array([np.maximum(self.mass - self.masses, 0), self.masses])
 
     @property
     def scored(self) -> Array:
@@ -75,6 +152,28 @@ class Tags(Labels):
         n_rows = self.codes.n_rows
         return np.log(2 * n_rows + 1) * ((self.counts == n_rows).astype(float) - (self.counts == 0))
 
+    @property
+    def cost_masses(self) -> Array:
+        return np.array([np.maximum(self.mass - self.masses, 0), self.masses])
+
+    @property
+    def light_row(self) -> float:
+        return self.mass / self.codes.n_rows
+
+    def costs(self, factors: Array) -> Array:
+        return np.array([np.ones(len(factors)), factors])
+
     def sides(self, scored: Array, costs: Array) -> Sides:
         of_tags = costs[np.arange(len(scored)), :, scored]
-        return Sides(np.ones_like(scored), scored, of_tags.T.copy(), self.side_masses[:, scored])
+        return Sides(np.ones_like(scored), scored, of_tags.T.copy(), self.cost_masses[:, scored])
+
+    def decoder(self) -> tuple[Callable[[Array], Array], Array]:
+        return partial(as_indicators, len(self.classes)), np.empty((0, len(self.classes)), np.int64)
+
+    @staticmethod
+    def indicators(y: Array, scored: Array) -> Array:
+        return np.unpackbits(y, axis=1, count=len(scored)).view(bool)
+
+    @staticmethod
+    def row_costs(y: Array, costs: Array) -> Array:
+        return np.where(Tags.indicators(y, costs[0]), costs[1], costs[0])

@@ -18,8 +18,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rpdask.datasets.alignment import rows_of_model
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.training_columns import with_training_means, without_rare_values
-from rpdask.encoding.schema import Schema, is_named, trained_columns
-from rpdask.encoding.tags import are_tags
+from rpdask.encoding.columns import Number, Words
+from rpdask.encoding.schema import Schema, trained_columns
+from rpdask.encoding.targets import are_tags
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
@@ -37,7 +38,8 @@ class FittedField:
 
     def __init__(self, path: str, optional: bool = False) -> None:
         """An ``optional`` one is None where the fit has no such field. Any other is then absent."""
-        self.path, self.optional = path.split("."), optional
+        self.path = path.split(".")
+        self.optional = optional
 
     def __set_name__(self, _: type, name: str) -> None:
         self.name = name
@@ -55,10 +57,10 @@ class FittedField:
 
 
 def fitted_attributes(kind: type, fitted: Fitted) -> dict[str, Any]:
-    """What an estimator of this class shows of its fit."""
+    """Return what an estimator of this class shows of its fit."""
     found: dict[str, Any] = {"n_features_in_": fitted.model.n_features}
-    if (names := fitted.model.schema.get("feature_names")) is not None:
-        found["feature_names_in_"] = names.astype(object)
+    if fitted.model.schema.feature_names is not None:
+        found["feature_names_in_"] = fitted.model.schema.feature_names.astype(object)
     for name, view in _views_of(kind).items():
         found |= {name: None} if view.optional else {}
         with suppress(AttributeError, KeyError):
@@ -99,18 +101,11 @@ class Estimator(BaseEstimator):
         self._fitted = fitted
         self.__dict__.update(fitted_attributes(type(self), fitted))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_schema" in state:
-            raise InputError("This pickle is of an older rpdask. Load it with that version, and use rpdask.save.")
-        super().__setstate__(state)
-
     def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
         first = X[0] if isinstance(X, list) and X else X
-        if model and isinstance(first, str) and "columns" in model.schema and model.encoder.words:
-            raise InputError(
-                f"Give each text under its column's name: [{{{model.encoder.columns[0]['name']!r}: ...}}]."
-            )
+        if model and isinstance(first, str) and model.schema.of_kind(Words):
+            raise InputError(f"Give each text under its column's name: [{{{model.schema.columns[0].name!r}: ...}}].")
         if not (_is_plain_matrix(X) or is_sparse(X) or is_table(X) or is_anndata(X) or is_lazy(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and not are_tags(y) and np.asarray(y).shape[1:] == (1,):
@@ -122,10 +117,10 @@ class Estimator(BaseEstimator):
         self._check_settings()
         data = self._as_rows(X, y, weights)
         names = frame_names(X)
-        columns = data.schema.get("columns", ())
-        if names is None or any(column["kind"] != "number" for column in columns) or 0 < len(columns) < len(names):
+        columns = data.schema.columns
+        if names is None or any(type(column) is not Number for column in columns) or 0 < len(columns) < len(names):
             return data
-        return replace(data, schema=data.schema | {"from_frame": True}) if _has_names(X) else data
+        return replace(data, schema=replace(data.schema, from_frame=True)) if _has_names(X) else data
 
     def _begin_fit(self, data: Rows) -> Rows:
         """Fit the table's encoding. The last fit is forgotten, so that a failure leaves no stale step in a Pipeline."""
@@ -139,12 +134,14 @@ class Estimator(BaseEstimator):
 
     def _model_for(self, X: Any) -> Model:
         """A table's columns go by name. Those of a frame of numbers go by position, once scikit-learn has agreed."""
-        model, names = fitted_of(self).model, frame_names(X)
+        model = fitted_of(self).model
+        schema = model.schema
+        names = frame_names(X)
         is_matrix = not (is_table(X) or is_anndata(X) or is_lazy(X))
-        if (names or is_matrix) if "from_frame" in model.schema else (names and not is_named(model.schema)):
+        if (names or is_matrix) if schema.from_frame else (names and not schema.is_named):
             validate_data(self, X._meta if is_lazy(X) else X, reset=False, skip_check_array=True)
-        if names and "from_frame" in model.schema and names != [own["name"] for own in model.encoder.columns]:
-            return replace(model, schema=model.schema | {"headless": True})
+        if names and schema.from_frame and names != [column.name for column in model.encoder.columns]:
+            return replace(model, schema=replace(schema, headless=True))
         return model
 
     def _known_rows(self, X: Any, y: Any = None, weights: Any = None) -> Rows:
@@ -180,13 +177,14 @@ def _is_plain_matrix(X: Any) -> bool:
 
 
 def _has_names(frame: Any) -> bool:
-    """Whether scikit-learn takes its columns for names."""
-    validate_data(probe := BaseEstimator(), frame._meta if is_lazy(frame) else frame, skip_check_array=True)
+    """Return whether scikit-learn takes its columns for names."""
+    probe = BaseEstimator()
+    validate_data(probe, frame._meta if is_lazy(frame) else frame, skip_check_array=True)
     return hasattr(probe, "feature_names_in_")
 
 
 def output(X: Any, data: Rows, name: str, finish: outputs.Finish = outputs.unchanged) -> Any:
-    """Lazy for lazy X, else in memory."""
+    """Return the mapped rows: lazy for lazy X, else in memory."""
     return outputs.lazy(data, name, finish) if is_lazy(X) else outputs.in_memory(data, finish)
 
 
@@ -202,7 +200,7 @@ def fitted_of(estimator: Estimator) -> Fitted:
 
 
 def training_rows(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -> Rows:
-    """As its ``fit`` would take them. The estimator is left as it is."""
+    """Return the rows as its ``fit`` would take them. The estimator is left as it is."""
     return estimator._training_rows(X, y, weights)
 
 
@@ -211,7 +209,7 @@ def rows_for(estimator: Estimator, X: Any, y: Any = None, weights: Any = None) -
 
 
 def adopt(estimator: Estimator, fitted: Fitted) -> Any:
-    """Returns the estimator, which is now fitted."""
+    """Return the estimator, which is now fitted."""
     estimator._adopt(fitted)
     return estimator
 

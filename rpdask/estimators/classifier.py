@@ -12,8 +12,10 @@ from sklearn.utils.metaestimators import available_if
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.subsets import labelled_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
+from rpdask.encoding.schema import NO_SCHEMA
+from rpdask.encoding.targets import indices_among
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels, Tags
+from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import Estimator, FittedField, adopt, check_settings, check_unused, fitted_of, output
 from rpdask.estimators.transformers import RandomFeatures, RandomProjection, compressed_width, step_for, with_step
@@ -32,13 +34,15 @@ from rpdask.validation.thresholds import Rule
 RULES = ("threshold_rule", "reject")
 """The facts of a fit that say what was asked for."""
 
+KINDS = [*PROJECTIONS, PRINCIPAL]
 
-def with_positive_class(fitted: Fitted, labels: Labels) -> Fitted:
+
+def with_positive_class(fitted: Fitted, labels: Target) -> Fitted:
     """Return the fit with a note of which of two named classes is the rarer among its rows. Numbers tell themselves."""
     classes = fitted.model.required_head.classes
-    if isinstance(labels, Tags) or len(classes) != 2 or classes.dtype.kind != "U":
+    if labels.is_multilabel or len(classes) != 2 or classes.dtype.kind != "U":
         return fitted
-    masses = np.bincount(fitted.model.required_head.places_of(labels.classes), labels.masses, 2)
+    masses = np.bincount(indices_among(labels.classes, classes), labels.masses, 2)
     return fitted.with_facts(positive_class=str(classes[positive_index(classes, masses)]))
 
 
@@ -94,23 +98,24 @@ class Classifier(ClassifierMixin, Estimator):
         return self._known_rows(X).map(*self._fitted.model.scoring)
 
     def decision_function(self, X: Any) -> Any:
-        """One score a class, highest for the predicted one; for two classes, one score, positive for the second."""
+        """Return one score a class, highest for the predicted one. Two classes share one, positive for the second."""
         return output(X, self._scores(X), "scores", decision_values)
 
     def predict(self, X: Any) -> Any:
-        """Each row's class, or a 0 or 1 for each tag. It is a lazy Dask array for a Dask array or a `Dataset`."""
+        """Return each row's class, or a 0 or 1 for each tag. For a Dask array or a `Dataset`, it is lazy."""
         return output(X, self._scores(X), "predict", self._fitted.model.required_head.predict)
 
     @available_if(lambda self: self._gives_probabilities())
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability."""
-        scores, head = self._scores(X), self._fitted.model.required_head
+        """Return each class's probability."""
+        scores = self._scores(X)
+        head = self._fitted.model.required_head
         if head.probabilities is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
         return output(X, scores, "probabilities", head.chances)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy."""
+        """Return the accuracy."""
         data = rows_to_judge(self._known_rows(X, y, sample_weight), self._fitted.model.required_head)
         return accuracy(data, self._fitted.model)
 
@@ -123,7 +128,8 @@ def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights:
         check_settings(variant)
     data = first._labelled(first._new_rows(X, y, weights))
     warn_of_giveaways(data)
-    if len(classes := data.labelled.classes) < 2:
+    classes = data.labelled.classes
+    if len(classes) < 2:
         raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
     for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):
         adopt(variant, with_positive_class(fitted, data.labelled))
@@ -135,7 +141,6 @@ def cheap_setting(estimator: Any) -> str | None:
 
 
 Compression = RandomProjection | RandomFeatures | PCA
-KINDS = [*PROJECTIONS, PRINCIPAL]
 
 
 def projection_of(kind: str, width: Any, seed: int | None = None) -> RandomProjection | PCA:
@@ -156,8 +161,8 @@ class Maps(NamedTuple):
         return fitted.with_facts(map_settings=self.settings) if self.steps else fitted
 
     def are_like(self, other: "Maps") -> bool:
-        """Whether they were made with the same settings, but for their seeds."""
-        ours, theirs = ((own.settings or {}) | {"random_state": 0} for own in (self, other))
+        """Return whether they were made with the same settings, but for their seeds."""
+        ours, theirs = ((maps.settings or {}) | {"random_state": 0} for maps in (self, other))
         return ours == theirs
 
 
@@ -193,7 +198,7 @@ class CompressingClassifier(Classifier):
         width = template.n_components if n_components in (None, "auto") else n_components
         first = seed if template.random_state is None else seed_from(template.random_state)
         seeds = [first, *(int(stream(first, "projection", number)) for number in range(1, count))]
-        makers = [clone(template).set_params(n_components=width, random_state=own) for own in seeds]
+        makers = [clone(template).set_params(n_components=width, random_state=of_map) for of_map in seeds]
         if count > 1 and isinstance(template, PCA):
             raise InputError("Principal components are the same every time, so there is nothing to average.")
         return Maps([_uncentred(step_for(maker, data)) for maker in makers], makers[0].get_params())
@@ -208,13 +213,17 @@ class CompressingClassifier(Classifier):
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)
         steps, settings = Maps.of(fitted)
-        self.projection_ = with_step(self._maker(settings), steps[0], fitted.model.n_features, {}) if settings else None
+        self.projection_ = None
+        if settings:
+            self.projection_ = with_step(self._maker(settings), steps[0], fitted.model.n_features, NO_SCHEMA)
 
     def _maker(self, settings: dict[str, Any]) -> Compression:
-        """The estimator that had these settings. ``projection`` may have been changed since."""
+        """Return the estimator that had these settings. ``projection`` may have been changed since."""
         if isinstance(self.projection, Compression) and self.projection.get_params().keys() == settings.keys():
             return clone(self.projection).set_params(**settings)
-        return (RandomFeatures if "kernel" in settings else RandomProjection if "kind" in settings else PCA)(**settings)
+        if "kernel" in settings:
+            return RandomFeatures(**settings)
+        return RandomProjection(**settings) if "kind" in settings else PCA(**settings)
 
     @property
     def coef_(self) -> Array:

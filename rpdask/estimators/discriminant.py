@@ -13,13 +13,15 @@ from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import FittedField, adopt, check_unused, rows_for
 from rpdask.estimators.classifier import Classifier, CompressingClassifier, Maps, with_decisions_of, with_positive_class
 from rpdask.estimators.transformers import LazyTransformerMixin, check_kernel, kernel_of, transformed
-from rpdask.ingestion.identity import Learnt
+from rpdask.ingestion.identity import LearntFiles
 from rpdask.models.model import Fitted
 from rpdask.native.random import seed_from
 from rpdask.solvers.fisher.fit import FLD, KernelDiscriminant
 from rpdask.solvers.fisher.statistics import with_room_for
 
 AUTO_COMPONENTS = 1024  # its covariance costs about as much as projecting does, and grows as the square
+
+MAX_PROJECTIONS = 10_000  # far more than help; each is drawn before any work starts
 
 
 class FisherClassifier(LazyTransformerMixin, Classifier):
@@ -35,8 +37,9 @@ class FisherClassifier(LazyTransformerMixin, Classifier):
             raise InputError(f"shrinkage must be 'auto' or a number from 0 to 1; got {self.shrinkage!r}.")
 
     def transform(self, X: Any) -> Any:
-        """Fisher's discriminant coordinates, one fewer than the classes, with the best separation first."""
-        scores, coordinates = self._scores(X), self._fitted.model.required_head.coordinates
+        """Return Fisher's discriminant coordinates, one fewer than the classes, with the best separation first."""
+        scores = self._scores(X)
+        coordinates = self._fitted.model.required_head.coordinates
         assert coordinates
         return transformed(X, scores.map(coordinates))
 
@@ -45,11 +48,8 @@ class FisherClassifier(LazyTransformerMixin, Classifier):
 
 
 def shrinkage_of(estimator: FisherClassifier) -> float | None:
-    """None for the automatic one."""
+    """Return its shrinkage, or None for the automatic one."""
     return None if estimator.shrinkage == "auto" else float(estimator.shrinkage)
-
-
-MAX_PROJECTIONS = 10_000  # far more than help; each is drawn before any work starts
 
 
 class CompressiveFLD(FisherClassifier, CompressingClassifier):
@@ -137,7 +137,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
             last, data = self._more_rows(X, y, sample_weight)
             maps = Maps.of(last)
         else:
-            last, data = None, labelled_rows(self._new_rows(X, y, sample_weight))
+            last = None
+            data = labelled_rows(self._new_rows(X, y, sample_weight))
             maps = self._choose_maps(data)
         more_classes = None if classes is None else as_labels(classes)
         fitted = FLD(maps.steps, self.priors).update(data, shrinkage_of(self), last, more_classes)
@@ -167,8 +168,8 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         return self._fit_maps(data, k, seed_from(self.random_state), self.n_projections)
 
 
-def learnt_by(fitted: Fitted | None) -> Learnt:
-    return Learnt(fitted.updating.get("learnt") if fitted and fitted.updating else None)
+def learnt_by(fitted: Fitted | None) -> LearntFiles:
+    return LearntFiles(fitted.updating.get("learnt") if fitted and fitted.updating else None)
 
 
 def _with_learnt_rows(fitted: Fitted, data: Rows, earlier: Fitted | None) -> Fitted:

@@ -34,22 +34,30 @@ class DistancePlan:
 
 
 def table_of_distortions(plan: DistancePlan) -> list[dict[str, Any]]:
-    names = {"median change": "median", "95% of pairs": "most_pairs", "worst": "worst"}
-    return [{"k": own.k} | {title: f"{getattr(own, name):.1%}" for title, name in names.items()} for own in plan.trials]
+    return [
+        {
+            "k": trial.k,
+            "median change": f"{trial.median:.1%}",
+            "95% of pairs": f"{trial.most_pairs:.1%}",
+            "worst": f"{trial.worst:.1%}",
+        }
+        for trial in plan.trials
+    ]
 
 
 def findings_of(plan: Any) -> dict[str, Any]:
-    """Of either kind of plan: what was measured before any k was tried."""
+    """Return what either kind of plan measured before any k was tried."""
     return dict(takewhile(lambda item: item[0] != "trials", vars(plan).items()))
 
 
 def plan_distances(rows: Rows, max_k: int, seed: int) -> DistancePlan:
     trace, eigenvalues, trials = measure_spread(rows, max_k, seed)
+    top = min(eigenvalues[0], trace)
     return DistancePlan(
         n_rows=rows.n_rows,
         n_features=rows.n_features,
         trace=trace,
-        top_eigenvalue=(top := min(eigenvalues[0], trace)),
+        top_eigenvalue=top,
         top_eigenvalues=eigenvalues,
         effective_rank=bounds.effective_rank(trace, top),
         trials=trials,

@@ -14,14 +14,14 @@ from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table,
 from rpdask.validation.curves import Curve, Reliability, reliability_of
 from rpdask.validation.intervals import RowWeights, Sampling, intervals_of, row_weights_of
 from rpdask.validation.metrics import (
+    Evaluator,
     Fold,
-    Judge,
     Margins,
     Outcome,
     baseline_of,
     class_figures,
     metrics_of,
-    standing_of,
+    significance_of,
     verdict_of,
 )
 from rpdask.validation.tallies import sampled
@@ -44,18 +44,20 @@ Interval = tuple[float, float]
 _CURVE_POINTS = 200  # as many as a plot shows
 _LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
 
+SHOWN_APART = (*METRICS, UNASSIGNED, "intervals", "baseline", "verdict", "per_class", "class_intervals")
+
 
 class Drawn(NamedTuple):
     """What a report draws."""
 
     curves: dict[int, Curve]
-    """By the class's place."""
+    """By the class's index."""
     row_weights: dict[int, RowWeights]
     watched: int | None
     """Of two classes, the one that thresholds are about."""
     reliability: Reliability | None
     sample: tuple[Array, Array] | None
-    """Some rows' scores, and their classes' places."""
+    """Some rows' scores, and their classes' indices."""
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,6 @@ class Evaluation:
         return html_paragraph(self.verdict) + facts + html_table(beside_guessing(summary)) + classes
 
 
-SHOWN_APART = (*METRICS, UNASSIGNED, "intervals", "baseline", "verdict", "per_class", "class_intervals")
-
-
 def summary_of(evaluation: Evaluation) -> dict[str, Any]:
     optional = ("total_weight", "positive_class", "top", "unassigned", "missing_features")
     present = [name for name in optional if getattr(evaluation, name) not in (None, [])]
@@ -166,41 +165,41 @@ def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None,
     """
     last, rows = scoring_chain(model, data, y, sample_weight)
     fold = Fold.of([last], rows)
-    judge = Judge.of([fold], top, positive_class(fitted_of(classifier_of(model))))
-    return evaluation_of(judge.outcomes(fold)[0][0], fold.rows, top, Sampling())
+    evaluator = Evaluator.of([fold], top, positive_class(fitted_of(classifier_of(model))))
+    return evaluation_of(evaluator.outcomes(fold)[0][0], fold.rows, top, Sampling())
 
 
 def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampling) -> Evaluation:
     """Return the figures of an outcome on ``data``."""
-    roster = outcome.roster
+    class_list = outcome.class_list
     tally = outcome.tally
     curves = outcome.curves()
     figures = class_figures(outcome, curves)
     metrics = metrics_of(outcome, figures, top)
     baseline = baseline_of(outcome, top)
     intervals = intervals_of(outcome, curves, figures, top, sampling)
-    per_class = {name: {"n_rows": count} for name, count in zip(roster.names, tally.counts.tolist(), strict=True)}
-    class_intervals: dict[Any, dict[str, Interval]] = {name: {} for name in roster.names}
+    per_class = {name: {"n_rows": count} for name, count in zip(class_list.names, tally.counts.tolist(), strict=True)}
+    class_intervals: dict[Any, dict[str, Interval]] = {name: {} for name in class_list.names}
     for figure in (figure for figure in OF_A_CLASS if figure in figures):
         bounds = intervals.of_classes[figure].T.tolist()
-        for name, value, (lower, upper) in zip(roster.names, figures[figure].tolist(), bounds, strict=True):
+        for name, value, (lower, upper) in zip(class_list.names, figures[figure].tolist(), bounds, strict=True):
             per_class[name][figure] = None if isnan(value) else value
             if not isnan(value):
                 class_intervals[name][figure] = lower, upper
-    tagged = outcome.judged.head.tagged
+    tagged = outcome.model.head.tagged
     return Evaluation(
         n_rows=tally.n_rows,
-        unseen_classes=roster.unseen,
+        unseen_classes=class_list.unseen,
         per_class=per_class,
         confusion_matrix=Margins.of(outcome).cells(tally.mass) if tagged else _confusion_matrix(outcome),
         _drawn=_drawn(outcome, curves),
         total_weight=tally.mass if data.weights else None,
         top=top,
         baseline={name: baseline.get(name) if name in metrics else None for name in METRICS},
-        verdict=verdict_of(standing_of(outcome, metrics, baseline), outcome),
+        verdict=verdict_of(significance_of(outcome, metrics, baseline), outcome),
         data_name=data.name,
         missing_features=list(data.lacking),
-        positive_class=None if roster.positive is None else roster.names[roster.positive],
+        positive_class=None if class_list.positive is None else class_list.names[class_list.positive],
         intervals={name: (float(lower), float(upper)) for name, (lower, upper) in intervals.overall.items()},
         class_intervals=class_intervals,
         **(dict.fromkeys(METRICS) | metrics),  # type: ignore[arg-type]
@@ -209,7 +208,9 @@ def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampl
 
 def covering(evaluation: Evaluation, other: Evaluation) -> Evaluation:
     """Return the evaluation, with intervals that also cover those of another on the same rows."""
-    of_classes = {name: _hulls(own, other.class_intervals[name]) for name, own in evaluation.class_intervals.items()}
+    of_classes = {
+        name: _hulls(bounds, other.class_intervals[name]) for name, bounds in evaluation.class_intervals.items()
+    }
     return replace(evaluation, intervals=_hulls(evaluation.intervals, other.intervals), class_intervals=of_classes)
 
 
@@ -219,13 +220,13 @@ def _hulls(first: dict[str, Interval], second: dict[str, Interval]) -> dict[str,
 
 
 def _confusion_matrix(outcome: Outcome) -> Any:
-    cells = outcome.tally.confusions if outcome.judged.head.rejection else outcome.tally.confusions[:, :-1]
+    cells = outcome.tally.confusions if outcome.model.head.rejection else outcome.tally.confusions[:, :-1]
     return cells.toarray() if cells.shape[0] <= _LARGEST_DENSE else cells
 
 
 def _drawn(outcome: Outcome, curves: dict[int, Curve]) -> Drawn:
-    judged = outcome.judged
-    positive = outcome.roster.positive
+    judged = outcome.model
+    positive = outcome.class_list.positive
     shown = {index: curve for index, curve in curves.items() if positive in (None, index)}
     reliability = None
     if judged.head.probabilities and shown:
@@ -233,6 +234,6 @@ def _drawn(outcome: Outcome, curves: dict[int, Curve]) -> Drawn:
     sample = None
     if outcome.tally.sample:
         scores, y, _ = sampled(outcome.tally.sample)
-        sample = scores, judged.places[y]
+        sample = scores, judged.indices[y]
     thinned = {index: curve.thinned(_CURVE_POINTS) for index, curve in curves.items()}
     return Drawn(thinned, row_weights_of(outcome, curves), positive, reliability, sample)

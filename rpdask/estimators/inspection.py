@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.datasets.export import Asked, gathered, with_kept, write_pieces
+from rpdask.datasets.export import PredictionRequest, gathered, with_kept, write_pieces
 from rpdask.datasets.subsets import ids_at
-from rpdask.encoding.schema import namer, trained_columns, worth_naming
+from rpdask.encoding.schema import trained_columns
 from rpdask.errors import InputError, check_choice, check_count, extra
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import RULES
@@ -29,21 +29,24 @@ _MOST_DESCRIBED_WEIGHTS = 2**26  # lifting and sorting more would keep `info` fo
 
 
 def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
-    """For each class, the ``n`` features that speak for it most, as names and weights, the strongest first.
+    """Return for each class, the ``n`` features that speak for it most, as names and weights, the strongest first.
 
     The model is linear, perhaps after a `Scaler`; the weights are then those of the scaled features, which makes
     them comparable. Features without names go by their number in the training file. Hashed words go by
     the commonest term of their bucket, and those too rare to have been noted are left out.
     """
     check_is_fitted(model)
-    classes, n = classifier_of(model).classes_, check_count("n", n)
+    classes = classifier_of(model).classes_
+    n = check_count("n", n)
     schema, width = trained_columns(model)
-    name_of, worthy, top = namer(schema), worth_naming(schema, width), {}
+    has_name = schema.has_meaningful_name(width)
+    top = {}
     for label, weights in zip(classes.tolist(), class_scores(_weights(model)).T, strict=True):
-        weights = weights * worthy
+        weights = weights * has_name
         best = np.argpartition(-weights, min(n, len(weights)) - 1)[:n]
         best = best[np.lexsort((best, -weights[best]))]
-        top[label] = [(str(name_of(j)), float(weights[j])) for j in best.tolist() if weights[j] > 0]
+        best = best[weights[best] > 0]
+        top[label] = list(zip(map(str, schema.names_of(best.tolist())), weights[best].tolist(), strict=True))
     return top
 
 
@@ -70,17 +73,20 @@ def _decisions(head: Head, facts: dict[str, Any]) -> dict[str, Any]:
     found |= {name: facts[name] for name in RULES if name in facts}
     if head.thresholds is None:
         return found
-    names, cuts = head.classes.tolist(), np.asarray(head.thresholds, float)
+    names = head.classes.tolist()
+    cuts = np.asarray(head.thresholds, float)
     shown: dict[str, Any] = {"threshold": dict(zip(names, cuts.tolist(), strict=True)) if head.tagged else cuts.item()}
     if head.probabilities and np.isfinite(cuts).all():
         chances = dict(zip(names, head.chances(cuts[None])[0].tolist(), strict=True))
         about = Rule.parse(facts["threshold_rule"]).label if "threshold_rule" in facts else None
-        shown["threshold_probability"] = {name: own for name, own in chances.items() if about in (None, str(name))}
+        shown["threshold_probability"] = {name: chances[name] for name in names if about in (None, str(name))}
     return found | shown
 
 
 def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
-    first, last = (steps := estimators_of(model))[0], steps[-1]
+    steps = estimators_of(model)
+    first = steps[0]
+    last = steps[-1]
     facts = {"model": " -> ".join(" ".join(repr(step).split()) for step in steps), "n_features": first.n_features_in_}
     if hasattr(last, "classes_"):
         facts["classes"] = last.classes_.tolist()
@@ -110,7 +116,7 @@ def predict_table(
     keep: str | Sequence[str] = (),
     missing: str = "error",
 ) -> Any:
-    """What the command ``predict`` writes, as a pandas frame in memory.
+    """Return what the command ``predict`` writes, as a pandas frame in memory.
 
     It has the index of a pandas frame or of an AnnData's ``obs``, so ``obs.join(predict_table(model, cells))`` works.
 
@@ -128,24 +134,27 @@ def predict_table(
         For the model's columns that a `Dataset` or an AnnData lacks, as in `Dataset.align`.
     """
     check_choice("missing", missing, ["error", "zero"])
-    pandas, keep = extra("pandas", "tables"), [keep] if isinstance(keep, str) else list(keep)
+    pandas = extra("pandas", "tables")
+    keep = [keep] if isinstance(keep, str) else list(keep)
     index, ids, kept = carried_columns(data, first_model(model).schema, keep)
     if missing == "zero":
         data = Dataset(given_rows(data, model=first_model(model))).align(model, missing)
-    asked = Asked(probability, scores, top, [] if kept else keep)
+    asked = PredictionRequest(probability, scores, top, [] if kept else keep)
     table = asked.table(whole_model(model), first_rows(model, data), type(estimators_of(model)[-1]).__name__)
     return pandas.DataFrame(with_kept(ids | gathered(*table), kept), index)
 
 
 def write_neighbours(model: Any, data: Dataset, queries: Dataset, out: str, overwrite: bool) -> float:
-    """One line for each query and rank. Returns the share of all pairs that had to be measured in full."""
+    """Write a line for each query and rank. Returns the share of all pairs that had to be measured in full."""
     *scalers, search = estimators_of(model)
-    scaled, n_measured = reduce(lambda rows, scaler: scaler.transform(rows), scalers, queries), 0
+    scaled = reduce(lambda rows, scaler: scaler.transform(rows), scalers, queries)
+    n_measured = 0
 
     def tables() -> Iterator[dict[str, Array]]:
         nonlocal n_measured
         for found in neighbours_of(search, scaled):
-            (n_queries, count), n_measured = found.rows.shape, n_measured + found.n_measured
+            n_queries, count = found.rows.shape
+            n_measured = n_measured + found.n_measured
             yield {
                 "query": ids_at(rows_of(queries), found.start + np.arange(n_queries)).repeat(count),
                 "rank": np.tile(np.arange(1, count + 1), n_queries),

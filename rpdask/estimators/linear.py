@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from rpdask.datasets.subsets import judged_rows
+from rpdask.datasets.subsets import rows_with_targets
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.base import FittedField
@@ -26,6 +26,8 @@ from rpdask.solvers.rounds import Limits
 from rpdask.solvers.training import SVMTraining, class_weights, train
 from rpdask.transforms.projections.base import Principal
 from rpdask.validation.calibration import train_and_calibrate
+
+_SMALLEST_WORKING_SET = 8  # an eighth of it is kept for each class
 
 
 class IterativeClassifier(CompressingClassifier):
@@ -64,7 +66,9 @@ class IterativeClassifier(CompressingClassifier):
     def _labelled(self, data: Rows) -> Rows:
         if not (data.tagged and self._learns_tags):
             return super()._labelled(data)
-        if len((tags := (data := judged_rows(data)).labelled).classes) < 2:
+        data = rows_with_targets(data)
+        tags = data.labelled
+        if len(tags.classes) < 2:
             raise InputError(f"Training needs two tags or more, but there are only {tags.classes.tolist()}.")
         if tags.counts.sum() == data.n_rows:
             warnings.warn("The rows have one tag each. In a cell, put commas between tags.", stacklevel=4)
@@ -80,8 +84,8 @@ class IterativeClassifier(CompressingClassifier):
 
     def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
         seed = seed_from(self.random_state)
-        costs = np.multiply.outer([own.C for own in variants], class_weights(self.class_weight, data.labelled))
-        limits = Limits(self.tol, self.max_rounds, sum(own.max_time or np.inf for own in variants))
+        costs = np.multiply.outer([variant.C for variant in variants], class_weights(self.class_weight, data.labelled))
+        limits = Limits(self.tol, self.max_rounds, sum(variant.max_time or np.inf for variant in variants))
         maps = self._fit_maps(data, self.n_components, seed)
         if mixer := self._what_mixes_columns(maps):
             warn_of_units(data, mixer)
@@ -99,7 +103,9 @@ class IterativeClassifier(CompressingClassifier):
             return maps, None
         old = Maps.of(last)
         if maps.are_like(old) and last.model.n_features == data.n_features:
-            learnt = any(isinstance(own, Principal) for own in maps.steps) or "scale" in (maps.settings or {}).values()
+            learnt = (
+                any(isinstance(step, Principal) for step in maps.steps) or "scale" in (maps.settings or {}).values()
+            )
             if self.random_state is None and not learnt:  # a new random matrix would make the last solution worthless
                 return old, last
             if maps.settings == old.settings:
@@ -114,9 +120,6 @@ class IterativeClassifier(CompressingClassifier):
             ConvergenceWarning,
             stacklevel=5,
         )
-
-
-_SMALLEST_WORKING_SET = 8  # an eighth of it is kept for each class
 
 
 class SamplingSVC(IterativeClassifier):

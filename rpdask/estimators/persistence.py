@@ -7,7 +7,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.errors import InputError, extra
-from rpdask.estimators.base import Estimator, adopt, fitted_attributes, fitted_of, output
+from rpdask.estimators.base import adopt, fitted_of, output
 from rpdask.estimators.discriminant import CompressiveFLD, KernelFLD
 from rpdask.estimators.linear import LogisticRegression, SamplingSVC
 from rpdask.estimators.pipelines import first_rows, whole_model
@@ -65,17 +65,8 @@ def _record(estimator: Any) -> EstimatorRecord:
         )
     if type(estimator) not in _ESTIMATORS.values():
         raise cannot_save(estimator)
-    settings, fitted, attributes = _settings(estimator), fitted_of(estimator), dict(vars(estimator))
-    output = attributes.pop("_sklearn_output_config", {}).get("transform")
-    shown = fitted_attributes(type(estimator), fitted)
-    if not np.array_equal(attributes.get("feature_names_in_", ()), shown.get("feature_names_in_", ())):
-        shown.pop("feature_names_in_", None)
-    notes = {
-        name: _saved(value) if isinstance(value, Estimator | Pipeline) else value
-        for name, value in attributes.items()
-        if name not in {*settings, *shown, "_fitted", "projection_", *["labels_"] * isinstance(estimator, KMeans)}
-    }
-    return EstimatorRecord(type(estimator).__name__, settings, fitted, output, notes)
+    output = getattr(estimator, "_sklearn_output_config", {}).get("transform")
+    return EstimatorRecord(type(estimator).__name__, _settings(estimator), fitted_of(estimator), output)
 
 
 def _settings(estimator: Any) -> dict[str, Any]:
@@ -118,10 +109,11 @@ def export(model: Any, path: PathLike, *, inputs: str = "auto", overwrite: bool 
     from rpdask.models.onnx.export import onnx_model
 
     check_is_fitted(model)
-    with new_file(path, overwrite) as draft:
-        draft.write_bytes((written := onnx_model(whole_model(model), inputs)).SerializeToString())
+    with new_file(path, overwrite) as staging:
+        written = onnx_model(whole_model(model), inputs)
+        staging.write_bytes(written.SerializeToString())
     ends = {"inputs": written.graph.input, "outputs": written.graph.output}
-    return {end: {own.name: _spelt(onnx, own.type.tensor_type) for own in values} for end, values in ends.items()}
+    return {end: {value.name: _spelt(onnx, value.type.tensor_type) for value in values} for end, values in ends.items()}
 
 
 def encode(model: Any, table: Any) -> Any:
@@ -133,5 +125,5 @@ def encode(model: Any, table: Any) -> Any:
 
 
 def _spelt(onnx: Any, tensor: Any) -> str:
-    shape = " x ".join(str(own.dim_param or own.dim_value) for own in tensor.shape.dim)
+    shape = " x ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
     return f"{onnx.TensorProto.DataType.Name(tensor.elem_type).lower()}[{shape}]"

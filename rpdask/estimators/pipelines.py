@@ -10,7 +10,7 @@ from zlib import crc32
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from rpdask.datasets.alignment import warn_of_lacking
+from rpdask.datasets.alignment import warn_of_lacking, without_hashes
 from rpdask.datasets.dataset import Dataset
 from rpdask.encoding.schema import Schema, trained_columns
 from rpdask.engine.rows import Rows
@@ -21,11 +21,10 @@ from rpdask.estimators.transformers import Transformer, origin_of
 from rpdask.models.io import to_spec
 from rpdask.models.model import Model, chained, not_a_classifier
 from rpdask.store.paths import digest
-from rpdask.store.table import HASHES
 
 
 def estimators_of(model: Any) -> list[Any]:
-    """A Pipeline's steps, with those of inner ones and without "passthrough"; or the one estimator."""
+    """Return a Pipeline's steps, with those of inner ones and without "passthrough"; or the one estimator."""
     if not isinstance(model, Pipeline):
         return [] if model is None or isinstance(model, str) else [model]
     return [estimator for _, step in model.steps for estimator in estimators_of(step)]
@@ -59,7 +58,7 @@ def classifier_of(model: Any) -> Classifier:
 
 
 def first_rows(model: Any, data: Any, y: Any = None, weights: Any = None) -> Rows:
-    """As the first step takes them: encoded, and in the order of its features."""
+    """Return the rows as the first step takes them: encoded, and in the order of its features."""
     return rows_for(_own_estimators(model)[0], data, y, weights)
 
 
@@ -72,9 +71,11 @@ def fit_chain(model: Any, data: Dataset) -> Rows:
 
 
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
-    """The last step's model, and the lazy rows that reach it."""
-    last, steps = fitted_of(classifier_of(model)).model, estimators_of(model)
-    warn_of_lacking(rows := first_rows(model, data, y, weights), last.required_head)
+    """Return the last step's model, and the lazy rows that reach it."""
+    last = fitted_of(classifier_of(model)).model
+    steps = estimators_of(model)
+    rows = first_rows(model, data, y, weights)
+    warn_of_lacking(rows, last.required_head)
     return last, rows.map(*whole_model(model).steps[: len(steps) - 1])
 
 
@@ -85,18 +86,18 @@ def projected(model: Any, data: Dataset) -> Rows:
         raise InputError(
             f"The model is a {type(steps[-1]).__name__}, and no projection. Save a transformer to make one."
         )
-    rows = first_rows(model, data).map(*(maps := whole_model(model).steps))
+    maps = whole_model(model).steps
+    rows = first_rows(model, data).map(*maps)
     if len(steps) == 1 and hasattr(steps[0], "seed_"):
         origin = origin_of(steps[0])
     else:  # no seed describes what was learnt from rows
-        origin = digest(json.dumps(to_spec(maps), default=lambda own: crc32(np.ascontiguousarray(own).data)))
-    obs = {name: own for name, own in rows.obs.items() if not name.startswith(HASHES)}
-    return replace(rows, obs=obs, schema={"origin": origin})
+        origin = digest(json.dumps(to_spec(maps), default=lambda array: crc32(np.ascontiguousarray(array).data)))
+    return replace(rows, obs=without_hashes(rows), schema=Schema(origin=origin))
 
 
 @contextmanager
 def settings_changed(estimator: Estimator, settings: dict[str, Any]) -> Iterator[None]:
-    """For one fit. The model is then saved with the settings that its user gave."""
+    """Change them for one fit. The model is then saved with the settings that its user gave."""
     before = {name: getattr(estimator, name) for name in settings}
     estimator.set_params(**settings)
     try:

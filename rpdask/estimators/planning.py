@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from rpdask import bounds
-from rpdask.datasets.subsets import labelled_rows, weighty_rows
+from rpdask.datasets.subsets import labelled_rows, rows_with_weight
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels
+from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_count
 from rpdask.estimators.discriminant import AUTO_COMPONENTS
 from rpdask.estimators.distance_planning import JL_DISTORTION, DistancePlan, findings_of, plan_distances
@@ -26,9 +26,10 @@ from rpdask.solvers.planning import SMALLEST_K, measure
 _LARGEST_K = 8192  # five covariances of this size take 2.7 GB in every task
 _PAIR_FAILURE = 0.025  # half of what a confidence of 95% allows
 _REFINING_PASSES = 10  # the accuracy on text and on genes levels off by then
-_LARGEST_ERROR, _LARGEST_EPS = 0.49, 0.999  # the bounds are defined only below a half, and below 1
-# What a worker holds: blocks in flight; copies of a summary while it is made, merged and sent.
-_BLOCKS_HELD, _SUMMARIES_HELD = 3, 6
+_LARGEST_ERROR = 0.49  # the bounds are defined only below a half,
+_LARGEST_EPS = 0.999  # and below 1
+_BLOCKS_HELD = 3  # by a worker, in flight
+_SUMMARIES_HELD = 6  # copies, while one is made, merged and sent
 _BYTES_BESIDE_A_ROW = 12  # in a store: its label and its id
 
 
@@ -111,11 +112,12 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
     It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``. Without labels, it
     measures how much each k changes the distances between sampled rows, and returns a `DistancePlan`.
     """
-    (rows := given_rows(data, y)).check_width("Planning")
+    rows = given_rows(data, y)
+    rows.check_width("Planning")
     if check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning takes a max_k of at most {_LARGEST_K:,}.")
     if not rows.tagged and (rows.labels is None or len(rows.labels.classes) == 1):  # svmlight's rows all need a label
-        return plan_distances(weighty_rows(rows), int(max_k), seed_from(random_state))
+        return plan_distances(rows_with_weight(rows), int(max_k), seed_from(random_state))
     return _plan_errors(labelled_rows(rows), max_k, seed_from(random_state))
 
 
@@ -124,7 +126,8 @@ def _plan_errors(rows: Rows, max_k: int, seed: int) -> Plan:
         raise InputError("Planning needs at least two classes, or no labels at all.")
     errors, trace, eigenvalues, separations = measure(rows, max_k, seed)
     counts = rows.labelled.counts
-    top, separation = min(eigenvalues[0], trace), float(squareform(separations).min())
+    top = min(eigenvalues[0], trace)
+    separation = float(squareform(separations).min())
     trials = [_trial(k, error, rows.labelled, separations, trace, top) for k, error in errors.items()]
     best = min(trials, key=lambda trial: trial.error)
     k = next(trial.k for trial in trials if trial.error <= best.error + best.standard_error)
@@ -151,7 +154,7 @@ def _plan_errors(rows: Rows, max_k: int, seed: int) -> Plan:
     )
 
 
-def _trial(k: int, error: float, labels: Labels, separations: Array, trace: float, top: float) -> Trial:
+def _trial(k: int, error: float, labels: Target, separations: Array, trace: float, top: float) -> Trial:
     """The bounds are taken at a confidence of about 95%, where k is large enough for that."""
     priors = labels.masses / labels.masses.sum()
     eps = min(_LARGEST_EPS, sqrt(4 * log(comb(len(priors), 2) / _PAIR_FAILURE) / k))

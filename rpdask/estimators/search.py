@@ -13,9 +13,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.datasets.subsets import Mask, counted_rows, subset
 from rpdask.engine.checkpoint import remembered
-from rpdask.engine.columns import Column
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels, Tags
+from rpdask.engine.sources import RowSource
+from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
 from rpdask.estimators.classifier import RULES, cheap_setting, fit_together
@@ -30,10 +30,12 @@ from rpdask.validation import rejection
 from rpdask.validation.calibration import ScoreMap, folds_needed, scores_of, training_sample
 from rpdask.validation.cross_fitting import ByPart, Candidates, CrossFitting, by_part, pooled_outcome
 from rpdask.validation.intervals import CROSS_VALIDATION_EFFECT, Sampling
-from rpdask.validation.metrics import Fold, HeadChanges, Judge, positive_index, warn_if_no_better
+from rpdask.validation.metrics import Evaluator, Fold, HeadChanges, positive_index, warn_if_no_better
 from rpdask.validation.rejection import HeldScores, Rejecting, rejection_for
 from rpdask.validation.splits import Holdout, Splits
 from rpdask.validation.thresholds import PROBABILITY, Rule, at_probability
+
+_MOST_CARRIED_FOLDS = 5  # whose scales are compared with the refit's. More would hardly steady the threshold.
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,9 @@ class Decisions:
                 "A probability as `threshold` needs probabilities. Add `probability=True`, or use `LogisticRegression`."
             )
 
-    def about(self, labels: Labels) -> "Decisions":
+    def about(self, labels: Target) -> "Decisions":
         """Checked against the training rows, before anything is fitted."""
-        if self.reject and isinstance(labels, Tags):
+        if self.reject and labels.is_multilabel:
             raise InputError("A row may have no tags anyway, so `reject` has no use. Use `threshold`.")
         if self.reject and len(labels.classes) > rejection.MAX_CLASSES:
             raise InputError(f"`reject` takes at most {rejection.MAX_CLASSES:,} classes.")
@@ -70,7 +72,7 @@ class Decisions:
             raise InputError(
                 f"`reject` calls rows {UNASSIGNED!r}, and so is a class. Rename it, or leave its rows out."
             )
-        rule = self.threshold and self.threshold.about(labels.classes, labels.masses, isinstance(labels, Tags))
+        rule = self.threshold and self.threshold.about(labels.classes, labels.masses, labels.is_multilabel)
         return replace(self, threshold=rule)
 
     def at_probability(self, model: Model) -> Model:
@@ -112,7 +114,7 @@ class FoldModels(NamedTuple):
         pipelines = {number: make_pipeline(*chain) for batch in batches for number, chain in batch.items()}
         return cls(train, pipelines, list(map(tuple, batches)))
 
-    def on(self, rows: Rows, parts: Column | None, finish: Callable[[Model], Model]) -> Candidates:
+    def on(self, rows: Rows, parts: RowSource | None, finish: Callable[[Model], Model]) -> Candidates:
         """Return the models, each passed through ``finish``, with these rows to judge them."""
         batches = []
         for numbers in self.batches:
@@ -151,9 +153,6 @@ def _fitted_batches(chains: Chains, train: Dataset) -> Iterator[Chains]:
             progress.note(f"trying {', '.join(' '.join(repr(classifier).split()) for classifier in classifiers)}")
             fit_together(classifiers, train)
             yield group
-
-
-_MOST_CARRIED_FOLDS = 5  # whose scales are compared with the refit's. More would hardly steady the threshold.
 
 
 def fit_and_validate(
@@ -205,12 +204,12 @@ def fit_and_validate(
     validation = Validation(Holdout(holdout, by, last, folds), Decisions.parse(threshold, reject), None, top)
     validation.check([model])
     data = training_rows(estimators_of(model)[0], X, y, sample_weight)
-    tried = validation.tried([model], data, seed_from(random_state))
-    tried.refit(model, data)
-    return tried.held_out
+    result = validation.search([model], data, seed_from(random_state))
+    result.refit(model, data)
+    return result.held_out
 
 
-class Tried(NamedTuple):
+class SearchResult(NamedTuple):
     best: int
     """Its index among the models."""
     evaluations: list[Evaluation]
@@ -284,19 +283,14 @@ class Validation:
         calibrated = getattr(classifier, "probability", hasattr(classifier, "predict_proba") and not reweighted)
         return self.metric or ("log_loss" if calibrated else "roc_auc")
 
-    def tried(self, models: Sequence[Any], data: Rows, seed: int) -> Tried:
-        """Fit each model or Pipeline without the held-out rows, make the choices on those, and judge them."""
+    def search(self, models: Sequence[Any], data: Rows, seed: int) -> SearchResult:
+        """Fit each model or Pipeline without the held-out rows, make the choices on those, and evaluate them."""
         if data.tagged:
             data = replace(data, known_tags=labels_of(Dataset(data)).classes)
         splits = self.holdout.splits(data, seed, every_class=bool(self.decisions.reject))
         labels = labels_of(Dataset(splits.data))
         decisions = self.decisions.about(labels)
-        has_two_classes = len(labels.classes) == 2 and not data.tagged
-        if self.metric in OF_TWO_CLASSES and not has_two_classes:
-            raise InputError(f"`metric={self.metric!r}` is for two classes.")
-        positive = labels.classes[positive_index(labels.classes, labels.masses)] if has_two_classes else None
-        if decisions.threshold:
-            positive = decisions.threshold.label
+        positive = self._positive_class(labels, decisions)
 
         pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
         share_of_time = 1 / 2 / len(models) / (len(splits.splits) + len(pairs))
@@ -306,8 +300,8 @@ class Validation:
             trial.on(subset(splits.data, split.held), split.parts if in_parts else None, decisions.at_probability)
             for trial, split in zip(trials, splits.splits, strict=True)
         ]
-        judge = Judge.of([candidates.alone(0) for candidates in folds], self.top, positive)
-        choices = CrossFitting(judge, folds, len(models), splits.parts_are_groups)
+        evaluator = Evaluator.of([candidates.alone(0) for candidates in folds], self.top, positive)
+        choices = CrossFitting(evaluator, folds, len(models), splits.parts_are_groups)
 
         rule = None if decisions.needs_probabilities else decisions.threshold
         if rule:
@@ -324,17 +318,36 @@ class Validation:
         rejecting = Rejecting.of(decisions.reject, splits.data) if decisions.reject else None
         held_scores = choices.set_rejection(rejecting) if rejecting else []
 
-        judged = choices.judged()
-        held_out = self._evaluation(judged, splits)
-        if rule:  # the parts' thresholds may lie elsewhere on the curve than the one that is saved
+        return SearchResult(
+            best=choices.best,
+            evaluations=evaluations,
+            held_out=self._held_out_evaluation(choices, splits),
+            decisions=decisions,
+            trials=trials,
+            thresholds=choices.thresholds.get(choices.best),
+            rejecting=rejecting,
+            held_scores=held_scores,
+        )
+
+    def _positive_class(self, labels: Target, decisions: Decisions) -> Any:
+        has_two_classes = len(labels.classes) == 2 and not labels.is_multilabel
+        if self.metric in OF_TWO_CLASSES and not has_two_classes:
+            raise InputError(f"`metric={self.metric!r}` is for two classes.")
+        if decisions.threshold:
+            return decisions.threshold.label
+        return labels.classes[positive_index(labels.classes, labels.masses)] if has_two_classes else None
+
+    def _held_out_evaluation(self, choices: CrossFitting, splits: Splits) -> Evaluation:
+        folds = choices.judged()
+        held_out = self._evaluation(folds, splits)
+        if choices.thresholds:  # the parts' thresholds may lie elsewhere on the curve than the one that is saved
             held_out = covering(held_out, self._evaluation(choices.at_final_thresholds(), splits))
-        if len(judged) > 1:
-            each = [self._evaluation([parts], replace(splits, crossed=False)) for parts in judged]
+        if len(folds) > 1:
+            each = [self._evaluation([parts], replace(splits, crossed=False)) for parts in folds]
             held_out = replace(held_out, folds=each)
         if self.holdout.last is not None and any(fold.roc_auc is None for fold in held_out.folds):
             warnings.warn("A fold has rows of only one class. The pooled figures hide that.", stacklevel=2)
-        thresholds = choices.thresholds.get(choices.best)
-        return Tried(choices.best, evaluations, held_out, decisions, trials, thresholds, rejecting, held_scores)
+        return held_out
 
     def _evaluation(self, folds: list[ByPart], splits: Splits) -> Evaluation:
         whole = pooled_outcome(folds)
@@ -343,10 +356,10 @@ class Validation:
         return evaluation_of(whole, splits.data, self.top, sampling)
 
 
-Block = tuple[range, Mask]
+FoldBlock = tuple[range, Mask]
 
 
-def _nested_pairs(splits: Splits, labels: Labels) -> list[tuple[Block, Block]]:
+def _nested_pairs(splits: Splits, labels: Target) -> list[tuple[FoldBlock, FoldBlock]]:
     """Return the pairs of blocks of folds to leave out together, if a fold is too small to choose its own setting."""
     if not splits.crossed or len(splits.splits) < 3 or not (splits.grouped or folds_needed(labels) > 1):
         return []
@@ -354,7 +367,11 @@ def _nested_pairs(splits: Splits, labels: Labels) -> list[tuple[Block, Block]]:
 
 
 def _nested_candidates(
-    models: Sequence[Any], data: Rows, pairs: list[tuple[Block, Block]], share_of_time: float, decisions: Decisions
+    models: Sequence[Any],
+    data: Rows,
+    pairs: list[tuple[FoldBlock, FoldBlock]],
+    share_of_time: float,
+    decisions: Decisions,
 ) -> Iterator[tuple[range, Candidates]]:
     """Yield for each block of a pair its folds' numbers, and the pair's models on the other block's rows."""
     for (first_folds, first_rows), (second_folds, second_rows) in pairs:

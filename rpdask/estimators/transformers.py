@@ -15,7 +15,7 @@ from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.subsets import counted_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
-from rpdask.encoding.schema import Schema
+from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.engine.outputs import check_values
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count, check_positive
@@ -49,9 +49,20 @@ from rpdask.transforms.projections import PROJECTIONS
 from rpdask.transforms.projections.base import Projection
 from rpdask.transforms.step import Densify, Step
 
+KERNELS_WITH = {
+    "gamma": ("rbf", "laplacian", "matern", "poly"),
+    "degree": ("poly",),
+    "coef0": ("poly",),
+    "nu": ("matern",),
+}
+MAX_DEGREE = 100  # each is a product of all kernel values, and few inputs survive so many
+
+MAX_COMPONENTS = 2**20  # a block of 8 such rows
+MAX_ENTRIES = 2**27  # of components_: 1 GB
+
 
 def transformed(X: Any, data: Rows) -> Any:
-    return Dataset(replace(data, schema={})) if isinstance(X, Dataset) else output(X, data, "transform")
+    return Dataset(replace(data, schema=NO_SCHEMA)) if isinstance(X, Dataset) else output(X, data, "transform")
 
 
 def _lazy_stays_lazy(wrapped: Any) -> Any:
@@ -82,11 +93,11 @@ class Transformer(LazyTransformerMixin, Estimator):
         raise NotImplementedError
 
     def _mixer(self, lazy: bool) -> str | None:
-        """What to call this map in a warning about the columns' units, if it looks for them."""
+        """Return what to call this map in a warning about the columns' units, if it looks for them."""
         return None
 
     def _passes_over_rows(self) -> bool:
-        """Whether fitting reads all values, and so checks them."""
+        """Return whether fitting reads all values, and so checks them."""
         return False
 
     def _kind_of(self, step: Step) -> str:
@@ -130,7 +141,7 @@ class Transformer(LazyTransformerMixin, Estimator):
         return data.map(*self._fitted.model.steps)
 
     def transform(self, X: Any) -> Any:
-        """The mapped rows: a lazy Dask array for a Dask array, a lazy `Dataset` for a `Dataset`."""
+        """Return the mapped rows: a lazy Dask array for a Dask array, a lazy `Dataset` for a `Dataset`."""
         return transformed(X, self._mapped(self._known_rows(X)))
 
     def __sklearn_tags__(self) -> Any:
@@ -147,7 +158,7 @@ class MapOfAKind(Transformer):
 
 
 def with_step(transformer: Transformer, step: Step, n_features: int, schema: Schema) -> Any:
-    """Returns the transformer, fitted so that it applies this map."""
+    """Return the transformer, fitted so that it applies this map."""
     return adopt(transformer, Fitted(Model(n_features, schema, (step,)), {"kind": transformer._kind_of(step)}))
 
 
@@ -158,25 +169,20 @@ def step_for(transformer: Transformer, data: Rows) -> Step:
 
 
 def origin_of(transformer: MapOfAKind) -> str:
-    """It tells the rows that a projection or random features give from those of another map or of other columns."""
-    source, step = (model := fitted_of(transformer).model).schema, model.as_step()
-    wide = [[own["name"], own["width"], own.get("levels"), own.get("ngrams")] for own in source.get("columns", ())]
-    columns = [str(name).casefold() for name in source.get("feature_names", wide)], source.get("index_base")
+    """Return a digest that tells this map's rows from those of another map, or of other columns. Stores keep it."""
+    model = fitted_of(transformer).model
+    source = model.schema
+    step = model.as_step()
+    plain_columns = (column.as_plain() for column in source.columns)
+    described = [[column.get(key) for key in ("name", "width", "levels", "ngrams")] for column in plain_columns]
+    names = described if source.feature_names is None else source.feature_names
+    columns = [str(name).casefold() for name in names], source.index_base
     width = None if isinstance(step, Projection) and step.takes_any_width else transformer.n_features_in_
     design = step.design._asdict() if isinstance(step, FeatureMap) else {}
     if getattr(transformer, "gamma", None) == "scale":  # stores have the digest of this type, which saving loses
         design["gamma"] = np.float64(design["gamma"])
     settings = [transformer.kind_, transformer.seed_, design | {"n_features": width}]
-    return digest((columns, source.get("origin"), settings))
-
-
-KERNELS_WITH = {
-    "gamma": ("rbf", "laplacian", "matern", "poly"),
-    "degree": ("poly",),
-    "coef0": ("poly",),
-    "nu": ("matern",),
-}
-MAX_DEGREE = 100  # each is a product of all kernel values, and few inputs survive so many
+    return digest((columns, source.origin, settings))
 
 
 def check_gamma(gamma: Any) -> None:
@@ -209,16 +215,12 @@ def kernel_of(estimator: Any) -> KernelChoice:
     return KernelChoice(estimator.kernel, estimator.gamma, estimator.degree, estimator.coef0)
 
 
-MAX_COMPONENTS = 2**20  # a block of 8 such rows
-MAX_ENTRIES = 2**27  # of components_: 1 GB
-
-
 def check_width(n_components: Any) -> None:
     check_count("n_components", n_components, most=MAX_COMPONENTS)
 
 
 def compressed_width(n_components: Any) -> int | str | None:
-    """Of an estimator that also takes "auto" and None."""
+    """Check a width that may also be "auto" or None."""
     if n_components in (None, "auto"):
         return n_components
     check_width(n_components)
@@ -453,5 +455,5 @@ class Scaler(MapOfAKind):
         return self.kind
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
-        """The input's names."""
+        """Return the input's names."""
         return OneToOneFeatureMixin.get_feature_names_out(self, input_features)

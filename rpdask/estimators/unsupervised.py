@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from rpdask.datasets.inputs import is_lazy
-from rpdask.datasets.subsets import weighty_rows
+from rpdask.datasets.subsets import rows_with_weight
 from rpdask.engine.outputs import check_values
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice, check_count
@@ -26,6 +26,11 @@ from rpdask.transforms.projections.base import Principal
 from rpdask.transforms.step import Step
 
 PRINCIPAL = "pca"
+
+MAX_CLUSTERS = 2**14  # the start compares each with a sample that grows with them
+
+METRICS = "euclidean", "cosine"
+MAX_NEIGHBOURS = 10_000  # each query keeps them in order, which takes their number squared
 
 
 class PCA(MapOfAKind):
@@ -86,9 +91,6 @@ class PCA(MapOfAKind):
     @property
     def components_(self) -> Array:
         return cast(Principal, fitted_of(self).model.as_step()).axes.T
-
-
-MAX_CLUSTERS = 2**14  # the start compares each with a sample that grows with them
 
 
 class KMeans(ClusterMixin, Transformer):
@@ -155,27 +157,23 @@ class KMeans(ClusterMixin, Transformer):
         return data
 
     def _labels(self, X: Any, data: Rows) -> Any:
-        return output(X, data, "predict", partial(_places, centres_of(self)))
+        return output(X, data, "predict", partial(_clusters, centres_of(self)))
 
     def predict(self, X: Any) -> Any:
-        """Each row's cluster: a lazy Dask array for lazy rows."""
+        """Return each row's cluster: a lazy Dask array for lazy rows."""
         return self._labels(X, self._known_rows(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of these rows."""
-        return -inertia_of(weighty_rows(self._known_rows(X, None, sample_weight)), centres_of(self))
+        """Return minus the inertia of these rows."""
+        return -inertia_of(rows_with_weight(self._known_rows(X, None, sample_weight)), centres_of(self))
 
 
 def centres_of(model: KMeans) -> CentreDistances:
     return cast(CentreDistances, fitted_of(model).model.as_step())
 
 
-def _places(centres: CentreDistances, X: Matrix) -> Array:
+def _clusters(centres: CentreDistances, X: Matrix) -> Array:
     return centres.nearest(X)[0].astype(np.int32)
-
-
-METRICS = "euclidean", "cosine"
-MAX_NEIGHBOURS = 10_000  # each query keeps them in order, which takes their number squared
 
 
 class NearestNeighbors(Estimator):
@@ -233,13 +231,14 @@ class NearestNeighbors(Estimator):
         if not is_lazy(X):
             check_values(data)
         warn_of_units(data, "the distances")
-        width, seed = compressed_width(self.n_components), seed_from(self.random_state)
+        width = compressed_width(self.n_components)
+        seed = seed_from(self.random_state)
         index = Index.of(data, self.metric == "cosine", width, seed)
         self._adopt(Fitted(Model(data.n_features, data.schema), {"index": index}))
         return self
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and the row numbers, in memory, with one line for each query and the nearest first.
+        """Return the distances and the row numbers, in memory, with one line for each query and the nearest first.
 
         Without X, each fitted row is a query, and is not its own neighbour. Of equally near rows, the first wins.
         """
@@ -249,7 +248,7 @@ class NearestNeighbors(Estimator):
 
 
 def neighbours_of(model: NearestNeighbors, X: Any, count: int | None = None) -> Iterator[Found]:
-    """Some queries at a time."""
+    """Yield the neighbours of some queries at a time."""
     index: Index = fitted_of(model).facts["index"]
     count = check_count("n_neighbors", model.n_neighbors if count is None else count, most=MAX_NEIGHBOURS)
     if count > (n_rows := index.data.n_rows - (X is None)):

@@ -14,9 +14,9 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rpdask.encoding.alignment import alignment
 from rpdask.encoding.names import natural_order
-from rpdask.encoding.schema import alignment
-from rpdask.engine.pieces import Sizes, spool_features, spooled_pieces
+from rpdask.engine.pieces import Sizes, spill_features, spilled_pieces
 from rpdask.errors import InputError, extra, not_found
 from rpdask.native.jit import Matrix
 from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows, stack_vectors
@@ -34,6 +34,16 @@ from rpdask.store.table import Piece, Table
 
 Steps = tuple[Callable[[Matrix], Matrix], ...]
 
+_MATRIX = "label_file", "multilabel", "transpose"
+_OF_LABELS = "label", "label_file", "multilabel"
+_OF_TEXT = "categorical", "text", "ngrams", "hash_bits"
+FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
+
+# What Spark, Dask and Hadoop leave beside their parts.
+_BESIDE_PARTS = re.compile(r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc")
+# Tables that keep overwritten and deleted rows in their files, and only a log says which count.
+_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
 
 def _mapped(steps: Steps, X: Matrix) -> Matrix:
     for step in steps:
@@ -45,40 +55,46 @@ def _loaded(load: Callable[[], Matrix], steps: Steps, _batch: None, _column: Has
     return _mapped(steps, slice_rows(load(), rows.start, rows.stop))
 
 
-def _spool_stream(spool: BatchSink, stream: Stream, steps: Steps) -> Sizes:
-    return spool_features(spool, map(partial(_mapped, steps), stream(spool.folder)))
+def _spill_stream(spill: BatchSink, stream: Stream, steps: Steps) -> Sizes:
+    return spill_features(spill, map(partial(_mapped, steps), stream(spill.folder)))
 
 
 def _pieces(matrices: list[tuple[MatrixFile, Steps]], reading: Reading) -> Iterator[Piece]:
     streams = [(matrix.rows, steps) for matrix, steps in matrices if callable(matrix.rows)]
-    spools = iter(reading.spool(_spool_stream, streams))
+    spills = iter(reading.spill(_spill_stream, streams))
     for matrix, steps in matrices:
         if callable(matrix.rows):
-            yield from spooled_pieces(*next(spools))
+            yield from spilled_pieces(*next(spills))
         else:
-            for own in matrix.rows:
-                yield Piece(own.n_rows, partial(_loaded, own.load, steps), n_entries=None if steps else own.n_entries)
+            for rows in matrix.rows:
+                yield Piece(
+                    rows.n_rows, partial(_loaded, rows.load, steps), n_entries=None if steps else rows.n_entries
+                )
 
 
 def joined_matrices(files: list[tuple[Any, MatrixFile]], reading: Reading) -> Table:
     """Each comes with its path. Named features may come in any order."""
-    (first_path, first), matrices, n_rows = files[0], list[tuple[MatrixFile, Steps]](), Counter[Any]()
+    first_path, first = files[0]
+    matrices: list[tuple[MatrixFile, Steps]] = []
+    n_rows = Counter[Any]()
     for path, matrix in files:
-        if (width := matrix.shape[1]) != first.shape[1]:
+        width = matrix.shape[1]
+        if width != first.shape[1]:
             raise InputError(f"{path} has {width:,} columns, but {first_path} has {first.shape[1]:,}.")
         if matrix.vectors.keys() != first.vectors.keys():
             raise InputError(
                 f"Of {first_path} and {path}, one has labels, weights, ids or kept columns that the other lacks."
             )
-        step, remark, *_ = alignment(matrix.schema, width, first.schema, width)
-        if remark:
-            warnings.warn(f"{path}: {remark}", stacklevel=2)
-        matrices.append((matrix, (*matrix.steps, step) if step else matrix.steps))
+        found = alignment(matrix.schema, width, first.schema, width)
+        if found.remarks:
+            warnings.warn(f"{path}: {' '.join(found.remarks)}", stacklevel=2)
+        matrices.append((matrix, (*matrix.steps, found.step) if found.step else matrix.steps))
         n_rows[path] += matrix.shape[0]
     vectors: dict[Hashable, Any] = {
-        name: stack_vectors([own.vectors[name] for _, own in files]) for name in first.vectors
+        name: stack_vectors([matrix.vectors[name] for _, matrix in files]) for name in first.vectors
     }
-    dtype, sparse = joint_type(*(own.dtype for _, own in files)), any(own.sparse for _, own in files)
+    dtype = joint_type(*(matrix.dtype for _, matrix in files))
+    sparse = any(matrix.sparse for _, matrix in files)
     return Table(first.shape[1], dtype, sparse, list(_pieces(matrices, reading)), vectors, first.schema, n_rows)
 
 
@@ -141,9 +157,6 @@ def _refuse_arrow(*_: object) -> Table:
     raise InputError("It is an Arrow or Feather file. Write Parquet, or pass rpdask.ingest the table itself.")
 
 
-_MATRIX = "label_file", "multilabel", "transpose"
-_OF_LABELS, _OF_TEXT = ("label", "label_file", "multilabel"), ("categorical", "text", "ngrams", "hash_bits")
-FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 # The first that recognises a path reads it. CSV has no signature and comes last.
 FORMATS = {
     "zarr array": Format(lambda path: _zarr_node(path) == "array", _one_by_one(read_zarr_array), _MATRIX),
@@ -182,27 +195,24 @@ def read_table(paths: list[Source], reading: Reading) -> Table:
     return FORMATS[name].read(paths, reading)
 
 
-# What Spark, Dask and Hadoop leave beside their parts.
-_BESIDE_PARTS = re.compile(r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc")
-# Tables that keep overwritten and deleted rows in their files, and only a log says which count.
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-
-
-def listed(place: Location) -> Sequence[Source]:
-    """What a URL or a pattern of URLs stands for. A local pattern is left as it is."""
-    if isinstance(place, Path):
-        return [place]
-    if not (found := matches(place)):
-        raise not_found(place)
-    return overlapped(Listed.of, [Remote(match.url) for match in found if isinstance(match, Remote)], is_distant(place))
+def listed(location: Location) -> Sequence[Source]:
+    """Return what a URL or a pattern of URLs stands for. A local pattern is left as it is."""
+    if isinstance(location, Path):
+        return [location]
+    if not (found := matches(location)):
+        raise not_found(location)
+    return overlapped(
+        Listed.of, [Remote(match.url) for match in found if isinstance(match, Remote)], is_distant(location)
+    )
 
 
 def expand(sources: Iterable[Source]) -> list[Source]:
-    """In natural order. Hidden files in folders are left out."""
-    inside = of_each(_inside, sources := list(sources))
-    if empty := [source for source, own in inside.items() if not own]:
+    """Return the files in these sources, in natural order. Hidden files in folders are left out."""
+    sources = list(sources)
+    inside = of_each(_inside, sources)
+    if empty := [source for source, paths in inside.items() if not paths]:
         raise InputError(f"{empty[0]} is a folder with no data in it.")
-    found = {spelt(path): path for own in inside.values() for path in own}.values()
+    found = {spelt(path): path for paths in inside.values() for path in paths}.values()
     files = sorted([path for path in found if not _BESIDE_PARTS.fullmatch(path.name)] or found, key=natural_order)
     if files != sources[:1]:
         _check_no_log({path.absolute().parent for path in files})
@@ -210,7 +220,7 @@ def expand(sources: Iterable[Source]) -> list[Source]:
 
 
 def _expanded(sources: Sequence[Source]) -> list[Source]:
-    return [path for own in of_each(_inside, sources).values() for path in own]
+    return [path for paths in of_each(_inside, sources).values() for path in paths]
 
 
 def _inside(source: Source) -> list[Source]:
@@ -227,9 +237,8 @@ def _inside(source: Source) -> list[Source]:
 
 def _kind_of_log(root: Location) -> str | None:
     with suppress(OSError):  # a folder above the source may not be the user's to list
-        if "metadata" in (names := names_in(root)) and any(
-            own.endswith(".metadata.json") for own in names_in(root / "metadata")
-        ):
+        names = names_in(root)
+        if "metadata" in names and any(name.endswith(".metadata.json") for name in names_in(root / "metadata")):
             return "Iceberg"
         return next((kind for name, kind in _LOGS.items() if name in names), None)
     return None
@@ -237,7 +246,7 @@ def _kind_of_log(root: Location) -> str | None:
 
 def _check_no_log(folders: set[Location]) -> None:
     """The log lies beside the files, or above their ``key=value`` folders."""
-    roots = {next((own for own in (folder, *folder.parents) if "=" not in own.name), folder) for folder in folders}
+    roots = {next((up for up in (folder, *folder.parents) if "=" not in up.name), folder) for folder in folders}
     for root in roots | {root.parent for root in roots if root.name == "data"}:
         if not (isinstance(root, Remote) and root.on_the_web) and (kind := _kind_of_log(root)):
             raise InputError(
@@ -248,11 +257,11 @@ def _check_no_log(folders: set[Location]) -> None:
 
 def _fixed_part(source: Source) -> Location:
     if isinstance(source, Path) and not source.exists():
-        return Path(*takewhile(lambda own: not has_magic(own), source.absolute().parts))
+        return Path(*takewhile(lambda name: not has_magic(name), source.absolute().parts))
     return source.absolute()
 
 
 def common_root(sources: Sequence[Source]) -> Location:
-    """The folder that holds all that was given, or the one source itself."""
+    """Return the folder that holds all that was given, or the one source itself."""
     levels = zip(*(spelt(_fixed_part(source)).split("/") for source in sources), strict=False)
     return locate("/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/")

@@ -8,19 +8,11 @@ from typing import Any
 import numpy as np
 
 from rpdask.datasets.inputs import block_keys, is_dask
-from rpdask.datasets.stores import filling
-from rpdask.encoding.schema import Schema
-from rpdask.engine.columns import SPLITS_OF_A_CHUNK, Chunked, Column, InMemory
+from rpdask.datasets.stores import imputing_steps
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import SPLITS_OF_A_CHUNK, Chunked, InMemory, RowSource
 from rpdask.errors import InputError
-from rpdask.ingestion.encode import (
-    Assembler,
-    assembler_for,
-    fit_encoding,
-    frame_table,
-    plain_records,
-    warn_of_unseen_records,
-)
+from rpdask.ingestion.encode import FrameEncoder, fit_encoding, frame_encoder_for, frame_table, plain_records
 from rpdask.ingestion.formats import FRAME_OPTIONS
 from rpdask.ingestion.infer import Map
 from rpdask.models.model import Model
@@ -33,7 +25,7 @@ from rpdask.readers.tables.frames import ColumnRequest, Frame
 from rpdask.runtime import progress
 from rpdask.runtime.graph import Graph, TaskGraph, call, literal, map_in_order, result_of
 from rpdask.runtime.resources import local_threads, map_here
-from rpdask.runtime.spill import spooled
+from rpdask.runtime.spill import map_spilling
 from rpdask.store.reader import Gaps
 from rpdask.store.table import Table
 
@@ -56,59 +48,65 @@ def _opened(X: Any) -> tuple[Frame, Map]:
     return pandas_frame(X._meta)._replace(parts=parts), partial(map_in_order, graph=dict(X.__dask_graph__()))
 
 
-def _reading(options: Options, trained: Schema, run: Map, graph: Graph | None = None) -> Reading:
-    return Reading(options, trained, partial(spooled, graph=graph), run, progress.note)
+def _reading(options: Options, run: Map, graph: Graph | None = None) -> Reading:
+    return Reading(options, partial(map_spilling, graph=graph), run, progress.note)
 
 
-def table_of(X: Any, options: Options, trained: Schema) -> Table:
+def table_of(X: Any, options: Options) -> Table:
     options.check_used(FRAME_OPTIONS, "A table")
     frame, run = _opened(X)
-    return frame_table(frame, _reading(options, trained, run, dict(X.__dask_graph__()) if is_dask(X) else None))
+    return frame_table(frame, _reading(options, run, dict(X.__dask_graph__()) if is_dask(X) else None))
 
 
-def columns_of(X: Any, places: list[int]) -> list[Array]:
-    """Of a table in memory, as they are."""
-    request = ColumnRequest(places, [False] * len(places), False)
-    batches = [own for _, part in frame_of(X).parts for own in part.batches(request)] if places else []
+def columns_of(X: Any, indices: list[int]) -> list[Array]:
+    """Return these columns of a table in memory, as they are."""
+    request = ColumnRequest(indices, [False] * len(indices), False)
+    batches = [batch for _, part in frame_of(X).parts for batch in part.batches(request)] if indices else []
     return [
-        stack_vectors([simplified(own).to_numpy(zero_copy_only=False) for own in parts])
+        stack_vectors([simplified(batch).to_numpy(zero_copy_only=False) for batch in parts])
         for parts in zip(*batches, strict=True)
     ]
 
 
 def rows_of_table(X: Any, model: Model | None) -> Rows:
-    """As the model's encoder gives them, or else one that is fitted to X."""
+    """Encode a table with the model's encoder, or else with one that is fitted to it."""
     records = [X] if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else []
-    if model and 0 < len(records) <= _FEW_RECORDS and (rows := plain_records(model.encoder, records)) is not None:
-        warn_of_unseen_records(model.encoder, records)
-        return Rows(InMemory(rows), model.n_features, rows.dtype, model.encoder.sparse, schema=model.schema)
+    if model and 0 < len(records) <= _FEW_RECORDS:
+        rows = plain_records(model.encoder, records)
+        if rows is not None:
+            return Rows(InMemory(rows), model.n_features, rows.dtype, model.encoder.sparse, schema=model.schema)
     frame, run = _opened(X)
     if not frame.parts:
         raise InputError("There are no rows.")
     if model:
-        assembler, schema, gaps = assembler_for(model, frame, run), model.schema, list[int]()
+        frame_encoder = frame_encoder_for(model, frame, run)
+        schema = model.schema
+        gaps = list[int]()
     else:
-        assembler, schema, _, _, gaps = fit_encoding(frame, _reading(Options(), {}, run))
-    features: Column
+        frame_encoder, schema, _, _, gaps = fit_encoding(frame, _reading(Options(), run))
+    features: RowSource
     if is_dask(X):
-        dtype = assembler.dtype or np.result_type(np.float32, *_number_types(X._meta, assembler))
-        features = _lazily(assembler._replace(dtype=dtype), X, frame, gaps)
+        dtype = frame_encoder.dtype or np.result_type(np.float32, *_number_types(X._meta, frame_encoder))
+        features = _lazily(frame_encoder._replace(dtype=dtype), X, frame, gaps)
     else:
-        features = InMemory(stack_rows(map_here(partial(assembler.rows, gaps=gaps), [part for _, part in frame.parts])))
+        features = InMemory(
+            stack_rows(map_here(partial(frame_encoder.rows, gaps=gaps), [part for _, part in frame.parts]))
+        )
         dtype = features.values.dtype
-    width = assembler.encoder.width
-    steps = filling(Gaps(gaps, []), schema, width)  # as a step, so that a fit to some of the rows can use their means
-    return Rows(features, width, dtype, assembler.encoder.sparse, steps=steps, trusted=bool(gaps), schema=schema)
+    width = frame_encoder.encoder.width
+    # As a step, so that a fit to some of the rows can use their means.
+    steps = imputing_steps(Gaps(gaps, []), schema, width)
+    return Rows(features, width, dtype, frame_encoder.encoder.sparse, steps=steps, trusted=bool(gaps), schema=schema)
 
 
-def _number_types(frame: Any, assembler: Assembler) -> list[Any]:
-    types = (frame.dtypes.iloc[place] if place < frame.shape[1] else None for place in assembler.plan.numbers)
-    return [own if isinstance(own, np.dtype) and own.kind in "biuf" else np.float64 for own in types]
+def _number_types(frame: Any, frame_encoder: FrameEncoder) -> list[Any]:
+    types = (frame.dtypes.iloc[index] if index < frame.shape[1] else None for index in frame_encoder.plan.numbers)
+    return [dtype if isinstance(dtype, np.dtype) and dtype.kind in "biuf" else np.float64 for dtype in types]
 
 
-def _lazily(assembler: Assembler, X: Any, frame: Frame, gaps: list[int]) -> Column:
+def _lazily(frame_encoder: FrameEncoder, X: Any, frame: Frame, gaps: list[int]) -> RowSource:
     tasks = TaskGraph("encode", X.__dask_graph__())
-    shared = tasks.share(assembler)
-    grid = [[node] for node in tasks.map(Assembler.rows, [(shared, part, literal(gaps)) for _, part in frame.parts])]
-    splits = 1 if assembler.encoder.sparse else SPLITS_OF_A_CHUNK
+    shared = tasks.share(frame_encoder)
+    grid = [[node] for node in tasks.map(FrameEncoder.rows, [(shared, part, literal(gaps)) for _, part in frame.parts])]
+    splits = 1 if frame_encoder.encoder.sparse else SPLITS_OF_A_CHUNK
     return Chunked([height for height in X.chunks[0] if height], grid, tasks.graph, splits=splits)

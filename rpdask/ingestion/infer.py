@@ -1,4 +1,4 @@
-"""On the driver: inferring each column's type from its profile, and what to tell the user of it."""
+"""On the driver: inferring each column's kind from its profile, and what to tell the user of it."""
 
 import re
 import warnings
@@ -9,43 +9,52 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.encoding.encoder import WORDS, Column, laid_out, number_column
-from rpdask.encoding.names import MISSING
-from rpdask.encoding.schema import (
+from rpdask.encoding.columns import (
     MAX_LEVELS,
-    MOST_TERMS,
-    NGRAM_BITS,
-    WORD_BITS,
-    category_column,
-    glossary_fields,
-    hashed_column,
+    PLAIN,
+    Column,
+    Date,
+    Hashed,
+    Number,
+    NumberList,
+    OneHot,
+    Words,
+    laid_out,
 )
+from rpdask.encoding.names import MISSING
+from rpdask.encoding.schema import MOST_TERMS
 from rpdask.encoding.text import UNSPACED, commonest_terms
 from rpdask.errors import InputError
-from rpdask.ingestion.profile import ReadPlan, TableProfile, TableProfiler, Values, in_one_buffer
+from rpdask.ingestion.profile import WORDS, ReadPlan, TableProfile, TableProfiler, ValueSample, in_one_buffer
 from rpdask.ingestion.row_ids import FEWEST_IDS, NAMED_LIKE_AN_ID, NEARLY_ALL
 from rpdask.presenting import readable
-from rpdask.readers.options import Options, Reading, Spooler
-from rpdask.readers.tables.cells import DATES, NUMBERS, PLAIN, TEXT, choose_spelling
+from rpdask.readers.options import Options, Reading, SpillingMap
+from rpdask.readers.tables.cells import DATES, NUMBERS, TEXT, choose_spelling
 from rpdask.readers.tables.frames import Frame, Misjudged, Roles
 from rpdask.store.remote_sources import Source
 
 Map = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
-# Of each column of words, for its glossary: a word that is not among a million has little weight in a model.
-_SAMPLED_BYTES = 2 * 2**20
-# A value of so many words is a sentence; and one of fewer, if values seldom repeat.
-_SURELY_A_SENTENCE, _PERHAPS_A_SENTENCE = 8, 3
-_FEWEST_NAMES = 100  # in fewer rows, a category of many values may never repeat
+
+_SAMPLED_BYTES = 2 * 2**20  # of each column of words: a word that is not among a million has little weight in a model
+_WORD_BITS = 18  # a vocabulary seldom passes 100,000 words that matter,
+_NGRAM_BITS = 20  # but has many more pairs
+_SURELY_A_SENTENCE = 8  # words in a value
+_PERHAPS_A_SENTENCE = 3  # if values seldom repeat
 _CHARACTERS_A_WORD = 2  # in scripts without spaces
+_FEWEST_NAMES = 100  # in fewer rows, a category of many values may never repeat
+_FEWEST_MEASUREMENTS = 20  # with fewer values, those such as "5 kg" may well be categories
+_LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
+_POINTED_WHOLE = re.compile(r"-?\d+\.0")
+_WITH_UNIT = re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s.,]{1,6}")
 
 
-class Settled(NamedTuple):
+class Inference(NamedTuple):
     plan: ReadPlan
     profile: TableProfile
     misfits: dict[int, str]
     """For each column that became text, the cell that made it so."""
-    spooled: list[tuple[int, tuple[Any, int]]]
-    """For each batch its number of rows, and where it waits."""
+    batches: list[tuple[int, tuple[Any, int]]]
+    """For each its number of rows, and where it was spilled."""
     n_rows: Counter[Any]
     """By file."""
     ids: list[int]
@@ -53,187 +62,190 @@ class Settled(NamedTuple):
 
 
 def first_plan(frame: Frame, roles: Roles) -> ReadPlan:
-    class_names = {frame.names.index(name): own for name, own in frame.class_names.items() if name in frame.names}
+    """Return the guess that all columns hold plain numbers, but for those that are known not to."""
+    class_names = {frame.names.index(name): names for name, names in frame.class_names.items() if name in frame.names}
     categories = {*roles.categorical, *(class_names.keys() - roles.trained.keys())}
-    features = {
-        place: WORDS if place in roles.words else TEXT if place in categories else PLAIN for place in roles.features
-    }
-    carried = [place for place in (roles.label, roles.id, roles.weight, *roles.keep) if place is not None]
+    known = dict.fromkeys(categories, TEXT) | dict.fromkeys(roles.words, WORDS)
+    features = {index: known.get(index, PLAIN) for index in roles.features}
+    carried = [index for index in (roles.label, roles.id, roles.weight, *roles.keep) if index is not None]
     return ReadPlan(frame.names, features, list(dict.fromkeys(carried)), class_names, roles.weight)
 
 
-def settle(frame: Frame, roles: Roles, plan: ReadPlan, run: Map, spool: Spooler | None = None) -> Settled:
-    """With a ``spool``, the cells are left there, so that the parts need not be parsed again."""
-    parts, misfits = list(frame.parts), dict[int, str]()
+def infer_types(frame: Frame, roles: Roles, plan: ReadPlan, run: Map, spill: SpillingMap | None = None) -> Inference:
+    """Revise the plan until all rows agree with it. With a ``spill``, they are spilled, and never parsed again."""
+    parts = list(frame.parts)
+    misfits: dict[int, str] = {}
     heads_left = 2  # the first tells text from numbers, and the second sentences from categories
     for _ in range(2 * len(plan.features) + heads_left + 2):
-        profile, spooled, n_rows = _profile(parts, plan, bool(heads_left), run, spool)
-        if not (profile or heads_left):
-            raise InputError("There are no rows.")
-        features = _revised(plan, profile, roles, final=not heads_left) if profile else plan.features
+        profile, batches, n_rows = _profile(parts, plan, bool(heads_left), run, spill)
         if profile:
-            misfits |= {
-                p: own.misfit for p, own in zip(plan.numbers, profile.spelt, strict=True) if features[p] == TEXT
-            }
-        ids = _id_columns(plan, profile, roles) if profile and roles.finds_ids else []
-        # The first of them is also carried as it is spelt. Mostly the head shows it, so that no part is read twice.
-        carried = plan.carried
-        if spool and roles.id is None and ids and ids[0] not in carried:
-            carried = [*carried, ids[0]]
-        if profile and not heads_left and features == plan.features and carried == plan.carried:
-            return Settled(plan, profile, misfits, spooled, n_rows, ids)
-        heads_left = max(0, heads_left - 1) * (TEXT in features.values())
-        plan = replace(plan, features=features, carried=carried)
+            features = _revised(plan, profile, roles, final=not heads_left)
+            spellings = zip(plan.numbers, profile.spelt, strict=True)
+            misfits |= {index: spelt.misfit for index, spelt in spellings if features[index] == TEXT}
+            ids = _id_columns(plan, profile, roles) if roles.finds_ids else []
+            # The first of them is also carried as it is spelt. Mostly the head shows it, so no part is read twice.
+            carried = plan.carried
+            if spill and roles.id is None and ids and ids[0] not in carried:
+                carried = [*carried, ids[0]]
+            if not heads_left and features == plan.features and carried == plan.carried:
+                return Inference(plan, profile, misfits, batches, n_rows, ids)
+            plan = replace(plan, features=features, carried=carried)
+        elif not heads_left:
+            raise InputError("There are no rows.")
+        heads_left = max(0, heads_left - 1) if TEXT in plan.features.values() else 0
     raise InputError("The rows changed while they were read. Try again.")
 
 
 def _profile(
-    parts: list[tuple[Source | None, Any]], plan: ReadPlan, head_only: bool, run: Map, spool: Spooler | None
+    parts: list[tuple[Source | None, Any]], plan: ReadPlan, head_only: bool, run: Map, spill: SpillingMap | None
 ) -> tuple[TableProfile | None, list[Any], Counter[Any]]:
-    """``parts`` are corrected where a file was misjudged."""
+    """Profile the parts, which are corrected in place where a file was misjudged."""
     chosen = parts[:1] if head_only else list(parts)
-    each, whole = (TableProfiler(plan, head_only, _SAMPLED_BYTES / count) for count in (max(1, len(chosen) / 2), 1))
-    if spool and not head_only:
-        results = spool(each, [(part,) for _, part in chosen])
+    of_each = TableProfiler(plan, head_only, _SAMPLED_BYTES / max(1, len(chosen) / 2))
+    of_all = TableProfiler(plan, head_only, _SAMPLED_BYTES)
+    if spill and not head_only:
+        results = spill(of_each, [(part,) for _, part in chosen])
     else:
-        results = ((result, []) for result in run(each, [(None, part) for _, part in chosen]))
-    profile, spooled, n_rows = None, list[Any](), Counter[Any]()
-    for (path, _), (result, places) in zip(chosen, results, strict=True):
+        results = ((result, []) for result in run(of_each, [(None, part) for _, part in chosen]))
+    profile = None
+    batches: list[Any] = []
+    n_rows = Counter[Any]()
+    for (path, _), (result, locations) in zip(chosen, results, strict=True):
         if isinstance(result, Misjudged):
-            own = [number for number, (other, _) in enumerate(parts) if other == path]
-            parts[own[0] : own[-1] + 1] = [(path, part) for part in result.args[0]]
-            return _profile(parts, plan, head_only, run, spool)
+            of_file = [number for number, (other, _) in enumerate(parts) if other == path]
+            parts[of_file[0] : of_file[-1] + 1] = [(path, part) for part in result.args[0]]
+            return _profile(parts, plan, head_only, run, spill)
         if isinstance(result, Exception):
             raise InputError(f"{path}: {result}") if path and str(path) not in str(result) else result
-        profile = whole.joined(profile, result[0])
-        spooled += zip(result[1], places, strict=False)
-        n_rows[path] += result[0].n_rows if result[0] else 0
-    return profile, spooled, n_rows
+        of_part, heights = result
+        profile = of_all.joined(profile, of_part)
+        batches += zip(heights, locations, strict=False)
+        n_rows[path] += sum(heights)
+    return profile, batches, n_rows
 
 
 def _revised(plan: ReadPlan, profile: TableProfile, roles: Roles, final: bool) -> dict[int, str]:
-    evidence = (own.fitting for own in set(profile.spelt) if own.ambiguous is None)
+    evidence = (spelt.fitting for spelt in set(profile.spelt) if spelt.ambiguous is None)
     known = {fitting[0] for fitting in evidence if fitting and not set(NUMBERS) <= set(fitting)}
     features = dict(plan.features)
-    for place, own in zip(plan.numbers, profile.spelt, strict=True):
-        name, trained = plan.names[place], roles.trained.get(place, {})
-        if trained and not own.fitting and not trained.get("empty"):
-            raise InputError(f"The column {name!r} was a {trained['kind']} in training, but here holds {own.misfit!r}.")
+    for index, spelt in zip(plan.numbers, profile.spelt, strict=True):
+        name = plan.names[index]
+        trained = roles.trained.get(index)
+        if trained and not spelt.fitting and not trained.empty:
+            raise InputError(f"The column {name!r} was a {trained.kind} in training, but here holds {spelt.misfit!r}.")
         # Other columns of the same sort know best, then the training file.
-        hints = known & set(NUMBERS) if set(own.fitting) & set(NUMBERS) else known & set(own.fitting)
-        features[place] = choose_spelling(
-            name, own.fitting, own.ambiguous, hints or {trained.get("spelling", "")}, final
-        )
-    for place, values in zip(plan.texts, profile.values, strict=True):
-        if place not in (*roles.categorical, *roles.words, *plan.class_names):
-            features[place] = WORDS if _are_sentences(values.thinned()) else TEXT
+        hints = known & set(NUMBERS if set(spelt.fitting) & set(NUMBERS) else spelt.fitting)
+        if not hints and isinstance(trained, Number):
+            hints = {trained.spelling}
+        features[index] = choose_spelling(name, spelt.fitting, spelt.ambiguous, hints, final)
+    for index, values in zip(plan.texts, profile.values, strict=True):
+        if index not in (*roles.categorical, *roles.words, *plan.class_names):
+            features[index] = WORDS if _are_sentences(values.thinned()) else TEXT
     return features
 
 
-def _id_columns(plan: ReadPlan, profile: TableProfile, roles: Roles) -> list[int]:
-    """Return the features that only count or name the rows, unless there are no others."""
-    ids = [
-        plan.numbers[index]
-        for index, numbers in profile.possible_ids.items()
-        if plan.features[plan.numbers[index]] in NUMBERS
-        and not (profile.sparse or profile.widths[index] or profile.spelt[index].fitting == DATES.fitting)
-        and numbers.are_ids(plan.names[plan.numbers[index]], profile.n_rows)
-    ]
-    for place, values in zip(plan.texts, profile.values, strict=True):
-        fewest = FEWEST_IDS if NAMED_LIKE_AN_ID.search(plan.names[place]) else _FEWEST_NAMES
-        n_present_enough = values.n_present >= max(fewest, NEARLY_ALL * profile.n_rows - 1)
-        differ = len(values.counts) >= NEARLY_ALL * values.counts.sum()
-        if plan.features[place] == TEXT and place not in roles.categorical and n_present_enough and differ:
-            ids.append(place)
-    ids.sort(key=lambda place: (not NAMED_LIKE_AN_ID.search(plan.names[place]), place))
-    return ids if len(ids) < len(plan.features) else []
-
-
-def _are_sentences(values: Values) -> bool:
+def _are_sentences(values: ValueSample) -> bool:
     text = " ".join(values.texts.to_pylist())
     n_words = (len(text.split()) + len(UNSPACED.findall(text)) / _CHARACTERS_A_WORD) / max(1, len(values.texts))
     seldom_repeated = values.n_different > min(MAX_LEVELS, values.n_present / 2)
     return n_words >= (_PERHAPS_A_SENTENCE if seldom_repeated else _SURELY_A_SENTENCE)
 
 
-_LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
-_POINTED_WHOLE, _WITH_UNIT = re.compile(r"-?\d+\.0"), re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s.,]{1,6}")
-_FEWEST_MEASUREMENTS = 20
+def _id_columns(plan: ReadPlan, profile: TableProfile, roles: Roles) -> list[int]:
+    """Return the features that only count or name the rows, unless there are no others."""
+    ids = []
+    for number, wholes in profile.possible_ids.items():
+        index = plan.numbers[number]
+        is_other = profile.sparse or profile.widths[number] or profile.spelt[number].fitting == DATES.fitting
+        if plan.features[index] in NUMBERS and not is_other and wholes.are_ids(plan.names[index], profile.n_rows):
+            ids.append(index)
+    for index, values in zip(plan.texts, profile.values, strict=True):
+        fewest = FEWEST_IDS if NAMED_LIKE_AN_ID.search(plan.names[index]) else _FEWEST_NAMES
+        are_present = values.n_present >= max(fewest, NEARLY_ALL * profile.n_rows - 1)
+        differ = len(values.counts) >= NEARLY_ALL * values.counts.sum()
+        if plan.features[index] == TEXT and index not in roles.categorical and are_present and differ:
+            ids.append(index)
+    ids.sort(key=lambda index: (not NAMED_LIKE_AN_ID.search(plan.names[index]), index))
+    return ids if len(ids) < len(plan.features) else []
 
 
-def describe(frame: Frame, roles: Roles, settled: Settled, reading: Reading) -> dict[int, Column]:
-    plan, profile, columns = settled.plan, settled.profile, dict[int, Column]()
-    n_missing, sparse = (
-        dict(zip(plan.numbers, (profile.n_rows - profile.n_present).tolist(), strict=True)),
-        set(frame.sparse),
-    )
-    # A separator at the end of each line makes a column with no name, and so does a null in place of a JSON object.
-    no_columns = {""} | {name[:at] for name in plan.names if "." in name for at, own in enumerate(name) if own == "."}
-    means = np.nan_to_num(profile.totals / np.maximum(profile.n_present, 1), posinf=0, neginf=0)
-    for number, (place, width) in enumerate(zip(plan.numbers, profile.widths, strict=True)):
-        name, how, empty = plan.names[place], plan.features[place], n_missing[place] == profile.n_rows
-        if width:
-            columns[place] = {"name": name, "kind": "list", "width": width} | (
-                {"sparse": True} if profile.sparse else {}
-            )
-        elif not (empty and name in no_columns):
-            kind = "date" if how.startswith("date") else "number"
-            columns[place] = number_column(name, means[number]) | {"kind": kind, "spelling": how, "empty": empty}
-            columns[place] |= {"sparse": True} if name in sparse and 2 * len(sparse) > len(plan.numbers) else {}
+def choose_columns(frame: Frame, roles: Roles, inference: Inference, reading: Reading) -> dict[int, Column]:
+    """Return the column that each feature of the frame becomes, by its index, and tell the user."""
+    plan = inference.plan
+    profile = inference.profile
+    columns = _number_columns(frame, plan, profile)
     words = _words_column(roles, reading.options, WORDS in plan.features.values())
-    for place, values in zip(plan.texts, profile.values, strict=True):
-        name = plan.names[place]
-        if plan.features[place] == WORDS:
-            columns[place] = {"name": name, **words}
-            continue
-        columns[place] = _categories(name, values, roles.trained.get(place, {}), reading.options.hash_bits)
-        _check_text(name, values, settled.misfits.get(place))
-    for place in settled.ids:
-        _warn_of_id(plan.names[place], becomes_the_id=place == roles.id)
-    places = [place for place in plan.features if place in columns and place not in settled.ids]
-    for place in () if reading.trained else places:
-        _tell(columns[place], n_missing.get(place, 0), reading)
-        _warn(columns[place], place in roles.words, roles.finds_ids)
-    return dict(zip(places, laid_out([columns[place] for place in places]), strict=True))
+    for index, values in zip(plan.texts, profile.values, strict=True):
+        name = plan.names[index]
+        if plan.features[index] == WORDS:
+            columns[index] = replace(words, name=name)
+        else:
+            columns[index] = _category_column(name, values, roles.trained.get(index), reading.options.hash_bits)
+            _check_text(name, values, inference.misfits.get(index))
+    for index in inference.ids:
+        _warn_of_id(plan.names[index], becomes_the_id=index == roles.id)
+    used = [index for index in plan.features if index in columns and index not in inference.ids]
+    if not reading.trained:
+        n_missing = dict(zip(plan.numbers, (profile.n_rows - profile.n_present).tolist(), strict=True))
+        for index in used:
+            _note(columns[index], n_missing.get(index, 0), reading)
+            _warn_of_guess(columns[index], index in roles.words, roles.finds_ids)
+    return dict(zip(used, laid_out([columns[index] for index in used]), strict=True))
 
 
-def _words_column(roles: Roles, options: Options, needed: bool) -> Column:
+def _number_columns(frame: Frame, plan: ReadPlan, profile: TableProfile) -> dict[int, Column]:
+    # A separator at the end of each line makes a column with no name, and so does a null in place of a JSON object.
+    phantoms = {""} | {name[: dot.start()] for name in plan.names for dot in re.finditer(r"\.", name)}
+    sparse = set(frame.sparse) if 2 * len(set(frame.sparse)) > len(plan.numbers) else set()
+    means = np.nan_to_num(profile.totals / np.maximum(profile.n_present, 1), posinf=0, neginf=0).tolist()
+    columns: dict[int, Column] = {}
+    for index, width, mean, n_present in zip(plan.numbers, profile.widths, means, profile.n_present, strict=True):
+        name = plan.names[index]
+        spelling = plan.features[index]
+        if width:
+            columns[index] = NumberList(name=name, width=width, sparse=profile.sparse)
+        elif n_present or name not in phantoms:
+            kind = Date if spelling.startswith("date") else Number
+            columns[index] = kind(name=name, spelling=spelling, fill=mean, empty=not n_present, sparse=name in sparse)
+    return columns
+
+
+def _words_column(roles: Roles, options: Options, needed: bool) -> Words:
+    """Return what all columns of words have in common."""
     if options.ngrams not in (None, 1) and not needed:
         raise InputError("`ngrams` has no effect without a column of words. Name one with `text`.")
     ngrams = options.ngrams or 1
-    own: Column = {
-        "kind": WORDS,
-        "width": 1 << (options.hash_bits or (NGRAM_BITS if ngrams > 1 else WORD_BITS)),
-        "ngrams": ngrams,
-    }
-    trained = next((column for column in roles.trained.values() if column["kind"] == WORDS), own)
-    if (options.ngrams and ngrams != trained["ngrams"]) or (options.hash_bits and own["width"] != trained["width"]):
+    bits = options.hash_bits or (_NGRAM_BITS if ngrams > 1 else _WORD_BITS)
+    trained = next((column for column in roles.trained.values() if isinstance(column, Words)), None)
+    if not trained:
+        return Words(name="", width=1 << bits, ngrams=ngrams)
+    if options.ngrams not in (None, trained.ngrams) or options.hash_bits not in (None, trained.hash_bits):
         raise InputError(
-            f"The earlier text was read with `ngrams={trained['ngrams']}` and "
-            f"`hash_bits={trained['width'].bit_length() - 1}`. Leave both out."
+            f"The earlier text was read with `ngrams={trained.ngrams}` and `hash_bits={trained.hash_bits}`. "
+            "Leave both out."
         )
-    return {key: trained[key] for key in own}
+    return trained
 
 
-def _categories(name: str, values: Values, trained: Column, bits: int | None) -> Column:
-    if trained.get("kind") == "hashed":
-        return trained | {"name": name}
-    levels = set(values.texts.to_pylist())
+def _category_column(name: str, values: ValueSample, trained: Column | None, bits: int | None) -> Column:
+    if isinstance(trained, Hashed):
+        return replace(trained, name=name)
+    levels = values.texts.to_pylist()
     if values.n_different <= MAX_LEVELS:
-        return category_column(name, dict(zip(values.texts.to_pylist(), values.counts.tolist(), strict=True)))
+        return OneHot.for_counts(name, dict(zip(levels, values.counts.tolist(), strict=True)))
     if all(map(_POINTED_WHOLE.fullmatch, levels)):
         warnings.warn(
             f"The column {name!r} is hashed as it is spelt, so {min(levels)} will not match {min(levels)[:-2]} in "
             "another table. Write it as whole numbers.",
             stacklevel=2,
         )
-    return hashed_column(name, values.n_different, bits)
+    return Hashed.for_values(name, values.n_different, bits)
 
 
-def _check_text(name: str, values: Values, misfit: str | None) -> None:
+def _check_text(name: str, values: ValueSample, misfit: str | None) -> None:
     """A stray cell, a total or a unit must not turn measurements into categories unnoticed."""
     levels = sorted(values.texts.to_pylist()) if misfit else []
-    if len(levels) >= _FEWEST_MEASUREMENTS and all(_WITH_UNIT.fullmatch(own) or own in MISSING for own in levels):
+    if len(levels) >= _FEWEST_MEASUREMENTS and all(_WITH_UNIT.fullmatch(level) or level in MISSING for level in levels):
         warnings.warn(f"The column {name!r} is read as text, since {misfit!r} has a unit. Remove that.", stacklevel=2)
     numbers = set(filter(_LIKE_NUMBER.fullmatch, levels))
     if len(numbers) <= len(levels) / 2:
@@ -249,20 +261,14 @@ def _check_text(name: str, values: Values, misfit: str | None) -> None:
     )
 
 
-def _tell(column: Column, n_missing: int, reading: Reading) -> None:
-    width, ngrams = column["width"], column.get("ngrams", 1)
-    done = {
-        "text": f"text, as {width} indicators",
-        "hashed": f"text with more than {MAX_LEVELS} values, hashed to {width:,} indicators",
-        WORDS: f"words{f' and runs of up to {ngrams}' * (ngrams > 1)}, hashed to {width:,} shared counts",
-        "date": f"{column.get('spelling')}, as days since 1970",
-        "list": f"lists, as {width:,} features",
-    }.get(column["kind"], "" if column.get("spelling") == PLAIN else column.get("spelling"))
-    filled = f"{n_missing:,} missing, filled with the mean" if n_missing and "fill" in column else ""
-    like_missing = [own for own in column.get("levels", ()) if own in MISSING]
-    kept = f"{readable(like_missing)} counts as a value, and not as missing" if like_missing else ""
-    if remarks := [remark for remark in (done, filled, kept) if remark]:
-        reading.note(f"column {column['name']!r}: {'; '.join(remarks)}")
+def _note(column: Column, n_missing: int, reading: Reading) -> None:
+    remarks = [column.summary] if column.summary else []
+    if n_missing and isinstance(column, Number):
+        remarks.append(f"{n_missing:,} missing, filled with the mean")
+    if isinstance(column, OneHot) and (like_missing := [level for level in column.levels if level in MISSING]):
+        remarks.append(f"{readable(like_missing)} counts as a value, and not as missing")
+    if remarks:
+        reading.note(f"column {column.name!r}: {'; '.join(remarks)}")
 
 
 def _warn_of_id(name: str, becomes_the_id: bool) -> None:
@@ -272,21 +278,17 @@ def _warn_of_id(name: str, becomes_the_id: bool) -> None:
     )
 
 
-def _warn(column: Column, named_as_text: bool, finds_ids: bool) -> None:
-    start = f"The column {column['name']!r}"
-    if column["kind"] == WORDS and not named_as_text:
+def _warn_of_guess(column: Column, named_as_text: bool, finds_ids: bool) -> None:
+    start = f"The column {column.name!r}"
+    if isinstance(column, Words) and not named_as_text:
         warnings.warn(f"{start} holds sentences, so it is read as words. `text` says so too.", stacklevel=2)
-    elif finds_ids and NAMED_LIKE_AN_ID.search(column["name"]):
+    elif finds_ids and NAMED_LIKE_AN_ID.search(column.name):
         warnings.warn(f"{start} looks like an id, but is used as a feature. Use `id` or `drop`.", stacklevel=2)
 
 
-def glossary(settled: Settled, columns: dict[int, Column]) -> dict[str, Any]:
-    """The schema's fields that name the buckets of words."""
-    sampled = zip(settled.plan.texts, settled.profile.values, strict=True)
-    samples = [values for place, values in sampled if settled.plan.features[place] == WORDS]
-    if not samples:
-        return {}
-    column = next(column for column in columns.values() if column["kind"] == WORDS)
+def glossary_of(inference: Inference, column: Words) -> dict[int, str]:
+    """Return the commonest term of each bucket of words, among the sampled cells."""
+    sampled = zip(inference.plan.texts, inference.profile.values, strict=True)
+    samples = [values for index, values in sampled if inference.plan.features[index] == WORDS]
     cells = in_one_buffer([values.texts for values in samples])
-    n_rows = [values.counts for values in samples]
-    return glossary_fields(commonest_terms(cells, n_rows, column["ngrams"], column["width"], MOST_TERMS))
+    return commonest_terms(cells, [values.counts for values in samples], column.ngrams, column.width, MOST_TERMS)

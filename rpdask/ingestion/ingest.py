@@ -10,18 +10,19 @@ from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.selection import Choice, choices, chosen_rows
 from rpdask.datasets.stores import open_dataset, temporary_rows
 from rpdask.encoding.names import ColumnName
-from rpdask.encoding.tags import are_tags, tags_in
+from rpdask.encoding.targets import are_tags, tags_in
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
-from rpdask.ingestion.append import append_files, append_rows, appending_schema
+from rpdask.ingestion.append import append_files, append_rows, for_appending
+from rpdask.ingestion.identity import warn_of_copies, without_copies
 from rpdask.ingestion.objects import annotated_rows, frame_names, is_table, sized_inputs
-from rpdask.ingestion.repeats import warn_of_copies, without_copies
 from rpdask.ingestion.sources import opened_sources
 from rpdask.ingestion.write import write_store
 from rpdask.readers.matrices.anndata import is_anndata
 from rpdask.readers.options import Options
 from rpdask.runtime.graph import only_here
 from rpdask.store.chunks import COMPRESSIONS
+from rpdask.store.manifest import open_archive
 from rpdask.store.ownership import check_marker, is_ours
 from rpdask.store.paths import PathLike, Remote, locate
 from rpdask.store.staging import check_output, check_place
@@ -99,15 +100,26 @@ def ingest(
     overwrite : bool
         Replace an existing store.
     """
-    keep, drop, categorical, text = (
-        [own] if isinstance(own, str | int) else list(own or ()) for own in (keep, drop, categorical, text)
+    weight_is_a_column = isinstance(weight, str | int)
+    if multilabel and y is not None and not are_tags(y):
+        y = list(map(tags_in, y))
+    options = Options(
+        label=label,
+        label_file=label_file,
+        id=id,
+        keep=_as_list(keep),
+        drop=_as_list(drop),
+        categorical=_as_list(categorical),
+        layer=layer,
+        transpose=transpose,
+        weight=weight if weight_is_a_column else None,
+        text=_as_list(text),
+        ngrams=None if ngrams == 1 else ngrams,
+        hash_bits=hash_bits,
+        var_names=var_names,
+        multilabel=multilabel and y is None,
     )
-    column, weights = (weight, None) if isinstance(weight, str | int) else (None, weight)
-    of_text = text, None if ngrams == 1 else ngrams, hash_bits
-    if multilabel and y is not None:
-        y, multilabel = y if are_tags(y) else list(map(tags_in, y)), False
-    of_columns = label, label_file, id, keep, drop, categorical, layer, transpose, column
-    options = Options(*of_columns, *of_text, var_names, multilabel)
+    weights = None if weight_is_a_column else weight
     if append and overwrite:
         raise InputError("Ask either to append or to overwrite.")
     if store is None and append:
@@ -115,14 +127,20 @@ def ingest(
     check_choice("compression", compression, COMPRESSIONS)
     write = partial(_ingest, source, y, weights, options, choices(where, last))
     if store is None:
-        return Dataset(temporary_rows(lambda folder: write(_Target(folder, compression=compression, temporary=True))))
+        return Dataset(
+            temporary_rows(lambda folder: write(_Destination(folder, compression=compression, temporary=True)))
+        )
     if append:
         check_marker(check_place(store, []))
-    write(_Target(store, append, overwrite, compression))
+    write(_Destination(store, append, overwrite, compression))
     return open_dataset(store)
 
 
-class _Target(NamedTuple):
+def _as_list(columns: Columns | None) -> list[ColumnName]:
+    return [columns] if isinstance(columns, str | int) else list(columns or ())
+
+
+class _Destination(NamedTuple):
     store: PathLike
     append: bool = False
     overwrite: bool = False
@@ -137,7 +155,9 @@ class _Target(NamedTuple):
         return self.append and is_ours(self.store)
 
 
-def _ingest(source: Any, y: Any, weights: Any, options: Options, chosen: Sequence[Choice], target: _Target) -> None:
+def _ingest(
+    source: Any, y: Any, weights: Any, options: Options, chosen: Sequence[Choice], output: _Destination
+) -> None:
     paths = _as_paths(source)
     if paths and y is not None:
         raise InputError("y is for arrays. A file takes its labels from a column, or from label_file.")
@@ -146,41 +166,43 @@ def _ingest(source: Any, y: Any, weights: Any, options: Options, chosen: Sequenc
     elif paths and weights is not None:
         raise InputError("A file takes its weights from a column. Or ingest it, and then its store with these weights.")
     elif paths:
-        _ingest_files(paths, options, chosen, target)
+        _ingest_files(paths, options, chosen, output)
         return
     is_pair = isinstance(source, tuple) and len(source) == 2 and y is None and not is_table(source)
     X, y = source if is_pair else (source, y)
     is_annotated = is_anndata(X) or (is_table(X) and not _is_matrix(X, options))
-    rows = (_table_rows if is_annotated else _matrix_rows)(X, y, weights, options, target)
+    rows = (_table_rows if is_annotated else _matrix_rows)(X, y, weights, options, output)
     with only_here(rows.here):
         rows = chosen_rows(rows, chosen)[0]
-    if target.grows:
-        append_rows(rows, target.store)
+    if output.grows:
+        append_rows(rows, output.store)
     else:
-        write_store(target.store, rows, target.overwrite, target.compression, temporary=target.temporary)
+        write_store(output.store, rows, output.overwrite, output.compression, temporary=output.temporary)
 
 
 def _is_matrix(table: Any, options: Options) -> bool:
     """A frame of plain numbers whose columns have no names."""
     unnamed = not any(isinstance(name, str) for name in frame_names(table) or [""])
-    return unnamed and not options.given() and all(str(own)[:3] in ("flo", "int", "uin") for own in table.dtypes)
+    return unnamed and not options.given() and all(str(dtype)[:3] in ("flo", "int", "uin") for dtype in table.dtypes)
 
 
-def _table_rows(X: Any, y: Any, weights: Any, options: Options, target: _Target) -> Rows:
+def _table_rows(X: Any, y: Any, weights: Any, options: Options, output: _Destination) -> Rows:
     if y is not None and (options.label is not None or options.label_file):
         raise InputError("Give the labels either as y, or by their column or file.")
-    target.check([getattr(X, "filename", None)] if is_anndata(X) else [])
+    output.check([getattr(X, "filename", None)] if is_anndata(X) else [])
     X, y, weights = sized_inputs(X, y, weights)
-    rows = annotated_rows(X, options, appending_schema(target.store) if target.grows else {})
-    return as_rows(Dataset(rows), y, weights)
+    if output.grows:
+        options = for_appending(options, open_archive(output.store, "store"))
+    return as_rows(Dataset(annotated_rows(X, options)), y, weights)
 
 
-def _matrix_rows(X: Any, y: Any, weights: Any, options: Options, target: _Target) -> Rows:
+def _matrix_rows(X: Any, y: Any, weights: Any, options: Options, output: _Destination) -> Rows:
     if given := options.given():
         raise InputError(
             f"{given[0]} is for tables. An array takes its labels as y, and a store has been read already."
         )
-    target.check([(rows := as_rows(X, y, weights)).features.folder])
+    rows = as_rows(X, y, weights)
+    output.check([rows.features.folder])
     return rows
 
 
@@ -190,15 +212,14 @@ def _as_paths(source: Any) -> Sequence[PathLike]:
     return listed if all(isinstance(path, str | os.PathLike | Remote) for path in listed) else []
 
 
-def _ingest_files(paths: Sequence[PathLike], options: Options, chosen: Sequence[Choice], target: _Target) -> None:
-    target.check([*paths, options.label_file])
+def _ingest_files(paths: Sequence[PathLike], options: Options, chosen: Sequence[Choice], output: _Destination) -> None:
+    output.check([*paths, options.label_file])
     with opened_sources(paths, options, chosen) as sources:
-        if target.grows:
-            append_files(sources, target.store)
+        if output.grows:
+            append_files(sources, output.store)
             return
-        files, marks = sources.described(locate(target.store))
-        rows, files = sources.read_described(without_copies(files, sources.options) if target.append else files, {})
+        files, marks = sources.described(locate(output.store))
+        rows, files = sources.read_described(without_copies(files, sources.options) if output.append else files)
         warn_of_copies(files)
-        write_store(
-            target.store, rows, target.overwrite, target.compression, list(files.values()), marks, target.temporary
-        )
+        store, _, overwrite, compression, temporary = output
+        write_store(store, rows, overwrite, compression, list(files.values()), marks, temporary)

@@ -10,9 +10,9 @@ import numpy as np
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import FrameBlocks, as_rows, is_dask, sized_arrays
 from rpdask.datasets.stores import temporary_rows
-from rpdask.encoding.encoder import laid_out, number_column
+from rpdask.encoding.columns import Number
 from rpdask.encoding.names import find_column, match
-from rpdask.encoding.schema import Schema, is_named, table_schema
+from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, extra
 from rpdask.ingestion.formats import joined_matrices, listed
@@ -24,7 +24,7 @@ from rpdask.readers.matrices.anndata import annotated_matrix, chosen_matrix, is_
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.graph import map_in_order, only_here
-from rpdask.runtime.spill import spooled
+from rpdask.runtime.spill import map_spilling
 from rpdask.store.paths import locate
 
 
@@ -40,7 +40,7 @@ def is_table(X: Any) -> bool:
 
 
 def frame_names(X: Any) -> list[Any] | None:
-    """Of a pandas, polars or Dask frame."""
+    """Return the columns of a pandas, polars or Dask frame."""
     return list(X.columns) if hasattr(type(X), "columns") and hasattr(X, "dtypes") else None
 
 
@@ -52,17 +52,18 @@ def _frames() -> Any:
     return frames
 
 
-def annotated_rows(X: Any, options: Options, trained: Schema) -> Rows:
-    """Of a table or an AnnData, with all that a store keeps. A Dask frame has been through `sized_inputs`."""
+def annotated_rows(X: Any, options: Options) -> Rows:
+    """Read a table or an AnnData, with all that a store keeps. A Dask frame has been through `sized_inputs`."""
     label_file = options.label_file and listed(locate(options.label_file))[0]
-    as_read = partial(rows_from_table, label_file=label_file, tagged=options.tagged_with(trained))
+    as_read = partial(rows_from_table, label_file=label_file, tagged=options.tagged)
     with only_here(not is_dask(X)):
         if not is_anndata(X):
-            return replace(as_read(_frames().table_of(X, options, trained)), here=not is_dask(X))
-        reading = Reading(options, trained, spooled, map_in_order, progress.note)
+            return replace(as_read(_frames().table_of(X, options)), here=not is_dask(X))
+        reading = Reading(options, map_spilling, map_in_order, progress.note)
         table = joined_matrices([(None, annotated_matrix(of_object(X), reading))], reading)
         rows = replace(as_read(table), here=True)
-    if is_on_disk(matrix := chosen_matrix(of_object(X), options, trained)[0]):
+    matrix, _ = chosen_matrix(of_object(X), options)
+    if is_on_disk(matrix):
         return rows
     return replace(as_rows(matrix), labels=rows.labels, obs=rows.obs, weights=rows.weights, schema=rows.schema)
 
@@ -75,7 +76,7 @@ def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None =
     """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it."""
     tags = model.head.classes if model and model.head and model.head.tagged else None
     if is_anndata(X):
-        return as_rows(Dataset(_matrix_rows(X, model.schema if model else {})), y, weights, tags)
+        return as_rows(Dataset(_matrix_rows(X, model.schema if model else NO_SCHEMA)), y, weights, tags)
     if not is_table(X):
         return as_rows(X, y, weights, tags)
     X, y, weights = sized_inputs(X, y, weights)
@@ -83,39 +84,38 @@ def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None =
 
 
 def carried_columns(X: Any, trained: Schema, keep: Sequence[str]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """Of a table or an AnnData: its pandas index if it has one, its ids under the name "id", and these columns."""
+    """Return a table's or an AnnData's pandas index if it has one, its ids under the name "id", and these columns."""
     if not (is_table(X) or is_anndata(X)):
         return None, {}, {}
     table = X.obs if is_anndata(X) else X
-    names = list(map(str, table.columns)) if hasattr(table, "iloc") else _frames().frame_of(table).names
-    places = [*match(filter(None, [trained.get("id")]), names).values(), *(find_column(name, names) for name in keep)]
-    if hasattr(table, "iloc"):
-        table = table.iloc[:, places].compute() if is_dask(table) else table.iloc[:, places]
-        index, columns = table.index, [column.array for _, column in table.items()]
+    is_pandas_like = hasattr(table, "iloc")
+    names = list(map(str, table.columns)) if is_pandas_like else _frames().frame_of(table).names
+    id_indices = list(match(filter(None, [trained.id]), names).values())
+    kept_indices = [find_column(name, names) for name in keep]
+    if is_pandas_like:
+        table = table.iloc[:, id_indices + kept_indices]
+        table = table.compute() if is_dask(table) else table
+        columns = [column.array for _, column in table.items()]
     else:
-        index, columns = None, _frames().columns_of(table, places)
-    n_ids = len(places) - len(keep)
-    return (
-        index,
-        {"id": columns[0]} if n_ids else {},
-        dict(zip((names[own] for own in places[n_ids:]), columns[n_ids:], strict=True)),
-    )
+        columns = _frames().columns_of(table, id_indices + kept_indices)
+    ids = {"id": columns.pop(0)} if id_indices else {}
+    kept = {names[index]: column for index, column in zip(kept_indices, columns, strict=True)}
+    return table.index if is_pandas_like else None, ids, kept
 
 
 def _plain_rows(X: Any, model: Model | None) -> Rows | None:
     """A pandas frame of numbers with none missing is its own encoding, and need not be copied."""
-    if (
-        not hasattr(X, "iloc")
-        or not X.size
-        or not all(isinstance(own, np.dtype) and own.kind in "biuf" for own in X.dtypes)
-    ):
+    if not (hasattr(X, "iloc") and X.size):
+        return None
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes):
         return None
     names = list(map(str, X.columns))
-    if model and is_named(model.schema):
+    if model and model.schema.is_named:
         columns = model.encoder.columns
-        if names != [column["name"] for column in columns] or any(own["kind"] != "number" for own in columns):
+        if names != [column.name for column in columns] or any(type(column) is not Number for column in columns):
             return None
-    rows = as_rows(values := X.to_numpy(np.result_type(*X.dtypes)))
+    values = X.to_numpy(np.result_type(*X.dtypes))
+    rows = as_rows(values)
     with np.errstate(invalid="ignore", over="ignore"):
         means = values.mean(axis=0, dtype=np.float64)
     if not np.isfinite(means).all():
@@ -126,14 +126,14 @@ def _plain_rows(X: Any, model: Model | None) -> Rows | None:
         return None
     if any(numbers.are_ids(names[index], len(values)) for index, numbers in possible_ids(values).items()):
         return None
-    columns = laid_out(list(map(number_column, names, means)))
-    return replace(rows, schema=table_schema(columns, {"counted_rows": len(values)}))
+    columns = [Number(name=name, first=index, fill=float(means[index])) for index, name in enumerate(names)]
+    return replace(rows, schema=Schema(counted_rows=len(values)).with_columns(columns))
 
 
 def _matrix_rows(X: Any, trained: Schema) -> Rows:
-    """Of its matrix alone. One that lies in a file is copied to a temporary store."""
-    trained = {key: trained[key] for key in trained.keys() & {"layer", "feature_names"}}
-    matrix, schema = chosen_matrix(of_object(X), Options(), trained)
+    """Read an AnnData's matrix alone. One that lies in a file is copied to a temporary store."""
+    options = Options(trained=Schema(feature_names=trained.feature_names, layer=trained.layer))
+    matrix, schema = chosen_matrix(of_object(X), options)
     if is_on_disk(matrix):
-        return temporary_rows(lambda folder: write_store(folder, annotated_rows(X, Options(), trained), temporary=True))
+        return temporary_rows(lambda folder: write_store(folder, annotated_rows(X, options), temporary=True))
     return replace(as_rows(matrix), schema=schema)

@@ -1,4 +1,4 @@
-"""In a task: profiling a table's columns. The result does not depend on how the rows were cut into parts."""
+"""In a task: profiling a table's columns. The result does not depend on spelling the rows were cut into parts."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from rpdask.encoding.encoder import WORDS
+from rpdask.encoding.columns import PLAIN
 from rpdask.encoding.text import Strings, crc32s
 from rpdask.errors import InputError
 from rpdask.ingestion.row_ids import WholeNumbers, possible_ids
@@ -19,7 +19,6 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import joint_type
 from rpdask.readers.options import BatchSink
 from rpdask.readers.tables.cells import (
-    PLAIN,
     TEXT,
     WHOLE,
     Spelt,
@@ -33,7 +32,10 @@ from rpdask.readers.tables.cells import (
 from rpdask.readers.tables.frames import ColumnRequest, FramePart, Misjudged
 from rpdask.store.table import EXACT_IN_FLOAT
 
+WORDS = "words"  # in a plan, beside `TEXT` and the spellings of numbers
 NUMBERS_KEY = "numbers"
+SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
+_ALL_PRIORITIES = 2**32
 _TRANSPOSED_ROWS = 256  # at a time, so that they stay in the cache
 
 
@@ -61,7 +63,7 @@ def in_one_buffer(texts: list[Any]) -> Strings:
 class ReadPlan:
     names: list[str]
     features: dict[int, str]
-    """For each column, by its place: a spelling of numbers, `TEXT` or `WORDS`."""
+    """For each column, by its index: a spelling of numbers, `TEXT` or `WORDS`."""
     carried: list[int]
     """Labels, ids, weights and kept columns, which stay as they are."""
     class_names: dict[int, list[str]]
@@ -69,47 +71,52 @@ class ReadPlan:
 
     @cached_property
     def numbers(self) -> list[int]:
-        return [place for place, how in self.features.items() if how not in (TEXT, WORDS)]
+        return [index for index, spelling in self.features.items() if spelling not in (TEXT, WORDS)]
 
     @cached_property
     def texts(self) -> list[int]:
         """In the encoder's order."""
-        return [place for kind in (TEXT, WORDS) for place, how in self.features.items() if how == kind]
+        return [index for kind in (TEXT, WORDS) for index, spelling in self.features.items() if spelling == kind]
 
     def cells(self, part: FramePart, head_only: bool = False) -> Iterator[Cells]:
         """Where commas are decimal, a point may part thousands, so nothing is parsed as a plain number."""
-        places = list(dict.fromkeys([*self.features, *self.carried]))
+        indices = list(dict.fromkeys([*self.features, *self.carried]))
         quick = not head_only and "decimal comma" not in self.features.values()
-        plain = [quick and self.features.get(place) == PLAIN and place not in self.carried for place in places]
-        for columns in part.batches(ColumnRequest(places, plain, head_only)):
+        plain = [quick and self.features.get(index) == PLAIN and index not in self.carried for index in indices]
+        for columns in part.batches(ColumnRequest(indices, plain, head_only)):
             if n_rows := len(columns[0]):
-                yield self._converted(dict(zip(places, map(simplified, columns), strict=True)), n_rows)
+                yield self._converted(dict(zip(indices, map(simplified, columns), strict=True)), n_rows)
 
     def _converted(self, columns: dict[int, Any], n_rows: int) -> Cells:
-        numbers, texts = [], []
+        numbers = []
+        texts = []
         try:
-            for place in self.numbers:
-                numbers.append(as_numbers(columns[place], self.features[place]))
-            for place in self.texts:
-                texts.append(as_text(self._named(place, columns[place])))
+            for index in self.numbers:
+                numbers.append(as_numbers(columns[index], self.features[index]))
+            for index in self.texts:
+                texts.append(as_text(self._named(index, columns[index])))
         except (pa.ArrowException, InputError) as error:
-            cause = error if isinstance(error, InputError) else f"its type is {columns[place].type}."
-            raise InputError(f"The column {self.names[place]!r} cannot be read: {cause} Use `drop`.") from None
-        values = [own for own, _ in numbers]
-        carried = {place: self._named(place, columns[place]) for place in self.carried}
-        widths = [own.shape[1] if own.ndim == 2 else 0 for own in values]
-        came_as = joint_type(np.bool_, *map(narrow_type, {columns[place].type for place in self.numbers}))
-        return Cells(side_by_side(values, n_rows), texts, carried, widths, [spelt for _, spelt in numbers], came_as)
+            cause = error if isinstance(error, InputError) else f"its type is {columns[index].type}."
+            raise InputError(f"The column {self.names[index]!r} cannot be read: {cause} Use `drop`.") from None
+        values = [column for column, _ in numbers]
+        return Cells(
+            numbers=side_by_side(values, n_rows),
+            texts=texts,
+            carried={index: self._named(index, columns[index]) for index in self.carried},
+            widths=[column.shape[1] if column.ndim == 2 else 0 for column in values],
+            spelt=[spelt for _, spelt in numbers],
+            came_as=joint_type(np.bool_, *map(narrow_type, {columns[index].type for index in self.numbers})),
+        )
 
-    def for_spool(self, cells: Cells) -> dict[Hashable, Any]:
+    def for_spilling(self, cells: Cells) -> dict[Hashable, Any]:
         """A slice would be pickled with the whole of its array."""
         batch: dict[Hashable, Any] = {NUMBERS_KEY: (cells.numbers, cells.widths)}
-        batch |= {("text", place): own for place, own in zip(self.texts, cells.texts, strict=True)}
-        return batch | {("carried", place): pa.concat_arrays([own]) for place, own in cells.carried.items()}
+        batch |= {("text", index): column for index, column in zip(self.texts, cells.texts, strict=True)}
+        return batch | {("carried", index): pa.concat_arrays([column]) for index, column in cells.carried.items()}
 
-    def _named(self, place: int, column: Any) -> Any:
+    def _named(self, index: int, column: Any) -> Any:
         """A number with no name, such as -1, is missing."""
-        if (names := self.class_names.get(place)) is None or not pa.types.is_integer(column.type):
+        if (names := self.class_names.get(index)) is None or not pa.types.is_integer(column.type):
             return column
         codes = column.fill_null(-1).to_numpy()
         return pa.array(names).take(pa.array(codes, mask=(codes < 0) | (codes >= len(names))))
@@ -117,10 +124,10 @@ class ReadPlan:
 
 def side_by_side(columns: list[Matrix], n_rows: int) -> Matrix:
     if any(map(sp.issparse, columns)):
-        return sp.hstack([sp.csr_array(own.reshape(n_rows, -1)) for own in columns], format="csr")
+        return sp.hstack([sp.csr_array(column.reshape(n_rows, -1)) for column in columns], format="csr")
     if len(columns) < 2:
         return columns[0].reshape(n_rows, -1) if columns else np.empty((n_rows, 0), np.float32)
-    if any(own.ndim == 2 for own in columns):
+    if any(column.ndim == 2 for column in columns):
         return np.column_stack(columns)
     by_column = np.array(columns)
     block = np.empty(by_column.shape[::-1], by_column.dtype)
@@ -129,52 +136,49 @@ def side_by_side(columns: list[Matrix], n_rows: int) -> Matrix:
     return block
 
 
-SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
-_ALL_TICKETS = 2**32
-
-
-class Values(NamedTuple):
-    """A fair sample of a column's different values: all whose ticket, a hash, lies below a bound."""
+class ValueSample(NamedTuple):
+    """A fair sample of a column's different values: all whose priority, a hash, lies below a bound."""
 
     texts: Any
-    tickets: Array
+    priorities: Array
     counts: Array
     """The number of rows that have each."""
     bound: int
     n_present: int
 
     @classmethod
-    def of(cls, column: Any) -> "Values":
+    def of(cls, column: Any) -> "ValueSample":
         texts, counts = pc.value_counts(column).flatten()
         present = pc.binary_length(texts).cast(pa.bool_())
         texts = texts.filter(present)
         counts = counts.filter(present).to_numpy()
-        tickets = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
-        tickets = (tickets ^ tickets >> 16) * np.uint32(0x85EBCA6B)
-        return cls(texts, tickets, counts, _ALL_TICKETS, int(counts.sum()))
+        priorities = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
+        priorities = (priorities ^ priorities >> 16) * np.uint32(0x85EBCA6B)
+        return cls(texts, priorities, counts, _ALL_PRIORITIES, int(counts.sum()))
 
-    def below(self, bound: int) -> "Values":
-        kept = self.tickets.astype(np.int64) < bound
+    def below(self, bound: int) -> "ValueSample":
+        kept = self.priorities.astype(np.int64) < bound
         return self._replace(
             texts=self.texts.filter(kept),
-            tickets=self.tickets[kept],
+            priorities=self.priorities[kept],
             counts=self.counts[kept],
             bound=min(bound, self.bound),
         )
 
-    def thinned(self, n_bytes: float = 0) -> "Values":
-        most = max(SAMPLED_VALUES, int(n_bytes * len(self.tickets) / max(1, self.texts.nbytes)))
-        return self if len(self.tickets) <= most else self.below(int(np.partition(self.tickets, most)[most]))
+    def thinned(self, n_bytes: float = 0) -> "ValueSample":
+        most = max(SAMPLED_VALUES, int(n_bytes * len(self.priorities) / max(1, self.texts.nbytes)))
+        return self if len(self.priorities) <= most else self.below(int(np.partition(self.priorities, most)[most]))
 
-    def joined(self, other: "Values") -> "Values":
-        a, b = self.below(other.bound), other.below(self.bound)
-        places = pc.index_in(b.texts, a.texts).fill_null(-1).to_numpy()
-        new = places < 0
+    def joined(self, other: "ValueSample") -> "ValueSample":
+        a = self.below(other.bound)
+        b = other.below(self.bound)
+        indices = pc.index_in(b.texts, a.texts).fill_null(-1).to_numpy()
+        new = indices < 0
         counts = np.append(a.counts, b.counts[new])
-        counts[places[~new]] += b.counts[~new]
-        return Values(
+        counts[indices[~new]] += b.counts[~new]
+        return ValueSample(
             texts=pa.concat_arrays([a.texts, b.texts.filter(new)]),
-            tickets=np.append(a.tickets, b.tickets[new]),
+            priorities=np.append(a.priorities, b.priorities[new]),
             counts=counts,
             bound=a.bound,
             n_present=a.n_present + b.n_present,
@@ -183,18 +187,18 @@ class Values(NamedTuple):
     @property
     def n_different(self) -> int:
         """It is exact for as long as all are in the sample."""
-        return round(len(self.tickets) * _ALL_TICKETS / max(1, self.bound))
+        return round(len(self.priorities) * _ALL_PRIORITIES / max(1, self.bound))
 
 
-class Carried(IntFlag):
+class KeptType(IntFlag):
     """The narrowest type that holds a column which is kept. Only text holds both gaps and LONG whole numbers."""
 
     WHOLE, FLOAT, LONG, TEXT = range(4)
 
     @classmethod
-    def of(cls, column: Any) -> "Carried":
+    def of(cls, column: Any) -> "KeptType":
         if pa.types.is_integer(kind := column.type):
-            low, high = (own or 0 for own in pc.min_max(column).as_py().values())
+            low, high = (end or 0 for end in pc.min_max(column).as_py().values())
             size = cls.TEXT if high >= 2**63 else cls.LONG if max(high, -low) > EXACT_IN_FLOAT else cls.WHOLE
             return size | cls.FLOAT if column.null_count else size
         return cls.FLOAT if pa.types.is_floating(kind) or pa.types.is_null(kind) else cls.TEXT
@@ -212,9 +216,9 @@ class TableProfile(NamedTuple):
     narrow: bool
     """float32 holds all numbers."""
     sparse: bool
-    values: list[Values]
+    values: list[ValueSample]
     """For each text column."""
-    carried: dict[int, Carried]
+    carried: dict[int, KeptType]
     came_as: np.dtype[Any]
     weights: Spelt
 
@@ -226,65 +230,77 @@ class TableProfiler:
     sampled_bytes: float
     """Of each column of words."""
 
-    def __call__(self, spool: BatchSink | None, part: FramePart) -> tuple[TableProfile | None, list[int]] | Exception:
-        """With the number of rows in each batch."""
-        profile, heights = None, []
+    def __call__(self, spill: BatchSink | None, part: FramePart) -> tuple[TableProfile | None, list[int]] | Exception:
+        """Return the part's profile, and the number of rows in each batch."""
+        profile = None
+        heights = []
         try:
             for cells in self.plan.cells(part, self.head_only):
                 profile = self.joined(profile, self._of(cells))
                 heights.append(cells.numbers.shape[0])
-                if spool:
-                    spool.add(self.plan.for_spool(cells))
+                if spill:
+                    spill.add(self.plan.for_spilling(cells))
         except (InputError, Misjudged) as error:
             return error
         return profile, heights
 
     def _of(self, cells: Cells) -> TableProfile:
-        numbers, single = cells.numbers, np.array(cells.widths) == 0
-        n_rows, sparse = numbers.shape[0], sp.issparse(numbers)
+        numbers = cells.numbers
+        single = np.array(cells.widths) == 0
+        n_rows = numbers.shape[0]
+        sparse = sp.issparse(numbers)
         if not single.all():
             sizes = np.maximum(cells.widths, 1)
             numbers = numbers[:, np.cumsum(sizes) - sizes]  # a list stands in by its first value
         numbers = numbers.toarray() if sparse else numbers
         with np.errstate(invalid="ignore", over="ignore"):
-            totals, n_present = numbers.sum(axis=0, dtype=np.float64), np.full(len(single), n_rows)
+            totals = numbers.sum(axis=0, dtype=np.float64)
+            n_present = np.full(len(single), n_rows)
             gaps = np.isnan(totals)
             totals[gaps] = np.nansum(numbers[:, gaps], axis=0, dtype=np.float64)
             n_present[gaps] -= np.isnan(numbers[:, gaps]).sum(axis=0)
-        values = self._thinned(list(map(Values.of, cells.texts)))
-        carried = {place: Carried.of(own) for place, own in cells.carried.items()}
-        narrow = numbers.dtype == np.float32
         weight = self.plan.weight
-        weights = WHOLE if weight is None else spelt_weights(self.plan.names[weight], cells.carried[weight])
-        of_numbers = cells.widths, cells.spelt, totals, n_present, possible_ids(numbers)
-        return TableProfile(n_rows, *of_numbers, narrow, sparse, values, carried, cells.came_as, weights)
+        return TableProfile(
+            n_rows=n_rows,
+            widths=cells.widths,
+            spelt=cells.spelt,
+            totals=totals,
+            n_present=n_present,
+            possible_ids=possible_ids(numbers),
+            narrow=numbers.dtype == np.float32,
+            sparse=sparse,
+            values=self._thinned(list(map(ValueSample.of, cells.texts))),
+            carried={index: KeptType.of(column) for index, column in cells.carried.items()},
+            came_as=cells.came_as,
+            weights=WHOLE if weight is None else spelt_weights(self.plan.names[weight], cells.carried[weight]),
+        )
 
-    def _thinned(self, values: list[Values]) -> list[Values]:
+    def _thinned(self, values: list[ValueSample]) -> list[ValueSample]:
         kinds = map(self.plan.features.__getitem__, self.plan.texts)
-        return [own.thinned(self.sampled_bytes * (how == WORDS)) for own, how in zip(values, kinds, strict=True)]
+        return [
+            sample.thinned(self.sampled_bytes * (spelling == WORDS))
+            for sample, spelling in zip(values, kinds, strict=True)
+        ]
 
     def joined(self, a: TableProfile | None, b: TableProfile | None) -> TableProfile | None:
         if not (a and b):
             return a or b
-        for place, first, second in zip(self.plan.numbers, a.widths, b.widths, strict=True):
+        for index, first, second in zip(self.plan.numbers, a.widths, b.widths, strict=True):
             if first != second:
-                name = self.plan.names[place]
+                name = self.plan.names[index]
                 raise InputError(f"The lists in the column {name!r} are of unequal length: {first} and {second}.")
+        shared_ids = [index for index in a.possible_ids if index in b.possible_ids]
         return TableProfile(
-            a.n_rows + b.n_rows,
-            a.widths,
-            list(map(Spelt.joined, a.spelt, b.spelt)),
-            a.totals + b.totals,
-            a.n_present + b.n_present,
-            {
-                index: own.joined(b.possible_ids[index])
-                for index, own in a.possible_ids.items()
-                if index in b.possible_ids
-            },
-            a.narrow and b.narrow,
-            a.sparse or b.sparse,
-            self._thinned(list(map(Values.joined, a.values, b.values))),
-            {place: own | b.carried[place] for place, own in a.carried.items()},
-            joint_type(a.came_as, b.came_as),
-            a.weights.joined(b.weights),
+            n_rows=a.n_rows + b.n_rows,
+            widths=a.widths,
+            spelt=list(map(Spelt.joined, a.spelt, b.spelt)),
+            totals=a.totals + b.totals,
+            n_present=a.n_present + b.n_present,
+            possible_ids={index: a.possible_ids[index].joined(b.possible_ids[index]) for index in shared_ids},
+            narrow=a.narrow and b.narrow,
+            sparse=a.sparse or b.sparse,
+            values=self._thinned(list(map(ValueSample.joined, a.values, b.values))),
+            carried={index: kept_type | b.carried[index] for index, kept_type in a.carried.items()},
+            came_as=joint_type(a.came_as, b.came_as),
+            weights=a.weights.joined(b.weights),
         )

@@ -11,7 +11,8 @@ from rpdask.native.random import stream, uniforms
 NAMED_LIKE_AN_ID = re.compile(r"(^|[ _.])(?i:id)$|[a-z]I[dD]$")
 FEWEST_IDS = 21  # rows. Fewer may well differ by chance.
 NEARLY_ALL = 0.98  # of an id column's cells are there and differ. A row may have been entered twice.
-_FIRST_ROWS, _MOST_EARLY_REPEATS = 64, 6  # nearly all other columns are ruled out by so few rows
+_FIRST_ROWS = 64  # nearly all other columns are ruled out by so few,
+_MOST_EARLY_REPEATS = 6  # since they have more repeats than this
 _SAMPLED_VALUES = 1024
 _SPARSEST_COUNT = 5  # times the rows: the range of a count of which most rows were deleted
 _EXPECTED_REPEATS = 10  # if the numbers were random. That there are none then shows that they are not.
@@ -23,7 +24,7 @@ class WholeNumbers(NamedTuple):
     n_present: int
     least: float
     greatest: float
-    tickets: Array
+    hashes: Array
     """The lowest hashes of its values, with their repeats."""
 
     def joined(self, other: "WholeNumbers") -> "WholeNumbers":
@@ -31,7 +32,7 @@ class WholeNumbers(NamedTuple):
             n_present=self.n_present + other.n_present,
             least=min(self.least, other.least),
             greatest=max(self.greatest, other.greatest),
-            tickets=_lowest(np.append(self.tickets, other.tickets)),
+            hashes=_lowest(np.append(self.hashes, other.hashes)),
         )
 
     def are_ids(self, name: str, n_rows: int) -> bool:
@@ -39,12 +40,12 @@ class WholeNumbers(NamedTuple):
             return False
         widest = min(_SPARSEST_COUNT * n_rows, n_rows**2 / (2 * _EXPECTED_REPEATS))
         counts = self.greatest - self.least < widest
-        differ = len(np.unique(self.tickets)) >= NEARLY_ALL * len(self.tickets)
+        differ = len(np.unique(self.hashes)) >= NEARLY_ALL * len(self.hashes)
         return differ and (counts or bool(NAMED_LIKE_AN_ID.search(name)))
 
 
-def _lowest(tickets: Array) -> Array:
-    return np.partition(tickets, _SAMPLED_VALUES)[:_SAMPLED_VALUES] if len(tickets) > _SAMPLED_VALUES else tickets
+def _lowest(hashes: Array) -> Array:
+    return np.partition(hashes, _SAMPLED_VALUES)[:_SAMPLED_VALUES] if len(hashes) > _SAMPLED_VALUES else hashes
 
 
 def possible_ids(numbers: Array) -> dict[int, WholeNumbers]:
@@ -57,6 +58,6 @@ def possible_ids(numbers: Array) -> dict[int, WholeNumbers]:
         values = numbers[:, index].astype(float)
         values = values[np.isfinite(values)]
         if (np.floor(values) == values).all():
-            tickets = _lowest(uniforms(stream(0, "ids"), values.view(np.int64)))
-            found[index] = WholeNumbers(len(values), values.min(initial=np.inf), values.max(initial=-np.inf), tickets)
+            hashes = _lowest(uniforms(stream(0, "ids"), values.view(np.int64)))
+            found[index] = WholeNumbers(len(values), values.min(initial=np.inf), values.max(initial=-np.inf), hashes)
     return found

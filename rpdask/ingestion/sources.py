@@ -14,24 +14,26 @@ from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.selection import Choice, chosen_files, chosen_rows
 from rpdask.datasets.stores import open_dataset
 from rpdask.encoding.names import folded, natural_order
-from rpdask.engine.pieces import staged
+from rpdask.engine.pieces import spilled_rows
 from rpdask.engine.rows import Provenance, Rows
 from rpdask.errors import InputError, not_found
 from rpdask.ingestion.formats import common_root, expand, format_of, listed, read_table
-from rpdask.ingestion.identity import Files, keys_of, on_workers_that_see, paths_of, places_to_try
+from rpdask.ingestion.identity import Files, keys_of, locations_to_try, on_workers_that_see, paths_of
 from rpdask.ingestion.tables import Origin, rows_from_table
 from rpdask.ingestion.write import write_store
 from rpdask.presenting import readable, redacted
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.graph import active_client, map_in_order, only_here, workers_can_write
-from rpdask.runtime.spill import scratch_folder, spooled
+from rpdask.runtime.spill import map_spilling, scratch_folder
 from rpdask.runtime.workers import find_unseen
 from rpdask.store.manifest import open_archive
 from rpdask.store.ownership import check_marker, is_ours
 from rpdask.store.paths import Location, PathLike, Remote, digest, files_in, locate, matches
 from rpdask.store.provenance import SourceFile, fingerprints
 from rpdask.store.remote_sources import Source, serves_ranges
+
+_MOST_JOBS_HERE = 8  # a gigabyte, which one machine reads sooner than a cluster starts
 
 
 def _download(file: Remote, copy: Path) -> None:
@@ -40,9 +42,10 @@ def _download(file: Remote, copy: Path) -> None:
 
 
 @contextmanager
-def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[tuple[list[list[Path]], dict[Path, Remote]]]:
+def downloaded(locations: Sequence[Remote], folder: Path) -> Iterator[tuple[list[list[Path]], dict[Path, Remote]]]:
     """Yield the local paths that stand for each source, and each copy's URL. Messages name the URLs."""
-    folder, urls = folder.resolve(), {}
+    folder = folder.resolve()
+    urls = {}
     originals: dict[Path, Remote] = {}
 
     def copy_of(remote: Remote) -> Path:
@@ -55,17 +58,17 @@ def downloaded(places: Sequence[Remote], folder: Path) -> Iterator[tuple[list[li
         originals[copy] = remote
         return copy
 
-    found: dict[Location, Any] = {place: matches(place) for place in places}
-    if missing := [place for place, own in found.items() if not own]:
+    found: dict[Location, Any] = {location: matches(location) for location in locations}
+    if missing := [location for location, matched in found.items() if not matched]:
         raise not_found(missing[0])
     files: list[Any] = []
-    for match in (match for own in found.values() for match in own):
+    for match in (match for matched in found.values() for match in matched):
         if (inside := files_in(match)) != [match]:
             check_marker(match)  # before a whole store is fetched in vain
         files += inside
     list(map_in_order(_download, [(file, copy_of(file)) for file in sorted(set(files))], "download"))
     try:
-        yield [list(map(copy_of, found[place])) for place in places], originals
+        yield [list(map(copy_of, found[location])) for location in locations], originals
     except InputError as error:
         message = str(error)
         for root, scheme in urls.items():
@@ -83,15 +86,15 @@ class Sources(NamedTuple):
     originals: Mapping[Path, Remote]
     """The URLs of the files that had to be downloaded."""
 
-    def read(self, paths: Sequence[Source], trained: dict[str, Any]) -> tuple[Rows, list[int]]:
+    def read(self, paths: Sequence[Source]) -> tuple[Rows, list[int]]:
         """Return all rows of some of the paths, and the first row of each, with the end after the last."""
-        reading = Reading(self.options, trained, spooled, map_in_order, progress.note, self.root)
+        reading = Reading(self.options, map_spilling, map_in_order, progress.note, self.root)
         origin = Origin.of(paths)
         with origin.in_messages():
             table = read_table([path.absolute() for path in paths], reading)
             edges = list(accumulate((table.n_rows.get(path.absolute(), 0) for path in paths), initial=0))
             _warn_of_empty_folders(paths, edges)
-            return rows_from_table(table, origin, self.options.label_file, reading.tagged), edges
+            return rows_from_table(table, origin, self.options.label_file, self.options.tagged), edges
 
     def described(self, store: Location | None = None) -> tuple[Files, dict[str, str]]:
         """Return a record of each file for the ``store``, and the marks by which they are known again."""
@@ -103,23 +106,23 @@ class Sources(NamedTuple):
         choice = digest(list(map(tuple, self.choices))) if self.choices else ""
         files = {}
         for path, fingerprint in zip(self.paths, found, strict=True):
-            place = self.originals.get(path, path) if isinstance(path, Path) else path
+            location = self.originals.get(path, path) if isinstance(path, Path) else path
             files[path] = SourceFile(
-                fingerprint, labels, paths=paths_of(place, store), keys=keys_of(place), choice=choice
+                fingerprint, labels, paths=paths_of(location, store), keys=keys_of(location), choice=choice
             )
         return files, marks
 
-    def read_described(self, files: Files, trained: dict[str, Any]) -> tuple[Rows, Files]:
+    def read_described(self, files: Files) -> tuple[Rows, Files]:
         """Return the chosen rows. Each file's record now tells where its rows lie."""
-        rows, edges = self.read(list(files), trained)
+        rows, edges = self.read(list(files))
         with Origin.of(list(files)).in_messages():
             rows, kept = chosen_rows(rows, self.choices, edges)
         return rows, dict(zip(files, _placed(files.values(), kept), strict=True))
 
-    def read_all(self, trained: dict[str, Any], with_provenance: bool) -> Rows:
+    def read_all(self, with_provenance: bool) -> Rows:
         """Return the chosen rows of all paths."""
         files = [file._replace(choice="") for file in self.described()[0].values()] if with_provenance else []
-        rows, edges = self.read(self.paths, trained)
+        rows, edges = self.read(self.paths)
         if with_provenance:
             rows = replace(rows, provenance=Provenance(_placed(files, edges), self.paths))
         with Origin.of(self.paths).in_messages():
@@ -140,20 +143,22 @@ def _warn_of_empty_folders(paths: Sequence[Source], edges: Sequence[int]) -> Non
         warnings.warn(f"The files in {readable(empty)} hold no rows.", stacklevel=2)
 
 
-def check_workers_see(places: Sequence[Location]) -> None:
+def check_workers_see(locations: Sequence[Location]) -> None:
     client = active_client()
-    if client and (unseen := find_unseen(client, places_to_try(places))):
+    if client and (unseen := find_unseen(client, locations_to_try(locations))):
         raise InputError(f"{unseen}. Put it where every host has it, under this path.")
 
 
 @contextmanager
 def listed_files(sources: Sequence[PathLike]) -> Iterator[tuple[list[Sequence[Source]], dict[Path, Remote]]]:
     """Yield the paths that stand for each source, and the URLs of those that had to be downloaded."""
-    places = list(map(locate, sources))
+    locations = list(map(locate, sources))
     with ExitStack() as stack:
         copies: dict[Location, list[Path]] = {}
         originals: dict[Path, Remote] = {}
-        if whole_only := [place for place in places if isinstance(place, Remote) and not serves_ranges(place)]:
+        if whole_only := [
+            location for location in locations if isinstance(location, Remote) and not serves_ranges(location)
+        ]:
             scratch = stack.enter_context(scratch_folder())
             if not workers_can_write(scratch):
                 progress.note(
@@ -164,14 +169,15 @@ def listed_files(sources: Sequence[PathLike]) -> Iterator[tuple[list[Sequence[So
                 stack.enter_context(only_here())
             local_paths, originals = stack.enter_context(downloaded(whole_only, scratch))
             copies = dict(zip(whole_only, local_paths, strict=True))
-        yield [copies.get(place) or listed(place) for place in places], originals
+        yield [copies.get(location) or listed(location) for location in locations], originals
 
 
 @contextmanager
 def opened_sources(sources: Sequence[PathLike], options: Options, choices: Sequence[Choice]) -> Iterator[Sources]:
     with listed_files([*sources, *filter(None, [options.label_file])]) as (found, originals):
         label_file = found.pop()[0] if options.label_file else None
-        paths, left = chosen_files(expand(given := [path for own in found for path in own]), choices)
+        given = [path for of_source in found for path in of_source]
+        paths, left = chosen_files(expand(given), choices)
         if label_file and len(sources) > 1 and given != sorted(given, key=natural_order):
             warnings.warn(
                 f"The files are read in the order of their names, and {label_file} must follow that.", stacklevel=2
@@ -184,7 +190,6 @@ def opened_sources(sources: Sequence[PathLike], options: Options, choices: Seque
 def as_dataset(
     source: PathLike,
     options: Options,
-    trained: dict[str, Any],
     choices: Sequence[Choice] = (),
     many_passes: bool = False,
     with_provenance: bool = False,
@@ -197,18 +202,15 @@ def as_dataset(
         yield Dataset(chosen_rows(rows_of(open_dataset(source)), choices)[0])
         return
     with opened_sources([source], options, choices) as sources, scratch_folder() as folder:
-        rows = sources.read_all(trained, with_provenance)
+        rows = sources.read_all(with_provenance)
         provenance = rows.provenance
         first = sources.paths[0]
         if many_passes and not (first.is_dir() and format_of(first) == "zarr array") and workers_can_write(folder):
             write_store(folder / "rows", rows, temporary=True)
             rows = rows_of(open_dataset(folder / "rows"))
         elif many_passes and rows.sparse and rows.features.row_bytes is None:  # passes are planned by the size
-            rows = replace(staged(unfilled(rows)), steps=rows.steps)
+            rows = replace(spilled_rows(unfilled(rows)), steps=rows.steps)
         yield Dataset(replace(rows, name=redacted(str(source)), provenance=provenance))
-
-
-_MOST_JOBS_HERE = 8  # a gigabyte, which one machine reads sooner than a cluster starts
 
 
 @dataclass
@@ -219,7 +221,7 @@ class Stamper:
     """Of the files that were stamped, for `rpdask.store.provenance.remember`."""
 
     def __call__(self, path: PathLike, with_keys: bool = True) -> str:
-        """Return the stamp of the files that a reader would read. That of an output does not depend on its place."""
+        """Return the stamp of the files that a reader would read. An output's does not depend on where it lies."""
         if is_ours(path):
             archive = open_archive(path)
             return archive_stamp(archive.manifest["kind"], archive.checksum)

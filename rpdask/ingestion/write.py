@@ -12,11 +12,11 @@ import numpy as np
 
 from rpdask.datasets.alignment import unfilled
 from rpdask.encoding.targets import LabelCoder, warn_of_odd_classes
-from rpdask.engine.columns import recoded
 from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
 from rpdask.engine.partitions import Partition, Partitioning
-from rpdask.engine.pieces import sparse_blocks, staged
+from rpdask.engine.pieces import sparse_blocks, spilled_rows
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import recoded
 from rpdask.native.matrices import stored_type
 from rpdask.runtime import progress
 from rpdask.runtime.graph import TaskGraph, n_threads, only_here, workers_can_write
@@ -30,7 +30,7 @@ from rpdask.store.reader import DENSE
 from rpdask.store.table import Batch
 from rpdask.store.writer import Inexact, PartitionWriter, StoreDesign, StoreWriter, WritePlan
 
-Place = tuple[int, int]
+Position = tuple[int, int]
 """A row of the store, and a sparse entry."""
 _PARTITIONS_A_THREAD = 4  # few, since each leaves loose ends that must travel to another task
 
@@ -44,17 +44,18 @@ def write_store(
     marks: Mapping[str, str] = {},
     temporary: bool = False,
 ) -> None:
-    """The rows came from ``files``, in their order. A ``temporary`` store lies in scratch space, and is not flushed."""
-    rows = coded_by(coder := LabelCoder(), unfilled(rows))
+    """Write rows that came from ``files``. A ``temporary`` store lies in scratch space, and is not flushed."""
+    coder = LabelCoder()
+    rows = coded_by(coder, unfilled(rows))
 
     def attempt(trusting: bool) -> None:
         design = design_for(rows, coder, trusting, compression)
-        with _in_scratch_space(store) if temporary else new_archive(store, overwrite) as draft:
-            writer = StoreWriter(Sink(draft, durable=not temporary), design, files)
+        with _in_scratch_space(store) if temporary else new_archive(store, overwrite) as staging:
+            writer = StoreWriter(Sink(staging, durable=not temporary), design, files)
             write_rows(writer, rows, trusting)
             writer.close(marks)
 
-    warily(attempt, coder)
+    write_with_retry(attempt, coder)
 
 
 @contextmanager
@@ -65,7 +66,7 @@ def _in_scratch_space(store: PathLike) -> Iterator[Location]:
         yield locate(store)
 
 
-def warily(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
+def write_with_retry(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
     """First trusting what a source says of its type and its number of entries, which is nearly always right."""
     warn_of_odd_classes(coder.classes(), coder.counts)
     try:
@@ -75,7 +76,7 @@ def warily(attempt: Callable[[bool], None], coder: LabelCoder) -> None:
 
 
 def coded_by(coder: LabelCoder, rows: Rows, counted: bool = False) -> Rows:
-    """With the store's codes for their classes. The coder counts them, unless they are ``counted`` already."""
+    """Return the rows with the store's codes. The coder counts them, unless they are ``counted`` already."""
     if not (labels := rows.labels):
         return rows
     codes = recoded(labels.codes, coder.add(labels.classes, labels.counts * (not counted)))
@@ -83,10 +84,16 @@ def coded_by(coder: LabelCoder, rows: Rows, counted: bool = False) -> Rows:
 
 
 def design_for(rows: Rows, coder: LabelCoder, trusting: bool, compression: str) -> StoreDesign:
-    dtype = stored_type(rows.came_as if trusting and rows.came_as else rows.dtype, rows.sparse)
-    obs, classes = {name: own.dtype for name, own in rows.obs.items()}, coder.classes() if rows.labels else None
     return StoreDesign(
-        rows.n_features, dtype, rows.sparse, obs, bool(rows.weights), classes, coder.counts, rows.schema, compression
+        n_features=rows.n_features,
+        dtype=stored_type(rows.came_as if trusting and rows.came_as else rows.dtype, rows.sparse),
+        sparse=rows.sparse,
+        obs={name: source.dtype for name, source in rows.obs.items()},
+        weighted=bool(rows.weights),
+        classes=coder.classes() if rows.labels else None,
+        class_counts=coder.counts,
+        schema=rows.schema,
+        compression=compression,
     )
 
 
@@ -122,13 +129,13 @@ def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> Partit
 
 
 def _with_entry_counts(rows: Rows, trusting: bool, n_partitions: int) -> tuple[Rows, list[int]]:
-    """For each partition. A store is read twice to find them; rows that are costlier to make are spooled."""
+    """Count each partition's entries. A store is read twice; rows that are costlier to make are spilled."""
     layout = Partitioning(rows.features_only(), wanted_partitions=n_partitions)
     told = [count for partition in layout.partitions if (count := rows.features.n_entries(*partition)) is not None]
     if trusting and not rows.steps and len(told) == len(layout.partitions):
         return rows, told
     if not rows.features.folder:
-        return _with_entry_counts(staged(rows), True, n_partitions)
+        return _with_entry_counts(spilled_rows(rows), True, n_partitions)
     tasks = TaskGraph("count")
     return rows, tasks.compute(tasks.map(_count_entries, zip(layout.nodes(tasks))))
 
@@ -139,28 +146,29 @@ def _count_entries(partition: Partition) -> int:
 
 def _batches(rows: AnnotatedPartition, write_plan: WritePlan) -> Iterator[Batch]:
     """Dense rows that have the store's type already are not widened on their way."""
-    partition, grid = rows.partition, write_plan.grids.get(DENSE)
+    partition = rows.partition
+    grid = write_plan.grids.get(DENSE)
     if partition.recipe.steps or not grid:
         yield from rows.blocks()
         return
-    for place, X in partition.raw_blocks():
+    for block_rows, X in partition.raw_blocks():
         as_stored = isinstance(X, np.ndarray) and (X.dtype, X.shape[1:]) == (grid.dtype, grid.row_shape)
-        start = partition.start + place.start
+        start = partition.start + block_rows.start
         yield rows.with_features(np.ascontiguousarray(X) if as_stored else partition.recipe.apply(X, start), start)
 
 
 def _write_partition(
-    write_plan: WritePlan, rows: AnnotatedPartition, start: Place, end: Place
+    write_plan: WritePlan, rows: AnnotatedPartition, start: Position, end: Position
 ) -> PartitionWriter | None:
     """None if the rows are `Inexact`."""
-    portion = write_plan.portion(*start)
+    writer = write_plan.writer_from(*start)
     try:
         with write_plan.sink.opened() as put:
             for batch in _batches(rows, write_plan):
-                portion.add(batch, write_plan, put)
+                writer.add(batch, write_plan, put)
     except Inexact:
         return None
-    return portion if portion.end == end else None
+    return writer if writer.end == end else None
 
 
 def _joined(sink: Sink, first: Any, second: Any) -> PartitionWriter | None:

@@ -129,7 +129,7 @@ def clarkson(problem: Problem, inputs: Sequence[Rows], sample_size: int | None =
         if not n_violators:
             break
 
-        draws = [sample.winners(draw)[0] for draw in range(2 if reweighted else 1)]
+        draws = [sample.drawn(draw)[0] for draw in range(2 if reweighted else 1)]
         if n_rounds == _MAX_ROUNDS or np.isin(draws[0], sampled).all():
             raise InputError(
                 f"After {n_rounds} rounds, rows still violate a solution that was computed from them. "

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy  # which imports its parts on first use
 
-from rpdask.encoding.targets import labels_at, places_among
+from rpdask.encoding.targets import labels_at
 from rpdask.native.jit import Array
 from rpdask.transforms.kernels import KernelCombinations, PairVotes
 from rpdask.transforms.step import LinearScores
@@ -18,12 +18,12 @@ UNASSIGNED = "unassigned"
 
 
 def class_scores(scores: Array) -> Array:
-    """One column for every class, also for two."""
+    """Return one column for every class, also for two."""
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
 def decision_values(scores: Array) -> Array:
-    """As scikit-learn's ``decision_function`` gives them."""
+    """Return the scores as scikit-learn's ``decision_function`` gives them."""
     scores = scores.astype(np.float64, copy=False)
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -55,20 +55,20 @@ class Rejection:
     least_score: float | None = None
     """A row whose class scores less is unassigned, however usual its scores are for that class."""
 
-    def signs(self, scores: Array, places: Array) -> Array:
-        """What the weights apply to."""
-        distances = np.linalg.norm((scores - self.centres[places]) @ self.whitening, axis=1)
-        return np.column_stack([scores[np.arange(len(scores)), places], distances, np.ones(len(scores))])
+    def signs(self, scores: Array, predicted: Array) -> Array:
+        """Return what the weights apply to."""
+        distances = np.linalg.norm((scores - self.centres[predicted]) @ self.whitening, axis=1)
+        return np.column_stack([scores[np.arange(len(scores)), predicted], distances, np.ones(len(scores))])
 
-    def likeness(self, scores: Array, places: Array) -> Array:
+    def likeness(self, scores: Array, predicted: Array) -> Array:
         """A row is unassigned where this is negative."""
-        return (self.signs(scores, places) * self.weights[places]).sum(axis=1)
+        return (self.signs(scores, predicted) * self.weights[predicted]).sum(axis=1)
 
-    def rejects(self, scores: Array, places: Array) -> Array:
-        unlike = self.likeness(scores, places) < 0
+    def rejects(self, scores: Array, predicted: Array) -> Array:
+        unlike = self.likeness(scores, predicted) < 0
         if self.least_score is None:
             return unlike
-        return unlike | (scores[np.arange(len(scores)), places] < self.least_score)
+        return unlike | (scores[np.arange(len(scores)), predicted] < self.least_score)
 
 
 @dataclass(frozen=True)
@@ -85,21 +85,18 @@ class Head:
     rejection: Rejection | None = None
 
     def decide(self, scores: Array) -> Array:
-        """Each row's place among the classes, or -1 if it is unassigned; or whether it has each tag.
+        """Return the index of each row's class, or -1 if it is unassigned; or whether it has each tag.
 
         As in LIBSVM, a tie in votes goes to the first class.
         """
         if self.tagged or scores.shape[1] == 1:
             above = scores > (0 if self.thresholds is None else self.thresholds)
-            places = above if self.tagged else above[:, 0].astype(np.intp)
+            predicted = above if self.tagged else above[:, 0].astype(np.intp)
         else:
-            places = (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
+            predicted = (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
         if self.rejection:
-            places[self.rejection.rejects(class_scores(scores), places)] = -1
-        return places
-
-    def places_of(self, classes: Array) -> Array:
-        return places_among(classes, self.classes)
+            predicted[self.rejection.rejects(class_scores(scores), predicted)] = -1
+        return predicted
 
     @cached_property
     def answers(self) -> Array:
@@ -112,12 +109,12 @@ class Head:
         return self.decide(scores).astype(np.int64) if self.tagged else labels_at(self.answers, self.decide(scores))
 
     def chances(self, scores: Array) -> Array:
-        """The probability of each class or tag."""
+        """Return the probability of each class or tag."""
         assert self.probabilities
         log_odds = self.probabilities.log_odds(scores)
         return scipy.special.expit(log_odds) if self.tagged else scipy.special.softmax(log_odds, axis=1)
 
     def best(self, scores: Array, count: int) -> Array:
-        """The places of each row's likeliest classes or tags, in order."""
+        """Return the indices of each row's likeliest classes or tags, in order."""
         ranked = self.probabilities.log_odds(scores) if self.probabilities else class_scores(scores)
         return np.argsort(-ranked, axis=1, kind="stable")[:, :count]

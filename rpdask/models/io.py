@@ -1,14 +1,14 @@
 """The model format. ``docs/model-format.md`` describes it for those who write a reader.
 
-A model's parts as named fields, and back. Only the classes listed here are ever built.
-
-The kinds and the fields are the model format: renaming one needs a new version, and a migration.
+Only the classes listed here are ever built. Their kinds and fields are the format: renaming one needs a new version,
+and a migration.
 """
 
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from rpdask import __version__
+from rpdask.encoding.schema import Schema
 from rpdask.errors import InputError
 from rpdask.models import migrations
 from rpdask.models.head import Head, Probabilities, Rejection
@@ -52,11 +52,11 @@ _KINDS = {kind: name for name, kind in STEPS.items()}
 
 
 def field_names(kind: Any) -> list[str]:
-    return [own.name for own in fields(kind)] if is_dataclass(kind) else list(kind._fields)
+    return [known.name for known in fields(kind)] if is_dataclass(kind) else list(kind._fields)
 
 
 def to_spec(value: Any) -> Any:
-    """Of a step, a head or a list of steps. Arrays stay as they are."""
+    """Return the fields of a step, a head or a list of steps. Arrays stay as they are."""
     if type(value) in _KINDS or type(value) in PARTS.values():
         spec = {name: to_spec(getattr(value, name)) for name in field_names(value)}
         return {"kind": _KINDS[type(value)], **spec} if type(value) in _KINDS else spec
@@ -75,17 +75,18 @@ def from_spec(spec: Any, field: str = "") -> Any:
 
 def write_model(saved: Saved, path: PathLike, overwrite: bool) -> None:
     content = _content(saved) | {"written_by": __version__}
-    with new_archive(path, overwrite) as draft:
-        archive = ArchiveWriter(draft)
+    with new_archive(path, overwrite) as staging:
+        archive = ArchiveWriter(staging)
         archive.close("model", {name: encode(value, archive, name) for name, value in content.items()})
 
 
 def _content(saved: Saved) -> dict[str, Any]:
     """What predicting needs comes first, as one model. The rest makes estimators of it again."""
-    model, updating = saved.model, [record.fitted.updating for record in saved.records]
+    model = saved.model
+    updating = [record.fitted.updating for record in saved.records]
     return {
         "n_features": model.n_features,
-        "schema": model.schema,
+        "schema": model.schema.as_plain(),
         "steps": to_spec(model.steps),
         "head": to_spec(model.head),
         "estimators": [_describe(record, first=number == 0) for number, record in enumerate(saved.records)],
@@ -100,10 +101,10 @@ def _describe(record: EstimatorRecord, first: bool) -> dict[str, Any]:
         "settings": record.settings,
         "facts": record.fitted.facts,
         "maps": to_spec(record.fitted.maps),
-        "schema": None if first else record.fitted.model.schema,
+        "schema": None if first else record.fitted.model.schema.as_plain(),
         "output": record.output,
-        "notes": {name: value for name, value in record.notes.items() if not isinstance(value, Saved)},
-        "attached": {name: _content(value) for name, value in record.notes.items() if isinstance(value, Saved)},
+        "notes": {},
+        "attached": {},
     }
 
 
@@ -122,18 +123,22 @@ def unknown_content(path: PathLike, error: Exception) -> InputError:
 
 
 def _read(content: dict[str, Any]) -> Saved:
-    steps, head = from_spec(content["steps"]), from_spec(content["head"], "head")
-    estimators, n_features, records = content["estimators"], content["n_features"], []
+    steps = from_spec(content["steps"])
+    head = from_spec(content["head"], "head")
+    estimators = content["estimators"]
+    n_features = content["n_features"]
+    records = []
     for number, estimator in enumerate(estimators):
-        schema = estimator["schema"] if number else content["schema"]
+        schema = Schema.from_plain(estimator["schema"] if number else content["schema"])
         if number == len(estimators) - 1:
             model = Model(n_features, schema, steps[number:], head)
         else:  # each of the others is one step
             step = steps[number]
             parts = (step.steps, step.head) if isinstance(step, Coordinates) else ((step,), None)
-            model, n_features = Model(n_features, schema, *parts), step.width
+            model = Model(n_features, schema, *parts)
+            n_features = step.width
         updating = content["updating"][number] if "updating" in content else None
         fitted = Fitted(model, estimator["facts"], from_spec(estimator["maps"]), updating)
-        notes = estimator["notes"] | {name: _read(value) for name, value in estimator["attached"].items()}
+        notes = migrations.notes_of_format_2(estimator, _read)
         records.append(EstimatorRecord(estimator["class"], estimator["settings"], fitted, estimator["output"], notes))
     return Saved(records, content["pipeline"])

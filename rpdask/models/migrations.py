@@ -1,10 +1,16 @@
-"""Reading models of format 1, which held each estimator's attributes under the names that they then had."""
+"""Opening old models.
 
+Format 1 held each estimator's attributes under the names that they then had. In it, and in format 2 as release 0.2
+wrote it, a model also kept any attributes that its user had added.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpdask.encoding.schema import Schema
 from rpdask.models.head import Head, Probabilities
 from rpdask.models.model import EstimatorRecord, Fitted, Model, Saved
 from rpdask.store.manifest import Archive, checked_csr
@@ -43,6 +49,10 @@ class _Estimator(NamedTuple):
         if isinstance(projection := values.get("projection"), _Estimator):
             values["projection"] = {"class": projection.name, "settings": projection.settings}
         return values
+
+
+def notes_of_format_2(estimator: Attributes, read: Callable[[Attributes], Saved]) -> Attributes:
+    return estimator["notes"] | {name: read(content) for name, content in estimator["attached"].items()}
 
 
 def migrated(archive: Archive) -> Saved:
@@ -87,17 +97,17 @@ def _decode(value: Any, archive: Archive) -> Any:
 
 
 def _record(old: _Estimator) -> EstimatorRecord:
-    values, settings = old.attributes, old.settings
-    from_frame = (
-        "feature_names_in_" in values and "feature_names" in values["_schema"] and not values.get("_names_from_file")
-    )
-    model = Model(values["n_features_in_"], values["_schema"] | ({"from_frame": True} if from_frame else {}))
+    values = old.attributes
+    schema = Schema.from_plain(values["_schema"])
+    if "feature_names_in_" in values and schema.feature_names is not None and not values.get("_names_from_file"):
+        schema = replace(schema, from_frame=True)
+    model = Model(values["n_features_in_"], schema)
     if "classes_" in values:
         fitted = _classifier(old, model)
     else:
         fitted = Fitted(replace(model, steps=(_step(old),)), {"kind": values["kind_"]})
     output = values.get("_sklearn_output_config", {}).get("transform")
-    return EstimatorRecord(old.name, settings, fitted, output, _notes(old))
+    return EstimatorRecord(old.name, old.settings, fitted, output, _notes(old))
 
 
 def _notes(old: _Estimator) -> Attributes:
@@ -144,7 +154,8 @@ def _scores(old: _Estimator) -> LinearScores | KernelCombinations | PairVotes:
     values = old.attributes
     if not values.get("_kernel"):
         return LinearScores(values["_weights"], values["intercept_"])
-    kernel, coefficients = Kernel(**values["_kernel"]), (values["dual_coef_"], values["intercept_"])
+    kernel = Kernel(**values["_kernel"])
+    coefficients = values["dual_coef_"], values["intercept_"]
     if old.name == "KernelFLD":
         return KernelCombinations(kernel, values["landmarks_"], *coefficients)
     return PairVotes(kernel, values["support_"], values["support_vectors_"], values["n_support_"], *coefficients)

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.encoding.encoder import Encoder
-from rpdask.encoding.schema import Schema, columns_of, trained_columns
+from rpdask.encoding.schema import Schema, trained_columns
 from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.native.jit import Array, Matrix
 from rpdask.transforms.projections.base import SideBySide, are_projections, lift
 from rpdask.transforms.step import LinearScores, Step, applied
+
+_MOST_STORED_WEIGHTS = 2**24  # 128 MB. Lifted weights predict faster, but a larger model is slow to send and save.
+MAX_LIFTED_WEIGHTS = 2**29  # 4 GB
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Model:
     @cached_property
     def encoder(self) -> Encoder:
         """The step before all others, for rows that come as a table."""
-        return Encoder(columns_of(self.schema, self.n_features))
+        return Encoder(self.schema.as_columns(self.n_features))
 
     @property
     def required_head(self) -> Head:
@@ -43,7 +46,7 @@ class Model:
         return [*self.steps, self.required_head.scores]
 
     def as_step(self) -> Step:
-        """What it does to rows on their way to another model."""
+        """Return what it does to rows on their way to another model."""
         return Coordinates(self.steps, self.head) if self.head else self.steps[0]
 
     def with_head(self, **changes: Any) -> "Model":
@@ -68,7 +71,8 @@ class Coordinates(Step):
 
     def __post_init__(self) -> None:
         assert self.head.coordinates
-        self.maps, self.width = [*self.steps, self.head.scores, self.head.coordinates], self.head.coordinates.width
+        self.maps = [*self.steps, self.head.scores, self.head.coordinates]
+        self.width = self.head.coordinates.width
 
     def __call__(self, X: Matrix) -> Array:
         return applied(self.maps, X)
@@ -102,23 +106,21 @@ class Fitted:
         return replace(self, facts=self.facts | facts)
 
 
-_MOST_STORED_WEIGHTS = 2**24  # 128 MB. Lifted weights predict faster, but a larger model is slow to send and save.
-MAX_LIFTED_WEIGHTS = 2**29  # 4 GB
-
-
 def linear_model(n_features: int, schema: Schema, maps: Sequence[Step], head: Head) -> Model:
     """``head`` scores the outputs of ``maps``. Its weights are lifted if that is possible, and leaves it small."""
     assert isinstance(head.scores, LinearScores)
     weights = head.scores.weights
     if maps and are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
-        weights, maps = lift(maps, weights), ()
+        weights = lift(maps, weights)
+        maps = ()
     head = replace(head, scores=LinearScores(np.ascontiguousarray(weights), head.scores.intercepts))
     return Model(n_features, schema, (SideBySide(maps),) if maps else (), head)
 
 
 def input_weights(fitted: Fitted) -> Array:
-    """One column a score. Where there are none, the AttributeError says why."""
-    model, scores = fitted.model, fitted.model.required_head.scores
+    """Return one column a score. Where there are none, the AttributeError says why."""
+    model = fitted.model
+    scores = fitted.model.required_head.scores
     if not isinstance(scores, LinearScores):
         raise AttributeError("coef_ is only available with the linear kernel.")
     if not model.steps:
@@ -143,7 +145,7 @@ class EstimatorRecord:
     output: str | None = None
     """What scikit-learn's ``set_output`` asked for."""
     notes: dict[str, Any] = field(default_factory=dict)
-    """Attributes that its user added or changed. An estimator among them is `Saved`."""
+    """Attributes that its user added, which release 0.2 and earlier saved. An estimator among them is `Saved`."""
 
 
 class Saved(NamedTuple):

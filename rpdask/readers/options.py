@@ -1,12 +1,14 @@
 """What every reader is given: the user's options, the training file's schema, and the means to run tasks."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
+from enum import Enum
 from pathlib import Path
 from typing import Any, Protocol, cast
 from urllib.parse import unquote
 
 from rpdask.encoding.names import ColumnName, folded
+from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.errors import InputError, check_count
 from rpdask.store.paths import Location, spelt
 
@@ -15,9 +17,15 @@ _MAX_HASH_BITS = 26  # a model's weights must fit in memory
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+class Purpose(Enum):
+    LEARNING = "for a new store, a fit or an evaluation"
+    PREDICTING = "weights and the names of words are not needed"
+    APPENDING = "columns that the store lacks are read too, so that they can be refused"
+
+
 @dataclass
 class Options:
-    """How the user wants a file read. `rpdask.ingest` describes each field."""
+    """How a file is to be read. `rpdask.ingest` describes the user's options."""
 
     label: ColumnName | None = None
     label_file: Any = None
@@ -33,6 +41,10 @@ class Options:
     hash_bits: int | None = None
     var_names: str | None = None
     multilabel: bool = False
+    _: KW_ONLY
+    trained: Schema = NO_SCHEMA
+    """That of the training file, if this is a second one. Its choices stand in for options not given."""
+    purpose: Purpose = Purpose.LEARNING
 
     def __post_init__(self) -> None:
         if self.ngrams is not None:
@@ -45,16 +57,17 @@ class Options:
         given = [self.label, self.id, self.weight, *self.keep, *self.drop, *self.categorical, *self.text]
         return [name for name in given if isinstance(name, str)]
 
-    def tagged_with(self, trained: Mapping[str, Any]) -> bool:
-        """Return whether the labels are tags, by these options or by the training file's schema."""
-        return self.multilabel or "multilabel" in trained
+    @property
+    def tagged(self) -> bool:
+        return self.multilabel or self.trained.multilabel
 
     def check_used(self, used: Iterable[str], by: str, remedy: str = "Leave it out.") -> None:
         if unused := set(self.given()).difference(used):
             raise InputError(f"{by} has no use for `{min(unused)}`. {remedy}")
 
     def given(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value is not False and value not in (None, (), [])]
+        values = {option.name: getattr(self, option.name) for option in fields(self) if not option.kw_only}
+        return [name for name, value in values.items() if value is not False and value not in (None, (), [])]
 
 
 class BatchSink(Protocol):
@@ -67,7 +80,7 @@ class BatchSink(Protocol):
     def add(self, batch: Mapping[Hashable, Any]) -> None: ...
 
 
-Spooler = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[tuple[Any, list[tuple[Any, int]]]]]
+SpillingMap = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[tuple[Any, list[tuple[Any, int]]]]]
 
 
 @dataclass
@@ -75,9 +88,7 @@ class Reading:
     """The context of one read."""
 
     options: Options
-    trained: dict[str, Any]
-    """The schema of the training file, if this is a second one. Its choices stand in for options not given."""
-    spool: Spooler
+    spill: SpillingMap
     """Calls a function on a `BatchSink` and each tuple of arguments, in parallel. Yields, in order, each result or
     `InputError`, with the spill file and the index of each batch that it added."""
     map: Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
@@ -87,20 +98,20 @@ class Reading:
     """The folder that holds all that was given."""
 
     @property
-    def tagged(self) -> bool:
-        return self.options.tagged_with(self.trained)
+    def trained(self) -> Schema:
+        return self.options.trained
 
-    def orientation(self, shape: tuple[int, ...]) -> tuple[bool, dict[str, Any]]:
-        """Return whether to transpose a plain array, and the schema's fields that record it.
+    def orientation(self, shape: tuple[int, ...]) -> tuple[bool, Schema]:
+        """Return whether to transpose a plain array, and a schema that records it.
 
         If the training array was transposed, so is a second one, provided that this gives it the same width.
         """
-        transpose = self.options.transpose or (self.trained.get("transposed_width"),) == shape[:1]
-        return transpose, {"transposed_width": shape[0]} if transpose and shape else {}
+        transpose = self.options.transpose or (self.trained.transposed_width,) == shape[:1]
+        return transpose, Schema(transposed_width=shape[0]) if transpose and shape else NO_SCHEMA
 
     def known_names(self) -> set[str]:
         """Return the folded names of the columns that the user gave or that the training file had."""
-        header = [] if self.trained.get("headless") else self.trained.get("header", [])
+        header = () if self.trained.headless else self.trained.header
         return set(map(folded, [*self.options.columns(), *header])) - {""}
 
 

@@ -231,7 +231,7 @@ def n_threads() -> int:
     return local_threads()
 
 
-def thread_places() -> list[Worker]:
+def thread_workers() -> list[Worker]:
     """Return each thread's worker. Workers take turns."""
     client = active_client()
     if not client:

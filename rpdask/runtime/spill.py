@@ -31,7 +31,7 @@ _NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this 
 
 @contextmanager
 def scratch_folder(wish: str | None = None) -> Iterator[Path]:
-    """An empty folder under Dask's ``temporary-directory``, removed afterwards."""
+    """Yield an empty folder under Dask's ``temporary-directory``, and remove it afterwards."""
     with locked_folder(scratch_parent(wish), "rpdask-") as folder:
         yield folder
 
@@ -163,7 +163,7 @@ def _batch_locations(node: Node, sizes: list[int]) -> list[tuple[Node, int]]:
     return [(batch, 0) for batch in tasks.run([], persist=batches)[1]]
 
 
-def spooled(
+def map_spilling(
     function: Callable[..., Any], jobs: Iterable[Sequence[Any]], name: str = "read", graph: Graph | None = None
 ) -> Iterator[tuple[Any, list[tuple[Node, int]]]]:
     """Run ``function(spill_file, *job)`` for each job, which may refer to ``graph``.

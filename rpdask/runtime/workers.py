@@ -18,7 +18,7 @@ from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
 from rpdask.runtime.resources import scheduler_timeout, worker_timeout
-from rpdask.store.paths import Location, matches, new_draft_name
+from rpdask.store.paths import Location, matches, new_staging_name
 
 ANY_PORT = "127.0.0.1:0"
 CONNECT_SECONDS = 10  # a scheduler that is up answers at once
@@ -82,7 +82,7 @@ def _await_workers(client: Any) -> dict[str, int]:
 
 
 def ready_workers(client: Any) -> dict[str, int]:
-    """Each worker's threads. Waits for at least one worker, and refuses any that has another rpdask."""
+    """Return each worker's threads. Waits for at least one worker, and refuses any that has another rpdask."""
     workers = ask(client, "ncores") or _await_workers(client)
     if new := workers.keys() - _checked.setdefault(client, set()):
         # A built-in function, since a worker may have no rpdask at all.
@@ -255,7 +255,7 @@ def _is_writable(file: Location) -> bool:
 
 def all_can_write(client: Any, folder: Location) -> bool:
     """Return whether every worker finds a new file in this folder, and may write it."""
-    probe = folder.resolve() / new_draft_name()
+    probe = folder.resolve() / new_staging_name()
     probe.write_bytes(b"")
     try:
         return all(answer is True for answer in run_on(client, ready_workers(client), _is_writable, probe).values())

@@ -90,7 +90,7 @@ def _sample(data: Rows, size: int, seed: int) -> tuple[Matrix, Array]:
         mean = CentreDistances(_means(some, np.ones(some.shape[0]), np.zeros(some.shape[0], np.intp), 1))
         mean.inertia = float(mean.nearest(some)[1].mean()) or TINY**0.5
         sampling = Reduction("sample-rows", _sample_block, merge_priority_samples)
-        numbers, _, inverse_chances = sampling.over(data, mean, size, stream(seed, "sample")).winners(0)
+        numbers, _, inverse_chances = sampling.over(data, mean, size, stream(seed, "sample")).drawn(0)
     X, _, weights = take(data, numbers, "sample-rows")
     check_squarable(X, 0)
     return X, weights * inverse_chances

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.datasets.subsets import weighty_rows
+from rpdask.datasets.subsets import rows_with_weight
 from rpdask.engine.outputs import in_order, measured_row_bytes, random_numbers, take
 from rpdask.engine.partitions import Block
 from rpdask.engine.persist import max_rows_to_sample, persisted, with_matrix
@@ -119,7 +119,7 @@ class Index:
     @classmethod
     def of(cls, given: Rows, cosine: bool, width: int | str | None, seed: int) -> "Index":
         """Sample the rows and find their axes. ``width`` is the number of those, or "auto", or None for none."""
-        data = weighty_rows(given).features_only()
+        data = rows_with_weight(given).features_only()
         size = int(np.clip(_SAMPLED_SHARE * data.n_rows, _MIN_SAMPLED_ROWS, _MAX_SAMPLED_ROWS))
         sample = take(data, random_numbers(data, min(size, max_rows_to_sample(data)), seed), "sample-rows").X
         if cosine:

@@ -30,7 +30,7 @@ class PrioritySample(NamedTuple):
         best = np.argpartition(self.tickets, n_dropped, axis=1)[:, n_dropped:]
         return PrioritySample(self.size, *(_pick(field, best) for field in self[1:]))
 
-    def winners(self, draw: int | slice) -> tuple[Array, Array, Array]:
+    def drawn(self, draw: int | slice) -> tuple[Array, Array, Array]:
         """Return the sampled rows in order, their values, and one over their inclusion probabilities."""
         index = min(draw, len(self.tickets) - 1) if isinstance(draw, int) else 0
         priorities, rows, weights = self.tickets[index], self.rows[index], self.weights[index]

@@ -47,7 +47,7 @@ from rpdask.store.paths import (
     locate,
     names_below,
     names_in,
-    new_draft_name,
+    new_staging_name,
     remove_files,
     remove_if_empty,
 )
@@ -126,7 +126,7 @@ def extension(path: PathLike, store: Archive) -> Iterator[Location]:
     target = locate(path).resolve()
     check = partial(check_current, path, store)
     check()
-    with _stage_folder(target, store.folder / new_draft_name()) as staging:
+    with _stage_folder(target, store.folder / new_staging_name()) as staging:
         yield staging.path
         _prepare(staging, target, MARKER)
         with _exclusive(target, check) as lease:
@@ -141,7 +141,7 @@ def new_parts(path: PathLike, overwrite: bool) -> Iterator[PartWriter]:
     target = locate(path).resolve()
     check = partial(check_parts, path, overwrite)
     check()
-    with _stage_folder(target, target / new_draft_name()) as staging:
+    with _stage_folder(target, target / new_staging_name()) as staging:
         writer = PartWriter.begin(staging.path)
         yield writer
         writer.close()
@@ -281,7 +281,7 @@ def _flush_users_files(folder: Path, names: list[str]) -> None:
 
 def _commit_by_journal(staging: Staging, folder: Location, marker: str, obsolete: list[str], lease: Lease) -> None:
     if isinstance(staging.path, Path):
-        staging.path = staging.path.rename(str(folder / new_draft_name()))
+        staging.path = staging.path.rename(str(folder / new_staging_name()))
     # A node's metadata follows its chunks, so that zarr finds every chunk that a shape promises.
     files = sorted(names_below(staging.path), key=lambda name: (name == marker, PurePosixPath(name).name == MARKER))
     journal = Journal(staging.path, [name for name in files if not is_transient(name)], obsolete)

@@ -258,7 +258,7 @@ def hidden_name(target: Location, purpose: str) -> str:
     return f".{stem}.{purpose}"
 
 
-def new_draft_name() -> str:
+def new_staging_name() -> str:
     return f"_draft-{int(time.time())}-{uuid4().hex[:12]}"
 
 

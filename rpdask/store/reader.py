@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rpdask.encoding.schema import Schema
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import block_height, csr, float_type, picked_rows, sparse_edges, sparse_row_bytes
@@ -57,14 +58,14 @@ def has_names(archive: Archive) -> bool:
     return FEATURE_NAMES in archive and archive.layout(FEATURE_NAMES)["dtype"] == TEXT
 
 
-def schema_of(archive: Archive) -> dict[str, Any]:
+def schema_of(archive: Archive) -> Schema:
     schema = dict(archive.manifest["schema"])
     if has_names(archive):
         names = archive.read(FEATURE_NAMES)
         schema["feature_names"] = names[archive.order.inverse.table] if archive.order else names
     extras = [name for name in archive.manifest["arrays"] if name.startswith(f"{EXTRAS}/")]
     schema |= {name.removeprefix(f"{EXTRAS}/"): archive.read(name) for name in extras}
-    return schema
+    return Schema.from_plain(schema)
 
 
 def files_of(archive: Archive) -> list[SourceFile]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
@@ -39,9 +40,9 @@ class Piece(NamedTuple):
 
     n_rows: int
     read: Callable[[Any, Hashable, slice], Any]
-    spool: Any = None
+    spill: Any = None
     """A node of a task graph that gives a list of spilled batches. Without one, the batch is None."""
-    place: int = 0
+    batch_index: int = 0
     """The index of this piece's batch in that list."""
     n_entries: int | None = None
     """The number of sparse entries, where that is known."""
@@ -60,7 +61,7 @@ class Table:
     pieces: Sequence[Piece]
     vectors: dict[Hashable, Any]
     """The other columns: each an array, or else its type if the pieces give it."""
-    schema: dict[str, Any] = field(default_factory=dict)
+    schema: Schema = NO_SCHEMA
     """How the features were derived from the file. A model keeps it, to read a second file alike."""
     n_rows: Mapping[Any, int] = field(default_factory=dict)
     """How many rows come from each path."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from rpdask.store.paths import Location, Remote, new_draft_name, overlapped, remove_files
+from rpdask.store.paths import Location, Remote, new_staging_name, overlapped, remove_files
 
 _PART_BYTES = 16 * 2**20  # S3 wants at least 5 MB, and each thread holds one
 _MAX_PARTS = 10_000  # S3's limit
@@ -44,7 +44,7 @@ def _put(content: bytes | Path, target: Remote) -> None:
 
 
 def _upload_and_rename(content: bytes | Path, target: Remote, check: Callable[[], None]) -> None:
-    staged = target.parent / new_draft_name()
+    staged = target.parent / new_staging_name()
     try:
         _put(content, staged)
         check()

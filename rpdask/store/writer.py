@@ -15,6 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from rpdask.encoding.columns import Number, OneHot
+from rpdask.encoding.schema import Schema
 from rpdask.encoding.targets import as_weights
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import float_type, rows_in
@@ -81,7 +83,7 @@ class WritePlan(NamedTuple):
     order: Permutation | None
     """The map from the stored columns to the features, if they differ."""
 
-    def portion(self, row: int, entry: int) -> "PartitionWriter":
+    def writer_from(self, row: int, entry: int) -> "PartitionWriter":
         """Return an empty writer that begins at this row and this sparse entry."""
         starts = {VALUES: entry, INDICES: entry, INDPTR: row + 1}
         regions = {}
@@ -172,7 +174,7 @@ class StoreDesign(NamedTuple):
     weighted: bool
     classes: Array | None
     class_counts: list[int]
-    schema: dict[str, Any]
+    schema: Schema
     compression: str
 
     def keys(self, old: Archive | None) -> dict[str, str]:
@@ -195,7 +197,7 @@ class StoreDesign(NamedTuple):
 
     def _dense_grid(self) -> Grid:
         """Return the grid of dense rows. A chunk's size is that in memory, however narrow its type."""
-        has_categories = any("levels" in column for column in self.schema.get("columns", ()))
+        has_categories = bool(self.schema.of_kind(OneHot))
         room = max(self.n_features, _MIN_WIDTH_WITH_CATEGORIES) if has_categories else self.n_features
         height = rows_in(CHUNK_BYTES, room * float_type(self.dtype).itemsize)
         return Grid.of(DENSE, self.dtype, (self.n_features,), height, self.compression)
@@ -224,7 +226,9 @@ class StoreDesign(NamedTuple):
     def fixed_arrays(self) -> dict[str, Array]:
         """Return the arrays that do not grow with the rows."""
         arrays: dict[str, Any] = {
-            f"{EXTRAS}/{name}": values for name, values in self.schema.items() if isinstance(values, np.ndarray)
+            f"{EXTRAS}/{name}": values
+            for name, values in self.schema.as_plain().items()
+            if isinstance(values, np.ndarray)
         }
         arrays[FEATURE_NAMES] = arrays.pop(f"{EXTRAS}/feature_names", None)
         arrays[CLASSES] = self.classes
@@ -282,7 +286,7 @@ class StoreWriter:
         self.new_files = [file._replace(start=start) for file, start in zip(files, starts, strict=False)]
         self.has_var = not (earlier and "var" in earlier.additions.nodes)
         grids = {grid.key: grid for grid in self._grids(old)}
-        fillable = frozenset(column["first"] for column in design.schema.get("columns", ()) if "fill" in column)
+        fillable = frozenset(column.first for column in design.schema.of_kind(Number))
         self.write_plan = WritePlan(sink, grids, obs=design.keys(old), fillable=fillable, order=self.order)
         self._make_folders([*design.grids(old), *design.fixed_arrays(), FEATURE_NAMES])
         self.written = self._before_any_rows(grids)
@@ -402,7 +406,9 @@ class StoreWriter:
         content = {
             "shape": shape,
             "class_counts": design.class_counts,
-            "schema": {name: value for name, value in design.schema.items() if not isinstance(value, np.ndarray)},
+            "schema": {
+                name: value for name, value in design.schema.as_plain().items() if not isinstance(value, np.ndarray)
+            },
             "obs": self.write_plan.obs,
             "gaps": sorted(self.written.gaps),
             "order": self.order.runs if self.order else [],

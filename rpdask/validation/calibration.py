@@ -1,7 +1,5 @@
 """Calibrating an SVM on held-out rows, and carrying what was set on one model's scores over to a refit.
 
-Carrying what was set on one model's scores over to a refit on more rows.
-
 The refit ranks rows much as the first model does, but its scores have another scale: a small C lets them grow with the
 rows. So a score is mapped to the one that has the same rank among the refit's scores. Both models score rows that both
 were trained on, since held-out rows would be new to only one.
@@ -15,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.datasets.splits import fold
-from rpdask.datasets.subsets import judged_rows, sample_in_runs, subset
+from rpdask.datasets.subsets import rows_with_targets, sample_in_runs, subset
 from rpdask.engine.outputs import in_memory
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels, Tags
+from rpdask.engine.targets import Tags, Target
 from rpdask.models.head import Probabilities, class_scores
 from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import TINY, Array
@@ -31,7 +29,14 @@ from rpdask.solvers.training import ROUGH_TOL, SVMTraining
 from rpdask.stats.priority_sampling import PrioritySample, merge_priority_samples
 from rpdask.validation.tallies import sample_scores, sampled
 
-_MOST_ROWS, _MOST_SCORES = 20_000, 2**22  # a threshold that one row in a thousand passes still has twenty above it
+_MOST_ROWS = 20_000  # a threshold that one row in a thousand passes still has twenty above it
+_MOST_SCORES = 2**22  # on the driver
+_N_FOLDS = 5  # as LIBSVM and scikit-learn
+_WANTED_ROWS = 5000  # held out, with the next: a probability is then right to a few per cent
+_WANTED_OF_A_CLASS = 200
+_FAR_OUT = 0.001  # the share of scores that may lie beyond the range of the rest
+_RARE = 0.1  # the quantile of the classes' sizes that counts as a rare class
+_SAMPLED_ROWS = 50_000  # far more than a factor and biases need
 
 
 def training_sample(train: Rows, n_scores: int) -> Rows:
@@ -70,18 +75,11 @@ class ScoreMap(NamedTuple):
         return np.stack(list(map(matched, np.moveaxis(scores, -1, 0), self.old, self.new)), axis=-1)
 
 
-_N_FOLDS = 5  # as LIBSVM and scikit-learn
-_WANTED_ROWS, _WANTED_OF_A_CLASS = 5000, 200  # held out: a probability is then right to a few per cent
-_FAR_OUT = 0.001  # the share of scores that may lie beyond the range of the rest
-_RARE = 0.1  # the quantile of the classes' sizes that counts as a rare class
-_SAMPLED_ROWS, _SAMPLED_SCORES = 50_000, 2**22  # on the driver: far more than a factor and biases need
-
-
 def sample_size(n_classes: int) -> int:
-    return min(_SAMPLED_ROWS, _SAMPLED_SCORES // n_classes)
+    return min(_SAMPLED_ROWS, _MOST_SCORES // n_classes)
 
 
-def folds_needed(labels: Labels) -> int:
+def folds_needed(labels: Target) -> int:
     """Return how many fifths of the rows it takes to make a choice well. Of large data it is one."""
     rare = max(1, np.quantile(labels.counts, _RARE, method="lower"))
     share = max(_WANTED_ROWS / labels.codes.n_rows, _WANTED_OF_A_CLASS / rare)
@@ -89,21 +87,20 @@ def folds_needed(labels: Labels) -> int:
 
 
 def _sample_tags(block: Block, n_tags: int, size: int) -> PrioritySample:
-    """Whether a row has each tag follows its scores."""
-    both = np.hstack([block.X, np.unpackbits(block.y, axis=1, count=n_tags)])
+    """Sample rows with their scores, and then whether they have each tag."""
+    both = np.hstack([block.X, Tags.indicators(block.y, np.arange(n_tags))])
     return sample_scores(block._replace(X=both, y=np.zeros(len(both), np.intp)), np.ones(1), size)
 
 
-def _sample(scores: Rows, labels: Labels, size: int) -> tuple[Array, Array, Array]:
+def _sample(scores: Rows, labels: Target, size: int) -> tuple[Array, Array, Array]:
     """Return some rows' scores, their indices among ``labels`` or their tags, and their weights."""
     n_classes = len(labels.classes)
     if isinstance(labels, Tags):
-        both, _, copies = sampled(
-            Reduction("calibrate", _sample_tags, merge_priority_samples).over(scores, n_classes, size)
-        )
+        sample = Reduction("calibrate", _sample_tags, merge_priority_samples).over(scores, n_classes, size)
+        both, _, copies = sampled(sample)
         return both[:, :n_classes], both[:, n_classes:].astype(np.intp), copies
-    lottery = Reduction("calibrate", sample_scores, merge_priority_samples).over(scores, scores.labelled.masses, size)
-    values, y, copies = sampled(lottery)
+    sample = Reduction("calibrate", sample_scores, merge_priority_samples).over(scores, scores.labelled.masses, size)
+    values, y, copies = sampled(sample)
     return values, np.searchsorted(labels.classes, scores.labelled.classes)[y], copies
 
 
@@ -136,8 +133,8 @@ def calibrate(data: Rows, final: Model, fit: Callable[[Rows], Model], seed: int)
         mask = fold(data, number, _N_FOLDS, seed)
         if not mask.n_chosen:
             continue
-        held = judged_rows(subset(data, mask))
-        rest = judged_rows(subset(data, ~mask))
+        held = rows_with_targets(subset(data, mask))
+        rest = rows_with_targets(subset(data, ~mask))
         model = fit(rest)
         scores, y, copies = _sample(held.map(*model.scoring), labels, sample_size(len(labels.counts)) // n_folds)
         seen = training_sample(rest, len(labels.classes))
@@ -167,7 +164,7 @@ def _of_each_tag(scores: Array, y: Array, copies: Array, tags: Tags) -> Probabil
     n_rows = tags.codes.n_rows
     for tag in np.flatnonzero((tags.counts > 0) & (tags.counts < n_rows)):
         counts = np.array([n_rows - tags.counts[tag], tags.counts[tag]])
-        of_two = _calibrated(scores[:, [tag]], y[:, tag], copies, counts, tags.side_masses[:, tag] + TINY)
+        of_two = _calibrated(scores[:, [tag]], y[:, tag], copies, counts, tags.cost_masses[:, tag] + TINY)
         factors[tag] = 2 * of_two.factor
         biases[tag] = of_two.biases[1] - of_two.biases[0]
     return Probabilities(factors, biases)

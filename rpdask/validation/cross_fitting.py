@@ -19,7 +19,7 @@ from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.stats.priority_sampling import merge_priority_samples
 from rpdask.stats.ranking import rescaled
-from rpdask.validation.metrics import Fold, HeadChanges, Judge, Outcome, metric_of, total, without_each
+from rpdask.validation.metrics import Evaluator, Fold, HeadChanges, Outcome, metric_of, total, without_each
 from rpdask.validation.rejection import HeldScores, Rejecting, cross_fitted, held_scores
 from rpdask.validation.thresholds import Rule, check_thresholds, found_for, is_met
 
@@ -38,13 +38,13 @@ class Candidates(NamedTuple):
         numbers, fold = next(batch for batch in self.batches if setting in batch[0])
         return fold._replace(models=[fold.models[numbers.index(setting)]])
 
-    def outcomes(self, judge: Judge, changes: Mapping[int, Sequence[HeadChanges]]) -> dict[int, ByPart]:
+    def outcomes(self, evaluator: Evaluator, changes: Mapping[int, Sequence[HeadChanges]]) -> dict[int, ByPart]:
         """Return the outcomes of the settings that ``changes`` has. Those tell how each decides in each part."""
         found: dict[int, ByPart] = {}
         for numbers, fold in self.batches:
             models = {number: model for number, model in zip(numbers, fold.models, strict=True) if number in changes}
             if models:
-                outcomes = judge.outcomes(fold._replace(models=list(models.values())), [changes[n] for n in models])
+                outcomes = evaluator.outcomes(fold._replace(models=list(models.values())), [changes[n] for n in models])
                 found.update(zip(models, outcomes, strict=True))
         return found
 
@@ -72,7 +72,7 @@ def pooled_outcome(folds: Sequence[ByPart]) -> Outcome:
 class CrossFitting:
     """The choices, to be made in the order of the methods."""
 
-    judge: Judge
+    evaluator: Evaluator
     folds: list[Candidates]
     n_settings: int
     parts_are_groups: bool
@@ -94,7 +94,7 @@ class CrossFitting:
 
     def _tally(self, settings: Iterable[int]) -> None:
         changes = {setting: self.changes[setting] for setting in settings}
-        found = [candidates.outcomes(self.judge, changes) for candidates in self.folds]
+        found = [candidates.outcomes(self.evaluator, changes) for candidates in self.folds]
         self.outcomes |= {setting: [of_fold[setting] for of_fold in found] for setting in changes}
 
     def set_thresholds(self, rule: Rule) -> None:
@@ -115,7 +115,7 @@ class CrossFitting:
     def best_of_all(self, metric: str) -> int:
         """Return the setting that all held-out rows choose."""
         outcomes = {setting: pooled_outcome(self.outcomes[setting]) for setting in self.eligible}
-        if metric_of(outcomes[self.eligible[0]], metric, self.judge.top) is None:
+        if metric_of(outcomes[self.eligible[0]], metric, self.evaluator.top) is None:
             raise InputError(
                 f"The held-out rows lack a class, so {metric} is undefined. Hold out more, or other groups."
             )
@@ -124,7 +124,7 @@ class CrossFitting:
     def _best_of(self, outcomes: Mapping[int, Outcome], metric: str) -> int:
         """A tie goes to the first, as when the metric is undefined."""
         sign = 1 if metric in _LOWER_IS_BETTER else -1
-        return min(outcomes, key=lambda setting: sign * (metric_of(outcomes[setting], metric, self.judge.top) or 0))
+        return min(outcomes, key=lambda setting: sign * (metric_of(outcomes[setting], metric, self.evaluator.top) or 0))
 
     def choose_settings(self, metric: str, nested: Iterable[tuple[Sequence[int], Candidates]]) -> None:
         """Choose the setting of each part. ``nested`` has models that have not seen the folds of the given numbers."""
@@ -133,7 +133,7 @@ class CrossFitting:
         }
         unseen: dict[int, list[dict[int, ByPart]]] = {}
         for numbers, candidates in nested:
-            found = candidates.outcomes(self.judge, changes)
+            found = candidates.outcomes(self.evaluator, changes)
             for number in numbers:
                 unseen.setdefault(number, []).append(found)
         for number, chosen in enumerate(self.chosen):
@@ -180,16 +180,16 @@ class CrossFitting:
     def at_final_thresholds(self) -> list[ByPart]:
         """Return the best setting's outcomes under the thresholds that all parts set, which flatter it."""
         changes = [of_part | {"thresholds": self.thresholds[self.best]} for of_part in self.changes[self.best]]
-        return [candidates.outcomes(self.judge, {self.best: changes})[self.best] for candidates in self.folds]
+        return [candidates.outcomes(self.evaluator, {self.best: changes})[self.best] for candidates in self.folds]
 
     def _beside_the_best(self, setting: int, number: int, part: int) -> Outcome:
         """Another setting's scores have another scale, so they are put on that of the best before rows are ranked."""
-        own_parts = self.outcomes[setting][number]
+        setting_parts = self.outcomes[setting][number]
         best_parts = self.outcomes[self.best][number]
         if setting == self.best:
-            return own_parts[part]
-        tally = own_parts[part].tally
-        scales = (total(parts.values()).tally.rankings for parts in (own_parts, best_parts))
+            return setting_parts[part]
+        tally = setting_parts[part].tally
+        scales = (total(parts.values()).tally.rankings for parts in (setting_parts, best_parts))
         sample = best_parts[part].tally.sample
         return best_parts[part]._replace(
             tally=tally._replace(rankings=rescaled(tally.rankings, *scales), sample=sample)

@@ -9,6 +9,9 @@ from rpdask.models.head import Head
 from rpdask.native.jit import Array
 from rpdask.stats.ranking import Rankings
 
+_MOST_BINS = 12  # of a reliability curve
+_HITS_A_BIN = 20  # fewer would draw noise
+
 
 class Curve(NamedTuple):
     """The rows that are called positive, rightly and wrongly, as the threshold falls."""
@@ -18,9 +21,9 @@ class Curve(NamedTuple):
     scores: Array
 
     @classmethod
-    def of(cls, rankings: Rankings, place: int, thresholds: Array | None = None) -> "Curve":
+    def of(cls, rankings: Rankings, index: int, thresholds: Array | None = None) -> "Curve":
         """Return the curve of the class at this index: at each of its own scores, or at falling ``thresholds``."""
-        sides = rankings.line(place), rankings.line(len(rankings.starts) // 2 + place)
+        sides = rankings.line(index), rankings.line(len(rankings.starts) // 2 + index)
         if thresholds is None:
             thresholds = np.union1d(sides[0][0], sides[1][0])[::-1]
         hits, alarms = (
@@ -29,7 +32,7 @@ class Curve(NamedTuple):
         return cls(hits, alarms, thresholds)
 
     def cut_after(self, point: int) -> float:
-        """A threshold between this point's score and the next. After -1, no row is called positive."""
+        """Return a threshold between this point's score and the next. After -1, no row is called positive."""
         if point < 0 or point + 1 == len(self.scores):
             return np.inf if point < 0 else float(self.scores[-1] - 1)
         return float(self.scores[point : point + 2].mean())
@@ -75,22 +78,19 @@ class Curve(NamedTuple):
         return (self.precision - self.average_precision + gain) / n_positive, -loss / n_positive
 
     def thinned(self, n_points: int) -> "Curve":
-        """For drawing. The point of the best F1 stays."""
+        """Return fewer points, for drawing. The point of the best F1 stays."""
         way = self.recall + self.false_positive_rate
         kept = np.union1d(np.searchsorted(way, np.linspace(0, 2, n_points)).clip(max=len(way) - 1), self.f1.argmax())
-        return Curve._make(own[kept] for own in self)
+        return Curve._make(values[kept] for values in self)
 
 
-_MOST_BINS, _HITS_A_BIN = 12, 20  # fewer hits would draw noise
-
-
-def chances_at(head: Head, n_known: int, place: int, ranked: Array) -> Array:
-    """A class's probabilities, from the values by which a tally ranks it."""
+def chances_at(head: Head, n_known: int, index: int, ranked: Array) -> Array:
+    """Return a class's probabilities, from the values by which a tally ranks it."""
     assert head.probabilities
     if head.tagged:
-        factor = np.broadcast_to(head.probabilities.factor, n_known)[place]
-        return expit(factor * ranked + head.probabilities.biases[place])
-    return head.chances((ranked if place else -ranked)[:, None])[:, place] if n_known == 2 else ranked
+        factor = np.broadcast_to(head.probabilities.factor, n_known)[index]
+        return expit(factor * ranked + head.probabilities.biases[index])
+    return head.chances((ranked if index else -ranked)[:, None])[:, index] if n_known == 2 else ranked
 
 
 class Reliability(NamedTuple):
@@ -101,12 +101,15 @@ class Reliability(NamedTuple):
 
 
 def reliability_of(head: Head, n_known: int, curves: dict[int, Curve], n_hits: int) -> Reliability:
-    """Of all these classes together."""
-    chances = np.concatenate([chances_at(head, n_known, place, curve.scores) for place, curve in curves.items()])
+    """Return the reliability curve of all these classes together."""
+    chances = np.concatenate([chances_at(head, n_known, index, curve.scores) for index, curve in curves.items()])
     hits, alarms = (np.concatenate([np.diff(curve[side], prepend=0) for curve in curves.values()]) for side in (0, 1))
-    order, n_bins = np.argsort(chances), int(np.clip(n_hits // _HITS_A_BIN, 2, _MOST_BINS))
-    chances, hits, rows = chances[order], hits[order], (hits + alarms)[order]
+    order = np.argsort(chances)
+    n_bins = int(np.clip(n_hits // _HITS_A_BIN, 2, _MOST_BINS))
+    rows = (hits + alarms)[order]
+    chances = chances[order]
+    hits = hits[order]
     expected = np.cumsum(chances * rows)
     bins = np.searchsorted(np.linspace(0, expected[-1], n_bins + 1)[1:-1], expected - chances * rows / 2)
     sizes = np.bincount(bins, rows)
-    return Reliability(*(np.bincount(bins, own)[sizes > 0] / sizes[sizes > 0] for own in (chances * rows, hits)))
+    return Reliability(*(np.bincount(bins, values)[sizes > 0] / sizes[sizes > 0] for values in (chances * rows, hits)))

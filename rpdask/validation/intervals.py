@@ -133,14 +133,14 @@ def _class_estimates(outcome: Outcome, curves: dict[int, Curve], figures: dict[s
     }
     for name in RANKING_METRICS:
         estimates[name] = _area_estimate(name, figures[name], outcome, curves)
-    if outcome.judged.head.tagged:
+    if outcome.model.head.tagged:
         rest = margins.of_the_rest(tally.mass)
         rest_squares = squares.of_the_rest(tally.products[Measure.ONE, Measure.ONE])
         specificity = share(rest.correct, rest.true, rest_squares.correct, rest_squares.true, outside)
         variance = (estimates["recall"].variance + specificity.variance) / 4
         step = np.maximum(estimates["recall"].step, specificity.step) / 2
         estimates["balanced_accuracy"] = Estimate(figures["balanced_accuracy"], variance, step)
-    if outcome.judged.head.rejection:
+    if outcome.model.head.rejection:
         rejected_squares = tally.squared_confusions[:, [-1]].toarray()[:, 0]
         estimates[UNASSIGNED] = share(
             figures[UNASSIGNED] * margins.true, margins.true, rejected_squares, squares.true, inside
@@ -190,7 +190,7 @@ def _overlap(outcome: Outcome, f1: Estimate) -> float:
     """Return the factor on the variance of a mean over classes that comes from errors which they share."""
     margins = Margins.of(outcome)
     tally = outcome.tally
-    if outcome.judged.head.tagged:  # by how much the errors cluster in rows
+    if outcome.model.head.tagged:  # by how much the errors cluster in rows
         errors = np.zeros(len(Measure))
         errors[[Measure.LABELS, Measure.AGREEING_LABELS]] = 1, -1
         errors[Measure.ONE] = -(errors @ tally.sums) / tally.mass
@@ -254,13 +254,13 @@ def intervals_of(
     overall = {}
     for name, ratio in ratios_of(outcome, top).items():
         estimate = _ratio_estimate(outcome, *ratio)
-        n_terms = outcome.judged.n_known if outcome.judged.head.tagged else 1
+        n_terms = outcome.model.n_known if outcome.model.head.tagged else 1
         overall[name] = _loss_bounds(estimate, effect, n_terms) if name == "log_loss" else estimate.bounds(effect)
     overlap = _overlap(outcome, estimates["f1"])
     for name, (figure, counted) in means_of(outcome).items():
         if counted.any():
-            own_overlap = 1.0 if figure == "recall" else overlap  # each row counts in one recall
-            overall[name] = _bounds_of_mean(estimates[figure], of_classes[figure], counted, own_overlap)
+            of_this_mean = 1.0 if figure == "recall" else overlap  # each row counts in one recall
+            overall[name] = _bounds_of_mean(estimates[figure], of_classes[figure], counted, of_this_mean)
     if sampling.groups is None:
         return Intervals(overall, of_classes)
 

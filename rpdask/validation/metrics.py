@@ -12,14 +12,23 @@ import numpy as np
 from scipy.special import entr
 
 from rpdask.datasets.splits import N_PARTS, Parts
-from rpdask.datasets.subsets import judged_rows, sample_in_runs
+from rpdask.datasets.subsets import rows_with_targets, sample_in_runs
+from rpdask.encoding.targets import indices_among
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.models.head import UNASSIGNED, Head
 from rpdask.models.model import Model
 from rpdask.native.jit import TINY, Array
 from rpdask.validation.curves import Curve
-from rpdask.validation.tallies import Judged, Measure, Roster, Tally, light_row_of, pooled, tally
+from rpdask.validation.tallies import ClassList, Measure, ScoredModel, Tally, pooled, tally
+
+RANKING_METRICS = "roc_auc", "average_precision"
+_LEAST_GAIN = 0.02  # of the way from a guess to the nearer of 0 and 1: less is of no use, however sure
+_STANDARD_ERRORS = 2
+
+_NO_BETTER = "predictions are no better than always guessing the base rates."
+# Most models show their worth on the first sample, in milliseconds. Rare classes need the second.
+_SAMPLE_SIZES = (2_000, 20_000)
 
 
 def rows_to_judge(data: Rows, head: Head) -> Rows:
@@ -27,7 +36,7 @@ def rows_to_judge(data: Rows, head: Head) -> Rows:
         raise InputError("The model gives tags, but these rows have one class each. Read them with `multilabel=True`.")
     if data.tagged and not head.tagged:
         raise InputError("These rows have tags, but the model gives one class a row.")
-    return judged_rows(replace(data, known_tags=head.classes) if head.tagged else data)
+    return rows_with_targets(replace(data, known_tags=head.classes) if head.tagged else data)
 
 
 class Fold(NamedTuple):
@@ -45,14 +54,14 @@ class Fold(NamedTuple):
 class Outcome(NamedTuple):
     """How one model did on some rows, or several models on their own rows."""
 
-    roster: Roster
-    judged: Judged
+    class_list: ClassList
+    model: ScoredModel
     """The model of the first rows."""
     tally: Tally
 
     def curves(self) -> dict[int, Curve]:
         """Return the curves by the class's index. A class that all rows have, or none, has no curve."""
-        varying = np.flatnonzero(self.tally.varying[: self.judged.n_known])
+        varying = np.flatnonzero(self.tally.varying[: self.model.n_known])
         return {index: Curve.of(self.tally.rankings, index) for index in varying.tolist()}
 
     def __add__(self, other: Any) -> "Outcome":
@@ -71,18 +80,18 @@ def without_each(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
         yield head + tails.pop() if tails else head
 
 
-def roster_of(folds: Sequence[Fold], positive: Any = None) -> Roster:
+def class_list_of(folds: Sequence[Fold], positive: Any = None) -> ClassList:
     """List the classes of all folds. Of two, ``positive`` names the one that matters; by default these rows tell."""
     heads = [fold.models[0].required_head for fold in folds]
-    roster = Roster.of(heads, [fold.rows.labelled for fold in folds])
-    if heads[0].tagged or len(roster.known) != 2:
-        return roster
+    class_list = ClassList.of(heads, [fold.rows.labelled for fold in folds])
+    if heads[0].tagged or len(class_list.known) != 2:
+        return class_list
     if positive is not None:
-        return roster._replace(positive=list(map(str, roster.known.tolist())).index(str(positive)))
+        return class_list._replace(positive=list(map(str, class_list.known.tolist())).index(str(positive)))
     labels = folds[0].rows.labelled
-    indices = replace(heads[0], classes=roster.known).places_of(labels.classes)
+    indices = indices_among(labels.classes, class_list.known)
     masses = np.bincount(indices[indices >= 0], labels.masses[indices >= 0], 2)
-    return roster._replace(positive=positive_index(roster.known, masses))
+    return class_list._replace(positive=positive_index(class_list.known, masses))
 
 
 def positive_index(classes: Array, masses: Array) -> int:
@@ -94,19 +103,19 @@ HeadChanges = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluator:
     """Tallies folds in such a way that their outcomes can be added."""
 
-    roster: Roster
+    class_list: ClassList
     light_row: float
     top: int | None
 
     @classmethod
-    def of(cls, folds: Sequence[Fold], top: int | None, positive: Any = None) -> "Judge":
+    def of(cls, folds: Sequence[Fold], top: int | None, positive: Any = None) -> "Evaluator":
         if top is not None:
             check_count("top", top, most=len(folds[0].models[0].required_head.classes))
-        light_row = min(light_row_of(fold.rows.labelled) for fold in folds)
-        return cls(roster_of(folds, positive), light_row, top)
+        light_row = min(fold.rows.labelled.light_row for fold in folds)
+        return cls(class_list_of(folds, positive), light_row, top)
 
     def outcomes(self, fold: Fold, changes: Sequence[Sequence[HeadChanges]] = ()) -> list[dict[int, Outcome]]:
         """Return for each model its outcome on each part that has rows.
@@ -116,19 +125,16 @@ class Judge:
         n_parts = N_PARTS if fold.parts else 1
         judged = []
         for model, by_part in zip(fold.models, changes or [[{}] * n_parts] * len(fold.models), strict=True):
-            plain = Judged.on(fold.rows.labelled, model, self.roster)
-            judged.append([plain._replace(head=replace(plain.head, **changed)) for changed in by_part[:n_parts]])
+            plain = ScoredModel.on(fold.rows.labelled, model, self.class_list)
+            judged.append([replace(plain, head=replace(plain.head, **changed)) for changed in by_part[:n_parts]])
         found: list[dict[int, Outcome]] = [{} for _ in judged]
         tallies = tally(fold.rows, fold.parts, judged, self.light_row, self.top)
         for number, part in sorted(tallies):
-            found[number][part] = Outcome(self.roster, judged[number][part], tallies[number, part])
+            found[number][part] = Outcome(self.class_list, judged[number][part], tallies[number, part])
         return found
 
 
 Metrics = dict[str, Any]
-RANKING_METRICS = "roc_auc", "average_precision"
-_LEAST_GAIN = 0.02  # of the way from a guess to the nearer of 0 and 1: less is of no use, however sure
-_STANDARD_ERRORS = 2
 
 
 class Margins(NamedTuple):
@@ -141,7 +147,7 @@ class Margins(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome, squared: bool = False) -> "Margins":
         cells = outcome.tally.squared_confusions if squared else outcome.tally.confusions
-        if outcome.judged.head.tagged:
+        if outcome.model.head.tagged:
             return cls(*cells)
         return cls(cells.diagonal(), cells.sum(axis=1), cells.sum(axis=0)[:-1])
 
@@ -162,8 +168,9 @@ class Margins(NamedTuple):
         return Margins(mass - self.true - self.predicted + self.correct, mass - self.true, mass - self.predicted)
 
     def cells(self, mass: float) -> Array:
-        """For each tag, a confusion matrix of its own."""
-        misses, alarms = self.true - self.correct, self.predicted - self.correct
+        """Return for each tag, a confusion matrix of its own."""
+        misses = self.true - self.correct
+        alarms = self.predicted - self.correct
         return np.column_stack([mass - self.true - alarms, alarms, misses, self.correct]).reshape(-1, 2, 2)
 
 
@@ -173,7 +180,7 @@ def _mean(values: Any) -> float | None:
 
 def ratios_of(outcome: Outcome, top: int | None) -> dict[str, tuple[Measure, Measure, int]]:
     """Return the metrics that are a ratio of two sums over the rows, with a further divisor."""
-    head = outcome.judged.head
+    head = outcome.model.head
     ratios = {"accuracy": (Measure.RIGHT, Measure.ONE, 1), "f1_micro": (Measure.AGREEING_LABELS, Measure.LABELS, 1)}
     if head.probabilities:
         ratios["log_loss"] = Measure.LOG_LOSS, Measure.ONE, 1
@@ -189,14 +196,14 @@ def means_of(outcome: Outcome) -> dict[str, tuple[str, Array]]:
     """Return the metrics that are a mean of a figure of each class: that figure, and the classes that count."""
     margins = Margins.of(outcome)
     varying = outcome.tally.varying
-    ranked = varying & (np.arange(len(varying)) < outcome.judged.n_known)
+    ranked = varying & (np.arange(len(varying)) < outcome.model.n_known)
     means = {"f1": ("f1", margins.true + margins.predicted > 0)}
-    if outcome.roster.positive is not None:
-        positive = np.arange(len(varying)) == outcome.roster.positive
+    if outcome.class_list.positive is not None:
+        positive = np.arange(len(varying)) == outcome.class_list.positive
         means = {name: (name, positive) for name in ("precision", "recall", "f1")}
         ranked &= positive
     means |= {name: (name, ranked) for name in RANKING_METRICS}
-    if outcome.judged.head.tagged:
+    if outcome.model.head.tagged:
         return means | {"balanced_accuracy": ("balanced_accuracy", varying)}
     return means | {"balanced_accuracy": ("recall", margins.true > 0)}
 
@@ -208,9 +215,9 @@ def class_figures(outcome: Outcome, curves: dict[int, Curve]) -> dict[str, Array
     for name in RANKING_METRICS:
         figures[name] = np.full(len(margins.true), np.nan)
         figures[name][list(curves)] = [getattr(curve, name) for curve in curves.values()]
-    if outcome.judged.head.tagged:
+    if outcome.model.head.tagged:
         figures["balanced_accuracy"] = (margins.recall + margins.of_the_rest(outcome.tally.mass).recall) / 2
-    if outcome.judged.head.rejection:
+    if outcome.model.head.rejection:
         figures[UNASSIGNED] = outcome.tally.confusions[:, [-1]].toarray()[:, 0] / np.maximum(margins.true, TINY)
     return figures
 
@@ -244,8 +251,8 @@ def baseline_of(outcome: Outcome, top: int | None) -> Metrics:
     found = {"roc_auc": 0.5, "average_precision": _mean(rates[means_of(outcome)["average_precision"][1]])}
     if top:
         found["precision_at_k"] = float(falling[:top].sum()) / top
-    if outcome.judged.head.tagged:
-        known = rates[: outcome.judged.n_known].clip(max=1)
+    if outcome.model.head.tagged:
+        known = rates[: outcome.model.n_known].clip(max=1)
         micro = 2 * np.cumsum(falling) / (falling.sum() + 1 + np.arange(len(falling)))
         return found | {
             "balanced_accuracy": 0.5,
@@ -262,13 +269,13 @@ def baseline_of(outcome: Outcome, top: int | None) -> Metrics:
         "log_loss": float(entr(falling).sum()),
         "top_k_accuracy": float(falling[:top].sum()),
     }
-    if outcome.roster.positive is not None:
-        rate = float(rates[outcome.roster.positive])
+    if outcome.class_list.positive is not None:
+        rate = float(rates[outcome.class_list.positive])
         found |= {"precision": rate, "f1": 2 * rate / (1 + rate)}
     return found
 
 
-class Standing(NamedTuple):
+class Significance(NamedTuple):
     gains: bool
     """The predictions are better than a guess, by enough to matter."""
     surely: bool
@@ -277,13 +284,16 @@ class Standing(NamedTuple):
     """The scores are better than chance, whatever the predictions."""
 
 
-def standing_of(outcome: Outcome, found: Metrics, baseline: Metrics) -> Standing | None:
+def significance_of(outcome: Outcome, found: Metrics, baseline: Metrics) -> Significance | None:
     """None if the rows hold only one class, so that nothing could beat a guess."""
-    counts, n_rows, tagged = outcome.tally.counts, outcome.tally.n_rows, outcome.judged.head.tagged
+    counts = outcome.tally.counts
+    n_rows = outcome.tally.n_rows
+    tagged = outcome.model.head.tagged
     varying = outcome.tally.varying
     if not varying.any():
         return None
-    called, sizes = (Margins.of(outcome).predicted / outcome.tally.mass)[varying].clip(max=1), counts[varying]
+    called = (Margins.of(outcome).predicted / outcome.tally.mass)[varying].clip(max=1)
+    sizes = counts[varying]
     both_sides = 1 / sizes + 1 / (n_rows - sizes)
     # Of predictions that ignore the rows, and of Mann and Whitney's statistic.
     balanced = np.sqrt(called * (1 - called) @ (both_sides / 4 if tagged else 1 / sizes)) / len(sizes)
@@ -296,21 +306,16 @@ def standing_of(outcome: Outcome, found: Metrics, baseline: Metrics) -> Standing
         return bool(found[name] - baseline[name] > max(least, _STANDARD_ERRORS * error))
 
     gains, surely = (any(beats(name, sure * error) for name, error in errors.items()) for sure in (0, 1))
-    return Standing(gains, surely, "roc_auc" in found and beats("roc_auc", area))
+    return Significance(gains, surely, "roc_auc" in found and beats("roc_auc", area))
 
 
-_NO_BETTER = "predictions are no better than always guessing the base rates."
-# Most models show their worth on the first sample, in milliseconds. Rare classes need the second.
-_SAMPLE_SIZES = (2_000, 20_000)
-
-
-def verdict_of(standing: Standing | None, outcome: Outcome) -> str | None:
+def verdict_of(significance: Significance | None, outcome: Outcome) -> str | None:
     """Return the warning that goes with an evaluation, if there is one."""
-    if not standing or standing.surely:
+    if not significance or significance.surely:
         return None
-    if standing.gains:
+    if significance.gains:
         return "On so few rows, the model cannot be told from always guessing the base rates."
-    return f"The model's {_NO_BETTER}{_remedy(standing, outcome)}"
+    return f"The model's {_NO_BETTER}{_remedy(significance, outcome)}"
 
 
 def warn_if_no_better(model: Model, train: Rows) -> None:
@@ -319,20 +324,22 @@ def warn_if_no_better(model: Model, train: Rows) -> None:
         return
     for n_rows in _SAMPLE_SIZES:
         fold = Fold.of([model], sample_in_runs(train, n_rows))
-        outcome = Judge.of([fold], None, None).outcomes(fold)[0][0]
+        outcome = Evaluator.of([fold], None, None).outcomes(fold)[0][0]
         metrics = metrics_of(outcome, class_figures(outcome, outcome.curves()), None)
-        standing = standing_of(outcome, metrics, baseline_of(outcome, None))
-        if standing and standing.surely:
+        significance = significance_of(outcome, metrics, baseline_of(outcome, None))
+        if significance and significance.surely:
             return
         if train.n_rows <= n_rows:
             break
-    if standing and not standing.gains:
-        warnings.warn(f"Even on its training rows, the model's {_NO_BETTER}{_remedy(standing, outcome)}", stacklevel=3)
+    if significance and not significance.gains:
+        warnings.warn(
+            f"Even on its training rows, the model's {_NO_BETTER}{_remedy(significance, outcome)}", stacklevel=3
+        )
 
 
-def _remedy(standing: Standing, outcome: Outcome) -> str:
-    if not standing.ranks:
+def _remedy(significance: Significance, outcome: Outcome) -> str:
+    if not significance.ranks:
         return ""
-    has_threshold = outcome.judged.head.tagged or outcome.judged.n_known == 2
+    has_threshold = outcome.model.head.tagged or outcome.model.n_known == 2
     or_threshold = " or `threshold='f1'`" if has_threshold else ""
     return f" Its scores do rank the rows, so fit it with `class_weight='balanced'`{or_threshold}."

@@ -35,7 +35,8 @@ _SIGNS = np.array([1.0, -0.7])
 _FOR_THE_PLAIN_CUT = 0.7
 _VERY_SPARSE = 0.02  # of the values are not zero, or fewer. Text has far fewer, and single cells have more.
 _SAMPLED_ROWS = 64  # to tell that
-_PRIOR_FOR_MEANS, _PRIOR_FOR_SPREADS = 3, 10  # in rows: a rare class is taken to be like the others
+_PRIOR_FOR_MEANS = 3  # in rows, with the next: a rare class is taken to be like the others
+_PRIOR_FOR_SPREADS = 10
 _SIZE_RIDGE = 0.5  # classes within a factor of two of each other tell little of the effect of size
 _RIDGE = 1e-3  # of the mean variance, since a softmax's scores have a constant sum
 
@@ -77,10 +78,10 @@ def held_scores(fold: Fold, n_folds: int, n_classes: int) -> HeldScores:
         raise InputError("`reject` needs each class among the rows trained on, but one has too few rows.")
     reduction = Reduction("reject", sample_scores, merge_priority_samples)
     size = sample_size(n_classes) // n_folds
-    lottery = reduction.over(fold.rows.map(*model.scoring), fold.rows.labelled.masses, size)
-    scores, _, weights = sampled(lottery)
+    sample = reduction.over(fold.rows.map(*model.scoring), fold.rows.labelled.masses, size)
+    scores, _, weights = sampled(sample)
     assert fold.parts
-    parts = np.concatenate(list(pieces(fold.parts)))[lottery.winners(0)[0]]
+    parts = np.concatenate(list(pieces(fold.parts)))[sample.drawn(0)[0]]
     return HeldScores(scores, model.required_head.decide(scores), weights, parts)
 
 
@@ -137,11 +138,11 @@ def _quantile(values: Array, weights: Array, share: float) -> float:
     return float(np.interp(share, below, values[order]))
 
 
-def _class_means(values: Array, places: Array, usual: Array, prior: float) -> Array:
+def _class_means(values: Array, predicted: Array, usual: Array, prior: float) -> Array:
     """Drawn towards the ``usual`` ones, which have a line for each class."""
     sums = prior * usual
-    np.add.at(sums, places, values)
-    return sums / (prior + np.bincount(places, minlength=len(usual)))[:, None]
+    np.add.at(sums, predicted, values)
+    return sums / (prior + np.bincount(predicted, minlength=len(usual)))[:, None]
 
 
 def _fitted(rejecting: Rejecting, scores: Array, predicted: Array) -> Rejection:

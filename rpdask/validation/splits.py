@@ -21,8 +21,8 @@ from rpdask.datasets.splits import (
     parts_of_groups,
 )
 from rpdask.datasets.subsets import Mask, class_counts, counted_rows, of_each_part
-from rpdask.engine.columns import Column
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import RowSource
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.presenting import readable
 from rpdask.runtime import progress
@@ -32,14 +32,16 @@ _SHARE_OF_NEWEST_FOLDS = 0.5  # so that the oldest fold's model still learns fro
 _MOST_FOLDS = 100  # each is a fit, and a model in memory
 _MOST_BLOCKS = 5  # of folds, for nested fits. Each pair of blocks takes one.
 # One value of a column of time is worth holding out by itself if it has this share of the rows, within these numbers.
-_USEFUL_SHARE, _FEWEST_ROWS, _AMPLE_ROWS = 0.02, 10, 1000
+_USEFUL_SHARE = 0.02
+_FEWEST_ROWS = 10
+_AMPLE_ROWS = 1000
 _KEY = "\0key"  # of the column of groups or times among the kept ones, while rows are left out
 
 
 class Split(NamedTuple):
     train: Mask
     held: Mask
-    parts: Column
+    parts: RowSource
     """For each held-out row, the number of its part."""
 
 
@@ -101,7 +103,7 @@ class Holdout:
             crossed=bool(self.n_folds) and self.last is None,
         )
 
-    def _counted_rows(self, data: Rows) -> tuple[Rows, Column | None]:
+    def _counted_rows(self, data: Rows) -> tuple[Rows, RowSource | None]:
         """Return the rows that have a label and a weight, and their groups or times."""
         given = self.last if self.by is None else self.by
         if given is not None:
@@ -111,7 +113,7 @@ class Holdout:
         key = kept.pop(_KEY, None)
         return replace(data, obs=kept), key
 
-    def _random(self, data: Rows, groups: Column | None, seed: int) -> Iterator[tuple[Mask, Mask]]:
+    def _random(self, data: Rows, groups: RowSource | None, seed: int) -> Iterator[tuple[Mask, Mask]]:
         if self.n_folds and groups:
             masks = group_folds(data, groups, self.n_folds, seed)
         elif self.n_folds:
@@ -136,7 +138,7 @@ class Holdout:
             train, held = (by_class(labels, one_sided, *sides) for sides in zip(random, pair, strict=True))
             yield train, held
 
-    def _newest(self, column: Column) -> Iterator[tuple[Mask, Mask]]:
+    def _newest(self, column: RowSource) -> Iterator[tuple[Mask, Mask]]:
         """Yield each period in turn. No model sees rows that are newer than those it is scored on."""
         name = self.last if isinstance(self.last, str) else "last"
         starts = self._period_starts(name, rows_by_time(column, name))

@@ -1,5 +1,6 @@
 """The evaluation's pass: for each of several models, all that its metrics need."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.datasets.splits import Parts, with_parts
+from rpdask.encoding.targets import indices_among
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.targets import Labels, Tags
+from rpdask.engine.targets import Tags, Target
 from rpdask.models.head import Head, class_scores
 from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
@@ -23,15 +25,17 @@ from rpdask.stats.priority_sampling import PrioritySample, merge_priority_sample
 from rpdask.stats.ranking import Rankings, merge_rankings, rankings_of
 from rpdask.transforms.step import Step, applied
 
-_SCATTERED_ROWS, _SCATTERED_SCORES = 2000, 2**20  # for the report's scatter plot, which more would only blacken
-# The share of rows in one bin of a ranking. The finest keeps a curve's area within 0.001.
-_FINEST, _COARSEST, _COARSER_A_CLASS = 0.002, 0.02, 1 / 50_000
+_SCATTERED_ROWS = 2000  # for the report's scatter plot, which more would only blacken
+_SCATTERED_SCORES = 2**20
+_FINEST = 0.002  # the share of rows in one bin of a ranking. It keeps a curve's area within 0.001.
+_COARSEST = 0.02
+_COARSER_A_CLASS = 1 / 50_000
 _BYTES_A_SCORE = 32  # it is ranked, turned into a probability and sampled
 _RANKING_BYTES = 50_000  # of one class, at the finest
 _EPS = np.finfo(float).eps
 
 
-class Roster(NamedTuple):
+class ClassList(NamedTuple):
     """The classes of an evaluation: those that its models know, and then those that only its rows have."""
 
     known: Array
@@ -40,15 +44,16 @@ class Roster(NamedTuple):
     """Of two classes, the index of the one that metrics and thresholds are about."""
 
     @classmethod
-    def of(cls, heads: Sequence[Head], labels: Sequence[Labels]) -> "Roster":
+    def of(cls, heads: Sequence[Head], labels: Sequence[Target]) -> "ClassList":
         """Folds may have different classes, but all have the same tags."""
         known = heads[0].classes
         if heads[0].tagged:
             return cls(known, labels[0].classes[len(known) :].tolist())
         if any(not np.array_equal(head.classes, known) for head in heads):
             known = np.unique(np.concatenate([head.classes for head in heads]))
-        knowing = Head(known, heads[0].scores)
-        unseen = (name for own in labels for name in own.classes[knowing.places_of(own.classes) < 0].tolist())
+        unseen = (
+            name for target in labels for name in target.classes[indices_among(target.classes, known) < 0].tolist()
+        )
         return cls(known, list(dict.fromkeys(unseen)))
 
     @property
@@ -56,50 +61,113 @@ class Roster(NamedTuple):
         return [*self.known.tolist(), *self.unseen]
 
 
-class Judged(NamedTuple):
-    """A model without its schema, and where its classes and those of the rows stand in a roster."""
+@dataclass(frozen=True)
+class ScoredModel(ABC):
+    """A model without its schema, and where its classes and those of the rows stand in a class list."""
 
     steps: list[Step]
     head: Head
     columns: Array
-    places: Array
+    """For each of the model's classes, its index in the class list."""
+    indices: Array
+    """The same for the rows' classes."""
     n_known: int
     n_classes: int
 
-    @classmethod
-    def on(cls, labels: Labels, model: Model, roster: Roster | None = None) -> "Judged":
+    @staticmethod
+    def on(target: Target, model: Model, class_list: ClassList | None = None) -> "ScoredModel":
         head = model.required_head
-        known, unseen, _ = roster or Roster.of([head], [labels])
+        known, unseen, _ = class_list or ClassList.of([head], [target])
+        sizes = len(known), len(known) + len(unseen)
         if head.tagged:
-            columns, places = np.arange(len(known)), np.arange(len(labels.classes))
-        else:
-            columns, places = map(Head(known, head.scores).places_of, (head.classes, labels.classes))
-            later = {name: place for place, name in enumerate(unseen, len(known))}
-            places[places < 0] = [later[name] for name in labels.classes[places < 0].tolist()]
-        return cls(model.scoring, head, columns, places, len(known), len(known) + len(unseen))
+            return _ScoredTags(model.scoring, head, np.arange(len(known)), np.arange(len(target.classes)), *sizes)
+        indices = indices_among(target.classes, known)
+        later = {name: index for index, name in enumerate(unseen, len(known))}
+        indices[indices < 0] = [later[name] for name in target.classes[indices < 0].tolist()]
+        return _ScoredClasses(model.scoring, head, indices_among(head.classes, known), indices, *sizes)
 
     def widened(self, values: Array, filling: float) -> Array:
-        """With a column for each known class."""
+        """Return them with a column for each known class."""
         if len(self.columns) == self.n_known:
             return values
         wide = np.full((len(values), self.n_known), filling)
         wide[:, self.columns] = values
         return wide
 
+    @abstractmethod
     def truth(self, y: Array) -> Array:
-        """In the form of `decided`."""
-        return np.unpackbits(y, axis=1, count=self.n_classes).view(bool) if self.head.tagged else self.places[y]
+        """Return a block's labels, in the form of `decided`."""
+
+    @abstractmethod
+    def decided(self, scores: Array) -> Array: ...
+
+    @abstractmethod
+    def confusions(self, truth: Array, decided: Array, weights: Array) -> Matrix: ...
+
+    @abstractmethod
+    def measure_labels(self, truth: Array, decided: Array, measures: Array) -> None:
+        """Write those lines of `Measure` that count a row's labels."""
+
+    @abstractmethod
+    def hits(self, truth: Array, guesses: Array) -> Array:
+        """Return for each of a row's guesses, which are indices in the class list, whether it is right."""
+
+    @abstractmethod
+    def likelihoods(self, probabilities: Array, truth: Array) -> Array:
+        """Return the probabilities of each row's true answers."""
+
+
+class _ScoredClasses(ScoredModel):
+    """A row's label is its index in the class list, after whose end the unassigned rows come."""
+
+    def truth(self, y: Array) -> Array:
+        return self.indices[y]
 
     def decided(self, scores: Array) -> Array:
-        """Each row's place in the roster, after whose end the unassigned ones come; or whether it has each tag."""
-        if self.head.tagged:
-            return np.pad(self.head.decide(scores), ((0, 0), (0, self.n_classes - self.n_known)))
         return np.append(self.columns, self.n_classes)[self.head.decide(scores)]
+
+    def confusions(self, truth: Array, decided: Array, weights: Array) -> Matrix:
+        return sp.csr_array((weights, (truth, decided)), (self.n_classes, self.n_classes + 1))
+
+    def measure_labels(self, truth: Array, decided: Array, measures: Array) -> None:
+        measures[Measure.UNASSIGNED] = decided == self.n_classes
+        measures[Measure.AGREEING_LABELS] = 2 * (decided == truth)
+        measures[Measure.LABELS] = 2 - measures[Measure.UNASSIGNED]
+
+    def hits(self, truth: Array, guesses: Array) -> Array:
+        return guesses == truth[:, None]
+
+    def likelihoods(self, probabilities: Array, truth: Array) -> Array:
+        is_known = truth < self.n_known
+        return (probabilities[np.arange(len(truth)), truth * is_known] * is_known)[:, None]
+
+
+class _ScoredTags(ScoredModel):
+    """A row's label tells whether it has each tag."""
+
+    def truth(self, y: Array) -> Array:
+        return Tags.indicators(y, np.arange(self.n_classes))
+
+    def decided(self, scores: Array) -> Array:
+        return np.pad(self.head.decide(scores), ((0, 0), (0, self.n_classes - self.n_known)))
+
+    def confusions(self, truth: Array, decided: Array, weights: Array) -> Matrix:
+        return np.array([weights @ marked for marked in (decided & truth, truth, decided)])
+
+    def measure_labels(self, truth: Array, decided: Array, measures: Array) -> None:
+        measures[Measure.AGREEING_LABELS] = 2 * np.count_nonzero(decided & truth, axis=1)
+        measures[Measure.LABELS] = np.count_nonzero(decided, axis=1) + np.count_nonzero(truth, axis=1)
+
+    def hits(self, truth: Array, guesses: Array) -> Array:
+        return np.take_along_axis(truth, guesses, 1)
+
+    def likelihoods(self, probabilities: Array, truth: Array) -> Array:
+        return np.where(truth[:, : self.n_known], probabilities, 1 - probabilities)
 
 
 @dataclass
 class _ScoresOfEach(Step):
-    models: list[Judged]
+    models: list[ScoredModel]
     """They have the same classes."""
 
     def __post_init__(self) -> None:
@@ -155,15 +223,15 @@ def coarseness_for(n_classes: int) -> float:
 
 
 def sample_scores(block: Block, masses: Array, size: int) -> PrioritySample:
-    """Sample rows with their class, weight and scores. Rare classes get as many places as common ones."""
+    """Sample rows with their class, weight and scores. Rare classes get as many rows as common ones."""
     weights = block.row_weights
     values = np.vstack([block.y, weights, block.X.T])
     return priority_sample_of((weights / masses[block.y])[None], values, block.start, size, stream(0, "scores"))
 
 
-def sampled(lottery: PrioritySample) -> tuple[Array, Array, Array]:
-    """The scores, the classes, and for how much weight each stands."""
-    _, values, copies = lottery.winners(slice(None))
+def sampled(sample: PrioritySample) -> tuple[Array, Array, Array]:
+    """Return the scores, the classes, and for how much weight each stands."""
+    _, values, copies = sample.drawn(slice(None))
     return np.ascontiguousarray(values[2:].T), values[0].astype(np.intp), copies * values[1]
 
 
@@ -171,37 +239,14 @@ def _are_right(decided: Array, truth: Array) -> Array:
     return (decided == truth).reshape(len(truth), -1).all(axis=1)
 
 
-def _losses(chances: Array, truth: Array) -> Array:
-    """Of each row. With tags it is the mean over those that the model knows."""
-    if truth.ndim == 2:
-        of_truth = np.where(truth[:, : chances.shape[1]], chances, 1 - chances)
-    else:
-        is_known = truth < chances.shape[1]
-        of_truth = (chances[np.arange(len(truth)), truth * is_known] * is_known)[:, None]
-    return -np.log(np.clip(of_truth, _EPS, 1 - _EPS)).mean(axis=1)
-
-
-def _confusions(model: Judged, truth: Array, decided: Array, weights: Array) -> Matrix:
-    if model.head.tagged:
-        return np.array([weights @ marked for marked in (decided & truth, truth, decided)])
-    return sp.csr_array((weights, (truth, decided)), (model.n_classes, model.n_classes + 1))
-
-
-def _measures(model: Judged, scores: Array, truth: Array, decided: Array, top: int | None) -> Array:
+def _measures(model: ScoredModel, scores: Array, truth: Array, decided: Array, top: int | None) -> Array:
     """Return a line for each `Measure`. That of the log loss is left at zero."""
     measures = np.zeros((len(Measure), len(truth)))
     measures[Measure.ONE] = 1
     measures[Measure.RIGHT] = _are_right(decided, truth)
-    if model.head.tagged:
-        measures[Measure.AGREEING_LABELS] = 2 * np.count_nonzero(decided & truth, axis=1)
-        measures[Measure.LABELS] = np.count_nonzero(decided, axis=1) + np.count_nonzero(truth, axis=1)
-    else:
-        measures[Measure.UNASSIGNED] = decided == model.n_classes
-        measures[Measure.AGREEING_LABELS] = 2 * measures[Measure.RIGHT]
-        measures[Measure.LABELS] = 2 - measures[Measure.UNASSIGNED]
+    model.measure_labels(truth, decided, measures)
     if top:
-        best = model.columns[model.head.best(scores, top)]
-        hits = np.take_along_axis(truth, best, 1) if model.head.tagged else best == truth[:, None]
+        hits = model.hits(truth, model.columns[model.head.best(scores, top)])
         measures[Measure.HITS_IN_TOP] = hits.sum(axis=1)
         measures[Measure.FOUND_IN_TOP] = hits.any(axis=1)
     return measures
@@ -210,14 +255,14 @@ def _measures(model: Judged, scores: Array, truth: Array, decided: Array, top: i
 class _TallyRequest(NamedTuple):
     """What a pass needs besides the rows."""
 
-    models: list[list[Judged]]
+    models: list[list[ScoredModel]]
     """Each model, as it decides in each part of the rows."""
     masses: Array
     light_row: float
     top: int | None
 
 
-def _tally(block: Block, model: Judged, request: _TallyRequest) -> Tally:
+def _tally(block: Block, model: ScoredModel, request: _TallyRequest) -> Tally:
     head = model.head
     truth = model.truth(block.y)
     decided = model.decided(block.X)
@@ -228,7 +273,7 @@ def _tally(block: Block, model: Judged, request: _TallyRequest) -> Tally:
     ranked = model.widened(class_scores(scores), -np.inf)
     if head.probabilities:
         chances = model.widened(head.chances(scores), 0)
-        measures[Measure.LOG_LOSS] = _losses(chances, truth)
+        measures[Measure.LOG_LOSS] = -np.log(np.clip(model.likelihoods(chances, truth), _EPS, 1 - _EPS)).mean(axis=1)
         ranked = ranked if head.tagged or model.n_known == 2 else chances
     if weighted:
         measures *= weights
@@ -241,13 +286,13 @@ def _tally(block: Block, model: Judged, request: _TallyRequest) -> Tally:
         known = np.where(truth < model.n_known, truth, -1)
         n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known) // len(request.models[0])
         sample = sample_scores(block._replace(X=scores), request.masses, n_sampled)
-    confusions = _confusions(model, truth, decided, weights)
+    confusions = model.confusions(truth, decided, weights)
     ranking_weights = weights / request.light_row if weighted else None
     return Tally(
         n_rows=len(truth),
         counts=counts,
         confusions=confusions,
-        squared_confusions=_confusions(model, truth, decided, weights**2) if weighted else confusions,
+        squared_confusions=model.confusions(truth, decided, weights**2) if weighted else confusions,
         sums=measures.sum(axis=1),
         products=measures @ measures.T,
         rankings=rankings_of(ranked, known, coarseness_for(model.n_known), ranking_weights),
@@ -307,12 +352,9 @@ def _merge_each(first: Tallies, second: Tallies) -> Tallies:
     return first | second | {key: _merge(first[key], second[key]) for key in first.keys() & second.keys()}
 
 
-def light_row_of(labels: Labels) -> float:
-    """The weight of a typical row of the class whose rows weigh least."""
-    return labels.mass / labels.codes.n_rows if isinstance(labels, Tags) else (labels.masses / labels.counts).min()
-
-
-def tally(data: Rows, parts: Parts | None, models: list[list[Judged]], light_row: float, top: int | None) -> Tallies:
+def tally(
+    data: Rows, parts: Parts | None, models: list[list[ScoredModel]], light_row: float, top: int | None
+) -> Tallies:
     """Tally each model on each part of the rows, in one pass. A model has the same scores in all parts."""
     scorers = [by_part[0] for by_part in models]
     made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in scorers)
@@ -324,12 +366,12 @@ def tally(data: Rows, parts: Parts | None, models: list[list[Judged]], light_row
     return Reduction("evaluate", _tally_each, _merge_each, made, size).over(scores, request)
 
 
-def _weigh_answers(block: Block, model: Judged) -> Array:
-    """The wrong ones, and the right ones."""
+def _weigh_answers(block: Block, model: ScoredModel) -> Array:
+    """Return the weight of the wrong ones, and of the right ones."""
     return np.bincount(_are_right(model.decided(block.X), model.truth(block.y)), block.row_weights, 2)
 
 
 def accuracy(data: Rows, model: Model) -> float:
-    judged = Judged.on(data.labelled, model)
+    judged = ScoredModel.on(data.labelled, model)
     wrong, right = Reduction("evaluate", _weigh_answers, add).over(data.map(*judged.steps), judged)
     return float(right / (wrong + right))

@@ -18,11 +18,9 @@ from rpdask.validation.intervals import Estimate, RowWeights, along_curve, jackk
 from rpdask.validation.metrics import Outcome, positive_index, without_each
 from rpdask.validation.tallies import coarseness_for
 
-PROBABILITY, MAXIMISED, CONDITIONS = (
-    "probability",
-    ("f1", "f1_micro", "accuracy", "balanced_accuracy"),
-    ("precision", "recall"),
-)
+PROBABILITY = "probability"
+MAXIMISED = "f1", "f1_micro", "accuracy", "balanced_accuracy"
+CONDITIONS = "precision", "recall"
 _FORM = re.compile(r"([a-z][\w-]*)?\s*(?:\[(.+)\])?\s*(?:(>?=?)\s*(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(%?))?", re.IGNORECASE)
 # The chance that a condition fails at one threshold. It is below that of a gate, since the best of many is taken.
 _TAIL = 0.01
@@ -41,10 +39,8 @@ class Rule(NamedTuple):
         if not found or not (found[1] or found[4]) or bool(found[3]) != bool(found[1] and found[4]):
             examples = 'a probability such as 0.3, a metric such as f1, or in quotes "precision>=0.9"'
             raise InputError(f"`threshold` takes {examples}; got {given!r}.")
-        metric, least = (
-            (found[1] or PROBABILITY).lower().replace("-", "_"),
-            float(found[4] or 0) / (100 if found[5] else 1),
-        )
+        metric = (found[1] or PROBABILITY).lower().replace("-", "_")
+        least = float(found[4] or 0) / (100 if found[5] else 1)
         check_keys("`threshold`", [metric], (PROBABILITY, *MAXIMISED, *CONDITIONS))
         if (metric in MAXIMISED) == bool(found[4]):
             raise InputError(
@@ -55,7 +51,7 @@ class Rule(NamedTuple):
         return cls(metric, found[2], least)
 
     def about(self, classes: Array, masses: Array, tagged: bool) -> "Rule":
-        """With its class named. This refuses what has no thresholds."""
+        """Return the rule with its class named. This refuses what has no thresholds."""
         if tagged and self.label is not None:
             raise InputError("With tags, `threshold` sets one for each. Leave out the name.")
         if not tagged and len(classes) != 2:
@@ -65,7 +61,7 @@ class Rule(NamedTuple):
             check_keys("The list of classes", [self.label], list(map(str, classes.tolist())))
         return self if tagged or self.label else self._replace(label=str(classes[positive_index(classes, masses)]))
 
-    def place_among(self, classes: Array) -> int:
+    def index_among(self, classes: Array) -> int:
         return list(map(str, classes.tolist())).index(str(self.label))
 
     def __str__(self) -> str:
@@ -74,10 +70,11 @@ class Rule(NamedTuple):
 
 def at_probability(rule: Rule, head: Head) -> Array:
     assert head.probabilities
-    factor, biases = head.probabilities.factor, head.probabilities.biases
+    factor = head.probabilities.factor
+    biases = head.probabilities.biases
     if head.tagged:
         return (logit(rule.least) - biases) / factor
-    odds = logit(rule.least) * (1 if rule.place_among(head.classes) else -1)
+    odds = logit(rule.least) * (1 if rule.index_among(head.classes) else -1)
     return (odds - np.diff(biases)) / (2 * factor)
 
 
@@ -88,9 +85,9 @@ def found_for(rule: Rule, outcome: Outcome, groups: Sequence[Outcome] = ()) -> A
     hold beyond their differences.
     """
     curves = outcome.curves()
-    tagged = outcome.judged.head.tagged
+    tagged = outcome.model.head.tagged
     if not tagged:
-        curves = {index: curve for index, curve in curves.items() if index == outcome.roster.positive}
+        curves = {index: curve for index, curve in curves.items() if index == outcome.class_list.positive}
     if rule.metric == "f1_micro":
         points = _best_micro_f1(list(curves.values()))
     elif rule.metric in CONDITIONS:
@@ -100,13 +97,13 @@ def found_for(rule: Rule, outcome: Outcome, groups: Sequence[Outcome] = ()) -> A
         points = [_best(_merits(rule, curve)) for curve in curves.values()]
     cuts = np.array(list(map(Curve.cut_after, curves.values(), points)))
     if not tagged:
-        return (cuts if outcome.roster.positive else -cuts) if curves else np.zeros(1)
+        return (cuts if outcome.class_list.positive else -cuts) if curves else np.zeros(1)
     if rule.metric == "recall":  # too few rows to tell, so it finds all that there are
         lowest = [curve.cut_after(int(curve.hits.argmax())) for curve in curves.values()]
         cuts = np.where(np.isinf(cuts), lowest, cuts)
     elif rule.metric != "precision":  # a surer row may yet come
         cuts = np.where(np.isinf(cuts), [max(curve.scores[0], 0) for curve in curves.values()], cuts)
-    thresholds = np.zeros(outcome.judged.n_known)
+    thresholds = np.zeros(outcome.model.n_known)
     thresholds[list(curves)] = cuts
     return thresholds
 
@@ -119,14 +116,14 @@ def is_met(rule: Rule, thresholds: Array) -> bool:
 def check_thresholds(rule: Rule, thresholds: Array, outcome: Outcome) -> None:
     """Refuse thresholds of two classes that do not do what the rule asks, and warn of such tags."""
     curves = outcome.curves()
-    if outcome.judged.head.tagged:
+    if outcome.model.head.tagged:
         _warn_of_tags(rule, thresholds, outcome, curves)
         return
-    if outcome.roster.positive not in curves:
+    if outcome.class_list.positive not in curves:
         raise InputError("The held-out rows lack a class, so no threshold can be set. Hold out more, or other groups.")
     if is_met(rule, thresholds):
         return
-    best = getattr(curves[outcome.roster.positive], rule.metric).max()
+    best = getattr(curves[outcome.class_list.positive], rule.metric).max()
     if best < rule.least:
         raise UnmetRequirement(f"No threshold gives {rule} on the held-out rows: the best is {best:.4g}.")
     raise UnmetRequirement(
@@ -144,7 +141,7 @@ def _warn_of_tags(rule: Rule, thresholds: Array, outcome: Outcome, curves: dict[
         unsuited = [index for index, curve in curves.items() if thresholds[index] >= curve.scores[0]]
         fate = "no row gets those" if rule.metric in CONDITIONS else "hardly any row gets those"
     if unsuited:
-        names = readable(outcome.roster.known[unsuited].tolist())
+        names = readable(outcome.class_list.known[unsuited].tolist())
         warnings.warn(f"No threshold suits {rule} for {names} on so many held-out rows, so {fate}.", stacklevel=2)
 
 
@@ -185,7 +182,7 @@ def _best_under(
 
     ``rests`` are the outcomes without each set of groups.
     """
-    coarseness = coarseness_for(outcome.judged.n_known)
+    coarseness = coarseness_for(outcome.model.n_known)
     doubt = coarseness * is_pooled(outcome.tally.n_rows, coarseness)  # the share by which counts may be off
     merits = curve.hits if rule.metric == "precision" else curve.precision
     estimate = along_curve(rule.metric, curve, row, doubt)

@@ -45,7 +45,7 @@ def test_no_message_outside_the_command_names_a_flag():
 
 def test_every_argument_that_a_message_names_becomes_a_real_flag():
     flags = {flag_of(name) for command in COMMANDS.values() for name in command.parameters()}
-    messages = [*messages_outside_the_command(), *(f"`{field.name}`" for field in fields(Options))]
+    messages = [*messages_outside_the_command(), *(f"`{field.name}`" for field in fields(Options) if not field.kw_only)]
     translated = list(map(with_flags, messages))
     named = {flag for message in translated for flag in FLAG.findall(message)}
     assert len(named) > 20

@@ -11,7 +11,7 @@ from rpdask.datasets.inputs import as_rows
 from rpdask.engine.partitions import Partition, Recipe
 from rpdask.engine.reduce import Reduction, _fold, _in_equal_runs
 from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.graph import thread_places
+from rpdask.runtime.graph import thread_workers
 from rpdask.transforms.projections.base import Precise
 from rpdask.transforms.projections.sparse import KaneNelson
 
@@ -60,6 +60,6 @@ def test_a_task_holds_one_summary_while_it_makes_the_next():
 def test_a_few_partitions_are_assigned_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
     assert _in_equal_runs(6) is None
     with on_cluster():
-        workers = thread_places()
+        workers = thread_workers()
         assert _in_equal_runs(1) is _in_equal_runs(100) is None
         assert _in_equal_runs(3 * len(workers)) == sorted(3 * workers)

@@ -88,16 +88,3 @@ def test_steps_whose_widths_do_not_meet_are_refused(tmp_path):
     for use in lambda: evaluate(model, X, y), lambda: save(model, tmp_path / "model"):
         with pytest.raises(InputError, match="gives 3 features, but the next is expecting 20"):
             use()
-
-
-def test_names_that_are_given_after_the_fit_are_saved(tmp_path):
-    frame = pd.DataFrame(X).add_prefix("x")
-    model = CompressiveFLD().fit(frame, y)
-    model.feature_names_in_ = (renamed := frame.add_suffix("!")).columns.to_numpy(object)
-    save(model, tmp_path / "model")
-    np.testing.assert_array_equal(load(tmp_path / "model").predict(renamed), y)
-
-
-def test_a_pickle_of_the_older_layout_is_refused():
-    with pytest.raises(InputError, match="older rpdask"):
-        SamplingSVC().__setstate__({"_schema": {}, "_weights": X})

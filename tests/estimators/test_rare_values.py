@@ -85,4 +85,4 @@ def test_appends_keep_count_without_a_pass(tmp_path, rows_read):
     rows_read.clear()
     save(CompressiveFLD().fit(store), tmp_path / "model")
     assert sum(rows_read) == 8
-    assert load(tmp_path / "model")._fitted.model.schema["columns"][0]["levels"] == ["a", "b", "c", "", ""]
+    assert load(tmp_path / "model")._fitted.model.schema.columns[0].levels == ["a", "b", "c", "", ""]

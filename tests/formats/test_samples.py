@@ -199,10 +199,12 @@ def test_a_model_made_in_python_keeps_its_form_also_when_saved_again(name, archi
             model.predict(X.iloc[:, ::-1])
         if name == "odd-settings":
             assert model.get_params() == made.get_params() | {"random_state": None}
-            assert (model.threshold_, model._purpose) == (0.3, "nightly")
-            np.testing.assert_allclose(model.scaler.transform(X), X / X.abs().max())
         else:
             assert repr(model) == repr(made)
         if name == "frames":
             assert model.transform(X).columns.tolist() == ["kernelfld0", "kernelfld1"]
             assert model[-1].feature_names_in_.tolist() == list("abcdef")
+    if name == "odd-settings":
+        old = load(tmp_path / name)
+        assert (old.threshold_, old._purpose) == (0.3, "nightly")
+        np.testing.assert_allclose(old.scaler.transform(X), X / X.abs().max())

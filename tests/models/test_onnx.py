@@ -163,7 +163,7 @@ def test_a_column_of_words_is_named_and_the_advice_works(rpdask):
     frame = pd.DataFrame({"y": Y, "x": X[:, 0], "note": [f"It is number {own} again" for own in Y]})
     frame.to_csv("rows.csv", index=False)
     rpdask("fit rows.csv model --label y --text note --scale maxabs")
-    assert "'note' is split into words" in rpdask("export model model.onnx", status=2)
+    assert "'note' holds words, hashed" in rpdask("export model model.onnx", status=2)
     rpdask("export model model.onnx --inputs features")
     features = encode(model := load("model"), frame)
     check(model, frame, *session("model.onnx").run(None, padded(features)))

@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 from rpdask import InputError, ingest
-from rpdask.encoding.tags import tags_in
+from rpdask.encoding.targets import tags_in
 
 SAVERS = {"npy": np.save, "npz": lambda path, X: np.savez(path, X=X), "zarr": zarr.save_array}
 

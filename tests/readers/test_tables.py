@@ -213,7 +213,7 @@ def test_a_label_file_goes_by_id_before_row_number(read, tmp_path):
 def test_a_second_file_is_read_as_the_first(read, tmp_path, training, options, second, rows):
     model = CompressiveFLD().fit(read(training, label="y" if "y" in training else -1, **options))
     (tmp_path / "second").write_text(second)
-    with as_dataset(tmp_path / "second", Options(), model._fitted.model.schema) as dataset:
+    with as_dataset(tmp_path / "second", Options(trained=model._fitted.model.schema)) as dataset:
         np.testing.assert_allclose(dataset.align(model).X, rows)
 
 

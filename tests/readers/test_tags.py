@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import InputError, ingest, load, open_dataset
-from rpdask.encoding.tags import spelt, tags_in
+from rpdask.encoding.targets import spelt, tags_in
 from tests.samples import dense, tagged
 
 X, Y = tagged(120, 3, 5)

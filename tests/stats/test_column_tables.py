@@ -31,7 +31,7 @@ def blocks(request):
 def test_moments_keep_their_digits_and_a_constant_column_has_no_spread(blocks, n_flags, monkeypatch):
     monkeypatch.setattr("rpdask.stats.columns._FLAGS", n_flags)
     sums = ColumnSums(*blocks[0])
-    for block in blocks:
+    for block in blocks[1:]:
         sums.add(*block)
     masses, means, squares = sums.moments()
     offsets = X.astype(np.longdouble) - X[1]

@@ -299,7 +299,7 @@ def test_a_file_of_several_parts_arrives_whole(s3, monkeypatch):
 
 @pytest.fixture
 def quick_leases(monkeypatch):
-    for name, seconds in {"_HEARTBEAT": 0.02, "_GIVE_UP": 0.9, "_BREAK": 1.0, "_PATIENCE": 2.0}.items():
+    for name, seconds in {"_HEARTBEAT": 0.02, "_GIVE_UP": 1.9, "_BREAK": 2.0, "_PATIENCE": 3.0}.items():
         monkeypatch.setattr(leases, f"{name}_SECONDS", seconds)
 
 

@@ -96,7 +96,7 @@ def test_the_best_of_many_settings_scores_one_half_on_noise(folds):
     printed, of_the_winner, n_passed = [], [], 0
     for _ in range(40):
         data = rows_of(Dataset(as_rows(rng.normal(size=(120, 30)), np.arange(120) % 2)))
-        tried = validation.tried(models, data, 0)
+        tried = validation.search(models, data, 0)
         printed.append(tried.held_out.accuracy)
         of_the_winner.append(tried.evaluations[tried.best].accuracy)
         n_passed += tried.held_out.intervals["accuracy"][0] >= 0.5

@@ -100,16 +100,15 @@ class DataCommand(Command):
     ) -> Iterator["Dataset"]:
         """Open DATA. With a fitted ``model``, files are read as its training files were."""
         from rpdask.datasets.selection import choices
-        from rpdask.encoding.schema import trained_columns
+        from rpdask.encoding.schema import NO_SCHEMA, trained_columns
         from rpdask.ingestion.sources import as_dataset
-        from rpdask.readers.options import Options
+        from rpdask.readers.options import Options, Purpose
 
         given = {name: value for name, value in asdict(self.reading).items() if value is not None}
         filters = choices(given.pop("where", None), given.pop("last", None))
-        trained = {} if model is None else trained_columns(model)[0]
-        if trained:
-            trained = trained | {"predicting": self.predicts}
-        with as_dataset(self.data, Options(**given), trained, filters, self.many_passes, with_provenance) as dataset:
+        trained = NO_SCHEMA if model is None else trained_columns(model)[0]
+        options = Options(**given, trained=trained, purpose=Purpose.PREDICTING if self.predicts else Purpose.LEARNING)
+        with as_dataset(self.data, options, filters, self.many_passes, with_provenance) as dataset:
             if labelled and not dataset.classes:
                 remedy = "Give --label COLUMN or --label-file FILE when it is read."
                 raise InputError(f"{self.data} has no labels. {remedy}")

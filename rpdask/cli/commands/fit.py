@@ -133,7 +133,7 @@ class FitCommand(DataCommand):
         if not self.holds_out:
             self.validation.decisions.fit(models[0], dataset)
             return models[0], {}
-        trials = self.validation.tried(models, rows_of(dataset), self.model_options.seed)
+        trials = self.validation.search(models, rows_of(dataset), self.model_options.seed)
         facts: Facts = {"holdout": evaluation_facts(trials.held_out)}
         folds = trials.held_out.folds
         if folds:

@@ -130,7 +130,7 @@ class PredictCommand(DataCommand, _ModelCommand):
         # No estimator is built, since importing scikit-learn takes longer than predicting a small file.
         from rpdask.datasets.alignment import rows_of_model
         from rpdask.datasets.dataset import rows_of
-        from rpdask.datasets.export import Asked, write_table
+        from rpdask.datasets.export import PredictionRequest, write_table
         from rpdask.models.io import read_model
         from rpdask.store.ownership import is_ours
 
@@ -144,7 +144,7 @@ class PredictCommand(DataCommand, _ModelCommand):
             if keep and not is_store:
                 keep = list(dataset.obs)
             rows = rows_of_model(rows_of(dataset.align(model, self.missing_features)), model, saved.records[0].name)
-            asked = Asked(probability=self.probability, scores=self.scores, top=self.top, keep=keep)
+            asked = PredictionRequest(probability=self.probability, scores=self.scores, top=self.top, keep=keep)
             table = asked.table(model, rows, saved.records[-1].name)
             write_table(*table, self.out, self.overwrite, table_kind(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": redacted(self.out)}

@@ -89,12 +89,12 @@ class ClusterCommand(DataCommand):
 
     def run(self) -> Facts:
         from rpdask.datasets.dataset import without_labels
-        from rpdask.datasets.export import Asked, write_table
+        from rpdask.datasets.export import PredictionRequest, write_table
         from rpdask.estimators.pipelines import first_rows, whole_model
 
         with self.open_data() as data:
             rows = first_rows(self.model.fit(without_labels(data)), data)
-            table = Asked(keep=list(data.obs)).table(whole_model(self.model), rows, "KMeans")
+            table = PredictionRequest(keep=list(data.obs)).table(whole_model(self.model), rows, "KMeans")
             write_table(*table, self.out, self.overwrite, table_kind(self.out) == "parts", "predict")
         if self.save:
             rpdask.save(self.model, self.save, overwrite=self.overwrite)

@@ -1,27 +1,40 @@
-"""A whole model as a graph, with its decisions and outputs."""
+"""A model's steps and head as ONNX nodes. A runtime cannot draw a matrix from a seed, so it is stored."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import singledispatch
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse import issparse
 
-from rpdask.errors import check_choice
+from rpdask.errors import InputError, check_choice
 from rpdask.models.head import Head, Rejection
-from rpdask.models.model import Model
-from rpdask.models.onnx.graph import INPUTS, ROWS, Graph, check_size, input_rows
-from rpdask.models.onnx.steps import all_written
-from rpdask.transforms.kernels import PairVotes
-from rpdask.transforms.projections.base import SideBySide, are_projections, lift
-from rpdask.transforms.scalers import ScaleColumns
+from rpdask.models.model import Coordinates, Model
+from rpdask.models.onnx.graph import INPUTS, ROWS, Graph, GraphRows, check_size, input_rows, times
+from rpdask.native.jit import Array, Matrix
+from rpdask.native.matrices import csr, size_of
+from rpdask.native.products import squared_norms
+from rpdask.transforms.distances import CentreDistances
+from rpdask.transforms.features import Fastfood, Monomials, TensorSketch, Waves, monomials
+from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
+from rpdask.transforms.projections.base import Principal, Projection, SideBySide, are_projections, lift
+from rpdask.transforms.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.transforms.step import LinearScores, Step
+
+_ENTRIES_AT_ONCE = 2**22  # of a matrix that is read off a map
+_SMALL = 2.0**-60  # the sine of a phase so small is the phase, and a power of two loses no digit
 
 
 def onnx_model(model: Model, inputs: str) -> Any:
     check_choice("inputs", inputs, INPUTS)
-    rows = input_rows(model, inputs, graph := Graph())
-    if not (head := model.head):
+    graph = Graph()
+    rows = input_rows(model, inputs, graph)
+    head = model.head
+    if not head:
         features = all_written(model.steps, graph, rows).dense(graph)
         graph.output(graph.cast(features.values, np.float32), "features", np.float32, [ROWS, features.width])
         return graph.as_model({})
@@ -58,28 +71,252 @@ def _lifted(steps: Sequence[Step]) -> Sequence[Step]:
 def _write_label(head: Head, graph: Graph, scores: str, by_class: str) -> None:
     if head.tagged or head.scores.width == 1:
         thresholds = np.asarray(0 if head.thresholds is None else head.thresholds, float)
-        places = graph.cast(graph("Greater", scores, thresholds), np.int64)
+        predicted = graph.cast(graph("Greater", scores, thresholds), np.int64)
     else:
-        places = graph("ArgMax", graph("Round", scores) if isinstance(head.scores, PairVotes) else scores, axis=1)
+        predicted = graph("ArgMax", graph("Round", scores) if isinstance(head.scores, PairVotes) else scores, axis=1)
     if head.tagged:
-        graph.output(places, "label", np.int64, [ROWS, len(head.classes)])
+        graph.output(predicted, "label", np.int64, [ROWS, len(head.classes)])
         return
     answers = head.classes.astype(np.int64) if head.classes.dtype.kind in "iu" else head.classes
     if head.rejection:
-        doubted = _rejected(head.rejection, graph, by_class, places)
-        places, answers = graph("Where", doubted, len(head.classes), places), head.answers.astype(str)
-    graph.output(graph("Gather", answers, graph("Squeeze", places, [1])), "label", answers.dtype, [ROWS])
+        doubted = _rejected(head.rejection, graph, by_class, predicted)
+        predicted = graph("Where", doubted, len(head.classes), predicted)
+        answers = head.answers.astype(str)
+    graph.output(graph("Gather", answers, graph("Squeeze", predicted, [1])), "label", answers.dtype, [ROWS])
 
 
-def _rejected(rejection: Rejection, graph: Graph, scores: str, places: str) -> str:
+def _rejected(rejection: Rejection, graph: Graph, scores: str, predicted: str) -> str:
     centres, weights = (
-        graph("Gather", own, graph("Squeeze", places, [1])) for own in (rejection.centres, rejection.weights)
+        graph("Gather", table, graph("Squeeze", predicted, [1])) for table in (rejection.centres, rejection.weights)
     )
     white = graph("MatMul", graph("Sub", scores, centres), rejection.whitening)
     distances = graph("Sqrt", graph.row_sums(graph("Mul", white, white)))
-    top = graph("GatherElements", scores, places, axis=1)
+    top = graph("GatherElements", scores, predicted, axis=1)
     signs = graph("Concat", top, distances, axis=1)
     unlike = graph("Less", graph.row_sums(graph("Mul", graph("Pad", signs, [0, 0, 0, 1], 1.0), weights)), 0.0)
     if rejection.least_score is None:
         return unlike
     return graph("Or", unlike, graph("Less", top, rejection.least_score))
+
+
+@singledispatch
+def written(step: Step, graph: Graph, rows: GraphRows) -> GraphRows:
+    raise InputError(f"A {type(step).__name__} cannot be written in ONNX.")
+
+
+@written.register
+def _(step: CentreDistances, graph: Graph, rows: GraphRows) -> GraphRows:
+    raise InputError("KMeans cannot be written in ONNX. Use rpdask predict, or its cluster_centers_.")
+
+
+def all_written(steps: Any, graph: Graph, rows: GraphRows) -> GraphRows:
+    for step in steps:
+        rows = written(step, graph, rows)
+    return rows
+
+
+def _matrix_of(function: Callable[[Matrix], Array], n_features: int, width: int) -> Matrix:
+    """Return what a linear function makes of each unit vector. It is sparse if most of the first lines are zeros."""
+    height = max(1, _ENTRIES_AT_ONCE // width)
+    parts = list[Matrix]()
+    for start in range(0, n_features, height):
+        columns = np.arange(start, min(start + height, n_features), dtype=np.int32)
+        lines = function(csr(np.ones(len(columns)), columns, np.arange(len(columns) + 1), n_features)).astype(
+            np.float32
+        )
+        sparse = sp.issparse(parts[0]) if parts else 4 * np.count_nonzero(lines) < lines.size
+        parts.append(sp.csr_array(lines) if sparse else lines)
+        check_size(size_of(parts[0]) * n_features / parts[0].shape[0])
+    return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.vstack(parts)
+
+
+def _over(graph: Graph, rows: GraphRows, sizes: str) -> GraphRows:
+    return rows.with_values(graph("Div", rows.values, graph("Where", graph("Greater", sizes, 0.0), sizes, 1.0)))
+
+
+def _log1p(graph: Graph, values: str) -> str:
+    return graph("Log", graph("Add", values, 1.0))
+
+
+@written.register
+def _(step: ScaleColumns, graph: Graph, rows: GraphRows) -> GraphRows:
+    if step.means is not None:
+        rows = GraphRows(graph("Sub", rows.dense(graph).values, step.means.astype(float)), rows.width)
+    return rows.with_values(graph("Div", rows.values, rows.for_each(graph, step.scales.astype(float))))
+
+
+@written.register
+def _(step: LogColumns, graph: Graph, rows: GraphRows) -> GraphRows:
+    logs = graph("Mul", graph("Sign", rows.values), _log1p(graph, graph("Abs", rows.values)))
+    values = graph("Where", rows.for_each(graph, step.logged), logs, rows.values)
+    return written(ScaleColumns(step.scales), graph, rows.with_values(values))
+
+
+@written.register
+def _(step: UnitLength, graph: Graph, rows: GraphRows) -> GraphRows:
+    return _over(graph, rows, graph("Sqrt", graph.row_sums(graph("Mul", rows.values, rows.values))))
+
+
+@written.register
+def _(step: TfIdf, graph: Graph, rows: GraphRows) -> GraphRows:
+    damped = graph("Where", graph("Greater", rows.values, 0.0), graph("Add", graph("Log", rows.values), 1.0), 0.0)
+    weighted = graph("Mul", damped, rows.for_each(graph, step.idf.astype(float)))
+    return written(UnitLength(step.width), graph, rows.with_values(weighted))
+
+
+@written.register
+def _(step: LogNorm, graph: Graph, rows: GraphRows) -> GraphRows:
+    totals = graph("Div", graph.row_sums(rows.values), float(LOGNORM_TOTAL))
+    return rows.with_values(_log1p(graph, _over(graph, rows, totals).values))
+
+
+@written.register
+def _(step: LinearScores, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(graph("Add", times(graph, rows, step.weights), step.intercepts.astype(float)), step.width)
+
+
+@written.register
+def _(step: Projection, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(times(graph, rows, _matrix_of(step, rows.width, step.width)), step.width)
+
+
+@written.register
+def _(step: Principal, graph: Graph, rows: GraphRows) -> GraphRows:
+    return written(LinearScores(step.axes, -step.mean @ step.axes), graph, rows)
+
+
+@written.register
+def _(step: SideBySide, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(graph("Concat", *(written(part, graph, rows).values for part in step.maps), axis=1), step.width)
+
+
+@written.register
+def _(step: Coordinates, graph: Graph, rows: GraphRows) -> GraphRows:
+    return all_written(step.maps, graph, rows)
+
+
+@written.register
+def _(step: Waves | Fastfood, graph: Graph, rows: GraphRows) -> GraphRows:
+    """A frequency is its sine's slope at zero."""
+    count = step.design.n_frequencies
+    n_pairs = step.width // 2
+    even = replace(step, design=step.design._replace(width=2 * count))
+    frequencies = _matrix_of(lambda X: even(X * _SMALL)[:, count:] * (count**0.5 / _SMALL), rows.width, 2 * count)
+    turns = graph("Div", times(graph, rows, frequencies), 2 * np.pi)
+    # Not every runtime has both functions in float64, and within one turn float32 is enough.
+    phases = graph.cast(graph("Mul", graph("Sub", turns, graph("Round", turns)), 2 * np.pi), np.float32)
+    cosines = graph("Cos", phases)
+    sines = graph("Sin", phases)
+    parts = [graph("Slice", waves, [0], [n_pairs], [1]) for waves in (cosines, sines)]
+    parts += [graph("Slice", graph("Add", cosines, sines), [n_pairs], [count], [1])] if count > n_pairs else []
+    return GraphRows(graph("Div", graph.cast(graph("Concat", *parts, axis=1)), count**0.5), step.width)
+
+
+@written.register
+def _(step: Monomials, graph: Graph, rows: GraphRows) -> GraphRows:
+    design = step.design
+    variables = graph("Mul", rows.dense(graph).values, design.gamma**0.5)
+    if design.coef0:
+        variables = graph("Pad", variables, [0, 0, 0, 1], design.coef0**0.5)
+    factors, values = monomials(rows.width + bool(design.coef0), design.degree)
+    product: Any = values
+    for columns in factors:
+        product = graph("Mul", graph("Gather", variables, columns, axis=1), product)
+    return GraphRows(product, step.width)
+
+
+@written.register
+def _(step: TensorSketch, graph: Graph, rows: GraphRows) -> GraphRows:
+    """A complex number is a last axis of two."""
+    product = ""
+    gamma = step.design.gamma
+    for sketch, constant in step.sketches():
+        values = graph("Add", graph("Mul", written(sketch, graph, rows).values, gamma**0.5), constant[0])
+        spectrum = graph("DFT", graph("Unsqueeze", values, [2]), axis=1)
+        product = _complex_product(graph, product, spectrum) if product else spectrum
+    return GraphRows(graph("Gather", graph("DFT", product, axis=1, inverse=1), 0, axis=2), step.width)
+
+
+def _complex_product(graph: Graph, a: str, b: str) -> str:
+    real, imaginary = (graph("Gather", a, [part], axis=2) for part in (0, 1))
+    turned = graph("Mul", graph("Gather", b, [1, 0], axis=2), [-1.0, 1.0])
+    return graph("Add", graph("Mul", real, b), graph("Mul", imaginary, turned))
+
+
+def _kernel_values(kernel: Kernel, landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    gamma = float(kernel.gamma)
+    if callable(kernel.name):
+        raise InputError("A kernel that is a Python function cannot be written in ONNX.")
+    if kernel.name == "precomputed":
+        return graph("Gather", rows.dense(graph).values, landmarks.astype(np.int64), axis=1)
+    if kernel.name == "laplacian":
+        return graph("Exp", graph("Mul", _manhattan_distances(landmarks, graph, rows), -gamma))
+    if kernel.name == "rbf":
+        return graph("Exp", graph("Mul", _squared_distances(landmarks, graph, rows), -gamma))
+    products = times(graph, rows, landmarks.T)
+    if kernel.name == "linear":
+        return products
+    return graph("Pow", graph("Add", graph("Mul", products, gamma), float(kernel.coef0)), float(kernel.degree))
+
+
+def _squared_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    """Dense ones are taken about a landmark, so that a large offset costs no digits."""
+    landmarks = landmarks.astype(float)
+    if not (rows.indices or issparse(landmarks)):
+        rows = rows.with_values(graph("Sub", rows.values, landmarks[0]))
+        landmarks = landmarks - landmarks[0]
+    lengths = graph(
+        "Add", graph.row_sums(graph("Mul", rows.values, rows.values)), squared_norms(landmarks).astype(float)
+    )
+    return graph("Max", graph("Sub", lengths, graph("Mul", times(graph, rows, landmarks.T), 2.0)), 0.0)
+
+
+def _manhattan_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
+    """Row by row, since all differences at once would not fit in memory."""
+    check_size(landmarks.dtype.itemsize * np.prod(landmarks.shape))
+    known = graph.cast(landmarks.toarray() if issparse(landmarks) else landmarks)
+    body = Graph(next(graph.names))
+    differences = body("Sub", known, body.input(next(body.names), float, [rows.width]))
+    body.output(body("ReduceL1", differences, [1], keepdims=0), next(body.names), float, [landmarks.shape[0]])
+    return graph("Scan", rows.dense(graph).values, body=body.finished(), num_scan_inputs=1)
+
+
+@written.register
+def _(step: KernelCombinations, graph: Graph, rows: GraphRows) -> GraphRows:
+    values = _kernel_values(step.kernel, step.landmarks, graph, rows)
+    sums = graph("MatMul", values, step.dual_coef.T.astype(float))
+    return GraphRows(graph("Add", sums, np.asarray(step.intercepts, float)), step.width)
+
+
+@written.register
+def _(step: PairVotes, graph: Graph, rows: GraphRows) -> GraphRows:
+    landmarks = step.kernel.landmarks(step.vectors, step.support)
+    n_classes = step.width
+    if n_classes == 1:
+        return written(KernelCombinations(step.kernel, landmarks, step.dual_coef, step.intercepts), graph, rows)
+    values = _kernel_values(step.kernel, landmarks, graph, rows)
+    parts = []
+    for start, stop in pairwise(np.cumsum([0, *step.n_support]).tolist()):
+        of_class = graph("Slice", values, [start], [stop], [1])
+        parts.append(graph("MatMul", of_class, step.dual_coef[:, start:stop].T.astype(float)))
+    sums = graph("Concat", *parts, axis=1)
+    first, second = np.triu_indices(n_classes, 1)
+    sides = (
+        graph("Gather", sums, columns, axis=1)
+        for columns in (first * (n_classes - 1) + second - 1, second * (n_classes - 1) + first)
+    )
+    of_pairs = graph("Add", graph("Add", *sides), step.intercepts.astype(float))
+    pairs = np.zeros((n_classes, n_classes), np.int64)
+    signs = np.zeros((n_classes, n_classes))
+    pairs[first, second] = pairs[second, first] = np.arange(len(first))
+    signs[first, second] = 1
+    signs[second, first] = -1
+
+    def by_class(by_pair: str) -> str:
+        return graph("ReduceSum", graph("Mul", graph("Gather", by_pair, pairs, axis=1), signs), [2], keepdims=0)
+
+    # Class c is the second of c pairs, and has their votes unless the first wins.
+    votes = graph("Add", by_class(graph.cast(graph("Greater", of_pairs, 0.0))), np.arange(n_classes, dtype=float))
+    confidence = by_class(of_pairs)
+    squeezed = graph("Div", confidence, graph("Mul", graph("Add", graph("Abs", confidence), 1.0), 3.0))
+    return GraphRows(graph("Add", votes, squeezed), n_classes)

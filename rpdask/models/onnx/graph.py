@@ -9,13 +9,19 @@ import scipy.sparse as sp
 from onnx import helper, numpy_helper
 
 from rpdask import __version__
-from rpdask.encoding.encoder import WORDS, Column, level_places
 from rpdask.errors import InputError
 from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
 
-_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8  # of early 2023, so that most runtimes have them
+_OPSETS = {"": 18, "ai.onnx.ml": 3}  # of early 2023, so that most runtimes have them
+_IR_VERSION = 8
 MAX_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes
+
+_ALWAYS_DENSE = 2**20  # entries of a matrix: a plain product is then the faster, whatever share is zero
+
+INPUTS = ("auto", "columns", "features", "dense", "sparse")
+ROWS = "rows"
+_WIDEST_DENSE = 10_000  # features. Wider data is nearly always sparse.
 
 
 def check_size(n_bytes: float) -> None:
@@ -30,16 +36,26 @@ def _type(dtype: Any) -> int:
 class Graph:
     def __init__(self, prefix: str = "rpdask") -> None:
         """The ``prefix`` keeps its names apart from those of columns, and of a graph that holds it."""
-        self.nodes, self.constants, self.inputs, self.outputs = ([] for _ in range(4))  # type: ignore[var-annotated]
-        self.names, self.n_bytes = (f"{prefix}/{number}" for number in count()), 0
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+        self.names = (f"{prefix}/{number}" for number in count())
+        self.n_bytes = 0
 
     def input(self, name: str, dtype: Any, shape: list[Any], about: str = "") -> str:
         self.inputs.append(helper.make_tensor_value_info(name, _type(dtype), shape, about))
         return name
 
+    def column_input(self, name: str, dtype: Any, about: str, width: int | None = None) -> str:
+        """Add the input of a table's column, and return it as a matrix. Without a ``width``, it comes as a vector."""
+        if width is None:
+            return self("Unsqueeze", self.input(name, dtype, [ROWS], about), [1])
+        return self.input(name, dtype, [ROWS, width], about)
+
     def output(self, value: str, name: str, dtype: Any, shape: list[Any]) -> None:
         """It gives way to an input of the same name."""
-        while name in (own.name for own in self.inputs):
+        while name in (given.name for given in self.inputs):
             name = f"output_{name}"
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, _type(dtype), shape))
@@ -55,8 +71,9 @@ class Graph:
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """An input that is not a name is a constant."""
-        names = [own if isinstance(own, str) else self.constant(own) for own in inputs]
-        self.nodes.append(helper.make_node(operator, names, [name := next(self.names)], **attributes))
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        name = next(self.names)
+        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
     def cast(self, value: Any, dtype: Any = np.float64) -> str:
@@ -66,7 +83,7 @@ class Graph:
         return self("ReduceSum", value, [1])
 
     def zeros(self, like: str, width: int) -> str:
-        """With as many rows."""
+        """Return zeros, with as many rows."""
         shape = self("Concat", self("Shape", like, end=1), [width], axis=0)
         return self("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1)))
 
@@ -74,13 +91,11 @@ class Graph:
         return helper.make_graph(self.nodes, next(self.names), self.inputs, self.outputs, self.constants)
 
     def as_model(self, properties: dict[str, str]) -> Any:
-        versions = [helper.make_opsetid(*own) for own in _OPSETS.items()]
+        versions = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
         about = {"producer_name": "rpdask", "producer_version": __version__, "ir_version": _IR_VERSION}
-        helper.set_model_props(model := helper.make_model(self.finished(), opset_imports=versions, **about), properties)
+        model = helper.make_model(self.finished(), opset_imports=versions, **about)
+        helper.set_model_props(model, properties)
         return model
-
-
-_ALWAYS_DENSE = 2**20  # entries of a matrix: a plain product is then the faster, whatever share is zero
 
 
 class GraphRows(NamedTuple):
@@ -90,7 +105,7 @@ class GraphRows(NamedTuple):
     """Of sparse rows: each value's column. Rows are filled up to one length with zeros."""
 
     def for_each(self, graph: Graph, of_columns: Array) -> Any:
-        """For each value, its column's entry."""
+        """Return for each value, its column's entry."""
         return graph("Gather", of_columns, self.indices) if self.indices else of_columns
 
     def dense(self, graph: Graph) -> "GraphRows":
@@ -107,15 +122,17 @@ def _added(graph: Graph, values: str, columns: str, width: int) -> str:
 
 
 def _stored(matrix: Array) -> Array:
-    """In half the bytes, if that loses nothing."""
+    """Return the matrix in half the bytes, if that loses nothing."""
     with np.errstate(over="ignore"):
-        return narrow if np.array_equal(narrow := matrix.astype(np.float32), matrix) else matrix
+        narrow = matrix.astype(np.float32)
+    return narrow if np.array_equal(narrow, matrix) else matrix
 
 
 def times(graph: Graph, rows: GraphRows, matrix: Matrix) -> str:
     """``matrix`` has a line for each of the rows' columns."""
     if sp.issparse(matrix):
-        most = int(np.diff((matrix := sp.csr_array(matrix)).indptr).max(initial=1))
+        matrix = sp.csr_array(matrix)
+        most = int(np.diff(matrix.indptr).max(initial=1))
         if np.prod(matrix.shape) > _ALWAYS_DENSE and 2 * most < matrix.shape[1]:
             return _times_sparse(graph, rows, matrix, most)
         check_size(4 * np.prod(matrix.shape))
@@ -130,27 +147,18 @@ def _times_sparse(graph: Graph, rows: GraphRows, matrix: Matrix, most: int) -> s
     """Each value is spread over the few entries of its line."""
     check_size(8 * matrix.shape[0] * most)
     filled = np.arange(most) < np.diff(matrix.indptr)[:, None]
-    places, entries = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
-    places[filled], entries[filled] = matrix.indices, matrix.data
+    targets = np.zeros(filled.shape, np.int32)
+    entries = np.zeros(filled.shape)
+    targets[filled] = matrix.indices
+    entries[filled] = matrix.data
     products = graph("Mul", graph("Unsqueeze", rows.values, [2]), graph.cast(rows.for_each(graph, _stored(entries))))
-    columns = graph("Expand", rows.for_each(graph, places), graph("Shape", products))
+    columns = graph("Expand", rows.for_each(graph, targets), graph("Shape", products))
     return _added(graph, graph("Flatten", products), graph("Flatten", columns), matrix.shape[1])
-
-
-INPUTS = ("auto", "columns", "features", "dense", "sparse")
-ROWS = "rows"
-_WIDEST_DENSE = 10_000  # features. Wider data is nearly always sparse.
-_ABOUT = {
-    "number": "NaN if missing",
-    "date": "days since 1970; NaN if missing",
-    "list": "",
-    "text": "trimmed; empty if missing",
-}
 
 
 def input_rows(model: Model, inputs: str, graph: Graph) -> GraphRows:
     """A frame of nothing but numbers stays the matrix that it was given as."""
-    is_table = "columns" in model.schema and "from_frame" not in model.schema
+    is_table = model.schema.columns and not model.schema.from_frame
     if inputs == "columns" or (inputs == "auto" and is_table):
         return _from_columns(model, graph)
     if inputs == "dense" or (inputs != "sparse" and model.n_features <= _WIDEST_DENSE):
@@ -163,31 +171,7 @@ def input_rows(model: Model, inputs: str, graph: Graph) -> GraphRows:
 
 
 def _from_columns(model: Model, graph: Graph) -> GraphRows:
-    for column in (own for own in model.encoder.columns if own["kind"] not in _ABOUT):
-        how = "split into words and hashed" if column["kind"] == WORDS else "hashed, since it has many values"
-        raise InputError(
-            f"The column {column['name']!r} is {how}, which ONNX's operators cannot do. Export with "
-            "`inputs='features'`, and give that graph the rows of rpdask.encode(model, table)."
-        )
-    values, indices = zip(
-        *(_entries(column, graph) for column in model.encoder.columns if column["width"]), strict=True
-    )
+    entries = [column.onnx_entries(graph) for column in model.encoder.columns if column.width]
+    values, indices = zip(*entries, strict=True)
     rows = GraphRows(graph("Concat", *values, axis=1), model.n_features, graph("Concat", *indices, axis=1))
     return rows if model.encoder.sparse else rows.dense(graph)
-
-
-def _entries(column: Column, graph: Graph) -> tuple[str, str]:
-    """Its values, and their features."""
-    kind, name, first = column["kind"], column["name"], column["first"]
-    if kind == "text":
-        levels, places = zip(*(level_places(column) or {"": -1}).items(), strict=True)  # the operator needs a key
-        cells = graph("Unsqueeze", graph.input(name, str, [ROWS], _ABOUT[kind]), [1])
-        found = graph(
-            "LabelEncoder", cells, domain="ai.onnx.ml", keys_strings=levels, values_int64s=places, default_int64=-1
-        )
-        return graph.cast(graph("GreaterOrEqual", found, 0)), graph("Add", graph("Max", found, 0), first)
-    values = graph.input(name, float, [ROWS, column["width"]] if kind == "list" else [ROWS], _ABOUT[kind])
-    values = values if kind == "list" else graph("Unsqueeze", values, [1])
-    if "fill" in column:
-        values = graph("Where", graph("IsNaN", values), float(column["fill"]), values)
-    return values, graph("Expand", first + np.arange(column["width"]), graph("Shape", values))

@@ -19,13 +19,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from rpdask.encoding.names import ColumnName, find_column, folded, natural_order
+from rpdask.encoding.schema import Schema
 from rpdask.encoding.targets import text_array
 from rpdask.errors import InputError, extra, is_failed_transfer
 from rpdask.native.jit import Array
 from rpdask.native.matrices import by_rows, look_logged
 from rpdask.readers.matrices.arrays import MatrixFile, RowSlice, Stream, compressed_rows, dense_slices, oriented
 from rpdask.readers.matrices.mtx import first_values, read_matrix_market
-from rpdask.readers.options import Options, Reading
+from rpdask.readers.options import Options, Purpose, Reading
 from rpdask.readers.text import read_all
 from rpdask.store.ownership import is_ours
 from rpdask.store.paths import open_zarr
@@ -160,9 +161,10 @@ def _decoded(values: Array) -> Array:
 
 def annotated_matrix(data: AnnDataView, reading: Reading, portable: _Portable = lambda X: X) -> MatrixFile:
     """Return the chosen matrix, with the columns of ``obs`` that the options or else the training schema name."""
-    options, trained = reading.options, reading.trained
+    options = reading.options
+    trained = options.trained
     options.check_used(OPTIONS, "AnnData")
-    X, schema = chosen_matrix(data, options, trained)
+    X, schema = chosen_matrix(data, options)
     obs = data.obs.rename(columns=str)
     names = list(obs.columns)
 
@@ -171,34 +173,34 @@ def annotated_matrix(data: AnnDataView, reading: Reading, portable: _Portable = 
             return names[find_column(given, names)]
         return in_training if in_training in names else None
 
-    label = column(options.label, trained.get("label"))
-    ids = column(options.id, trained.get("id"))
-    weight = column(options.weight, None if trained.get("predicting") else trained.get("weight"))
-    keep = list(filter(None, map(column, options.keep))) or [name for name in trained.get("keep", []) if name in names]
+    label = column(options.label, trained.label)
+    ids = column(options.id, trained.id)
+    weight = column(options.weight, None if options.purpose is Purpose.PREDICTING else trained.weight)
+    keep = list(filter(None, map(column, options.keep))) or [name for name in trained.keep if name in names]
     vectors: dict[Hashable, Array] = {name: _unmasked(_obs_values(obs[name])) for name in keep}
     vectors[ID] = text_array(list(map(str, obs[ids] if ids else obs.index)))
     rows, shape, dtype, sparse = _open_matrix(X, portable)
-    width = len(schema["feature_names"]) if "feature_names" in schema else shape[-1]
+    width = shape[-1] if schema.feature_names is None else len(schema.feature_names)
     if shape != (len(obs), width):
         raise InputError(f"Its matrix is {shape}, but it describes {len(obs):,} rows and {width:,} columns.")
-    schema |= {"label": label, "id": ids, "keep": keep} | ({"weight": weight} if weight else {})
+    schema = replace(schema, label=label, id=ids, keep=keep, weight=weight)
     vectors |= {role: _obs_values(obs[name]) for role, name in ((Role.LABELS, label), (Role.WEIGHTS, weight)) if name}
     return MatrixFile(rows, shape, dtype, sparse, vectors=vectors, schema=schema)
 
 
-def chosen_matrix(data: AnnDataView, options: Options, trained: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def chosen_matrix(data: AnnDataView, options: Options) -> tuple[Any, Schema]:
     """Return the layer that the options or else the training schema name, and the schema of its columns."""
-    layer = options.layer or trained.get("layer")
+    layer = options.layer or options.trained.layer
     key = layer or "X"
     if key not in data.layers:
         raise InputError(f"It has no AnnData matrix {key!r}. With `layer`, choose from: {', '.join(data.layers)}.")
     X = data.matrix_of(key)
     if key.startswith(_OBSM):
-        return X.to_numpy() if hasattr(X, "columns") else X, {"layer": layer}
+        return X.to_numpy() if hasattr(X, "columns") else X, Schema(layer=layer)
     var = data.var_of(key)
     texts = {str(name): column.to_numpy(str) for name, column in var.items() if column.dtype.kind not in "biuf"}
-    names = _gene_names({"index": var.index.to_numpy(str), **texts}, options, trained)
-    return X, {"feature_names": names, "layer": layer, **_units(_first_values(X))}
+    names = _gene_names({"index": var.index.to_numpy(str), **texts}, options)
+    return X, _with_units(Schema(feature_names=names, layer=layer), _first_values(X))
 
 
 def _first_values(X: Any) -> Array:
@@ -247,19 +249,24 @@ def _unmasked(values: Array) -> Array:
     return np.ma.filled(values.astype(float), np.nan)
 
 
-def _gene_names(columns: Mapping[str, Array], options: Options, trained: dict[str, Any]) -> Array:
+def _gene_names(columns: Mapping[str, Array], options: Options) -> Array:
     """Return the column that the user chose; else the one with most of the training names; else the first."""
     if options.var_names is not None:
         return list(columns.values())[find_column(options.var_names, list(columns))]
-    known = set(map(folded, trained.get("feature_names", ())))
+    known = set(map(folded, _trained_names(options)))
     return max(columns.values(), key=lambda names: len(known.intersection(map(folded, names))) if known else 0)
 
 
-def _units(values: Array) -> dict[str, bool]:
-    """Return what a schema says of these values: whether they are counts, and if not, whether they are logged."""
+def _trained_names(options: Options) -> Array:
+    names = options.trained.feature_names
+    return np.empty(0, str) if names is None else names
+
+
+def _with_units(schema: Schema, values: Array) -> Schema:
+    """Note whether these values are counts, and if not, whether they are logged."""
     if ((values >= 0) & (values == np.rint(values))).all():
-        return {"counts": True}
-    return {"counts": False, "logged": look_logged(values) or bool(values.min() < 0)}
+        return replace(schema, counts=True)
+    return replace(schema, counts=False, logged=look_logged(values) or bool(values.min() < 0))
 
 
 def is_10x(path: Source) -> bool:
@@ -282,7 +289,7 @@ def read_10x(folder: Source, reading: Reading) -> list[MatrixFile]:
         ids, symbols, kinds = np.array([(row[0], row[:2][-1], row[:3][-1]) for row in _read_tsv(features)]).T
         barcodes = np.array([row[0] for row in _read_tsv(files["barcodes"])])
         matrix = read_matrix_market(files["matrix"], transposing, barcodes, _10x_names(ids, symbols, reading))
-        matrix.schema.update(_units(first_values(files["matrix"])))
+        matrix = replace(matrix, schema=_with_units(matrix.schema, first_values(files["matrix"])))
         matrices.append(_only_genes(matrix, kinds, reading))
     return matrices
 
@@ -302,7 +309,7 @@ def _read_tsv(path: Source) -> list[list[str]]:
 
 
 def _10x_names(ids: Array, symbols: Array, reading: Reading) -> Array:
-    return _gene_names({"gene_symbols": symbols, "gene_ids": ids}, reading.options, reading.trained)
+    return _gene_names({"gene_symbols": symbols, "gene_ids": ids}, reading.options)
 
 
 def _read_10x_group(group: Any, reading: Reading, portable: _Portable) -> MatrixFile:
@@ -317,19 +324,20 @@ def _read_10x_group(group: Any, reading: Reading, portable: _Portable) -> Matrix
         raise InputError(f"Its matrix is {shape}, but it has {len(barcodes):,} barcodes and {len(names):,} features.")
     values, indices = portable(group["data"]), portable(group["indices"])
     rows = compressed_rows(values, indices, group["indptr"], shape=shape, by_row=True)
-    schema = {"feature_names": names, **_units(group["data"][:_SAMPLED_VALUES])}
+    schema = _with_units(Schema(feature_names=names), group["data"][:_SAMPLED_VALUES])
     matrix = MatrixFile(rows, shape, np.float64, sparse=True, vectors={ID: barcodes}, schema=schema)
     return _only_genes(matrix, text("features/feature_type", "gene_names"), reading)
 
 
 def _only_genes(matrix: MatrixFile, kinds: Array, reading: Reading) -> MatrixFile:
     """Drop antibodies and guides, unless the model was trained on them: they would distort each cell's total."""
-    names = matrix.schema["feature_names"]
+    names = matrix.schema.feature_names
+    assert names is not None
     genes = kinds == _GENES
-    kept = genes | (np.isin(names, reading.trained.get("feature_names", ())) & ~np.isin(names, names[genes]))
+    kept = genes | (np.isin(names, _trained_names(reading.options)) & ~np.isin(names, names[genes]))
     if not genes.any() or kept.all():
         return matrix
     reading.note(f"only genes are read: {(~kept).sum():,} features are {', '.join(np.unique(kinds[~kept]))}")
-    schema = matrix.schema | {"feature_names": names[kept]}
+    schema = replace(matrix.schema, feature_names=names[kept])
     take_columns = itemgetter(np.s_[:, np.flatnonzero(kept)])
     return replace(matrix, shape=(matrix.shape[0], int(kept.sum())), schema=schema, steps=(take_columns,))

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, check_shape, csr, float_type, rows_in, sparse_edges
@@ -47,7 +48,7 @@ class MatrixFile:
     sparse: bool
     vectors: dict[Hashable, Array] = field(default_factory=dict)
     """Labels, weights, ids and kept columns, as a `Table` names them."""
-    schema: dict[str, Any] = field(default_factory=dict)
+    schema: Schema = NO_SCHEMA
     steps: tuple[Callable[[Matrix], Matrix], ...] = ()
     """What is done to each block."""
 

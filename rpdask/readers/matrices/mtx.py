@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from rpdask.encoding.schema import Schema
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.readers.matrices.arrays import Entries, MatrixFile, dense_slices, load_slices, oriented, rows_from_entries
@@ -85,7 +86,7 @@ def read_matrix_market(
         n_rows, n_columns, n_entries, form, field, symmetry = scipy.io.mminfo(io.StringIO(header))
     except (ValueError, StopIteration, OverflowError) as error:
         raise InputError(f"Its Matrix Market header is damaged ({error}).") from error
-    transpose = reading.options.transpose or reading.trained.get("transpose", False)
+    transpose = reading.options.transpose or reading.trained.transpose
     shape = oriented((n_rows, n_columns), transpose)
     if field == "complex" or shape[0] > _MAX_ROWS:
         raise InputError(f"It holds complex numbers, or claims more than {_MAX_ROWS:,} rows.")
@@ -96,10 +97,10 @@ def read_matrix_market(
         )
     if form == "array":
         rows = partial(_dense_rows, path, transpose)
-        return MatrixFile(rows, shape, np.float64, sparse=False, schema={"transpose": transpose})
+        return MatrixFile(rows, shape, np.float64, sparse=False, schema=Schema(transpose=transpose))
     file = _CoordinateFile(path, n_header_lines, n_entries, field != "pattern", symmetry, transpose)
     vectors: dict[Hashable, Array] = {} if ids is None else {ID: ids}
-    schema = {"transpose": transpose} if names is None else {"feature_names": names}
+    schema = Schema(transpose=transpose) if names is None else Schema(feature_names=names)
     return MatrixFile(partial(file.rows, shape), shape, np.float64, sparse=True, vectors=vectors, schema=schema)
 
 

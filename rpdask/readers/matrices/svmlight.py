@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from rpdask.encoding.schema import Schema
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix, compiled, inlined
 from rpdask.native.matrices import csr, slice_rows
@@ -264,7 +265,7 @@ def read_svmlight(paths: list[Source], reading: Reading) -> Table:
             "as .npy, and use `kernel='precomputed'`."
         )
     ranges = list(chain.from_iterable(of_each(split_file, paths).values()))
-    results = reading.spool(_parse_range, [(text_range, reading.tagged) for text_range in ranges])
+    results = reading.spill(_parse_range, [(text_range, reading.options.tagged) for text_range in ranges])
     n_lines, n_rows = Counter[Source](), Counter[Source]()
     index_base, max_index = 1, 0
     batches: list[tuple[tuple[int, int], tuple[Any, int]]] = []
@@ -281,5 +282,5 @@ def read_svmlight(paths: list[Source], reading: Reading) -> Table:
     n_features = max(1, max_index + 1 - index_base)
     read = partial(_read_batch, index_base, n_features)
     pieces = [Piece(height, read, file, index, n_entries) for (height, n_entries), (file, index) in batches]
-    schema = {"index_base": index_base}
+    schema = Schema(index_base=index_base)
     return Table(n_features, np.dtype(np.float64), True, pieces, {Role.LABELS: None}, schema, n_rows)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from rpdask.encoding.columns import PLAIN
 from rpdask.encoding.names import MISSING
 from rpdask.encoding.targets import bad_weight, text_array
 from rpdask.errors import InputError
@@ -24,7 +25,6 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, float_type
 
 TEXT = "text"
-PLAIN = "decimal point"
 _DECIMAL_COMMA = "decimal comma"
 _THOUSANDS = "commas between thousands"
 NUMBERS = PLAIN, _DECIMAL_COMMA, _THOUSANDS

@@ -63,7 +63,7 @@ def _sniff_layout(head: str, reading: Reading) -> _CsvLayout:
     separator = _best_separator(tables, known)
     rows = tables[separator]
     _, width = _usual_width(rows)
-    if width == 1 and len(reading.trained.get("columns", [])) != 1:
+    if width == 1 and len(reading.trained.columns) != 1:
         raise InputError(
             "No comma, semicolon, tab or bar separates its columns, and it is in no other format that rpdask reads."
         )

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from rpdask.encoding.columns import Categorical, Column, Words
 from rpdask.encoding.names import ColumnName, find_column, folded, match
+from rpdask.encoding.schema import Schema
 from rpdask.errors import InputError
-from rpdask.readers.options import Options, Reading, folder_keys
+from rpdask.readers.options import Options, Purpose, Reading, folder_keys
 from rpdask.store.remote_sources import Source
 
 HEAD_ROWS = 1000  # enough to guess the columns' kinds, which the full read then checks
@@ -124,33 +126,36 @@ class Roles(NamedTuple):
     features: list[int]
     categorical: list[int]
     words: list[int]
-    trained: dict[int, dict[str, Any]]
-    """The training file's description of each feature column that it had."""
+    trained: dict[int, Column]
+    """For each feature, the training file's column, if it had one."""
     finds_ids: bool = False
     """Whether features that only count or name the rows are to be taken out."""
 
-    def remembered(self, names: Sequence[str]) -> dict[str, Any]:
-        """Return the schema's fields by which a second file gets the same roles."""
+    def schema(self, frame: Frame) -> Schema:
+        """Return a schema by which a second file gets the same roles."""
+        names = frame.names
         used = {self.label, self.id, self.weight, *self.keep, *self.features}
-        fields = {
-            "label": None if self.label is None else names[self.label],
-            "id": None if self.id is None else names[self.id],
-            "keep": [names[index] for index in self.keep],
-            "drop": [name for index, name in enumerate(names) if index not in used],
-            "header": list(names),
-        }
-        return fields if self.weight is None else fields | {"weight": names[self.weight]}
+        return Schema(
+            header=list(names),
+            headless=frame.headless,
+            label=None if self.label is None else names[self.label],
+            id=None if self.id is None else names[self.id],
+            weight=None if self.weight is None else names[self.weight],
+            keep=[names[index] for index in self.keep],
+            drop=[name for index, name in enumerate(names) if index not in used],
+        )
 
 
-def headers_like(trained: dict[str, Any]) -> list[list[str]]:
+def headers_like(trained: Schema) -> list[list[str]]:
     """Return the training file's header; the same without its label; and without its weight too."""
-    optional = [trained.get("label"), trained.get("weight")]
-    return [[name for name in trained.get("header", []) if name not in optional[:count]] for count in range(3)]
+    optional = [trained.label, trained.weight]
+    return [[name for name in trained.header if name not in optional[:count]] for count in range(3)]
 
 
-def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Roles:
+def assign_roles(frame: Frame, options: Options) -> Roles:
     """Give each column the role that the options say, or else the one that it had in training."""
     names = frame.names
+    trained = options.trained
     indices = {key: index for normalise in (folded, str) for index, key in enumerate(map(normalise, names))}
 
     def find(given: ColumnName | None, in_training: str | None) -> int | None:
@@ -162,10 +167,10 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
         return [index for index in (find(None, name) for name in trained_names) if index is not None]
 
     has_no_id = folded(options.id or "") == _NO_ID and _NO_ID not in indices
-    label = find(options.label, trained.get("label"))
-    ids = find(None if has_no_id else options.id, trained.get("id"))
-    weight = find(options.weight, trained.get("weight"))
-    keep = [find_column(name, names) for name in options.keep] or find_trained(trained.get("keep", []))
+    label = find(options.label, trained.label)
+    ids = find(None if has_no_id else options.id, trained.id)
+    weight = find(options.weight, trained.weight)
+    keep = [find_column(name, names) for name in options.keep] or find_trained(trained.keep)
     drop = [find_column(name, names) for name in options.drop]
     categorical = [find_column(name, names) for name in options.categorical]
     words = [find_column(name, names) for name in options.text]
@@ -179,9 +184,9 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
         raise InputError("Two kept columns have the same name. Rename one, or keep only one.")
 
     # These are features even if they are also the id or kept.
-    required = {*words, *find_trained(column["name"] for column in trained.get("columns", []))}
+    required = {*words, *find_trained(column.name for column in trained.columns)}
     excluded = {label, weight, *drop} | ({ids, *keep} - required)
-    if options.weight is None and (weight in drop or trained.get("predicting")):
+    if options.weight is None and (weight in drop or options.purpose is Purpose.PREDICTING):
         weight = None
     unnamed = [j for j, name in enumerate(map(folded, names)) if name in _INDEX_NAMES or (j == 0 and not name)]
     assigned = {*excluded, *required, *categorical}
@@ -189,7 +194,7 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
     excluded.update(row_names)
     if ids is None and row_names:
         ids = row_names[0]
-    features, described = _match_features(frame, [j for j in range(len(names)) if j not in excluded], trained)
+    features, described = _match_features(frame, [j for j in range(len(names)) if j not in excluded], options)
     if lacking := frame.lacking.keys() & {label, weight, *keep, *features}:
         index = next(iter(lacking))
         advice = " Use `drop`." if index in features else ""
@@ -200,24 +205,23 @@ def assign_roles(frame: Frame, options: Options, trained: dict[str, Any]) -> Rol
         weight=weight,
         keep=keep,
         features=features,
-        categorical=categorical + [j for j, column in described.items() if column["kind"] in ("text", "hashed")],
-        words=words + [j for j, column in described.items() if column["kind"] == "words"],
+        categorical=categorical + [j for j, column in described.items() if isinstance(column, Categorical)],
+        words=words + [j for j, column in described.items() if isinstance(column, Words)],
         trained=described,
         finds_ids=not (trained or has_no_id),
     )
 
 
-def _match_features(
-    frame: Frame, features: list[int], trained: dict[str, Any]
-) -> tuple[list[int], dict[int, dict[str, Any]]]:
+def _match_features(frame: Frame, features: list[int], options: Options) -> tuple[list[int], dict[int, Column]]:
     """Return the features in the training file's order, and its descriptions. Without names, they go by position."""
     names = frame.names
-    wanted = trained.get("columns", [])
-    if (trained.get("headless") or (frame.headless and frame.typed)) and list(names) not in headers_like(trained):
+    trained = options.trained
+    wanted = trained.columns
+    if (trained.headless or (frame.headless and frame.typed)) and list(names) not in headers_like(trained):
         return features, dict(zip(features, wanted, strict=True)) if len(wanted) == len(features) else {}
-    pairs = match((names[index] for index in features), (column["name"] for column in wanted))
+    pairs = match((names[index] for index in features), (column.name for column in wanted))
     described = {features[number]: wanted[pairs[number]] for number in sorted(pairs, key=pairs.__getitem__)}
-    if described and not trained.get("appending"):
+    if described and options.purpose is not Purpose.APPENDING:
         return list(described), described
-    new = [index for index in features if index not in described and names[index] not in trained.get("drop", [])]
+    new = [index for index in features if index not in described and names[index] not in trained.drop]
     return [*described, *new], described

@@ -8,11 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from rpdask.encoding.schema import alignment, joint_width
-from rpdask.engine.outputs import Taking, measured_row_bytes
+from rpdask.encoding.alignment import alignment, joint_width
+from rpdask.engine.outputs import PendingTake, measured_row_bytes
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
+from rpdask.engine.targets import Classes
 from rpdask.errors import InputError
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array, Matrix
@@ -93,7 +94,7 @@ def class_statistics(
     with_columns: bool = False,
     with_sample: bool = False,
     earlier: ClassStatistics | None = None,
-    beside: Taking | None = None,
+    beside: PendingTake | None = None,
 ) -> ClassStatistics:
     """Take the moments under each of ``maps``, which give dense rows of one width, and merge any ``earlier`` ones."""
     width = maps[0].width
@@ -165,5 +166,5 @@ def with_more_classes(data: Rows, known: Array, more: Array) -> tuple[Rows, Arra
     if any(names.dtype.kind == "U" for names in (known, present, more) if len(names)):
         known, present, more = (names.astype(str) for names in (known, present, more))
     classes = np.unique(np.concatenate([names for names in (known, present, more) if len(names)]))
-    labels = data.labelled.among(classes, np.searchsorted(classes, present))
+    labels = Classes.among(data.labelled, classes, np.searchsorted(classes, present))
     return replace(data, labels=labels), np.searchsorted(classes, known)

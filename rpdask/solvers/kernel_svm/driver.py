@@ -296,7 +296,7 @@ def _from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Suppo
     order = np.argsort(model.support)
     if not len(order) or model.support.max() >= data.n_given:
         return None
-    rows = data.own_numbers(model.support[order])
+    rows = data.chosen_numbers(model.support[order])
     if rows[-1] >= data.n_rows or not np.array_equal(data.given_numbers(rows), model.support[order]):
         return None
     X, y, weights = take(data, rows)

@@ -84,17 +84,16 @@ class LinearDriver:
         schedule = self.schedule
         data = self.shards.data
         key = stream(self.shards.seed, "working set", self.rounds.number)
-        groups = schedule.groups(self.shards.n_threads)
+        unsolved = np.flatnonzero(state.unsolved).tolist()
         shares = schedule.sampled_shares()
-        selection = solve.Selection(state.problem, groups, shares, data.sparse, key, schedule.takes_inactive_rows)
-        seconds = (self.rounds.deadline - monotonic()) / ceil(len(groups) / self.shards.n_threads)
-        tasks: dict[range, Any] = {group: solve.WorkingSetTask.of(state, group, seconds, key) for group in groups}
-        n_rows = sum((shares * state.n_active)[group.start] for group in groups)
+        selection = solve.Selection(state.problem, unsolved, shares, data.sparse, key, schedule.takes_inactive_rows)
+        seconds = (self.rounds.deadline - monotonic()) / ceil(len(unsolved) / self.shards.n_threads)
+        tasks: dict[int, Any] = {index: solve.WorkingSetTask.of(state, index, seconds, key) for index in unsolved}
 
-        answers, updates = self.shards.gather(selection, data.row_bytes * n_rows, tasks)
+        answers, updates = self.shards.gather(selection, data.row_bytes * (shares @ state.n_active), tasks)
         if any(answer.is_inseparable for answer in answers):
             raise not_separable()
-        solve.take_answers(state, dict(zip(groups, answers, strict=True)), schedule.capacity)
+        solve.take_answers(state, dict(zip(unsolved, answers, strict=True)), schedule.capacity)
         if state.admm:
             admm.take_weights(state, state.admm)
         schedule.note_solve()

@@ -60,7 +60,8 @@ class LinearModel:
             solutions = self._solve(data, costs, rounds, starts)
         results = []
         for first, solution in zip(compressed, solutions, strict=True):
-            head = Head(data.labelled.classes, LinearScores(solution.weights, solution.intercepts), tagged=data.tagged)
+            scores = LinearScores(solution.weights, solution.intercepts)
+            head = Head(data.labelled.classes, scores, tagged=data.labelled.is_multilabel)
             model = linear_model(data.n_features, data.schema, () if self.refining_rounds else self.maps, head)
             facts = {"duality_gap": float(solution.gap), "history": rounds.history}
             updating = {"weights": first.weights, "intercepts": first.intercepts} if self.maps else None

@@ -252,9 +252,9 @@ class Softmax(NamedTuple):
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
         beta = -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
-        own_class = np.arange(len(y)), slice(None), y.ravel()
-        beta[own_class] = 0
-        beta[own_class] = -beta.sum(axis=2)
+        true_class = np.arange(len(y)), slice(None), y.ravel()
+        beta[true_class] = 0
+        beta[true_class] = -beta.sum(axis=2)
         return beta.reshape(scores.shape)
 
     def balancing_factors(self, class_sums: Array) -> Array:

@@ -65,20 +65,18 @@ class Problem:
         """Each problem's cost of an average row."""
         return (self.class_masses * self.class_costs).sum(axis=0) / self.n_rows
 
-    def columns_of(self, problems: range) -> slice:
+    def columns_of(self, index: int) -> slice:
         size = self.loss.columns_a_problem
-        return slice(problems.start * size, problems.stop * size)
+        return slice(index * size, (index + 1) * size)
 
-    def only(self, problems: range) -> "Problem":
-        """Return a batch of these problems alone."""
-        chosen = slice(problems.start, problems.stop)
-        masses = np.broadcast_to(self.class_masses, self.class_costs.shape)
+    def only(self, index: int) -> "Problem":
+        """Return a batch of this problem alone."""
         return replace(
             self,
-            loss=self.loss._replace(positives=self.loss.positives[self.columns_of(problems)]),
-            class_costs=self.class_costs[:, problems],
-            class_masses=masses[:, chosen],
-            tags=self.tags[chosen],
+            loss=self.loss._replace(positives=self.loss.positives[self.columns_of(index)]),
+            class_costs=self.class_costs[:, [index]],
+            class_masses=np.broadcast_to(self.class_masses, self.class_costs.shape)[:, [index]],
+            tags=self.tags[index : index + 1],
         )
 
     def sum_columns(self, values: Array) -> Array:

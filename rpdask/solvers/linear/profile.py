@@ -55,7 +55,7 @@ class Profiler:
     def features(self) -> FeatureProfile:
         data = self.data
         share = np.clip(_SAMPLED_ENTRIES // data.n_features, *_SAMPLED_ROWS) / data.n_rows
-        job = _ProfilePass(data.n_features, data.sparse, share, stream(self.shards.seed, "survey"))
+        job = _ProfilePass(data.n_features, data.sparse, share, stream(self.shards.seed, "profile"))
         return self._run(job, FeatureProfile.merged)
 
     @cached_property

@@ -1,7 +1,5 @@
 """When to bound the gap, and when to solve a working set. It counts work and never time, so that a fit repeats."""
 
-from math import ceil
-
 import numpy as np
 
 from rpdask.engine.persist import max_rows_to_solve
@@ -9,7 +7,6 @@ from rpdask.engine.rows import Rows
 from rpdask.native.jit import TINY, Array
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import SolverState
-from rpdask.solvers.linear.working_set.dual_descent import BUNDLE
 from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, is_cheap
 from rpdask.solvers.linear.working_set.solve import ALWAYS_NEWTON
 
@@ -25,7 +22,6 @@ _TALL = 4  # rows a feature, from which samples of the violators find a hard mar
 _FEW = 1 / 4  # of a working set, which then has room for many others
 _FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followed by ADMM, or by a larger solve
 _FIRST_ROUNDS_IF_SPARSE = 30  # of ADMM. Most wide sparse problems end within them, and sooner than by a working set.
-_WORTH_A_BUNDLE = 3  # problems, which take as long one by one, with shrinking
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
 _FALL = 30
@@ -48,14 +44,12 @@ class Schedule:
         self.state = state
         self.capacity = 0
         """The rows of a working set."""
-        self.bundles = False
         self._admm_rounds_owed = 0
         if problem.is_svm:
             self.capacity = working_set_size or min(_quick_to_solve(data), room)
             if data.sparse and min(data.n_rows, data.n_features) > ALWAYS_NEWTON:
                 if room >= data.n_rows and problem.typical_costs.max() * profiler.squared_length <= _LOW_COST:
                     self.capacity = data.n_rows
-                    self.bundles = True
                 else:
                     self._admm_rounds_owed = _FIRST_ROUNDS_IF_SPARSE
         elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, problem.loss.columns_a_problem):
@@ -111,15 +105,6 @@ class Schedule:
         """Return the share of each problem's active rows that its working set takes."""
         room = np.where(self._sample_will_do, self.capacity, self._room)
         return self.state.unsolved * np.minimum(1, room / np.maximum(self.state.n_active, 1))
-
-    def groups(self, n_threads: int) -> list[range]:
-        """Return the problems of each working set. What a bundle leaves unsolved is then solved by itself."""
-        count = self.state.problem.count
-        unsolved = self.state.unsolved
-        if not (self.bundles and not self._n_solves and unsolved.all() and count >= _WORTH_A_BUNDLE * n_threads):
-            return [range(index, index + 1) for index in np.flatnonzero(unsolved)]
-        n_bundles = n_threads * ceil(count / (BUNDLE * n_threads))
-        return [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(count), n_bundles)]
 
     @property
     def takes_inactive_rows(self) -> bool:

@@ -17,7 +17,7 @@ from rpdask.solvers.linear.losses import SmoothLoss, signs_of
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.working_set.compaction import compacted
-from rpdask.solvers.linear.working_set.dual_descent import descend, descend_together
+from rpdask.solvers.linear.working_set.dual_descent import descend
 from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, HingeNewton, smooth_newton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
@@ -55,8 +55,8 @@ class Selection(GatherPass):
     """The pass that picks each working set's rows."""
 
     problem: Problem
-    groups: list[range]
-    """The problems of each working set. Several share one only if it has all rows."""
+    indices: list[int]
+    """Of the problems that get one."""
     shares: Array
     """For each problem, the share of its active rows to take, beside all support vectors."""
     sparse: bool
@@ -72,16 +72,16 @@ class Selection(GatherPass):
         prepare_state(state, len(block.y), self.problem)
         X = rows_as(block.X, self.sparse)
         weights = block.row_weights
-        for group in self.groups:
-            beta = state["beta"][:, self.problem.columns_of(group)]
-            rows = np.flatnonzero(state["active"][:, group.start] | self.all_rows)
-            share = self.shares[group.start]
+        for index in self.indices:
+            beta = state["beta"][:, self.problem.columns_of(index)]
+            rows = np.flatnonzero(state["active"][:, index] | self.all_rows)
+            share = self.shares[index]
             if share < 1:
                 rows = rows[(uniforms(self.key, block.start + rows) < share) | beta[rows].any(axis=1)]
             if len(rows):
                 chosen = X if len(rows) == X.shape[0] else X[shard_block.positions(rows)]
-                y = self.problem.only(group).classes_of(block.y[rows])
-                yield group, _SelectedRows(chosen, block.start + rows, y, weights[rows], beta[rows])
+                y = self.problem.only(index).classes_of(block.y[rows])
+                yield index, _SelectedRows(chosen, block.start + rows, y, weights[rows], beta[rows])
 
 
 @dataclass
@@ -133,8 +133,6 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
     """Return the solver of a working set. Rows that do not fit in one are left to ADMM."""
     if not working_set.problem.is_svm:
         return _by_smooth_newton
-    if working_set.problem.count > 1:
-        return _by_batched_descent
     svm = working_set.svm
     rank = min(svm.shape)
     if rank <= ALWAYS_NEWTON or len(svm.large_columns):
@@ -150,11 +148,6 @@ def _by_smooth_newton(rows: WorkingSet) -> _Solved:
     return _Solved(
         "newton", *smooth_newton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], *start, rows.tol, rows.deadline)
     )
-
-
-def _by_batched_descent(rows: WorkingSet) -> _Solved:
-    signed_costs = signs_of(rows.y, rows.problem.loss.positives) * rows.costs
-    return _Solved("dual_descent", *descend_together(rows.X, signed_costs, rows.tol, rows.deadline, rows.key))
 
 
 def _by_dual_descent(rows: WorkingSet) -> _Solved:
@@ -224,10 +217,10 @@ class WorkingSetTask:
     key: np.uint64
 
     @classmethod
-    def of(cls, state: SolverState, group: range, seconds: float, key: np.uint64) -> "WorkingSetTask":
-        columns = state.problem.columns_of(group)
+    def of(cls, state: SolverState, index: int, seconds: float, key: np.uint64) -> "WorkingSetTask":
+        columns = state.problem.columns_of(index)
         return cls(
-            problem=state.problem.only(group),
+            problem=state.problem.only(index),
             columns=columns,
             weights=state.weights[:, columns],
             intercepts=state.intercepts[columns],
@@ -283,17 +276,17 @@ class WorkingSetTask:
         return answer, MultiplierUpdate(self.columns, rows[changed], solved.beta[changed])
 
 
-def take_answers(state: SolverState, answers: dict[range, Answer], capacity: int) -> None:
+def take_answers(state: SolverState, answers: dict[int, Answer], capacity: int) -> None:
     """Make the solutions the iterate, and set how far from the margin the next active set reaches."""
     norm = state.admm.preconditioner.typical_norm if state.admm else 1.0
     state.class_sums = state.class_sums.copy()
     thresholds = state.shrinking_thresholds = state.shrinking_thresholds.copy()
-    for group, answer in answers.items():
-        columns = state.problem.columns_of(group)
+    for index, answer in answers.items():
+        columns = state.problem.columns_of(index)
         state.weights[:, columns] = answer.weights
         state.intercepts[columns] = answer.intercepts
         state.class_sums[:, columns] += answer.class_sum_changes
-        widening = min(_FULLNESS * capacity / max(state.n_active[group.start], 1), _MOST_WIDENING)
-        to_fill = min(thresholds[group.start] * widening**2, _FARTHEST**2 / norm)
+        widening = min(_FULLNESS * capacity / max(state.n_active[index], 1), _MOST_WIDENING)
+        to_fill = min(thresholds[index] * widening**2, _FARTHEST**2 / norm)
         to_move = (_NEXT_MOVE * min(answer.movement, 1.0)) ** 2 / norm
-        thresholds[group] = max(to_move, to_fill)
+        thresholds[index] = max(to_move, to_fill)

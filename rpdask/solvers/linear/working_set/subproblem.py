@@ -20,7 +20,7 @@ _DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and 
 _LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
 _ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
 _LEAST_LENGTH = 1e-15  # of a squared length: what centring can lose to rounding
-COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
+_COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
 _LEVEL = 1e-9  # of the least cost: a slope that counts as zero
 _TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
 
@@ -116,7 +116,7 @@ class Subproblem:
         if mass <= 0:
             return 1.0
         row_gaps = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
-        gap = row_gaps.sum() + 0.5 * np.square(w - dual_w).sum() + COST_OF_BALANCE * abs(balance)
+        gap = row_gaps.sum() + 0.5 * np.square(w - dual_w).sum() + _COST_OF_BALANCE * abs(balance)
         return float(gap / max(mass - 0.5 * dual_w @ dual_w, mass / 2, TINY))
 
     def hulls_touch(self, alpha: Array, dual_w: Array, balance: float) -> bool:
@@ -129,7 +129,7 @@ class Subproblem:
         kinks = self.signs - self.scores(solution.w, 0.0)
         if not self.has_hard_margin:
             first_slope = -self.held_balance - self.costs[self.signs > 0].sum()
-            return solution._replace(b=lowest_among(kinks, self.costs, first_slope, solution.b))
+            return solution._replace(b=_lowest_among(kinks, self.costs, first_slope, solution.b))
         low = kinks[self.signs > 0].max(initial=-np.inf)
         high = kinks[self.signs < 0].min(initial=np.inf)
         return solution._replace(b=float(low + high) / 2) if np.isfinite([low, high]).all() else solution
@@ -141,7 +141,7 @@ class Subproblem:
         return solution._replace(b=solution.b - self.centre @ solution.w)
 
 
-def lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: float) -> float:
+def _lowest_among(kinks: Array, rises: Array, first_slope: float, otherwise: float) -> float:
     """Return where a function is least whose slope rises at each kink, if it has such a point."""
     order = np.argsort(kinks)
     rounding = _LEVEL * rises.min()

@@ -27,7 +27,7 @@ from rpdask.runtime.graph import Graph, call, literal
 SPLITS_OF_A_CHUNK = 4  # a few large chunks still fill the cores, and no chunk is sent to many workers
 
 
-class Column(ABC):
+class RowSource(ABC):
     n_rows: int
     row_bytes: float | None = None
     """The mean size of a row, where that is known without computing."""
@@ -43,7 +43,7 @@ class Column(ABC):
         """A graph node that gives these rows, or something with their ``blocks()``."""
 
     def graph(self) -> Graph:
-        """The tasks that parts refer to."""
+        """Return the tasks that parts refer to."""
         return {}
 
     def edges(self, rows: int) -> list[int]:
@@ -51,17 +51,18 @@ class Column(ABC):
         return [*range(0, self.n_rows, rows), self.n_rows]
 
     def n_entries(self, start: int, stop: int) -> int | None:
-        """Of these sparse rows, where that is known without reading them. Repeated ones may count twice."""
+        """Return those of these sparse rows, if known without reading them. Repeated ones may count twice."""
         return None
 
-    def in_small_blocks(self) -> "Column":
+    def in_small_blocks(self) -> "RowSource":
         """For a pass to which a block costs nothing of itself: rows that must be read are used while in the cache."""
         return self
 
 
-class InMemory(Column):
+class InMemory(RowSource):
     def __init__(self, values: Matrix) -> None:
-        self.values, self.n_rows = values, values.shape[0]
+        self.values = values
+        self.n_rows = values.shape[0]
         self.row_bytes = size_of(values) / max(self.n_rows, 1)
         self.dtype = object if values.dtype.kind in "UO" else values.dtype
 
@@ -77,25 +78,26 @@ def _blocks(part: Any) -> Iterator[Matrix]:
     return part.blocks() if hasattr(part, "blocks") else split_rows(part)
 
 
-def placed_blocks(part: Any) -> Iterator[tuple[slice, Matrix]]:
-    """Each block of a part, with its place in it."""
+def blocks_with_rows(part: Any) -> Iterator[tuple[slice, Matrix]]:
+    """Yield each block of a part, after its rows in it."""
     stop = 0
     for block in _blocks(part):
-        start, stop = stop, stop + block.shape[0]
+        start = stop
+        stop = stop + block.shape[0]
         yield slice(start, stop), block
         del block  # as in every loop over blocks: or two would be in memory while the next is read
 
 
 def picked(part: Any, rows: Array) -> Iterator[Matrix]:
-    """These sorted rows of a part. A store reads only the chunks that hold them."""
+    """Yield these sorted rows of a part. A store reads only the chunks that hold them."""
     return part.pick(rows) if hasattr(part, "pick") else picked_rows(_blocks(part), rows)
 
 
 @dataclass
-class Converted(Column):
+class Converted(RowSource):
     """Another column, passed through ``convert(rows, argument)``."""
 
-    column: Column
+    column: RowSource
     convert: Any
     argument: Any
     dtype: Any = None
@@ -118,16 +120,18 @@ def _recode(codes: Array, new_codes: Array) -> Array:
     return new_codes[codes]
 
 
-def recoded(codes: Column, new_codes: Array) -> Column:
+def recoded(codes: RowSource, new_codes: Array) -> RowSource:
     """Class codes, where -1 stays -1."""
     return Converted(codes, _recode, np.append(new_codes, -1).astype(np.int32))
 
 
-class Chunked(Column):
+class Chunked(RowSource):
     """Rows that other tasks give, in a grid of chunks: a Dask array, or rows that were kept."""
 
     def __init__(self, heights: Sequence[int], grid: Sequence[Sequence[Any]], graph: Graph, *, splits: int = 1) -> None:
-        self.starts, self.grid, self._graph = np.cumsum([0, *heights]), grid, graph
+        self.starts = np.cumsum([0, *heights])
+        self.grid = grid
+        self._graph = graph
         self.n_rows = int(self.starts[-1])
         # Joining a row of chunks makes a larger block than any that exists, so it may be cut as many times.
         self.splits = max(splits, len(grid[0]))
@@ -145,7 +149,8 @@ class Chunked(Column):
         return [*edges, self.n_rows]
 
     def part(self, start: int, stop: int) -> Any:
-        first, last = np.searchsorted(self.starts, start, "right") - 1, np.searchsorted(self.starts, stop)
+        first = np.searchsorted(self.starts, start, "right") - 1
+        last = np.searchsorted(self.starts, stop)
         pieces = [
             call(_join, max(0, start - low), min(stop, high) - low, high - low, *self.grid[index])
             for index, (low, high) in enumerate(pairwise(self.starts[first : last + 1].tolist()), int(first))
@@ -171,7 +176,7 @@ class _Widened(NamedTuple):
     as_columns: Callable[[Array], Matrix]
 
     def blocks(self) -> Iterator[Matrix]:
-        for rows, block in placed_blocks(self.part):
+        for rows, block in blocks_with_rows(self.part):
             block = as_block(block, float_type(block.dtype), summed=False)
             yield stack_columns([block, self.as_columns(self.last[rows])])
 
@@ -180,11 +185,16 @@ def _as_one_column(values: Array) -> Array:
     return values.reshape(-1, 1)
 
 
-class Widened(Column):
+class Widened(RowSource):
     """Features with more columns, which are made from a vector."""
 
-    def __init__(self, features: Column, last: Column, as_columns: Callable[[Array], Matrix] = _as_one_column) -> None:
-        self.features, self.last, self.n_rows, self.row_bytes = features, last, features.n_rows, features.row_bytes
+    def __init__(
+        self, features: RowSource, last: RowSource, as_columns: Callable[[Array], Matrix] = _as_one_column
+    ) -> None:
+        self.features = features
+        self.last = last
+        self.n_rows = features.n_rows
+        self.row_bytes = features.row_bytes
         self.as_columns = as_columns
 
     def graph(self) -> Graph:
@@ -198,7 +208,7 @@ class Widened(Column):
 
 
 @dataclass
-class Constant(Column):
+class Constant(RowSource):
     n_rows: int
     value: float
 
