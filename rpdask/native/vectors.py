@@ -113,21 +113,6 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
-def _select_by(comparison: str) -> Any:
-    @intrinsic
-    def choose(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return builder.select(builder.fcmp_ordered(comparison, *args), *args)
-
-        return left(left, right), emit
-
-    return choose
-
-
-minimum = _select_by("<")
-maximum = _select_by(">")
-
-
 @intrinsic
 def _transpose_8x8(_: Any, source: Any, start: Any, stride: Any, target: Any, out_start: Any, out_stride: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:

@@ -16,7 +16,7 @@ from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction, add_each
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.native.jit import Array, Matrix, compiled, compiled_sums
+from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.matrices import is_finite, too_large, used_columns
 from rpdask.native.products import entries, operand
 from rpdask.native.vectors import zeros_apart
@@ -131,17 +131,8 @@ def _is_of_kind(kind: type[Column], data: Rows) -> Array:
 
 def _deviations(moments: ColumnMoments) -> Array:
     """Return the standard deviations, with 1 for a column that does not vary."""
-    deviations = np.empty(len(moments.squares))
-    _write_deviations(moments.masses[0], moments.means[0], moments.squares, deviations)
-    return deviations
-
-
-@compiled
-def _write_deviations(mass: float, means: Array, squares: Array, out: Array) -> None:
-    """In one sweep: for millions of columns, NumPy's temporary arrays would take a twentieth of the pass."""
-    for j in range(len(out)):
-        deviation = np.sqrt(squares[j] / mass)
-        out[j] = deviation if deviation > _ROUNDING * abs(means[j]) else 1.0
+    deviations = np.sqrt(moments.squares / moments.masses[0])
+    return np.where(deviations > _ROUNDING * np.abs(moments.means[0]), deviations, 1.0)
 
 
 def _log_scaler(data: Rows) -> LogColumns:

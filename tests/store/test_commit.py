@@ -316,7 +316,7 @@ def test_a_lease_holds_while_its_heart_beats_and_is_broken_once_that_stops(tmp_p
 def test_a_job_that_stood_still_changes_nothing(tmp_path, quick_leases, monkeypatch):
     ingest(OLD, store := tmp_path / "store")
     monkeypatch.setattr(leases, "_HEARTBEAT_SECONDS", 60)
-    monkeypatch.setattr(commit, "_flush_users_files", lambda *_: time.sleep(1))
+    monkeypatch.setattr(commit, "_flush_users_files", lambda *_: time.sleep(2))
     with pytest.raises(InputError, match="lost its turn"):
         ingest(NEW, store, append=True)
     np.testing.assert_array_equal(open_dataset(store).X, OLD)

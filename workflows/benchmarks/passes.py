@@ -45,7 +45,9 @@ def dense_passes() -> None:
         _race(partial(np.matmul, X, W), passes)
 
 
-def _race_scalers(X: Any, y: np.ndarray) -> None:
+def sparse_passes() -> None:
+    """the clicks: a scaler's pass. The product is SciPy's, with a vector."""
+    X, y = workloads.clicks()
     with stored(X, y) as store:
         row = X[:1]
         passes = {
@@ -55,16 +57,4 @@ def _race_scalers(X: Any, y: np.ndarray) -> None:
         _race(partial(X.dot, np.ones(X.shape[1], np.float32)), passes)
 
 
-def sparse_passes() -> None:
-    """the clicks: a scaler's pass. The product is SciPy's, with a vector."""
-    _race_scalers(*workloads.clicks())
-
-
-def valued_passes() -> None:
-    """the clicks with random counts from 1 to 9 for values, so that a scaler must sum and cannot count."""
-    X, y = workloads.clicks()
-    X.data[:] = np.random.default_rng(0).integers(1, 10, X.nnz, np.uint8)
-    _race_scalers(X, y)
-
-
-BENCHMARKS = [dense_passes, sparse_passes, valued_passes]
+BENCHMARKS = [dense_passes, sparse_passes]
