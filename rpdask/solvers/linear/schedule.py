@@ -5,6 +5,7 @@ import numpy as np
 from rpdask.engine.persist import max_rows_to_solve
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import TINY, Array
+from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, is_cheap
@@ -21,7 +22,7 @@ _ROOM_TO_GROW = 1 / 2  # of the largest working set, since a solve may activate 
 _TALL = 4  # rows a feature, from which samples of the violators find a hard margin in a few rounds
 _FEW = 1 / 4  # of a working set, which then has room for many others
 _FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followed by ADMM, or by a larger solve
-_FIRST_ROUNDS_IF_SPARSE = 30  # of ADMM. Most wide sparse problems end within them, and sooner than by a working set.
+_FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and many problems end without one.
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
 _FALL = 30
@@ -47,11 +48,11 @@ class Schedule:
         self._admm_rounds_owed = 0
         if problem.is_svm:
             self.capacity = working_set_size or min(_quick_to_solve(data), room)
-            if data.sparse and min(data.n_rows, data.n_features) > ALWAYS_NEWTON:
-                if room >= data.n_rows and problem.typical_costs.max() * profiler.squared_length <= _LOW_COST:
+            if min(data.n_rows, data.n_features) > ALWAYS_NEWTON:
+                if data.sparse and room >= data.n_rows and _is_low_cost(problem, profiler):
                     self.capacity = data.n_rows
-                else:
-                    self._admm_rounds_owed = _FIRST_ROUNDS_IF_SPARSE
+                elif data.sparse or self.capacity < data.n_rows:
+                    self._admm_rounds_owed = _FIRST_ROUNDS_IF_WIDE
         elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, problem.loss.columns_a_problem):
             self.capacity = data.n_rows
         if data.sparse and room >= data.n_rows:
@@ -195,6 +196,10 @@ class Schedule:
     def _seem_within(self, gap: float) -> bool:
         state = self.state
         return bool((self._optimism * state.gap_estimates <= gap * state.objectives)[state.unsolved].all())
+
+
+def _is_low_cost(problem: Problem, profiler: Profiler) -> bool:
+    return problem.typical_costs.max() * profiler.squared_length <= _LOW_COST
 
 
 def _quick_to_solve(data: Rows) -> int:
