@@ -1,7 +1,7 @@
 """From arrays, sparse matrices and Dask collections to `Rows`."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sized
 from dataclasses import replace
 from importlib import import_module
 from itertools import product
@@ -66,9 +66,7 @@ class FrameBlocks:
 def sized_arrays(*given: Any) -> list[Any]:
     """Turn each Dask collection into an array of known chunks, whose rows come in the same order in every pass."""
     arrays = [values.to_dask_array() if hasattr(values, "to_dask_array") else values for values in given]
-    shuffled = [array for array in arrays if is_dask(array) and _waits_for_a_barrier(array)]
-    # One array of known chunks is mostly only rechunked, which keeps its order.
-    if len(shuffled) > 1 or any(np.isnan(array.shape[0]) for array in shuffled):
+    if any(_is_shuffled(array) for array in arrays if is_dask(array)):
         raise InputError(
             "The Dask frame is shuffled, sorted or merged, so its rows may come in another order each time, and miss "
             "their labels. Call .persist() on the frame before you take its columns, or write it to Parquet."
@@ -76,17 +74,27 @@ def sized_arrays(*given: Any) -> list[Any]:
     return [_sized(array) if is_dask(array) else array for array in arrays]
 
 
-def _waits_for_a_barrier(array: Any) -> bool:
-    """Return whether some blocks get their rows outside the graph, as a shuffle's do.
+def _is_shuffled(array: Any) -> bool:
+    """Return whether some tasks get a frame's rows outside the graph, as a shuffle's do, in order of arrival.
 
-    The tasks that make those blocks all have the same inputs, and one of these waits for several others.
+    Such tasks all have the same inputs, one of which waits for several others. Any that look so are run, to see whether
+    they make rows of inputs that hold none.
     """
     from dask.core import get_deps
 
-    dependencies, _ = get_deps(dict(array.__dask_graph__()))
-    fewest = 2 if np.isnan(array.shape[0]) else max(2, array.numblocks[0])
-    n_tasks = Counter(map(frozenset, dependencies.values()))
-    return any(len(dependencies[key]) > 1 for inputs, count in n_tasks.items() if count >= fewest for key in inputs)
+    graph = dict(array.__dask_graph__())
+    dependencies, _ = get_deps(graph)
+    by_inputs = defaultdict(list)
+    for key, inputs in dependencies.items():
+        if any(len(dependencies[needed]) > 1 for needed in inputs):
+            by_inputs[frozenset(inputs)].append(key)
+    suspects = [key for keys in by_inputs.values() if len(keys) > 1 for key in keys]
+    jobs = [list(map(result_of, [key, *dependencies[key]])) for key in suspects]
+    return bool(jobs) and any(map_tasks(_has_rows_from_nowhere, jobs, "order", graph))
+
+
+def _has_rows_from_nowhere(result: Any, *inputs: Any) -> bool:
+    return hasattr(result, "iloc") and not any(isinstance(given, Sized) for given in inputs)
 
 
 def block_keys(array: Any) -> list[tuple[Any, ...]]:

@@ -21,9 +21,9 @@ from rpdask.native.jit import Array
 HIDDEN_LEVEL = ""  # stands for one that a model must not give away. Its feature is always zero.
 MAX_LEVELS = 256  # a column with more values is hashed, so that its description has a limit
 PLAIN = "decimal point"
-_BUCKETS_A_VALUE = 16  # then one value in 16 shares its bucket
+_BUCKETS_PER_VALUE = 16  # then one value in 16 shares its bucket
 _GENEROUS_WIDTH = 2**20  # past it, weights cost more memory than that gains
-_LEAST_BUCKETS_A_VALUE = 2
+_LEAST_BUCKETS_PER_VALUE = 2
 _MOST_BUCKETS = 2**22
 _DENSE_INDICATORS = 512  # with more, and more than numbers, sparse rows are the smaller
 _KINDS: dict[str, type["Column"]] = {}
@@ -71,8 +71,7 @@ class Column:
         return kind(**{field.name: plain[field.name] for field in fields(kind) if field.name in plain})
 
     def as_plain(self) -> dict[str, Any]:
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return {"kind": self.kind} | {name: value for name, value in values if value is not False}
+        return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def features(self) -> slice:
@@ -286,8 +285,8 @@ class Hashed(Categorical):
 
     @staticmethod
     def for_values(name: str, n_values: int, bits: int | None = None) -> "Hashed":
-        affordable = max(_GENEROUS_WIDTH, _LEAST_BUCKETS_A_VALUE * n_values)
-        wanted = min(_BUCKETS_A_VALUE * n_values, affordable, _MOST_BUCKETS)
+        affordable = max(_GENEROUS_WIDTH, _LEAST_BUCKETS_PER_VALUE * n_values)
+        wanted = min(_BUCKETS_PER_VALUE * n_values, affordable, _MOST_BUCKETS)
         return Hashed(name=name, width=1 << (bits or (wanted - 1).bit_length()))
 
     @property

@@ -33,12 +33,6 @@ UNSPACED = re.compile(
     "\U00020000-\U0003ffff]"
 )
 
-# For a byte that is a letter by itself, its lower case; else zero.
-_ASCII_LETTERS = np.zeros(256, np.uint8)
-
-# For `bytes.translate`: lower-cases ASCII letters, and turns the rest of ASCII into spaces.
-_TO_NAME = _ASCII_LETTERS[:128].tobytes().replace(b"\0", b" ") + bytes(range(128, 256))
-
 
 class Strings(NamedTuple):
     """Strings end to end in one buffer, as Arrow keeps them."""
@@ -96,8 +90,7 @@ def crc32(utf8: Array, start: int, stop: int) -> int:
     crc: Any = 0xFFFFFFFF
     i = start
     while i + _CRC_STRIDE <= stop:
-        earlier = crc
-        crc = 0
+        earlier, crc = crc, 0
         for k in range(_CRC_STRIDE):
             crc ^= np.int64(_CRC_TABLES[_CRC_STRIDE - 1 - k, (earlier >> 8 * k ^ utf8[np.uint64(i + k)]) & 0xFF])
         i += _CRC_STRIDE
@@ -124,7 +117,11 @@ def _class_of(character: str) -> int:
     return _SYMBOL if category == "So" else _BREAK
 
 
+# For a byte that is a letter by itself, its lower case; else zero.
+_ASCII_LETTERS = np.zeros(256, np.uint8)
 _ASCII_LETTERS[:128] = [ord(letter.lower()) if _class_of(letter) == _LETTER else 0 for letter in map(chr, range(128))]
+# For `bytes.translate`: lower-cases ASCII letters, and turns the rest of ASCII into spaces.
+_TO_NAME = _ASCII_LETTERS[:128].tobytes().replace(b"\0", b" ") + bytes(range(128, 256))
 
 
 @cache
@@ -201,14 +198,12 @@ class _Words(NamedTuple):
 def _tokenise(utf8: Array, offsets: Array, classes: Array) -> _Words:
     most = (offsets[-1] - offsets[0]) * 2 // 3 + len(offsets)  # a letter and a symbol are two words in three bytes
     hashes = np.empty(most, np.uint64)
-    starts = np.empty(most, np.int64)
-    stops = np.empty(most, np.int64)
+    starts, stops = np.empty(most, np.int64), np.empty(most, np.int64)
     paired = np.empty(most, np.bool_)
     firsts = np.zeros(len(offsets), np.int64)
     count = 0
     for cell in range(len(offsets) - 1):
-        i = offsets[cell]
-        end = offsets[cell + 1]
+        i, end = offsets[cell], offsets[cell + 1]
         word_kind = _BREAK
         while i < end:
             point, size = (np.int64(utf8[i]), 1) if utf8[i] < 0x80 else _character_at(utf8, i)
@@ -218,8 +213,7 @@ def _tokenise(utf8: Array, offsets: Array, classes: Array) -> _Words:
                 word_kind = _BREAK
                 continue
             if kind != _MARK and not (kind == _LETTER and word_kind == _LETTER):  # a word begins
-                hashes[count] = _FNV_START
-                starts[count] = i
+                hashes[count], starts[count] = _FNV_START, i
                 paired[count] = kind == _UNSPACED and word_kind == _UNSPACED
                 count += 1
                 word_kind = kind
@@ -231,8 +225,7 @@ def _tokenise(utf8: Array, offsets: Array, classes: Array) -> _Words:
             while word_kind == _LETTER and i < end and _ASCII_LETTERS[utf8[np.uint64(i)]]:
                 hashed = _fnv_step(hashed, _ASCII_LETTERS[utf8[np.uint64(i)]])
                 i += 1
-            hashes[count - 1] = hashed
-            stops[count - 1] = i
+            hashes[count - 1], stops[count - 1] = hashed, i
         firsts[cell + 1] = count
     return _Words(hashes, starts, stops, paired, firsts)
 
@@ -264,8 +257,7 @@ def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, 
         for cell in range(row, n_cells, n_rows):
             n_words += words.firsts[cell + 1] - words.firsts[cell]
         longest = max(longest, terms_per_word * n_words)
-    unordered = np.empty(longest, np.int32)
-    ordered = np.empty(longest, np.int32)
+    unordered, ordered = np.empty(longest, np.int32), np.empty(longest, np.int32)
     bins = np.empty(2 * longest + 2, np.int32)
     counts = np.empty(terms_per_word * words.firsts[-1], np.float32)
     buckets = np.empty(len(counts), np.int32)
@@ -281,14 +273,12 @@ def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, 
                     unordered[np.uint64(n_terms)] = _bucket(term, width)
                     n_terms += 1
         _sort_buckets(unordered[:n_terms], width, bins, ordered)
-        previous = -1
-        run_length = 0
+        previous, run_length = -1, 0
         for bucket in ordered[:n_terms]:  # without a branch, since repeats cannot be predicted
             n_entries += bucket != previous
             run_length = 1 + run_length * (bucket == previous)
             previous = bucket
-            buckets[np.uint64(n_entries - 1)] = bucket
-            counts[np.uint64(n_entries - 1)] = run_length
+            buckets[np.uint64(n_entries - 1)], counts[np.uint64(n_entries - 1)] = bucket, run_length
         indptr[row + 1] = n_entries
     return counts[:n_entries], buckets[:n_entries], indptr
 
@@ -335,8 +325,7 @@ def commonest_terms(cells: Strings, n_rows: Sequence[Array], ngrams: int, width:
     by_count = order[run_starts[:-1][shared][np.argsort(-np.diff(run_starts)[shared], kind="stable")]]
     commonest, buckets = _first_in_buckets(terms[by_count], np.zeros(width, bool), most)
     last_words, n_words = extents[by_count[commonest]].T
-    starts = words.starts[last_words - n_words + 1]
-    stops = words.stops[last_words]
+    starts, stops = words.starts[last_words - n_words + 1], words.stops[last_words]
     short = stops - starts <= _LONGEST_NAMED
     return dict(zip(buckets[short].tolist(), _term_names(cells.utf8, starts[short], stops[short]), strict=True))
 
@@ -353,8 +342,7 @@ def _all_terms(words: _Words, ngrams: int) -> tuple[Array, Array]:
             for back in range(_longest_term(words, words.firsts[cell], last, ngrams)):
                 term = term * _GOLDEN + words.hashes[last - back]
                 terms[count] = term
-                extents[count, 0] = last
-                extents[count, 1] = back + 1
+                extents[count, 0], extents[count, 1] = last, back + 1
                 count += 1
     return terms[:count], extents[:count]
 
@@ -379,14 +367,12 @@ def _are_shared(order: Array, run_starts: Array, cells: Array, columns: Array, n
 @compiled
 def _first_in_buckets(terms: Array, taken: Array, most: int) -> tuple[Array, Array]:
     """Return the index of the first term in each of up to ``most`` buckets, and those buckets."""
-    indices = np.empty(most, np.int64)
-    buckets = np.empty(most, np.int64)
+    indices, buckets = np.empty(most, np.int64), np.empty(most, np.int64)
     count = 0
     for i, term in enumerate(terms):
         bucket = _bucket(term, len(taken))
         if count < most and not taken[bucket]:
-            indices[count] = i
-            buckets[count] = bucket
+            indices[count], buckets[count] = i, bucket
             taken[bucket] = True
             count += 1
     return indices[:count], buckets[:count]

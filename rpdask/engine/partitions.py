@@ -40,9 +40,9 @@ _ROWS_PER_SUMMARY = 2  # bytes of rows for each of a summary, which is then the 
 _ROWS_PER_PARTITIONS_SUMMARY = 6  # more is cheap where blocks need not grow too
 _AMPLE_ROWS_PER_SUMMARY = 32  # with so many, summaries hardly count
 _FEWEST_AMPLE_PARTITIONS = 12  # that is worth having fewer partitions for, down to this number
-_AMPLE_BLOCKS_A_PARTITION = 2  # on workers, the summary of a partition is also sent, and its merge takes a task
+_AMPLE_BLOCKS_PER_PARTITION = 2  # on workers, the summary of a partition is also sent, and its merge takes a task
 _FINER_FOR_SHARDS = 8  # so that rows that are sorted by class still reach every shard
-_CHUNKS_A_SPARSE_PARTITION = 4  # a store is read in whole chunks, and sparse rows do not end where those do
+_CHUNKS_PER_SPARSE_PARTITION = 4  # a store is read in whole chunks, and sparse rows do not end where those do
 
 
 class Block(NamedTuple):
@@ -208,14 +208,14 @@ class Partitioning:
     def _smallest_for_shards(self) -> float:
         if not self.data.features.folder:
             return _SMALLEST_PARTITION / _FINER_FOR_SHARDS
-        return _SMALLEST_PARTITION * (_CHUNKS_A_SPARSE_PARTITION if self.data.source_sparse else 1)
+        return _SMALLEST_PARTITION * (_CHUNKS_PER_SPARSE_PARTITION if self.data.source_sparse else 1)
 
     def _partition_bytes(self, row_bytes: float) -> float:
         data = self.data
         total = data.n_rows * row_bytes
         shrinkage = row_bytes / data.row_bytes if data.row_bytes else 1
         worth_a_summary = shrinkage * self._worth_a_summary
-        ample = shrinkage * self._ample * _AMPLE_BLOCKS_A_PARTITION
+        ample = shrinkage * self._ample * _AMPLE_BLOCKS_PER_PARTITION
         size = max(total / (self.wanted_partitions or _WANTED_PARTITIONS), _SMALLEST_PARTITION, worth_a_summary)
         size = max(size, min(ample, total / _FEWEST_AMPLE_PARTITIONS))
         if self.least_partitions:

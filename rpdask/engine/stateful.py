@@ -38,12 +38,12 @@ Work = TypeVar("Work")
 GroupState = dict[int, list[BlockSlot]]
 """For each partition of a group, by its index there."""
 
-_PARTITIONS_A_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
-_FEWEST_PARTITIONS_A_SHARD = 2  # with one, there would be nothing to exchange
-_GROUPS_A_SHARD = 16  # within one process: enough to even out the shards' loads
+_PARTITIONS_PER_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
+_FEWEST_PARTITIONS_PER_SHARD = 2  # with one, there would be nothing to exchange
+_GROUPS_PER_SHARD = 16  # within one process: enough to even out the shards' loads
 _GROUP_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
-_GROUPS_A_TASK = 64  # so that a long pass shows progress
-_COMPUTED_PARTITIONS_A_TASK = 2  # a task holds all the chunks of a Dask array that it was given
+_GROUPS_PER_TASK = 64  # so that a long pass shows progress
+_COMPUTED_PARTITIONS_PER_TASK = 2  # a task holds all the chunks of a Dask array that it was given
 _STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask would let it fill most before spilling any.
 _COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again for rows on their way to a solver
 _BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
@@ -203,7 +203,7 @@ class Shards:
 
     def _plan(self, threads: Sequence[Worker]) -> None:
         data = self.data
-        least_partitions = _PARTITIONS_A_SHARD * len(threads) if self._exchange else 0
+        least_partitions = _PARTITIONS_PER_SHARD * len(threads) if self._exchange else 0
         self._partitioning = Partitioning(data, self._working_bytes, least_partitions=least_partitions)
         n_partitions = len(self._partitioning.partitions)
         self.n_threads = len(threads)
@@ -223,15 +223,15 @@ class Shards:
         self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes)
 
         group_size: float = n_partitions
-        self._groups_a_task = _GROUPS_A_TASK
+        self._groups_per_task = _GROUPS_PER_TASK
         if self._storage == Storage.SOURCE and not data.features.folder:
             group_size = 1
-            self._groups_a_task = _COMPUTED_PARTITIONS_A_TASK
+            self._groups_per_task = _COMPUTED_PARTITIONS_PER_TASK
         elif rereads:
             partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
             group_size = _GROUP_BYTES / partition_bytes
         if self._shared_memory:
-            group_size = min(group_size, n_partitions / (_GROUPS_A_SHARD * self.count))
+            group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
 
         self._sources: dict[tuple[int, Worker], Node] = {}
@@ -239,7 +239,7 @@ class Shards:
         self.forget()
 
     def _count_shards(self, n_threads: int) -> int:
-        most = len(self._partitioning.partitions) // (_FEWEST_PARTITIONS_A_SHARD if self._exchange else 1)
+        most = len(self._partitioning.partitions) // (_FEWEST_PARTITIONS_PER_SHARD if self._exchange else 1)
         return max(1, min(n_threads, most))
 
     @contextmanager
@@ -278,8 +278,8 @@ class Shards:
         for shard, groups in enumerate(assignment):
             # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
             add = partial(tasks.add, worker=self._workers[shard])
-            for first in range(0, len(groups), self._groups_a_task):
-                batch = groups[first : first + self._groups_a_task]
+            for first in range(0, len(groups), self._groups_per_task):
+                batch = groups[first : first + self._groups_per_task]
                 work = results[shard] if first else call(_begin, order, shard, *shared)
                 inputs = [node for group in batch for node in (sources[group], self._states.get(group))]
                 outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)

@@ -45,6 +45,8 @@ class IterativeClassifier(CompressingClassifier):
     history_ = FittedField("facts.history")
     _cheap_to_vary = "C"
     _name: ClassVar[str]
+    _has_hard_margin = False
+    """Whether C may be infinite."""
 
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
@@ -54,6 +56,7 @@ class IterativeClassifier(CompressingClassifier):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        check_positive("C", self.C, below=None if self._has_hard_margin else np.inf)
         check_positive("tol", self.tol, below=1)
         check_count("max_rounds", self.max_rounds)
         if self.max_time is not None:
@@ -188,6 +191,7 @@ class SamplingSVC(IterativeClassifier):
     n_support_ = FittedField("model.head.scores.n_support")
     dual_coef_ = FittedField("model.head.scores.dual_coef")
     _name = "The SVM"
+    _has_hard_margin = True
 
     def __init__(
         self,
@@ -229,7 +233,6 @@ class SamplingSVC(IterativeClassifier):
     def _check_settings(self) -> None:
         super()._check_settings()
         check_kernel(self)
-        check_positive("C", self.C, below=None)
         if self.working_set_size is not None:
             check_count("working_set_size", self.working_set_size, least=_SMALLEST_WORKING_SET)
         if self.kernel == "precomputed" and (self.n_components is not None or not isinstance(self.projection, str)):
@@ -339,10 +342,6 @@ class LogisticRegression(IterativeClassifier):
         self.class_weight = class_weight
         self.warm_start = warm_start
         self.random_state = random_state
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_positive("C", self.C)
 
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int

@@ -40,7 +40,7 @@ _WORD_BITS = 18  # a vocabulary seldom passes 100,000 words that matter,
 _NGRAM_BITS = 20  # but has many more pairs
 _SURELY_A_SENTENCE = 8  # words in a value
 _PERHAPS_A_SENTENCE = 3  # if values seldom repeat
-_CHARACTERS_A_WORD = 2  # in scripts without spaces
+_CHARACTERS_PER_WORD = 2  # in scripts without spaces
 _FEWEST_NAMES = 100  # in fewer rows, a category of many values may never repeat
 _FEWEST_MEASUREMENTS = 20  # with fewer values, those such as "5 kg" may well be categories
 _LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
@@ -146,7 +146,7 @@ def _revised(plan: ReadPlan, profile: TableProfile, roles: Roles, final: bool) -
 
 def _are_sentences(values: ValueSample) -> bool:
     text = " ".join(values.texts.to_pylist())
-    n_words = (len(text.split()) + len(UNSPACED.findall(text)) / _CHARACTERS_A_WORD) / max(1, len(values.texts))
+    n_words = (len(text.split()) + len(UNSPACED.findall(text)) / _CHARACTERS_PER_WORD) / max(1, len(values.texts))
     seldom_repeated = values.n_different > min(MAX_LEVELS, values.n_present / 2)
     return n_words >= (_PERHAPS_A_SENTENCE if seldom_repeated else _SURELY_A_SENTENCE)
 

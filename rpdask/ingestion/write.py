@@ -32,7 +32,7 @@ from rpdask.store.writer import Inexact, PartitionWriter, StoreDesign, StoreWrit
 
 Position = tuple[int, int]
 """A row of the store, and a sparse entry."""
-_PARTITIONS_A_THREAD = 4  # few, since each leaves loose ends that must travel to another task
+_PARTITIONS_PER_THREAD = 4  # few, since each leaves loose ends that must travel to another task
 
 
 def write_store(
@@ -110,7 +110,7 @@ def write_rows(writer: StoreWriter, rows: Rows, trusting: bool) -> None:
 
 
 def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> PartitionWriter:
-    n_partitions = _PARTITIONS_A_THREAD * n_threads()
+    n_partitions = _PARTITIONS_PER_THREAD * n_threads()
     rows, counts = _with_entry_counts(rows, trusting, n_partitions) if writer.design.sparse else (rows, None)
     partitioning = Partitioning(rows, wanted_partitions=n_partitions)
     first_row, first_entry = writer.written.end

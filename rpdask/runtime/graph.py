@@ -34,7 +34,7 @@ Worker: TypeAlias = str | None
 """Its address, or None for this process."""
 
 FAN_IN = 4  # of a tree: fewer merging tasks, against the results that wait for one
-_JOBS_A_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
+_JOBS_PER_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
 _only_here = ContextVar("only_here", default=False)
 
 
@@ -171,7 +171,7 @@ def map_in_order(
 ) -> Iterator[Any]:
     """Yield the same, with only a few results in memory at a time."""
     jobs = iter(jobs)
-    while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
+    while window := list(islice(jobs, _JOBS_PER_THREAD * n_threads())):
         yield from map_tasks(function, window, name, graph)
 
 

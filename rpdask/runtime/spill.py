@@ -24,7 +24,7 @@ from rpdask.runtime.resources import setting
 from rpdask.store.disk import locked_folder, naming_a_full_disk
 
 FULL_SCRATCH_REMEDY = ". Free some space, or give Dask's `temporary-directory` another folder"
-_JOBS_A_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
+_JOBS_PER_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
 _MOVABLE_BYTES = 128 * 2**20  # a spill file moves to another worker in one piece, through memory
 _NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name, which would move the file
 
@@ -173,7 +173,7 @@ def map_spilling(
     """
     jobs = iter(jobs)
     scratch = setting("temporary-directory")
-    while window := list(islice(jobs, _JOBS_A_THREAD * n_threads())):
+    while window := list(islice(jobs, _JOBS_PER_THREAD * n_threads())):
         tasks = TaskGraph(name, graph)
         files = [tasks.add(name, _run, scratch, function, *job, on_disk=True) for job in window]
         reports = [tasks.add(_NEVER_STOLEN, _report, file) for file in files]

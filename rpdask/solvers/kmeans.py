@@ -33,10 +33,10 @@ from rpdask.stats.priority_sampling import PrioritySample, merge_priority_sample
 from rpdask.transforms.distances import CentreDistances
 
 _MAX_CENTRE_ENTRIES = 2**27  # every task holds three copies of the centres
-_SAMPLED_ROWS_A_CLUSTER = 600  # so many give nearly the centres of all rows
+_SAMPLED_ROWS_PER_CLUSTER = 600  # so many give nearly the centres of all rows
 _MIN_SAMPLED_ROWS = 10_000
 _LARGE_SAMPLE = 2**17  # beyond so many rows a sample grows slowly, since a step costs rows x clusters
-_MIN_ROWS_A_CLUSTER = 40  # in such a sample
+_MIN_ROWS_PER_CLUSTER = 40  # in such a sample
 _ROWS_FOR_MEAN = 256  # any point near the rows will do to tell which are far
 _MAX_SPARSE_COLUMNS = 2**15  # for the axes; those with the least sum of squares are in too few rows to matter
 _AUTO_WIDTH_RANGE = 32, 128  # the centres span fewer dimensions than there are clusters
@@ -63,7 +63,9 @@ def k_means(data: Rows, count: int, width: int | str | None, seed: int) -> Centr
             f"{count:,} centres of {data.n_features:,} features have more than {_MAX_CENTRE_ENTRIES:,} entries. "
             "Project first."
         )
-    wanted = max(min(_SAMPLED_ROWS_A_CLUSTER * count, _LARGE_SAMPLE), _MIN_ROWS_A_CLUSTER * count, _MIN_SAMPLED_ROWS)
+    wanted = max(
+        min(_SAMPLED_ROWS_PER_CLUSTER * count, _LARGE_SAMPLE), _MIN_ROWS_PER_CLUSTER * count, _MIN_SAMPLED_ROWS
+    )
     size = max(count, min(wanted, max_rows_to_sample(data)))
     with persisted(data) as rows:
         X, weights = _sample(rows, size, seed)

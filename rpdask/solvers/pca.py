@@ -44,7 +44,7 @@ _MAX_PASSES = 40
 _MIN_PASSES = 4  # from a random start, before which a direction that stands out of a flat spectrum may not show
 _NOISE_FLOOR = 100  # times the products' epsilon, of the top variance: a smaller one is not checked by itself
 
-_SAMPLED_ROWS_AN_AXIS = 640  # gives axes within the tolerance, if the spectrum decays
+_SAMPLED_ROWS_PER_AXIS = 640  # gives axes within the tolerance, if the spectrum decays
 _MIN_SAMPLED_ROWS = 32_000  # with the next, the rows that a sample misses hold under 0.2% of the variance
 _MAX_ROW_VARIANCE = 20  # that one row may add, in typical rows, if a sample is to be trusted
 _MIN_SAMPLING_GAIN = 6  # times a sample's rows, and times its vectors: with fewer rows or columns, forming is as quick
@@ -80,7 +80,7 @@ def principal_axes(data: Rows, count: int, seed: int, tol: float = _TOL) -> Prin
             "Ask for fewer, or use a random projection first."
         )
     narrow = _is_narrow(width, count, data.sparse)
-    n_sampled = max(_SAMPLED_ROWS_AN_AXIS * count, _MIN_SAMPLED_ROWS)
+    n_sampled = max(_SAMPLED_ROWS_PER_AXIS * count, _MIN_SAMPLED_ROWS)
     large = data.n_rows >= _MIN_SAMPLING_GAIN * n_sampled and width >= _MIN_SAMPLING_GAIN * (count + _OVERSAMPLING)
     sampling = narrow and large and n_sampled <= max_rows_to_sample(data)
     numbers = random_numbers(data, n_sampled, seed) if sampling else np.arange(min(_ROWS_FOR_ORIGIN, data.n_rows))

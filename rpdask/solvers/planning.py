@@ -44,7 +44,7 @@ _MAX_SPECTRUM_PASSES = 10
 _SAMPLED_ROWS = 1000  # for distances, if the driver can hold them
 _MAX_SAMPLED_BYTES = 2**28
 _MIN_SAMPLED_ROWS = 16
-_PAIRS_A_ROW = 8  # pairs that share no row would need a larger sample for the same precision
+_PAIRS_PER_ROW = 8  # pairs that share no row would need a larger sample for the same precision
 
 
 class Measurements(NamedTuple):
@@ -113,7 +113,7 @@ def measure_spread(data: Rows, max_k: int, seed: int) -> tuple[float, list[float
 
 
 def _squared_pair_distances(X: Matrix) -> Array:
-    offsets = range(1, min(_PAIRS_A_ROW + 1, X.shape[0]))
+    offsets = range(1, min(_PAIRS_PER_ROW + 1, X.shape[0]))
     return np.concatenate([[], *(squared_norms(X[offset:] - X[:-offset]) for offset in offsets)])
 
 

@@ -10,7 +10,7 @@ from rpdask.native.jit import Array
 from rpdask.stats.ranking import Rankings
 
 _MOST_BINS = 12  # of a reliability curve
-_HITS_A_BIN = 20  # fewer would draw noise
+_HITS_PER_BIN = 20  # fewer would draw noise
 
 
 class Curve(NamedTuple):
@@ -105,7 +105,7 @@ def reliability_of(head: Head, n_known: int, curves: dict[int, Curve], n_hits: i
     chances = np.concatenate([chances_at(head, n_known, index, curve.scores) for index, curve in curves.items()])
     hits, alarms = (np.concatenate([np.diff(curve[side], prepend=0) for curve in curves.values()]) for side in (0, 1))
     order = np.argsort(chances)
-    n_bins = int(np.clip(n_hits // _HITS_A_BIN, 2, _MOST_BINS))
+    n_bins = int(np.clip(n_hits // _HITS_PER_BIN, 2, _MOST_BINS))
     rows = (hits + alarms)[order]
     chances = chances[order]
     hits = hits[order]

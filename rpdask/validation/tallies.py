@@ -29,8 +29,8 @@ _SCATTERED_ROWS = 2000  # for the report's scatter plot, which more would only b
 _SCATTERED_SCORES = 2**20
 _FINEST = 0.002  # the share of rows in one bin of a ranking. It keeps a curve's area within 0.001.
 _COARSEST = 0.02
-_COARSER_A_CLASS = 1 / 50_000
-_BYTES_A_SCORE = 32  # it is ranked, turned into a probability and sampled
+_COARSER_PER_CLASS = 1 / 50_000
+_BYTES_PER_SCORE = 32  # it is ranked, turned into a probability and sampled
 _RANKING_BYTES = 50_000  # of one class, at the finest
 _EPS = np.finfo(float).eps
 
@@ -219,7 +219,7 @@ class Tally(NamedTuple):
 
 def coarseness_for(n_classes: int) -> float:
     """Errors average out over many classes, so those get smaller summaries."""
-    return float(np.clip(n_classes * _COARSER_A_CLASS, _FINEST, _COARSEST))
+    return float(np.clip(n_classes * _COARSER_PER_CLASS, _FINEST, _COARSEST))
 
 
 def sample_scores(block: Block, masses: Array, size: int) -> PrioritySample:
@@ -357,7 +357,7 @@ def tally(
 ) -> Tallies:
     """Tally each model on each part of the rows, in one pass. A model has the same scores in all parts."""
     scorers = [by_part[0] for by_part in models]
-    made = max(max(data.map(*model.steps).made_bytes, _BYTES_A_SCORE * model.n_classes) for model in scorers)
+    made = max(max(data.map(*model.steps).made_bytes, _BYTES_PER_SCORE * model.n_classes) for model in scorers)
     size = _RANKING_BYTES * sum(model.n_known for by_part in models for model in by_part)
     labels = data.labelled
     data = with_parts(data, parts) if parts else data

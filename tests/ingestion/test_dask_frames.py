@@ -24,11 +24,20 @@ SHUFFLES = {
 STEADY = {
     "shuffled by tasks": lambda frame: frame.shuffle("key", shuffle_method="tasks"),
     "centred": lambda frame: frame.assign(a=frame.a - frame.a.mean()),
+    "imputed and scaled": lambda frame: frame.assign(**scaled_and_restored(frame[COLUMNS])),
+    "fewer and then more partitions": lambda frame: frame.repartition(npartitions=2).repartition(npartitions=8),
+    "joined by index": lambda frame: frame[COLUMNS].join(frame[["label"]].repartition(npartitions=4)),
     "broadcast": lambda frame: frame.merge(dd.from_pandas(KEYS, 1), on="key"),
     "more partitions": lambda frame: frame.repartition(npartitions=30),
     "fewer partitions": lambda frame: frame.repartition(npartitions=5),
     "filtered": lambda frame: frame[frame.key >= 0],
 }
+
+
+def scaled_and_restored(frame):
+    frame = frame.fillna(frame.mean())
+    restored = (frame - frame.mean()) / frame.std() * frame.std() + frame.mean()
+    return {name: restored[name] for name in frame.columns}
 
 
 @pytest.fixture(params=["threads", "workers"])
@@ -69,3 +78,17 @@ def test_a_frame_that_keeps_its_order_needs_no_persisting(change):
 def test_rechunked_arrays_need_no_persisting():
     rows, labels = (da.from_array(values, 100).rechunk({0: 350}).rechunk({0: 70}) for values in (X, y))
     np.testing.assert_allclose(CompressiveFLD().fit(rows, labels).coef_, CompressiveFLD().fit(X, y).coef_)
+
+
+def test_arrays_from_a_shuffled_frame_are_refused_however_they_are_chunked(anywhere):
+    frame = dd.from_pandas(FRAME, 12).sort_values("key")
+    rows = frame[COLUMNS].to_dask_array(lengths=True).rechunk({0: 50})
+    with pytest.raises(InputError, match=r"\.persist\(\)"):
+        CompressiveFLD().fit(rows, frame.label.compute().to_numpy(str))
+
+
+@pytest.mark.parametrize("method", ["tasks", "p2p"])
+def test_rechunked_arrays_keep_their_order(method, on_cluster):
+    with on_cluster():
+        rows, labels = (da.from_array(values, 100).rechunk(-1, method=method).rechunk(300) for values in (X, y))
+        np.testing.assert_allclose(CompressiveFLD().fit(rows, labels).coef_, CompressiveFLD().fit(X, y).coef_)

@@ -27,7 +27,7 @@ ROWS = {
 @pytest.fixture(params=["whole", "sampled"])
 def sampling(request, monkeypatch, small_partitions):
     if request.param == "sampled":
-        monkeypatch.setattr(kmeans, "_SAMPLED_ROWS_A_CLUSTER", 80)
+        monkeypatch.setattr(kmeans, "_SAMPLED_ROWS_PER_CLUSTER", 80)
         monkeypatch.setattr(kmeans, "_MIN_SAMPLED_ROWS", 80)
 
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import OrthogonalMatchingPursuit
 
 from rpdask import RandomProjection
 
-_COUNTERS, _BATCHES, _UPDATES_A_BATCH = 2**20, 40, 25_000
+_COUNTERS, _BATCHES, _UPDATES_PER_BATCH = 2**20, 40, 25_000
 _LENGTH, _MEASUREMENTS, _TRIALS = 1000, 100, 40
 
 
@@ -17,7 +17,7 @@ def stream_errors(k: int, seed: int, n_batches: int = _BATCHES) -> np.ndarray:
     rng, counters, sketch, errors = np.random.default_rng(seed), np.zeros(_COUNTERS), np.zeros(k), []
     projection = RandomProjection(k, random_state=seed).fit(sp.csr_array((1, _COUNTERS)))
     for _ in range(n_batches):
-        places = (_COUNTERS ** rng.random(_UPDATES_A_BATCH)).astype(int) - 1
+        places = (_COUNTERS ** rng.random(_UPDATES_PER_BATCH)).astype(int) - 1
         changes = rng.choice([1.0, -1.0], len(places), p=[0.7, 0.3])
         sketch += projection.transform(sp.csr_array((changes, places, [0, len(places)]), (1, _COUNTERS)))[0]
         np.add.at(counters, places, changes)  # only to know the truth

@@ -29,7 +29,7 @@ _ROWS_OF_A_CACHE = 4096  # their scores stay in the first-level cache, and their
 _LEAST_GRAM_ROWS = 2000  # for fewer, searching the cache takes as long as computing the values
 _LEAST_GRAM_COLUMNS = 64  # with fewer, copying a value takes as long as computing it
 _TRANSPOSED_ROWS = 32  # at a time, within the first-level cache
-_LINES_A_PART = 256  # few enough to share the work evenly among threads
+_LINES_PER_PART = 256  # few enough to share the work evenly among threads
 
 
 class CacheLimits(NamedTuple):
@@ -200,7 +200,7 @@ def gram_of(
         old = np.flatnonzero(is_known)
         new_rows = X[new]
         among_new = kernel.gram(new_rows, kernel.landmarks(new_rows, numbers[new]), mapping)
-        parts = [slice(start, start + _LINES_A_PART) for start in range(0, len(new), _LINES_A_PART)]
+        parts = [slice(start, start + _LINES_PER_PART) for start in range(0, len(new), _LINES_PER_PART)]
         list(mapping(lambda part: _fill_lines(new[part], among_new[part], new, old, K), parts))
     return K
 

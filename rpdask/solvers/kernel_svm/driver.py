@@ -40,7 +40,7 @@ from rpdask.transforms.projections.base import SideBySide, precise
 from rpdask.transforms.step import NoColumns, Step
 
 MAX_CLASSES = 500  # 125,000 pairs, and 8 kB of state a row
-_WORKING_BYTES_A_CLASS = 64  # that the pass makes of each row
+_WORKING_BYTES_PER_CLASS = 64  # that the pass makes of each row
 _LARGEST_FLOAT32_COST_OVER_TOL = 3e5  # rounding a kernel value to float32 moves the gap in proportion to the cost
 _SAMPLED_VECTORS = 64  # of each class, in which ties are looked for
 
@@ -108,7 +108,7 @@ class KernelDriver:
         largest_matrix = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
         self.max_sample = working_set_size or min(self.max_fetched, largest_matrix)
         self.cache_limits = CacheLimits.of(data, kernel.dtype)
-        working_bytes = _WORKING_BYTES_A_CLASS * n_classes
+        working_bytes = _WORKING_BYTES_PER_CLASS * n_classes
         self.shards = Shards(data, 2 * 8 * n_classes, seed, exchange=False, working_bytes=working_bytes)
         shape = n_classes, n_classes
         self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))

@@ -23,7 +23,7 @@ from rpdask.solvers.linear.working_set.newton import HingeNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem, effective_costs
 
 _BASE_STEPS = 20_000  # the budget, with the next
-_STEPS_A_ROW = 60  # a well-conditioned problem needs a few; more mean that SMO has stalled
+_STEPS_PER_ROW = 60  # a well-conditioned problem needs a few; more mean that SMO has stalled
 _STEPS_BETWEEN_CHECKS = 200  # a check computes the gradients exactly
 _COST_OF_A_CHECK = 10  # in steps
 _TIGHTENING = 0.3  # of the largest violation, which the next steps aim for
@@ -57,7 +57,7 @@ def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, 
     low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
     beta, b = start.beta.copy(), start.b
     gradient = signs - scores
-    budget = full_budget = _BASE_STEPS + _STEPS_A_ROW * len(K)
+    budget = full_budget = _BASE_STEPS + _STEPS_PER_ROW * len(K)
     eps = _TIGHTENING
     while budget > 0 and eps > _MIN_VIOLATION and (budget > full_budget - len(K) or monotonic() < deadline):
         can_rise, can_fall = beta < high, beta > low

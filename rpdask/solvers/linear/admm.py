@@ -35,9 +35,9 @@ from rpdask.solvers.linear.state import AdmmState, SolverState
 # over the sweep's progress shows that. These were their values at the best fixed scale, on all the data tried.
 _PRIMAL_OVER_PROGRESS = 6.0
 _DUAL_OVER_PROGRESS = 0.6
-_EAGERNESS = 0.05  # the ratios are noisy, and go with about the cube of the scale
+_ADAPTATION_EXPONENT = 0.05  # the ratios are noisy, and go with about the cube of the scale
 _FASTEST_CHANGE = 2.5
-_REVERSALS_TO_HALVE = 4  # the eagerness. A fit of the usual length has about so many.
+_REVERSALS_TO_HALVE = 4  # the exponent. A fit of the usual length has about so many.
 _ROUNDS_OF_QUICK_RISES = 10  # the longer a fit takes, the longer its primal residual takes to answer a rise
 _MOST_PRIMAL_OVER_DUAL = 30  # more comes from columns in huge units, which must not steer the others' steps
 _LEAST_PROGRESS = 1e-6  # of the dual residual, where no row is violated because the weights are far too long
@@ -59,11 +59,13 @@ _RELAXATION_CUT = 0.5
 _RELAXATION_GROWTH = 1.1
 
 _SHRINKING_DISTANCE = 3.0  # in typical violations: how far a score may yet move
-_FORESIGHT = 0.8  # a round ends about this many rounds' fall below the gap that it met on its way
+_EXTRAPOLATED_ROUNDS = 0.8  # a round ends about this many rounds' fall below the gap that it met on its way
 _HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
 _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
-_WILD = 3  # objectives: with a larger primal residual, the weights are thrown far off before they recover
+_LARGEST_SAFE_RESIDUAL = (
+    3  # objectives: with a larger primal residual, the weights are thrown far off before they recover
+)
 
 
 def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
@@ -97,7 +99,7 @@ def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
     _take_sums(state, state.admm)
 
 
-class SweepOrders(NamedTuple):
+class SweepInputs(NamedTuple):
     """What the shards are told. A problem whose step scale is zero is left alone."""
 
     weights: Array
@@ -117,9 +119,9 @@ class SweepResult(NamedTuple):
     n_visits: int
 
 
-def sweep_orders(state: SolverState, admm: AdmmState, key: np.uint64) -> SweepOrders:
+def sweep_inputs(state: SolverState, admm: AdmmState, key: np.uint64) -> SweepInputs:
     admm.extrapolated_weights = admm.extrapolated_weights.astype(admm.dtype, copy=False)
-    return SweepOrders(
+    return SweepInputs(
         weights=admm.extrapolated_weights,
         intercepts=admm.preconditioner.local_intercepts(admm.extrapolated_weights, admm.extrapolated_intercepts),
         step_scales=admm.step_scales * state.unsolved,
@@ -132,21 +134,21 @@ class LocalStep:
     """One shard's sweep over its active rows."""
 
     def __init__(
-        self, orders: SweepOrders, shard: int, problem: Problem, preconditioner: Preconditioner, sparse: bool
+        self, inputs: SweepInputs, shard: int, problem: Problem, preconditioner: Preconditioner, sparse: bool
     ) -> None:
-        self.orders = orders
+        self.inputs = inputs
         self.loss = problem.loss
         self.preconditioner = preconditioner
         self.sparse = sparse
-        self.key = np.uint64(bits(orders.key, shard))
+        self.key = np.uint64(bits(inputs.key, shard))
         self.n_visits = 0
         self.weights: Any = None
         multiplier_sums, along_centre, scores, new_beta, changes = zeros_apart((5, problem.n_columns))
         self.workspace = sweep.Workspace(
             class_costs=np.array(problem.class_costs),
-            step_scales=np.array(orders.step_scales),
-            shrinking_thresholds=np.array(orders.shrinking_thresholds),
-            intercepts=np.array(orders.intercepts),
+            step_scales=np.array(inputs.step_scales),
+            shrinking_thresholds=np.array(inputs.shrinking_thresholds),
+            intercepts=np.array(inputs.intercepts),
             intercept_step=preconditioner.local_intercept_step,
             multiplier_sums=multiplier_sums,
             along_centre=along_centre,
@@ -159,13 +161,13 @@ class LocalStep:
         )
 
     def visit(self, blocks: list[ShardBlock]) -> None:
-        unsolved = slice(None) if self.orders.step_scales.all() else self.orders.step_scales > 0
+        unsolved = slice(None) if self.inputs.step_scales.all() else self.inputs.step_scales > 0
         parts = []
         for shard_block in blocks:
             block, _, state, _ = shard_block
             X = rows_as(block.X, self.sparse)
             if self.weights is None:
-                self.weights = self.preconditioner.local_weights(self.orders.weights, X.dtype)
+                self.weights = self.preconditioner.local_weights(self.inputs.weights, X.dtype)
             rows = np.flatnonzero(active_rows(state, unsolved))
             if len(rows):
                 given = operand(X), rows, shard_block.positions(rows), block.y, block.weights, state["norms"]
@@ -177,7 +179,7 @@ class LocalStep:
 
     def result(self) -> SweepResult:
         return SweepResult(
-            weights=self.preconditioner.local_change(self.weights, self.orders.weights),
+            weights=self.preconditioner.local_change(self.weights, self.inputs.weights),
             multiplier_sums=self.workspace.multiplier_sums,
             class_sums=self.workspace.class_sums,
             totals=self.workspace.totals,
@@ -248,9 +250,9 @@ def _adapt_step_scales(
     admm.n_rounds += 1
     admm.n_scale_reversals = admm.n_scale_reversals + (rises != admm.scale_is_rising)
     admm.scale_is_rising = rises
-    eagerness = _EAGERNESS / (1 + admm.n_scale_reversals / _REVERSALS_TO_HALVE)
-    eagerness[rises] *= min(1, _ROUNDS_OF_QUICK_RISES / admm.n_rounds)
-    scales = admm.step_scales * np.clip(ratios**eagerness, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
+    exponent = _ADAPTATION_EXPONENT / (1 + admm.n_scale_reversals / _REVERSALS_TO_HALVE)
+    exponent[rises] *= min(1, _ROUNDS_OF_QUICK_RISES / admm.n_rounds)
+    scales = admm.step_scales * np.clip(ratios**exponent, 1 / _FASTEST_CHANGE, _FASTEST_CHANGE)
     admm.step_scales = np.where(drifts, _DAMPING * scales, scales)
 
 
@@ -272,7 +274,7 @@ def _adapt_shrinking(state: SolverState, admm: AdmmState, totals: Array) -> None
 def _estimate_gaps(state: SolverState, sweep_gaps: Array) -> None:
     has_fallen = sweep_gaps < state.sweep_gaps
     falls = np.divide(sweep_gaps, state.sweep_gaps, out=np.ones(len(sweep_gaps)), where=has_fallen).clip(0)
-    state.gap_estimates = sweep_gaps * falls**_FORESIGHT
+    state.gap_estimates = sweep_gaps * falls**_EXTRAPOLATED_ROUNDS
     state.sweep_gaps = sweep_gaps
 
 
@@ -311,8 +313,9 @@ def scale_guessed_multipliers(state: SolverState, admm: AdmmState, is_wide: bool
     U = admm.dual_weights
     agreements = problem.sum_columns(np.einsum("jk,jk->k", U, state.weights))
     factors = np.clip(agreements / np.maximum(problem.sum_columns(squared_lengths(U)), TINY), 0, 1)
-    is_wild = problem.sum_columns(squared_lengths(U - state.weights)) / 2 > _WILD * state.certificate.upper
-    factors = problem.for_columns(np.where(is_wide | is_wild, factors, 1))
+    primal_residuals = problem.sum_columns(squared_lengths(U - state.weights)) / 2
+    is_far_off = primal_residuals > _LARGEST_SAFE_RESIDUAL * state.certificate.upper
+    factors = problem.for_columns(np.where(is_wide | is_far_off, factors, 1))
     admm.dual_weights = U * factors
     admm.multiplier_sums = admm.multiplier_sums * factors
     state.class_sums = state.class_sums * factors

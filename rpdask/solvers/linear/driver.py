@@ -5,6 +5,7 @@
         else:                                 take a round of consensus ADMM on them           (`admm`)
         when the `schedule` says so:          bound the gap, and renew the active set          (`duality_gap`)
 
+Only the hinge with a ridge has working sets. A small smooth problem is solved whole, and all others by ADMM alone.
 Every step is one pass over the shards, and changes one `SolverState`. A gap pass shares a reading of the rows with the
 next ADMM round where it can.
 """
@@ -23,7 +24,7 @@ from rpdask.engine.stateful import Lost, ShardPass, Shards
 from rpdask.native.jit import Array
 from rpdask.native.random import stream
 from rpdask.solvers.linear import admm, duality_gap
-from rpdask.solvers.linear.admm import LocalStep, SweepOrders, SweepResult
+from rpdask.solvers.linear.admm import LocalStep, SweepInputs, SweepResult
 from rpdask.solvers.linear.duality_gap import Candidate, GapSums
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.profile import Profiler
@@ -72,8 +73,8 @@ class LinearDriver:
         state = self.state
         assert state.admm
         unsolved = state.unsolved
-        orders = admm.sweep_orders(state, state.admm, stream(self.shards.seed, "order", self.rounds.number))
-        swept = self._run_pass(certifies=self.schedule.gap_pass_is_due(), orders=orders)
+        inputs = admm.sweep_inputs(state, state.admm, stream(self.shards.seed, "order", self.rounds.number))
+        swept = self._run_pass(certifies=self.schedule.gap_pass_is_due(), inputs=inputs)
         admm.finish_round(state, state.admm, swept, unsolved)
         self.schedule.note_admm_round(swept.n_visits)
         return "admm"
@@ -113,7 +114,7 @@ class LinearDriver:
     def _run_pass(
         self,
         certifies: bool,
-        orders: SweepOrders | None = None,
+        inputs: SweepInputs | None = None,
         guesses_multipliers: bool = False,
         updates: Sequence[Any] = (),
     ) -> Any:
@@ -121,12 +122,12 @@ class LinearDriver:
         state = self.state
         schedule = self.schedule
         candidate = duality_gap.candidate_of(state, schedule.keeps_active, guesses_multipliers) if certifies else None
-        norms_are_for = (self.shards.count, orders.weights.dtype) if orders else state.norms_are_for
+        norms_are_for = (self.shards.count, inputs.weights.dtype) if inputs else state.norms_are_for
         job = _RowPass(
             problem=state.problem,
             sparse=self.shards.data.sparse,
             candidate=candidate,
-            orders=orders,
+            inputs=inputs,
             multiplier_factors=state.multiplier_factors,
             renews_norms=norms_are_for != state.norms_are_for,
         )
@@ -182,12 +183,12 @@ class _RowPass(ShardPass[_ShardWork]):
     problem: Problem
     sparse: bool
     candidate: Candidate | None
-    orders: SweepOrders | None
+    inputs: SweepInputs | None
     multiplier_factors: Array | None
     renews_norms: bool
 
     def __post_init__(self) -> None:
-        self.name = "descent" if self.orders else "violators"
+        self.name = "descent" if self.inputs else "violators"
         self.all_rows = self.candidate is not None or self.renews_norms
 
     def active_rows(self, state: RowState) -> Array:
@@ -196,7 +197,7 @@ class _RowPass(ShardPass[_ShardWork]):
     def begin(self, shard: int, *shared: Any) -> _ShardWork:
         preconditioner, *updates = shared
         sums = GapSums.zeros(self.candidate) if self.candidate else None
-        local_step = LocalStep(self.orders, shard, self.problem, preconditioner, self.sparse) if self.orders else None
+        local_step = LocalStep(self.inputs, shard, self.problem, preconditioner, self.sparse) if self.inputs else None
         return _ShardWork(updates, sums, local_step)
 
     def visit(self, work: _ShardWork, blocks: list[ShardBlock]) -> None:
@@ -220,7 +221,7 @@ class _RowPass(ShardPass[_ShardWork]):
         for update in work.updates:
             update.store(state["beta"], block.start)
         if work.local_step and (self.renews_norms or "norms" not in state):
-            dtype = work.local_step.orders.weights.dtype
+            dtype = work.local_step.inputs.weights.dtype
             state["norms"] = work.local_step.preconditioner.row_norms(rows_as(block.X, self.sparse), dtype)
         return was_blank
 

@@ -87,7 +87,7 @@ class GapSums(NamedTuple):
 def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: bool) -> Candidate:
     problem = state.problem
     multiples = np.empty((problem.count, 0))
-    if state.admm and problem.is_svm:
+    if state.admm and problem.is_hinge_svm:
         multiples = 1 + np.outer(np.minimum(typical_violations(state.admm), 1), _LENGTHENINGS)
     return Candidate(
         weights=state.weights,
@@ -121,7 +121,7 @@ def add_block(sums: GapSums, shard_block: ShardBlock, was_blank: bool, candidate
         (sums.losses, sums.dual_terms, sums.class_sums, sums.n_active, sums.n_violators),
         beta_and_excess,
     )
-    if problem.is_svm:
+    if problem.is_hinge_svm:
         of_margins = sums.losses, sums.least_margins, sums.ties
         multiples = np.array(candidate.multiples)
         _add_margins(problem.loss.positives, scores, y, costs, multiples, candidate.tie_width, of_margins)
@@ -220,7 +220,7 @@ def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapS
     conjugates = problem.sum_columns(problem.penalty.conjugates(dual_weights - excess))
     multiples = np.ones(problem.count)
     with np.errstate(over="ignore"):
-        if problem.is_svm:
+        if problem.is_hinge_svm:
             largest = np.where(problem.has_hard_margin, np.inf, 1)
             multiples = np.minimum(sums.dual_terms / np.maximum(2 * conjugates, TINY), largest)
         bounds = multiples * (sums.dual_terms - multiples * conjugates)

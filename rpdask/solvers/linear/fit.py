@@ -100,7 +100,7 @@ class LinearModel:
                 weights[:, columns] = start.weights[:, is_learnt]
                 intercepts[columns] = start.intercepts[is_learnt]
 
-        size = self.loss(target.scored).columns_a_problem
+        size = self.loss(target.scored).columns_per_problem
         batch_size = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
         n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
         shards = Shards(data, state_bytes(batch_size, batch_size // size, n_norms), self.seed, exchange=True)

@@ -1,10 +1,14 @@
 """The losses.
 
 To add one, write a NamedTuple with the methods of `Loss` under `@compiled_loss`, and give the class to `LinearModel`.
-If it has a second derivative, also write those of `SmoothLoss`, so that small problems get Newton's method.
+It must be in this folder, since the cache of compiled code notices no change elsewhere. If it has a second derivative,
+also write the methods of `SmoothLoss`, so that small problems get Newton's method.
 
-For two classes, ``sign`` is 1 for a row of the positive class and else -1. Its multiplier is ``beta = sign * alpha``,
-with ``alpha >= 0``.
+A row's multiplier at the optimum is ``beta = -cost * loss'(score)``. With the convex conjugate ``loss*``, its term of
+the dual is ``-cost * loss*(-beta / cost)``. A cost is positive, and infinite only for the hinge.
+
+For two classes, ``sign`` is 1 for a row of the positive class and else -1, and ``beta = sign * alpha`` with
+``alpha >= 0``.
 """
 
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
@@ -16,7 +20,7 @@ from rpdask.native.jit import TINY, Array, by_type, inlined
 
 AnyLoss = TypeVar("AnyLoss", bound="type[Loss]")
 _ALWAYS_ACTIVE = 1.0  # the violation of a row whose multiplier never reaches a bound
-_PUT_OFF = 0.05  # of a softmax row's largest change. A smaller one waits, which spares adding the row to most columns.
+_DEFERRED_SHARE = 0.05  # of a softmax row's largest change. A smaller one waits, which spares updating most columns.
 
 
 class Loss(Protocol):
@@ -33,20 +37,23 @@ class Loss(Protocol):
         """The one field: for each column of W, the class that it scores."""
 
     @property
-    def columns_a_problem(self) -> int: ...
+    def columns_per_problem(self) -> int: ...
 
     @property
     def shrinks(self) -> bool:
-        """Whether many multipliers end at a bound, so that the active set shrinks."""
+        """Whether many multipliers end at a bound, so that ADMM's sweeps can skip their rows."""
 
     @property
     def curvature(self) -> float:
-        """The second derivative in a typical row's score, from which the first step sizes follow."""
+        """About a typical row's second derivative, or else 1. It sets the first step sizes, and affects only speed."""
 
     def _replace(self, *, positives: Array) -> Self: ...
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
-        """Return those that fit these rows' scores: minus the derivative of each cost times its loss."""
+        """Return ``-cost * loss'(score)``, in the shape of ``scores``: rows by columns.
+
+        ``costs`` are rows by problems. ``y`` has each row's class; as a matrix it may have one for each problem.
+        """
 
     def balancing_factors(self, class_sums: Array) -> Array:
         """Return a factor of at most 1 for each class and problem, under which each column's multipliers sum to zero.
@@ -55,10 +62,11 @@ class Loss(Protocol):
         """
 
     def dual_step(
-        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+        self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
     ) -> tuple[float, float]:
-        """Write the multipliers that maximise the dual to ``new_beta``, if each unit moves its score by ``norm``.
+        """Write to ``new_beta`` the ``beta + d`` that maximises ``dual_term(beta + d) - d score - step_norm d^2 / 2``.
 
+        ``step_norm`` is the row's squared norm times its step size.
         Return about the row's share of the duality gap before the step, and its violation.
         """
 
@@ -71,10 +79,10 @@ class Loss(Protocol):
 @runtime_checkable
 class SmoothLoss(Loss, Protocol):
     def values(self, scores: Array, y: Array) -> Array:
-        """Return each row's loss, in a batch of one problem."""
+        """Return each row's loss, without its cost. Here the batch is one problem, and ``y`` and ``costs`` vectors."""
 
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
-        """Return each row's Hessian as its diagonal, and a vector whose outer product is minus the rest."""
+        """Return each row's Hessian times its cost: its diagonal, and a vector v for the rest, ``-v v'``."""
 
 
 @by_type
@@ -122,7 +130,7 @@ class Hinge(NamedTuple):
     positives: Array
 
     @property
-    def columns_a_problem(self) -> int:
+    def columns_per_problem(self) -> int:
         return 1
 
     @property
@@ -141,16 +149,16 @@ class Hinge(NamedTuple):
         return balance_sides(class_sums, self.positives)
 
     def dual_step(
-        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+        self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
     ) -> tuple[float, float]:
         sign = 1.0 if y == self.positives[problem] else -1.0
         alpha = sign * beta[problem]
         residual = 1 - sign * scores[problem]
-        new_alpha = min(max(alpha + residual / norm, 0.0), cost)
+        new_alpha = min(max(alpha + residual / step_norm, 0.0), cost)
         new_beta[problem] = sign * new_alpha
         upper = cost if cost < np.inf else 2 * new_alpha
-        fitting_alpha = 0.0 if residual < 0 else upper
-        return residual * (fitting_alpha - alpha), _violation_in_box(alpha, cost, residual)
+        implied_alpha = 0.0 if residual < 0 else upper
+        return residual * (implied_alpha - alpha), _violation_in_box(alpha, cost, residual)
 
     def objective_terms(
         self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
@@ -184,7 +192,7 @@ class Logistic(NamedTuple):
     positives: Array
 
     @property
-    def columns_a_problem(self) -> int:
+    def columns_per_problem(self) -> int:
         return 1
 
     @property
@@ -209,14 +217,14 @@ class Logistic(NamedTuple):
         return costs[:, None] * expit(scores) * expit(-scores), np.zeros_like(scores)
 
     def dual_step(
-        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+        self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
     ) -> tuple[float, float]:
         sign = 1.0 if y == self.positives[problem] else -1.0
         old = sign * beta[problem] / cost
-        fitting = 1 / (1 + np.exp(sign * scores[problem]))
-        curvature = _largest_curvature(old, fitting)
-        new_beta[problem] = sign * cost * (old + (fitting - old) / (1 + norm * cost * curvature))
-        return cost * (fitting - old) ** 2 / (2 * curvature + TINY), _ALWAYS_ACTIVE
+        implied = 1 / (1 + np.exp(sign * scores[problem]))
+        curvature = _largest_curvature(old, implied)
+        new_beta[problem] = sign * cost * (old + (implied - old) / (1 + step_norm * cost * curvature))
+        return cost * (implied - old) ** 2 / (2 * curvature + TINY), _ALWAYS_ACTIVE
 
     def objective_terms(
         self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
@@ -239,7 +247,7 @@ class Softmax(NamedTuple):
     positives: Array
 
     @property
-    def columns_a_problem(self) -> int:
+    def columns_per_problem(self) -> int:
         return int(self.positives[-1]) + 1
 
     @property
@@ -248,7 +256,7 @@ class Softmax(NamedTuple):
 
     @property
     def curvature(self) -> float:
-        return float(np.clip(0.6 / self.columns_a_problem, 0.03, 0.1))  # among many, most classes are unlikely
+        return float(np.clip(0.6 / self.columns_per_problem, 0.03, 0.1))  # among many, most classes are unlikely
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
         beta = -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
@@ -269,7 +277,7 @@ class Softmax(NamedTuple):
         return costs[:, None] * p * (1 - p), np.sqrt(costs[:, None]) * p
 
     def dual_step(
-        self, problem: int, y: int, cost: float, norm: float, scores: Array, beta: Array, new_beta: Array
+        self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
     ) -> tuple[float, float]:
         n_classes = self.positives[-1] + 1
         first = problem * n_classes
@@ -288,14 +296,16 @@ class Softmax(NamedTuple):
         inverse_total = 1 / total
         for c in range(first, last):
             old = (c == true) - beta[c] * inverse_cost
-            fitting = changes[c] * inverse_total
-            curvature = max(curvature, _largest_curvature(old, fitting))
-            largest_change = max(largest_change, abs(fitting - old) * (c != true))
-            gap += (fitting - old) ** 2 / (abs(fitting + old) + TINY)
-            changes[c] = fitting - old
-        share = 1 / (1 + 2 * norm * cost * curvature)
+            implied = changes[c] * inverse_total
+            curvature = max(curvature, _largest_curvature(old, implied))
+            largest_change = max(largest_change, abs(implied - old) * (c != true))
+            gap += (implied - old) ** 2 / (abs(implied + old) + TINY)
+            changes[c] = implied - old
+        share = 1 / (1 + 2 * step_norm * cost * curvature)
         # The true class makes up for the changes that are put off, so it must have enough to give.
-        least = min(_PUT_OFF * largest_change, (1 - beta[true] * inverse_cost + share * changes[true]) / n_classes)
+        least = min(
+            _DEFERRED_SHARE * largest_change, (1 - beta[true] * inverse_cost + share * changes[true]) / n_classes
+        )
         others = 0.0
         for c in range(first, last):
             moved = min(0.0, beta[c] - share * cost * changes[c]) if abs(changes[c]) > least else beta[c]

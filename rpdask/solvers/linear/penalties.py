@@ -1,6 +1,7 @@
 """The penalties. Each is a sum of one strongly convex term for each weight.
 
 To add one, write a NamedTuple with the methods of `Penalty` under `@compiled_penalty`, and give it to `LinearModel`.
+As with a loss, it must be in this folder.
 """
 
 from typing import Any, NamedTuple, Protocol, TypeVar

@@ -47,7 +47,7 @@ class Problem:
         return len(self.loss.positives)
 
     @property
-    def is_svm(self) -> bool:
+    def is_hinge_svm(self) -> bool:
         """Whether it is the hinge with a ridge, which has its own working-set solvers and tighter bounds."""
         return type(self.loss) is Hinge and self.penalty.is_quadratic
 
@@ -66,7 +66,7 @@ class Problem:
         return (self.class_masses * self.class_costs).sum(axis=0) / self.n_rows
 
     def columns_of(self, index: int) -> slice:
-        size = self.loss.columns_a_problem
+        size = self.loss.columns_per_problem
         return slice(index * size, (index + 1) * size)
 
     def only(self, index: int) -> "Problem":
@@ -85,7 +85,7 @@ class Problem:
 
     def for_columns(self, values: Array) -> Array:
         """Repeat a value of each problem for each of its columns."""
-        return np.repeat(values, self.loss.columns_a_problem, axis=-1)
+        return np.repeat(values, self.loss.columns_per_problem, axis=-1)
 
     def classes_of(self, y: Array) -> Array:
         """Return each row's class in each problem. One column serves all, unless they are for tags."""

@@ -59,7 +59,7 @@ class Profiler:
         return self._run(job, FeatureProfile.merged)
 
     @cached_property
-    def squared_length(self) -> float:
+    def squared_norm(self) -> float:
         """Of a typical row."""
         return sum(self._run(_LengthPass(), add)) / self.data.n_rows
 

@@ -13,7 +13,7 @@ from rpdask.solvers.linear.working_set.solve import ALWAYS_NEWTON
 
 # A working set that is quick to solve:
 _LEAST_ROWS = 6000
-_ROWS_A_FEATURE = 10  # of dense rows
+_ROWS_PER_FEATURE = 10  # of dense rows
 _MOST_SPARSE_ENTRIES = 2**20
 _LOW_COST = 2.0  # times a row's squared length: coordinate descent then solves any number. Unit rows at C = 1 have 1.
 _WHOLE = 2  # working sets: no more rows than this are solved at once
@@ -26,14 +26,14 @@ _FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and 
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
 _FALL = 30
-_EPOCHS_A_GAP_PASS = 5
+_EPOCHS_PER_GAP_PASS = 5
 _EPOCHS_WITHOUT_SHRINKING = 12  # no row waits to be activated
-_ROUNDS_A_GAP_PASS = 12
+_ROUNDS_PER_GAP_PASS = 12
 _NEARLY = 3  # tolerances. The last gap pass is then near,
-_PUT_OFF = 1.5  # so another may be this much later.
-_OPTIMISM = 0.01, 20  # the range of the true gap over its estimate
+_LATER_IF_NEAR = 1.5  # so another may be this much later.
+_GAP_RATIO_RANGE = 0.01, 20  # the range of the true gap over its estimate
 
-_PATIENCE = 10 * _ROUNDS_A_GAP_PASS  # rounds without progress. ADMM is certified only now and then.
+_PATIENCE = 10 * _ROUNDS_PER_GAP_PASS  # rounds without progress. ADMM is certified only now and then.
 _PATIENCE_WITH_FULL_SOLVES = 5  # those soon show how far they can get
 
 
@@ -46,21 +46,21 @@ class Schedule:
         self.capacity = 0
         """The rows of a working set."""
         self._admm_rounds_owed = 0
-        if problem.is_svm:
+        if problem.is_hinge_svm:
             self.capacity = working_set_size or min(_quick_to_solve(data), room)
             if min(data.n_rows, data.n_features) > ALWAYS_NEWTON:
                 if data.sparse and room >= data.n_rows and _is_low_cost(problem, profiler):
                     self.capacity = data.n_rows
                 elif data.sparse or self.capacity < data.n_rows:
                     self._admm_rounds_owed = _FIRST_ROUNDS_IF_WIDE
-        elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, problem.loss.columns_a_problem):
+        elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, problem.loss.columns_per_problem):
             self.capacity = data.n_rows
         if data.sparse and room >= data.n_rows:
-            _ = profiler.squared_length  # which refuses values that are too large
+            _ = profiler.squared_norm  # which refuses values that are too large
         self._largest_capacity = max(self.capacity, min(_GROWTH * self.capacity, room))
         self._solves_all_rows = self.capacity >= data.n_rows
-        self._is_tall = problem.is_svm and self.capacity >= _TALL * (data.n_features + 1)
-        self.is_wide = data.n_rows < _ROWS_A_FEATURE * data.n_features
+        self._is_tall = problem.is_hinge_svm and self.capacity >= _TALL * (data.n_features + 1)
+        self.is_wide = data.n_rows < _ROWS_PER_FEATURE * data.n_features
 
         self.is_certified = True
         """Nothing has changed since the last gap pass."""
@@ -75,7 +75,7 @@ class Schedule:
         self._n_visits = 0
         self._n_admm_rounds = 0
         self._certified_estimates = np.zeros(problem.count)
-        self._optimism = np.ones(problem.count)
+        self._gap_ratios = np.ones(problem.count)
         self._n_active_before = state.n_active
         self._reactivation = np.ones(problem.count)
         """By what factor a gap pass adds to the active rows."""
@@ -96,9 +96,9 @@ class Schedule:
         n_rows = state.problem.n_rows
         if not state.problem.loss.shrinks:
             return self._n_visits >= _EPOCHS_WITHOUT_SHRINKING * n_rows
-        overdue = max(self._n_visits / (_EPOCHS_A_GAP_PASS * n_rows), self._n_admm_rounds / _ROUNDS_A_GAP_PASS)
+        overdue = max(self._n_visits / (_EPOCHS_PER_GAP_PASS * n_rows), self._n_admm_rounds / _ROUNDS_PER_GAP_PASS)
         if self._seem_within(_NEARLY * state.tol):
-            return overdue >= _PUT_OFF
+            return overdue >= _LATER_IF_NEAR
         has_fallen = (state.gap_estimates * _FALL < self._certified_estimates)[state.unsolved].all()
         return self._n_admm_rounds > 2 and bool(has_fallen or overdue >= 1)
 
@@ -129,14 +129,14 @@ class Schedule:
         if self.only_admm_ran:
             known = np.isfinite(state.gap_estimates * certificate.upper)
             ratios = (certificate.upper - certificate.lower)[known] / np.maximum(state.gap_estimates[known], TINY)
-            self._optimism[known] = np.clip(ratios, *_OPTIMISM)
+            self._gap_ratios[known] = np.clip(ratios, *_GAP_RATIO_RANGE)
         if self._n_admm_rounds:
             self._reactivation = np.maximum(1, state.n_active / np.maximum(self._n_active_before, 1))
         if self._gaps_before_solve is not None:
             failed = (certificate.gaps > _FAILED_SOLVE * self._gaps_before_solve) & (self._gaps_before_solve < 1)
             grows = self._may_grow & (state.n_active > self._n_active_before)
             failed &= state.unsolved & ~self._sample_will_do & ~grows
-            self._admm_rounds_owed = _ROUNDS_A_GAP_PASS if failed.any() and not self._solves_all_rows else 0
+            self._admm_rounds_owed = _ROUNDS_PER_GAP_PASS if failed.any() and not self._solves_all_rows else 0
         self._certified_estimates = np.nan_to_num(state.gap_estimates, posinf=0)
         self._gaps_before_solve = None
         self.is_certified = self.only_admm_ran = True
@@ -195,15 +195,15 @@ class Schedule:
 
     def _seem_within(self, gap: float) -> bool:
         state = self.state
-        return bool((self._optimism * state.gap_estimates <= gap * state.objectives)[state.unsolved].all())
+        return bool((self._gap_ratios * state.gap_estimates <= gap * state.objectives)[state.unsolved].all())
 
 
 def _is_low_cost(problem: Problem, profiler: Profiler) -> bool:
-    return problem.typical_costs.max() * profiler.squared_length <= _LOW_COST
+    return problem.typical_costs.max() * profiler.squared_norm <= _LOW_COST
 
 
 def _quick_to_solve(data: Rows) -> int:
     """Return the rows of an SVM's working set that is quick to solve."""
     n_entries = max(1.0, data.row_bytes / (data.dtype.itemsize + 4))
-    n_rows = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / n_entries if data.sparse else _ROWS_A_FEATURE * data.n_features)
+    n_rows = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / n_entries if data.sparse else _ROWS_PER_FEATURE * data.n_features)
     return data.n_rows if data.n_rows <= _WHOLE * n_rows else int(n_rows)

@@ -74,7 +74,7 @@ class SolverState:
     """Of the multipliers, for each class and column."""
     # For each problem:
     shrinking_thresholds: Array
-    """A row stays active while its violation squared, over its squared norm, is below this."""
+    """A row at a bound stays active while its slack squared, over its squared norm, is below this."""
     n_active: Array
     n_violators: Array
     sweep_gaps: Array

@@ -44,7 +44,7 @@ def test_the_dual_objective_comes_within_the_tolerance_of_libsvms(tol, dtype):
 def test_smo_and_newtons_method_give_libsvms_scores(steps, monkeypatch):
     if steps == "too few":
         monkeypatch.setattr(smo, "_BASE_STEPS", 1)
-        monkeypatch.setattr(smo, "_STEPS_A_ROW", 0)
+        monkeypatch.setattr(smo, "_STEPS_PER_ROW", 0)
     beta, b = solved(0 * BEST, slice(None), 1e-10)
     np.testing.assert_allclose(K @ beta + b, PEER.decision_function(K), atol=1e-4)
 

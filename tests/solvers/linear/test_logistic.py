@@ -169,3 +169,12 @@ def test_on_workers_from_a_store_and_saved(in_shards, on_cluster, tmp_path):
 def test_an_infinite_c_is_refused():
     with pytest.raises(InputError, match="C must be a positive number"):
         LogisticRegression(np.inf).fit(*blobs())
+
+
+def test_a_warm_start_at_which_no_row_has_curvature_reaches_the_cold_fits_optimum():
+    X = np.array([[0.0], [1], [2], [3]])
+    y = [0, 0, 1, 1]
+    spread = (X - 1.5) * 1e4 + 1.5
+    warm = LogisticRegression(warm_start=True).fit(X, y).fit(spread, y)
+    assert warm.converged_
+    np.testing.assert_allclose(warm.coef_, LogisticRegression().fit(spread, y).coef_, rtol=1e-3)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from numba import njit
 from sklearn.linear_model import LogisticRegression as PeerLogisticRegression
 
 from rpdask import LogisticRegression, SamplingSVC
 from rpdask.datasets.inputs import as_rows
+from rpdask.solvers.linear import preconditioner
 from rpdask.solvers.linear.fit import LinearModel
 from rpdask.solvers.linear.losses import Logistic
 from rpdask.solvers.linear.penalties import compiled_penalty
@@ -38,7 +40,9 @@ class HalfLasso(NamedTuple):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-def test_another_penalty_reaches_the_optimum_of_saga(form):
+def test_another_penalty_reaches_the_optimum_of_saga(form, monkeypatch):
+    # Other processes could not read a cache of compiled code that names this module's class.
+    monkeypatch.setattr(preconditioner, "_separable_step", njit(preconditioner._separable_step.py_func))
     X, y = blobs(400, 30)
     C = 0.05
     algorithm = LinearModel(Logistic, penalty=HalfLasso())

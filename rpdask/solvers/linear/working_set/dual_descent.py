@@ -15,7 +15,7 @@ from rpdask.native.products import add_row, ask_for_row, dot, operand
 from rpdask.native.random import bits, shuffle
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
-_PENALTY = 0.03  # on the balance, in squared row lengths. A larger one holds the balance, but shortens every step.
+_PENALTY = 0.03  # on the balance, in squared row norms. A larger one holds the balance, but shortens every step.
 _EPOCHS_BETWEEN_CHECKS = 8  # of all rows, and of the clock
 _OVERESTIMATE = 4.0  # a sweep sees the gap from before its steps: at first this much too high, and then as checks show
 _AIM = 0.7  # of the tolerance
@@ -25,20 +25,20 @@ class _SweptRows(NamedTuple):
     X: Any
     signs: Array
     costs: Array
-    lengths: Array
+    row_squares: Array
     along_centre: Array
     centre: Array
 
 
 def descend(svm: Subproblem, start: Solution, tol: float, n_epochs: float, key: np.uint64) -> tuple[Solution, bool]:
     """Improve ``start`` with at most ``n_epochs`` visits a row on average. Also return whether ``tol`` was reached."""
-    rows = _SweptRows(operand(svm.X), svm.signs, svm.costs, svm.lengths, svm.along_centre, svm.centre)
+    rows = _SweptRows(operand(svm.X), svm.signs, svm.costs, svm.row_squares, svm.along_centre, svm.centre)
     n_rows = svm.shape[0]
     alpha = start.alpha.copy()
     b = float(start.b)
     w, balance = svm.dual_weights(alpha)
     uncentred_w = w + balance * svm.centre
-    penalty = _PENALTY * svm.typical_length
+    penalty = _PENALTY * svm.typical_squared_norm
     active = np.arange(n_rows)
     visits_left = int(n_epochs * n_rows)
     overestimate = _OVERESTIMATE
@@ -77,11 +77,11 @@ def _sweeps(
 
     ``uncentred_w`` is ``X' beta`` of the rows as they are, so that sparse ones stay sparse.
     """
-    X, signs, costs, lengths, along_centre, centre = rows
+    X, signs, costs, row_squares, along_centre, centre = rows
     balance, b, dual_objective = sums
-    centre_length = centre_score = 0.0
+    centre_squared_norm = centre_score = 0.0
     for j in range(len(centre)):
-        centre_length += centre[j] ** 2
+        centre_squared_norm += centre[j] ** 2
         centre_score += centre[j] * uncentred_w[j]
     n_visits = 0
     n_active = len(active)
@@ -94,7 +94,7 @@ def _sweeps(
         for visit in range(n_active):
             i = active[visit]
             ask_for_row(X, active[min(visit + 1, n_active - 1)])
-            score = dot(X, i, uncentred_w) - centre_score + balance * (centre_length - along_centre[i])
+            score = dot(X, i, uncentred_w) - centre_score + balance * (centre_squared_norm - along_centre[i])
             residual = 1 - signs[i] * (score + b + penalty * balance)
             if (alpha[i] == 0 and residual < -typical_violation) or (
                 alpha[i] == costs[i] and residual > typical_violation
@@ -102,11 +102,11 @@ def _sweeps(
                 continue
             active[n_kept] = i
             n_kept += 1
-            new_alpha = min(max(alpha[i] + residual / (lengths[i] + penalty), 0.0), costs[i])
+            new_alpha = min(max(alpha[i] + residual / (row_squares[i] + penalty), 0.0), costs[i])
             step = new_alpha - alpha[i]
             if step != 0:
                 gap += abs(residual) * (alpha[i] if residual < 0 else costs[i] - alpha[i])
-                dual_objective += step * (residual - step * lengths[i] / 2)
+                dual_objective += step * (residual - step * row_squares[i] / 2)
                 alpha[i] = new_alpha
                 n_moved += 1
                 squared_violations += residual * residual

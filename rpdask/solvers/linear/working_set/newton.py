@@ -6,6 +6,7 @@ multipliers ``anchor``, a row's multiplier is
     alpha = clip(anchor + sharpness * residual, 0, cost)
 
 and the objective is piecewise quadratic, so Newton's method with an exact line search minimises it in a few steps.
+So the anchor is the proximal centre, and the sharpness the augmented Lagrangian's penalty parameter.
 Moving the anchor to the result and solving again converges to the SVM, however badly the features are scaled.
 """
 
@@ -27,12 +28,12 @@ _MAX_ANCHORS = 40  # with the next: a guard against a cycle of rounding. A probl
 _MAX_STEPS = 60
 _SHARPENING = 5.0  # a sharper hinge needs fewer anchors, but more steps for each
 _MAX_CONDITION = 1e13  # beyond it, a Cholesky factor in float64 gives no useful step
-_SLOPPINESS = 0.1  # the error that an anchor's solution may keep, as a share of its progress
+_INNER_TOLERANCE = 0.1  # the error that an anchor's solution may keep, as a share of its progress
 _WHOLE_STEP = 1e-3  # so near to length 1, a step that changes no row's piece has solved the problem
 _DAMPING = 1e-4  # a slight pull towards the old intercept keeps it finite when no row is free
-_PAYS = 4  # the fall in the error for which another damped step is taken
+_LEAST_ERROR_FALL = 4  # the fall in the error for which another damped step is taken
 _NEAR_THE_END = 1e-3  # below this gap, the best solution is kept
-_RELAPSE = 100  # times that: rounding has taken over
+_MOST_GAP_RISE = 100  # times that: rounding has taken over
 _MAX_BISECTIONS = 60  # of a line search: more than float64 has digits
 _FLAT = 1e-6  # of its first slope, which counts as zero
 
@@ -80,7 +81,7 @@ class HingeNewton:
 
     def solve(self, start: Solution, tol: float) -> Solution:
         svm = self.svm
-        sharpness = min(self.largest_cost, 1 / svm.typical_length)
+        sharpness = min(self.largest_cost, 1 / svm.typical_squared_norm)
         best = solution = start
         least_gap = np.inf
         for _ in range(_MAX_ANCHORS):
@@ -91,9 +92,9 @@ class HingeNewton:
             if gap < least_gap or gap > _NEAR_THE_END:
                 best = solution
                 least_gap = gap
-            if gap <= tol or gap > _RELAPSE * least_gap or svm.time_left < 0:
+            if gap <= tol or gap > _MOST_GAP_RISE * least_gap or svm.time_left < 0:
                 break
-            if is_reached and sharpness * svm.ordinary_length < _MAX_CONDITION:
+            if is_reached and sharpness * svm.ordinary_squared_norm < _MAX_CONDITION:
                 sharpness *= _SHARPENING
         return best
 
@@ -101,7 +102,7 @@ class HingeNewton:
         svm = self.svm
         anchor, w, b = start
         slopes = sharpness * self.stiffness
-        damping = _DAMPING * min(sharpness, 1 / svm.ordinary_length)
+        damping = _DAMPING * min(sharpness, 1 / svm.ordinary_squared_norm)
         residuals = svm.residuals(w, b)
         last_pieces = np.empty(0, np.int8)
         last_error = np.inf
@@ -113,11 +114,11 @@ class HingeNewton:
             dual_w, balance = svm.dual_weights(alpha)
             gradient = np.append(w - dual_w, damping * (b - start.b) - balance)
 
-            error = gradient[:-1] @ gradient[:-1] + svm.typical_length * gradient[-1] ** 2
-            is_small = error <= _SLOPPINESS * (np.square(alpha - anchor) / slopes).sum()
+            error = gradient[:-1] @ gradient[:-1] + svm.typical_squared_norm * gradient[-1] ** 2
+            is_small = error <= _INNER_TOLERANCE * (np.square(alpha - anchor) / slopes).sum()
             is_exact = abs(length - 1) < _WHOLE_STEP and np.array_equal(pieces, last_pieces)
             if len(svm.large_columns):  # their damped steps are not exact: go on while that pays
-                is_exact = is_exact and error > last_error / _PAYS
+                is_exact = is_exact and error > last_error / _LEAST_ERROR_FALL
             if is_small or is_exact or n_steps == _MAX_STEPS or (n_steps > 1 and svm.time_left < 0):
                 break
 
@@ -323,7 +324,8 @@ def _smooth_hessian(Z: Array, diagonals: Array, outers: Array) -> Array:
         weighted = Z * np.sqrt(curvatures[:, None])
         unknowns = slice(column * width, (column + 1) * width)
         hessian[unknowns, unknowns] = weighted.T @ weighted + np.diag(np.append(np.ones(width - 1), 0))
-        hessian[unknowns.stop - 1, unknowns.stop - 1] *= 1 + _INTERCEPT_RIDGE
+        intercept = unknowns.stop - 1  # it has no curvature if all rows lie far from the boundary
+        hessian[intercept, intercept] = (1 + _INTERCEPT_RIDGE) * hessian[intercept, intercept] or 1.0
     return hessian
 
 

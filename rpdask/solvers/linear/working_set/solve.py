@@ -24,7 +24,7 @@ from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
 _HIGH_COST = 300  # times a row's squared length. Beyond it, descent on dense rows rarely ends in its time.
 _LEAST_EPOCHS = 20  # of descent,
-_RANK_AN_EPOCH = 8  # which gets about the time that Newton's method would take
+_RANK_PER_EPOCH = 8  # which gets about the time that Newton's method would take
 
 # What a solver aims for, in tolerances. The rest is for any rows that are held fixed, and for balancing.
 _CHEAP_NEWTON_GOAL = 1e-4
@@ -131,13 +131,13 @@ class _Solved(NamedTuple):
 
 def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
     """Return the solver of a working set. Rows that do not fit in one are left to ADMM."""
-    if not working_set.problem.is_svm:
+    if not working_set.problem.is_hinge_svm:
         return _by_smooth_newton
     svm = working_set.svm
     rank = min(svm.shape)
     if rank <= ALWAYS_NEWTON or len(svm.large_columns):
         return _by_hinge_newton
-    if svm.costs.mean() * svm.typical_length > _HIGH_COST and rank <= MAX_FACTORED and not svm.very_sparse:
+    if svm.costs.mean() * svm.typical_squared_norm > _HIGH_COST and rank <= MAX_FACTORED and not svm.very_sparse:
         return _by_hinge_newton
     return _by_dual_descent
 
@@ -154,7 +154,7 @@ def _by_dual_descent(rows: WorkingSet) -> _Solved:
     """Newton's method finishes what descent leaves unsolved."""
     svm = rows.svm
     goal = _DESCENT_GOAL_ON_ALL_ROWS if svm.shape[0] == rows.problem.n_rows else _DESCENT_GOAL
-    n_epochs = _LEAST_EPOCHS + min(*svm.shape, MAX_FACTORED) / _RANK_AN_EPOCH
+    n_epochs = _LEAST_EPOCHS + min(*svm.shape, MAX_FACTORED) / _RANK_PER_EPOCH
     solution, is_solved = descend(svm, rows.svm_start, goal * rows.tol, n_epochs, rows.key)
     if not is_solved and svm.time_left >= 0:
         return _by_hinge_newton(rows, solution)

@@ -19,7 +19,7 @@ from rpdask.stats.columns import column_moments
 _DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and are multiplied as they are.
 _LARGE = 1e8  # a variance times the cost. Without special care, Newton's method fails from about 1e13.
 _ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
-_LEAST_LENGTH = 1e-15  # of a squared length: what centring can lose to rounding
+_LEAST_SQUARED_NORM = 1e-15  # of a squared length: what centring can lose to rounding
 _COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
 _LEVEL = 1e-9  # of the least cost: a slope that counts as zero
 _TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
@@ -61,15 +61,15 @@ class Subproblem:
         self.along_centre = np.zeros(n_rows) if self.very_sparse else dots(X, self.centre)
         uncentred = squared_norms(X)
         centred = uncentred - 2 * self.along_centre + self.centre @ self.centre
-        self.lengths = np.maximum(centred, _LEAST_LENGTH * uncentred)
-        """Of the rows, squared, as all lengths here."""
-        self.typical_length = float(self.lengths.mean()) or 1.0
+        self.row_squares = np.maximum(centred, _LEAST_SQUARED_NORM * uncentred)
+        """The squared norm of each centred row."""
+        self.typical_squared_norm = float(self.row_squares.mean()) or 1.0
         self.large_columns = np.empty(0, int)
         """Those in such large units that beside them, rounding hides the other columns and the penalty on w."""
         self.large_variances = np.empty(0)
-        self.ordinary_length = self.typical_length
+        self.ordinary_squared_norm = self.typical_squared_norm
         """Without them."""
-        if self.has_units and self.costs.max() * self.typical_length >= _LARGE:
+        if self.has_units and self.costs.max() * self.typical_squared_norm >= _LARGE:
             self._find_large_columns()
 
     def _find_large_columns(self) -> None:
@@ -83,7 +83,7 @@ class Subproblem:
         if is_large.any():
             self.large_columns = np.flatnonzero(is_large)
             self.large_variances = variances[is_large]
-            self.ordinary_length = float(variances[~is_large].sum()) or float(usual)
+            self.ordinary_squared_norm = float(variances[~is_large].sum()) or float(usual)
 
     @property
     def time_left(self) -> float:
@@ -122,7 +122,9 @@ class Subproblem:
     def hulls_touch(self, alpha: Array, dual_w: Array, balance: float) -> bool:
         """Return whether the multipliers pick a point in each class's convex hull, with the two as good as equal."""
         mass = self.mass(alpha)
-        return bool(mass > 0 and 4 * (dual_w @ dual_w / self.ordinary_length + balance**2) < (_TOUCHING * mass) ** 2)
+        return bool(
+            mass > 0 and 4 * (dual_w @ dual_w / self.ordinary_squared_norm + balance**2) < (_TOUCHING * mass) ** 2
+        )
 
     def with_best_intercept(self, solution: Solution) -> Solution:
         """Return it with the intercept of least objective; the middle one if a range is equally good."""
