@@ -31,7 +31,7 @@ MODELS = {
     "kernel svm": SamplingSVC(kernel="rbf", working_set_size=400, tol=1e-9, random_state=0),
     "refined fld": CompressiveFLD(5, n_projections=2, refine=3, random_state=0),
     "kernel fld": KernelFLD(30, random_state=0),
-    "projected svm": SamplingSVC(n_components=5, working_set_size=200, random_state=0),
+    "projected svm": SamplingSVC(n_components=5, working_set_size=200, tol=1e-9, random_state=0),
 }
 
 

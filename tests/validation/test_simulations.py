@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from scipy.stats import binomtest
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from rpdask import CompressiveFLD, LogisticRegression, SamplingSVC, evaluate, fit_and_validate
 from rpdask.datasets.dataset import Dataset, rows_of
@@ -75,13 +75,25 @@ def simulate(name, n_draws):
     return {metric: np.transpose(draws) for metric, draws in found.items()}
 
 
+def bias_of_weighted_average_precision():
+    """Return that of scikit-learn's figure itself, on as many rows as are held out, where few heavy rows rank high."""
+    rng = np.random.default_rng(1)
+
+    def of_new_rows(n):
+        X, y, extras = weighted(rng, n)
+        return average_precision_score(y, X[:, 0], **extras)
+
+    return np.mean([of_new_rows(200) for _ in range(300)]) - of_new_rows(40_000)
+
+
 @pytest.mark.parametrize("n_draws", [30, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_figures_are_unbiased_and_their_intervals_cover(name, n_draws):
     for metric, (printed, true, lower, upper) in simulate(name, n_draws).items():
         errors = printed - true
         # The refit has more rows, and scikit-learn's average precision is itself a little high on few rows.
-        assert abs(errors.mean()) < (3 / np.sqrt(n_draws) + 0.3) * errors.std(), metric
+        bias = bias_of_weighted_average_precision() if (name, metric) == ("weights", "average_precision") else 0
+        assert abs(errors.mean() - bias) < (3 / np.sqrt(n_draws) + 0.3) * errors.std(), metric
         n_covered = np.count_nonzero((lower <= true) & (true <= upper))
         assert binomtest(n_covered, n_draws, 0.94, alternative="less").pvalue > 0.001, metric
         # A split keeps the classes' shares, so a rare class's log loss varies less than its interval allows for.
