@@ -148,7 +148,8 @@ class Schedule:
         self.n_last_visited = n_visits
         self._n_visits += n_visits
         self._n_admm_rounds += 1
-        self._admm_rounds_owed = max(0, self._admm_rounds_owed - 1)
+        have_few_violators = self._sample_will_do[self.state.unsolved].all()
+        self._admm_rounds_owed = 0 if have_few_violators else max(0, self._admm_rounds_owed - 1)
         self._n_active_before = self.state.n_active
 
     def note_solve(self) -> None:
