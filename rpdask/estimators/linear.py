@@ -20,7 +20,7 @@ from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
 from rpdask.solvers.kernel_svm.driver import KernelSVM
 from rpdask.solvers.linear.fit import LinearModel
-from rpdask.solvers.linear.losses import Hinge, logistic_loss
+from rpdask.solvers.linear.losses import Hinge, Logistic, logistic_loss
 from rpdask.solvers.preprocessing import KERNELS_WITH_GAMMA, warn_of_units
 from rpdask.solvers.rounds import Limits
 from rpdask.solvers.training import SVMTraining, class_weights, train
@@ -248,16 +248,16 @@ class SamplingSVC(IterativeClassifier):
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        training = self._training(data, maps, costs.shape[1], seed)
+        training = self._training(data, maps, seed)
         if self.probability:
             return train_and_calibrate(training, data, costs, limits, last, seed)
         return training.train(data, costs, limits, last)
 
-    def _training(self, data: Rows, maps: Maps, n_classes: int, seed: int) -> SVMTraining:
+    def _training(self, data: Rows, maps: Maps, seed: int) -> SVMTraining:
         if self.kernel == "linear":
             n_refining = self._refining(data, maps)
             linear = LinearModel(Hinge, maps.steps, n_refining, self.working_set_size, seed)
-            guide = LinearModel(logistic_loss(n_classes), maps.steps, n_refining, None, seed)
+            guide = LinearModel(Logistic, maps.steps, n_refining, None, seed)
             return SVMTraining(linear, guide, projected=bool(maps.steps) and not n_refining)
         kernel = KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
         return SVMTraining(kernel, kernel, projected=bool(maps.steps))

@@ -39,6 +39,9 @@ class Algorithm(Protocol):
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
         """Return a model for each line of ``costs``, which is C times `class_weights`. ``last`` may be a start."""
 
+    def for_scores(self, wanted: Array) -> "Algorithm":
+        """Return the algorithm that learns only the scores of this mask."""
+
 
 def train(algorithm: Algorithm, data: Rows, costs: Array, limits: Limits, last: Fitted | None) -> list[Fitted]:
     results = algorithm.fit(data, costs, Rounds(limits), last)
@@ -88,8 +91,10 @@ class SVMTraining:
         if self.guide is self.algorithm:
             guide_costs = costs.mean() * class_weights("balanced", data.labelled)
         with persisted(data) as rows:
-            exact = min(fitted, train(self.algorithm, rows, costs[None], finer, fitted)[0], key=_gap_of)
-            guide = train(self.guide, rows, guide_costs[None], replace(limits, tol=ROUGH_TOL), None)[0]
+            exact = min(
+                fitted, train(self.algorithm.for_scores(tied), rows, costs[None], finer, fitted)[0], key=_gap_of
+            )
+            guide = train(self.guide.for_scores(tied), rows, guide_costs[None], replace(limits, tol=ROUGH_TOL), None)[0]
             least = self._objectives(exact, rows, costs)
             excess = np.maximum(self._objectives(guide, rows, costs) / np.maximum(least, TINY) - 1, TINY)
 
@@ -99,6 +104,9 @@ class SVMTraining:
         # Mostly it is the first bound, so that the models of several folds have scores on the same scale.
         shares = tied * np.minimum(tol / 2, max(tol - gap, 0) / excess)
         gap = float(1 - (1 - gap) / (1 + (shares * excess).max()))
+        if not tied.all():
+            gap = max(gap, _gap_of(fitted))
+            converged &= fitted.facts["converged"]
         scores = _mixture(exact.model.required_head.scores, guide.model.required_head.scores, shares)
         untied = replace(exact, model=exact.model.with_head(scores=scores))
         return untied.with_facts(duality_gap=gap, history=history, converged=converged)

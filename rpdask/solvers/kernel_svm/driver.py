@@ -321,6 +321,10 @@ class KernelSVM:
     working_set_size: int | None
     seed: int
 
+    def for_scores(self, wanted: Array) -> "KernelSVM":
+        """Only a model of two classes has ties to break, and that has one score."""
+        return self
+
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
         """Return a model for each line of ``costs``. Each starts from the one with the next smaller costs."""
         if costs.shape[1] > MAX_CLASSES:

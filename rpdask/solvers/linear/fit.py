@@ -1,7 +1,7 @@
 """From rows to a linear model: on projected rows if there are maps, and then perhaps on the rows themselves."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,11 @@ class LinearModel:
     working_set_size: int | None = None
     seed: int = 0
     penalty: Penalty = field(default_factory=Ridge)
+    wanted: Array | bool = True
+    """Which scores to learn. The others stay at their start, and have no part in the gap."""
+
+    def for_scores(self, wanted: Array) -> "LinearModel":
+        return replace(self, wanted=wanted)
 
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
         """Return a model for each line of ``costs``. All share the same passes."""
@@ -92,8 +97,8 @@ class LinearModel:
         intercepts = np.tile(target.fixed_intercepts, len(costs))
         gaps = np.zeros(len(scored))
         tied = np.zeros(len(scored), bool)
-        learnt = np.flatnonzero(intercepts == 0)
         is_learnt = target.fixed_intercepts == 0
+        learnt = np.flatnonzero(np.tile(is_learnt & self.wanted, len(costs)))
         for model, start in enumerate(starts):
             if start:
                 columns = np.flatnonzero(model_of == model)[is_learnt]
