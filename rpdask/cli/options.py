@@ -80,6 +80,9 @@ class ReadOptions:
     layer: Annotated[str | None, option("Of AnnData: raw, a layer's name, or obsm/NAME.", "Reading")] = None
     var_names: Annotated[str | None, option("The column of var that names the genes.", "Reading")] = None
     transpose: Annotated[bool, switch("The file's columns are the rows.", "Reading", "--transpose")] = False
+    separator: Annotated[str | None, option("Between CSV cells: a character, tab or space.", "Reading")] = None
+    header: Annotated[bool | None, switch("Whether CSV has a line of names.", "Reading", "--header/--no-header")] = None
+    encoding: Annotated[str | None, option("Of CSV or JSONL, such as cp1251.", "Reading")] = None
     where: Annotated[list[str] | None, option('Only rows with "COLUMN>=VALUE". Repeatable.', "Reading")] = None
     last: Annotated[str | None, option("Only rows with a column's N greatest values: day:7.", "Reading")] = None
 
@@ -139,8 +142,10 @@ def unflatten(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """Return the values of the flags that were not left out."""
-    return {name: value for name, value in values.items() if value is not None and value is not False}
+    """Return the values of the flags that were not left out. Only ``--no-header`` gives False."""
+    return {
+        name: value for name, value in values.items() if value is not None and (value is not False or name == "header")
+    }
 
 
 def has_role(parameter: Parameter, *roles: str) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from rpdask.encoding.alignment import alignment, paired_columns
 from rpdask.encoding.columns import Categorical, Column, OneHot
 from rpdask.encoding.schema import Schema
+from rpdask.encoding.text import Strings
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import Converted, RowSource, Widened, blocks_with_rows, recoded
 from rpdask.engine.targets import Classes
@@ -116,13 +117,16 @@ def hashes_for(rows: Rows, schema: Schema, n_features: int) -> dict[str, RowSour
             found[hashes_name(wanted.name)] = rows.obs[hashes_name(column.name)]
         elif wanted.is_hashed and not rows.steps[1:] and (isinstance(column, OneHot) or column.empty):
             one_hot = column if isinstance(column, OneHot) else OneHot(name=column.name, width=0, levels=())
-            found[hashes_name(wanted.name)] = Converted(rows.features, _hashes_of_levels, one_hot, np.dtype(np.uint32))
+            levels = one_hot.features, wanted.hashes(Strings.of(one_hot.levels))
+            found[hashes_name(wanted.name)] = Converted(rows.features, _hashes_of_levels, levels, np.dtype(np.uint32))
     return found
 
 
-def _hashes_of_levels(part: Any, column: OneHot) -> Array:
-    hashes = column.level_hashes.astype(float)
-    return np.concatenate([block[:, column.features] @ hashes for _, block in blocks_with_rows(part)]).astype(np.uint32)
+def _hashes_of_levels(part: Any, levels: tuple[slice, Array]) -> Array:
+    """``levels`` are their features, and their hashes."""
+    features, hashes = levels
+    blocks = (block[:, features] @ hashes.astype(float) for _, block in blocks_with_rows(part))
+    return np.concatenate(list(blocks)).astype(np.uint32)
 
 
 def _with_indicators(rows: Rows, column: Column, wanted: Categorical) -> Rows:

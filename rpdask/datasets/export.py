@@ -18,7 +18,9 @@ from numpy.lib import format as npy
 
 from rpdask.datasets.alignment import warn_of_lacking
 from rpdask.encoding.names import match
-from rpdask.encoding.targets import decode, labels_at, names_in, spelt
+from rpdask.encoding.tags import names_in, spelt
+from rpdask.encoding.targets import decode, labels_at
+from rpdask.encoding.values import NUMBER
 from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
 from rpdask.engine.partitions import Partitioning
 from rpdask.engine.rows import Rows
@@ -43,9 +45,11 @@ _PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it write
 
 
 def _as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula. Signed numbers are harmless."""
-    signed_number = cell[:1] in "+-" and cell[1:].replace(".", "", 1).isdigit()
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) and not signed_number else cell
+    """An apostrophe keeps a spreadsheet from running the cell as a formula. A number or a mere sign is none."""
+    if not cell.lstrip(" ").startswith(_FORMULA_STARTS):
+        return cell
+    is_harmless = not cell.strip("+-=@/") or NUMBER.fullmatch(cell.removesuffix("%"))
+    return cell if is_harmless else f"'{cell}"
 
 
 def _cells(column: Array) -> Iterable[Any]:

@@ -10,20 +10,11 @@ from typing import Any
 import numpy as np
 
 from rpdask.datasets.dataset import Dataset, rows_of
-from rpdask.encoding.targets import (
-    are_tags,
-    as_cells,
-    as_labels,
-    as_weights,
-    check_class_count,
-    count_classes,
-    encode,
-    indicated_cells,
-    indices_by_name,
-)
+from rpdask.encoding.tags import are_named_apart, are_tags, as_cells, indicated_cells
+from rpdask.encoding.targets import as_labels, as_weights, check_class_count, count_classes, encode, merged_classes
 from rpdask.engine.outputs import unchanged
 from rpdask.engine.rows import Rows
-from rpdask.engine.sources import SPLITS_OF_A_CHUNK, Chunked, Constant, Converted, InMemory, RowSource, Widened
+from rpdask.engine.sources import SPLITS_OF_A_CHUNK, Chunked, Constant, Converted, InMemory, RowSource, Widened, recoded
 from rpdask.engine.targets import Classes
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
@@ -155,14 +146,15 @@ def as_rows(X: Any, y: Any = None, weights: Any = None, tags: Array | None = Non
 
 def _tags(y: Any, tags: Array | None) -> tuple[RowSource, Array | None]:
     """Return each row's cell; and of an indicator matrix, the tags that its columns stand for."""
-    if isinstance(y, list | tuple) and _is_indicator_matrix(y):
-        y = np.array(y)
-    if getattr(y, "ndim", len(getattr(y, "shape", ()))) != 2:
-        return InMemory(as_cells(y if isinstance(y, list | tuple) else np.asarray(y))), None
+    if len(getattr(y, "shape", ())) != 2:
+        rows = list(y if isinstance(y, list | tuple) else np.asarray(y))
+        if not _is_indicator_matrix(rows):
+            return InMemory(as_cells(rows)), None
+        y = np.array(rows)
     tags = np.arange(y.shape[1]) if tags is None else tags
     if len(tags) != y.shape[1]:
         raise InputError(f"y has {y.shape[1]:,} columns, but the model has {len(tags):,} tags.")
-    if len(indices_by_name(tags).keys() - {""}) < len(tags):
+    if not are_named_apart(tags):
         raise InputError("Each column of y needs a name of its own.")
     if is_dask(y):
         return Converted(_chunked(y), indicated_cells, tags, object), tags
@@ -170,8 +162,8 @@ def _tags(y: Any, tags: Array | None) -> tuple[RowSource, Array | None]:
 
 
 def _is_indicator_matrix(rows: Any) -> bool:
-    even = len(set(map(len, rows))) == 1 and not isinstance(rows[0], set | frozenset)
-    return even and all(cell in (0, 1) for row in rows for cell in row)
+    are_lists = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+    return are_lists and len(set(map(len, rows))) == 1 and all(cell in (0, 1) for row in rows for cell in row)
 
 
 def with_last_column(data: Rows, values: Any) -> Rows:
@@ -209,7 +201,12 @@ def _weights(values: Any, n_rows: int) -> RowSource:
 
 def _labels(y: Array) -> Classes:
     classes, counts = count_classes(y)
-    return Classes(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts, counts)
+    return _with_merged_classes(InMemory(encode(y, classes).astype(np.min_scalar_type(-len(classes)))), classes, counts)
+
+
+def _with_merged_classes(codes: RowSource, classes: Array, counts: Array) -> Classes:
+    merged, counts, indices = merged_classes(classes, counts)
+    return Classes(codes if len(merged) == len(classes) else recoded(codes, indices), merged, counts, counts)
 
 
 def _dask_labels(y: Any) -> Classes:
@@ -220,4 +217,4 @@ def _dask_labels(y: Any) -> Classes:
     classes, codes = np.unique(np.concatenate([classes for classes, _ in found]), return_inverse=True)
     check_class_count(len(classes))
     counts = np.bincount(codes, np.concatenate([counts for _, counts in found])).astype(np.int64)
-    return Classes(Converted(_chunked(y), encode, classes), classes, counts, counts)
+    return _with_merged_classes(Converted(_chunked(y), encode, classes), classes, counts)

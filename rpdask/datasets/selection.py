@@ -8,17 +8,16 @@ import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
 from rpdask.datasets.subsets import PART_ROWS, Mask, of_each_part, subset
-from rpdask.encoding.names import MISSING, folded, match, natural_order
+from rpdask.encoding.dates import MONTH, WEEKDAY, moment, period
+from rpdask.encoding.names import folded, match, natural_order
+from rpdask.encoding.values import MISSING, NUMBER, canonical, identity
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import InMemory, RowSource
 from rpdask.errors import InputError, check_count
@@ -31,30 +30,16 @@ from rpdask.store.table import ID, kept_names
 _SIGNS = {"==": operator.eq, "=": operator.eq, "!=": operator.ne}
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _CONDITION = re.compile(r"\s*([^<>=]*?[^<>=!\s])\s*(==|!=|>=|<=|=|>|<)\s*([^<>=\s].*?)\s*", re.DOTALL)
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)")
-_MONTHS = (
-    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
-)
-_OTHER_DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d\d|(?=.*\d).*(?<![a-z])({_MONTHS})(?![a-z])", re.IGNORECASE)
-_NAME_OF_A_TIME = re.compile(rf"{_MONTHS}|(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?", re.IGNORECASE)
-_YEAR = r"(?:fy)?(?P<year>(19|20)\d\d)"
-_PART_OF_A_YEAR = rf"((?P<unit>[qhw]|kw|week )?m?(?P<number>\d\d?)|(?P<month>{_MONTHS})\.?)"
-_PERIODS = [
-    re.compile(rf"{_YEAR}([-/ ]|(?=[a-z])){_PART_OF_A_YEAR}"),
-    re.compile(rf"{_PART_OF_A_YEAR}([-/ ]|, |(?<=[a-z])){_YEAR}"),
-]
-_SHORT_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_OTHER_DATE = re.compile(rf"\d+[-/.]\d+[-/.]\d\d|(?=.*\d).*(?<![a-z])({MONTH})(?![a-z])", re.IGNORECASE)
+_NAME_OF_A_TIME = re.compile(f"{MONTH}|{WEEKDAY}", re.IGNORECASE)
 # A month and a year, or a day too, that look like one number: 11.2025, 112025, 31122025.
 _YEAR_LAST_NUMBER = re.compile(r"([0-3]?\d[01]\d|(0?[1-9]|1[0-2])\.?)(19|20)\d\d")
 _YEAR_FIRST_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d)?")
-_NO_VALUE = {"nat", "<na>", *map(str.casefold, MISSING)}
 _NUMBERS = "a number"
 _DATES = "a date"
 _WORDS = "text"
 _MOST_COUNTED_VALUES = 2**18  # on the driver. They tell a share of the rows to 0.1%.
 _FEWEST_OF_A_PART = 64
-_KINDS_OF_PERIODS = {None: "a month", "q": "a quarter", "h": "a half-year"}
 
 
 class Meaning(NamedTuple):
@@ -66,42 +51,24 @@ class Meaning(NamedTuple):
 def meaning(cell: Any) -> Meaning:
     if not isinstance(cell, str):
         return Meaning(_NUMBERS, cell)
-    if _NUMBER.fullmatch(cell) and math.isfinite(float(cell)):
-        return Meaning(_NUMBERS, int(cell) if cell.lstrip("+-").isdecimal() else float(cell))
-    if cell.casefold() in ("true", "false"):
-        return Meaning(_NUMBERS, int(cell.casefold() == "true"))
-    if date := _YEAR_FIRST.fullmatch(cell):
-        with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}{date[4]}")
-            return Meaning(_DATES, moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    return _period(cell) or Meaning(_WORDS, natural_order(cell))
-
-
-def _period(cell: str) -> Meaning | None:
-    """Return the meaning of a part of a year, such as 11/2025, Nov 2025, Q4 2025 or 2025-W47."""
-    found = _PERIODS[0].fullmatch(cell.lower()) or _PERIODS[1].fullmatch(cell.lower())
-    if not found:
-        return None
-    number = _SHORT_MONTHS.index(found["month"][:3]) + 1 if found["month"] else int(found["number"])
-    return Meaning(_KINDS_OF_PERIODS.get(found["unit"], "a week"), (int(found["year"]), number))
+    text = canonical(cell)
+    if NUMBER.fullmatch(text) and math.isfinite(float(text)):
+        return Meaning(_NUMBERS, float(text) if "." in text else int(text))
+    if found := moment(text):
+        return Meaning(_DATES, found)
+    if part := period(text):
+        return Meaning(part.kind, (part.year, part.number))
+    return Meaning(_WORDS, natural_order(identity(text)))
 
 
 def group_of(cell: Any) -> str:
     """Return a name that all spellings of a value share, such as 7, 7.0 and "007". Missing cells have the empty one."""
-    if isinstance(cell, str):
-        cell = normalize("NFKC", cell).strip()
-    if _is_missing(cell):
-        return ""
-    kind, value = meaning(cell)
-    if kind == _NUMBERS:
-        return str(int(value) if math.isfinite(value) and value == int(value) else value)
-    if kind == _DATES:
-        return value.astimezone(UTC).isoformat()
-    return cell.casefold() if kind == _WORDS else f"{kind} {value}"
+    text = canonical(cell)
+    return "" if text in MISSING else str(period(text) or text).casefold()
 
 
 def _is_missing(cell: Any) -> bool:
-    return cell is None or cell != cell or (isinstance(cell, str) and cell.casefold() in _NO_VALUE)
+    return cell is None or cell != cell or cell in MISSING
 
 
 def _check_has_order(column: str, cell: Any, kind: str) -> None:
@@ -120,7 +87,7 @@ class Condition(NamedTuple):
     sign: str
     value: Any
     quoted: bool = False
-    """Then "007" is not 7."""
+    """Then "007" is not 7, and letter case counts."""
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
@@ -154,6 +121,8 @@ class Condition(NamedTuple):
             _check_has_order(self.column, cell, wanted.kind)
         if self.quoted and wanted.kind == _NUMBERS:
             return _SIGNS[self.sign](cell, self.value)
+        if self.quoted and wanted.kind == _WORDS:
+            return _SIGNS[self.sign](canonical(cell), canonical(self.value))
         return _SIGNS[self.sign](found, wanted)
 
     def mask(self, cells: Array) -> Array:

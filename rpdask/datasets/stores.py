@@ -16,6 +16,7 @@ from rpdask.engine.sources import RowSource, recoded
 from rpdask.engine.targets import Classes
 from rpdask.native.jit import Array, Matrix
 from rpdask.presenting import redacted
+from rpdask.readers.options import OVERRULING, Options
 from rpdask.runtime.graph import call
 from rpdask.runtime.spill import TemporaryFolder
 from rpdask.store.chunks import dtype_of
@@ -131,5 +132,7 @@ def was_read_with(rows: Rows, key: str, value: Any) -> bool:
         return all(holds[key](folded(name)) for name in value)
     if key == "multilabel":
         return bool(value == rows.tagged)
+    if key in OVERRULING:
+        return (schema.overruled or {}).get(key) == Options(**{key: value}).overruled()[key]
     recorded = schema.as_plain().get(key)
     return value is False or (recorded is not None and folded(recorded) == folded(value))

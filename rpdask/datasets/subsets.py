@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.encoding.targets import as_bits, as_weights, check_tag_count, count_tags, indices_by_name, ordered_tags
+from rpdask.encoding.tags import as_bits, check_tag_count, count_tags, ordered_tags
+from rpdask.encoding.targets import as_weights
 from rpdask.engine.outputs import Taken, take
 from rpdask.engine.reduce import add_each
 from rpdask.engine.rows import Rows
@@ -205,13 +206,13 @@ def counted_tags(data: Rows) -> Tags:
         masses.update(dict(zip(names, part_masses.tolist(), strict=True)))
         mass += part_mass
         check_tag_count(len(counts))
-    tags = ordered_tags(data.known_tags, counts)
-    indices = indices_by_name(tags)
+    tags, indices = ordered_tags(data.known_tags, counts)
+    of_names = np.array(list(indices.values()), np.intp)
     return Tags(
-        codes=Converted(data.obs[TAGS], as_bits, indices, row_bytes=len(tags) / 8),
+        codes=Converted(data.obs[TAGS], as_bits, (len(tags), indices), row_bytes=len(tags) / 8),
         classes=tags,
-        counts=np.array([counts[name] for name in indices]),
-        masses=np.array([masses[name] for name in indices]),
+        counts=np.bincount(of_names, [counts[name] for name in indices], len(tags)).astype(np.int64),
+        masses=np.bincount(of_names, [masses[name] for name in indices], len(tags)),
         mass=mass,
     )
 

@@ -64,6 +64,7 @@ def alignment(
     _check_words(matched, extra)
     moves = set[Move]()
     for column, wanted in matched:
+        column.check_read_like(wanted)
         if isinstance(wanted, Categorical) and column.needs_hashes_for(wanted):
             moves.add(Move(width, wanted.width, wanted.first, wanted.width))
             found.rehashed.append((column, wanted))
@@ -120,7 +121,7 @@ def remarks_on_unseen_values(name: str, values: Iterable[str], trained: OneHot) 
     """Return a remark if training saw none of a column's values, as when one file has names and the other numbers."""
     new = [value for value in values if value != HIDDEN_LEVEL]
     known = [level for level in trained.levels if level != HIDDEN_LEVEL]
-    if min(len(new), len(known)) < 2 or not trained.offsets.keys().isdisjoint(new):
+    if min(len(new), len(known)) < 2 or trained.knows_any(new):
         return []
     held = readable(known[:3])
     return [f"No value of the column {name!r} was seen before: it holds {readable(new[:3])}, and held {held}."]

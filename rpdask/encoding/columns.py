@@ -4,7 +4,6 @@ To add a kind, subclass the family whose cells are read alike (`Numeric`, `Categ
 `rpdask.ingestion.infer` choose it. A class's ``kind`` and its fields are part of the store and model formats.
 """
 
-import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +14,8 @@ from unicodedata import normalize
 
 import numpy as np
 
+from rpdask.encoding.text import Strings, crc32s
+from rpdask.encoding.values import ValueIndex, canonical, canonical_hashes, commonest_spellings, plainly_spelt
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -60,6 +61,10 @@ class Column:
     """It makes the table's rows sparse."""
     empty: bool = False
     """No cell had a value, so its kind is only a guess."""
+    canonical: bool = False
+    """Up to model format 2, values were hashed as they were spelt, words had only lower case, and text no time zone."""
+    respelt: bool = False
+    """It is canonical, and that made a difference to some of its cells."""
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -96,7 +101,22 @@ class Column:
 
     def union(self, other: "Column") -> "Column":
         """Return a column of this name that can hold the values of both, as far as there is one."""
-        return replace(other, name=self.name) if self.empty and not other.empty else self
+        if self.empty and not other.empty:
+            return replace(other, name=self.name)
+        return replace(self, respelt=True) if other.respelt and self.canonical else self
+
+    def hashes(self, cells: Strings) -> Array:
+        """Return the CRC-32 of each cell, which is zero if it is missing."""
+        return crc32s(*cells)
+
+    def check_read_like(self, trained: "Column") -> None:
+        """Refuse features that an older or a newer rule has hashed otherwise than the ``trained`` column's."""
+        is_final = self.is_hashed or not trained.canonical  # the names of levels can still be put in canonical form
+        if trained.is_hashed and is_final and self.canonical != trained.canonical and (self.respelt or trained.respelt):
+            raise InputError(
+                f"The column {self.name!r} has words or values that rpdask 0.2 hashed otherwise than later releases, "
+                "and one side was made by each. Give the file itself instead of a store, or make the older side anew."
+            )
 
     def needs_hashes_for(self, trained: "Column") -> bool:
         """Return whether the ``trained`` column's features follow only from the hashes of this one's cells."""
@@ -141,13 +161,23 @@ class Number(Numeric):
     """The format of its cells, if they are text."""
     fill: float = np.nan
     """The training mean, which is imputed in missing cells. A column of a matrix has none."""
+    unit: str = ""
+    """The currency or unit that its cells had."""
+
+    @property
+    def settings(self) -> str:
+        return f"a {self.kind}" + f" in {self.unit}" * bool(self.unit)
 
     @property
     def summary(self) -> str:
-        return "" if self.spelling == PLAIN else self.spelling
+        remarks = [self.spelling] * (self.spelling != PLAIN) + [f"in {self.unit}"] * bool(self.unit)
+        return ", ".join(remarks)
 
     def _folds_onto(self, trained: Column) -> bool:
-        return super()._folds_onto(trained) or (self.empty and isinstance(trained, Number))
+        if not isinstance(trained, Number):
+            return False
+        have_one_unit = self.unit == trained.unit or not (self.unit and trained.unit)
+        return self.empty or (super()._folds_onto(trained) and have_one_unit)
 
     def onnx_entries(self, graph: OnnxBuilder) -> tuple[str, str]:
         values = graph.column_input(self.name, float, self.onnx_hint)
@@ -183,12 +213,12 @@ class NumberList(Numeric):
 class Categorical(Column):
     """Its cells are read as text, and each sets at most one feature to 1."""
 
-    def offset_of(self, value: str) -> int | None:
-        """Return that of the value's feature, if it has one."""
+    def offset_of(self, value: str) -> int:
+        """Return that of the value's feature, or -1."""
         raise NotImplementedError
 
     def offsets_of_hashes(self, hashes: Array) -> Array:
-        """Return the same for the values with these CRC-32s, with -1 for none."""
+        """Return the same for the values with these CRC-32s."""
         raise NotImplementedError
 
 
@@ -203,37 +233,41 @@ class OneHot(Categorical):
     def for_counts(name: str, counts: Mapping[str, int]) -> Categorical:
         """Return the column for values that so many rows have. Too many are hashed."""
         merged = Counter[str]()
-        for level, count in counts.items():
-            spellings = [level, *sorted(_other_spellings(level) & counts.keys())]
-            merged[min(spellings, key=len)] += count
-        if len(merged) > MAX_LEVELS:
-            return Hashed.for_values(name, len(merged))
-        levels = sorted(merged)
-        rare = [offset for offset, level in enumerate(levels) if merged[level] < 2]
-        return OneHot(name=name, width=len(levels), levels=levels, rare=rare)
+        for text, level in commonest_spellings(counts).items():
+            merged[plainly_spelt(level)] += counts[text]
+        return OneHot._of_levels(name, merged, respelt=merged.keys() != counts.keys())
+
+    @staticmethod
+    def _of_levels(name: str, counts: Mapping[str, int], respelt: bool) -> Categorical:
+        if len(counts) > MAX_LEVELS:
+            return Hashed.for_values(name, len(counts), list(counts))
+        levels = sorted(counts)
+        rare = [offset for offset, level in enumerate(levels) if counts[level] < 2]
+        return OneHot(name=name, width=len(levels), levels=levels, rare=rare, canonical=True, respelt=respelt)
 
     @cached_property
-    def offsets(self) -> dict[str, int]:
-        """For each text that stands for a level."""
-        exact = {level: offset for offset, level in enumerate(self.levels) if level != HIDDEN_LEVEL}
-        return {other: offset for level, offset in exact.items() for other in _other_spellings(level)} | exact
+    def _index(self) -> ValueIndex:
+        return ValueIndex(self.levels)
 
-    @property
-    def level_hashes(self) -> Array:
-        return np.array([zlib.crc32(level.encode()) for level in self.levels], np.uint32)
+    @cached_property
+    def _usual_spellings(self) -> dict[str, int]:
+        """With their offsets, for where a cell can only be compared as it is."""
+        spellings = {spelling for level in self.levels for spelling in _usual_spellings(level)}
+        return {spelling: offset for spelling in sorted(spellings) if (offset := self.offset_of(spelling)) >= 0}
 
     @property
     def summary(self) -> str:
         return f"text, as {self.width} indicators"
 
-    def offset_of(self, value: str) -> int | None:
-        return self.offsets.get(value)
+    def offset_of(self, value: str) -> int:
+        return -1 if value == HIDDEN_LEVEL else self._index.index_of(value)
 
     def offsets_of_hashes(self, hashes: Array) -> Array:
-        known = np.append(self.level_hashes, 2**32)
+        known = np.append(crc32s(*Strings.of(self._usual_spellings)), 2**32)
+        offsets = np.array([*self._usual_spellings.values(), -1])
         order = np.argsort(known)
-        offsets = order[np.searchsorted(known[order], hashes)]
-        return np.where((known[offsets] == hashes) & (hashes != 0), offsets, -1)  # 0 is that of a missing cell
+        nearest = order[np.searchsorted(known[order], hashes)]
+        return np.where(known[nearest] == hashes, offsets[nearest], -1)
 
     def feature_name(self, offset: int, glossary: Mapping[int, str]) -> str:
         level = self.levels[offset]
@@ -241,6 +275,9 @@ class OneHot(Categorical):
 
     def named_features(self, glossary: Mapping[int, str]) -> Array:
         return np.flatnonzero([level != HIDDEN_LEVEL for level in self.levels])
+
+    def knows_any(self, values: Iterable[str]) -> bool:
+        return any(self.offset_of(value) >= 0 for value in values)
 
     def hiding(self, offsets: Iterable[int]) -> "OneHot":
         """Return it without the names of these levels."""
@@ -258,18 +295,18 @@ class OneHot(Categorical):
         counts = Counter[str]()
         for column in self, other:
             for offset, level in enumerate(column.levels):
-                spelling = self.levels[self.offsets[level]] if level in self.offsets else level
-                counts[spelling] += 1 if offset in column.rare else 2
-        return OneHot.for_counts(self.name, counts)
+                known = self._index.index_of_same(level)
+                counts[level if known < 0 else self.levels[known]] += 1 if offset in column.rare else 2
+        return OneHot._of_levels(self.name, counts, self.respelt or other.respelt)
 
     def moves_to(self, trained: Column) -> list[Move]:
         if not isinstance(trained, Categorical):
             return super().moves_to(trained)
         targets = enumerate(map(trained.offset_of, self.levels), self.first)
-        return [Move(feature, 1, trained.first + target, 1) for feature, target in targets if target is not None]
+        return [Move(feature, 1, trained.first + target, 1) for feature, target in targets if target >= 0]
 
     def onnx_entries(self, graph: OnnxBuilder) -> tuple[str, str]:
-        offsets = self.offsets or {"": -1}  # the operator needs a key
+        offsets = self._usual_spellings or {"": -1}  # the operator needs a key
         cells = graph.column_input(self.name, str, "trimmed; empty if missing")
         table = {"keys_strings": list(offsets), "values_int64s": list(offsets.values()), "default_int64": -1}
         found = graph("LabelEncoder", cells, domain="ai.onnx.ml", **table)
@@ -278,26 +315,31 @@ class OneHot(Categorical):
 
 @dataclass(frozen=True, kw_only=True)
 class Hashed(Categorical):
-    """A value's feature is the low bits of its CRC-32, so more buckets fold onto fewer."""
+    """A value's feature is the low bits of its canonical text's CRC-32, so more buckets fold onto fewer."""
 
     kind = "hashed"
     is_hashed = True
 
     @staticmethod
-    def for_values(name: str, n_values: int, bits: int | None = None) -> "Hashed":
+    def for_values(name: str, n_values: int, sample: Iterable[str], bits: int | None = None) -> "Hashed":
         affordable = max(_GENEROUS_WIDTH, _LEAST_BUCKETS_PER_VALUE * n_values)
         wanted = min(_BUCKETS_PER_VALUE * n_values, affordable, _MOST_BUCKETS)
-        return Hashed(name=name, width=1 << (bits or (wanted - 1).bit_length()))
+        respelt = any(canonical(value) != value for value in sample)
+        return Hashed(name=name, width=1 << (bits or (wanted - 1).bit_length()), canonical=True, respelt=respelt)
 
     @property
     def summary(self) -> str:
         return f"text with more than {MAX_LEVELS} values, hashed to {self.width:,} indicators"
 
     def offset_of(self, value: str) -> int:
-        return zlib.crc32(value.encode()) % self.width
+        text = canonical(value) if self.canonical else value
+        return zlib.crc32(text.encode(errors="replace")) % self.width if text else -1
+
+    def hashes(self, cells: Strings) -> Array:
+        return canonical_hashes(cells) if self.canonical else super().hashes(cells)
 
     def offsets_of_hashes(self, hashes: Array) -> Array:
-        return np.where(hashes != 0, hashes.astype(np.int64) % self.width, -1)
+        return np.where(hashes != 0, hashes.astype(np.int64) & self.width - 1, -1)
 
     def feature_name(self, offset: int, glossary: Mapping[int, str]) -> str:
         return f"{self.name}#{offset}"
@@ -337,11 +379,11 @@ class Words(Column):
         return isinstance(trained, Words) and self.ngrams == trained.ngrams and self.width >= trained.width
 
 
-def _other_spellings(level: str) -> set[str]:
+def _usual_spellings(level: str) -> set[str]:
     """pandas writes 7 as 7.0 in a column with gaps, and macOS writes accents apart from their letters."""
-    if whole := re.fullmatch(r"(-?\d+)(\.0)?", level):
-        return {whole[1], f"{whole[1]}.0"} - {level}
-    return {normalize("NFC", level), normalize("NFD", level)} - {level}
+    value = canonical(level)
+    texts = {level, value, f"{value}.0", normalize("NFC", level), normalize("NFD", level)}
+    return {cased for text in texts for cased in (text, text.lower(), text.upper(), text.title())}
 
 
 def laid_out(columns: Sequence[Column]) -> list[Column]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.encoding.columns import Categorical, Column, Number, Numeric, OneHot, Words, gives_sparse_rows, width_of
-from rpdask.encoding.text import Strings, count_terms, crc32, fnv
+from rpdask.encoding.columns import Categorical, Column, Date, Number, Numeric, Words, gives_sparse_rows, width_of
+from rpdask.encoding.text import Strings, count_terms
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.native.matrices import csr
 
@@ -19,15 +19,14 @@ class Encoder:
         self.numbers = [column for column in columns if isinstance(column, Numeric)]
         self.categories = [column for column in columns if isinstance(column, Categorical)]
         self.words = [column for column in columns if isinstance(column, Words)]
+        self.has_dates = any(isinstance(column, Date) for column in columns)
 
         widths = np.array([column.width for column in self.numbers], np.int64)
         shifts = np.array([column.first for column in self.numbers], np.int64) - (np.cumsum(widths) - widths)
         self.number_features = np.arange(widths.sum()) + np.repeat(shifts, widths)
         fills = [column.fill if isinstance(column, Number) else np.nan for column in self.numbers]
         self._fills = np.repeat(fills, widths)
-        buckets = [(column.first, column.width if column.is_hashed else 0) for column in self.categories]
-        self._buckets = np.array(buckets, np.int64)
-        self._level_keys, self._level_features = _level_table(self.categories)
+        self._category_firsts = np.array([column.first for column in self.categories], np.int64)
 
     def imputed(self, numbers: Matrix) -> Matrix:
         """Return them with the training means for NaN."""
@@ -40,13 +39,15 @@ class Encoder:
             return csr(values, numbers.indices, numbers.indptr, numbers.shape[1])
         return np.where(missing, self._fills.astype(values.dtype), values)
 
-    def __call__(self, numbers: Matrix, texts: Strings) -> Matrix:
-        """``numbers`` has its columns side by side; ``texts`` has one after the other, first categories, then words."""
+    def __call__(self, numbers: Matrix, offsets: Array, texts: Strings) -> Matrix:
+        """Return the features.
+
+        ``numbers`` has its columns side by side. ``offsets`` has a line for each categorical column, with what its
+        ``offset_of`` gives. ``texts`` has one column of words after the other.
+        """
         n_rows = numbers.shape[0]
         n_categories = len(self.categories)
-        indicated = np.empty((n_rows, n_categories), np.int64)
-        if n_categories:
-            _find_indicators(*texts, self._buckets, self._level_keys, self._level_features, indicated)
+        indicated = _indicated_features(offsets, self._category_firsts)
         if not self.sparse:
             return self._dense(numbers.toarray() if sp.issparse(numbers) else numbers, indicated)
         parts = []
@@ -59,8 +60,7 @@ class Encoder:
             parts.append(csr(values, features, starts, self.width))
         if self.words:
             column = self.words[0]
-            cells = texts.between(n_categories * n_rows, len(texts.offsets) - 1)
-            counts = count_terms(cells, n_rows, column.ngrams, column.width)
+            counts = count_terms(texts, n_rows, column.ngrams, column.width, column.canonical)
             counts.indices += column.first
             parts.append(csr(counts.data.astype(numbers.dtype, copy=False), counts.indices, counts.indptr, self.width))
         return sum(parts[1:], parts[0])
@@ -75,51 +75,15 @@ class Encoder:
         return X
 
 
-def _level_table(categories: Sequence[Categorical]) -> tuple[Array, Array]:
-    """Return the sorted keys of all levels, and their features."""
-    levels = [
-        (level, index, column.first + offset)
-        for index, column in enumerate(categories)
-        if isinstance(column, OneHot)
-        for level, offset in column.offsets.items()
-    ]
-    if not levels:
-        return np.empty(0, np.uint64), np.empty(0, np.int64)
-    names, indices, features = zip(*levels, strict=True)
-    keys = _level_keys(*Strings.of(names), np.array(indices))
-    order = np.argsort(keys)
-    return keys[order], np.array(features)[order]
-
-
 @compiled
-def _level_keys(utf8: Array, offsets: Array, columns: Array) -> Array:
-    keys = np.empty(len(columns), np.uint64)
-    for i in range(len(keys)):
-        keys[i] = fnv(utf8, offsets[i], offsets[i + 1]) + np.uint64(columns[i])
-    return keys
-
-
-@compiled
-def _find_indicators(utf8: Array, offsets: Array, buckets: Array, keys: Array, features: Array, out: Array) -> None:
-    """Write each cell's feature, or -1. ``buckets`` has each column's first feature, and its width if it is hashed."""
-    for column in range(out.shape[1]):
-        first = buckets[column, 0]
-        width = buckets[column, 1]
-        for row in range(len(out)):
-            start = offsets[column * len(out) + row]
-            stop = offsets[column * len(out) + row + 1]
-            if start == stop:
-                out[row, column] = -1
-            elif width:
-                out[row, column] = first + (crc32(utf8, start, stop) & width - 1)
-            else:
-                key = fnv(utf8, start, stop) + np.uint64(column)
-                low = 0
-                high = len(keys)
-                while low < high:
-                    middle = (low + high) // 2
-                    low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-                out[row, column] = features[low] if low < len(keys) and keys[low] == key else -1
+def _indicated_features(offsets: Array, firsts: Array) -> Array:
+    """Return for each row and categorical column the feature that is 1, or else -1."""
+    features = np.empty(offsets.shape[::-1], np.int64)
+    for row in range(len(features)):
+        for column, first in enumerate(firsts):
+            offset = offsets[column, row]
+            features[row, column] = first + offset if offset >= 0 else -1
+    return features
 
 
 @compiled

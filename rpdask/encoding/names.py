@@ -1,4 +1,4 @@
-"""Finding columns by their names, as people type them, and the cells that stand for a missing value."""
+"""Finding columns by their names, as people type them."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -8,8 +8,6 @@ from difflib import get_close_matches
 from rpdask.errors import InputError
 
 ColumnName = str | int
-MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "null", "NULL", "Null", "None", "?", "#N/A", "-", "."]
-MISSING += ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]  # a spreadsheet's errors
 _COPY_NUMBER = re.compile(r"[-.]\d+$")
 
 

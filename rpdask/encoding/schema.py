@@ -48,8 +48,12 @@ class Schema:
     # How the file was read, so that a second one is read alike:
     header: Sequence[str] = ()
     headless: bool = False
+    overruled: Mapping[str, Any] | None = None
+    """The ``separator``, ``header`` and ``encoding`` that the user gave."""
     label: str | None = None
     class_names: Sequence[str] = ()
+    marks_as_classes: Sequence[str] = ()
+    """Such as NA, where it is a class and does not mark a missing label."""
     multilabel: bool = False
     id: str | None = None
     weight: str | None = None

@@ -1,13 +1,14 @@
 """The hashing trick for text in any script: hashes of whole strings, and counts of hashed words and n-grams.
 
-Text is normalised (NFKC, lower case) and split into words, and each word is hashed with FNV-1a. A *term* is a word or
-an n-gram: a polynomial in its words' hashes, which Fibonacci hashing sends to a *bucket*, the number of its feature.
-The hashes are part of the model format. Casts to ``np.uint64`` spare numba's test for a negative index.
+Text is folded, as by Unicode's NFKC_Casefold, and split into words. Each word is hashed with FNV-1a. A *term* is a word
+or an n-gram: a polynomial in its words' hashes, which Fibonacci hashing sends to a *bucket*, the number of its feature.
+The hashes are part of the model format. Columns that are not *canonical*, as all were up to format 2, only have NFKC
+and lower case, and a word for each symbol. Casts to ``np.uint64`` spare numba's test for a negative index.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -25,8 +26,22 @@ _CRC_POLYNOMIAL = 0xEDB88320  # zlib's
 _CRC_STRIDE = 8  # bytes whose tables are looked up side by side
 _LONGEST_NAMED = 80  # bytes of a term that can name its bucket
 _PAGE = 256  # code points that are classified at a time: all of them would take a second
-_BREAK, _LETTER, _MARK, _SYMBOL, _UNSPACED = range(5)
-_CLASSES = np.zeros(0x110000, np.uint8)  # one of those for each code point, once its page is classified
+_BREAK, _LETTER, _MARK, _SYMBOL, _UNSPACED, _FLAG, _IGNORED, _JOINER, _MODIFIER, _KEYCAP = range(10)
+_CLASSES = np.zeros((2, 0x110000), np.uint8)  # of each code point, once its page is classified; [1] if canonical
+_CANONICAL_CLASSES = {
+    _JOINER: re.compile("\u200d"),
+    _KEYCAP: re.compile("\u20e3"),
+    _FLAG: re.compile("[\U0001f1e6-\U0001f1ff]"),
+    _MODIFIER: re.compile("[\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]"),  # skin tones, and the tags of regions
+    _IGNORED: re.compile(  # Unicode's Default_Ignorable_Code_Point
+        "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
+        "\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+    ),
+    # Emoji that are newer than Python's tables, or that count as mathematical signs or punctuation:
+    _SYMBOL: re.compile("[\U0001f000-\U0001faff\u2194\u25fb-\u25fe\u2934\u2935\u3030\u303d]"),
+}
+_HASH_SIGN, _ASTERISK = b"#*"
+_KEYCAPS = re.compile("([0-9#*])\ufe0f?\u20e3")
 # Thai and Lao, Myanmar, Khmer, kana and Han. No spaces mark their words, so characters and their pairs stand in.
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
@@ -53,21 +68,15 @@ class Strings(NamedTuple):
         encoded = [value.encode(errors="replace") for value in values]
         return cls.over(b"".join(encoded), list(accumulate(map(len, encoded), initial=0)))
 
-    def between(self, start: int, stop: int) -> "Strings":
-        return Strings(self.utf8, self.offsets[start : stop + 1])
+    def texts_at(self, indices: Array) -> Iterator[str]:
+        view = self.utf8.data
+        ranges = zip(self.offsets[indices].tolist(), self.offsets[indices + 1].tolist(), strict=True)
+        return (str(view[start:stop], "utf-8", "replace") for start, stop in ranges)
 
 
 @inlined
 def _fnv_step(hashed: np.uint64, byte: np.uint8) -> np.uint64:
     return (hashed ^ np.uint64(byte)) * _FNV_PRIME
-
-
-@inlined
-def fnv(utf8: Array, start: int, stop: int) -> np.uint64:
-    hashed = _FNV_START
-    for i in range(start, stop):
-        hashed = _fnv_step(hashed, utf8[i])
-    return hashed
 
 
 def _crc_tables() -> Array:
@@ -101,7 +110,7 @@ def crc32(utf8: Array, start: int, stop: int) -> int:
 
 @compiled
 def crc32s(utf8: Array, offsets: Array) -> Array:
-    """Return each string's `crc32`, which is zero for an empty one."""
+    """Return each string's CRC-32, which is zero for an empty one."""
     checksums = np.empty(len(offsets) - 1, np.uint32)
     for i in range(len(checksums)):
         checksums[i] = crc32(utf8, offsets[i], offsets[i + 1])
@@ -117,6 +126,11 @@ def _class_of(character: str) -> int:
     return _SYMBOL if category == "So" else _BREAK
 
 
+def _canonical_class_of(character: str) -> int:
+    special = (kind for kind, characters in _CANONICAL_CLASSES.items() if characters.match(character))
+    return next(special, _class_of(character))
+
+
 # For a byte that is a letter by itself, its lower case; else zero.
 _ASCII_LETTERS = np.zeros(256, np.uint8)
 _ASCII_LETTERS[:128] = [ord(letter.lower()) if _class_of(letter) == _LETTER else 0 for letter in map(chr, range(128))]
@@ -127,21 +141,35 @@ _TO_NAME = _ASCII_LETTERS[:128].tobytes().replace(b"\0", b" ") + bytes(range(128
 @cache
 def _classify(page: int) -> None:
     points = range(page * _PAGE, (page + 1) * _PAGE)
-    _CLASSES[points.start : points.stop] = [_class_of(chr(point)) for point in points]
+    for classes, class_of in zip(_CLASSES, (_class_of, _canonical_class_of), strict=True):
+        classes[points.start : points.stop] = [class_of(chr(point)) for point in points]
 
 
-def _normalised(cells: Strings) -> Strings:
-    """Put the cells that go beyond ASCII in NFKC and lower case, and enter all characters in `_CLASSES`."""
+def _lowered(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
+
+
+def _folded(text: str) -> str:
+    """Return it in NFKC and without case, with spaces around any keycap. Ignorable characters are skipped later."""
+    caseless = text.casefold()
+    folded = unicodedata.normalize("NFKC", caseless)
+    if folded != caseless:  # which may have brought new capitals, or put marks in another order
+        folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return _KEYCAPS.sub(" \\1\u20e3 ", folded) if "\u20e3" in folded else folded
+
+
+def _normalised(cells: Strings, canonical: bool) -> Strings:
+    """Fold the cells that go beyond ASCII, and enter all characters in `_CLASSES`."""
     _classify(0)
     non_ascii = _beyond_ascii(*cells)
     if not len(non_ascii):
         return cells
+    fold = _folded if canonical else _lowered
     view = cells.utf8.data
     copied = int(cells.offsets[0])
     pieces: list[bytes | memoryview] = []  # in turn, unchanged cells and a normalised one
     for start, stop in zip(cells.offsets[non_ascii].tolist(), cells.offsets[non_ascii + 1].tolist(), strict=True):
-        lowered = unicodedata.normalize("NFKC", str(view[start:stop], "utf-8", "replace")).lower().encode()
-        pieces += view[copied:start], lowered
+        pieces += view[copied:start], fold(str(view[start:stop], "utf-8", "replace")).encode()
         copied = stop
     lengths = np.diff(cells.offsets)
     lengths[non_ascii] = list(map(len, pieces[1::2]))
@@ -205,14 +233,33 @@ def _tokenise(utf8: Array, offsets: Array, classes: Array) -> _Words:
     for cell in range(len(offsets) - 1):
         i, end = offsets[cell], offsets[cell + 1]
         word_kind = _BREAK
+        is_joined = False  # a symbol that comes now belongs to the emoji before
         while i < end:
             point, size = (np.int64(utf8[i]), 1) if utf8[i] < 0x80 else _character_at(utf8, i)
             kind = classes[point]
+            if kind >= _FLAG:
+                if kind == _MODIFIER and word_kind == _SYMBOL:
+                    kind = _MARK
+                elif kind == _FLAG:  # a pair of these letters is a country's flag
+                    kind, word_kind = (_MARK, _SYMBOL) if word_kind == _FLAG else (_FLAG, word_kind)
+                elif kind == _KEYCAP:
+                    kind = _MARK
+                    if word_kind == _BREAK and i > offsets[cell] and utf8[i - 1] in (_HASH_SIGN, _ASTERISK):
+                        hashes[count], starts[count] = _fnv_step(_FNV_START, utf8[i - 1]), i - 1
+                        paired[count] = False
+                        count += 1
+                        word_kind = _SYMBOL
+                else:
+                    is_joined |= kind == _JOINER and word_kind == _SYMBOL
+                    i += size
+                    continue
+            goes_on = kind == _MARK or (kind == word_kind and (kind == _LETTER or is_joined))
+            is_joined = False
             if kind == _BREAK or (kind == _MARK and word_kind == _BREAK):
                 i += size
                 word_kind = _BREAK
                 continue
-            if kind != _MARK and not (kind == _LETTER and word_kind == _LETTER):  # a word begins
+            if not goes_on:
                 hashes[count], starts[count] = _FNV_START, i
                 paired[count] = kind == _UNSPACED and word_kind == _UNSPACED
                 count += 1
@@ -241,9 +288,21 @@ def _longest_term(words: _Words, first: int, last: int, ngrams: int) -> int:
     return min(max(ngrams, 1 + words.paired[last]), last - first + 1)
 
 
-def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int) -> Matrix:
+def _words_of(cells: Strings, canonical: bool) -> tuple[Strings, _Words]:
+    cells = _normalised(cells, canonical)
+    return cells, _tokenise(*cells, _CLASSES[int(canonical)])
+
+
+def were_other_words(cells: Strings) -> bool:
+    """Return whether the cells have other words now than in a column that is not canonical."""
+    cells = Strings.of(cells.texts_at(_beyond_ascii(*cells)))
+    old, new = (_words_of(cells, canonical)[1] for canonical in (False, True))
+    return not np.array_equal(old.hashes[: old.firsts[-1]], new.hashes[: new.firsts[-1]])
+
+
+def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int, canonical: bool = True) -> Matrix:
     """Count each row's terms in ``width`` buckets, a power of 2. ``cells`` are one column after the other."""
-    counts, buckets, indptr = _count(_tokenise(*_normalised(cells), _CLASSES), n_rows, ngrams, width)
+    counts, buckets, indptr = _count(_words_of(cells, canonical)[1], n_rows, ngrams, width)
     return csr(counts, buckets, indptr, width)
 
 
@@ -307,13 +366,14 @@ def _sort_buckets(buckets: Array, width: int, counts: Array, out: Array) -> None
         out[np.uint64(i)] = bucket
 
 
-def commonest_terms(cells: Strings, n_rows: Sequence[Array], ngrams: int, width: int, most: int) -> dict[int, str]:
+def commonest_terms(
+    cells: Strings, n_rows: Sequence[Array], ngrams: int, width: int, most: int, canonical: bool = True
+) -> dict[int, str]:
     """Return the commonest term of each of the buckets that are used most, among the terms that two rows have.
 
     ``cells`` are the different texts of one column after the other, and ``n_rows`` tell how many rows have each.
     """
-    cells = _normalised(cells)
-    words = _tokenise(*cells, _CLASSES)
+    cells, words = _words_of(cells, canonical)
     terms, extents = _all_terms(words, ngrams)
     if not len(terms):
         return {}

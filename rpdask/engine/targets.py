@@ -11,7 +11,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from rpdask.encoding.targets import as_indicators, decode
+from rpdask.encoding.tags import as_indicators
+from rpdask.encoding.targets import decode
 from rpdask.engine.sources import RowSource, recoded
 from rpdask.native.jit import Array
 

@@ -3,7 +3,7 @@
 An estimator's state is one `Fitted`. The functions at the end are the only way in which other code reaches it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import reduce
@@ -16,18 +16,22 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rpdask.datasets.alignment import rows_of_model
+from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import is_lazy
 from rpdask.datasets.training_columns import with_training_means, without_rare_values
 from rpdask.encoding.columns import Number, Words
-from rpdask.encoding.schema import Schema, trained_columns
-from rpdask.encoding.targets import are_tags
+from rpdask.encoding.schema import NO_SCHEMA, Schema, trained_columns
+from rpdask.encoding.tags import are_tags
 from rpdask.engine import outputs
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
-from rpdask.ingestion.objects import frame_names, given_rows, is_table
+from rpdask.ingestion.ingest import dataset_at
+from rpdask.ingestion.objects import frame_names, given_rows, is_path, is_table, is_text_column
 from rpdask.models.model import Fitted, Model
 from rpdask.native.matrices import is_sparse
 from rpdask.readers.matrices.anndata import is_anndata
+from rpdask.readers.options import Options
+from rpdask.store.paths import matches
 
 
 class FittedField:
@@ -58,9 +62,11 @@ class FittedField:
 
 def fitted_attributes(kind: type, fitted: Fitted) -> dict[str, Any]:
     """Return what an estimator of this class shows of its fit."""
-    found: dict[str, Any] = {"n_features_in_": fitted.model.n_features}
-    if fitted.model.schema.feature_names is not None:
-        found["feature_names_in_"] = fitted.model.schema.feature_names.astype(object)
+    schema = fitted.model.schema
+    names = [column.name for column in schema.columns] or schema.feature_names
+    found: dict[str, Any] = {"n_features_in_": len(schema.columns) or fitted.model.n_features}
+    if names is not None:
+        found["feature_names_in_"] = np.array(names, object)
     for name, view in _views_of(kind).items():
         found |= {name: None} if view.optional else {}
         with suppress(AttributeError, KeyError):
@@ -103,10 +109,9 @@ class Estimator(BaseEstimator):
 
     def _as_rows(self, X: Any, y: Any, weights: Any = None, model: Model | None = None) -> Rows:
         """X, y and the weights as the engine takes them. X's values are checked later, block by block."""
-        first = X[0] if isinstance(X, list) and X else X
-        if model and isinstance(first, str) and model.schema.of_kind(Words):
-            raise InputError(f"Give each text under its column's name: [{{{model.schema.columns[0].name!r}: ...}}].")
-        if not (_is_plain_matrix(X) or is_sparse(X) or is_table(X) or is_anndata(X) or is_lazy(X)):
+        if is_path(X):
+            X = opened(X, model)
+        if not (_is_plain_matrix(X) or is_sparse(X) or _brings_its_columns(X)):
             X = check_array(X, dtype="numeric", ensure_all_finite=False, estimator=self)
         if y is not None and not is_lazy(y) and not are_tags(y) and np.asarray(y).shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
@@ -137,7 +142,7 @@ class Estimator(BaseEstimator):
         model = fitted_of(self).model
         schema = model.schema
         names = frame_names(X)
-        is_matrix = not (is_table(X) or is_anndata(X) or is_lazy(X))
+        is_matrix = _is_plain_matrix(X) or not _brings_its_columns(X)
         if (names or is_matrix) if schema.from_frame else (names and not schema.is_named):
             validate_data(self, X._meta if is_lazy(X) else X, reset=False, skip_check_array=True)
         if names and schema.from_frame and names != [column.name for column in model.encoder.columns]:
@@ -170,6 +175,17 @@ def check_unused(estimator: Estimator, names: Iterable[str], reason: str) -> Non
     """Refuse these parameters, unless they have their defaults. ``reason`` says when they have no effect."""
     for setting in given_settings(estimator, names):
         raise InputError(f"{setting} has no effect {reason}. Leave it out.")
+
+
+def opened(path: Any, model: Model | None, keep: Sequence[str] = ()) -> Dataset:
+    """Return the rows of a store, or of files that are read as the model's training file was."""
+    if model and model.schema.of_kind(Words) and isinstance(path, str) and not matches(path):
+        raise InputError(f"There is no file {path[:80]!r}. To classify one text, put it in a list.")
+    return dataset_at(path, Options(keep=keep, trained=model.schema if model else NO_SCHEMA))
+
+
+def _brings_its_columns(X: Any) -> bool:
+    return is_table(X) or is_anndata(X) or is_lazy(X) or is_path(X) or is_text_column(X)
 
 
 def _is_plain_matrix(X: Any) -> bool:

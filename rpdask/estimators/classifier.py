@@ -20,7 +20,7 @@ from rpdask.errors import InputError, check_choice, check_count
 from rpdask.estimators.base import Estimator, FittedField, adopt, check_settings, check_unused, fitted_of, output
 from rpdask.estimators.transformers import RandomFeatures, RandomProjection, compressed_width, step_for, with_step
 from rpdask.estimators.unsupervised import PCA, PRINCIPAL
-from rpdask.models.head import decision_values
+from rpdask.models.head import Head, decision_values
 from rpdask.models.model import Fitted, input_weights
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from, stream
@@ -108,11 +108,18 @@ class Classifier(ClassifierMixin, Estimator):
     @available_if(lambda self: self._gives_probabilities())
     def predict_proba(self, X: Any) -> Any:
         """Return each class's probability."""
-        scores = self._scores(X)
+        return output(X, self._scores(X), "probabilities", self._head_with_probabilities().chances)
+
+    @available_if(lambda self: self._gives_probabilities())
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithm of each class's probability, which stays finite however small that is."""
+        return output(X, self._scores(X), "probabilities", self._head_with_probabilities().log_chances)
+
+    def _head_with_probabilities(self) -> Head:
         head = self._fitted.model.required_head
         if head.probabilities is None:
             raise InputError("The model was fitted without probability=True. Fit it again.")
-        return output(X, scores, "probabilities", head.chances)
+        return head
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from rpdask.engine.rows import Rows
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import positive_class
-from rpdask.estimators.pipelines import classifier_of, scoring_chain
+from rpdask.estimators.foreign import after_foreign_steps, n_foreign
+from rpdask.estimators.pipelines import classifier_of, estimators_of, scoring_chain
 from rpdask.models.head import UNASSIGNED
 from rpdask.native.jit import Array
 from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table, interval, with_intervals
@@ -159,10 +160,12 @@ def drawn_of(evaluation: Evaluation) -> Drawn:
 
 
 def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None, top: int | None = None) -> Evaluation:
-    """Score a classifier, or a Pipeline of rpdask's estimators, in one pass.
+    """Score a classifier, or a Pipeline, in one pass.
 
     A `Dataset` brings its own labels and weights. ``top`` is the K of ``top_k_accuracy`` and ``precision_at_k``.
     """
+    if n_foreign(estimators_of(model)):
+        model, data = after_foreign_steps(estimators_of(model), data)
     last, rows = scoring_chain(model, data, y, sample_weight)
     fold = Fold.of([last], rows)
     evaluator = Evaluator.of([fold], top, positive_class(fitted_of(classifier_of(model))))

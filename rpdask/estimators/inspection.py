@@ -13,12 +13,12 @@ from rpdask.datasets.export import PredictionRequest, gathered, with_kept, write
 from rpdask.datasets.subsets import ids_at
 from rpdask.encoding.schema import trained_columns
 from rpdask.errors import InputError, check_choice, check_count, extra
-from rpdask.estimators.base import fitted_of
+from rpdask.estimators.base import fitted_of, opened
 from rpdask.estimators.classifier import RULES
 from rpdask.estimators.pipelines import classifier_of, estimators_of, first_model, first_rows, whole_model
 from rpdask.estimators.transformers import RandomProjection, Scaler
 from rpdask.estimators.unsupervised import PCA, neighbours_of
-from rpdask.ingestion.objects import carried_columns, given_rows
+from rpdask.ingestion.objects import carried_columns, given_rows, is_path
 from rpdask.models.head import Head, class_scores
 from rpdask.models.model import MAX_LIFTED_WEIGHTS
 from rpdask.native.jit import Array
@@ -59,7 +59,10 @@ def _weights(model: Any) -> Array:
     if transformers and isinstance(transformers[0], Scaler):
         del transformers[0]
     for step in reversed(transformers):
-        if isinstance(step, RandomProjection | PCA) and step.n_features_in_ * weights.shape[1] <= MAX_LIFTED_WEIGHTS:
+        if (
+            isinstance(step, RandomProjection | PCA)
+            and trained_columns(step)[1] * weights.shape[1] <= MAX_LIFTED_WEIGHTS
+        ):
             weights = lift(fitted_of(step).model.steps, weights)
         elif isinstance(step, Scaler):
             weights = weights if step.scale_ is None else weights / step.scale_[:, None]
@@ -85,9 +88,12 @@ def _decisions(head: Head, facts: dict[str, Any]) -> dict[str, Any]:
 
 def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
     steps = estimators_of(model)
-    first = steps[0]
+    _, n_features = trained_columns(model)
     last = steps[-1]
-    facts = {"model": " -> ".join(" ".join(repr(step).split()) for step in steps), "n_features": first.n_features_in_}
+    facts: dict[str, Any] = {
+        "model": " -> ".join(" ".join(repr(step).split()) for step in steps),
+        "n_features": n_features,
+    }
     if hasattr(last, "classes_"):
         facts["classes"] = last.classes_.tolist()
     if projection := getattr(last, "projection_", None):
@@ -100,7 +106,7 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         facts["n_support_vectors"] = len(last.support_)
     if hasattr(last, "history_"):
         facts["n_rounds"] = len(last.history_)
-    if with_features and first.n_features_in_ * len(facts.get("classes", ())) <= _MOST_DESCRIBED_WEIGHTS:
+    if with_features and n_features * len(facts.get("classes", ())) <= _MOST_DESCRIBED_WEIGHTS:
         with suppress(InputError):
             facts["top_features"] = top_features(model)
     return facts
@@ -123,7 +129,7 @@ def predict_table(
     Parameters
     ----------
     model : classifier, KMeans or Pipeline
-    data : Dataset, table, AnnData or array
+    data : Dataset, table, path, AnnData or array
     probability, scores : bool
         Add a column for each class or tag.
     top : int, optional
@@ -136,6 +142,8 @@ def predict_table(
     check_choice("missing", missing, ["error", "zero"])
     pandas = extra("pandas", "tables")
     keep = [keep] if isinstance(keep, str) else list(keep)
+    if is_path(data):
+        data = opened(data, first_model(model), keep)
     index, ids, kept = carried_columns(data, first_model(model).schema, keep)
     if missing == "zero":
         data = Dataset(given_rows(data, model=first_model(model))).align(model, missing)

@@ -63,6 +63,11 @@ class IterativeClassifier(CompressingClassifier):
             check_positive("max_time", self.max_time, below=None)
 
     @property
+    def n_iter_(self) -> Array:
+        """The number of rounds, in an array as scikit-learn has it."""
+        return np.array([len(self.history_)])
+
+    @property
     def _learns_tags(self) -> bool:
         return getattr(self, "kernel", "linear") == "linear"
 
@@ -174,6 +179,8 @@ class SamplingSVC(IterativeClassifier):
     duality_gap_ : float
         The largest over the two-class problems.
     converged_ : bool
+    n_iter_ : array
+        Its one entry is the number of rounds.
     history_ : list of dict
         For each round: ``round``, the ``solver`` that ran, ``duality_gap``, ``n_violators``, ``working_set`` and
         ``seconds``.
@@ -303,6 +310,8 @@ class LogisticRegression(IterativeClassifier):
         The weights in the input space.
     duality_gap_ : float
     converged_ : bool
+    n_iter_ : array
+        Its one entry is the number of rounds.
     history_ : list of dict
         For each round: ``round``, the ``solver`` that ran, ``duality_gap``, ``n_violators``, ``working_set`` and
         ``seconds``.

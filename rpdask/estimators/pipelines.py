@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 from rpdask.datasets.alignment import warn_of_lacking, without_hashes
 from rpdask.datasets.dataset import Dataset
@@ -17,6 +17,7 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.base import Estimator, fitted_of, rows_for
 from rpdask.estimators.classifier import Classifier, fit_together
+from rpdask.estimators.foreign import ForeignSteps
 from rpdask.estimators.transformers import Transformer, origin_of
 from rpdask.models.io import to_spec
 from rpdask.models.model import Model, chained, not_a_classifier
@@ -52,7 +53,7 @@ def whole_model(model: Any) -> Model:
 
 
 def classifier_of(model: Any) -> Classifier:
-    if not isinstance(last := _own_estimators(model)[-1], Classifier):
+    if not isinstance(last := (estimators_of(model) or [model])[-1], Classifier):
         raise not_a_classifier(type(last).__name__)
     return last
 
@@ -74,6 +75,8 @@ def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> 
     """Return the last step's model, and the lazy rows that reach it."""
     last = fitted_of(classifier_of(model)).model
     steps = estimators_of(model)
+    if isinstance(steps[0], ForeignSteps):
+        return scoring_chain(make_pipeline(*steps[1:]), steps[0].transform(data))
     rows = first_rows(model, data, y, weights)
     warn_of_lacking(rows, last.required_head)
     return last, rows.map(*whole_model(model).steps[: len(steps) - 1])

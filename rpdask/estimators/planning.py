@@ -12,9 +12,10 @@ from rpdask.datasets.subsets import labelled_rows, rows_with_weight
 from rpdask.engine.rows import Rows
 from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_count
+from rpdask.estimators.base import opened
 from rpdask.estimators.discriminant import AUTO_COMPONENTS
 from rpdask.estimators.distance_planning import JL_DISTORTION, DistancePlan, findings_of, plan_distances
-from rpdask.ingestion.objects import given_rows
+from rpdask.ingestion.objects import given_rows, is_path
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.native.random import seed_from
@@ -112,7 +113,7 @@ def plan(data: Any, y: Any = None, *, max_k: int = 2048, random_state: Any = 0) 
     It takes two passes, and up to ten more for the spectrum if the data is wider than ``max_k``. Without labels, it
     measures how much each k changes the distances between sampled rows, and returns a `DistancePlan`.
     """
-    rows = given_rows(data, y)
+    rows = given_rows(opened(data, None) if is_path(data) else data, y)
     rows.check_width("Planning")
     if check_count("max_k", max_k, SMALLEST_K) > _LARGEST_K:
         raise InputError(f"Planning takes a max_k of at most {_LARGEST_K:,}.")

@@ -20,6 +20,7 @@ from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
 from rpdask.estimators.classifier import RULES, cheap_setting, fit_together
 from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, covering, evaluation_of
+from rpdask.estimators.foreign import n_foreign, on_row_numbers
 from rpdask.estimators.pipelines import classifier_of, estimators_of, fit_chain, scoring_chain, settings_changed
 from rpdask.models.head import UNASSIGNED
 from rpdask.models.model import Model
@@ -202,8 +203,14 @@ def fit_and_validate(
     (0.05, ['unassigned'])
     """
     validation = Validation(Holdout(holdout, by, last, folds), Decisions.parse(threshold, reject), None, top)
+    steps = estimators_of(model)
+    if n_foreign(steps) == len(steps) and (threshold is not None or reject):
+        raise InputError(f"`threshold` and `reject` cannot be set on a {type(steps[-1]).__name__}. Leave them out.")
+    data = None
+    if n_foreign(steps):
+        model, data = on_row_numbers(steps, X, y, sample_weight)
     validation.check([model])
-    data = training_rows(estimators_of(model)[0], X, y, sample_weight)
+    data = data or training_rows(steps[0], X, y, sample_weight)
     result = validation.search([model], data, seed_from(random_state))
     result.refit(model, data)
     return result.held_out

@@ -1,5 +1,6 @@
 """The transformers: scalers, random projections and random features."""
 
+import os
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -9,10 +10,12 @@ from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.metaestimators import available_if
 
 from rpdask.bounds.distances import jl_dimension
 from rpdask.datasets.dataset import Dataset
 from rpdask.datasets.inputs import is_lazy
+from rpdask.datasets.stores import open_dataset
 from rpdask.datasets.subsets import counted_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
 from rpdask.encoding.schema import NO_SCHEMA, Schema
@@ -42,6 +45,7 @@ from rpdask.solvers.preprocessing import (
     resolve_gamma,
     warn_of_units,
 )
+from rpdask.store.ownership import is_ours
 from rpdask.store.paths import digest
 from rpdask.transforms.features import FEATURES, FeatureDesign, FeatureMap
 from rpdask.transforms.kernels import KERNELS
@@ -134,6 +138,8 @@ class Transformer(LazyTransformerMixin, Estimator):
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        if y is None and isinstance(X, str | os.PathLike) and is_ours(X):  # its labels must reach the next step
+            X = open_dataset(X)
         data = self._fit(X, y, sample_weight, checking_values=False)  # mapping checks them
         return transformed(X, self._mapped(data))
 
@@ -156,6 +162,18 @@ class MapOfAKind(Transformer):
     kind_ = FittedField("facts.kind")
     n_components_ = FittedField("model.steps.0.width")
 
+    def _has_inverse(self) -> bool:
+        return True
+
+    @available_if(lambda self: self._has_inverse())
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the features that were mapped to X. Where the map has lost something, it is a least-squares guess."""
+        step: Any = fitted_of(self).model.as_step()
+        rows = self._as_rows(X.to_numpy() if hasattr(X, "to_numpy") else X, None)
+        if rows.n_features != step.width:
+            raise InputError(f"X has {rows.n_features} features, but transform gives {step.width}.")
+        return transformed(X, rows.map(step.inverse()))
+
 
 def with_step(transformer: Transformer, step: Step, n_features: int, schema: Schema) -> Any:
     """Return the transformer, fitted so that it applies this map."""
@@ -177,7 +195,7 @@ def origin_of(transformer: MapOfAKind) -> str:
     described = [[column.get(key) for key in ("name", "width", "levels", "ngrams")] for column in plain_columns]
     names = described if source.feature_names is None else source.feature_names
     columns = [str(name).casefold() for name in names], source.index_base
-    width = None if isinstance(step, Projection) and step.takes_any_width else transformer.n_features_in_
+    width = None if isinstance(step, Projection) and step.takes_any_width else model.n_features
     design = step.design._asdict() if isinstance(step, FeatureMap) else {}
     if getattr(transformer, "gamma", None) == "scale":  # stores have the digest of this type, which saving loses
         design["gamma"] = np.float64(design["gamma"])
@@ -374,6 +392,9 @@ class RandomFeatures(MapOfAKind):
     def _mixer(self, lazy: bool) -> str | None:
         return "the kernel"
 
+    def _has_inverse(self) -> bool:
+        return False
+
     def _fit_step(self, data: Rows) -> Step:
         design = FeatureDesign(
             seed=seed_from(self.random_state),
@@ -455,5 +476,10 @@ class Scaler(MapOfAKind):
         return self.kind
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
-        """Return the input's names."""
-        return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        """Return the names of the features: those of the input, with one for each indicator or word of a table."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        schema = fitted_of(self).model.schema
+        return np.array(schema.all_names(), object) if schema.columns else names
+
+    def _has_inverse(self) -> bool:
+        return self.kind in ("standard", "maxabs", "log")

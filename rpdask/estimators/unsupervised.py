@@ -112,6 +112,8 @@ class KMeans(ClusterMixin, Transformer):
     cluster_centers_ : array
     inertia_ : float
         That sum, over all rows.
+    n_iter_ : int
+        The steps of Lloyd's iteration on all rows.
     labels_ : array
         Each training row's cluster; lazy if the rows are. It is not saved.
 
@@ -123,6 +125,7 @@ class KMeans(ClusterMixin, Transformer):
 
     cluster_centers_ = FittedField("model.steps.0.centres")
     inertia_ = FittedField("model.steps.0.inertia")
+    n_iter_ = FittedField("facts.n_iter")
 
     def __init__(
         self, n_clusters: int = 8, *, n_components: int | str | None = "auto", random_state: Any = None
@@ -153,6 +156,7 @@ class KMeans(ClusterMixin, Transformer):
 
     def _fit(self, X: Any, y: Any, weights: Any, checking_values: bool) -> Rows:
         data = super()._fit(X, y, weights, checking_values)
+        self._adopt(self._fitted.with_facts(n_iter=centres_of(self).n_steps))
         self.labels_ = self._labels(X, data)
         return data
 

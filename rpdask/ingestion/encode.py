@@ -9,34 +9,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rpdask.encoding.alignment import columns_missing, remarks_on_unseen_values
-from rpdask.encoding.columns import PLAIN, Column, Number, OneHot
+from rpdask.encoding.columns import PLAIN, Categorical, Column, Date, Number, OneHot
 from rpdask.encoding.encoder import Encoder
 from rpdask.encoding.schema import Schema
-from rpdask.encoding.text import Strings, crc32s
+from rpdask.encoding.text import Strings
 from rpdask.errors import InputError
 from rpdask.ingestion.infer import Inference, Map, choose_columns, first_plan, glossary_of, infer_types
-from rpdask.ingestion.profile import NUMBERS_KEY, Cells, KeptType, ReadPlan, TableProfiler, in_one_buffer, side_by_side
+from rpdask.ingestion.profile import (
+    NUMBERS_KEY,
+    Cells,
+    KeptType,
+    ReadPlan,
+    TableProfiler,
+    in_one_buffer,
+    numbers_like,
+    side_by_side,
+)
 from rpdask.models.model import Model
-from rpdask.native.jit import Matrix
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import slice_rows, stack_rows
 from rpdask.presenting import readable
 from rpdask.readers.options import Options, Purpose, Reading, SpillingMap
-from rpdask.readers.tables.cells import (
-    NUMBERS,
-    TEXT,
-    WeightCells,
-    as_labels,
-    as_numbers,
-    as_strings,
-    as_tags,
-    as_text,
-    is_text,
-    read_cells,
-)
+from rpdask.readers.tables.cells import WeightCells, as_labels, as_strings, as_tags, as_text, is_text, simplified
 from rpdask.readers.tables.frames import Frame, FramePart, Roles, assign_roles, check_names
 from rpdask.readers.tables.jsonl import Record, as_column
+from rpdask.readers.tables.text_formats import DECIMAL_COMMA, TEXT
+from rpdask.runtime.memory import larger_tasks
 from rpdask.store.table import ID, Piece, Role, Table, gaps_in, hashes_name
 
 _KEPT_TYPES = {
@@ -45,6 +46,7 @@ _KEPT_TYPES = {
     KeptType.FLOAT: np.dtype(np.float64),
     KeptType.TEXT: object,
 }
+_BYTES_PER_COLUMN = 4000  # measured: its name, its arrays and what is noted of them, in Python's objects
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64}
 
 
@@ -76,7 +78,10 @@ class FrameEncoder(NamedTuple):
             )
         numbers = numbers.astype(self.dtype or numbers.dtype, copy=False)
         texts = [column for index, column in zip(self.plan.texts, cells.texts, strict=True) if index not in self.ids]
-        return encoder(encoder.imputed(numbers) if impute else numbers, in_one_buffer(texts))
+        offsets = np.empty((len(encoder.categories), numbers.shape[0]), np.int32)
+        for index, category in enumerate(encoder.categories):
+            offsets[index] = _offsets(category, texts[index])
+        return encoder(encoder.imputed(numbers) if impute else numbers, offsets, in_one_buffer(texts[len(offsets) :]))
 
     def rows(self, part: FramePart, gaps: Sequence[int] = ()) -> Matrix:
         """Return the part's features. Missing cells are imputed, unless ``gaps`` lists the features that have them."""
@@ -85,6 +90,13 @@ class FrameEncoder(NamedTuple):
         if gaps:
             gaps_in(X, gaps, 0)  # which refuses other values that are not finite
         return X
+
+
+def _offsets(column: Categorical, cells: pa.Array) -> Array:
+    if column.is_hashed:
+        return column.offsets_of_hashes(column.hashes(in_one_buffer([cells])))
+    coded = pc.dictionary_encode(cells)
+    return np.array(list(map(column.offset_of, coded.dictionary.to_pylist())), np.int32)[coded.indices.to_numpy()]
 
 
 class Encoding(NamedTuple):
@@ -106,7 +118,10 @@ def fit_encoding(frame: Frame, reading: Reading, spill: SpillingMap | None = Non
         pairs = [f"{names[index]} as {column.name}" for index, column in roles.trained.items()]
         reading.note(f"the training file had no header, so columns go by position: {readable(pairs)}")
 
-    inference = infer_types(frame, roles, first_plan(frame, roles), reading.map, spill)
+    plan = replace(first_plan(frame, roles), longest_cell=reading.longest_cell)
+    with larger_tasks(_BYTES_PER_COLUMN * len(names), f"Reading {len(names):,} columns"):
+        inference = infer_types(frame, roles, plan, reading.map, spill)
+    pa.default_memory_pool().release_unused()
     plan = inference.plan
     profile = inference.profile
     if inference.ids and roles.id is None:
@@ -117,6 +132,7 @@ def fit_encoding(frame: Frame, reading: Reading, spill: SpillingMap | None = Non
         raise InputError("There are no rows, or every feature column is empty.")
 
     schema = replace(roles._replace(features=list(columns)).schema(frame), counted_rows=profile.n_rows)
+    schema = replace(schema, overruled=reading.options.overruled() or None)
     if roles.label in plan.class_names:
         schema = replace(schema, class_names=plan.class_names[roles.label])
     if encoder.words and reading.options.purpose is not Purpose.PREDICTING:
@@ -144,7 +160,7 @@ def frame_table(frame: Frame, reading: Reading) -> Table:
     weights = None
     if roles.weight is not None:
         spellings = zip(map(plan.features.__getitem__, plan.numbers), profile.spelt, strict=True)
-        known = {chosen for chosen, spelt in spellings if chosen != PLAIN or NUMBERS[1] not in spelt.fitting}
+        known = {chosen for chosen, spelt in spellings if chosen != PLAIN or DECIMAL_COMMA not in spelt.fitting}
         weights = WeightCells.of(plan.names[roles.weight], profile.weights, known)
     reader = _SpillReader(frame_encoder, roles, profile.carried, weights, reading.options.tagged)
     starts = accumulate((n_rows for n_rows, _ in inference.batches), initial=0)
@@ -168,12 +184,12 @@ class _SpillReader:
     tagged: bool
 
     @cached_property
-    def _hashed(self) -> dict[str, int]:
-        """The indices of the text columns whose cells' hashes are kept."""
+    def _hashed(self) -> dict[str, tuple[Column, int]]:
+        """The text columns whose cells' hashes are kept, with their indices."""
         encoder = self.frame_encoder.encoder
         columns: list[Column] = [*encoder.categories, *encoder.words]
         indexed = zip(columns, self.frame_encoder.texts, strict=True)
-        return {hashes_name(column.name): index for column, index in indexed if column.is_hashed}
+        return {hashes_name(column.name): (column, index) for column, index in indexed if column.is_hashed}
 
     @cached_property
     def _kept(self) -> dict[str, tuple[int, Any]]:
@@ -202,7 +218,8 @@ class _SpillReader:
         if column == Role.WEIGHTS and self.weights:
             return self.weights(cells("carried", self.roles.weight), first_row + rows.start)
         if column in self._hashed:
-            return crc32s(*in_one_buffer([cells("text", self._hashed[column])]))
+            hashed, index = self._hashed[column]
+            return hashed.hashes(in_one_buffer([cells("text", index)]))
         index, dtype = self._kept[column]
         if dtype is object:
             return as_strings(cells("carried", index))
@@ -248,7 +265,7 @@ def _warn_of_unseen_values(frame: Frame, roles: Roles, plan: ReadPlan, run: Map)
         if not profile:
             return
         values = {index: sample.texts.to_pylist() for index, sample in zip(suspects, profile.values, strict=True)}
-        suspects = {index: column for index, column in suspects.items() if set(column.levels).isdisjoint(values[index])}
+        suspects = {index: column for index, column in suspects.items() if not column.knows_any(values[index])}
     for index, column in suspects.items():
         _warn_of_values(frame.names[index], values[index], column)
 
@@ -260,12 +277,11 @@ def _warn_of_values(name: str, values: Iterable[str], column: OneHot) -> None:
 
 def plain_records(encoder: Encoder, records: Sequence[Record]) -> Matrix | None:
     """Encode rows with the names, types and spellings of training. A reader would take a millisecond."""
-    text_columns: list[Column] = [*encoder.categories, *encoder.words]
     try:
         numbers = [[record[column.name] for column in encoder.numbers] for record in records]
-        texts = [[_as_text(record[column.name]) for record in records] for column in text_columns]
-        strings = Strings.of([cell for cells in texts for cell in cells])
-        if {type(cell) for row in numbers for cell in row} <= _PLAIN_NUMBERS:
+        values = [[_as_text(record[column.name]) for record in records] for column in encoder.categories]
+        texts = Strings.of([_as_text(record[column.name]) for column in encoder.words for record in records])
+        if not encoder.has_dates and {type(cell) for row in numbers for cell in row} <= _PLAIN_NUMBERS:
             block = np.array(numbers, float)
         else:
             by_column = zip(encoder.numbers, zip(*numbers, strict=True), strict=True)
@@ -274,21 +290,26 @@ def plain_records(encoder: Encoder, records: Sequence[Record]) -> Matrix | None:
         return None
     if block.shape[1] != len(encoder.number_features):
         return None
-    for column, cells in zip(text_columns, texts, strict=True) if len(records) > 1 else ():
-        if isinstance(column, OneHot):
+    offsets = np.empty((len(values), len(records)), np.int32)
+    for line, column, cells in zip(offsets, encoder.categories, values, strict=True):
+        line[:] = list(map(column.offset_of, cells))
+        if len(records) > 1 and isinstance(column, OneHot):
             _warn_of_values(column.name, set(cells), column)
-    return encoder(encoder.imputed(block), strings)
+    return encoder(encoder.imputed(block), offsets, texts)
 
 
 def _as_text(cell: Any) -> str:
     if isinstance(cell, str):
         return cell.strip()
-    return "" if cell is None or cell != cell else as_text(as_column([cell]))[0].as_py()
+    return "" if cell is None or cell != cell else as_text(simplified(as_column([cell])))[0].as_py()
 
 
 def _as_trained(column: Column, cells: Sequence[Any]) -> Matrix:
-    if set(map(type, cells)) <= _PLAIN_NUMBERS:
+    if set(map(type, cells)) <= _PLAIN_NUMBERS and not isinstance(column, Date):
         return np.array(cells, float)
     spelling = column.spelling if isinstance(column, Number) else PLAIN
-    array = as_column(cells)
-    return read_cells(array, [spelling])[0][spelling] if is_text(array) else as_numbers(array, spelling)[0]
+    array = simplified(as_column(cells))
+    values, spelt = numbers_like(column, array, spelling)
+    if is_text(array) and spelling not in spelt.fitting:
+        raise ValueError("The reader of tables must find the format.")
+    return values

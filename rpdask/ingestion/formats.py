@@ -20,12 +20,13 @@ from rpdask.engine.pieces import Sizes, spill_features, spilled_pieces
 from rpdask.errors import InputError, extra, not_found
 from rpdask.native.jit import Matrix
 from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows, stack_vectors
+from rpdask.readers.foreign import refuse_foreign_binary, refuse_foreign_text
 from rpdask.readers.matrices.anndata import OPTIONS, is_10x, read_10x, read_anndata_zarr, read_hdf5, read_zarr_array
 from rpdask.readers.matrices.arrays import MatrixFile, Stream
 from rpdask.readers.matrices.mtx import read_matrix_market
 from rpdask.readers.matrices.numpy import SIGNATURE, read_npy, read_npz
 from rpdask.readers.matrices.svmlight import looks_like_svmlight, read_svmlight
-from rpdask.readers.options import BatchSink, Reading
+from rpdask.readers.options import OVERRULING, BatchSink, Reading
 from rpdask.readers.text import head_of
 from rpdask.store.ownership import check_marker, committed_parts
 from rpdask.store.paths import Location, Remote, is_distant, is_litter, locate, matches, names_in, overlapped, spelt
@@ -39,8 +40,10 @@ _OF_LABELS = "label", "label_file", "multilabel"
 _OF_TEXT = "categorical", "text", "ngrams", "hash_bits"
 FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 
-# What Spark, Dask and Hadoop leave beside their parts.
-_BESIDE_PARTS = re.compile(r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc")
+# What Spark, Dask, Hadoop and Hugging Face leave beside their parts.
+_BESIDE_PARTS = re.compile(
+    r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc|(dataset_info|state)\.json"
+)
 # Tables that keep overwritten and deleted rows in their files, and only a log says which count.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
@@ -153,8 +156,8 @@ def _as_frame(module: str, function: str) -> Reader:
     return read
 
 
-def _refuse_arrow(*_: object) -> Table:
-    raise InputError("It is an Arrow or Feather file. Write Parquet, or pass rpdask.ingest the table itself.")
+def _is_arrow(path: Source) -> bool:
+    return _starts(b"ARROW1")(path) or _starts(b"\xff" * 4)(path)
 
 
 # The first that recognises a path reads it. CSV has no signature and comes last.
@@ -166,13 +169,13 @@ FORMATS = {
     "npz": Format(_starts(b"PK\x03\x04"), _one_by_one(read_npz), _MATRIX),
     "h5ad": Format(_starts(b"\x89HDF"), _one_by_one(read_hdf5), OPTIONS),
     "Parquet": Format(_starts(b"PAR1"), _as_frame("arrow", "read_parquet"), FRAME_OPTIONS),
-    "Arrow": Format(lambda path: _starts(b"ARROW1")(path) or _starts(b"\xff" * 4)(path), _refuse_arrow, FRAME_OPTIONS),
+    "Arrow": Format(_is_arrow, _as_frame("arrow", "read_ipc"), FRAME_OPTIONS),
     "Matrix Market": Format(_is_matrix_market, _one_by_one(read_matrix_market), _MATRIX),
-    "JSONL": Format(_is_jsonl, _as_frame("jsonl", "read_jsonl"), FRAME_OPTIONS),
+    "JSONL": Format(_is_jsonl, _as_frame("jsonl", "read_jsonl"), (*FRAME_OPTIONS, "encoding")),
     "svmlight": Format(
         lambda path: path.is_file() and looks_like_svmlight(head_of(path)), read_svmlight, ("multilabel",)
     ),
-    "CSV": Format(methodcaller("is_file"), _as_frame("csv", "read_csv"), FRAME_OPTIONS),
+    "CSV": Format(methodcaller("is_file"), _as_frame("csv", "read_csv"), (*FRAME_OPTIONS, *OVERRULING)),
 }
 
 
@@ -191,6 +194,10 @@ def read_table(paths: list[Source], reading: Reading) -> Table:
         raise InputError(f"{paths[0]} is not a regular file. Save it to one first.")
     if odd := [(path, other) for path, other in zip(paths[1:], others, strict=True) if other != name]:
         raise InputError(f"{odd[0][0]} is {odd[0][1]}, but {paths[0]} is {name}, so they are not one data set.")
+    if name in ("npz", "CSV"):
+        refuse_foreign_binary(paths[0])
+    if name in ("svmlight", "CSV") and not reading.options.separator:
+        refuse_foreign_text(paths[0])
     reading.options.check_used(FORMATS[name].options, f"{paths[0]} is {name}, which")
     return FORMATS[name].read(paths, reading)
 

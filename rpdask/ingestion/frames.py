@@ -19,8 +19,8 @@ from rpdask.models.model import Model
 from rpdask.native.jit import Array
 from rpdask.native.matrices import stack_rows, stack_vectors
 from rpdask.readers.options import Options, Reading
-from rpdask.readers.tables.arrow import PandasRows, frame_of, index_levels, pandas_frame
 from rpdask.readers.tables.cells import simplified
+from rpdask.readers.tables.dataframes import PandasRows, frame_of, index_levels, pandas_frame
 from rpdask.readers.tables.frames import ColumnRequest, Frame
 from rpdask.runtime import progress
 from rpdask.runtime.graph import Graph, TaskGraph, call, literal, map_in_order, result_of
@@ -68,8 +68,8 @@ def columns_of(X: Any, indices: list[int]) -> list[Array]:
     ]
 
 
-def rows_of_table(X: Any, model: Model | None) -> Rows:
-    """Encode a table with the model's encoder, or else with one that is fitted to it."""
+def rows_of_table(X: Any, model: Model | None, options: Options) -> Rows:
+    """Encode a table with the model's encoder, or else with one that is fitted to it by these ``options``."""
     records = [X] if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else []
     if model and 0 < len(records) <= _FEW_RECORDS:
         rows = plain_records(model.encoder, records)
@@ -83,7 +83,7 @@ def rows_of_table(X: Any, model: Model | None) -> Rows:
         schema = model.schema
         gaps = list[int]()
     else:
-        frame_encoder, schema, _, _, gaps = fit_encoding(frame, _reading(Options(), run))
+        frame_encoder, schema, _, _, gaps = fit_encoding(frame, _reading(options, run))
     features: RowSource
     if is_dask(X):
         dtype = frame_encoder.dtype or np.result_type(np.float32, *_number_types(X._meta, frame_encoder))

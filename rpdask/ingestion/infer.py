@@ -21,16 +21,17 @@ from rpdask.encoding.columns import (
     Words,
     laid_out,
 )
-from rpdask.encoding.names import MISSING
 from rpdask.encoding.schema import MOST_TERMS
-from rpdask.encoding.text import UNSPACED, commonest_terms
+from rpdask.encoding.text import UNSPACED, commonest_terms, were_other_words
+from rpdask.encoding.values import MISSING, commonest_spellings
 from rpdask.errors import InputError
+from rpdask.ingestion.lookalikes import check_not_nearly_numbers
 from rpdask.ingestion.profile import WORDS, ReadPlan, TableProfile, TableProfiler, ValueSample, in_one_buffer
 from rpdask.ingestion.row_ids import FEWEST_IDS, NAMED_LIKE_AN_ID, NEARLY_ALL
 from rpdask.presenting import readable
 from rpdask.readers.options import Options, Reading, SpillingMap
-from rpdask.readers.tables.cells import DATES, NUMBERS, TEXT, choose_spelling
 from rpdask.readers.tables.frames import Frame, Misjudged, Roles
+from rpdask.readers.tables.text_formats import DATES, MOMENTS, NUMBERS, TEXT, choose_format
 from rpdask.store.remote_sources import Source
 
 Map = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
@@ -42,10 +43,6 @@ _SURELY_A_SENTENCE = 8  # words in a value
 _PERHAPS_A_SENTENCE = 3  # if values seldom repeat
 _CHARACTERS_PER_WORD = 2  # in scripts without spaces
 _FEWEST_NAMES = 100  # in fewer rows, a category of many values may never repeat
-_FEWEST_MEASUREMENTS = 20  # with fewer values, those such as "5 kg" may well be categories
-_LIKE_NUMBER = re.compile(r"[-+(]?\d+([.,]\d+)?[-)]?|\d+[-/.]\d+[-/.]\d+")
-_POINTED_WHOLE = re.compile(r"-?\d+\.0")
-_WITH_UNIT = re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s.,]{1,6}")
 
 
 class Inference(NamedTuple):
@@ -64,11 +61,10 @@ class Inference(NamedTuple):
 def first_plan(frame: Frame, roles: Roles) -> ReadPlan:
     """Return the guess that all columns hold plain numbers, but for those that are known not to."""
     class_names = {frame.names.index(name): names for name, names in frame.class_names.items() if name in frame.names}
-    categories = {*roles.categorical, *(class_names.keys() - roles.trained.keys())}
-    known = dict.fromkeys(categories, TEXT) | dict.fromkeys(roles.words, WORDS)
+    known = dict.fromkeys(roles.categorical, TEXT) | dict.fromkeys(roles.words, WORDS)
     features = {index: known.get(index, PLAIN) for index in roles.features}
     carried = [index for index in (roles.label, roles.id, roles.weight, *roles.keep) if index is not None]
-    return ReadPlan(frame.names, features, list(dict.fromkeys(carried)), class_names, roles.weight)
+    return ReadPlan(frame.names, features, list(dict.fromkeys(carried)), class_names, roles.weight, roles.trained)
 
 
 def infer_types(frame: Frame, roles: Roles, plan: ReadPlan, run: Map, spill: SpillingMap | None = None) -> Inference:
@@ -81,7 +77,7 @@ def infer_types(frame: Frame, roles: Roles, plan: ReadPlan, run: Map, spill: Spi
         if profile:
             features = _revised(plan, profile, roles, final=not heads_left)
             spellings = zip(plan.numbers, profile.spelt, strict=True)
-            misfits |= {index: spelt.misfit for index, spelt in spellings if features[index] == TEXT}
+            misfits |= {index: spelt.example for index, spelt in spellings if features[index] == TEXT}
             ids = _id_columns(plan, profile, roles) if roles.finds_ids else []
             # The first of them is also carried as it is spelt. Mostly the head shows it, so no part is read twice.
             carried = plan.carried
@@ -132,14 +128,14 @@ def _revised(plan: ReadPlan, profile: TableProfile, roles: Roles, final: bool) -
         name = plan.names[index]
         trained = roles.trained.get(index)
         if trained and not spelt.fitting and not trained.empty:
-            raise InputError(f"The column {name!r} was a {trained.kind} in training, but here holds {spelt.misfit!r}.")
+            raise InputError(f"The column {name!r} was a {trained.kind} in training, but here holds {spelt.example!r}.")
         # Other columns of the same sort know best, then the training file.
         hints = known & set(NUMBERS if set(spelt.fitting) & set(NUMBERS) else spelt.fitting)
         if not hints and isinstance(trained, Number):
             hints = {trained.spelling}
-        features[index] = choose_spelling(name, spelt.fitting, spelt.ambiguous, hints, final)
+        features[index] = choose_format(name, spelt.fitting, spelt.ambiguous, hints, final)
     for index, values in zip(plan.texts, profile.values, strict=True):
-        if index not in (*roles.categorical, *roles.words, *plan.class_names):
+        if index not in (*roles.categorical, *roles.words):
             features[index] = WORDS if _are_sentences(values.thinned()) else TEXT
     return features
 
@@ -156,7 +152,7 @@ def _id_columns(plan: ReadPlan, profile: TableProfile, roles: Roles) -> list[int
     ids = []
     for number, wholes in profile.possible_ids.items():
         index = plan.numbers[number]
-        is_other = profile.sparse or profile.widths[number] or profile.spelt[number].fitting == DATES.fitting
+        is_other = profile.sparse or profile.widths[number] or profile.spelt[number].fitting == MOMENTS.fitting
         if plan.features[index] in NUMBERS and not is_other and wholes.are_ids(plan.names[index], profile.n_rows):
             ids.append(index)
     for index, values in zip(plan.texts, profile.values, strict=True):
@@ -177,11 +173,13 @@ def choose_columns(frame: Frame, roles: Roles, inference: Inference, reading: Re
     words = _words_column(roles, reading.options, WORDS in plan.features.values())
     for index, values in zip(plan.texts, profile.values, strict=True):
         name = plan.names[index]
+        if index in inference.misfits:
+            check_not_nearly_numbers(name, values.thinned().as_counts(), inference.misfits[index])
         if plan.features[index] == WORDS:
-            columns[index] = replace(words, name=name)
+            respelt = words.canonical and were_other_words(in_one_buffer([values.texts]))
+            columns[index] = replace(words, name=name, respelt=respelt)
         else:
-            columns[index] = _category_column(name, values, roles.trained.get(index), reading.options.hash_bits)
-            _check_text(name, values, inference.misfits.get(index))
+            columns[index] = _category_column(name, values, roles.trained.get(index), reading)
     for index in inference.ids:
         _warn_of_id(plan.names[index], becomes_the_id=index == roles.id)
     used = [index for index in plan.features if index in columns and index not in inference.ids]
@@ -189,7 +187,7 @@ def choose_columns(frame: Frame, roles: Roles, inference: Inference, reading: Re
         n_missing = dict(zip(plan.numbers, (profile.n_rows - profile.n_present).tolist(), strict=True))
         for index in used:
             _note(columns[index], n_missing.get(index, 0), reading)
-            _warn_of_guess(columns[index], index in roles.words, roles.finds_ids)
+            _warn_of_guess(columns[index], index in roles.words, roles.finds_ids and index not in roles.categorical)
     return dict(zip(used, laid_out([columns[index] for index in used]), strict=True))
 
 
@@ -199,14 +197,22 @@ def _number_columns(frame: Frame, plan: ReadPlan, profile: TableProfile) -> dict
     sparse = set(frame.sparse) if 2 * len(set(frame.sparse)) > len(plan.numbers) else set()
     means = np.nan_to_num(profile.totals / np.maximum(profile.n_present, 1), posinf=0, neginf=0).tolist()
     columns: dict[int, Column] = {}
-    for index, width, mean, n_present in zip(plan.numbers, profile.widths, means, profile.n_present, strict=True):
+    found = zip(plan.numbers, profile.widths, means, profile.n_present, profile.spelt, strict=True)
+    for index, width, mean, n_present, spelt in found:
         name = plan.names[index]
         spelling = plan.features[index]
         if width:
             columns[index] = NumberList(name=name, width=width, sparse=profile.sparse)
         elif n_present or name not in phantoms:
-            kind = Date if spelling.startswith("date") else Number
-            columns[index] = kind(name=name, spelling=spelling, fill=mean, empty=not n_present, sparse=name in sparse)
+            columns[index] = (Date if spelling in DATES else Number)(
+                name=name,
+                spelling=spelling,
+                unit=spelt.unit,
+                fill=mean,
+                empty=not n_present,
+                sparse=name in sparse,
+                canonical=True,
+            )
     return columns
 
 
@@ -218,7 +224,7 @@ def _words_column(roles: Roles, options: Options, needed: bool) -> Words:
     bits = options.hash_bits or (_NGRAM_BITS if ngrams > 1 else _WORD_BITS)
     trained = next((column for column in roles.trained.values() if isinstance(column, Words)), None)
     if not trained:
-        return Words(name="", width=1 << bits, ngrams=ngrams)
+        return Words(name="", width=1 << bits, ngrams=ngrams, canonical=True)
     if options.ngrams not in (None, trained.ngrams) or options.hash_bits not in (None, trained.hash_bits):
         raise InputError(
             f"The earlier text was read with `ngrams={trained.ngrams}` and `hash_bits={trained.hash_bits}`. "
@@ -227,38 +233,15 @@ def _words_column(roles: Roles, options: Options, needed: bool) -> Words:
     return trained
 
 
-def _category_column(name: str, values: ValueSample, trained: Column | None, bits: int | None) -> Column:
+def _category_column(name: str, values: ValueSample, trained: Column | None, reading: Reading) -> Column:
     if isinstance(trained, Hashed):
         return replace(trained, name=name)
-    levels = values.texts.to_pylist()
-    if values.n_different <= MAX_LEVELS:
-        return OneHot.for_counts(name, dict(zip(levels, values.counts.tolist(), strict=True)))
-    if all(map(_POINTED_WHOLE.fullmatch, levels)):
-        warnings.warn(
-            f"The column {name!r} is hashed as it is spelt, so {min(levels)} will not match {min(levels)[:-2]} in "
-            "another table. Write it as whole numbers.",
-            stacklevel=2,
-        )
-    return Hashed.for_values(name, values.n_different, bits)
-
-
-def _check_text(name: str, values: ValueSample, misfit: str | None) -> None:
-    """A stray cell, a total or a unit must not turn measurements into categories unnoticed."""
-    levels = sorted(values.texts.to_pylist()) if misfit else []
-    if len(levels) >= _FEWEST_MEASUREMENTS and all(_WITH_UNIT.fullmatch(level) or level in MISSING for level in levels):
-        warnings.warn(f"The column {name!r} is read as text, since {misfit!r} has a unit. Remove that.", stacklevel=2)
-    numbers = set(filter(_LIKE_NUMBER.fullmatch, levels))
-    if len(numbers) <= len(levels) / 2:
-        return
-    stray = next((level for level in levels if level not in numbers and level not in MISSING), misfit)
-    if sum(map(str.isdecimal, numbers)) < len(numbers) / 2:
-        raise InputError(
-            f"The column {name!r} holds numbers or dates, but {stray!r} does not read as the others do. Correct it, "
-            "or use `categorical` or `drop`."
-        )
-    warnings.warn(
-        f"The column {name!r} is mostly whole numbers, but is read as text because of {stray!r}.", stacklevel=2
-    )
+    counts = values.as_counts()
+    if values.n_different > MAX_LEVELS:
+        return Hashed.for_values(name, values.n_different, counts, reading.options.hash_bits)
+    if twins := [(text, level) for text, level in commonest_spellings(counts).items() if text != level]:
+        reading.note(f"column {name!r}: {twins[0][0]!r} and {twins[0][1]!r} are one value")
+    return OneHot.for_counts(name, counts)
 
 
 def _note(column: Column, n_missing: int, reading: Reading) -> None:
@@ -291,4 +274,6 @@ def glossary_of(inference: Inference, column: Words) -> dict[int, str]:
     sampled = zip(inference.plan.texts, inference.profile.values, strict=True)
     samples = [values for index, values in sampled if inference.plan.features[index] == WORDS]
     cells = in_one_buffer([values.texts for values in samples])
-    return commonest_terms(cells, [values.counts for values in samples], column.ngrams, column.width, MOST_TERMS)
+    return commonest_terms(
+        cells, [values.counts for values in samples], column.ngrams, column.width, MOST_TERMS, column.canonical
+    )

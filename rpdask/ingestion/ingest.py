@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +11,12 @@ from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.selection import Choice, choices, chosen_rows
 from rpdask.datasets.stores import open_dataset, temporary_rows
 from rpdask.encoding.names import ColumnName
-from rpdask.encoding.targets import are_tags, tags_in
+from rpdask.encoding.tags import are_tags, as_cells, names_in
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_choice
 from rpdask.ingestion.append import append_files, append_rows, for_appending
 from rpdask.ingestion.identity import warn_of_copies, without_copies
-from rpdask.ingestion.objects import annotated_rows, frame_names, is_table, sized_inputs
+from rpdask.ingestion.objects import annotated_rows, frame_names, is_table, is_text_column, sized_inputs, text_table
 from rpdask.ingestion.sources import opened_sources
 from rpdask.ingestion.write import write_store
 from rpdask.readers.matrices.anndata import is_anndata
@@ -49,6 +50,9 @@ def ingest(
     var_names: str | None = None,
     transpose: bool = False,
     multilabel: bool = False,
+    separator: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
     where: str | Sequence[str] = (),
     last: str | None = None,
     compression: str = "auto",
@@ -90,6 +94,12 @@ def ingest(
         The file's columns are the rows.
     multilabel : bool
         A row's label is any number of tags: a list, or text with commas, semicolons or bars between them.
+    separator : str, optional
+        Of a CSV file: one character, "tab" or "space". By default it is guessed, as the next two are.
+    header : bool, optional
+        Whether a CSV file has a line of names.
+    encoding : str, optional
+        Of a CSV or JSONL file, such as "cp1251".
     where, last : str, optional
         Take only the rows that meet conditions such as ``"day>=2026-12-01"``; or, with ``"day:7"``, those with the 7
         greatest values. The column is a kept one, or the key of ``key=value`` folders.
@@ -102,7 +112,7 @@ def ingest(
     """
     weight_is_a_column = isinstance(weight, str | int)
     if multilabel and y is not None and not are_tags(y):
-        y = list(map(tags_in, y))
+        y = list(map(names_in, as_cells(list(y))))
     options = Options(
         label=label,
         label_file=label_file,
@@ -118,6 +128,9 @@ def ingest(
         hash_bits=hash_bits,
         var_names=var_names,
         multilabel=multilabel and y is None,
+        separator=separator,
+        header=header,
+        encoding=encoding,
     )
     weights = None if weight_is_a_column else weight
     if append and overwrite:
@@ -134,6 +147,14 @@ def ingest(
         check_marker(check_place(store, []))
     write(_Destination(store, append, overwrite, compression))
     return open_dataset(store)
+
+
+def dataset_at(path: Any, options: Options) -> Dataset:
+    """Open a store, or read files into a temporary one."""
+    if not isinstance(path, list | tuple) and is_ours(path):
+        return open_dataset(path)
+    write = partial(_ingest_files, _as_paths(path), options, [])
+    return Dataset(temporary_rows(lambda folder: write(_Destination(folder, temporary=True))))
 
 
 def _as_list(columns: Columns | None) -> list[ColumnName]:
@@ -170,6 +191,9 @@ def _ingest(
         return
     is_pair = isinstance(source, tuple) and len(source) == 2 and y is None and not is_table(source)
     X, y = source if is_pair else (source, y)
+    if is_text_column(X):
+        X = text_table(X)
+        options = replace(options, text=[0])
     is_annotated = is_anndata(X) or (is_table(X) and not _is_matrix(X, options))
     rows = (_table_rows if is_annotated else _matrix_rows)(X, y, weights, options, output)
     with only_here(rows.here):

@@ -1,8 +1,10 @@
 """From the matrices, tables and AnnData objects that a program passes to `Rows`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,12 +22,21 @@ from rpdask.ingestion.row_ids import NAMED_LIKE_AN_ID, possible_ids
 from rpdask.ingestion.tables import rows_from_table
 from rpdask.ingestion.write import write_store
 from rpdask.models.model import Model
-from rpdask.readers.matrices.anndata import annotated_matrix, chosen_matrix, is_anndata, is_on_disk, of_object
+from rpdask.readers.matrices.anndata import (
+    annotated_matrix,
+    chosen_matrix,
+    in_memory,
+    is_anndata,
+    is_on_disk,
+    of_object,
+)
 from rpdask.readers.options import Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.graph import map_in_order, only_here
 from rpdask.runtime.spill import map_spilling
 from rpdask.store.paths import locate
+
+_FIRST_TEXTS = 100  # of which some may be missing
 
 
 def is_table(X: Any) -> bool:
@@ -37,6 +48,28 @@ def is_table(X: Any) -> bool:
         raise InputError("A lazy frame is not read. Pass its collect(), or ingest its files.")
     is_record = isinstance(X, Mapping) and not hasattr(X, "shape")  # one of SciPy's sparse forms is a dict too
     return is_record or any(hasattr(type(X), name) for name in ("columns", "get_fragments", "read_next_batch"))
+
+
+def is_path(X: Any) -> bool:
+    """Return whether it is a path, or a list of those of local files."""
+    if isinstance(X, list | tuple):
+        return bool(X) and all(isinstance(path, str | os.PathLike) and os.path.isfile(path) for path in X)
+    return isinstance(X, str | os.PathLike)
+
+
+def is_text_column(X: Any) -> bool:
+    """Return whether it is a Series, a list or a vector of text."""
+    if is_dask(X):
+        return hasattr(X, "to_frame") and X.dtype.kind in "OU"
+    if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1:
+        return any(isinstance(cell, str) for cell in islice(X, _FIRST_TEXTS))
+    return False
+
+
+def text_table(X: Any, trained: Schema = NO_SCHEMA) -> Any:
+    """Return a table of this one column of text. It stands for the ``trained`` one, whatever its name."""
+    name = trained.columns[0].name if len(trained.columns) == 1 else str(getattr(X, "name", None) or "text")
+    return X.to_frame(name) if hasattr(X, "to_frame") else extra("pandas", "tables").DataFrame({name: X})
 
 
 def frame_names(X: Any) -> list[Any] | None:
@@ -55,7 +88,7 @@ def _frames() -> Any:
 def annotated_rows(X: Any, options: Options) -> Rows:
     """Read a table or an AnnData, with all that a store keeps. A Dask frame has been through `sized_inputs`."""
     label_file = options.label_file and listed(locate(options.label_file))[0]
-    as_read = partial(rows_from_table, label_file=label_file, tagged=options.tagged)
+    as_read = partial(rows_from_table, options=replace(options, label_file=label_file))
     with only_here(not is_dask(X)):
         if not is_anndata(X):
             return replace(as_read(_frames().table_of(X, options)), here=not is_dask(X))
@@ -77,17 +110,22 @@ def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None =
     tags = model.head.classes if model and model.head and model.head.tagged else None
     if is_anndata(X):
         return as_rows(Dataset(_matrix_rows(X, model.schema if model else NO_SCHEMA)), y, weights, tags)
+    options = Options()
+    if is_text_column(X):
+        X = text_table(X, model.schema if model else NO_SCHEMA)
+        options = Options(text=[0])
     if not is_table(X):
         return as_rows(X, y, weights, tags)
     X, y, weights = sized_inputs(X, y, weights)
-    return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model)), y, weights, tags)
+    return as_rows(Dataset(_plain_rows(X, model) or _frames().rows_of_table(X, model, options)), y, weights, tags)
 
 
 def carried_columns(X: Any, trained: Schema, keep: Sequence[str]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Return a table's or an AnnData's pandas index if it has one, its ids under the name "id", and these columns."""
+    X = text_table(X, trained) if is_text_column(X) else X
     if not (is_table(X) or is_anndata(X)):
         return None, {}, {}
-    table = X.obs if is_anndata(X) else X
+    table = in_memory(X.obs) if is_anndata(X) else X
     is_pandas_like = hasattr(table, "iloc")
     names = list(map(str, table.columns)) if is_pandas_like else _frames().frame_of(table).names
     id_indices = list(match(filter(None, [trained.id]), names).values())

@@ -1,7 +1,7 @@
-"""In a task: profiling a table's columns. The result does not depend on spelling the rows were cut into parts."""
+"""In a task: profiling a table's columns. The result does not depend on how the rows were cut into parts."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntFlag
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,31 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from rpdask.encoding.columns import PLAIN
+from rpdask.encoding.columns import PLAIN, Column, Date, Number
 from rpdask.encoding.text import Strings, crc32s
 from rpdask.errors import InputError
 from rpdask.ingestion.row_ids import WholeNumbers, possible_ids
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import joint_type
-from rpdask.readers.options import BatchSink
-from rpdask.readers.tables.cells import (
-    TEXT,
-    WHOLE,
-    Spelt,
-    as_numbers,
-    as_text,
-    narrow_type,
-    simplified,
-    spelt_weights,
-    utf8_of,
-)
+from rpdask.readers.options import MAX_LINE_BYTES, BatchSink, too_long
+from rpdask.readers.tables.cells import as_numbers, as_text, is_text, narrow_type, simplified, spelt_weights, utf8_of
 from rpdask.readers.tables.frames import ColumnRequest, FramePart, Misjudged
+from rpdask.readers.tables.text_formats import DATES, DECIMAL_COMMA, EMPTY, TEXT, WHOLE, Spelt, are_one_unit
 from rpdask.store.table import EXACT_IN_FLOAT
 
 WORDS = "words"  # in a plan, beside `TEXT` and the spellings of numbers
 NUMBERS_KEY = "numbers"
 SAMPLED_VALUES = 1024  # which tell the number of all to about 3%
 _ALL_PRIORITIES = 2**32
+_TIME_ZONE = r"(:\d\d(\.\d+)?)[-+]\d\d:?\d\d\s*$"  # after a time, as far as release 0.2 allowed and ignored one
 _TRANSPOSED_ROWS = 256  # at a time, so that they stay in the cache
 
 
@@ -68,6 +60,9 @@ class ReadPlan:
     """Labels, ids, weights and kept columns, which stay as they are."""
     class_names: dict[int, list[str]]
     weight: int | None = None
+    trained: dict[int, Column] = field(default_factory=dict)
+    """For each feature, the training file's column, if it had one."""
+    longest_cell: int = MAX_LINE_BYTES
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -81,23 +76,28 @@ class ReadPlan:
     def cells(self, part: FramePart, head_only: bool = False) -> Iterator[Cells]:
         """Where commas are decimal, a point may part thousands, so nothing is parsed as a plain number."""
         indices = list(dict.fromkeys([*self.features, *self.carried]))
-        quick = not head_only and "decimal comma" not in self.features.values()
+        quick = not head_only and DECIMAL_COMMA not in self.features.values()
         plain = [quick and self.features.get(index) == PLAIN and index not in self.carried for index in indices]
         for columns in part.batches(ColumnRequest(indices, plain, head_only)):
             if n_rows := len(columns[0]):
-                yield self._converted(dict(zip(indices, map(simplified, columns), strict=True)), n_rows)
+                yield self._converted(dict(zip(indices, columns, strict=True)), n_rows)
 
     def _converted(self, columns: dict[int, Any], n_rows: int) -> Cells:
         numbers = []
         texts = []
         try:
+            for index in columns:
+                columns[index] = simplified(columns[index])
             for index in self.numbers:
-                numbers.append(as_numbers(columns[index], self.features[index]))
+                numbers.append(numbers_like(self.trained.get(index), columns[index], self.features[index]))
             for index in self.texts:
                 texts.append(as_text(self._named(index, columns[index])))
+                if np.diff(utf8_of(texts[-1])[1]).max() > self.longest_cell:
+                    raise InputError(too_long("a cell", self.longest_cell))
         except (pa.ArrowException, InputError) as error:
             cause = error if isinstance(error, InputError) else f"its type is {columns[index].type}."
-            raise InputError(f"The column {self.names[index]!r} cannot be read: {cause} Use `drop`.") from None
+            remedy = "" if index in self.trained or index in self.carried else " Use `drop`, or `text`."
+            raise InputError(f"The column {self.names[index]!r} cannot be read: {cause}{remedy}") from None
         values = [column for column, _ in numbers]
         return Cells(
             numbers=side_by_side(values, n_rows),
@@ -120,6 +120,23 @@ class ReadPlan:
             return column
         codes = column.fill_null(-1).to_numpy()
         return pa.array(names).take(pa.array(codes, mask=(codes < 0) | (codes >= len(names))))
+
+
+def numbers_like(trained: Column | None, cells: Any, format_name: str) -> tuple[Matrix, Spelt]:
+    """Return what `as_numbers` does, but refuse cells that do not measure what those of the ``trained`` column did."""
+    if not isinstance(trained, Number) or trained.empty:
+        return as_numbers(cells, format_name)
+    if isinstance(trained, Date) and not trained.canonical and is_text(cells):
+        cells = pc.replace_substring_regex(cells, _TIME_ZONE, r"\1")
+    values, spelt = as_numbers(cells, format_name)
+    if spelt is EMPTY or not spelt.fitting:
+        return values, spelt
+    are_dates = spelt.fitting[0] in DATES
+    if isinstance(trained, Date) and not are_dates:
+        raise InputError("it held dates in training, but here has bare numbers. Write dates such as 2024-01-31.")
+    if are_dates != isinstance(trained, Date) or (spelt.unit and not are_one_unit(spelt.unit, trained.unit)):
+        raise InputError(f"it was {trained.settings} in training, but here has {spelt.example or 'dates'!r}.")
+    return values, spelt
 
 
 def side_by_side(columns: list[Matrix], n_rows: int) -> Matrix:
@@ -155,6 +172,9 @@ class ValueSample(NamedTuple):
         priorities = crc32s(*in_one_buffer([texts])) * np.uint32(0x9E3779B1)  # a CRC alone follows the patterns of ids
         priorities = (priorities ^ priorities >> 16) * np.uint32(0x85EBCA6B)
         return cls(texts, priorities, counts, _ALL_PRIORITIES, int(counts.sum()))
+
+    def as_counts(self) -> dict[str, int]:
+        return dict(zip(self.texts.to_pylist(), self.counts.tolist(), strict=True))
 
     def below(self, bound: int) -> "ValueSample":
         kept = self.priorities.astype(np.int64) < bound

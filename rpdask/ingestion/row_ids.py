@@ -13,6 +13,7 @@ FEWEST_IDS = 21  # rows. Fewer may well differ by chance.
 NEARLY_ALL = 0.98  # of an id column's cells are there and differ. A row may have been entered twice.
 _FIRST_ROWS = 64  # nearly all other columns are ruled out by so few,
 _MOST_EARLY_REPEATS = 6  # since they have more repeats than this
+_OUTER_COLUMNS = 500  # at either end of a table. No id lies in the midst of thousands of measurements.
 _SAMPLED_VALUES = 1024
 _SPARSEST_COUNT = 5  # times the rows: the range of a count of which most rows were deleted
 _EXPECTED_REPEATS = 10  # if the numbers were random. That there are none then shows that they are not.
@@ -50,11 +51,13 @@ def _lowest(hashes: Array) -> Array:
 
 def possible_ids(numbers: Array) -> dict[int, WholeNumbers]:
     """Summarise the columns that hold whole numbers, and whose first ones hardly repeat."""
-    head = np.sort(numbers[:_FIRST_ROWS], axis=0).astype(float)
+    columns = np.arange(numbers.shape[1])
+    columns = columns[np.minimum(columns, columns[::-1]) < _OUTER_COLUMNS]
+    head = np.sort(numbers[:_FIRST_ROWS, columns], axis=0).astype(float)
     fractional = (np.floor(head) < head).any(axis=0)
     n_repeats = (head[1:] == head[:-1]).sum(axis=0)
     found = {}
-    for index in np.flatnonzero(~fractional & (n_repeats <= _MOST_EARLY_REPEATS)).tolist():
+    for index in columns[~fractional & (n_repeats <= _MOST_EARLY_REPEATS)].tolist():
         values = numbers[:, index].astype(float)
         values = values[np.isfinite(values)]
         if (np.floor(values) == values).all():

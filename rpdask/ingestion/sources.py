@@ -22,9 +22,10 @@ from rpdask.ingestion.identity import Files, keys_of, locations_to_try, on_worke
 from rpdask.ingestion.tables import Origin, rows_from_table
 from rpdask.ingestion.write import write_store
 from rpdask.presenting import readable, redacted
-from rpdask.readers.options import Options, Reading
+from rpdask.readers.options import MAX_LINE_BYTES, Options, Reading
 from rpdask.runtime import progress
 from rpdask.runtime.graph import active_client, map_in_order, only_here, workers_can_write
+from rpdask.runtime.memory import longest_cell
 from rpdask.runtime.spill import map_spilling, scratch_folder
 from rpdask.runtime.workers import find_unseen
 from rpdask.store.manifest import open_archive
@@ -88,13 +89,15 @@ class Sources(NamedTuple):
 
     def read(self, paths: Sequence[Source]) -> tuple[Rows, list[int]]:
         """Return all rows of some of the paths, and the first row of each, with the end after the last."""
-        reading = Reading(self.options, map_spilling, map_in_order, progress.note, self.root)
+        reading = Reading(
+            self.options, map_spilling, map_in_order, progress.note, self.root, longest_cell(MAX_LINE_BYTES)
+        )
         origin = Origin.of(paths)
         with origin.in_messages():
             table = read_table([path.absolute() for path in paths], reading)
             edges = list(accumulate((table.n_rows.get(path.absolute(), 0) for path in paths), initial=0))
             _warn_of_empty_folders(paths, edges)
-            return rows_from_table(table, origin, self.options.label_file, self.options.tagged), edges
+            return rows_from_table(table, self.options, origin), edges
 
     def described(self, store: Location | None = None) -> tuple[Files, dict[str, str]]:
         """Return a record of each file for the ``store``, and the marks by which they are known again."""
@@ -178,12 +181,10 @@ def opened_sources(sources: Sequence[PathLike], options: Options, choices: Seque
         label_file = found.pop()[0] if options.label_file else None
         given = [path for of_source in found for path in of_source]
         paths, left = chosen_files(expand(given), choices)
-        if label_file and len(sources) > 1 and given != sorted(given, key=natural_order):
-            warnings.warn(
-                f"The files are read in the order of their names, and {label_file} must follow that.", stacklevel=2
-            )
+        were_sorted = len(sources) > 1 and given != sorted(given, key=natural_order)
+        options = replace(options, label_file=label_file, files_were_sorted=were_sorted)
         check_workers_see([*paths, *filter(None, [label_file])])
-        yield Sources(paths, replace(options, label_file=label_file), common_root(given), left, originals)
+        yield Sources(paths, options, common_root(given), left, originals)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """From a reader's `Table` to `Rows`, which tasks read straight from the files or from the workers' spills."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +14,9 @@ import scipy.sparse as sp
 
 from rpdask.datasets.stores import imputing_steps
 from rpdask.datasets.subsets import PIECE_ROWS, of_each_part
-from rpdask.encoding.targets import LabelCoder, as_cells, as_weights, coded
+from rpdask.encoding.tags import LOOKED_AT, as_cells, multi_hot_length
+from rpdask.encoding.targets import LabelCoder, as_weights, check_class_count, coded, marks_of_no_label, warn_of_cases
+from rpdask.encoding.values import MISSING, commonest_first
 from rpdask.engine.pieces import PiecedFeatures, PiecedVector
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import InMemory, RowSource
@@ -22,6 +26,8 @@ from rpdask.ingestion.formats import common_root
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import as_block, float_type, stored_type
 from rpdask.readers.label_files import labels_from, tags_from
+from rpdask.readers.options import Options
+from rpdask.runtime.graph import map_tasks
 from rpdask.runtime.spill import SpillFile, map_spilling
 from rpdask.store.reader import Gaps
 from rpdask.store.remote_sources import Source
@@ -68,12 +74,7 @@ class _Check:
             return sp.csr_array(X) if self.sparse and not sp.issparse(X) else X
 
 
-def rows_from_table(
-    table: Table,
-    origin: Origin = Origin(),  # noqa: B008
-    label_file: Source | None = None,
-    tagged: bool = False,
-) -> Rows:
+def rows_from_table(table: Table, options: Options, origin: Origin = Origin()) -> Rows:  # noqa: B008
     dtype = float_type(table.dtype)
     features = PiecedFeatures(table.pieces, dtype, _Check(origin, dtype, table.sparse, table.gaps))
     if not sum(table.n_rows.values()):
@@ -82,26 +83,32 @@ def rows_from_table(
         name: InMemory(given) if isinstance(given, np.ndarray) else PiecedVector(table.pieces, name, given)
         for name, given in table.vectors.items()
     }
-    if label_file and tagged:
-        columns[Role.LABELS] = InMemory(tags_from(label_file, sum(table.n_rows.values())))
+    n_rows = sum(table.n_rows.values())
+    label_file = options.label_file
+    if label_file and options.tagged:
+        columns[Role.LABELS] = InMemory(tags_from(label_file, n_rows, options.files_were_sorted))
     elif label_file:
         ids = partial(of_each_part, columns[ID], np.asarray) if ID in columns else None
         ids_are_cells = table.schema.counts is not None and not table.schema.id
-        columns[Role.LABELS] = InMemory(labels_from(label_file, sum(table.n_rows.values()), ids, ids_are_cells))
-    if tagged and Role.LABELS in columns:
+        columns[Role.LABELS] = InMemory(labels_from(label_file, n_rows, ids, ids_are_cells, options.files_were_sorted))
+    if options.tagged and Role.LABELS in columns:
         columns[TAGS] = _tags(columns.pop(Role.LABELS))
-    labels = columns.get(Role.LABELS)
+    schema = replace(table.schema, multilabel=TAGS in columns)
+    labels = None
+    if Role.LABELS in columns:
+        labels = _labels(columns[Role.LABELS], options.trained.marks_as_classes if options.trained.label else None)
+        schema = replace(schema, marks_as_classes=tuple(filter(MISSING.__contains__, labels.classes.tolist())))
     weights = columns.get(Role.WEIGHTS)
     return Rows(
         features=features,
         source_width=table.n_features,
         dtype=dtype,
         source_sparse=table.sparse,
-        labels=_labels(labels) if labels else None,
+        labels=labels,
         obs={name: column for name, column in columns.items() if isinstance(name, str)},
         steps=imputing_steps(Gaps(list(table.gaps), []), table.schema, table.n_features),
         trusted=True,
-        schema=replace(table.schema, multilabel=TAGS in columns),
+        schema=schema,
         weights=weights and _weights(weights),
         came_as=table.dtype,
     )
@@ -135,17 +142,17 @@ def _weights(column: RowSource) -> RowSource:
     return PiecedVector(pieces, Role.WEIGHTS)
 
 
-def _spill_tags(spill: SpillFile, values: Array, _first_row: int) -> None:
-    spill.add({TAGS: as_cells(values)})
+def _spill_tags(hot_length: int, spill: SpillFile, values: Array, _first_row: int) -> None:
+    spill.add({TAGS: as_cells(values, hot_length)})
 
 
 def _tags(column: RowSource) -> RowSource:
     if isinstance(column, InMemory):
         return InMemory(as_cells(column.values))
-    pieces = [
-        Piece(n_rows, from_batch, *location) for n_rows, _, location in _spilled_again(column, _spill_tags, "labels")
-    ]
-    return PiecedVector(pieces, TAGS, object)
+    head = column.part(0, min(column.n_rows, LOOKED_AT))
+    (hot_length,) = map_tasks(multi_hot_length, [(head,)], "labels", column.graph())
+    parts = _spilled_again(column, partial(_spill_tags, hot_length), "labels")
+    return PiecedVector([Piece(n_rows, from_batch, *location) for n_rows, _, location in parts], TAGS, object)
 
 
 def _spill_codes(spill: SpillFile, labels: Array, _first_row: int) -> tuple[Array, Array]:
@@ -158,23 +165,35 @@ def _recoded(new_codes: Array, batch: Any, column: Hashable, rows: slice) -> Arr
     return new_codes[batch[column][rows]]
 
 
-def _united(found: list[tuple[Array, Array]]) -> tuple[Array, Array, list[Array]]:
-    """Return the classes and counts of all parts, and for each part its classes' indices among them."""
+def _united(found: list[tuple[Array, Array]], marks: Sequence[str] | None) -> tuple[Array, Array, list[Array]]:
+    """Return the classes and counts of all parts, and for each part its classes' indices among them.
+
+    For a second file, ``marks`` are those for a missing cell that were classes in the first.
+    """
+    totals = Counter[Any]()
+    for classes, counts in found:
+        totals.update(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
+        check_class_count(len(totals))
+    no_labels = marks_of_no_label(totals, marks)
+    if marks_found := sorted(no_labels - {""}):
+        warnings.warn(f"{marks_found[0]!r} counts as no label. If it is a class, rename it.", stacklevel=2)
+    labels = [label for label in commonest_first(totals) if label not in no_labels]
+    warn_of_cases(labels)
     coder = LabelCoder()
-    codes = [coder.add(*of_part) for of_part in found]
+    codes = coder.add(np.array(labels, object), np.array([totals[label] for label in labels], np.int64))
     classes, ranks = np.unique(coder.classes(), return_inverse=True)
-    counts = np.bincount(ranks, coder.counts).astype(np.int64)
-    indices = np.append(ranks, -1).astype(np.int32)
-    return classes, counts, [indices[np.append(of_part, -1)] for of_part in codes]
+    index_of = dict(zip(labels, ranks[codes].tolist(), strict=True))
+    indices = [np.array([index_of.get(label, -1) for label in [*part.tolist(), ""]], np.int32) for part, _ in found]
+    return classes, np.bincount(ranks, coder.counts).astype(np.int64), indices
 
 
-def _labels(column: RowSource) -> Classes:
+def _labels(column: RowSource, marks: Sequence[str] | None) -> Classes:
     if isinstance(column, InMemory):
         found, found_counts, codes = coded(column.values)
-        classes, counts, (indices,) = _united([(found, found_counts)])
+        classes, counts, (indices,) = _united([(found, found_counts)], marks)
         return Classes(InMemory(indices[codes]), classes, counts, counts)
     parts = _spilled_again(column, _spill_codes, "labels")
-    classes, counts, of_parts = _united([report for _, report, _ in parts])
+    classes, counts, of_parts = _united([report for _, report, _ in parts], marks)
     pieces = [
         Piece(n_rows, partial(_recoded, indices), *location)
         for (n_rows, _, location), indices in zip(parts, of_parts, strict=True)

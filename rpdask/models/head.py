@@ -114,6 +114,11 @@ class Head:
         log_odds = self.probabilities.log_odds(scores)
         return scipy.special.expit(log_odds) if self.tagged else scipy.special.softmax(log_odds, axis=1)
 
+    def log_chances(self, scores: Array) -> Array:
+        assert self.probabilities
+        log_odds = self.probabilities.log_odds(scores)
+        return scipy.special.log_expit(log_odds) if self.tagged else scipy.special.log_softmax(log_odds, axis=1)
+
     def best(self, scores: Array, count: int) -> Array:
         """Return the indices of each row's likeliest classes or tags, in order."""
         ranked = self.probabilities.log_odds(scores) if self.probabilities else class_scores(scores)

@@ -1,5 +1,6 @@
 """What every reader is given: the user's options, the training file's schema, and the means to run tasks."""
 
+import codecs
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from enum import Enum
@@ -12,6 +13,9 @@ from rpdask.encoding.schema import NO_SCHEMA, Schema
 from rpdask.errors import InputError, check_count
 from rpdask.store.paths import Location, spelt
 
+MAX_LINE_BYTES = 256 * 2**20  # a line or a cell must be held whole
+OVERRULING = "separator", "header", "encoding"
+_SEPARATORS_BY_NAME = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MAX_NGRAMS = 8  # longer runs of words never recur
 _MAX_HASH_BITS = 26  # a model's weights must fit in memory
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -41,16 +45,27 @@ class Options:
     hash_bits: int | None = None
     var_names: str | None = None
     multilabel: bool = False
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
     _: KW_ONLY
     trained: Schema = NO_SCHEMA
     """That of the training file, if this is a second one. Its choices stand in for options not given."""
     purpose: Purpose = Purpose.LEARNING
+    files_were_sorted: bool = False
+    """They were given in another order than they are read in."""
 
     def __post_init__(self) -> None:
         if self.ngrams is not None:
             check_count("ngrams", self.ngrams, most=_MAX_NGRAMS)
         if self.hash_bits is not None:
             check_count("hash_bits", self.hash_bits, most=_MAX_HASH_BITS)
+        if self.separator is not None:
+            self.separator = _as_separator(self.separator)
+        if self.header not in (None, True, False) or type(self.header) is int:
+            raise InputError(f"`header` must be True, False or None; got {self.header!r}.")
+        if self.encoding is not None:
+            self.encoding = _as_encoding(self.encoding)
 
     def columns(self) -> list[str]:
         """Return the columns that are given by name, not by position."""
@@ -67,7 +82,32 @@ class Options:
 
     def given(self) -> list[str]:
         values = {option.name: getattr(self, option.name) for option in fields(self) if not option.kw_only}
-        return [name for name, value in values.items() if value is not False and value not in (None, (), [])]
+        names = [name for name, value in values.items() if value is not False and value not in (None, (), [])]
+        return names + ["header"] * (self.header is False)
+
+    def overruled(self) -> dict[str, Any]:
+        """Return what the user has said of how the text is written."""
+        return {name: getattr(self, name) for name in OVERRULING if getattr(self, name) is not None}
+
+
+def _as_separator(given: str) -> str:
+    separator = _SEPARATORS_BY_NAME.get(str(given).lower(), str(given))
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise InputError(f"`separator` must be one ASCII character, tab or space; got {given!r}.")
+    return separator
+
+
+def _as_encoding(given: str) -> str:
+    try:
+        "a".encode(given)
+    except (LookupError, TypeError, UnicodeError):
+        raise InputError(f"`encoding` must be one that Python knows, such as cp1251; got {given!r}.") from None
+    return codecs.lookup(given).name.removesuffix("-sig")
+
+
+def too_long(what: str, limit: int) -> str:
+    remedy = "" if limit == MAX_LINE_BYTES else " A larger `memory_limit` allows more."
+    return f"{what} is longer than the limit of {limit >> 20} MB.{remedy}"
 
 
 class BatchSink(Protocol):
@@ -96,6 +136,8 @@ class Reading:
     note: Callable[[str], None]
     root: Location = Path("/")
     """The folder that holds all that was given."""
+    longest_cell: int = MAX_LINE_BYTES
+    """In bytes, of a cell or a line: as much as a task has the memory for."""
 
     @property
     def trained(self) -> Schema:

@@ -1,14 +1,21 @@
 """Memory budgets in bytes: the driver's, the workers', and the shares of them for working sets and samples."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import psutil
 
+from rpdask.errors import InputError
 from rpdask.runtime.graph import active_client, n_threads, on_threads
-from rpdask.runtime.resources import LIBRARY_BYTES, enclosing_worker, memory_limit
+from rpdask.runtime.resources import LIBRARY_BYTES, TASK_BYTES, enclosing_worker, memory_limit
 from rpdask.runtime.workers import ask, ready_workers
 
 _MAX_WORKING_SET = 256 * 2**20  # with the copies that a solver makes, it takes about 1 GB
 _SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
 _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
+_WORDS_FACTOR = 16  # the memory that reading a text and counting its words takes, over its size
+_USUAL_CELL = 8 * 2**20  # so much text is read at a time anyway
+_NEGLIGIBLE = 20 * 10**6  # beside what a task takes anyway
 _SHARE_FOR_A_SAMPLE = 1 / 12  # it is held about three times while it travels
 
 
@@ -64,6 +71,33 @@ def task_working_set_memory() -> int:
     """Return the bytes of rows that a solver in a task may hold, with one on every thread."""
     spare = (task_memory() - len(_worker_limits()) * LIBRARY_BYTES) / n_threads()
     return max(0, min(_MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
+
+
+def longest_cell(most: int) -> int:
+    """Return the bytes of the longest text that a task can split into words, within any limit that the user gave."""
+    if not (memory_limit() or active_client()):
+        return most
+    spare = (task_memory() - len(_worker_limits()) * LIBRARY_BYTES) // n_threads()
+    return min(most, max(spare // _WORDS_FACTOR, _USUAL_CELL))
+
+
+@contextmanager
+def larger_tasks(n_bytes: int, what: str) -> Iterator[None]:
+    """Use as few threads as it takes for each task to have ``n_bytes`` more than usual, within the user's limit."""
+    import dask
+
+    if n_bytes < _NEGLIGIBLE or not (memory_limit() or active_client()):
+        yield
+        return
+    limits = _worker_limits()
+    needed = TASK_BYTES + n_bytes
+    n_fitting = (min(limits) - LIBRARY_BYTES) // needed
+    n_sharing = 1 if on_threads() else n_threads() // len(limits)
+    if n_fitting < n_sharing:
+        size = LIBRARY_BYTES + n_sharing * needed
+        raise InputError(f"{what} takes about {size // 10**6:,}MB in each process. Raise `memory_limit`.")
+    with dask.config.set(num_workers=min(n_fitting, n_threads())) if on_threads() else nullcontext():
+        yield
 
 
 def working_sets_at_once(size: int) -> int:

@@ -41,7 +41,7 @@ def scheduler_timeout() -> float:
 
 
 LIBRARY_BYTES = 300 * 10**6  # measured: Python with NumPy, SciPy, numba and Dask, and compiled code
-_TASK_BYTES = 150 * 10**6  # a block, what is made of it, and what the allocator has yet to return
+TASK_BYTES = 150 * 10**6  # a block, what is made of it, and what the allocator has yet to return
 _WORTH_THREADS = 2e9  # operations: 50 ms on one thread, about as long as an idle BLAS's threads spin
 
 
@@ -112,7 +112,7 @@ def local_threads() -> int:
 
     threads = setting("num_workers") or CPU_COUNT
     if limit := memory_limit():
-        return max(1, min(threads, (limit - LIBRARY_BYTES) // _TASK_BYTES))
+        return max(1, min(threads, (limit - LIBRARY_BYTES) // TASK_BYTES))
     return threads
 
 

@@ -45,6 +45,10 @@ def scratch_parent(wish: str | None = None) -> Path:
     return folder
 
 
+def _nothing() -> None:
+    """Unlike ``type(None)``, this has a name that joblib can hash."""
+
+
 class TemporaryFolder:
     """It lasts as long as this object. Other processes get None for it."""
 
@@ -54,7 +58,7 @@ class TemporaryFolder:
         self.path = stack.enter_context(scratch_folder(wish))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
+        return _nothing, ()
 
     def __deepcopy__(self, _: Any) -> "TemporaryFolder":
         return self

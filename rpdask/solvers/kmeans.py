@@ -156,7 +156,9 @@ def _lloyd(
         if masses @ squared_norms(means - centres) <= tol * inertia or step == max_steps:
             break
         centres = means
-    return CentreDistances(centres, inertia)
+    clustering = CentreDistances(centres, inertia)
+    clustering.n_steps = step
+    return clustering
 
 
 def _lloyd_on_sample(X: Matrix, weights: Array, centres: Array) -> CentreDistances:

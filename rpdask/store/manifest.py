@@ -38,7 +38,7 @@ from rpdask.store.ownership import (
 )
 from rpdask.store.paths import Location, PathLike, locate, names_below
 
-FORMAT_VERSIONS = {"store": 3, "model": 2, "checkpoint": 3}
+FORMAT_VERSIONS = {"store": 3, "model": 3, "checkpoint": 3}
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 MAX_ARRAY_NAME_BYTES = 200  # of the 255 that a file's name may have
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # safe in a file's name

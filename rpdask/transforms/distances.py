@@ -250,6 +250,8 @@ class CentreDistances(Step):
     centres: Array
     inertia: float = 0.0
     """Of the training rows."""
+    n_steps = 0
+    """Of Lloyd's iteration, in the fit that found them. It is no part of the model."""
 
     def __post_init__(self) -> None:
         self.width = len(self.centres)

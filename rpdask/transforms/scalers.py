@@ -99,6 +99,9 @@ class ScaleColumns(Step):
             X = X - csr(np.tile(self.means[self.centred], n_rows), np.tile(self.centred, n_rows), indptr, self.width)
         return csr((X.data / self.scales[X.indices]).astype(dtype, copy=False), X.indices, X.indptr, self.width)
 
+    def inverse(self) -> Step:
+        return ScaleColumns(1 / self.scales, None if self.means is None else -self.means / self.scales)
+
 
 @dataclass
 class LogColumns(Step):
@@ -116,6 +119,17 @@ class LogColumns(Step):
         logged = self.logged[X.indices] if issparse(X) else self.logged
         values = np.where(logged, np.copysign(np.log1p(np.abs(values)), values), values)
         return ScaleColumns(self.scales)(_with_values(X, values))
+
+    def inverse(self) -> Step:
+        return _ExpColumns(self.logged, self.scales)
+
+
+class _ExpColumns(LogColumns):
+    def __call__(self, X: Matrix) -> Matrix:
+        values = stored_values(_multiply_columns(X, self.scales))
+        logged = np.broadcast_to(self.logged[X.indices] if issparse(X) else self.logged, values.shape)
+        values[logged] = np.copysign(np.expm1(np.abs(values[logged])), values[logged])
+        return _with_values(X, values)
 
 
 @dataclass

@@ -14,6 +14,7 @@ from scipy.special import entr
 from rpdask.datasets.splits import N_PARTS, Parts
 from rpdask.datasets.subsets import rows_with_targets, sample_in_runs
 from rpdask.encoding.targets import indices_among
+from rpdask.encoding.values import canonical
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.models.head import UNASSIGNED, Head
@@ -96,7 +97,10 @@ def class_list_of(folds: Sequence[Fold], positive: Any = None) -> ClassList:
 
 def positive_index(classes: Array, masses: Array) -> int:
     """Return the index of the one of two classes that users look for: 1 or True, or else the rarer."""
-    return int(classes.dtype.kind != "U" or masses[1] <= masses[0])
+    if classes.dtype.kind != "U":
+        return 1
+    values = list(map(canonical, classes.tolist()))
+    return values.index("1") if "1" in values else int(masses[1] <= masses[0])
 
 
 HeadChanges = dict[str, Any]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit, ndtri
 
+from rpdask.encoding.targets import class_named
 from rpdask.errors import InputError, UnmetRequirement, check_keys
 from rpdask.models.head import Head
 from rpdask.native.jit import TINY, Array
@@ -58,8 +59,8 @@ class Rule(NamedTuple):
             advice = "To leave doubtful rows unassigned, use `reject`."
             raise InputError(f"`threshold` is for two classes, or for tags, but there are {len(classes)}. {advice}")
         if self.label is not None:
-            check_keys("The list of classes", [self.label], list(map(str, classes.tolist())))
-        return self if tagged or self.label else self._replace(label=str(classes[positive_index(classes, masses)]))
+            return self._replace(label=str(class_named(self.label, classes.tolist())))
+        return self if tagged else self._replace(label=str(classes[positive_index(classes, masses)]))
 
     def index_among(self, classes: Array) -> int:
         return list(map(str, classes.tolist())).index(str(self.label))

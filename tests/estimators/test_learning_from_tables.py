@@ -148,4 +148,4 @@ def test_python_tells_of_a_column_whose_values_training_never_saw(form):
     table = GAPPY.assign(colour=["red", "green"] * 200)
     model = CompressiveFLD().fit(table, LABELS)
     with pytest.warns(UserWarning, match="No value of the column 'colour' was seen before"):
-        model.predict(form(table.assign(colour=table.colour.str.upper())))
+        model.predict(form(table.assign(colour=table.colour.str[0])))

@@ -15,8 +15,10 @@ import pytest
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from rpdask import ingest, load, open_dataset, save
+from rpdask import InputError, encode, ingest, load, open_dataset, save
+from rpdask.estimators.pipelines import first_model
 from tests.formats.write_samples import STORES, frame_and_labels, outputs_of, python_models
+from tests.models.reader import term_buckets
 from tests.samples import dense
 
 ARCHIVES = sorted(Path(__file__).parent.glob("v*/samples.tar.xz"))
@@ -208,3 +210,20 @@ def test_a_model_made_in_python_keeps_its_form_also_when_saved_again(name, archi
         old = load(tmp_path / name)
         assert (old.threshold_, old._purpose) == (0.3, "nightly")
         np.testing.assert_allclose(old.scaler.transform(X), X / X.abs().max())
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:2], ids=["v2"])
+def test_a_model_sees_the_words_that_it_was_trained_on(unpack):
+    unpack("text-tags.model")
+    model = load("text-tags.model")
+    (column,) = first_model(model).schema.columns
+    text = "Die Straße nach ΟΔΟΣ 🇸🇪 \u2764\ufe0f"
+    expected = sorted(set(term_buckets(text, column.ngrams, column.width, canonical=False)))
+    (frame := pd.DataFrame({column.name: [text]})).to_parquet("t")
+    for rows in [text], frame, "t":
+        assert encode(model, rows).indices.tolist() == expected
+    with pytest.raises(InputError, match="Give the file itself"):
+        model.predict(ingest(frame, text=column.name, ngrams=column.ngrams))
+    plain = frame.assign(**{column.name: "Un café"})
+    stored = ingest(plain, text=column.name, ngrams=column.ngrams)
+    np.testing.assert_allclose(model.decision_function(stored), model.decision_function(plain), rtol=1e-6)

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from sklearn.pipeline import make_pipeline
 
 from rpdask import CompressiveFLD, InputError, LogisticRegression, Scaler, evaluate, ingest, load, save
-from rpdask.readers.tables import arrow, jsonl
+from rpdask.readers.tables import arrow, dataframes, jsonl
 from tests.samples import dense
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds sentences")
@@ -53,6 +53,8 @@ FILES = {
     "csv": written(lambda frame, path: frame.to_csv(path, index=False), "t.csv"),
     "parquet": written(lambda frame, path: frame.to_parquet(path), "t.parquet"),
     "jsonl": written(lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso"), "t"),
+    "feather": written(lambda frame, path: frame.to_feather(path, chunksize=100), "t.feather"),
+    "arrow stream": written(lambda frame, path: pl.from_pandas(frame).write_ipc_stream(path), "t.arrows"),
     "polars parquet": written(lambda frame, path: pl.from_pandas(frame).write_parquet(path), "p.parquet"),
     "dask parquet": written(lambda frame, path: dd.from_pandas(frame, 12).to_parquet(path), "parts"),
 }
@@ -71,7 +73,7 @@ FORMS = FILES | OBJECTS
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    for module in arrow, jsonl:
+    for module in arrow, dataframes, jsonl:
         monkeypatch.setattr(module, "BATCH_VALUES", 4000)
 
 
@@ -105,7 +107,7 @@ def test_hashed_columns_and_words_are_the_same_in_every_form(form, model, tmp_pa
 def test_every_form_is_scored_by_name(name, model, tmp_path):
     given = FORMS[name](FRAME.assign(extra="x", y=Y).iloc[:40, ::-1].rename(columns=str.upper), tmp_path)
     expected = model[0].decision_function(model[1])[:40]
-    np.testing.assert_allclose(model[0].decision_function(ingest(given) if name in FILES else given), expected)
+    np.testing.assert_allclose(model[0].decision_function(given), expected)
     np.testing.assert_allclose(model[0].decision_function(ingest(given, label="y")), expected)
 
 

@@ -48,7 +48,7 @@ def test_text_from_the_command_line(rpdask, words):
     )
     rpdask("fit train.csv model --label y --text body --ngrams 2 --hash-bits 16 --scale tfidf")
     assert json.loads(rpdask("evaluate model test.jsonl --json"))["accuracy"] == 1
-    assert load("model").n_features_in_ == 2**16
+    assert load("model")[-1].coef_.shape[1] == 2**16
     assert load("model").predict(test[:3].to_dict("records")).tolist() == test.y[:3].tolist()
     top = json.loads(rpdask("info model --json"))["top_features"]
     assert all(words[k] in [name for name, _ in top[str(k)][:3]] for k in range(2))
@@ -60,7 +60,7 @@ def test_sentences_that_were_not_named_are_words_and_long_names_are_not():
     frame = sentences(600, [f"topic{k}" for k in range(20)]).assign(school=["Some college, no degree", "None"] * 300)
     with pytest.warns(UserWarning, match="'body' holds sentences"):
         model = SamplingSVC().fit(frame[:500].drop(columns="y"), frame.y[:500])
-    assert model.n_features_in_ == 2 + 2**18
+    assert model.coef_.shape[1] == 2 + 2**18
     assert model.score(frame[500:], frame.y[500:]) > 0.95
     assert top_features(model, 1)[3][0][0] == "topic3"
 
@@ -163,8 +163,7 @@ def test_a_real_click_log():
     assert rows(store)[:, 13:].sum() == frame.filter(like="C").notna().sum().sum()
 
 
-@pytest.mark.parametrize("texts", ["football", ["football", "senate"]])
-def test_texts_without_their_columns_name_are_refused_with_an_example(texts, tmp_path):
+def test_one_bare_text_is_refused_with_advice(tmp_path):
     model = SamplingSVC().fit(ingest(sentences(40, TOPICS["en"]), tmp_path / "store", label="y", text=["body"]))
-    with pytest.raises(InputError, match=r"\[\{'body': \.\.\.\}\]"):
-        model.predict(texts)
+    with pytest.raises(InputError, match="put it in a list"):
+        model.predict("football")

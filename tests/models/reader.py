@@ -15,7 +15,7 @@ import zarr
 def read(path):
     group = zarr.open_group(path, mode="r")
     manifest = group.attrs["rpdask"]
-    assert (manifest["kind"], manifest["format_version"]) == ("model", 2)
+    assert (manifest["kind"], manifest["format_version"]) == ("model", 3)
 
     def resolved(value):
         if isinstance(value, list):
@@ -69,23 +69,61 @@ UNSPACED = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3005, 0x3007)
 UNSPACED += [(0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF)]
 
 
-def term_buckets(text, ngrams, width):
-    def kind(character):
-        category = unicodedata.category(character)
-        if category[0] in "LN" or character == "_":
-            return "U" if any(low <= ord(character) <= high for low, high in UNSPACED) else "L"
-        return "M" if category[0] == "M" else "S" if category == "So" else " "
+IGNORABLE = [(0xAD, 0xAD), (0x34F, 0x34F), (0x61C, 0x61C), (0x115F, 0x1160), (0x17B4, 0x17B5), (0x180B, 0x180F)]
+IGNORABLE += [
+    (0x200B, 0x200F),
+    (0x202A, 0x202E),
+    (0x2060, 0x206F),
+    (0x3164, 0x3164),
+    (0xFE00, 0xFE0F),
+    (0xFEFF, 0xFEFF),
+]
+IGNORABLE += [(0xFFA0, 0xFFA0), (0xFFF0, 0xFFF8), (0x1BCA0, 0x1BCA3), (0x1D173, 0x1D17A), (0xE0000, 0xE0FFF)]
+CANONICAL_KINDS = {
+    "J": [(0x200D, 0x200D)],
+    "K": [(0x20E3, 0x20E3)],
+    "F": [(0x1F1E6, 0x1F1FF)],
+    "T": [(0x1F3FB, 0x1F3FF), (0xE0020, 0xE007F)],
+    "I": IGNORABLE,
+    "S": [(0x1F000, 0x1FAFF), (0x2194, 0x2194), (0x25FB, 0x25FE), (0x2934, 0x2935), (0x3030, 0x3030), (0x303D, 0x303D)],
+    "#": [(ord("#"), ord("#")), (ord("*"), ord("*"))],
+}
+EMOJI = "(S|F[IJT]*F|#K)([MKTI]|J[IJT]*S|J)*"
 
+
+def lies_in(ranges, character):
+    return any(low <= ord(character) <= high for low, high in ranges)
+
+
+def kind_of(character, canonical):
+    for kind, ranges in CANONICAL_KINDS.items() if canonical else ():
+        if lies_in(ranges, character):
+            return kind
+    category = unicodedata.category(character)
+    if category[0] in "LN" or character == "_":
+        return "U" if lies_in(UNSPACED, character) else "L"
+    return "M" if category[0] == "M" else "S" if category == "So" else " "
+
+
+def term_buckets(text, ngrams, width, canonical=True):
     def fnv(word):
-        return reduce(lambda h, byte: (h ^ byte) * 0x100000001B3 % 2**64, word.encode(), 0xCBF29CE484222325)
+        skipped = "IJ" if re.match(EMOJI, word[0]) else "IJT"
+        kept = "".join(text[at] for at in range(*word.span()) if kinds[at] not in skipped)
+        if word[0][0] == "F":  # a modifier counts only after a whole flag
+            kept = kept[0] + kept[1:].lstrip("".join(c for c in kept if kind_of(c, True) == "T"))
+        return reduce(lambda h, byte: (h ^ byte) * 0x100000001B3 % 2**64, kept.encode(), 0xCBF29CE484222325)
 
-    text, golden = unicodedata.normalize("NFKC", text).lower(), 0x9E3779B97F4A7C15
-    found = list(re.finditer("L[LM]*|[US]M*", "".join(map(kind, text))))
+    golden = 0x9E3779B97F4A7C15
+    text = unicodedata.normalize("NFKC", text)
+    text = unicodedata.normalize("NFKC", text.casefold()) if canonical else text.lower()
+    text = re.sub("([0-9#*])\ufe0f?\u20e3", " \\1\u20e3 ", text) if canonical else text
+    kinds = "".join(kind_of(character, canonical) for character in text)
+    found = list(re.finditer(f"{EMOJI}|L[LMKIJT]*|[UF][MKIJT]*", kinds))
     for last, word in enumerate(found):
         paired = last and found[last - 1].end() == word.start() and found[last - 1][0][0] == word[0][0] == "U"
         term = 0
         for earlier in found[last::-1][: max(ngrams, 1 + paired)]:
-            term = (term * golden + fnv(text[earlier.start() : earlier.end()])) % 2**64
+            term = (term * golden + fnv(earlier)) % 2**64
             yield ((term ^ term >> 32) * golden % 2**64 >> 32) % width
 
 

@@ -69,7 +69,19 @@ def padded(matrix):
 
 def session(path):
     onnx.checker.check_model(path, full_check=True)
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [node.name for node in onnx.load(path).graph.node]
+    assert len(set(names) - {""}) == len(names)
+    opened = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert {len(output) for output in opened.run(None, empty_batch(opened))} == {0}
+    return opened
+
+
+def empty_batch(opened):
+    types = {"tensor(float)": np.float32, "tensor(double)": float, "tensor(int64)": np.int64, "tensor(string)": object}
+    return {
+        given.name: np.empty([0, *(3 if size == "entries" else size for size in given.shape[1:])], types[given.type])
+        for given in opened.get_inputs()
+    }
 
 
 @pytest.fixture

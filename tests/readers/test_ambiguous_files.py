@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 from rpdask import InputError, ingest
-from rpdask.encoding.targets import tags_in
+from rpdask.encoding.tags import items_in
 
 SAVERS = {"npy": np.save, "npz": lambda path, X: np.savez(path, X=X), "zarr": zarr.save_array}
 
@@ -26,7 +26,7 @@ def test_a_second_array_is_transposed_as_the_first_was_if_it_fits_so(suffix, sha
 def test_one_line_in_another_encoding_does_not_garble_the_others(n_plain, tmp_path):
     lines = "x,drink\n" + "0.5,water\n" * n_plain + "1.5,café\n" * 40_000
     (path := tmp_path / "rows.csv").write_bytes(lines.encode() + "2.5,thé\n".encode("cp1252"))
-    with pytest.raises(InputError, match=f"line {n_plain + 40_002}: it is not UTF-8"):
+    with pytest.raises(InputError, match=f"line {n_plain + 40_002}: it is not text in utf-8"):
         ingest(path)
 
 
@@ -41,21 +41,21 @@ def test_one_line_in_another_encoding_does_not_garble_the_others(n_plain, tmp_pa
     ],
 )
 def test_a_list_of_tags_loses_no_item_without_quotes(cell, tags):
-    assert tags_in(cell) == tags
+    assert sorted(items_in(cell)) == tags
 
 
-def test_one_label_file_for_files_that_are_given_out_of_order_warns(tmp_path):
+def test_one_label_file_for_files_that_are_given_out_of_order_is_refused(tmp_path):
     for name in "ab":
         np.save(tmp_path / name, np.full((2, 2), ord(name)))
     (labels := tmp_path / "labels.txt").write_text("b\nb\na\na\n")
-    with pytest.warns(UserWarning, match="order of their names"):
+    with pytest.raises(InputError, match="order of their names"):
         ingest([tmp_path / "b.npy", tmp_path / "a.npy"], label_file=labels)
 
 
-def test_keys_that_are_most_of_the_ids_but_count_as_row_numbers_warn(tmp_path):
+def test_keys_that_are_most_of_the_ids_or_else_row_numbers_are_refused(tmp_path):
     pd.DataFrame({"id": [3, 1, 2, 4], "x": [0.5, 1, 2, 3]}).to_csv(rows := tmp_path / "rows.csv", index=False)
     (labels := tmp_path / "labels.csv").write_text("id,label\n0,zero\n1,one\n2,two\n3,three\n")
-    with pytest.warns(UserWarning, match="lacks the id '4'"):
+    with pytest.raises(InputError, match="lacks the id '4'"):
         ingest(rows, id="id", label_file=labels)
 
 

@@ -13,13 +13,13 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rpdask import InputError, ingest, open_dataset
+from rpdask import CompressiveFLD, InputError, ingest, open_dataset, predict_table
 from rpdask.readers.matrices import arrays
 from rpdask.store import writer
 from tests.samples import shared
 
 X = sp.random_array((30, 7), density=0.3, format="csr", rng=0)
-LABELS, GENES, CELLS = np.array(["b", "NA", "t"] * 10), [f"g{j}" for j in range(7)], [f"c{i}" for i in range(30)]
+LABELS, GENES, CELLS = np.array(["b", "NK", "t"] * 10), [f"g{j}" for j in range(7)], [f"c{i}" for i in range(30)]
 
 
 @pytest.fixture(autouse=True)
@@ -162,3 +162,26 @@ def test_appending_a_table_reads_it_as_the_first_and_loses_nothing(tmp_path):
     np.testing.assert_allclose(dataset.X, [[1, 0, 1, 0], [3, 0, 0, 1], [2, 0, 0, 1], [1, 1, 0, 0]])
     with pytest.raises(InputError, match="has no column 'u'"):
         ingest([{"n": "r5", "x": 1, "t": "p", "y": "a", "u": 1}], tmp_path / "store", append=True)
+
+
+def test_obsm_from_before_anndata_0_7(tmp_path):
+    components = np.zeros(len(CELLS), [("X_pca", "f4", (3,)), ("X_umap", "f4", (2,))])
+    components["X_pca"] = X.toarray()[:, :3]
+    with h5py.File(tmp_path / "file", "w") as file:
+        file["obs"] = np.rec.fromarrays([np.array(CELLS, "S")], names="index")
+        file["obsm"] = components
+    np.testing.assert_array_equal(values(ingest(tmp_path / "file", layer="obsm/X_pca")), components["X_pca"])
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
+@pytest.mark.parametrize("matrix", [X.toarray(), X, X.tocsc()], ids=["dense", "csr", "csc"])
+@pytest.mark.parametrize("write", ["write_h5ad", "write_zarr"])
+def test_a_lazy_anndata_is_read_as_its_file(tmp_path, matrix, write):
+    getattr(annotated(matrix), write)(path := tmp_path / write.replace("_", "."))
+    lazy = anndata.experimental.read_lazy(path)
+    np.testing.assert_array_equal(values(ingest(lazy, layer="double")), 2 * X.toarray())
+    data = ingest(lazy, label="Type", keep="donor")
+    assert (data.y.compute().tolist(), data.row_ids.compute().tolist()) == (LABELS.tolist(), CELLS)
+    expected = CompressiveFLD().fit(X, LABELS).predict(X).tolist()
+    model = CompressiveFLD().fit(lazy, lazy.obs["type"])
+    assert predict_table(model, lazy, keep="donor")["prediction"].tolist() == model.predict(lazy).tolist() == expected

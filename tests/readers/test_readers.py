@@ -12,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from rpdask import CompressiveFLD, InputError, SamplingSVC, ingest
 from rpdask.readers import text
+from rpdask.readers.options import Options, Reading
 from tests.samples import blobs, shared, texts
 
 CLEAN = b"1 1:0.5 3:-2\n-1 2:1e3\n1\n"
@@ -181,7 +182,7 @@ def test_a_large_file_is_split_and_several_files_are_joined(tmp_path, monkeypatc
     monkeypatch.setattr(text, "PART_BYTES", 40)
     (tmp_path / "part-1").write_bytes(CLEAN * 9)
     (tmp_path / "part-2").write_bytes(gzip.compress(b"7 4:1\n"))
-    assert len(text.split_file(tmp_path / "part-1")) > 3
+    assert len(text.split_file(tmp_path / "part-1", Reading(Options(), None, map, print))) > 3
     dataset = ingest(str(tmp_path / "part-*"), tmp_path / "store")
     assert (dataset.shape, dataset.y.compute().tolist()) == ((28, 4), [1, -1, 1] * 9 + [7])
     (tmp_path / "part-1").write_bytes(CLEAN * 9 + b"1 x")
@@ -190,7 +191,8 @@ def test_a_large_file_is_split_and_several_files_are_joined(tmp_path, monkeypatc
 
 
 def test_a_line_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(text, "MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr("rpdask.ingestion.sources.MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr(text, "PIECE_BYTES", 2**18)
     with pytest.raises(InputError, match="longer than the limit"):
         read(gzip.compress(b"1" + b" 1:1" * 10**5))
 

@@ -82,7 +82,7 @@ def test_what_is_ambiguous_or_broken_is_refused(read, content, cause):
 def test_late_rows_change_how_a_column_is_read(read, small_parts):
     rows = "".join(f"{i % 7},{i % 3},01/02/2024,a\n" for i in range(9000))
     with pytest.warns(UserWarning, match="text because of 'é'"):
-        dataset = read(f"p,q,r,y\n{rows}0.5,é,01/13/2024,b\n".encode("cp1252"), label=-1)
+        dataset = read(f"p,q,r,y\n{rows}0.5,é,01/13/2024,b\n", label=-1)
     assert dataset.feature_names.tolist() == ["p", "q=0", "q=1", "q=2", "q=é", "r"]
     assert dataset.X[-2:].compute().tolist() == [[4, 0, 0, 1, 0, DAY - 29], [0.5, 0, 0, 0, 1, DAY - 18]]
     with pytest.raises(InputError, match="line 9002"):
@@ -103,7 +103,7 @@ def test_random_tables_in_several_files_come_back(tmp_path_factory, seed, form, 
     frame = pd.DataFrame(rng.normal(size=(30, 3)) * 10.0 ** rng.integers(-9, 9, 3), columns=list("abc")).mask(
         rng.random((30, 3)) < 0.1
     )
-    frame["t"], frame["y"] = rng.choice(["x, y", 'q"', "ß"], 30), rng.choice(["01", "b;", "null"], 30)
+    frame["t"], frame["y"] = rng.choice(["x, y", 'q"', "ß"], 30), rng.choice(["01", "b;", "nil"], 30)
     (folder / "parts").mkdir()
     for number, rows in enumerate(np.array_split(np.arange(30), n_files)):
         part, file = frame.iloc[rows, rng.permutation(5) if number else np.arange(5)], folder / "parts" / str(number)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from rpdask import InputError, ingest, load, open_dataset
-from rpdask.encoding.targets import spelt, tags_in
+from rpdask.encoding.tags import items_in, spelt
 from tests.samples import dense, tagged
 
 X, Y = tagged(120, 3, 5)
@@ -30,6 +30,13 @@ FORMATS = {
     "tuples": lambda tags: str(tuple(tags)),
     "sets": lambda tags: str(set(tags)),
     "NumPy": lambda tags: str(np.array(tags)),
+    "PostgreSQL": lambda tags: "{" + ",".join(f'"{tag}"' if " " in tag else tag for tag in tags) + "}",
+    "R": lambda tags: f"c({json.dumps(tags, ensure_ascii=False)[1:-1]})" if tags else "character(0)",
+    "angles": lambda tags: "".join(f"<{tag}>" for tag in tags),
+    "Scala": lambda tags: f"WrappedArray({', '.join(tags)})",
+    "NumPy's repr": lambda tags: repr(np.array(tags, object)),
+    "frozen sets": lambda tags: str(frozenset(tags)),
+    "quoted, with nulls": lambda tags: ",".join(map(repr, tags)) or "\\N",
     "Spark": lambda tags: f"[{', '.join(tags)}]",
 }
 
@@ -139,4 +146,49 @@ def test_a_cell_with_two_separators_is_refused():
 
 @given(st.sets(st.text("ab,|; []'\"\\é", min_size=1).map(lambda tag: " ".join(tag.split())).filter(bool), min_size=1))
 def test_predicted_tags_read_back_whatever_their_names(names):
-    assert tags_in(spelt(np.ones((1, len(names))), np.array(list(names)))[0]) == sorted(names)
+    assert sorted(items_in(spelt(np.ones((1, len(names))), np.array(list(names)))[0])) == sorted(names)
+
+
+@pytest.mark.parametrize("n_tags", [2, 3])
+@pytest.mark.parametrize("as_cell", [list, json.dumps, lambda row: json.dumps([bool(bit) for bit in row])])
+def test_multi_hot_lists_of_any_length(n_tags, as_cell):
+    cells = list(map(as_cell, Y[:, :n_tags].tolist()))
+    for data in ingest(table(cells), label="tags", multilabel=True), ingest(X, y=pd.Series(cells), multilabel=True):
+        np.testing.assert_array_equal(data.y.compute(), Y[:, :n_tags])
+
+
+def test_lists_of_the_tags_0_and_1_are_not_multi_hot():
+    data = ingest(table([[0, 1], [1], [], [0]] * 30), label="tags", multilabel=True)
+    assert data.y.compute()[:4].tolist() == [[1, 1], [0, 1], [0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["rust scab", "rust", "scab"], "one tag or several"),
+        (["#rust #scab", "#rust", "#scab"], "one tag or several"),
+        (["rust/scab", "rust", "scab"], "one tag or several"),
+        (["[{'id': 1, 'name': 'rust'}]"], "no plain list"),
+        (['{"rust": 1, "scab": 0}'], "no plain list"),
+        (["[['rust'], ['scab']]"], "no plain list"),
+        (["['rust', 'scab'"], "no plain list"),
+        (["Bag(rust, scab)"], "no plain list"),
+        (["[1, 0, 0]", "[1, 1]"], "zeros and ones"),
+    ],
+)
+def test_other_spellings_are_refused(cells, cause):
+    with pytest.raises(InputError, match=cause):
+        ingest(table(cells * (len(X) // len(cells))), label="tags", multilabel=True)
+
+
+def test_names_with_spaces_and_brackets_stay_whole():
+    names = ["rust", "scab", "rust scab", "Python (language)", "C++"]
+    data = ingest(
+        table([json.dumps([name]) for name in names[:3]] * 20 + names[3:] * 30), label="tags", multilabel=True
+    )
+    assert set(data.classes) == set(names)
+
+
+def test_spellings_of_a_tag_are_one_tag():
+    cells = ["café,7", "cafe\u0301,7.0", "Café,café", "428.20"] * 30
+    assert ingest(table(cells), label="tags", multilabel=True).classes == {"428.20": 30, "7": 60, "café": 90}

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from glob import glob
+from zipfile import ZipFile
 
 import dask.dataframe as dd
 import deltalake
@@ -220,18 +221,10 @@ def test_a_column_with_no_known_value_is_warned_of():
         model.predict(ingest(FRAME.assign(site=np.arange(120) % 2), label="y", categorical="site"))
 
 
-@pytest.mark.parametrize(
-    ("columns", "warning"),
-    [
-        ({"x": [f"{n % 30}.5 mm" for n in range(600)]}, "has a unit"),
-        ({"y": ["a"] * 599 + ["Total"]}, "sums up"),
-        ({"zip": [f"{n % 300}.0" for n in range(600)]}, "as it is spelt"),
-    ],
-)
-def test_what_is_likely_misread_is_warned_of(columns, warning):
-    pd.DataFrame({"x": 1.5, "y": "a", "zip": ["b"] * 600} | columns).to_csv("t.csv", index=False)
-    with pytest.warns(UserWarning, match=warning):
-        ingest("t.csv", label="y", categorical="zip")
+def test_a_row_that_may_sum_up_the_others_is_warned_of():
+    pd.DataFrame({"x": 1.5, "y": ["a"] * 59 + ["Total"]}).to_csv("t.csv", index=False)
+    with pytest.warns(UserWarning, match="sums up"):
+        ingest("t.csv", label="y")
 
 
 def test_sparks_escaped_quotes_are_quotes():
@@ -245,10 +238,28 @@ def test_a_backslash_before_a_doubled_quote_stays():
     assert ingest("t.csv", keep="note").obs["note"].compute().tolist() == frame["note"].tolist()
 
 
+def write_zip(name, member):
+    with ZipFile(name, "w") as archive:
+        archive.writestr(member, "<x/>")
+
+
+@pytest.mark.parametrize(
+    "text", ["1 | 0.5 | a\n0 | 1.5 | b\n", "1|so good\n0|so so\n", "__label__1,a b\n__label__2,c\n"]
+)
+def test_a_table_that_resembles_such_a_form_is_read(text):
+    assert len(ingest(write("t", text), label=0, header=False).classes) == 2
+
+
 @pytest.mark.parametrize(
     ("save", "cause"),
     [
-        (lambda: FRAME.to_feather("t"), "Arrow or Feather"),
+        (lambda: write_zip("t", "xl/workbook.xml"), "Excel"),
+        (lambda: write_zip("t", "content.xml"), "spreadsheet"),
+        (lambda: write("t", "% iris\n@RELATION r\n@attribute a real\n@data\n1,a\n2,b\n"), "ARFF"),
+        (lambda: write("t", "__label__a so, so\n__label__b __label__c good, very\n"), "fastText"),
+        (lambda: write("t", "1 |f a:1 b:2\n-1 2.0 'tag|f a:3 |g c\n"), "Vowpal Wabbit"),
+        (lambda: write("t", "1 | 1:0.5 2:1\n-1 | 1:2\n"), "Vowpal Wabbit"),
+        (lambda: write("t", "1 | good film\n-1 |text dull one\n"), "Vowpal Wabbit"),
         (lambda: write("t", '{"v": {"type": 0, "size": 6, "indices": [1], "values": [1.0]}}\n'), "sparse vectors"),
     ],
 )

@@ -62,10 +62,11 @@ class Requirement(NamedTuple):
         metrics = facts
         intervals = facts["intervals"]
         if self.label is not None:
-            classes = {str(name): name for name in facts["per_class"]}
-            check_keys("The list of classes", [self.label], classes)
-            metrics = facts["per_class"][classes[self.label]]
-            intervals = facts["class_intervals"][classes[self.label]]
+            from rpdask.encoding.targets import class_named
+
+            name = class_named(self.label, list(facts["per_class"]))
+            metrics = facts["per_class"][name]
+            intervals = facts["class_intervals"][name]
         value = metrics.get(self.metric)
         if value is None:
             cause = _WHY_UNDEFINED.get(self.metric, "the data lacks a class")

@@ -278,7 +278,8 @@ def _manhattan_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> st
     body = Graph(next(graph.names))
     differences = body("Sub", known, body.input(next(body.names), float, [rows.width]))
     body.output(body("ReduceL1", differences, [1], keepdims=0), next(body.names), float, [landmarks.shape[0]])
-    return graph("Scan", rows.dense(graph).values, body=body.finished(), num_scan_inputs=1)
+    padded = graph("Pad", rows.dense(graph).values, [0, 0, 1, 0])  # since a scan over no rows fails
+    return graph("Slice", graph("Scan", padded, body=body.finished(), num_scan_inputs=1), [0], [-1], [0])
 
 
 @written.register

@@ -57,7 +57,7 @@ class Graph:
         """It gives way to an input of the same name."""
         while name in (given.name for given in self.inputs):
             name = f"output_{name}"
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self.nodes.append(helper.make_node("Identity", [value], [name], next(self.names)))
         self.outputs.append(helper.make_tensor_value_info(name, _type(dtype), shape))
 
     def constant(self, value: Any) -> str:
@@ -73,7 +73,7 @@ class Graph:
         """An input that is not a name is a constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         name = next(self.names)
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
         return name
 
     def cast(self, value: Any, dtype: Any = np.float64) -> str:

@@ -114,11 +114,19 @@ def of_object(data: Any) -> AnnDataView:
         if layer in ("X", "raw"):
             X = data.X if layer == "X" else data.raw.X
             return getattr(X, "group", X)  # a backed sparse matrix wraps its group
-        return data.obsm[layer.removeprefix(_OBSM)] if layer.startswith(_OBSM) else data.layers[layer]
+        return in_memory(data.obsm[layer.removeprefix(_OBSM)]) if layer.startswith(_OBSM) else data.layers[layer]
+
+    def var_of(layer: str) -> Any:
+        return in_memory(data.raw.var if layer == "raw" else data.var)
 
     present = {"X": data.isbacked or data.X is not None, "raw": data.raw is not None}
     layers = [*filter(present.get, present), *filter(None, data.layers), *(_OBSM + name for name in data.obsm)]
-    return AnnDataView(layers, data.obs, matrix_of, lambda layer: data.raw.var if layer == "raw" else data.var)
+    return AnnDataView(layers, in_memory(data.obs), matrix_of, var_of)
+
+
+def in_memory(frame: Any) -> Any:
+    """Return the ``obs`` or ``var`` of a lazy AnnData as a pandas frame, and anything else as it is."""
+    return frame.to_memory() if type(frame).__name__ == "Dataset2D" else frame
 
 
 def _of_file(root: Any) -> AnnDataView:
@@ -126,9 +134,13 @@ def _of_file(root: Any) -> AnnDataView:
         raise InputError("It is neither AnnData nor Cell Ranger's: it has no obs and no barcodes.")
     raw = "raw." if "raw.X" in root else "raw/"
     keys = {"X": "X", "raw": f"{raw}X", **{name: f"layers/{name}" for name in root.get("layers", [])}}
-    keys |= {_OBSM + name: _OBSM + name for name in getattr(root.get("obsm"), "keys", list)()}
+    obsm = root.get("obsm", {})
+    fields = obsm.dtype.names or () if hasattr(obsm, "dtype") else ()  # before anndata 0.7, it was one record array
+    keys |= {_OBSM + name: "obsm" if fields else _OBSM + name for name in fields or getattr(obsm, "keys", list)()}
 
     def matrix_of(layer: str) -> Any:
+        if keys[layer] == "obsm":
+            return obsm[:][layer.removeprefix(_OBSM)]
         is_frame = root[keys[layer]].attrs.get("encoding-type") == "dataframe"
         return _read_frame(root, keys[layer]) if is_frame else root[keys[layer]]
 

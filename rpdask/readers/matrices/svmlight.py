@@ -264,7 +264,7 @@ def read_svmlight(paths: list[Source], reading: Reading) -> Table:
             "It is one of LIBSVM's precomputed kernels, whose feature 0 is a serial number. Save the kernel matrix "
             "as .npy, and use `kernel='precomputed'`."
         )
-    ranges = list(chain.from_iterable(of_each(split_file, paths).values()))
+    ranges = list(chain.from_iterable(of_each(lambda path: split_file(path, reading), paths).values()))
     results = reading.spill(_parse_range, [(text_range, reading.options.tagged) for text_range in ranges])
     n_lines, n_rows = Counter[Source](), Counter[Source]()
     index_base, max_index = 1, 0

@@ -1,27 +1,95 @@
-"""Tables that come as Arrow columns: Parquet files, and pandas, polars and Arrow objects."""
+"""Files of Arrow columns: Parquet, and Arrow's own, which is also called Feather.
+
+A struct's fields are columns of their own, as the keys of nested JSON objects are.
+"""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from rpdask.errors import InputError, is_failed_transfer
 from rpdask.readers.options import Reading
-from rpdask.readers.tables.frames import BATCH_VALUES, HEAD_ROWS, ColumnRequest, Frame, FramePart, join_frames
-from rpdask.readers.tables.jsonl import as_column, records_frame
+from rpdask.readers.tables.cells import PERIODS, is_spark_vector, period_starts
+from rpdask.readers.tables.frames import BATCH_VALUES, HEAD_ROWS, ColumnRequest, Frame, join_frames
 from rpdask.store.remote_sources import Source, of_each
 
-_PART_BYTES = 32 * 2**20  # of Parquet's row groups: about a block for each task
+BYTES_PER_VALUE = 8  # by which text and lists are counted as values
+_PART_BYTES = 32 * 2**20  # of row groups or record batches: about a block for each task
 _MIN_BATCH_ROWS = 16  # however wide they are, since each batch has a cost for every column
-_MIN_PART_ROWS = 256  # in memory, so that a wide frame's time is not all spent on its columns' overhead
 _PAGE_BUFFER_BYTES = 2**16  # with a buffer, Arrow reads page by page
-_BYTES_PER_VALUE = 8  # by which text and lists are counted as values
+_IPC_FILE_SIGNATURE = b"ARROW1"  # a stream has none
+
+
+class Leaves(NamedTuple):
+    """A schema's columns, with the fields of each struct in its place."""
+
+    schema: pa.Schema
+    fields: list[pa.Field]
+    paths: list[tuple[int, ...]]
+    """For each: the index of the stored column, and then those of the fields within it."""
+
+    @classmethod
+    def of_schema(cls, schema: pa.Schema) -> "Leaves":
+        found = [leaf for index, field in enumerate(schema) for leaf in _leaves_of(field, (index,))]
+        return cls(schema, [field for field, _ in found], [path for _, path in found])
+
+    def stored_names(self, columns: Sequence[int]) -> list[str]:
+        names = self.schema.names
+        return list(dict.fromkeys(names[self.paths[index][0]] for index in columns))
+
+    def of(self, rows: Any, columns: Sequence[int]) -> list[pa.Array]:
+        """Return these columns of a table or a batch, which has all stored columns or just their `stored_names`."""
+        names = None if rows.schema.names == self.schema.names else self.schema.names
+        arrays = []
+        for index in columns:
+            stored, *within = self.paths[index]
+            array = rows.column(names[stored] if names else stored)
+            arrays.append(_unless_periods(self.fields[index], pc.struct_field(array, within) if within else array))
+        return arrays
+
+
+def _leaves_of(field: pa.Field, path: tuple[int, ...]) -> list[tuple[pa.Field, tuple[int, ...]]]:
+    if not pa.types.is_struct(field.type) or is_spark_vector(field.type):
+        return [(field, path)]
+    return [leaf for index, inner in enumerate(field.flatten()) for leaf in _leaves_of(inner, (*path, index))]
+
+
+def _unless_periods(field: pa.Field, array: pa.Array) -> pa.Array:
+    """Until pandas has registered their type, only the field tells that whole numbers stand for its periods."""
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") != PERIODS.encode() or not pa.types.is_integer(array.type):
+        return array
+    return period_starts(array, json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+
+
+def in_batches(rows: Any, fewest: int) -> Iterator[Any]:
+    """Yield slices of a table or a record batch, each with about as many values as are converted at a time."""
+    n_values = max(rows.num_columns, rows.nbytes // max(1, len(rows)) // BYTES_PER_VALUE, 1)
+    height = max(fewest, BATCH_VALUES // n_values)
+    return (rows.slice(start, height) for start in range(0, len(rows), height))
+
+
+def arrow_frame(leaves: Leaves, parts: list[tuple[Source | None, Any]]) -> Frame:
+    """Parquet keeps no dictionary of numbers, so only pandas' notes tell that such a column was categorical."""
+    schema = leaves.schema
+    noted = _metadata(schema, b"pandas").get("columns", [])
+    categorical = [field.name for field in leaves.fields if pa.types.is_dictionary(field.type)]
+    return Frame(
+        names=[field.name for field in leaves.fields],
+        parts=parts,
+        row_names=_index_columns(schema),
+        class_names=_class_names(schema),
+        categorical=categorical
+        + [column.get("field_name", column["name"]) for column in noted if column["pandas_type"] == "categorical"],
+    )
 
 
 def _metadata(schema: pa.Schema, writer: bytes) -> dict[str, Any]:
@@ -48,18 +116,27 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 @contextmanager
+def _refusing_damage(path: Source) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if is_failed_transfer(error):
+            raise
+        raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
+
+
+@contextmanager
 def _open_parquet(path: Source) -> Iterator[parquet.ParquetFile]:
     """Open a file. From a disk, a row group of any size is read page by page; from a server, in a few large ranges."""
     local = isinstance(path, Path)
-    with ExitStack() as stack:
-        try:
-            file = path if local else stack.enter_context(path.open("rb"))
-            buffering = {"buffer_size": _PAGE_BUFFER_BYTES if local else 0, "pre_buffer": not local}
-            yield parquet.ParquetFile(file, page_checksum_verification=True, **buffering)
-        except (pa.ArrowException, OSError) as error:
-            if is_failed_transfer(error):
-                raise
-            raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
+    with _refusing_damage(path), ExitStack() as stack:
+        yield parquet.ParquetFile(
+            path if local else stack.enter_context(path.open("rb")),
+            page_checksum_verification=True,
+            buffer_size=_PAGE_BUFFER_BYTES if local else 0,
+            pre_buffer=not local,
+            coerce_int96_timestamp_unit="us",  # nanoseconds reach only from 1677 to 2262
+        )
 
 
 class _ParquetPart(NamedTuple):
@@ -70,11 +147,12 @@ class _ParquetPart(NamedTuple):
 
     def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
         with _open_parquet(self.path) as file:
-            names = file.schema_arrow.names
-            wanted = [names[index] for index in request.columns if index < len(names)] or names[:1]
+            leaves = Leaves.of_schema(file.schema_arrow)
+            stored = [index for index in request.columns if index < len(leaves.fields)]
+            wanted = leaves.stored_names(stored or [0])
             group = file.metadata.row_group(self.row_groups[0])
             n_values = sum(group.column(j).num_values for j in range(group.num_columns))
-            n_values = max(1, n_values, group.total_byte_size // _BYTES_PER_VALUE)
+            n_values = max(1, n_values, group.total_byte_size // BYTES_PER_VALUE)
             height = max(_MIN_BATCH_ROWS, BATCH_VALUES * group.num_rows // n_values)
             if request.head_only:
                 found = file.iter_batches(min(height, HEAD_ROWS), self.row_groups[:1], wanted, use_threads=False)
@@ -84,7 +162,8 @@ class _ParquetPart(NamedTuple):
             for batch in islice(found, 1 if request.head_only else None):
                 numbers, remaining = remaining[: batch.num_rows], remaining[batch.num_rows :]
                 row_names = pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
-                yield [batch.column(names[index]) if index < len(names) else row_names for index in request.columns]
+                arrays = dict(zip(stored, leaves.of(batch, stored), strict=True))
+                yield [arrays.get(index, row_names) for index in request.columns]
 
 
 def _parquet_frame(path: Source) -> Frame:
@@ -106,114 +185,73 @@ def _parquet_frame(path: Source) -> Frame:
         parts[-1].row_groups.append(number)
         n_bytes += group.total_byte_size
         remaining = remaining[group.num_rows :]
-    return Frame(
-        names=[*schema.names, *unstored],
-        parts=[(path, part) for part in parts],
-        row_names=[*_index_columns(schema), *unstored],
-        class_names=_class_names(schema),
-    )
+    frame = arrow_frame(Leaves.of_schema(schema), [(path, part) for part in parts])
+    return frame._replace(names=[*frame.names, *unstored], row_names=[*frame.row_names, *unstored])
 
 
-def read_parquet(paths: list[Source], reading: Reading) -> Frame:
-    files = of_each(_parquet_frame, paths)
+@contextmanager
+def _open_ipc(path: Source) -> Iterator[Any]:
+    with _refusing_damage(path), path.open("rb") as file:
+        is_stream = file.read(len(_IPC_FILE_SIGNATURE)) != _IPC_FILE_SIGNATURE
+        file.seek(0)
+        yield pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+
+
+class _IpcPart(NamedTuple):
+    path: Source
+    numbers: range | None
+    """Of its record batches. A stream can only be read whole."""
+
+    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
+        with _open_ipc(self.path) as reader:
+            leaves = Leaves.of_schema(reader.schema)
+            for rows in _regrouped(reader if self.numbers is None else map(reader.get_batch, self.numbers)):
+                if request.head_only:
+                    yield leaves.of(rows.slice(0, HEAD_ROWS), request.columns)
+                    return
+                yield leaves.of(rows, request.columns)
+
+
+def _regrouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Join small record batches, and split large ones."""
+    waiting = []
+    n_bytes = 0
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts a file's offsets
+        waiting.append(batch)
+        n_bytes += batch.nbytes
+        if 2 * n_bytes >= BATCH_VALUES * BYTES_PER_VALUE:
+            yield from in_batches(pa.Table.from_batches(waiting), _MIN_BATCH_ROWS)
+            waiting = []
+            n_bytes = 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _ipc_frame(path: Source) -> Frame:
+    with _open_ipc(path) as reader:
+        leaves = Leaves.of_schema(reader.schema)
+        n_batches = getattr(reader, "num_record_batches", None)
+    if n_batches is None:
+        return arrow_frame(leaves, [(path, _IpcPart(path, None))])
+    step = max(1, n_batches * _PART_BYTES // path.stat().st_size)
+    edges = [*range(0, n_batches, step), n_batches]
+    return arrow_frame(leaves, [(path, _IpcPart(path, range(*ends))) for ends in pairwise(edges)])
+
+
+def _joined(files: dict[Source, Frame], reading: Reading) -> Frame:
+    first_path, first = next(iter(files.items()))
     for path, frame in files.items():
-        if frame.class_names != files[paths[0]].class_names:
-            raise InputError(f"{path} numbers its classes otherwise than {paths[0]}. Ingest one, and append the other.")
+        if frame.class_names != first.class_names:
+            raise InputError(
+                f"{path} numbers its classes otherwise than {first_path}. Ingest one, and append the other."
+            )
     return join_frames(files, reading)
 
 
-def _from_pandas(column: Any) -> pa.Array:
-    if hasattr(column, "sparse"):
-        column = column.sparse.to_dense()
-    if "interval" in str(getattr(column.dtype, "categories", column).dtype):  # as `cut` gives
-        column = column.astype(str).where(column.notna())
-    return as_column(column)
+def read_parquet(paths: list[Source], reading: Reading) -> Frame:
+    return _joined(of_each(_parquet_frame, paths), reading)
 
 
-def index_levels(frame: Any) -> dict[str, int]:
-    """Return the levels of a pandas index that name the rows. Unnamed whole numbers only tell where rows once were."""
-    index = frame.index
-    if index.nlevels == 1 and index.name is None and index.dtype.kind in "iu":
-        return {}
-    names = [f"__index_level_{level}__" if name is None else str(name) for level, name in enumerate(index.names)]
-    taken = set(map(str, frame.columns))
-    return {name: level for level, name in enumerate(names) if name not in taken}
-
-
-class PandasRows(NamedTuple):
-    frame: Any
-    levels: list[int]
-    """Of its index, which follow the columns."""
-
-    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
-        frame = self.frame.iloc[: HEAD_ROWS if request.head_only else None]
-        width = frame.shape[1]
-        columns = (column for _, column in frame.iloc[:, [j for j in request.columns if j < width]].items())
-
-        def series(j: int) -> Any:
-            return next(columns) if j < width else frame.index.get_level_values(self.levels[j - width]).to_series()
-
-        yield [_from_pandas(series(j)) for j in request.columns]
-
-
-def pandas_frame(frame: Any) -> Frame:
-    names = list(map(str, frame.columns))
-    levels = index_levels(frame)
-    texts = frame.iloc[:HEAD_ROWS].select_dtypes(["object", "string"])
-    text_bytes = texts.memory_usage(deep=True).sum() // len(texts) if texts.size else 0
-    height = max(_MIN_PART_ROWS, BATCH_VALUES // max(1, len(names) + text_bytes // _BYTES_PER_VALUE))
-    slices = (frame.iloc[start : start + height] for start in range(0, len(frame), height))
-    return Frame(
-        names=[*names, *levels],
-        parts=[(None, PandasRows(rows, list(levels.values()))) for rows in slices],
-        headless=not any(isinstance(name, str) for name in frame.columns),
-        row_names=list(levels),
-        sparse=[name for name, dtype in zip(names, frame.dtypes, strict=True) if str(dtype).startswith("Sparse")],
-        numeric={index for index, dtype in enumerate(frame.dtypes) if dtype.kind in "biufmM"},
-    )
-
-
-class _ArrowPart(NamedTuple):
-    table: pa.Table
-
-    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
-        yield self.table.slice(0, HEAD_ROWS if request.head_only else None).select(request.columns).columns
-
-
-class _FragmentPart(NamedTuple):
-    """A file of an Arrow data set."""
-
-    fragment: Any
-    schema: pa.Schema
-
-    def batches(self, request: ColumnRequest) -> Iterator[list[pa.Array]]:
-        names = [self.schema.names[index] for index in request.columns]
-        settings = {"batch_size": 8 * HEAD_ROWS, "batch_readahead": 1, "use_threads": False}
-        found = self.fragment.to_batches(schema=self.schema, columns=list(dict.fromkeys(names)), **settings)
-        for batch in islice(found, 1 if request.head_only else None):
-            yield list(map(batch.column, names))
-
-
-def frame_of(source: Any) -> Frame:
-    """Wrap records, a pandas frame, an Arrow data set, or anything that Arrow can make a table of."""
-    if isinstance(source, Mapping | list | tuple):
-        return records_frame([source] if isinstance(source, Mapping) else source)
-    if hasattr(source, "iloc"):
-        return pandas_frame(source)
-    parts: list[FramePart]
-    if hasattr(source, "get_fragments"):
-        schema = source.schema
-        parts = [_FragmentPart(fragment, schema) for fragment in source.get_fragments()]
-    else:
-        table = pa.table(source)
-        schema = table.schema
-        n_values = max(table.num_columns, table.nbytes // max(1, len(table)) // _BYTES_PER_VALUE, 1)
-        height = max(_MIN_PART_ROWS, BATCH_VALUES // n_values)
-        parts = [_ArrowPart(table.slice(start, height)) for start in range(0, len(table), height)]
-    return Frame(
-        names=schema.names,
-        parts=[(None, part) for part in parts],
-        row_names=_index_columns(schema),
-        class_names=_class_names(schema),
-        numeric={j for j, kind in enumerate(schema.types) if pa.types.is_primitive(kind) or pa.types.is_nested(kind)},
-    )
+def read_ipc(paths: list[Source], reading: Reading) -> Frame:
+    return _joined(of_each(_ipc_frame, paths), reading)

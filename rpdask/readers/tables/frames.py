@@ -36,7 +36,7 @@ class FramePart(Protocol):
 
 
 class Misjudged(Exception):
-    """A guess from a file's first lines was wrong. The one argument is the parts in which to read it anew."""
+    """A file cannot be split as it was. The one argument is the parts in which to read it anew."""
 
 
 class Frame(NamedTuple):
@@ -52,6 +52,8 @@ class Frame(NamedTuple):
     """The columns that name the rows."""
     class_names: Mapping[str, list[str]] = {}
     """For columns whose numbers stand for names. Parts give the numbers."""
+    categorical: Sequence[str] = ()
+    """The columns whose type says that they hold categories."""
     sparse: Sequence[str] = ()
     numeric: Container[int] = ()
     """The columns that are known to hold no text."""
@@ -171,7 +173,7 @@ def assign_roles(frame: Frame, options: Options) -> Roles:
     ids = find(None if has_no_id else options.id, trained.id)
     weight = find(options.weight, trained.weight)
     keep = [find_column(name, names) for name in options.keep] or find_trained(trained.keep)
-    drop = [find_column(name, names) for name in options.drop]
+    drop = [index for name in options.drop for index in _fields_of(name, names) or [find_column(name, names)]]
     categorical = [find_column(name, names) for name in options.categorical]
     words = [find_column(name, names) for name in options.text]
     if weight is not None and weight == label:
@@ -199,6 +201,8 @@ def assign_roles(frame: Frame, options: Options) -> Roles:
         index = next(iter(lacking))
         advice = " Use `drop`." if index in features else ""
         raise InputError(f"{frame.lacking[index]} lacks the column {names[index]!r} of the other files.{advice}")
+    typed = {indices[name] for name in (*frame.categorical, *frame.class_names) if name in indices}
+    categorical += [index for index in features if index in typed and index not in described and index not in words]
     return Roles(
         label=label,
         id=ids,
@@ -212,6 +216,13 @@ def assign_roles(frame: Frame, options: Options) -> Roles:
     )
 
 
+def _fields_of(record: ColumnName, names: Sequence[str]) -> list[int]:
+    """Return the columns that came from the nested records of this name, if no other column has it."""
+    prefix = f"{folded(record)}."
+    fields = [index for index, name in enumerate(names) if folded(name).startswith(prefix)]
+    return [] if not fields or prefix[:-1] in map(folded, names) else fields
+
+
 def _match_features(frame: Frame, features: list[int], options: Options) -> tuple[list[int], dict[int, Column]]:
     """Return the features in the training file's order, and its descriptions. Without names, they go by position."""
     names = frame.names
@@ -223,5 +234,6 @@ def _match_features(frame: Frame, features: list[int], options: Options) -> tupl
     described = {features[number]: wanted[pairs[number]] for number in sorted(pairs, key=pairs.__getitem__)}
     if described and options.purpose is not Purpose.APPENDING:
         return list(described), described
-    new = [index for index in features if index not in described and names[index] not in trained.drop]
+    dropped = {*described, *(index for name in trained.drop for index in _fields_of(name, names))}
+    new = [index for index in features if index not in dropped and names[index] not in trained.drop]
     return [*described, *new], described

@@ -39,14 +39,14 @@ def as_column(cells: Any) -> pa.Array:
     return pa.array([text and text.encode(errors="replace") for text in texts], pa.large_string())
 
 
-def _flatten(record: Record, prefix: str = "", level: int = 0) -> dict[str, Any]:
+def flattened(record: Record, prefix: str = "", level: int = 0) -> dict[str, Any]:
     """Return a record without nested ones: the key b within the key a is the column a.b."""
     if not isinstance(record, Mapping) or level > _MAX_LEVELS:
         raise InputError(f"Each row must be a mapping of names to values, at most {_MAX_LEVELS} levels deep.")
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.", level + 1)
+            flat |= flattened(value, f"{prefix}{key}.", level + 1)
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -66,25 +66,27 @@ class _RecordsPart(NamedTuple):
 
 
 def records_frame(records: Sequence[Record]) -> Frame:
-    flat = list(map(_flatten, records))
+    flat = list(map(flattened, records))
     names = _names_in(flat)
     check_names(names)
     height = max(1, BATCH_VALUES // max(len(names), _MIN_WIDTH))
     return Frame(names, [(None, _RecordsPart(flat[at : at + height], names)) for at in range(0, len(flat), height)])
 
 
-def _parse_with_python(text: TextRange, piece: bytes, first_line: int) -> dict[str, pa.Array]:
+def _parse_with_python(text: TextRange, piece: bytes, first_line: int) -> dict[str, list[Any]]:
+    """Return each column's cells, which are converted only if they are needed."""
+    text.check_utf8(piece, first_line)
     records = []
     for number, line in enumerate(piece.split(b"\n"), first_line + 1):
         try:
             if line.strip():
-                records.append(_flatten(json.loads(line)))
+                records.append(flattened(json.loads(line)))
         except (ValueError, RecursionError) as error:
             cause = f"it is not one JSON object ({getattr(error, 'msg', error)})."
-            raise InputError(f"{text.path}, line {text.lines_before() + number}: {cause}") from None
+            raise text.error(number, cause) from None
     names = _names_in(records)
     check_names(names)
-    return {name: as_column([record.get(name) for record in records]) for name in names}
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def _dates_as_text(field: pa.Field) -> pa.Field:
@@ -116,7 +118,7 @@ def _nesting_depth(piece: bytes) -> int:
     return int((depths - np.minimum.accumulate(depths)).max())
 
 
-def _tables(text: TextRange) -> Iterator[dict[str, pa.Array]]:
+def _tables(text: TextRange) -> Iterator[dict[str, Any]]:
     n_lines = 0
     for piece in text.pieces():
         if piece.strip():
@@ -136,7 +138,8 @@ class _JsonlPart(NamedTuple):
         stop = HEAD_ROWS if request.head_only else None
         for table in islice(filter(None, _tables(self.text)), 1 if request.head_only else None):
             nulls = pa.nulls(len(next(iter(table.values()))))
-            yield [table.get(self.names[index], nulls)[:stop] for index in request.columns]
+            columns = (table.get(self.names[index], nulls)[:stop] for index in request.columns)
+            yield [as_column(column) if isinstance(column, list) else column for column in columns]
 
 
 def _keys_in(text: TextRange) -> list[str] | InputError:
@@ -150,7 +153,7 @@ def read_jsonl(paths: list[Source], reading: Reading) -> Frame:
     """Open the files. A key may first appear in the last line, so finding the columns takes a pass of its own."""
     if head_of(paths[0], 2**12).lstrip().startswith("["):
         raise InputError("It is one JSON array. Write an object on each line, as to_json(lines=True) does.")
-    ranges = list(chain.from_iterable(of_each(split_file, paths).values()))
+    ranges = list(chain.from_iterable(of_each(lambda path: split_file(path, reading), paths).values()))
     files: dict[Source, Frame] = {}
     for text, keys in zip(ranges, reading.map(_keys_in, [(text,) for text in ranges]), strict=True):
         if isinstance(keys, InputError):
@@ -162,6 +165,6 @@ def read_jsonl(paths: list[Source], reading: Reading) -> Frame:
     frame = join_frames(with_columns or files, reading, absent_is_null=True)
     used = set(frame.names) - set(reading.options.drop)
     for name in (name.removesuffix(".indices") for name in frame.names if name.endswith(".indices")):
-        if {f"{name}.type", f"{name}.size", f"{name}.values"} <= used:
+        if {f"{name}.type", f"{name}.size", f"{name}.values"} <= used and name not in reading.options.drop:
             raise InputError(f"The column {name!r} holds Spark's sparse vectors. Write them as Parquet.")
     return frame

@@ -10,11 +10,13 @@ from typing import TypeGuard
 import numpy as np
 from scipy.sparse import issparse
 
+from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import stack_columns
-from rpdask.transforms.step import DenseStep, Step
+from rpdask.transforms.step import DenseStep, LinearScores, Step
 
 _ROWS_FOR_ORIGIN = 5  # their median is safe from two outliers
+_MOST_INVERTED = 2**27  # entries: 1 GB
 _FAR = 100  # a squared offset over the variance. From here, a float32 product loses a digit.
 
 
@@ -52,6 +54,12 @@ class Projection(DenseStep):
     def matrix(self) -> Matrix:
         """Return R."""
         return self.lift(np.eye(self.width)).T
+
+    def inverse(self) -> Step:
+        """Return the map to the shortest row that has a given image."""
+        if self.width * self.n_features > _MOST_INVERTED:
+            raise InputError(f"The inverse would have more than {_MOST_INVERTED:,} entries.")
+        return LinearScores(np.linalg.pinv(self.lift(np.eye(self.width))), np.zeros(self.n_features))
 
     def into(self, X: Matrix, out: Array) -> None:
         if issparse(X):
@@ -128,6 +136,9 @@ class Principal(Projection):
 
     def lift(self, V: Array) -> Array:
         return self.axes @ V
+
+    def inverse(self) -> Step:
+        return LinearScores(np.ascontiguousarray(self.axes.T, float), self.mean)
 
 
 @dataclass
