@@ -15,7 +15,7 @@ from unicodedata import normalize
 import numpy as np
 
 from rpdask.encoding.text import Strings, crc32s
-from rpdask.encoding.values import ValueIndex, canonical, canonical_hashes, commonest_spellings, plainly_spelt
+from rpdask.encoding.values import ValueIndex, canonical, canonical_hashes, commonest_spellings, identity, plainly_spelt
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 
@@ -109,12 +109,18 @@ class Column:
         """Return the CRC-32 of each cell, which is zero if it is missing."""
         return crc32s(*cells)
 
+    @property
+    def tells_spellings_apart(self) -> bool:
+        """Whether two spellings of one value may have different features."""
+        return self.is_hashed and not self.canonical
+
     def check_read_like(self, trained: "Column") -> None:
-        """Refuse features that an older or a newer rule has hashed otherwise than the ``trained`` column's."""
-        is_final = self.is_hashed or not trained.canonical  # the names of levels can still be put in canonical form
-        if trained.is_hashed and is_final and self.canonical != trained.canonical and (self.respelt or trained.respelt):
+        """Refuse features that an older or a newer rule has made otherwise than the ``trained`` column's."""
+        is_too_new = self.respelt and trained.tells_spellings_apart
+        is_too_old = self.is_hashed and not self.canonical and trained.is_hashed and trained.respelt
+        if is_too_new or is_too_old:
             raise InputError(
-                f"The column {self.name!r} has words or values that rpdask 0.2 hashed otherwise than later releases, "
+                f"The column {self.name!r} has words or values that rpdask 0.2 read otherwise than later releases, "
                 "and one side was made by each. Give the file itself instead of a store, or make the older side anew."
             )
 
@@ -230,8 +236,10 @@ class OneHot(Categorical):
     """The offsets of the levels that only one row has."""
 
     @staticmethod
-    def for_counts(name: str, counts: Mapping[str, int]) -> Categorical:
+    def for_counts(name: str, counts: Mapping[str, int], trained: Column | None) -> Categorical:
         """Return the column for values that so many rows have. Too many are hashed."""
+        if trained and trained.tells_spellings_apart:
+            return OneHot._of_levels(name, counts, respelt=False)
         merged = Counter[str]()
         for text, level in commonest_spellings(counts).items():
             merged[plainly_spelt(level)] += counts[text]
@@ -275,6 +283,11 @@ class OneHot(Categorical):
 
     def named_features(self, glossary: Mapping[int, str]) -> Array:
         return np.flatnonzero([level != HIDDEN_LEVEL for level in self.levels])
+
+    @property
+    def tells_spellings_apart(self) -> bool:
+        named = [level for level in self.levels if level != HIDDEN_LEVEL]
+        return len(set(map(identity, named))) < len(named)
 
     def knows_any(self, values: Iterable[str]) -> bool:
         return any(self.offset_of(value) >= 0 for value in values)

@@ -126,17 +126,17 @@ def merged_classes(classes: Array, counts: Array) -> tuple[Array, Array, Array]:
     if classes.dtype.kind != "U":
         return classes, counts, np.arange(len(classes))
     spellings = commonest_spellings(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
-    warn_of_cases(classes.tolist())
+    warn_of_twins(classes.tolist())
     merged, indices = np.unique(np.array(list(spellings.values()), classes.dtype), return_inverse=True)
     return merged, np.bincount(indices, counts).astype(np.int64), indices
 
 
-def warn_of_cases(labels: Iterable[Any]) -> None:
+def warn_of_twins(labels: Iterable[Any]) -> None:
     firsts: dict[str, Any] = {}
     for label in labels:
         first = firsts.setdefault(identity(label), label)
         if first is not label and canonical(first) != canonical(label):
-            warnings.warn(f"The labels {first!r} and {label!r} differ only in case, and are one class.", stacklevel=2)
+            warnings.warn(f"The labels {first!r} and {label!r} count as one class.", stacklevel=2)
             return
 
 
@@ -192,8 +192,6 @@ class LabelCoder:
 
 def warn_of_odd_classes(classes: Array, counts: Sequence[int]) -> None:
     names = list(map(str, classes.tolist()))
-    if dotted := sorted(set(names).intersection(f"{name}." for name in names)):
-        warnings.warn(f"The label {dotted[0]!r} is also spelt without its point, which is another class.", stacklevel=2)
     if several := joined_names(names, r"\s*[,;|]\s*"):
         warnings.warn(
             f"The label {several!r} counts as one class. If it is several tags, use `multilabel=True`.", stacklevel=2

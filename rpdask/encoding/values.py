@@ -67,12 +67,13 @@ def canonical(cell: Any) -> str:
 
 @lru_cache(_REMEMBERED, typed=True)
 def identity(cell: Any) -> str:
-    """Return what tells apart the values of one column: the canonical text, in any letter case.
+    """Return what tells apart the values of one column: the canonical text, without its case or a full stop.
 
     *Codes* keep their spelling, since a column may hold both 01 and 1, or both Co and CO.
     """
     text = normalize("NFKC", str(cell)).strip()
-    return text if _CODE.fullmatch(text) else canonical(cell).casefold()
+    text = text.removesuffix(".") if text.strip(".") else text
+    return text if _CODE.fullmatch(text) else canonical(text).casefold()
 
 
 def whole_number(cell: Any) -> int | None:

@@ -44,6 +44,8 @@ FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 _BESIDE_PARTS = re.compile(
     r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc|(dataset_info|state)\.json"
 )
+# An object, also after comments, which the reader then names as the fault.
+_JSON_START = re.compile(r'(\s*(#|//|```).*\n)*\s*(\[\s*)?\{\s*("([^"\\]|\\.)*"\s*:|\}\s*\n)')
 # Tables that keep overwritten and deleted rows in their files, and only a log says which count.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
@@ -132,7 +134,7 @@ def _is_matrix_market(path: Source) -> bool:
 
 
 def _is_jsonl(path: Source) -> bool:
-    return path.is_file() and bool(re.match(r'\s*(\[\s*)?\{\s*("([^"\\]|\\.)*"\s*:|\}\s*\n)', head_of(path, 2**12)))
+    return path.is_file() and bool(_JSON_START.match(head_of(path, 2**12)))
 
 
 def _one_by_one(read: Callable[[Source, Reading], MatrixFile]) -> Reader:

@@ -239,9 +239,11 @@ def _category_column(name: str, values: ValueSample, trained: Column | None, rea
     counts = values.as_counts()
     if values.n_different > MAX_LEVELS:
         return Hashed.for_values(name, values.n_different, counts, reading.options.hash_bits)
-    if twins := [(text, level) for text, level in commonest_spellings(counts).items() if text != level]:
+    if not trained and (
+        twins := [(text, level) for text, level in commonest_spellings(counts).items() if text != level]
+    ):
         reading.note(f"column {name!r}: {twins[0][0]!r} and {twins[0][1]!r} are one value")
-    return OneHot.for_counts(name, counts)
+    return OneHot.for_counts(name, counts, trained)
 
 
 def _note(column: Column, n_missing: int, reading: Reading) -> None:

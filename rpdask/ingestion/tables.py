@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from rpdask.datasets.stores import imputing_steps
 from rpdask.datasets.subsets import PIECE_ROWS, of_each_part
 from rpdask.encoding.tags import LOOKED_AT, as_cells, multi_hot_length
-from rpdask.encoding.targets import LabelCoder, as_weights, check_class_count, coded, marks_of_no_label, warn_of_cases
+from rpdask.encoding.targets import LabelCoder, as_weights, check_class_count, coded, marks_of_no_label, warn_of_twins
 from rpdask.encoding.values import MISSING, commonest_first
 from rpdask.engine.pieces import PiecedFeatures, PiecedVector
 from rpdask.engine.rows import Rows
@@ -178,7 +178,7 @@ def _united(found: list[tuple[Array, Array]], marks: Sequence[str] | None) -> tu
     if marks_found := sorted(no_labels - {""}):
         warnings.warn(f"{marks_found[0]!r} counts as no label. If it is a class, rename it.", stacklevel=2)
     labels = [label for label in commonest_first(totals) if label not in no_labels]
-    warn_of_cases(labels)
+    warn_of_twins(labels)
     coder = LabelCoder()
     codes = coder.add(np.array(labels, object), np.array([totals[label] for label in labels], np.int64))
     classes, ranks = np.unique(coder.classes(), return_inverse=True)

@@ -58,6 +58,8 @@ def test_codes_stay_apart_in_one_column_but_are_found_alone(first, second):
     assert ValueIndex(["other", first]).index_of(second) == 1
 
 
-@pytest.mark.parametrize(("first", "second"), [("spam", "Spam"), ("no", "NO"), ("Straße", "STRASSE")])
+@pytest.mark.parametrize(
+    ("first", "second"), [("spam", "Spam"), ("no", "NO"), (">50K", ">50K."), ("Straße", "STRASSE")]
+)
 def test_words_are_one_value_in_any_case(first, second):
     assert identity(first) == identity(second)

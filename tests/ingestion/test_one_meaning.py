@@ -46,7 +46,7 @@ def test_a_class_can_be_named_as_the_file_spells_it(rpdask):
 @pytest.mark.parametrize("as_y", [False, True])
 def test_labels_that_differ_in_case_or_normal_form_are_one_class(as_y):
     labels = ["spam", "spam", "Spam", "café", "café", "cafe\u0301", "a", "A"]
-    with pytest.warns(UserWarning, match="differ only in case"):
+    with pytest.warns(UserWarning, match="count as one class"):
         data = ingest(X[:8, None], y=labels) if as_y else ingest(saved(x=X[:8], y=labels), label="y")
     assert data.y.compute().tolist() == ["spam"] * 3 + ["café"] * 3 + ["a", "A"]
 
@@ -135,3 +135,13 @@ def test_signs_come_out_of_predict_as_they_went_in_and_formulas_as_text(rpdask):
     rpdask("fit t.csv model --label y")
     rpdask("predict model t.csv out.csv")
     assert pd.read_csv("out.csv")["prediction"].tolist()[:8] == labels[:4] + [f"'{label}" for label in labels[4:]]
+
+
+def test_a_model_that_learnt_two_spellings_apart_keeps_them_apart(monkeypatch):
+    saved(c=["Male", "male", "x"] * 20, y=Y)
+    with monkeypatch.context() as earlier:  # as release 0.2 read it
+        earlier.setattr("rpdask.encoding.columns.commonest_spellings", lambda counts: {text: text for text in counts})
+        model = CompressiveFLD().fit(ingest("t.csv", label="y"))
+    assert dense(encode(model, "t.csv"))[:3].tolist() == np.eye(3).tolist()
+    with pytest.raises(InputError, match="Give the file itself"):
+        model.predict(ingest("t.csv"))

@@ -160,13 +160,14 @@ def test_jsonl_as_people_write_it():
         ('{"a": 1}\n{"a": 2\n{"a": 3}\n', "line 2: it is not one JSON object"),
         ('[{"a": 1},\n {"a": 2}]', "one JSON array"),
         ('{"a": 1}\n[1]\n', "line 2"),
+        ('// made today\n{"a": 1, "b": 2}\n', "line 1"),
         ('{"a": ' * 100_000 + "1" + "}" * 100_000, "line 1"),
         ('{"a": ' + '[{"b": ' * 50_000 + "1" + "}]" * 50_000 + "}", "line 1"),
         ('{"a": [1]}\n{"a": [1, 2]}\n', "'a' cannot be read"),
         ("1 0:1 1:4 2:6\n-1 0:2 1:6 2:18\n", "precomputed"),
         ('{"a": ' * 30 + "1" + "}" * 30, "at most 20 levels"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_read_is_refused(content, cause):
     with pytest.raises(InputError, match=cause):
