@@ -41,8 +41,9 @@ MONTH_BY_NAME = _patterns(
     rf"(?P<year>\d{{4}})[- /]{_NAMED_MONTH}[- /]{_DAY}{_AT_A_TIME}",
 )
 _DURATION = re.compile(
-    rf"((?P<days>\d+) days?,? )?(?P<hour>\d+):(?P<minute>[0-5]\d)(?![.\d]){_SECONDS}{_HALF}", re.IGNORECASE
+    rf"((?P<days>-?\d+) days?,? \+?)?(?P<hour>\d+):(?P<minute>[0-5]\d)(?![.\d]){_SECONDS}{_HALF}", re.IGNORECASE
 )
+_ISO_DURATION = re.compile(r"P(?:(-?\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 
 _RECENT_YEAR = r"(fy)?(?P<year>(19|20)\d\d)"
 _PART_OF_A_YEAR = rf"((?P<unit>[qhw]|kw|week )?m?(?P<number>\d\d?)|{_NAMED_MONTH})"
@@ -96,10 +97,13 @@ def _zone(found: re.Match[str]) -> tzinfo:
 
 
 def duration(text: str) -> timedelta | None:
-    """Return what a time of day or a length of time spells, such as 9:30 PM or 2 days 04:00:00."""
-    if found := _DURATION.fullmatch(text):
-        with suppress(OverflowError):
+    """Return what a time of day or a length of time spells, such as 9:30 PM, 2 days 04:00:00 or P2DT4H."""
+    with suppress(OverflowError):
+        if found := _DURATION.fullmatch(text):
             return int(found["days"] or 0) * DAY + _time(found)
+        if found := _ISO_DURATION.fullmatch(text):
+            days, hours, minutes, seconds = map(float, found.groups("0"))
+            return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
     return None
 
 

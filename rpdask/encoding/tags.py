@@ -31,7 +31,7 @@ from rpdask.native.jit import Array, Matrix
 MAX_TAGS = 10_000  # each is a fit of its own
 LOOKED_AT = 1000  # rows, which tell how all are written
 _BETWEEN = "\t"
-_SEPARATORS = ",;|\t"
+_SEPARATORS = ",;|\t\uff0c\uff1b\u3001"  # the last three are Chinese and Japanese
 _OTHER_SEPARATORS = r"\s+", r"\s*/\s*", r"\s*[+&:#]+\s*"  # these may as well be part of a tag's name
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
 _LISTS = re.compile(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.encoding.tags import joined_names
-from rpdask.encoding.values import MISSING, ValueIndex, canonical, commonest_spellings, identity, whole_number
+from rpdask.encoding.values import MISSING, NUMBER, ValueIndex, canonical, commonest_spellings, identity, whole_number
 from rpdask.errors import InputError, check_keys
 from rpdask.native.jit import Array
 
@@ -127,6 +127,12 @@ def merged_classes(classes: Array, counts: Array) -> tuple[Array, Array, Array]:
         return classes, counts, np.arange(len(classes))
     spellings = commonest_spellings(dict(zip(classes.tolist(), counts.tolist(), strict=True)))
     warn_of_twins(classes.tolist())
+    if marks := marks_of_no_label(dict(zip(classes.tolist(), counts.tolist(), strict=True)), None):
+        warnings.warn(
+            f"The label {min(marks)!r} counts as a class. If it stands for a missing one, drop those rows, or use "
+            "ingest(table, label=...).",
+            stacklevel=2,
+        )
     merged, indices = np.unique(np.array(list(spellings.values()), classes.dtype), return_inverse=True)
     return merged, np.bincount(indices, counts).astype(np.int64), indices
 
@@ -135,7 +141,8 @@ def warn_of_twins(labels: Iterable[Any]) -> None:
     firsts: dict[str, Any] = {}
     for label in labels:
         first = firsts.setdefault(identity(label), label)
-        if first is not label and canonical(first) != canonical(label):
+        may_be_versions = isinstance(label, str) and NUMBER.fullmatch(label) and whole_number(label) is None
+        if first != label and (may_be_versions or canonical(first) != canonical(label)):
             warnings.warn(f"The labels {first!r} and {label!r} count as one class.", stacklevel=2)
             return
 
@@ -152,6 +159,7 @@ def marks_of_no_label(counts: Mapping[Any, int], in_training: Sequence[str] | No
     if values and all(value.removeprefix("-").isdecimal() for value in values):
         return marks
     words = {mark for mark in marks if mark.lower() in _ALSO_WORDS and counts[mark] >= min(values.values(), default=0)}
+    words |= marks & {"-"} if "+" in values else set()
     n_values = len(values) + len(words)
     return marks - words if n_values == 2 or (n_values < 2 and in_training is not None) else marks & {""}
 

@@ -44,8 +44,8 @@ FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 _BESIDE_PARTS = re.compile(
     r"_(SUCCESS|metadata|common_metadata|temporary|(committed|started)_\d+)|.*\.crc|(dataset_info|state)\.json"
 )
-# An object, also after comments, which the reader then names as the fault.
-_JSON_START = re.compile(r'(\s*(#|//|```).*\n)*\s*(\[\s*)?\{\s*("([^"\\]|\\.)*"\s*:|\}\s*\n)')
+# An object, also after comments or Markdown's fence, which the reader then names as the fault.
+_JSON_START = re.compile(r'(\s*(#|//|\x60{3}).*\n)*\s*(\[\s*)?\{\s*("([^"\\]|\\.)*"\s*:|\}\s*\n)')
 # Tables that keep overwritten and deleted rows in their files, and only a log says which count.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 

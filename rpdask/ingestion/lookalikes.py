@@ -10,17 +10,17 @@ from rpdask.errors import InputError
 
 _NEARLY_ALL = 0.9
 _MOST_GRADES = 12  # different numbers, such as ratings or months, of which indicators lose nothing
-_MOST_UNITS = 5  # with more, as the letters of seats, they are names
+_MOST_UNITS = 5  # with more, as the letters of seats or the sizes of packages, they are names
 _DIGITS = r"\d+([.,' ]\d+)*\.?(e[-+]\d+)?"
 _AMOUNT = re.compile(
-    rf"[-+(<>~=≤≥\u2212]{{0,2}} ?(?P<currency>[A-Z]{{0,2}}[^\w\s#@(\[.,:'\"+-] ?|[A-Z]{{3}} )?"
+    rf"[-+(<>~=≤≥\u2212]{{0,2}} ?(?P<currency>[A-Z]{{0,2}}[^\w\s#@(\[.,:'\"+-] ?|[A-Z]{{3}} |R[sp]\.? ?|kr\.? ?)?"
     rf"[-+(]?(?P<digits>\.?{_DIGITS})"
-    r"[-+)]? ?(?P<unit>[^\d\s.,:_#-][^\d\s]{0,11}[23]?)?"
+    r"[-+)]? ?(?P<unit>(sq\.? |fl\.? )?[^\d\s.,:_#-][^\d\s]{0,11}[23]?)?"
 )
 _MONTH = rf"({MONTH})\.?"
 _DATE = re.compile(
     rf"({WEEKDAY},? )?(\d{{1,4}}[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d{{4}}\D\d\d?\D\d\d?\D?|\d{{8}}(?=t)"
-    rf"|(\d\d?\S{{0,2}}[- /]?)?{_MONTH}[- /,']*\d{{1,4}}|\d\d?[- /]{_MONTH}|\d\d?:\d\d)"
+    rf"|(\d\d?\S{{0,2}}[- /]?)?{_MONTH}[- /,']*\d{{1,4}}|\d\d?[- /]{_MONTH}|\d\d?:\d\d|\d+h ?\d\d?m(in)?)"
     r"([ t,:_-][\d\s:.,+t-]*([ap]m)? ?\S*)?",
     re.IGNORECASE,
 )
@@ -44,8 +44,7 @@ def check_not_nearly_numbers(name: str, counts: Mapping[str, int], misfit: str) 
     stray = next((value for value in sorted(counts) if value not in alike), misfit)[:80]
     n_exact = len(others) + sum(bool(_DECIMALS.fullmatch(value)) for value in amounts)
     n_units = len({found.group("currency", "unit") for found in amounts.values()})
-    are_decimal = sum("." in found["digits"] for found in amounts.values()) > len(amounts) / 2
-    are_many = len(alike) > _MOST_GRADES and (are_decimal or n_units <= _MOST_UNITS)
+    are_many = len(alike) > _MOST_GRADES and n_units <= _MOST_UNITS
     if n_exact > len(counts) / 2 or (are_many and max(share_of_rows, len(alike) / len(counts)) >= _NEARLY_ALL):
         raise InputError(
             f"The column {name!r} holds numbers or dates, but {stray!r} does not read as one, or not as the others "

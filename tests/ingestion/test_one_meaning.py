@@ -59,6 +59,7 @@ def test_labels_that_differ_in_case_or_normal_form_are_one_class(as_y):
         ("yes no no Yes NA NA NA \\N", ["no", "Yes"]),
         ("spam ham spam ham None", ["ham", "spam"]),
         ("+ - ?", ["+", "-"]),
+        ("+ + 0 0 -", ["+", "-", "0"]),
         ("Mild Severe None None", ["Mild", "None", "Severe"]),
         ("EU AS AF NA", ["AF", "AS", "EU", "NA"]),
         ("EU NA", ["EU", "NA"]),
@@ -145,3 +146,13 @@ def test_a_model_that_learnt_two_spellings_apart_keeps_them_apart(monkeypatch):
     assert dense(encode(model, "t.csv"))[:3].tolist() == np.eye(3).tolist()
     with pytest.raises(InputError, match="Give the file itself"):
         model.predict(ingest("t.csv"))
+
+
+def test_labels_that_may_be_versions_are_not_merged_silently():
+    with pytest.warns(UserWarning, match="count as one class"):
+        ingest(saved(x=0.5, y=["3.1", "3.10", "3.11", "other"]), label="y")
+
+
+def test_a_mark_in_a_vector_of_labels_is_a_class_with_a_warning():
+    with pytest.warns(UserWarning, match="'NA' counts as a class"):
+        assert len(ingest(X[:3, None], y=["yes", "no", "NA"]).classes) == 3

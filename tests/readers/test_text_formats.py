@@ -1,13 +1,14 @@
 """A column that is nearly all numbers or dates is read, or refused with the cell that is in the way."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from rpdask import CompressiveFLD, InputError, ingest
+from rpdask import CompressiveFLD, InputError, encode, ingest
 from tests.samples import dense
 
 EVENING = (datetime(2024, 1, 31, 18, 30, tzinfo=UTC) - datetime(1970, 1, 1, tzinfo=UTC)).total_seconds() / 86400
@@ -37,6 +38,7 @@ def read(tmp_path):
         {"12.5 kg": 12.5, "-3kg": -3, "1,200.5 kg": 1200.5},
         {"20°C": 20, "-1.5 °C": -1.5},
         {"0:00": 0, "6:00 PM": 0.75, "36:00:00": 1.5, "2 days 12:00:00": 2.5},
+        {"-8 days +06:00:00": -7.75, "P18DT12H0M0S": 18.5, "P-1DT18H": -0.25, "PT90M": 0.0625},
         {"0001-01-01": days("0001-01-01"), "9999-12-31 00:00:00": days("9999-12-31")},
         {
             "2024-03": days("2024-03"),
@@ -123,7 +125,9 @@ def test_a_cell_in_the_way_is_named(read, usual, odd, row):
         read([odd if number == row else usual.format(number) for number in range(60)])
 
 
-@pytest.mark.parametrize("usual", ["2026-03-01 10:{:02}:00 IST", "R${}.50", "{}.5 m/s2", "Jan-{:02}", "48.{},11.5"])
+@pytest.mark.parametrize(
+    "usual", ["2026-03-01 10:{:02}:00 IST", "R${}.50", "{}.5 m/s2", "Jan-{:02}", "48.{},11.5", "Rs. {}", "{}h 5m"]
+)
 def test_numbers_and_dates_in_no_known_format_are_refused(read, usual):
     with pytest.raises(InputError, match="holds numbers or dates"):
         read([usual.format(number % 40) for number in range(120)])
@@ -167,3 +171,16 @@ def test_periods_are_their_first_days_in_every_form(frequency, tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     for source, options in (frame, {}), (tmp_path / "t.csv", {"separator": ","}), (tmp_path / "t.parquet", {}):
         assert dense(ingest(source, **options).X)[:, 0].tolist() == list(map(days, frame.p.dt.start_time))
+
+
+def test_sizes_in_many_units_are_categories_with_a_warning(read):
+    sizes = [f"{number}.5 {unit}" for number in range(5) for unit in ("OZ", "LB", "GA", "CT", "L", "ML")]
+    with pytest.warns(UserWarning, match="read as text"):
+        assert read(sizes * 3).shape[1] == 31
+
+
+@pytest.mark.parametrize("kind", [pa.time32("s"), pa.time64("us"), pa.time64("ns")], ids=str)
+def test_typed_times_of_day_are_scored_as_spelt_ones(read, kind):
+    model = CompressiveFLD().fit(read(["6:00", "18:00", "12:00"] * 4))
+    table = pa.table({"v": pa.array([time(6), time(18), None], kind), "x": [0.5] * 3})
+    np.testing.assert_allclose(encode(model, table)[:, 0], [0.25, 0.75, 0.5])

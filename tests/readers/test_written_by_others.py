@@ -3,6 +3,8 @@
 import json
 import tracemalloc
 from glob import glob
+from pathlib import Path
+from uuid import UUID
 from zipfile import ZipFile
 
 import dask.dataframe as dd
@@ -268,3 +270,16 @@ def test_a_form_that_is_not_read_is_named(save, cause):
     save()
     with pytest.raises(InputError, match=cause):
         ingest("t")
+
+
+@pytest.mark.parametrize("cells", [["p", "q"], [0.5, 1.5]])
+def test_files_that_were_joined_with_their_headers_give_all_their_rows(cells):
+    Path("joined.csv").write_text(2 * pd.DataFrame({"v": cells, "y": ["a", "b"]}).to_csv(index=False))
+    assert ingest("joined.csv", label="y").y.compute().tolist() == ["a", "b", "a", "b"]
+
+
+def test_uuids_are_ids_in_their_usual_spelling():
+    ids = [UUID(int=2**127 + number) for number in range(4)]
+    column = pa.array([each.bytes for each in ids], pa.uuid())
+    parquet.write_table(pa.table({"u": column, "x": [0.5] * 4, "y": [0, 1] * 2}), "t.parquet")
+    assert ingest("t.parquet", label="y", id="u").row_ids.compute().tolist() == list(map(str, ids))

@@ -39,6 +39,8 @@ def simplified(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         if column.type.extension_name == PERIODS:
             return period_starts(column.storage, column.type.freq)
+        if column.type == pa.uuid():
+            return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
         return simplified(column.storage)
     if isinstance(column, pa.DictionaryArray):
         return simplified(column.dictionary).take(column.indices)
@@ -122,13 +124,13 @@ def as_numbers(column: pa.Array, format_name: str) -> tuple[Matrix, Spelt]:
     """Return a vector with NaN for missing cells, or a matrix if the cells are lists. Text is read in this format."""
     kind = column.type
     if pa.types.is_time(kind):
-        column = column.cast(pa.string())
+        column = column.cast(pa.time64("ns")).view(pa.duration("ns"))
     if is_text(column):
         return parse_text(column, format_name)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         moments = column.cast(pa.timestamp("ms"), safe=False).to_numpy(zero_copy_only=False)
         return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D"), MOMENTS
-    if pa.types.is_duration(kind):
+    if pa.types.is_duration(column.type):
         return column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"), WHOLE
     if _is_list(column):
         return _from_lists(column), WHOLE

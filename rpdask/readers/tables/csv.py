@@ -5,9 +5,9 @@ task asks for the file to be read anew, in one.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import compress, islice
+from itertools import compress, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +56,20 @@ class _CsvPart(NamedTuple):
         for rows, first_line in islice(pieces, 1 if request.head_only else None):
             self.text_range.check_utf8(rows.text, first_line)
             columns = self._columns(rows, first_line, request)
-            if pc.any(_blank_rows(columns)).as_py():
-                # Rows of nothing but separators are left out. One that has only cells of unused columns stays.
+            if pc.any(self._are_no_rows(columns, request.columns)).as_py():  # unless unused columns say otherwise
                 width = len(self.layout.names)
                 all_columns = self._columns(rows, first_line, ColumnRequest(range(width), [False] * width))
-                is_kept = pc.invert(_blank_rows(all_columns))
+                is_kept = pc.invert(self._are_no_rows(all_columns, range(width)))
                 columns = [column.filter(is_kept) for column in columns]
             yield columns
+
+    def _are_no_rows(self, columns: list[pa.Array], indices: Sequence[int]) -> pa.Array:
+        """Return which lines have only separators, or are the header again, as where files were joined."""
+        names = self.layout.names
+        are_blank = _all_equal(columns, repeat(""))
+        if self.layout.headless or len(names) == 1:
+            return are_blank
+        return pc.or_(are_blank, _all_equal(columns, map(names.__getitem__, indices)))
 
     def _columns(self, rows: WholeRows, first_line: int, request: ColumnRequest) -> list[pa.Array]:
         size = max(_COLUMNS_AT_ONCE, len(request.columns) // _MOST_GROUPS)
@@ -150,9 +157,14 @@ def _count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _blank_rows(columns: list[pa.Array]) -> pa.Array:
-    def blank(column: pa.Array) -> pa.Array:
-        return pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else pc.is_null(column)
+def _all_equal(columns: list[pa.Array], texts: Iterable[str]) -> pa.Array:
+    """Return which rows have just these texts. A missing number is the empty one."""
 
-    first = blank(columns[0])
-    return reduce(pc.and_, map(blank, columns)) if pc.any(first).as_py() else first
+    def equal(column: pa.Array, text: str) -> pa.Array:
+        if column.type == pa.string():
+            return pc.equal(pc.utf8_trim_whitespace(column), text)
+        return pc.and_(pc.is_null(column), not text)
+
+    by_column = map(equal, columns, texts)
+    first = next(by_column)
+    return reduce(pc.and_, by_column, first) if pc.any(first).as_py() else first

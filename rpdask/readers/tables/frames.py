@@ -173,7 +173,7 @@ def assign_roles(frame: Frame, options: Options) -> Roles:
     ids = find(None if has_no_id else options.id, trained.id)
     weight = find(options.weight, trained.weight)
     keep = [find_column(name, names) for name in options.keep] or find_trained(trained.keep)
-    drop = [index for name in options.drop for index in _fields_of(name, names) or [find_column(name, names)]]
+    drop = [index for name in options.drop for index in _fields_of(name, frame) or [find_column(name, names)]]
     categorical = [find_column(name, names) for name in options.categorical]
     words = [find_column(name, names) for name in options.text]
     if weight is not None and weight == label:
@@ -216,11 +216,18 @@ def assign_roles(frame: Frame, options: Options) -> Roles:
     )
 
 
-def _fields_of(record: ColumnName, names: Sequence[str]) -> list[int]:
-    """Return the columns that came from the nested records of this name, if no other column has it."""
-    prefix = f"{folded(record)}."
-    fields = [index for index, name in enumerate(names) if folded(name).startswith(prefix)]
-    return [] if not fields or prefix[:-1] in map(folded, names) else fields
+def _fields_of(record: ColumnName, frame: Frame) -> list[int]:
+    """Return the columns that came from the nested records of this name, and the one for its cells that are none.
+
+    Beside a column of that name, a CSV file's ``name.x`` and pandas' ``name.1`` are no such fields.
+    """
+    name = folded(record)
+    names = list(map(folded, frame.names))
+    fields = [index for index, other in enumerate(names) if other.startswith(f"{name}.")]
+    if name not in names:
+        return fields
+    fields = [index for index in fields if frame.typed and not names[index].rpartition(".")[2].isdecimal()]
+    return [find_column(record, frame.names), *fields] if fields else []
 
 
 def _match_features(frame: Frame, features: list[int], options: Options) -> tuple[list[int], dict[int, Column]]:
@@ -234,6 +241,6 @@ def _match_features(frame: Frame, features: list[int], options: Options) -> tupl
     described = {features[number]: wanted[pairs[number]] for number in sorted(pairs, key=pairs.__getitem__)}
     if described and options.purpose is not Purpose.APPENDING:
         return list(described), described
-    dropped = {*described, *(index for name in trained.drop for index in _fields_of(name, names))}
+    dropped = {*described, *(index for name in trained.drop for index in _fields_of(name, frame))}
     new = [index for index in features if index not in dropped and names[index] not in trained.drop]
     return [*described, *new], described
