@@ -1,5 +1,6 @@
 """What stays in memory or on disk between passes. An algorithm says what it would like, and this decides."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ from rpdask.runtime.spill import scratch_folder
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
 _FEWEST_HELD = 64  # rows. With fewer, a working set would hardly move.
 _BYTES_BESIDE_A_ROW = 64  # its multiplier, cost, sign, score and the like
+_BYTES_PER_SCORE = 32  # likewise, for each further class of a softmax
 
 
 def room() -> float:
@@ -165,9 +167,9 @@ def max_rows_to_sample(data: Rows) -> int:
     return max(_FEWEST_HELD, int(sample_memory() / measured_row_bytes(data)))
 
 
-def max_rows_to_solve(data: Rows, most_products: int) -> int:
+def max_rows_to_solve(data: Rows, most_products: int, n_columns: int, most_bytes: int = sys.maxsize) -> int:
     """Return how many rows one task may hold for a working set, with the products of up to ``most_products``."""
-    size = task_working_set_memory()
-    rows = int(size / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW))
+    size = min(task_working_set_memory(), most_bytes)
+    rows = int(size / (measured_row_bytes(data) + _BYTES_BESIDE_A_ROW + _BYTES_PER_SCORE * (n_columns - 1)))
     side = isqrt(size // 8)
     return max(_FEWEST_HELD, min(rows, side) if min(data.n_features, most_products) > side else rows)

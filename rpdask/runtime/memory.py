@@ -10,7 +10,7 @@ from rpdask.runtime.graph import active_client, n_threads, on_threads
 from rpdask.runtime.resources import LIBRARY_BYTES, TASK_BYTES, enclosing_worker, memory_limit
 from rpdask.runtime.workers import ask, ready_workers
 
-_MAX_WORKING_SET = 256 * 2**20  # with the copies that a solver makes, it takes about 1 GB
+MAX_WORKING_SET = 256 * 2**20  # with the copies that a solver makes, it takes about 1 GB
 _SOLVING_FACTOR = 4  # the memory that solving a working set takes, over its size
 _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the libraries and the passes
 _WORDS_FACTOR = 16  # the memory that reading a text and counting its words takes, over its size
@@ -59,7 +59,7 @@ def spare_memory() -> int:
 
 def working_set_memory() -> int:
     """Return the bytes of rows that a solver on the driver may fetch."""
-    return min(_MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
+    return min(MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * driver_memory() / _SOLVING_FACTOR))
 
 
 def sample_memory() -> int:
@@ -70,7 +70,7 @@ def sample_memory() -> int:
 def task_working_set_memory() -> int:
     """Return the bytes of rows that a solver in a task may hold, with one on every thread."""
     spare = (task_memory() - len(_worker_limits()) * LIBRARY_BYTES) / n_threads()
-    return max(0, min(_MAX_WORKING_SET, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR)))
+    return max(0, int(_SHARE_FOR_SOLVING * spare / _SOLVING_FACTOR))
 
 
 def longest_cell(most: int) -> int:

@@ -16,7 +16,7 @@ from rpdask.datasets.inputs import as_rows
 from rpdask.engine import buffers, persist, stateful
 from rpdask.engine.stateful import ShardPass, Shards, assign_groups, group_partitions
 from rpdask.runtime import graph
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import smooth_newton
 from tests.samples import blobs, svm_objective
 
 
@@ -96,7 +96,7 @@ def rows_read(rows_read, monkeypatch):
 
 
 def test_a_round_reads_a_store_at_most_once(tmp_path, small_partitions, rows_read, monkeypatch):
-    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     monkeypatch.setattr(stateful, "room", lambda: 0)
     model = LogisticRegression(random_state=0).fit(ingest(blobs(3000, 20, 3), tmp_path / "store"))
     assert len(model.history_) * 3000 < sum(rows_read) <= (len(model.history_) + 3) * 3000  # a profile and the end

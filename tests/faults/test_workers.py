@@ -24,7 +24,7 @@ from rpdask import (
 from rpdask.runtime import workers
 from rpdask.runtime.cluster import ALWAYS_RESTART
 from rpdask.runtime.progress import reporting_to
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import smooth_newton
 from tests.conftest import local_cluster
 from tests.processes import Die, command, finish, read_until, started, wait_until
 from tests.samples import blobs
@@ -83,7 +83,7 @@ ITERATIVE = {
 def test_a_fit_reaches_its_optimum_though_a_worker_dies_with_its_multipliers(
     cluster, name, tmp_path, small_partitions, monkeypatch
 ):
-    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     (model, word), client = ITERATIVE[name], cluster[1]
     data = ingest(blobs(1500, 8, 4), tmp_path / "store")
     expected = result_of(model, data)

@@ -24,7 +24,7 @@ from rpdask import (
     plan,
     save,
 )
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import smooth_newton
 from tests.samples import blobs, svm_objective, texts
 
 X, y = blobs(400, 8, 3)
@@ -90,7 +90,7 @@ def test_real_weights_give_scikit_learns_answers():
 @pytest.mark.parametrize("make", [lambda: blobs(3000, 30), lambda: texts(3000)], ids=["dense", "sparse"])
 @pytest.mark.parametrize("spread", [0.5, pytest.param(3, marks=pytest.mark.slow)])
 def test_descent_reaches_the_weighted_optimum(make, spread, small_partitions, monkeypatch):
-    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     rows, labels = make()
     weights = np.random.default_rng(0).lognormal(-(spread**2) / 2, spread, len(labels))
     pair = SamplingSVC(working_set_size=200, random_state=0), svm.SVC(kernel="linear", tol=1e-5)

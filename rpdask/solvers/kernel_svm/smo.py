@@ -19,7 +19,8 @@ from scipy import linalg
 
 from rpdask.native.jit import TINY, Array, compiled, inlined
 from rpdask.native.products import weighted_sum
-from rpdask.solvers.linear.working_set.newton import HingeNewton
+from rpdask.solvers.linear.working_set.budget import Budget
+from rpdask.solvers.linear.working_set.hinge_newton import HingeNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem, effective_costs
 
 _BASE_STEPS = 20_000  # the budget, with the next
@@ -147,7 +148,7 @@ def _solve_by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline:
     kept = values >= min(values[-1], _MIN_EIGENVALUE * values[-1])
     X = np.ascontiguousarray(vectors[:, kept] * np.sqrt(np.abs(values[kept])))
     zeros, origin = np.zeros(len(X)), np.zeros(X.shape[1])
-    problem = Subproblem(X, signs, costs, zeros, origin, 0.0, 0.0, deadline, has_units=False)
+    problem = Subproblem(X, signs, costs, zeros, origin, 0.0, 0.0, Budget(deadline), has_units=False)
     alpha, _, b = problem.uncentred(HingeNewton(problem).solve(Solution(zeros, origin, 0.0), _NEWTON_TOL_SHARE * tol))
     masses = np.bincount(signs > 0, alpha, 2)  # the heavier class is scaled down, so that beta sums to zero
     return KernelSolution(signs * alpha * (masses.min() / np.maximum(masses, TINY))[(signs > 0).astype(int)], b)

@@ -91,6 +91,7 @@ def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
         over_relaxations=np.full(problem.count, over_relaxation),
         shrinking_thresholds=np.full(problem.count, np.inf),
         last_dual_residuals=np.full(problem.count, np.inf),
+        least_row_gaps=np.full(problem.count, np.inf),
         scale_is_rising=np.ones(problem.count, bool),
         n_scale_reversals=np.zeros(problem.count),
     )
@@ -200,10 +201,14 @@ def finish_round(state: SolverState, admm: AdmmState, swept: SweepResult, unsolv
     """Take the global step after the shards' sweeps over the ``unsolved`` problems, and adapt the next round."""
     goals = state.tol * state.objectives
     primal_residuals, dual_residuals = _global_step(state, admm, swept)
-    _adapt_step_scales(admm, primal_residuals, dual_residuals, swept.totals, unsolved, goals)
+    row_gaps = swept.totals[:, sweep.ROW_GAPS]
+    # With shrinking, each round's gaps are those of other rows.
+    overshoots = (row_gaps > admm.least_row_gaps) & (not state.problem.loss.shrinks)
+    admm.least_row_gaps = np.minimum(row_gaps, admm.least_row_gaps)
+    _adapt_step_scales(admm, primal_residuals, dual_residuals, swept.totals, unsolved, goals, overshoots)
     _adapt_over_relaxations(admm, dual_residuals)
     _adapt_shrinking(state, admm, swept.totals)
-    _estimate_gaps(state, primal_residuals + swept.totals[:, sweep.ROW_GAPS])
+    _estimate_gaps(state, primal_residuals + row_gaps)
 
 
 def _global_step(state: SolverState, admm: AdmmState, swept: SweepResult) -> tuple[Array, Array]:
@@ -233,18 +238,19 @@ def _global_step(state: SolverState, admm: AdmmState, swept: SweepResult) -> tup
 
 
 def _adapt_step_scales(
-    admm: AdmmState, primal: Array, dual: Array, totals: Array, unsolved: Array, goals: Array
+    admm: AdmmState, primal: Array, dual: Array, totals: Array, unsolved: Array, goals: Array, overshoots: Array
 ) -> None:
     """Balance the residuals against the sweep's progress.
 
     Each reversal makes later changes smaller, or a scale could oscillate for ever. A rise at first raises the ratios
-    too, so late rises are slow, or a scale could run away.
+    too, so a scale could run away: late rises are slow, and there are none while the weights overshoot.
     """
     progress = np.maximum(totals[:, sweep.PROGRESS], _LEAST_PROGRESS * dual) + TINY
     primal_ratios = np.minimum(primal, _MOST_PRIMAL_OVER_DUAL * dual) / (_PRIMAL_OVER_PROGRESS * progress)
     dual_ratios = dual / (_DUAL_OVER_PROGRESS * progress)
     drifts = (primal < _SMALL_RESIDUAL * goals) & (totals[:, sweep.ROW_GAPS] > _LARGE_ROW_GAPS * goals)
     ratios = np.where(unsolved & (dual > 0) & ~drifts, primal_ratios * dual_ratios, 1)
+    ratios = np.where(overshoots, np.minimum(ratios, 1), ratios)
 
     rises = ratios > 1
     admm.n_rounds += 1

@@ -14,12 +14,14 @@ For two classes, ``sign`` is 1 for a row of the positive class and else -1, and 
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit
 
-from rpdask.native.jit import TINY, Array, by_type, inlined
+from rpdask.native.jit import TINY, Array, by_type, compiled, inlined
 
 AnyLoss = TypeVar("AnyLoss", bound="type[Loss]")
 _ALWAYS_ACTIVE = 1.0  # the violation of a row whose multiplier never reaches a bound
+_SHORT_STEP = 0.5  # of the way. For a longer one, a second look is not worth its logarithms.
+_MOST_OF_THE_REST = 0.8  # near a probability of 0, Newton's method overshoots
 _DEFERRED_SHARE = 0.05  # of a softmax row's largest change. A smaller one waits, which spares updating most columns.
 
 
@@ -82,7 +84,7 @@ class SmoothLoss(Loss, Protocol):
         """Return each row's loss, without its cost. Here the batch is one problem, and ``y`` and ``costs`` vectors."""
 
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
-        """Return each row's Hessian times its cost: its diagonal, and a vector v for the rest, ``-v v'``."""
+        """Return each row's Hessian times its cost: its diagonal, and for a softmax v of the rest, ``-v v'``."""
 
 
 @by_type
@@ -178,6 +180,17 @@ def _largest_curvature(p: float, q: float) -> float:
 
 
 @inlined
+def _lengthened(share: float, slope: float, bend: float, proximal_bend: float) -> float:
+    """Return a better share of the way to the probabilities that the scores imply, by a step of Newton's method.
+
+    The safe ``share`` goes by the probabilities alone, so it is far too short for a long row whose score is far off.
+    ``slope`` and ``bend`` are the derivatives there of the entropy plus the scores, without the step's own square.
+    """
+    further = (slope - share * proximal_bend) / (bend + proximal_bend)
+    return share + min(further, _MOST_OF_THE_REST * (1 - share)) if further > 0 else share
+
+
+@inlined
 def _entropy_term(p: float) -> float:
     return -p * np.log(p) if p > 0 else 0.0
 
@@ -211,10 +224,12 @@ class Logistic(NamedTuple):
         return balance_sides(class_sums, self.positives)
 
     def values(self, scores: Array, y: Array) -> Array:
-        return np.logaddexp(0, -signs_of(y, self.positives) * scores)[:, 0]
+        margins = (signs_of(y, self.positives) * scores)[:, 0]
+        return np.maximum(-margins, 0) + np.log1p(np.exp(-np.abs(margins)))
 
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
-        return costs[:, None] * expit(scores) * expit(-scores), np.zeros_like(scores)
+        odds = np.exp(-np.abs(scores))
+        return costs[:, None] * odds / np.square(1 + odds), np.empty((0, 0))
 
     def dual_step(
         self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
@@ -223,8 +238,15 @@ class Logistic(NamedTuple):
         old = sign * beta[problem] / cost
         implied = 1 / (1 + np.exp(sign * scores[problem]))
         curvature = _largest_curvature(old, implied)
-        new_beta[problem] = sign * cost * (old + (implied - old) / (1 + step_norm * cost * curvature))
-        return cost * (implied - old) ** 2 / (2 * curvature + TINY), _ALWAYS_ACTIVE
+        change = implied - old
+        share = 1 / (1 + step_norm * cost * curvature)
+        if share < _SHORT_STEP:
+            wrong = old + share * change
+            slope = change * (-sign * scores[problem] - np.log(wrong / (1 - wrong)))
+            bend = change * change / (wrong * (1 - wrong))
+            share = _lengthened(share, slope, bend, step_norm * cost * change * change)
+        new_beta[problem] = sign * cost * (old + share * change)
+        return cost * change**2 / (2 * curvature + TINY), _ALWAYS_ACTIVE
 
     def objective_terms(
         self, problem: int, y: int, cost: float, scores: Array, beta: Array, factor: float
@@ -259,7 +281,7 @@ class Softmax(NamedTuple):
         return float(np.clip(0.6 / self.columns_per_problem, 0.03, 0.1))  # among many, most classes are unlikely
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
-        beta = -costs[..., None] * softmax(scores.reshape(*costs.shape, -1), axis=2)
+        beta = -costs[..., None] * _softmax(scores.reshape(costs.size, -1))[0].reshape(*costs.shape, -1)
         true_class = np.arange(len(y)), slice(None), y.ravel()
         beta[true_class] = 0
         beta[true_class] = -beta.sum(axis=2)
@@ -270,10 +292,10 @@ class Softmax(NamedTuple):
         return np.column_stack([_stationary_shares(-sums) for sums in by_problem])
 
     def values(self, scores: Array, y: Array) -> Array:
-        return logsumexp(scores - scores[np.arange(len(y)), y, None], axis=1)
+        return _softmax(scores)[1] - scores[np.arange(len(y)), y]
 
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
-        p = softmax(scores, axis=1)
+        p, _ = _softmax(scores)
         return costs[:, None] * p * (1 - p), np.sqrt(costs[:, None]) * p
 
     def dual_step(
@@ -302,6 +324,15 @@ class Softmax(NamedTuple):
             gap += (implied - old) ** 2 / (abs(implied + old) + TINY)
             changes[c] = implied - old
         share = 1 / (1 + 2 * step_norm * cost * curvature)
+        if share < _SHORT_STEP:
+            slope = bend = squares = 0.0
+            for c in range(first, last):
+                probability = (c == true) - beta[c] * inverse_cost + share * changes[c]
+                if probability > TINY:
+                    slope += changes[c] * (scores[c] - highest - np.log(probability))
+                    bend += changes[c] ** 2 / probability
+                    squares += changes[c] ** 2
+            share = _lengthened(share, slope, bend, step_norm * cost * squares)
         # The true class makes up for the changes that are put off, so it must have enough to give.
         least = min(
             _DEFERRED_SHARE * largest_change, (1 - beta[true] * inverse_cost + share * changes[true]) / n_classes
@@ -328,6 +359,24 @@ class Softmax(NamedTuple):
             total += np.exp(scores[c] - highest)
             entropy += _entropy_term((c == true) - factor * beta[c] / cost)
         return cost * (highest - scores[true] + np.log(total)), cost * entropy, _ALWAYS_ACTIVE
+
+
+def _softmax(scores: Array) -> tuple[Array, Array]:
+    """Return the probabilities, and the log of each row's sum of exponentials. SciPy is slow on such short rows."""
+    highest = _row_maxima(scores)
+    exponentials = np.exp(scores - highest[:, None])
+    totals = exponentials @ np.ones(scores.shape[1])
+    exponentials /= totals[:, None]
+    return exponentials, highest + np.log(totals)
+
+
+@compiled
+def _row_maxima(scores: Array) -> Array:
+    highest = np.full(len(scores), -np.inf)
+    for i in range(len(scores)):
+        for score in scores[i]:
+            highest[i] = max(highest[i], score)
+    return highest
 
 
 def _stationary_shares(rates: Array) -> Array:

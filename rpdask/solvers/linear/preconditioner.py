@@ -39,7 +39,7 @@ _MOST_OF_THE_INTERCEPT = 0.2  # of a row's norm
 _LEAST_NORM = 0.03  # times the cost: rows near zero still need an intercept
 
 _SAFE_RANGE = 1e12  # of costs and squares, for single precision
-_MOST_CANCELLED = 1e3  # the centre's norm over a row's, likewise
+_MOST_CANCELLED = 10  # the centre's norm over a row's, likewise. A date among a million rows diverged at 800.
 _TILE_ENTRIES = 2**17  # centred at a time, within the second-level cache
 _TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
 _AHEAD = 64  # entries, whose loads from memory overlap

@@ -5,10 +5,12 @@ import numpy as np
 from rpdask.engine.persist import max_rows_to_solve
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import TINY, Array
+from rpdask.runtime.memory import MAX_WORKING_SET
 from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import SolverState
-from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, is_cheap
+from rpdask.solvers.linear.working_set.hinge_newton import MAX_FACTORED
+from rpdask.solvers.linear.working_set.smooth_newton import is_cheap
 from rpdask.solvers.linear.working_set.solve import ALWAYS_NEWTON
 
 # A working set that is quick to solve:
@@ -23,6 +25,10 @@ _TALL = 4  # rows a feature, from which samples of the violators find a hard mar
 _FEW = 1 / 4  # of a working set, which then has room for many others
 _FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followed by ADMM, or by a larger solve
 _FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and many problems end without one.
+
+# ADMM has stalled if, at its recent pace, it needs more rounds than solving in one task would take.
+_ROUNDS_TO_TELL_PACE = 20  # the gap may even rise in the first few
+_ROUNDS_PER_SOLVE = 50  # for each shard
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
 _FALL = 30
@@ -41,7 +47,10 @@ class Schedule:
     def __init__(self, state: SolverState, profiler: Profiler, working_set_size: int | None) -> None:
         problem = state.problem
         data = profiler.data
-        room = working_set_size or max_rows_to_solve(data, MAX_FACTORED)
+        n_columns = problem.loss.columns_per_problem
+        room = working_set_size or max_rows_to_solve(data, MAX_FACTORED, n_columns, MAX_WORKING_SET)
+        self._room_if_stalled = working_set_size or max_rows_to_solve(data, MAX_FACTORED, n_columns)
+        self._shards = profiler.shards
         self.state = state
         self.capacity = 0
         """The rows of a working set."""
@@ -53,7 +62,7 @@ class Schedule:
                     self.capacity = data.n_rows
                 elif data.sparse or self.capacity < data.n_rows:
                     self._admm_rounds_owed = _FIRST_ROUNDS_IF_WIDE
-        elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, problem.loss.columns_per_problem):
+        elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, n_columns):
             self.capacity = data.n_rows
         if data.sparse and room >= data.n_rows:
             _ = profiler.squared_norm  # which refuses values that are too large
@@ -69,6 +78,8 @@ class Schedule:
         self.lacks_multipliers = False
         self.n_last_visited = 0
         self._n_solves = 0
+        self._least_gaps: list[float] = []
+        """After each ADMM round, the least that the worst problem's has seemed to be."""
         self._last_was_a_solve = False
         self._gaps_before_solve: Array | None = None
         # Since the last gap pass, or as of it:
@@ -136,7 +147,8 @@ class Schedule:
             failed = (certificate.gaps > _FAILED_SOLVE * self._gaps_before_solve) & (self._gaps_before_solve < 1)
             grows = self._may_grow & (state.n_active > self._n_active_before)
             failed &= state.unsolved & ~self._sample_will_do & ~grows
-            self._admm_rounds_owed = _ROUNDS_PER_GAP_PASS if failed.any() and not self._solves_all_rows else 0
+            needs_admm = failed.any() and not self._solves_all_rows and not self._widen()
+            self._admm_rounds_owed = _ROUNDS_PER_GAP_PASS if needs_admm else 0
         self._certified_estimates = np.nan_to_num(state.gap_estimates, posinf=0)
         self._gaps_before_solve = None
         self.is_certified = self.only_admm_ran = True
@@ -151,6 +163,10 @@ class Schedule:
         have_few_violators = self._sample_will_do[self.state.unsolved].all()
         self._admm_rounds_owed = 0 if have_few_violators else max(0, self._admm_rounds_owed - 1)
         self._n_active_before = self.state.n_active
+        self._least_gaps.append(min([self._seeming_gap, *self._least_gaps[-1:]]))
+        if self._has_stalled() and self._widen():
+            self._admm_rounds_owed = 0
+            self._least_gaps = []
 
     def note_solve(self) -> None:
         self.n_last_visited = round((self.sampled_shares() * self.state.n_active).max())
@@ -167,6 +183,37 @@ class Schedule:
     def note_guessed_multipliers(self) -> None:
         """They violate nothing, so it takes an ADMM round to tell how things stand."""
         self._admm_rounds_owed = max(self._admm_rounds_owed, 1)
+
+    @property
+    def _seeming_gap(self) -> float:
+        """Of the worst problem. Unlike a proven one it may exceed 1, and then still shows progress."""
+        state = self.state
+        gaps = self._gap_ratios * state.gap_estimates / np.maximum(state.objectives, TINY)
+        return float(gaps[state.unsolved].max(initial=0))
+
+    def _has_stalled(self) -> bool:
+        gaps = np.maximum(self._least_gaps, self.state.tol)
+        if len(gaps) < _ROUNDS_TO_TELL_PACE:
+            return False
+        n_recent = len(gaps) // 2
+        fall_per_round = np.log(gaps[-1 - n_recent] / gaps[-1]) / n_recent
+        return bool(np.log(gaps[-1] / self.state.tol) > fall_per_round * _ROUNDS_PER_SOLVE * self._shards.count)
+
+    def _widen(self) -> bool:
+        """Let a working set have all the rows that memory allows, and if it has, the inactive ones too.
+
+        Return whether that changed anything.
+        """
+        problem = self.state.problem
+        room = min(self._room_if_stalled, problem.n_rows)
+        if self._solves_all_rows or not (problem.is_hinge_svm or problem.is_smooth):
+            return False
+        if room == problem.n_rows and (self.capacity == room or problem.is_smooth):
+            self._solves_all_rows = True
+        elif self.capacity >= room:
+            return False
+        self.capacity = self._largest_capacity = room
+        return True
 
     @property
     def _sample_will_do(self) -> Array:

@@ -53,6 +53,7 @@ class AdmmState:
     """By what share of a step the weights go further."""
     shrinking_thresholds: Array
     last_dual_residuals: Array
+    least_row_gaps: Array
     scale_is_rising: Array
     n_scale_reversals: Array
     n_rounds: int = 0

@@ -13,13 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rpdask import InputError, LogisticRegression, RandomFeatures, RandomProjection, ingest, load, save
 from rpdask.estimators.classifier import fit_together
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import smooth_newton
 from tests.samples import blobs, every_form, texts
 
 
 @pytest.fixture
 def in_shards(monkeypatch, small_partitions):
-    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
 
 
 def objective(model, X, y, C, weights=1):
@@ -105,7 +105,7 @@ def awkward():
 def test_descent_on_awkward_rows_agrees_with_newtons_method(name, monkeypatch, small_partitions):
     X, y = awkward()[name]
     least = objective(LogisticRegression().fit(X, y), X, y, 1)
-    monkeypatch.setattr(newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     assert objective(LogisticRegression(random_state=0).fit(X, y), X, y, 1) == pytest.approx(least, rel=1e-4)
 
 

@@ -6,9 +6,9 @@ import scipy.sparse as sp
 from sklearn.svm import SVC
 
 from rpdask.native.random import stream
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import hinge_newton
 from rpdask.solvers.linear.working_set.dual_descent import descend
-from rpdask.solvers.linear.working_set.newton import HingeHessian, HingeNewton
+from rpdask.solvers.linear.working_set.hinge_newton import HingeHessian, HingeNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 from tests.samples import blobs, svm_objective, texts
 
@@ -55,7 +55,7 @@ def test_a_solver_finds_libsvms_optimum_also_beside_rows_that_are_held_fixed(sol
 
 @pytest.mark.parametrize("way", ["by column", "by row", "sparse", "iterated"])
 def test_newtons_system_is_solved_in_each_of_its_forms(way, monkeypatch):
-    monkeypatch.setattr(newton, "MAX_FACTORED", 2 if way == "iterated" else 4096)
+    monkeypatch.setattr(hinge_newton, "MAX_FACTORED", 2 if way == "iterated" else 4096)
     X, y = ROWS[{"by row": "wide", "sparse": "sparse"}.get(way, "tall")]()
     rng = np.random.default_rng(0)
     problem = posed(X, y)[0]

@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 import rpdask
 from rpdask import CompressiveFLD, InputError, LogisticRegression, SamplingSVC, evaluate, ingest
 from rpdask.solvers.linear import fit, schedule
-from rpdask.solvers.linear.working_set import newton
+from rpdask.solvers.linear.working_set import smooth_newton
 from tests.samples import svm_objective, tagged
 
 X, Y = tagged()
@@ -52,7 +52,7 @@ def test_descent_on_workers_in_groups_of_tags_reaches_the_optimum(
         assert svm_objective(w, b, X, 2 * y - 1, 0.1) <= least * (1 + 1.1e-4)
     peer = OneVsRestClassifier(PEERS[LogisticRegression]()).fit(X, Y)
     np.testing.assert_allclose(logistic.predict_proba(X), peer.predict_proba(X), atol=2e-3)
-    assert newton.is_cheap(*X.shape, 1)  # so only the patch above made it descend
+    assert smooth_newton.is_cheap(*X.shape, 1)  # so only the patch above made it descend
 
 
 def test_every_form_of_y_gives_the_same_model():

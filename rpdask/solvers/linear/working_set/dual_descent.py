@@ -49,13 +49,15 @@ def descend(svm: Subproblem, start: Solution, tol: float, n_epochs: float, key: 
         most_visits = min(visits_left, _EPOCHS_BETWEEN_CHECKS * n_rows)
         b, n_visits, estimate = _sweeps(rows, active, alpha, uncentred_w, sums, penalty, goal, most_visits, key)
         visits_left -= n_visits + n_rows
+        svm.budget.spend((2 * n_visits + n_rows) * svm.X.size / n_rows)
 
         balance = svm.held_balance + svm.signs @ alpha
         w = uncentred_w - balance * svm.centre
         residuals = svm.residuals(w, b)
-        gap = svm.gap(alpha, w, residuals, w, balance)
-        if gap <= tol or visits_left <= 0 or svm.time_left < 0:
-            return Solution(alpha, w, b), gap <= tol
+        solution = Solution(alpha, w, b)
+        gap, multiple = svm.least_gap(solution, residuals, w, balance, tol)
+        if gap <= tol or visits_left <= 0 or svm.budget.is_spent:
+            return solution.times(multiple), gap <= tol
         overestimate = min(estimate / gap, _OVERESTIMATE)
         is_optimal = np.where(residuals < 0, alpha == 0, alpha == svm.costs)
         active = np.flatnonzero(~is_optimal | (np.abs(residuals) <= np.abs(residuals[~is_optimal]).max(initial=0)))

@@ -16,15 +16,19 @@ from rpdask.native.random import uniforms
 from rpdask.solvers.linear.losses import SmoothLoss, signs_of
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.state import SolverState
+from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.compaction import compacted
 from rpdask.solvers.linear.working_set.dual_descent import descend
-from rpdask.solvers.linear.working_set.newton import MAX_FACTORED, HingeNewton, smooth_newton
+from rpdask.solvers.linear.working_set.hinge_newton import MAX_FACTORED, HingeNewton
+from rpdask.solvers.linear.working_set.smooth_newton import SmoothNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
 _HIGH_COST = 300  # times a row's squared length. Beyond it, descent on dense rows rarely ends in its time.
+_TALL = 4  # rows a column. Sparse rows then have few free multipliers, and each of Newton's steps is cheap.
 _LEAST_EPOCHS = 20  # of descent,
 _RANK_PER_EPOCH = 8  # which gets about the time that Newton's method would take
+_ENTRIES_PER_SOLVE = 3e10  # about 20 s. Then a round ends, is shown and saved, and the next goes on from it.
 
 # What a solver aims for, in tolerances. The rest is for any rows that are held fixed, and for balancing.
 _CHEAP_NEWTON_GOAL = 1e-4
@@ -98,7 +102,7 @@ class WorkingSet:
     dual_weights: Array
     class_sums: Array
     tol: float
-    deadline: float
+    budget: Budget
     key: np.uint64
 
     @cached_property
@@ -112,7 +116,7 @@ class WorkingSet:
             total_w=self.dual_weights[:, 0],
             total_balance=self.class_sums.sum(),
             total_mass=np.abs(self.class_sums).sum(),
-            deadline=self.deadline,
+            budget=self.budget,
         )
 
     @property
@@ -137,6 +141,8 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
     rank = min(svm.shape)
     if rank <= ALWAYS_NEWTON or len(svm.large_columns):
         return _by_hinge_newton
+    if svm.very_sparse and svm.shape[0] > _TALL * np.count_nonzero(svm.variances):
+        return _by_hinge_newton
     if svm.costs.mean() * svm.typical_squared_norm > _HIGH_COST and rank <= MAX_FACTORED and not svm.very_sparse:
         return _by_hinge_newton
     return _by_dual_descent
@@ -144,10 +150,8 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
 
 def _by_smooth_newton(rows: WorkingSet) -> _Solved:
     loss = cast(SmoothLoss, rows.problem.loss)
-    start = rows.weights, rows.intercepts
-    return _Solved(
-        "newton", *smooth_newton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], *start, rows.tol, rows.deadline)
-    )
+    newton = SmoothNewton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], rows.budget)
+    return _Solved("newton", *newton.solve(rows.weights, rows.intercepts, rows.tol))
 
 
 def _by_dual_descent(rows: WorkingSet) -> _Solved:
@@ -156,7 +160,7 @@ def _by_dual_descent(rows: WorkingSet) -> _Solved:
     goal = _DESCENT_GOAL_ON_ALL_ROWS if svm.shape[0] == rows.problem.n_rows else _DESCENT_GOAL
     n_epochs = _LEAST_EPOCHS + min(*svm.shape, MAX_FACTORED) / _RANK_PER_EPOCH
     solution, is_solved = descend(svm, rows.svm_start, goal * rows.tol, n_epochs, rows.key)
-    if not is_solved and svm.time_left >= 0:
+    if not is_solved and not svm.budget.is_spent:
         return _by_hinge_newton(rows, solution)
     if not is_solved or svm.has_hard_margin:
         solution = svm.with_best_intercept(solution)
@@ -254,7 +258,7 @@ class WorkingSetTask:
             dual_weights=dual_weights,
             class_sums=self.class_sums,
             tol=self.tol,
-            deadline=monotonic() + self.seconds,
+            budget=Budget(monotonic() + self.seconds, _ENTRIES_PER_SOLVE),
             key=self.key,
         )
 

@@ -5,8 +5,8 @@ dual has one multiplier ``0 <= alpha <= cost`` a row, with ``w = sum(alpha * sig
 ``sum(alpha * sign)`` of zero.
 """
 
-from dataclasses import dataclass
-from time import monotonic
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.products import dots, squared_norms, weighted_sum
+from rpdask.solvers.linear.working_set.budget import Budget
+from rpdask.solvers.linear.working_set.newton_system import offsets
 from rpdask.stats.columns import column_moments
 
 _DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and are multiplied as they are.
@@ -21,6 +23,7 @@ _LARGE = 1e8  # a variance times the cost. Without special care, Newton's method
 _ORDINARY_COLUMN = 4  # with no cost to go by, the column a quarter of the way up sets the scale
 _LEAST_SQUARED_NORM = 1e-15  # of a squared length: what centring can lose to rounding
 _COST_OF_BALANCE = 4  # making the multipliers feasible changes the objective by at most about this much of it
+_LENGTHENING = 1 / 3  # of the tolerance. It adds at most twice as much to the gap.
 _LEVEL = 1e-9  # of the least cost: a slope that counts as zero
 _TOUCHING = 1e-8  # of a row's length: the root of the rounding of a squared distance
 
@@ -30,13 +33,17 @@ class Solution(NamedTuple):
     w: Array
     b: float
 
+    def times(self, multiple: float) -> "Solution":
+        """Return it with all scores multiplied."""
+        return self._replace(w=multiple * self.w, b=multiple * self.b)
+
 
 @dataclass
 class Subproblem:
     """The rows of X, while the multipliers of all other rows are held fixed.
 
     The intercept is free, so moving all rows changes only it. Solvers see rows about their ``centre``, which
-    keeps data far from zero well conditioned; very sparse rows are near zero already.
+    keeps data far from zero well conditioned; very sparse rows are near zero already, but for a few columns.
     """
 
     X: Matrix
@@ -47,8 +54,7 @@ class Subproblem:
     total_balance: float
     total_mass: float
     """With the two above: the sums of ``alpha * sign * x``, ``alpha * sign`` and ``alpha`` over all the data."""
-    deadline: float = np.inf
-    """On the monotonic clock. After it, solvers return what they have."""
+    budget: Budget = field(default_factory=Budget)
     has_units: bool = True
     """Small columns are as precise as large ones. Not so in a factor of a kernel matrix."""
 
@@ -57,8 +63,8 @@ class Subproblem:
         self.shape = n_rows, width = X.shape
         self.has_hard_margin = bool(np.isinf(self.costs).any())
         self.very_sparse = issparse(X) and X.nnz < _DENSE_ENOUGH * n_rows * width
-        self.centre = np.zeros(width) if self.very_sparse else weighted_sum(X, np.full(n_rows, 1 / n_rows))
-        self.along_centre = np.zeros(n_rows) if self.very_sparse else dots(X, self.centre)
+        self.centre = offsets(X) if self.very_sparse else weighted_sum(X, np.full(n_rows, 1 / n_rows))
+        self.along_centre = dots(X, self.centre) if self.centre.any() else np.zeros(n_rows)
         uncentred = squared_norms(X)
         centred = uncentred - 2 * self.along_centre + self.centre @ self.centre
         self.row_squares = np.maximum(centred, _LEAST_SQUARED_NORM * uncentred)
@@ -72,9 +78,14 @@ class Subproblem:
         if self.has_units and self.costs.max() * self.typical_squared_norm >= _LARGE:
             self._find_large_columns()
 
-    def _find_large_columns(self) -> None:
+    @cached_property
+    def variances(self) -> Array:
+        """Of each column, about the centre."""
         _, means, squares = column_moments(self.X, np.zeros(self.shape[0]), 1)
-        variances = squares / self.shape[0] + np.square(means[0] - self.centre)
+        return squares / self.shape[0] + np.square(means[0] - self.centre)
+
+    def _find_large_columns(self) -> None:
+        variances = self.variances
         varying = np.sort(variances[variances > 0])
         if not len(varying):
             return
@@ -84,10 +95,6 @@ class Subproblem:
             self.large_columns = np.flatnonzero(is_large)
             self.large_variances = variances[is_large]
             self.ordinary_squared_norm = float(variances[~is_large].sum()) or float(usual)
-
-    @property
-    def time_left(self) -> float:
-        return self.deadline - monotonic()
 
     @property
     def held_balance(self) -> float:
@@ -118,6 +125,18 @@ class Subproblem:
         row_gaps = effective_costs(self.costs, mass) * np.maximum(residuals, 0) - alpha * residuals
         gap = row_gaps.sum() + 0.5 * np.square(w - dual_w).sum() + _COST_OF_BALANCE * abs(balance)
         return float(gap / max(mass - 0.5 * dual_w @ dual_w, mass / 2, TINY))
+
+    def least_gap(
+        self, solution: Solution, residuals: Array, dual_w: Array, balance: float, tol: float
+    ) -> tuple[float, float]:
+        """Return the gap of the better of two multiples of the solution, and that multiple.
+
+        At a large cost, the rows on the margin need not lie on it to the last digit if all scores are a little larger.
+        """
+        return min(
+            (self.gap(solution.alpha, multiple * solution.w, 1 - multiple * (1 - residuals), dual_w, balance), multiple)
+            for multiple in (1.0, 1 + _LENGTHENING * tol)
+        )
 
     def hulls_touch(self, alpha: Array, dual_w: Array, balance: float) -> bool:
         """Return whether the multipliers pick a point in each class's convex hull, with the two as good as equal."""
