@@ -89,7 +89,9 @@ class LinearDriver:
         shares = schedule.sampled_shares()
         selection = solve.Selection(state.problem, unsolved, shares, data.sparse, key, schedule.takes_inactive_rows)
         seconds = (self.rounds.deadline - monotonic()) / ceil(len(unsolved) / self.shards.n_threads)
-        tasks: dict[int, Any] = {index: solve.WorkingSetTask.of(state, index, seconds, key) for index in unsolved}
+        tasks: dict[int, Any] = {
+            index: solve.WorkingSetTask.of(state, index, seconds, schedule.last_was_a_solve, key) for index in unsolved
+        }
 
         answers, updates = self.shards.gather(selection, data.row_bytes * (shares @ state.n_active), tasks)
         if any(answer.is_inseparable for answer in answers):

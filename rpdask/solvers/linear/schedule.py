@@ -28,6 +28,10 @@ _FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and 
 
 # ADMM has stalled if, at its recent pace, it needs more rounds than solving in one task would take.
 _ROUNDS_TO_TELL_PACE = 20  # the gap may even rise in the first few
+# An SVM's rounds speed up as its rows shrink, and Newton's method takes more steps on many. So it gets a round for
+# each so many active entries, but fewer than the patience.
+_ACTIVE_ENTRIES_PER_ROUND = 60_000
+_MOST_ROUNDS_TO_TELL = 100
 _ROUNDS_PER_SOLVE = 50  # for each shard
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
@@ -80,7 +84,7 @@ class Schedule:
         self._n_solves = 0
         self._least_gaps: list[float] = []
         """After each ADMM round, the least that the worst problem's has seemed to be."""
-        self._last_was_a_solve = False
+        self.last_was_a_solve = False
         self._gaps_before_solve: Array | None = None
         # Since the last gap pass, or as of it:
         self._n_visits = 0
@@ -156,7 +160,7 @@ class Schedule:
         self._n_visits = self._n_admm_rounds = 0
 
     def note_admm_round(self, n_visits: int) -> None:
-        self.is_certified = self._last_was_a_solve = False
+        self.is_certified = self.last_was_a_solve = False
         self.n_last_visited = n_visits
         self._n_visits += n_visits
         self._n_admm_rounds += 1
@@ -171,7 +175,7 @@ class Schedule:
     def note_solve(self) -> None:
         self.n_last_visited = round((self.sampled_shares() * self.state.n_active).max())
         self.is_certified = self.only_admm_ran = False
-        self._last_was_a_solve = True
+        self.last_was_a_solve = True
         self._n_solves += 1
         self._n_active_before = self.state.n_active
         self._gaps_before_solve = self.state.certificate.gaps
@@ -193,7 +197,9 @@ class Schedule:
 
     def _has_stalled(self) -> bool:
         gaps = np.maximum(self._least_gaps, self.state.tol)
-        if len(gaps) < _ROUNDS_TO_TELL_PACE:
+        n_active = self.state.n_active.max() if self.state.problem.is_hinge_svm else 0
+        n_rounds = n_active * _entries_per_row(self._shards.data) / _ACTIVE_ENTRIES_PER_ROUND
+        if len(gaps) < np.clip(n_rounds, _ROUNDS_TO_TELL_PACE, _MOST_ROUNDS_TO_TELL):
             return False
         n_recent = len(gaps) // 2
         fall_per_round = np.log(gaps[-1 - n_recent] / gaps[-1]) / n_recent
@@ -231,7 +237,7 @@ class Schedule:
 
     @property
     def _room(self) -> int:
-        return self._largest_capacity if self._last_was_a_solve else self.capacity
+        return self._largest_capacity if self.last_was_a_solve else self.capacity
 
     def _would_fit(self) -> bool:
         state = self.state
@@ -250,8 +256,12 @@ def _is_low_cost(problem: Problem, profiler: Profiler) -> bool:
     return problem.typical_costs.max() * profiler.squared_norm <= _LOW_COST
 
 
+def _entries_per_row(data: Rows) -> float:
+    return max(1.0, data.row_bytes / (data.dtype.itemsize + 4)) if data.sparse else data.n_features
+
+
 def _quick_to_solve(data: Rows) -> int:
     """Return the rows of an SVM's working set that is quick to solve."""
-    n_entries = max(1.0, data.row_bytes / (data.dtype.itemsize + 4))
-    n_rows = max(_LEAST_ROWS, _MOST_SPARSE_ENTRIES / n_entries if data.sparse else _ROWS_PER_FEATURE * data.n_features)
+    n_rows = _MOST_SPARSE_ENTRIES / _entries_per_row(data) if data.sparse else _ROWS_PER_FEATURE * data.n_features
+    n_rows = max(_LEAST_ROWS, n_rows)
     return data.n_rows if data.n_rows <= _WHOLE * n_rows else int(n_rows)

@@ -37,7 +37,7 @@ from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 _MAX_ANCHORS = 40  # with the next: a guard against a cycle of rounding. A problem needs a few.
 _MAX_STEPS = 60
 _SHARPENING = 5.0  # a sharper hinge needs fewer anchors, but more steps for each
-_KEPT_SHARE = 0.3
+_KEPT_SHARE = 0.3  # of a free multiplier, by which a typical violation of the start may first change it
 _MOST_HEAD_START = 1e3  # a start may be exact on the wrong free rows, and a very sharp hinge is slow to leave those
 _MAX_CONDITION = 1e13  # beyond it, a Cholesky factor in float64 gives no useful step
 _INNER_TOLERANCE = 0.1  # the error that an anchor's solution may keep, as a share of its progress

@@ -33,7 +33,7 @@ _MOST_UNKNOWNS = 1000
 _MAX_STEPS = 200  # a guard against a cycle of rounding
 _FINE_SHARE = 1e-8  # of the tolerance: each exact step squares the error, so exact weights cost only one more
 _ROUGH_SHARE = 0.1  # of the tolerance, if the steps are not exact
-_SHORTER = 0.8  # if this much of the start is better, it is no help: long weights leave no curvature to steer by
+_SHORTER = 0.8  # a start is too long if this much of it is better
 _ENOUGH_FALL = 1e-4  # of what the slope promises
 _LARGE_FALL = 0.55  # a quadratic falls by a half. Separable rows give more, and then a longer step is better still.
 _MOST_HALVINGS = 60  # more than float64 has digits
@@ -68,13 +68,16 @@ class SmoothNewton:
             self.centre = np.asarray(X.mean(axis=0, dtype=float))
             self.X = dense(X) - self.centre
 
+    def is_too_long(self, W: Array, b: Array) -> bool:
+        """Return whether zero is the better start. Long weights leave no curvature to steer by."""
+        V = np.vstack([W, b + self.centre @ W])
+        scores = self._scores(V)
+        return self._objective(_SHORTER * V, _SHORTER * scores) < self._objective(V, scores)
+
     def solve(self, W: Array, b: Array, tol: float) -> tuple[Array, Array, Array]:
         """Return the multipliers, weights and intercepts."""
         V = np.vstack([W, b + self.centre @ W])
         scores = self._scores(V)
-        if V.any() and self._objective(_SHORTER * V, _SHORTER * scores) < self._objective(V, scores):
-            V = np.zeros_like(V)
-            scores = np.zeros_like(scores)
         value = self._objective(V, scores)
         goal = tol * (_FINE_SHARE if self.is_exact else _ROUGH_SHARE)
         last_error = np.inf

@@ -25,9 +25,10 @@ from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
 
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
 _HIGH_COST = 300  # times a row's squared length. Beyond it, descent on dense rows rarely ends in its time.
-_TALL = 4  # rows a column. Sparse rows then have few free multipliers, and each of Newton's steps is cheap.
 _LEAST_EPOCHS = 20  # of descent,
 _RANK_PER_EPOCH = 8  # which gets about the time that Newton's method would take
+_TALL = 4  # sparse rows a column. Few of their multipliers are then free, so Newton's steps are cheap,
+_EPOCHS_IF_TALL = 60  # and together take about so long
 _ENTRIES_PER_SOLVE = 3e10  # about 20 s. Then a round ends, is shown and saved, and the next goes on from it.
 
 # What a solver aims for, in tolerances. The rest is for any rows that are held fixed, and for balancing.
@@ -103,6 +104,7 @@ class WorkingSet:
     class_sums: Array
     tol: float
     budget: Budget
+    follows_a_solve: bool
     key: np.uint64
 
     @cached_property
@@ -141,8 +143,6 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
     rank = min(svm.shape)
     if rank <= ALWAYS_NEWTON or len(svm.large_columns):
         return _by_hinge_newton
-    if svm.very_sparse and svm.shape[0] > _TALL * np.count_nonzero(svm.variances):
-        return _by_hinge_newton
     if svm.costs.mean() * svm.typical_squared_norm > _HIGH_COST and rank <= MAX_FACTORED and not svm.very_sparse:
         return _by_hinge_newton
     return _by_dual_descent
@@ -151,7 +151,10 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
 def _by_smooth_newton(rows: WorkingSet) -> _Solved:
     loss = cast(SmoothLoss, rows.problem.loss)
     newton = SmoothNewton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], rows.budget)
-    return _Solved("newton", *newton.solve(rows.weights, rows.intercepts, rows.tol))
+    start = rows.weights, rows.intercepts
+    if not rows.follows_a_solve and newton.is_too_long(*start):
+        start = 0 * rows.weights, 0 * rows.intercepts
+    return _Solved("newton", *newton.solve(*start, rows.tol))
 
 
 def _by_dual_descent(rows: WorkingSet) -> _Solved:
@@ -159,6 +162,8 @@ def _by_dual_descent(rows: WorkingSet) -> _Solved:
     svm = rows.svm
     goal = _DESCENT_GOAL_ON_ALL_ROWS if svm.shape[0] == rows.problem.n_rows else _DESCENT_GOAL
     n_epochs = _LEAST_EPOCHS + min(*svm.shape, MAX_FACTORED) / _RANK_PER_EPOCH
+    if svm.very_sparse and svm.shape[0] > _TALL * np.count_nonzero(svm.variances):
+        n_epochs = min(n_epochs, _EPOCHS_IF_TALL)
     solution, is_solved = descend(svm, rows.svm_start, goal * rows.tol, n_epochs, rows.key)
     if not is_solved and not svm.budget.is_spent:
         return _by_hinge_newton(rows, solution)
@@ -218,10 +223,13 @@ class WorkingSetTask:
     class_sums: Array
     tol: float
     seconds: float
+    follows_a_solve: bool
     key: np.uint64
 
     @classmethod
-    def of(cls, state: SolverState, index: int, seconds: float, key: np.uint64) -> "WorkingSetTask":
+    def of(
+        cls, state: SolverState, index: int, seconds: float, follows_a_solve: bool, key: np.uint64
+    ) -> "WorkingSetTask":
         columns = state.problem.columns_of(index)
         return cls(
             problem=state.problem.only(index),
@@ -233,6 +241,7 @@ class WorkingSetTask:
             class_sums=state.class_sums[:, columns],
             tol=state.tol,
             seconds=seconds,
+            follows_a_solve=follows_a_solve,
             key=key,
         )
 
@@ -259,6 +268,7 @@ class WorkingSetTask:
             class_sums=self.class_sums,
             tol=self.tol,
             budget=Budget(monotonic() + self.seconds, _ENTRIES_PER_SOLVE),
+            follows_a_solve=self.follows_a_solve,
             key=self.key,
         )
 
