@@ -6,6 +6,7 @@ raetsch/NAME.npz                                     X, y, n_train, and optional
 text/ag_news.csv.gz                                  class, title and description, with no header
 text/goemotions.{train,test}.tsv.gz                  text, tags and id, with no header
 wild/titanic.csv, wild/criteo_tiny.csv.gz            tables
+tables/, logs/, kernel/ and others                   the files that `real_sets` lists
 """
 
 import os

@@ -1,0 +1,56 @@
+"""Whether the linear models converge on real data, as users first give it."""
+
+import warnings
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from scipy.stats import gmean
+
+from rpdask import LogisticRegression, SamplingSVC, Scaler
+from workflows import datasets
+from workflows.benchmarks.timing import best_time, report
+from workflows.real_sets import REAL_SETS, RealSet
+
+_COSTS = 0.01, 1, 100
+_QUICK = 10  # seconds
+_MOST_SECONDS = 25  # of a fit
+
+
+class _Fit(NamedTuple):
+    C: float
+    seconds: float
+    has_converged: bool
+
+
+def _fits_to(real_set: RealSet) -> list[_Fit]:
+    raw = real_set.load(datasets.folder())
+    forms = {"raw": raw, "standard": Scaler("standard").fit_transform(raw)}
+    fits = []
+    for form, kind, C in product(forms, (SamplingSVC, LogisticRegression), _COSTS):
+        seconds, model = best_time(partial(kind(C, max_time=_MOST_SECONDS, random_state=0).fit, forms[form]), 1)
+        remark = f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}"
+        report(f"{real_set.name}, {form}, {kind.__name__}, C = {C}", seconds, remark=remark)
+        fits.append(_Fit(C, seconds, model.converged_))
+    return fits
+
+
+def _summarise(name: str, fits: list[_Fit]) -> None:
+    for C in _COSTS:
+        own = [fit for fit in fits if fit.C == C]
+        n_converged = sum(fit.has_converged for fit in own)
+        n_quick = sum(fit.has_converged and fit.seconds <= _QUICK for fit in own)
+        typical = gmean([fit.seconds for fit in own])
+        counts = f"of {len(own)} fits, {n_quick} converged in {_QUICK} s and {n_converged} in {_MOST_SECONDS} s"
+        print(f"  => {name}, C = {C}: {counts}; geometric mean {typical:.2g} s")
+
+
+def converge_on_real_sets() -> None:
+    """both models on 30 real sets, raw and standardised, at three values of C"""
+    for name, is_held_out in ("held-out sets", True), ("sets that the solver was tuned on", False):
+        with warnings.catch_warnings(action="ignore"):
+            fits = [fit for own in REAL_SETS if own.is_held_out == is_held_out for fit in _fits_to(own)]
+        _summarise(name, fits)
+
+
+BENCHMARKS = [converge_on_real_sets]
