@@ -81,7 +81,12 @@ def killed_at(n_changes, function, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("kind", "exchanges"), [*((kind, False) for kind in COMMITS), ("store", True), ("parts", True)]
+    ("kind", "exchanges"),
+    [
+        *((kind, False) for kind in COMMITS if kind not in ("store", "parts")),
+        *((kind, True) for kind in ("store", "parts")),
+        *(pytest.param(kind, False, marks=pytest.mark.slow) for kind in ("store", "parts")),
+    ],
 )
 def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, tmp_path, monkeypatch):
     write, holds = COMMITS[kind]

@@ -88,7 +88,8 @@ class HingeNewton:
             solution, residuals, dual_w, balance, is_reached = self._minimise(solution, sharpness)
             if svm.has_hard_margin and svm.hulls_touch(solution.alpha, dual_w, balance):
                 return solution
-            gap, multiple = svm.least_gap(solution, residuals, dual_w, balance, tol)
+            slack = 0.0 if self.hessian.was_exact else tol  # exact steps put the free rows on the margin
+            gap, multiple = svm.least_gap(solution, residuals, dual_w, balance, slack)
             if gap < least_gap or least_gap > _NEAR_THE_END:
                 best = solution.times(multiple)
                 least_gap = gap
