@@ -5,7 +5,7 @@
         else:                                 take a round of consensus ADMM on them           (`admm`)
         when the `schedule` says so:          bound the gap, and renew the active set          (`duality_gap`)
 
-Only the hinge with a ridge has working sets. A small smooth problem is solved whole, and all others by ADMM alone.
+Only a ridge allows working sets. A smooth loss has all rows in its own, if they are few or once ADMM has stalled.
 Every step is one pass over the shards, and changes one `SolverState`. A gap pass shares a reading of the rows with the
 next ADMM round where it can.
 """

@@ -23,7 +23,7 @@ _GROWTH = 4  # of a working set after a solve, since ADMM would undo much of wha
 _ROOM_TO_GROW = 1 / 2  # of the largest working set, since a solve may activate as many rows as it had
 _TALL = 4  # rows a feature, from which samples of the violators find a hard margin in a few rounds
 _FEW = 1 / 4  # of a working set, which then has room for many others
-_FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followed by ADMM, or by a larger solve
+_FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followed by a larger one, or by ADMM
 _FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and many problems end without one.
 
 # ADMM has stalled if, at its recent pace, it needs more rounds than solving in one task would take.
