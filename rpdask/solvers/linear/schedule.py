@@ -27,12 +27,12 @@ _FAILED_SOLVE = 0.7  # of the gap before it: a solve that leaves more is followe
 _FIRST_ROUNDS_IF_WIDE = 30  # of ADMM. Wide working sets are slow to solve, and many problems end without one.
 
 # ADMM has stalled if, at its recent pace, it needs more rounds than solving in one task would take.
-_ROUNDS_TO_TELL_PACE = 20  # the gap may even rise in the first few
-# An SVM's rounds speed up as its rows shrink, and Newton's method takes more steps on many. So it gets a round for
-# each so many active entries, but fewer than the patience.
-_ACTIVE_ENTRIES_PER_ROUND = 60_000
-_MOST_ROUNDS_TO_TELL = 100
 _ROUNDS_PER_SOLVE = 50  # for each shard
+# The pace is judged only after a warm-up. An SVM's is longer on many active entries, since its rounds speed up as its
+# rows shrink, and Newton's method takes more steps on many.
+_LEAST_WARM_UP_ROUNDS = 20  # the gap may even rise in the first few
+_MOST_WARM_UP_ROUNDS = 100  # fewer than the patience
+_ACTIVE_ENTRIES_PER_WARM_UP_ROUND = 60_000
 
 # A gap pass is due when the gap seems to have fallen by this factor, or after so many visits a row, or rounds.
 _FALL = 30
@@ -195,11 +195,17 @@ class Schedule:
         gaps = self._gap_ratios * state.gap_estimates / np.maximum(state.objectives, TINY)
         return float(gaps[state.unsolved].max(initial=0))
 
+    @property
+    def _warm_up_rounds(self) -> float:
+        if not self.state.problem.is_hinge_svm:
+            return _LEAST_WARM_UP_ROUNDS
+        n_active_entries = self.state.n_active.max() * _entries_per_row(self._shards.data)
+        n_rounds = n_active_entries / _ACTIVE_ENTRIES_PER_WARM_UP_ROUND
+        return float(np.clip(n_rounds, _LEAST_WARM_UP_ROUNDS, _MOST_WARM_UP_ROUNDS))
+
     def _has_stalled(self) -> bool:
         gaps = np.maximum(self._least_gaps, self.state.tol)
-        n_active = self.state.n_active.max() if self.state.problem.is_hinge_svm else 0
-        n_rounds = n_active * _entries_per_row(self._shards.data) / _ACTIVE_ENTRIES_PER_ROUND
-        if len(gaps) < np.clip(n_rounds, _ROUNDS_TO_TELL_PACE, _MOST_ROUNDS_TO_TELL):
+        if len(gaps) < self._warm_up_rounds:
             return False
         n_recent = len(gaps) // 2
         fall_per_round = np.log(gaps[-1 - n_recent] / gaps[-1]) / n_recent

@@ -68,17 +68,18 @@ class SmoothNewton:
             self.centre = np.asarray(X.mean(axis=0, dtype=float))
             self.X = dense(X) - self.centre
 
-    def is_too_long(self, W: Array, b: Array) -> bool:
-        """Return whether zero is the better start. Long weights leave no curvature to steer by."""
-        V = np.vstack([W, b + self.centre @ W])
-        scores = self._scores(V)
-        return self._objective(_SHORTER * V, _SHORTER * scores) < self._objective(V, scores)
+    def solve(self, W: Array, b: Array, tol: float, *, may_restart: bool) -> tuple[Array, Array, Array]:
+        """Return the multipliers, weights and intercepts.
 
-    def solve(self, W: Array, b: Array, tol: float) -> tuple[Array, Array, Array]:
-        """Return the multipliers, weights and intercepts."""
+        If it may restart, it drops a start that is too long for zero, since long weights leave no curvature.
+        """
         V = np.vstack([W, b + self.centre @ W])
         scores = self._scores(V)
         value = self._objective(V, scores)
+        if may_restart and self._objective(_SHORTER * V, _SHORTER * scores) < value:
+            V = np.zeros_like(V)
+            scores = np.zeros_like(scores)
+            value = self._objective(V, scores)
         goal = tol * (_FINE_SHARE if self.is_exact else _ROUGH_SHARE)
         last_error = np.inf
         for n_steps in range(_MAX_STEPS + 1):

@@ -151,10 +151,8 @@ def choose_solver(working_set: WorkingSet) -> Callable[[WorkingSet], _Solved]:
 def _by_smooth_newton(rows: WorkingSet) -> _Solved:
     loss = cast(SmoothLoss, rows.problem.loss)
     newton = SmoothNewton(loss, rows.X, rows.y[:, 0], rows.costs[:, 0], rows.budget)
-    start = rows.weights, rows.intercepts
-    if not rows.follows_a_solve and newton.is_too_long(*start):
-        start = 0 * rows.weights, 0 * rows.intercepts
-    return _Solved("newton", *newton.solve(*start, rows.tol))
+    solution = newton.solve(rows.weights, rows.intercepts, rows.tol, may_restart=not rows.follows_a_solve)
+    return _Solved("newton", *solution)
 
 
 def _by_dual_descent(rows: WorkingSet) -> _Solved:
