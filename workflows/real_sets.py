@@ -21,12 +21,13 @@ class RealSet(NamedTuple):
     def name(self) -> str:
         return Path(self.file).name.partition(".")[0]
 
-    def load(self, folder: Path, store: Path | None = None) -> Dataset:
+    def load(self, folder: Path) -> Dataset:
         source = folder / self.file
         with warnings.catch_warnings(action="ignore"):
             if source.suffix == ".npz":
-                return ingest(np.load(source)["X"], store, y=np.load(source)["y"])
-            return ingest(source, store, **self.options)
+                with np.load(source) as arrays:
+                    return ingest(arrays["X"], y=arrays["y"])
+            return ingest(source, **self.options)
 
 
 def _table(label: str, drop: str = "", categorical: str = "", **others: Any) -> dict[str, Any]:

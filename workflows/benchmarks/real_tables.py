@@ -28,7 +28,8 @@ def _fits_to(real_set: RealSet) -> list[_Fit]:
     forms = {"raw": raw, "standard": Scaler("standard").fit_transform(raw)}
     fits = []
     for form, kind, C in product(forms, (SamplingSVC, LogisticRegression), _COSTS):
-        seconds, model = best_time(partial(kind(C, max_time=_MOST_SECONDS, random_state=0).fit, forms[form]), 1)
+        estimator = kind(C, max_time=_MOST_SECONDS, random_state=0)
+        seconds, model = best_time(partial(estimator.fit, forms[form]), 1)
         remark = f"{len(model.history_)} rounds, gap {model.duality_gap_:.0e}"
         report(f"{real_set.name}, {form}, {kind.__name__}, C = {C}", seconds, remark=remark)
         fits.append(_Fit(C, seconds, model.converged_))
