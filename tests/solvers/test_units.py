@@ -124,7 +124,7 @@ def test_the_linear_svm_converges_beside_noise_in_huge_units(unit, shape, C):
 def test_an_svm_that_rounding_keeps_from_converging_ends_and_says_so():
     X, y = blobs(60, 2)
     with pytest.warns(ConvergenceWarning, match="Scale the features"):
-        assert len(SamplingSVC().fit(X * 1e20, y).history_) < 15
+        assert len(SamplingSVC().fit(X * 1e20, y).history_) < 10
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
