@@ -1,12 +1,13 @@
 """Learning from held-out rows which rows to leave unassigned.
 
-A row of a class that training never saw tends to get a low top score. What else gives it away depends on the rows.
+A row of a class that training never saw tends to get a low top score, so most of the share goes to a plain cut of that.
+A cut finds less with each further row that it costs, so this part alone finds at least its share of what the whole
+would. The rest goes to a second sign, which depends on the rows.
 
-- In dense rows, such as images, it has unusual values in the same columns. Its scores then lie far from those that are
-  typical of its predicted class, and both signs are measured against the rows of that class. That can mislead, as
-  on embeddings of text, so most of the share is spent on a plain cut of the top score, and only the rest on these.
+- In dense rows, such as images, a new class has unusual values in the same columns. Its scores then lie far from those
+  that are typical of its predicted class.
 - In very sparse rows, such as text, it has other columns, whose weights are zero. Its scores shrink towards the middle
-  and look no odder than others. So the top score alone is cut, with an allowance for the low scores of rare classes.
+  and look no odder than others. So the sign is a top score that is low for a class of that size.
 """
 
 from collections.abc import Sequence
@@ -31,8 +32,8 @@ from rpdask.validation.tallies import sample_scores, sampled
 MAX_CLASSES = 2048  # the model gets two square matrices of this size, and each row a product with one
 # Of the score and the distance. On images, speech and cells, this found the most rows of a withheld class.
 _SIGNS = np.array([1.0, -0.7])
-# Of the share. On eleven dense sets, the result was then at most 9 points below a plain cut, and kept most of its lead.
-_FOR_THE_PLAIN_CUT = 0.7
+# Of the share. More loses the second sign's lead on images, and less falls behind a plain cut on embeddings of text.
+_FOR_THE_PLAIN_CUT = 0.8
 _VERY_SPARSE = 0.02  # of the values are not zero, or fewer. Text has far fewer, and single cells have more.
 _SAMPLED_ROWS = 64  # to tell that
 _PRIOR_FOR_MEANS = 3  # in rows, with the next: a rare class is taken to be like the others
@@ -123,12 +124,10 @@ def _without_each_part(rejecting: Rejecting, held: HeldScores) -> tuple[list[Rej
 
 def _cut(rejection: Rejection, rejecting: Rejecting, held: HeldScores, likeness: Array) -> Rejection:
     """Set the cuts, so that together they reject the share of these rows."""
-    if rejecting.by_pattern:
-        least_score = _quantile(held.top, held.weights, _FOR_THE_PLAIN_CUT * rejecting.share)
-        likeness = np.where(held.top < least_score, likeness.min(), likeness)
-        rejection = replace(rejection, least_score=least_score)
+    least_score = _quantile(held.top, held.weights, _FOR_THE_PLAIN_CUT * rejecting.share)
+    likeness = np.where(held.top < least_score, likeness.min(), likeness)
     least_likeness = _quantile(likeness, held.weights, rejecting.share)
-    return replace(rejection, weights=rejection.weights - [0, 0, least_likeness])
+    return replace(rejection, weights=rejection.weights - [0, 0, least_likeness], least_score=least_score)
 
 
 def _quantile(values: Array, weights: Array, share: float) -> float:
