@@ -39,6 +39,8 @@ SCALERS = ("standard", "maxabs", "l2", "tfidf", "lognorm", "log")
 LOGGING_SCALERS = ("tfidf", "lognorm", "log")
 _INDICATOR_ROUNDING = 1e-6  # of the moments of float32 rows
 _SAMPLED_ROWS = 1000
+_MEAN_OF_A_RARE_WORD = 0.1  # for each row. Standardising would multiply its counts by three or more.
+_SMALLEST_VOCABULARY = 20  # a table seldom has as many rare counts
 _ROUNDING = 1e-13  # a spread below this share of a column's mean is none
 _WIDEST_CENTRED_SPARSE = 2**16  # a dense block of wider rows would hold too few to be worth a task
 _Summarise = Callable[[Iterator[Block]], Any]
@@ -118,7 +120,22 @@ def _number_columns(moments: ColumnMoments, data: Rows) -> Array:
         fills = np.array([column.fill for column in suspects], cells.dtype)
         is_indicator = ((cells == 0) | (cells == 1) | (cells == fills)).all(axis=0) & (cells == 1).any(axis=0)
         numbers[features] = ~is_indicator
-    return numbers
+    return numbers & ~_word_counts(numbers, means, data)
+
+
+def _word_counts(numbers: Array, means: Array, data: Rows) -> Array:
+    """Return a mask of the number columns that count words. Most of a vocabulary is rare, and that gives it away."""
+    rare = numbers & (means > 0) & (means < _MEAN_OF_A_RARE_WORD)
+    if np.count_nonzero(rare) <= max(_SMALLEST_VOCABULARY, np.count_nonzero(numbers) / 2):
+        return np.zeros_like(numbers)
+    cells = sp.csr_array(take_sample(data, _SAMPLED_ROWS).X)
+    is_count = (cells.data >= 0) & (cells.data == np.rint(cells.data))
+    if np.count_nonzero(is_count) <= cells.nnz / 2:
+        return np.zeros_like(numbers)
+    counts = np.abs(means) < 1
+    counts[cells.indices[cells.data == 1]] = True  # a common word, unlike a price or a year
+    counts[cells.indices[~is_count]] = False
+    return counts
 
 
 def _is_of_kind(kind: type[Column], data: Rows) -> Array:

@@ -74,6 +74,20 @@ def test_sparse_rows_are_centred_unless_that_fills_many_columns():
     assert np.flatnonzero(Scaler().fit(wide).mean_).tolist() == [2000]
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_word_counts_in_a_matrix_stay_as_they_are_and_numbers_beside_them_do_not(form):
+    rng = np.random.default_rng(0)
+    words = rng.poisson(5 / np.arange(1, 601), (3000, 600)) * rng.geometric(0.7, (3000, 600))
+    numbers = np.column_stack([rng.integers(18, 90, 3000), rng.random(3000) / 20])
+    scaled = sp.csr_array(Scaler().fit_transform(form(np.hstack([words, numbers])))).toarray()
+    np.testing.assert_array_equal(scaled[:, :600], words)
+    np.testing.assert_allclose(scaled[:, 600:], StandardScaler().fit_transform(numbers), atol=1e-9)
+
+    logged = np.log1p(words)
+    scaled = sp.csr_array(Scaler().fit_transform(form(logged))).toarray()
+    np.testing.assert_allclose(scaled.std(axis=0), 1)
+
+
 def test_float32_far_from_zero_and_constant_columns(small_partitions):
     X = np.column_stack([COUNTS + 1e6, np.full(50, 0.1)]).astype(np.float32)
     np.testing.assert_allclose(
