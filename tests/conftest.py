@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from rpdask.cli.app import main
 from rpdask.engine import partitions
+from rpdask.estimators import classifier
 from rpdask.native import matrices
 from rpdask.store import writer
 from rpdask.store.reader import Store
@@ -69,7 +70,13 @@ def small_chunks(monkeypatch, small_partitions):
 
 
 @pytest.fixture
-def rows_read(monkeypatch):
+def no_baseline_check(monkeypatch):
+    """It follows a fit, on a sample that is all of a small store."""
+    monkeypatch.setattr(classifier, "warn_if_no_better", lambda *_: None)
+
+
+@pytest.fixture
+def rows_read(monkeypatch, no_baseline_check):
     """From any store, by this process."""
     counts, blocks = [], Store.blocks
     monkeypatch.setattr(Store, "blocks", lambda own, a, b, *more: counts.append(b - a) or blocks(own, a, b, *more))

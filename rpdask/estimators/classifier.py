@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
-from rpdask.datasets.inputs import is_lazy
+from rpdask.datasets.inputs import is_dask
 from rpdask.datasets.subsets import labelled_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
 from rpdask.encoding.schema import NO_SCHEMA
@@ -90,7 +90,7 @@ class Classifier(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from X and its labels. A row of weight 3 counts as three rows. A `Dataset` brings its own of both."""
         train = fit_together([self], X, y, sample_weight)
-        if not is_lazy(X):  # or the check would cost another reading
+        if not is_dask(X):  # whose chunks may be costly to compute again
             warn_if_no_better(self._fitted.model, train)
         return self
 

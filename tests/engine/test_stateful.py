@@ -113,7 +113,7 @@ def test_rounds_read_nothing_once_the_active_rows_fit(tmp_path, small_partitions
 
 
 def test_what_the_driver_sends_and_gets_in_a_round_does_not_grow_with_the_rows(
-    on_cluster, tmp_path, small_partitions, monkeypatch
+    on_cluster, tmp_path, small_partitions, monkeypatch, no_baseline_check
 ):
     sizes = []
     run_graph = graph.run_graph

@@ -157,14 +157,16 @@ def test_rejection_is_near_a_plain_cut_where_new_rows_only_lack_the_known_signs(
     rejected = model.predict(X[6000:]) == "unassigned"
     top = model.decision_function(X[6000:]).max(axis=1)
     plain = top < np.quantile(top[~new], rejected[~new].mean())
-    assert rejected[new].mean() > 0.6 * plain[new].mean() > 0.1
+    assert rejected[new].mean() > 0.75 * plain[new].mean() > 0.1
 
 
-def test_a_fit_that_only_guesses_says_so_unless_a_threshold_mends_it():
+def test_a_fit_that_only_guesses_says_so_unless_a_threshold_mends_it(tmp_path):
     X, y = blobs(3000, 4, 2)
     X, y = (values[(y == 0) | (np.arange(3000) < 400)] for values in (X, y))
     with pytest.warns(UserWarning, match="Even on its training rows.*scores do rank"):
         LogisticRegression(C=1e-6).fit(X, y)
+    with pytest.warns(UserWarning, match="Even on its training rows.*scores do rank"):
+        LogisticRegression(C=1e-6).fit(rpdask.ingest(X, tmp_path / "store", y=y))
     assert fit_and_validate(LogisticRegression(C=1e-6), X, y, threshold="f1").verdict is None
 
 
