@@ -16,8 +16,7 @@ from typer import Argument, Option
 import rpdask
 from rpdask.cli.commands import COMMANDS, GROUPS, Command, DemoCommand
 from rpdask.cli.display import message_of, showing_progress
-from rpdask.cli.flags import with_flags
-from rpdask.cli.options import ClusterOptions, switch, unflatten
+from rpdask.cli.options import ClusterOptions, switch, unflatten, with_flags
 from rpdask.errors import InputError, UnmetRequirement
 from rpdask.presenting import printable
 

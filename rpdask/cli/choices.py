@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from rpdask.cli.flags import flag_of
-from rpdask.cli.options import Choices
+from rpdask.cli.options import Choices, flag_of
 from rpdask.datasets.alignment import labelled_like
 from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.subsets import rows_with_targets

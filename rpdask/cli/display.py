@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from rpdask.cli.flags import with_flags
+from rpdask.cli.options import with_flags
 from rpdask.presenting import readable
 
 if TYPE_CHECKING:

@@ -1,11 +1,13 @@
-"""The options that commands share.
+"""The options that commands share, and their flags in messages, which name Python's arguments as `name`.
 
 A command is a dataclass, whose fields are its flags. A field may itself be a dataclass: a group of flags, such as
 `ReadOptions`. The command line and job files see no groups, only the flat list of all their fields.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from inspect import Parameter, signature
 from typing import Annotated, Any
 
@@ -26,6 +28,23 @@ _DEFAULT_IF_EMPTY = ("method", "scale", "kernel", "projection", "feature_kind") 
 
 Choices = dict[str, Any]
 """The values of the model's flags that were given, by the name of their field. A comma list is a list."""
+
+# Where the command's way to ask for something is not just the argument's name.
+_PHRASES = {
+    "`by` and `last`": "--holdout-by and --holdout-last",
+    "`class_weight='balanced'`": "--balanced",
+    "Dask's `temporary-directory`": "--scratch",
+    "`LogisticRegression`": "--method logistic",
+    "`missing='zero'` of predict_table or Dataset.align": "--missing-features zero",
+    "`n_components`": "--k",
+    "`RandomFeatures`": "--random-features",
+    "`Scaler('standard')`": "--scale standard",
+    "Save a transformer": "Use project --save",
+}
+_PHRASE = "|".join(map(re.escape, _PHRASES))
+_ARGUMENT = r"`(?:rpdask\.)?(?P<name>[\w-]+)(?:='?(?P<value>[^`']*)'?)?`"
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)"""  # a user's text, which stays as it is
+_PATTERN = re.compile(f"{_QUOTED}|{_PHRASE}|{_ARGUMENT}")
 
 
 def option(text: str, panel: str, *names: str, metavar: str | None = None) -> OptionInfo:
@@ -171,3 +190,28 @@ def _parse_number(name: str, text: str) -> float | str:
         return word  # for the estimator to check
     numbers = "whole numbers" if _COMMA_LISTS[name] is int else "numbers"
     raise InputError(f"--{name} takes {numbers}, with commas between them; got {text!r}.")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def with_flags(message: str) -> str:
+    """Return the message with flags in place of arguments. Anything else in backticks is left as it is."""
+    return _PATTERN.sub(_translate, message)
+
+
+def _translate(match: re.Match[str]) -> str:
+    if not match["name"]:
+        return _PHRASES.get(match[0], match[0])
+    flag = flag_of(match["name"])
+    if flag not in _all_flags():
+        return match[0]
+    return flag if match["value"] in (None, "True") else f"{flag} {match['value']}"
+
+
+@cache
+def _all_flags() -> set[str]:
+    from rpdask.cli.commands import COMMANDS  # which import this module
+
+    return {flag_of(name) for command in COMMANDS.values() for name in command.parameters()}

@@ -1,4 +1,7 @@
-"""Listing source files, and telling their formats apart by content, since names say little."""
+"""Listing source files, and telling their formats apart by content, since names say little.
+
+A format that rpdask does not read is named, or it would be misread or get a puzzling message.
+"""
 
 import json
 import re
@@ -13,6 +16,7 @@ from itertools import takewhile
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 from rpdask.encoding.alignment import alignment
 from rpdask.encoding.names import natural_order
@@ -20,7 +24,6 @@ from rpdask.engine.pieces import Sizes, spill_features, spilled_pieces
 from rpdask.errors import InputError, extra, not_found
 from rpdask.native.jit import Matrix
 from rpdask.native.matrices import as_block, float_type, joint_type, slice_rows, stack_vectors
-from rpdask.readers.foreign import refuse_foreign_binary, refuse_foreign_text
 from rpdask.readers.matrices.anndata import OPTIONS, is_10x, read_10x, read_anndata_zarr, read_hdf5, read_zarr_array
 from rpdask.readers.matrices.arrays import MatrixFile, Stream
 from rpdask.readers.matrices.mtx import read_matrix_market
@@ -48,6 +51,22 @@ _BESIDE_PARTS = re.compile(
 _JSON_START = re.compile(r'(\s*(#|//|\x60{3}).*\n)*\s*(\[\s*)?\{\s*("([^"\\]|\\.)*"\s*:|\}\s*\n)')
 # Tables that keep overwritten and deleted rows in their files, and only a log says which count.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+_WORKBOOK = "a spreadsheet's workbook, as Excel writes. Save its sheet as CSV"
+_SIGNATURES = {
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"FEA1": "Feather of version 1. Write it anew with today's Feather, or as Parquet",
+    b"Obj\x01": "Avro. Write it as Parquet",
+    b"SQLite format 3": "a SQLite database. Export its table as CSV or Parquet",
+}
+_SHEETS = "xl/workbook.xml", "xl/workbook.bin", "content.xml"  # in the zip files of Excel and of OpenDocument
+_ARFF = re.compile(r"(\s*%.*\n)*\s*@relation\s", re.IGNORECASE)
+_FASTTEXT = re.compile(r"__label__[^\s,;]+ ")
+# A label, perhaps with a weight and a tag, and then a bar before a namespace, several words or a feature's value.
+_VOWPAL_WABBIT = re.compile(
+    r"(-?[\d.][\d.:,]*)?( [\d.]+){0,2}( ?'[^\s|]*| [^\s|]*)" r"\|(\w\S* +\S| +[^\s|]+(:[-\d.]| [^\s|]))"
+)
+_HEAD_BYTES = 2**14
 
 
 def _mapped(steps: Steps, X: Matrix) -> Matrix:
@@ -274,3 +293,26 @@ def common_root(sources: Sequence[Source]) -> Location:
     """Return the folder that holds all that was given, or the one source itself."""
     levels = zip(*(spelt(_fixed_part(source)).split("/") for source in sources), strict=False)
     return locate("/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/")
+
+
+def refuse_foreign_binary(path: Source) -> None:
+    with path.open("rb") as file:
+        start = file.read(max(map(len, _SIGNATURES)))
+        if start.startswith(b"PK"):
+            with suppress(BadZipFile):
+                if not set(ZipFile(file).namelist()).isdisjoint(_SHEETS):
+                    raise InputError(f"It is {_WORKBOOK}.")
+    for signature, what in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise InputError(f"It is {what}.")
+
+
+def refuse_foreign_text(path: Source) -> None:
+    head = head_of(path, _HEAD_BYTES)
+    lines = [line for line in head.split("\n") if line.strip()] or [""]
+    if _ARFF.match(head):
+        raise InputError("It is ARFF, the format of Weka. Save it as CSV.")
+    if all(map(_FASTTEXT.match, lines)):
+        raise InputError("It is in fastText's format. Write a CSV or JSONL file with the labels and the text apart.")
+    if all(map(_VOWPAL_WABBIT.match, lines)):
+        raise InputError("It is in Vowpal Wabbit's format. Write svmlight or CSV. If it is a table, give `separator`.")

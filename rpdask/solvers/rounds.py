@@ -1,6 +1,7 @@
-"""When an iterative fit must stop, the record of its rounds, and their checkpoints."""
+"""When an iterative fit or one of its solves must stop, the record of its rounds, and their checkpoints."""
 
 from dataclasses import dataclass, field
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,8 @@ _FEWEST_TIED = 3
 _TIED_SHARE = 0.1  # of a side's rows. By chance, a few per cent lie so near the other margin.
 _PATIENCE = 40  # rounds without progress: sampled working sets may miss the rows that matter for a while
 _PROGRESS = 0.01  # of the tolerance: at that pace, the rounds would not end
+
+OPERATIONS_PER_ENTRY = 30  # a dense product or factorisation does so many while a product with a vector reads one entry
 
 
 def tie_width(gap: float) -> float:
@@ -128,3 +131,21 @@ class Rounds:
         return self._spent() or (
             len(bounds) > patience and np.allclose(bounds[-1], bounds[-patience], _PROGRESS * self.tol, 0)
         )
+
+
+@dataclass
+class Budget:
+    """When it is spent, a solver returns what it has. Work is counted, so that a fit without a deadline repeats."""
+
+    deadline: float = inf
+    """On the monotonic clock."""
+    n_entries: float = inf
+    """That may be read."""
+    n_spent: float = 0.0
+
+    def spend(self, n_entries: float) -> None:
+        self.n_spent += n_entries
+
+    @property
+    def is_spent(self) -> bool:
+        return self.n_spent > self.n_entries or monotonic() > self.deadline

@@ -12,7 +12,7 @@ import pytest
 
 import rpdask
 from rpdask.cli.commands import COMMANDS, IngestCommand
-from rpdask.cli.flags import flag_of, with_flags
+from rpdask.cli.options import flag_of, with_flags
 from rpdask.readers.options import Options
 from rpdask.runtime import progress
 

@@ -15,7 +15,7 @@ from rpdask.runtime.spill import Spilled
 from rpdask.solvers import rounds
 from rpdask.solvers.kernel_svm import smo
 from rpdask.solvers.linear import driver as linear_svm
-from rpdask.solvers.linear.working_set import budget, solve
+from rpdask.solvers.linear.working_set import solve
 from rpdask.store.manifest import FORMAT_VERSIONS
 from tests.samples import blobs, svm_objective, texts
 
@@ -92,7 +92,7 @@ def test_a_checkpoint_that_does_not_fit_is_not_used(rpdask, notes, change, recwa
 def test_max_time_ends_a_fit_in_time_with_a_useful_model(monkeypatch, kernel, make):
     """The clock advances by a second whenever it is read, which every step of a solver does."""
     clock, (X, y) = itertools.count(), make(3000)
-    for module in rounds, linear_svm, solve, budget, smo:
+    for module in rounds, linear_svm, solve, smo:
         monkeypatch.setattr(module, "monotonic", lambda: next(clock))
     with pytest.warns(ConvergenceWarning):
         model = SamplingSVC(100, kernel=kernel, tol=1e-12, max_time=25, working_set_size=1000, random_state=0).fit(X, y)

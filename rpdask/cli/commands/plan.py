@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import rpdask
 from rpdask.cli.commands.base import DataCommand
 from rpdask.cli.display import Facts, show_facts, show_table
-from rpdask.cli.flags import flag_of
-from rpdask.cli.options import WRITTEN, Json, Overwrite, Scale, Seed, option
+from rpdask.cli.options import WRITTEN, Json, Overwrite, Scale, Seed, flag_of, option
 from rpdask.errors import check_suffix
 
 if TYPE_CHECKING:

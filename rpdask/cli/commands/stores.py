@@ -10,7 +10,6 @@ from typer import Argument
 import rpdask
 from rpdask.cli.commands.base import Command, DataCommand, OutputKind
 from rpdask.cli.display import Facts, show_facts
-from rpdask.cli.flags import flag_of
 from rpdask.cli.options import (
     PROJECTION_HELP,
     READ,
@@ -21,6 +20,7 @@ from rpdask.cli.options import (
     ReadOptions,
     Scale,
     Seed,
+    flag_of,
     given,
     option,
     parse_choices,

@@ -17,9 +17,15 @@ from pyarrow import csv as arrow_csv
 
 from rpdask.errors import InputError
 from rpdask.readers.options import Reading
-from rpdask.readers.tables.csv_layout import CsvLayout, sniff_layout, without_padding
+from rpdask.readers.tables.csv_layout import (
+    CsvLayout,
+    QuoteInDoubt,
+    WholeRows,
+    sniff_layout,
+    whole_rows,
+    without_padding,
+)
 from rpdask.readers.tables.frames import ColumnRequest, Frame, Misjudged, check_names, join_frames
-from rpdask.readers.tables.quoting import QuoteInDoubt, WholeRows, whole_rows
 from rpdask.readers.text import TextRange, split_file
 from rpdask.store.remote_sources import Source, of_each
 

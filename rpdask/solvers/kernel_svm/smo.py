@@ -19,9 +19,9 @@ from scipy import linalg
 
 from rpdask.native.jit import TINY, Array, compiled, inlined
 from rpdask.native.products import weighted_sum
-from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.hinge_newton import HingeNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem, effective_costs
+from rpdask.solvers.rounds import Budget
 
 _BASE_STEPS = 20_000  # the budget, with the next
 _STEPS_PER_ROW = 60  # a well-conditioned problem needs a few; more mean that SMO has stalled

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.newton_system import (
     NO_OUTERS,
     HeadPreconditioner,
@@ -12,6 +11,7 @@ from rpdask.solvers.linear.working_set.newton_system import (
     conjugate_gradients,
     curvature_times,
 )
+from rpdask.solvers.rounds import Budget
 
 FORMS = [np.asarray, sp.csr_array]
 

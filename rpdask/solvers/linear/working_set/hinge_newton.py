@@ -17,7 +17,6 @@ import numpy as np
 
 from rpdask.native.jit import Array, Matrix, compiled_sums
 from rpdask.native.products import dots, weighted_sum
-from rpdask.solvers.linear.working_set.budget import OPERATIONS_PER_ENTRY
 from rpdask.solvers.linear.working_set.newton_system import (
     NO_OUTERS,
     HeadPreconditioner,
@@ -32,6 +31,7 @@ from rpdask.solvers.linear.working_set.newton_system import (
     solve_factored,
 )
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
+from rpdask.solvers.rounds import OPERATIONS_PER_ENTRY
 
 # The method of multipliers:
 _MAX_ANCHORS = 40  # with the next: a guard against a cycle of rounding. A problem needs a few.

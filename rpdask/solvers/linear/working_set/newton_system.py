@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, issparse
 from rpdask.native.jit import Array, Matrix, row_by_row
 from rpdask.native.matrices import csr
 from rpdask.native.products import Operand, operand
-from rpdask.solvers.linear.working_set.budget import Budget
+from rpdask.solvers.rounds import Budget
 from rpdask.stats.columns import column_moments
 
 NO_OUTERS = np.empty((0, 0))

@@ -13,7 +13,6 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix
 from rpdask.solvers.linear.losses import SmoothLoss
-from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.newton_system import (
     HeadPreconditioner,
     add_products,
@@ -27,6 +26,7 @@ from rpdask.solvers.linear.working_set.newton_system import (
     offsets,
     solve_factored,
 )
+from rpdask.solvers.rounds import Budget
 
 _MOST_OPERATIONS = 2e9  # of a step that forms the Hessian, or a twentieth of a second
 _MOST_UNKNOWNS = 1000

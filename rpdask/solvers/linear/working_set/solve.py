@@ -16,12 +16,12 @@ from rpdask.native.random import uniforms
 from rpdask.solvers.linear.losses import SmoothLoss, signs_of
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.state import SolverState
-from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.compaction import compacted
 from rpdask.solvers.linear.working_set.dual_descent import descend
 from rpdask.solvers.linear.working_set.hinge_newton import MAX_FACTORED, HingeNewton
 from rpdask.solvers.linear.working_set.smooth_newton import SmoothNewton
 from rpdask.solvers.linear.working_set.subproblem import Solution, Subproblem
+from rpdask.solvers.rounds import Budget
 
 ALWAYS_NEWTON = 256  # up to this rank, a Newton step costs less than the sweeps that it saves
 _HIGH_COST = 300  # times a row's squared length. Beyond it, descent on dense rows rarely ends in its time.

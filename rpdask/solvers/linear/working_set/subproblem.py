@@ -14,8 +14,8 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.native.products import dots, squared_norms, weighted_sum
-from rpdask.solvers.linear.working_set.budget import Budget
 from rpdask.solvers.linear.working_set.newton_system import offsets
+from rpdask.solvers.rounds import Budget
 from rpdask.stats.columns import column_moments
 
 _DENSE_ENOUGH = 0.05  # of the entries. Sparser rows lie near zero already, and are multiplied as they are.
