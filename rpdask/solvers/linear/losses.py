@@ -2,7 +2,7 @@
 
 To add one, write a NamedTuple with the methods of `Loss` under `@compiled_loss`, and give the class to `LinearModel`.
 It must be in this folder, since the cache of compiled code notices no change elsewhere. If it has a second derivative,
-also write the methods of `SmoothLoss`, so that small problems get Newton's method.
+even piecewise, also write the methods of `SmoothLoss`, so that small problems get Newton's method.
 
 A row's multiplier at the optimum is ``beta = -cost * loss'(score)``. With the convex conjugate ``loss*``, its term of
 the dual is ``-cost * loss*(-beta / cost)``. A cost is positive, and infinite only for the hinge.
@@ -69,7 +69,8 @@ class Loss(Protocol):
         """Write to ``new_beta`` the ``beta + d`` that maximises ``dual_term(beta + d) - d score - step_norm d^2 / 2``.
 
         ``step_norm`` is the row's squared norm times its step size.
-        Return about the row's share of the duality gap before the step, and its violation.
+        Return about the row's share of the duality gap before the step, ``cost * loss - dual_term + beta * score``, and
+        its violation.
         """
 
     def objective_terms(
@@ -84,7 +85,10 @@ class SmoothLoss(Loss, Protocol):
         """Return each row's loss, without its cost. Here the batch is one problem, and ``y`` and ``costs`` vectors."""
 
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
-        """Return each row's Hessian times its cost: its diagonal, and for a softmax v of the rest, ``-v v'``."""
+        """Return each row's Hessian times its cost: its diagonal, and for a softmax v of the rest, ``-v v'``.
+
+        Both are rows by columns. Any other loss has an empty v.
+        """
 
 
 @by_type
