@@ -99,7 +99,7 @@ def visit_shuffled(
 
 
 def _size_of_state(state: RowState) -> int:
-    return sum(values.nbytes for values in state.values())
+    return sum(map(size_of, state.values()))
 
 
 def _read(source: BlockSource) -> Iterator[tuple[Block, int]]:

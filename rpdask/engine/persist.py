@@ -22,6 +22,8 @@ from rpdask.runtime.memory import sample_memory, spare_memory, task_working_set_
 from rpdask.runtime.spill import scratch_folder
 
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
+_SHARE_FOR_SAMPLES = 0.45  # of the spare memory. No working set or cache is held beside them.
+_WORKERS_SHARE_FOR_SAMPLES = 1 / 3  # Dask spills from 70% of a worker's limit on
 _FEWEST_HELD = 64  # rows. With fewer, a working set would hardly move.
 _BYTES_BESIDE_A_ROW = 64  # its multiplier, cost, sign, score and the like
 _BYTES_PER_SCORE = 32  # likewise, for each further class of a softmax
@@ -29,6 +31,17 @@ _BYTES_PER_SCORE = 32  # likewise, for each further class of a softmax
 
 def room() -> float:
     return _SHARE_OF_SPARE * spare_memory()
+
+
+def room_for_samples(model_bytes: float) -> float:
+    """Return the bytes of sampled rows that may stay in memory, beside a solver's copies of its model."""
+    share = _SHARE_FOR_SAMPLES if on_threads() else _WORKERS_SHARE_FOR_SAMPLES
+    return share * spare_memory() - model_bytes
+
+
+def room_beside(model_bytes: float) -> float:
+    """Return the bytes of rows that may stay in memory if all do not fit, beside copies and working sets."""
+    return min(room(), room_for_samples(model_bytes))
 
 
 class Storage(Enum):
@@ -91,10 +104,14 @@ def cache_bytes(data: Rows, wanted: float) -> float:
 
 
 def _most_bytes(data: Rows) -> float:
+    return data.n_rows * most_row_bytes(data)
+
+
+def most_row_bytes(data: Rows) -> float:
     """A sparse Dask array does not tell its size. At worst it stores every entry, each with its column."""
     is_unknown = data.sparse and data.features.row_bytes is None
     index_bytes = data.n_features * np.dtype(np.int64).itemsize if is_unknown else 0
-    return data.n_rows * (data.row_bytes + index_bytes)
+    return data.row_bytes + index_bytes
 
 
 def _partitioning(data: Rows) -> Partitioning:

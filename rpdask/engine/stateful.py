@@ -6,10 +6,13 @@ starts empty again, and the pass raises `Lost`.
 Shards that descend on their own rows would each approach their own optimum, so they can *exchange* rows. Within one
 process, all are assigned anew in every pass. Between workers only a third are, each back and forth between two shards
 that both hold it.
+
+A block's state may instead be a *sample* of its rows. That stays in memory and on its worker, and passes over the
+samples alone read nothing.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count, cycle
@@ -21,18 +24,18 @@ import numpy as np
 
 from rpdask.engine.buffers import BlockCache, BlockSlot, BlockSource, BufferPolicy, RowState, ShardBlock, visit_shuffled
 from rpdask.engine.partitions import Partition, Partitioning
-from rpdask.engine.persist import Storage, room, storage_for
+from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
-from rpdask.native.random import distinct, stream
+from rpdask.native.random import distinct, stream, uniforms
 from rpdask.runtime.graph import Node, TaskGraph, Worker, call, is_held, literal, on_threads, send, thread_workers
 from rpdask.runtime.memory import task_memory
 from rpdask.runtime.spill import Spilled
 from rpdask.runtime.workers import Lost
 
-__all__ = ["GatherPass", "Lost", "ShardPass", "Shards"]
+__all__ = ["GatherPass", "Lost", "SamplePass", "ShardPass", "Shards"]
 
 Work = TypeVar("Work")
 GroupState = dict[int, list[BlockSlot]]
@@ -40,7 +43,7 @@ GroupState = dict[int, list[BlockSlot]]
 
 _PARTITIONS_PER_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
 _FEWEST_PARTITIONS_PER_SHARD = 2  # with one, there would be nothing to exchange
-_GROUPS_PER_SHARD = 16  # within one process: enough to even out the shards' loads
+_GROUPS_PER_SHARD = 16  # enough to even out the shards' loads, and to fill the room with some of them
 _GROUP_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
 _GROUPS_PER_TASK = 64  # so that a long pass shows progress
 _COMPUTED_PARTITIONS_PER_TASK = 2  # a task holds all the chunks of a Dask array that it was given
@@ -48,6 +51,7 @@ _STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask woul
 _COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again for rows on their way to a solver
 _BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
 _BUFFER_SHARE = 1 / 3  # of the room: blocks are also on their way, and the allocator keeps some
+_FEWEST_SPREAD_PARTITIONS = 24  # so that they meet most classes or periods of sorted rows
 _MOST_LOSSES = 4  # in a row. Then it is the pass that kills the workers.
 
 
@@ -57,6 +61,10 @@ class ShardPass(ABC, Generic[Work]):
     name: str
     all_rows = True
     """If not, blocks may hold only their active rows."""
+    partitions: Container[int] | None = None
+    """Those to read, from `Shards.spread`, if not all."""
+    has_samples = False
+    """Whether the state is a sample of the rows."""
 
     def active_rows(self, state: RowState) -> Array:
         """Return a mask of the rows that most passes need, or an empty one if that is not known."""
@@ -71,6 +79,18 @@ class ShardPass(ABC, Generic[Work]):
     def end(self, work: Work) -> Any:
         """Return the shard's result."""
         return work
+
+
+class SamplePass(ShardPass[Work]):
+    """A pass over the samples that an earlier one drew."""
+
+    has_samples = True
+
+    @abstractmethod
+    def visit_samples(self, work: Work, samples: list[RowState]) -> None: ...
+
+    def visit(self, work: Work, blocks: list[ShardBlock]) -> None:
+        raise TypeError("It reads no rows.")
 
 
 class _Gathered(NamedTuple):
@@ -141,12 +161,18 @@ def _permutation(size: int, seed: int, *names: object) -> list[int]:
 class Shards:
     """Rows with their state, in one shard for each thread."""
 
-    def __init__(self, data: Rows, state_bytes: int, seed: int, *, exchange: bool, working_bytes: int = 0) -> None:
-        """The bytes are those of one row. Shards that ``exchange`` rows also keep them at hand, as memory allows."""
+    def __init__(
+        self, data: Rows, state_bytes: int, seed: int, *, exchange: bool, working_bytes: int = 0, model_bytes: int = 0
+    ) -> None:
+        """The first two sizes are those of one row.
+
+        Shards that ``exchange`` rows also keep them at hand, as the memory beside ``model_bytes`` allows.
+        """
         self.data = data
         self.seed = seed
         self._state_bytes = state_bytes
         self._working_bytes = working_bytes
+        self.model_bytes = model_bytes
         self._exchange = exchange
         self._epochs = count()
         self._n_losses = 0
@@ -192,6 +218,24 @@ class Shards:
             self._states = dict(zip(states, held, strict=False))
             return found, held[len(states) :]
 
+    @property
+    def rereads(self) -> bool:
+        """Whether each pass reads the rows anew."""
+        return self._storage in (Storage.SOURCE, Storage.DISK)
+
+    def spread(self, share: float) -> tuple[frozenset[int] | None, float]:
+        """Return evenly spread partitions with at least this share of the rows, and the share that they have.
+
+        They are all, unless leaving some out spares reading the source.
+        """
+        bounds = self._partitioning.partitions
+        n_chosen = max(ceil(share * len(bounds)), _FEWEST_SPREAD_PARTITIONS)
+        if self._storage != Storage.SOURCE or n_chosen >= len(bounds):
+            return None, 1.0
+        offsets = uniforms(stream(self.seed, "spread"), np.arange(n_chosen))
+        chosen = frozenset(((np.arange(n_chosen) + offsets) * len(bounds) / n_chosen).astype(int).tolist())
+        return chosen, sum(bounds[number][1] - bounds[number][0] for number in chosen) / self.data.n_rows
+
     def forget(self) -> None:
         """Start the state anew. The rows stay where they are kept."""
         self._states = {}
@@ -212,12 +256,11 @@ class Shards:
         self._shared_memory = len(set(self._workers)) == 1
 
         self._storage = storage_for(data) if self._exchange else Storage.SOURCE
-        rereads = self._storage in (Storage.SOURCE, Storage.DISK)
         copied_share = 0.0
         buffer_bytes = 0.0
         if self._exchange:
             buffer_bytes = float(np.clip(_BUFFER_SHARE * room() / len(threads), *_BUFFER_BYTES))
-            if rereads:
+            if self.rereads:
                 copied_share = min(1.0, _COPIES_SHARE * room() / (data.n_rows * data.row_bytes))
         spills_state = n_partitions > 1 and data.n_rows * self._state_bytes > _STATE_SHARE * task_memory()
         self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes)
@@ -227,16 +270,24 @@ class Shards:
         if self._storage == Storage.SOURCE and not data.features.folder:
             group_size = 1
             self._groups_per_task = _COMPUTED_PARTITIONS_PER_TASK
-        elif rereads:
+        elif self.rereads:
             partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
             group_size = _GROUP_BYTES / partition_bytes
-        if self._shared_memory:
+        if self._shared_memory or (self._exchange and self.rereads):
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
+        self._n_resident_groups = self._count_resident_groups() if self._exchange else 0
 
         self._sources: dict[tuple[int, Worker], Node] = {}
         self._constant = None
         self.forget()
+
+    def _count_resident_groups(self) -> int:
+        bounds = self._partitioning.partitions
+        n_rows = [sum(bounds[index][1] - bounds[index][0] for index in group.partitions) for group in self._groups]
+        n_copies = [1 if self._shared_memory else len(set(group.shards)) for group in self._groups]
+        sizes = np.multiply(n_rows, n_copies) * most_row_bytes(self.data)
+        return int(np.searchsorted(np.cumsum(sizes), room_beside(self.model_bytes)))
 
     def _count_shards(self, n_threads: int) -> int:
         most = len(self._partitioning.partitions) // (_FEWEST_PARTITIONS_PER_SHARD if self._exchange else 1)
@@ -270,9 +321,11 @@ class Shards:
     ) -> tuple[dict[int, Node], dict[int, Node]]:
         """Add a chain of tasks for each shard. Return each shard's result, and each group's next state."""
         epoch = next(self._epochs)
-        assignment = assign_groups(self._groups, self.count, self._shared_memory, epoch, self.seed)
-        sources = self._source_nodes(tasks, assignment)
-        order = send(_Order(job, self._policy, stream(self.seed, "buffers", epoch)))
+        stays = job.has_samples and not self._shared_memory
+        assignment = assign_groups(self._groups, self.count, self._shared_memory, 0 if stays else epoch, self.seed)
+        sources = {} if isinstance(job, SamplePass) else self._source_nodes(tasks, assignment, job)
+        policy = self._policy._replace(spills_state=False, copied_share=0.0) if job.has_samples else self._policy
+        order = send(_Order(job, policy, stream(self.seed, "buffers", epoch)))
         results: dict[int, Node] = {}
         states = {}
         for shard, groups in enumerate(assignment):
@@ -281,28 +334,40 @@ class Shards:
             for first in range(0, len(groups), self._groups_per_task):
                 batch = groups[first : first + self._groups_per_task]
                 work = results[shard] if first else call(_begin, order, shard, *shared)
-                inputs = [node for group in batch for node in (sources[group], self._states.get(group))]
+                inputs = [node for group in batch for node in (sources.get(group), self._states.get(group))]
                 outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)
                 results[shard] = add("shard", getitem, outputs, 0)
                 for index, group in enumerate(batch, 1):
                     states[group] = add("state", getitem, outputs, index)
         return results, states
 
-    def _source_nodes(self, tasks: TaskGraph, assignment: list[list[int]]) -> dict[int, Node]:
+    def _source_nodes(self, tasks: TaskGraph, assignment: list[list[int]], job: ShardPass[Any]) -> dict[int, Node]:
         """Return a node for each group's partitions. Rows that are to stay on a worker are first read there."""
+        storages = self._storages(job)
+        self._sources = {key: node for key, node in self._sources.items() if storages[key[0]] != Storage.SOURCE}
         wanted = [(group, self._workers[shard]) for shard, groups in enumerate(assignment) for group in groups]
-        if self._storage == Storage.SOURCE:
-            nodes = self._partitioning.nodes(tasks)
-            return {
-                group: tasks.add("open", _keep, self._storage, *self._nodes_of(group, nodes)) for group, _ in wanted
-            }
-        if missing := [key for key in wanted if key not in self._sources]:
+        kept = [(group, worker) for group, worker in wanted if storages[group] != Storage.SOURCE]
+        if missing := [key for key in kept if key not in self._sources]:
             reading = TaskGraph("project" if self.data.steps else "keep")
             nodes = self._partitioning.nodes(reading)
-            jobs = [(self._storage, *self._nodes_of(group, nodes)) for group, _ in missing]
-            kept = reading.map(_keep, jobs, [worker for _, worker in missing])
-            self._sources |= zip(missing, reading.run([], persist=kept)[1], strict=True)
-        return {group: self._sources[group, worker] for group, worker in wanted}
+            jobs = [(storages[group], *self._nodes_of(group, nodes)) for group, _ in missing]
+            held = reading.map(_keep, jobs, [worker for _, worker in missing])
+            self._sources |= zip(missing, reading.run([], persist=held)[1], strict=True)
+        sources = {group: self._sources[group, worker] for group, worker in kept}
+        if read_anew := [group for group, _ in wanted if group not in sources]:
+            nodes = self._partitioning.nodes(tasks)
+            if job.partitions is not None:
+                nodes = [node if number in job.partitions else call(list) for number, node in enumerate(nodes)]
+            for group in read_anew:
+                sources[group] = tasks.add("open", _keep, Storage.SOURCE, *self._nodes_of(group, nodes))
+        return sources
+
+    def _storages(self, job: ShardPass[Any]) -> list[Storage]:
+        """Return each group's. If not all fit in memory, some stay there, unless samples take their place."""
+        storages = [self._storage] * len(self._groups)
+        if self._storage == Storage.SOURCE and job.partitions is None and not job.has_samples:
+            storages[: self._n_resident_groups] = [Storage.MEMORY] * self._n_resident_groups
+        return storages
 
     def _nodes_of(self, group: int, nodes: list[Node]) -> list[Node]:
         return [nodes[partition] for partition in self._groups[group].partitions]
@@ -330,12 +395,16 @@ def _visit_groups(order: _Order, work: Any, is_last: bool, *sources_and_states: 
     """Visit a shard's next groups. Return its work, or at last its result; and then each group's state."""
     job = order.job
     states: list[GroupState] = [state or {} for state in sources_and_states[1::2]]
-    partitions = [
-        (source, state.setdefault(index, []))
-        for sources, state in zip(sources_and_states[::2], states, strict=True)
-        for index, source in enumerate(sources)
-    ]
-    visit_shuffled(partitions, partial(job.visit, work), job.active_rows, job.all_rows, order.policy, order.key)
+    if isinstance(job, SamplePass):
+        slots = [slot for state in states for of_partition in state.values() for slot in of_partition]
+        job.visit_samples(work, [slot.state for slot in slots if isinstance(slot.state, dict) and slot.state])
+    else:
+        partitions = [
+            (source, state.setdefault(index, []))
+            for sources, state in zip(sources_and_states[::2], states, strict=True)
+            for index, source in enumerate(sources)
+        ]
+        visit_shuffled(partitions, partial(job.visit, work), job.active_rows, job.all_rows, order.policy, order.key)
     return [job.end(work) if is_last else work, *states]
 
 

@@ -14,6 +14,7 @@ from uuid import uuid4
 from zlib import crc32
 
 import numba
+import numpy as np
 import numpy.typing as npt
 from numba.core.serialize import dumps
 from numba.extending import overload
@@ -103,12 +104,17 @@ row_by_row = _compiler(**_ROW_BY_ROW)
 
 
 def by_type(function: Callable[..., Any]) -> Any:
-    """Make `functools.singledispatch` for compiled code: ``register`` gives a version for each NamedTuple class."""
+    """Make `functools.singledispatch` for compiled code: ``register`` gives a version for each type.
+
+    That is a NamedTuple's class, or `np.ndarray`, or `tuple`.
+    """
     versions: dict[type, Callable[..., Any]] = {}
 
     @overload(function, strict=False, jit_options={"error_model": "numpy", "forceinline": True, **_ROW_BY_ROW})
     def _(*arguments: Any) -> Any:
-        return versions.get(arguments[0].instance_class)
+        first = arguments[0]
+        is_array = isinstance(first, numba.types.Array)
+        return versions.get(np.ndarray if is_array else getattr(first, "instance_class", tuple))
 
     function.register = versions.__setitem__  # type: ignore[attr-defined]
     return function

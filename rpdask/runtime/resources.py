@@ -153,10 +153,16 @@ def reuse_freed_blocks(worker: Any) -> None:
 
     def trim() -> None:
         if worker.monitor.get_process_memory() > _TIGHT_SHARE * limit:
-            library.malloc_trim(0)
+            return_freed_memory()
 
     worker.periodic_callbacks[__name__] = callback = PeriodicCallback(trim, _MILLISECONDS_BETWEEN_CHECKS)
     callback.start()
+
+
+def return_freed_memory() -> None:
+    """Hand it back to the system. glibc keeps it for the thread that took it, and another thread would add its own."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache

@@ -91,9 +91,10 @@ class SVMTraining:
         if self.guide is self.algorithm:
             guide_costs = costs.mean() * class_weights("balanced", data.labelled)
         with persisted(data) as rows:
-            exact = min(
-                fitted, train(self.algorithm.for_scores(tied), rows, costs[None], finer, fitted)[0], key=_gap_of
-            )
+            exact = fitted
+            if not _are_constant(fitted, tied):  # which have no noise
+                finely = train(self.algorithm.for_scores(tied), rows, costs[None], finer, fitted)[0]
+                exact = min(fitted, finely, key=_gap_of)
             guide = train(self.guide.for_scores(tied), rows, guide_costs[None], replace(limits, tol=ROUGH_TOL), None)[0]
             least = self._objectives(exact, rows, costs)
             excess = np.maximum(self._objectives(guide, rows, costs) / np.maximum(least, TINY) - 1, TINY)
@@ -122,6 +123,11 @@ class SVMTraining:
             return losses + scores.dual_coef[0] @ products / 2
         weights = fitted.updating["weights"] if self.projected and fitted.updating else scores.weights
         return losses + np.square(weights).sum(axis=0) / 2
+
+
+def _are_constant(fitted: Fitted, wanted: Array) -> bool:
+    scores = fitted.model.required_head.scores
+    return isinstance(scores, LinearScores) and not scores.weights[:, wanted].any()
 
 
 def _gap_of(fitted: Fitted) -> float:

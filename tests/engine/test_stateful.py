@@ -15,9 +15,10 @@ from rpdask import LogisticRegression, SamplingSVC, ingest
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine import buffers, persist, stateful
 from rpdask.engine.stateful import ShardPass, Shards, assign_groups, group_partitions
+from rpdask.native.matrices import size_of
 from rpdask.runtime import graph
 from rpdask.solvers.linear.working_set import smooth_newton
-from tests.samples import blobs, svm_objective
+from tests.samples import blobs, svm_objective, texts
 
 
 @given(
@@ -105,6 +106,7 @@ def test_a_round_reads_a_store_at_most_once(tmp_path, small_partitions, rows_rea
 def test_rounds_read_nothing_once_the_active_rows_fit(tmp_path, small_partitions, rows_read, monkeypatch):
     X, y = blobs(6000, 20, separation=4)
     monkeypatch.setattr(stateful, "room", lambda: X.nbytes)
+    monkeypatch.setattr(persist, "spare_memory", lambda: 0)  # for a sample
     model = SamplingSVC(working_set_size=8, random_state=0).fit(ingest(X, tmp_path / "store", y=y))
     assert sum(rows_read) < 6000 * len(model.history_) / 2
     exact = SamplingSVC().fit(X, y)
@@ -142,3 +144,22 @@ def test_the_same_threads_give_the_same_model_exactly(small_partitions):
     with dask.config.set(num_workers=3):
         first, second = (SamplingSVC(random_state=0).fit(X, y) for _ in range(2))
     np.testing.assert_array_equal(first.coef_, second.coef_)
+
+
+def test_readings_fall_gently_with_more_room_for_rows_too_wide_to_sample(
+    tmp_path, small_chunks, rows_read, monkeypatch
+):
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(persist, "task_working_set_memory", lambda: 0)
+    monkeypatch.setattr(persist, "spare_memory", lambda: 4 * size_of(X))
+    X, y = texts(8000, 1000)
+    store = ingest(X, tmp_path / "store", y=y)
+    readings = []
+    for share in 0, 0.5, 0.9:
+        monkeypatch.setattr(persist, "room", lambda share=share: share * size_of(X))
+        rows_read.clear()
+        n_passes = len(LogisticRegression(random_state=0).fit(store).history_) + 2
+        readings.append(sum(rows_read) / len(y) / n_passes)
+    assert readings[0] >= 1
+    assert 0.4 < readings[1] < 0.7
+    assert readings[2] < 0.35

@@ -97,7 +97,18 @@ def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
     )
     state.shrinking_thresholds = state.admm.shrinking_thresholds
     take_weights(state, state.admm)
-    _take_sums(state, state.admm)
+    take_sums(state, state.admm)
+
+
+def restart(state: SolverState, admm: AdmmState) -> None:
+    """Forget how the last rounds went, since the rows have changed. The step scales stay."""
+    count = state.problem.count
+    admm.over_relaxations = np.full(count, admm.most_over_relaxation)
+    admm.shrinking_thresholds = state.shrinking_thresholds = np.full(count, np.inf)
+    admm.last_dual_residuals = np.full(count, np.inf)
+    admm.least_row_gaps = np.full(count, np.inf)
+    admm.n_rounds = 0
+    state.sweep_gaps = np.zeros(count)
 
 
 class SweepInputs(NamedTuple):
@@ -166,21 +177,25 @@ class LocalStep:
         parts = []
         for shard_block in blocks:
             block, _, state, _ = shard_block
-            X = rows_as(block.X, self.sparse)
+            is_coded = isinstance(block.X, sweep.CodedRows)
+            X = block.X if is_coded else rows_as(block.X, self.sparse)
             if self.weights is None:
-                self.weights = self.preconditioner.local_weights(self.inputs.weights, X.dtype)
+                row_type = self.inputs.weights.dtype if is_coded else X.dtype
+                self.weights = self.preconditioner.local_weights(self.inputs.weights, row_type)
             rows = np.flatnonzero(active_rows(state, unsolved))
             if len(rows):
-                given = operand(X), rows, shard_block.positions(rows), block.y, block.weights, state["norms"]
-                parts.append((*_read_only(given), state["beta"], state["active"]))
+                given = rows, shard_block.positions(rows), block.y, block.weights, state["norms"]
+                values = _read_only(X if is_coded else operand(X))
+                parts.append((values, *_read_only(given), state["beta"], state["active"]))
                 self.n_visits += len(rows)
         if parts:
             self.key = np.uint64(bits(self.key, 0))
             sweep.sweep_blocks(self.loss, self.weights, self.workspace, parts, self.key)
 
     def result(self) -> SweepResult:
+        W = self.inputs.weights
         return SweepResult(
-            weights=self.preconditioner.local_change(self.weights, self.inputs.weights),
+            weights=np.zeros_like(W) if self.weights is None else self.preconditioner.local_change(self.weights, W),
             multiplier_sums=self.workspace.multiplier_sums,
             class_sums=self.workspace.class_sums,
             totals=self.workspace.totals,
@@ -190,6 +205,8 @@ class LocalStep:
 
 def _read_only(values: Any) -> Any:
     """Return such views, since all parts must have one type in compiled code."""
+    if isinstance(values, sweep.CodedRows):
+        return sweep.CodedRows._make(map(_read_only, values))
     if isinstance(values, tuple):
         return tuple(map(_read_only, values))
     view = np.ascontiguousarray(values).view()
@@ -298,7 +315,7 @@ def take_weights(state: SolverState, admm: AdmmState) -> None:
 def take_exact_sums(state: SolverState, admm: AdmmState, only_admm_ran: bool) -> None:
     """Replace the running sums by those of a gap pass. If they had drifted, go on in double precision."""
     running = admm.dual_weights
-    _take_sums(state, admm)
+    take_sums(state, admm)
     if only_admm_ran:
         drifts = state.problem.sum_columns(squared_lengths(admm.dual_weights - running)) / 2
         allowed = _DRIFT * np.maximum(state.certificate.gaps, state.tol) * state.certificate.upper
@@ -306,7 +323,8 @@ def take_exact_sums(state: SolverState, admm: AdmmState, only_admm_ran: bool) ->
             admm.dtype = np.float64
 
 
-def _take_sums(state: SolverState, admm: AdmmState) -> None:
+def take_sums(state: SolverState, admm: AdmmState) -> None:
+    """Go on from multipliers that ADMM did not make."""
     centre = admm.preconditioner.centre
     shift = centre - state.centre if len(state.centre) else centre
     admm.multiplier_sums = state.class_sums.sum(axis=0)

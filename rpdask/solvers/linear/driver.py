@@ -8,6 +8,8 @@
 Only a ridge allows working sets. A smooth loss has all rows in its own, if they are few or once ADMM has stalled.
 Every step is one pass over the shards, and changes one `SolverState`. A gap pass shares a reading of the rows with the
 next ADMM round where it can.
+
+Rows that do not fit in memory first go through the loop of `readings`, which runs ADMM on samples of them.
 """
 
 from collections.abc import Sequence
@@ -28,6 +30,8 @@ from rpdask.solvers.linear.admm import LocalStep, SweepInputs, SweepResult
 from rpdask.solvers.linear.duality_gap import Candidate, GapSums
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.profile import Profiler
+from rpdask.solvers.linear.readings import Readings
+from rpdask.solvers.linear.sampling import SamplePlan
 from rpdask.solvers.linear.schedule import Schedule
 from rpdask.solvers.linear.state import Certificate, SolverState
 from rpdask.solvers.linear.working_set import solve
@@ -46,6 +50,11 @@ class LinearDriver:
     def run(self, share_of_time: float) -> Certificate:
         """Return the best model and its bounds. No problem ends worse than its start."""
         self._begin(share_of_time)
+        plan = None if self.schedule.solves_all_rows else SamplePlan.of(self.profiler, self.state.problem)
+        if plan:
+            self._solve_by_samples(Readings(self.shards, self.state, self.profiler.features, plan))
+        if self.state.weights.any():
+            self.schedule.note_lost_multipliers()  # they are to be guessed from the weights
         while self.state.unsolved.any() and not (self.schedule.is_certified and self._must_stop()):
             try:
                 self._step()
@@ -55,6 +64,24 @@ class LinearDriver:
         if np.isinf(self.state.certificate.upper).any():
             raise not_separable(self.rounds.number - 1)
         return self.state.certificate
+
+    def _solve_by_samples(self, readings: Readings) -> None:
+        """Take rounds of one reading each, until no problem is left that samples serve."""
+        while self.state.unsolved.any() and not self._must_stop():
+            try:
+                if not readings.has_sample:
+                    readings.draw_first_sample()
+                    continue
+                readings.solve(self.rounds.deadline)
+                self.rounds.start_clock()
+                readings.read()
+            except Lost:
+                readings.has_sample = False
+                continue
+            self.rounds.save(self.state.checkpoint())
+            self.schedule.n_last_visited = readings.n_sampled
+            self._record("sampled_admm")
+        readings.hand_over()
 
     def _step(self) -> None:
         """Take a round, or else the gap pass that must come before the next one or the end."""
@@ -148,8 +175,6 @@ class LinearDriver:
         if saved := self.rounds.begin(share_of_time):
             self.state.restore(*saved)
         self.shards.forget()
-        if self.state.weights.any():
-            self.schedule.note_lost_multipliers()  # they are to be guessed from the weights
         if not self.rounds.number:
             self._record(solver="")
 
@@ -207,7 +232,9 @@ class _RowPass(ShardPass[_ShardWork]):
         for shard_block in blocks:
             was_blank = self._update_state(work, shard_block)
             if self.candidate and work.sums:
-                duality_gap.add_block(work.sums, shard_block, was_blank, self.candidate, self.problem)
+                duality_gap.add_block(
+                    work.sums, shard_block.block, shard_block.state, was_blank, self.candidate, self.problem
+                )
         if work.local_step:
             work.local_step.visit(blocks)
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.buffers import ShardBlock
+from rpdask.engine.buffers import RowState
+from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import add_each
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.products import add_transposed_times, times
@@ -25,6 +26,7 @@ from rpdask.solvers.linear.sweep import SQUARED_NORM
 from rpdask.solvers.rounds import VIOLATION, are_tied, tie_width
 
 _LENGTHENINGS = np.array([0.5, 1.5, 4.0])  # of an SVM's weights, in typical violations
+_CONSTANTS_GAP = 0.5  # of the tolerance. The rest is for breaking its ties.
 _ROUNDING = 1e-11  # of the multipliers' total: an imbalance beyond it means that the factors were out of date
 
 
@@ -102,9 +104,10 @@ def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: b
     )
 
 
-def add_block(sums: GapSums, shard_block: ShardBlock, was_blank: bool, candidate: Candidate, problem: Problem) -> None:
-    """Add a block's rows to the sums, and update which of them are active."""
-    block, _, state, _ = shard_block
+def add_block(
+    sums: GapSums, block: Block, state: RowState, was_blank: bool, candidate: Candidate, problem: Problem
+) -> Array:
+    """Add a block's rows to the sums, and update which of them are active. Return their scores."""
     X = rows_as(block.X, sparse=not len(candidate.centre))
     y = np.array(block.y)  # as with the other copies: compiled code would be built again for read-only arrays
     costs = problem.row_costs(block)
@@ -126,6 +129,7 @@ def add_block(sums: GapSums, shard_block: ShardBlock, was_blank: bool, candidate
         multiples = np.array(candidate.multiples)
         _add_margins(problem.loss.positives, scores, y, costs, multiples, candidate.tie_width, of_margins)
     add_transposed_times(X, candidate.centre, beta_and_excess, sums.dual_weights)
+    return scores
 
 
 @row_by_row
@@ -177,7 +181,7 @@ def certify(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
     """Tighten the certificate with the sums of all rows."""
     _lower_the_upper_bounds(state, candidate, sums)
     _raise_the_lower_bounds(state, candidate, sums)
-    state.certificate.tied = are_tied(sums.ties[..., 0], sums.ties[..., 1])
+    _take_optimal_constants(state)
     state.dual_weights = sums.dual_weights[:, : state.problem.n_columns]
     state.class_sums = sums.class_sums
     state.n_active = sums.n_active
@@ -205,10 +209,26 @@ def _lower_the_upper_bounds(state: SolverState, candidate: Candidate, sums: GapS
             certificate.upper[index] = objective
             best_multiples[index] = multiple
             shifts[index] = shift
+    certificate.tied = np.where(best_multiples > 0, are_tied(sums.ties[..., 0], sums.ties[..., 1]), certificate.tied)
     factors = problem.for_columns(best_multiples)
     intercepts = candidate.intercepts + problem.for_columns(shifts)
     np.multiply(candidate.weights, factors, out=certificate.weights, where=factors > 0)
     np.multiply(intercepts, factors, out=certificate.intercepts, where=factors > 0)
+
+
+def _take_optimal_constants(state: SolverState) -> None:
+    """An iterate only creeps towards an SVM's optimum if that is a constant, while the lower bound soon proves it."""
+    certificate = state.certificate
+    objectives = state.problem.constant_objectives
+    are_optimal = (objectives <= certificate.upper) & (
+        certificate.lower >= (1 - _CONSTANTS_GAP * state.tol) * objectives
+    )
+    if are_optimal.any():
+        of_negatives, of_positives = state.problem.side_costs[:, are_optimal]
+        certificate.weights[:, are_optimal] = 0
+        certificate.intercepts[are_optimal] = np.where(of_positives > of_negatives, 1, -1)
+        certificate.upper[are_optimal] = objectives[are_optimal]
+        certificate.tied = certificate.tied | are_optimal
 
 
 def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapSums) -> None:

@@ -28,6 +28,7 @@ from rpdask.transforms.step import LinearScores, Step
 
 COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
 _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
+_BYTES_PER_WEIGHT = 125  # measured: all copies of it, with its step size and sums
 
 
 class Hyperplanes(NamedTuple):
@@ -108,7 +109,9 @@ class LinearModel:
         size = self.loss(target.scored).columns_per_problem
         batch_size = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
         n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
-        shards = Shards(data, state_bytes(batch_size, batch_size // size, n_norms), self.seed, exchange=True)
+        row_state_bytes = state_bytes(batch_size, batch_size // size, n_norms)
+        model_bytes = _BYTES_PER_WEIGHT * data.n_features * batch_size
+        shards = Shards(data, row_state_bytes, self.seed, exchange=True, model_bytes=model_bytes)
         profiler = Profiler(shards)
         for first in range(0, len(learnt), batch_size):
             columns = learnt[first : first + batch_size]

@@ -22,6 +22,7 @@ AnyLoss = TypeVar("AnyLoss", bound="type[Loss]")
 _ALWAYS_ACTIVE = 1.0  # the violation of a row whose multiplier never reaches a bound
 _SHORT_STEP = 0.5  # of the way. For a longer one, a second look is not worth its logarithms.
 _MOST_OF_THE_REST = 0.8  # near a probability of 0, Newton's method overshoots
+_RAMP_WIDTH = 3.0  # in moves: about where a normal move may or may not take a row across the margin
 _DEFERRED_SHARE = 0.05  # of a softmax row's largest change. A smaller one waits, which spares updating most columns.
 
 
@@ -91,6 +92,20 @@ class SmoothLoss(Loss, Protocol):
         """
 
 
+@runtime_checkable
+class SampledLoss(Loss, Protocol):
+    """A loss with these methods gets by with a few readings of rows that do not fit in memory."""
+
+    def sensitivities(self, scores: Array, y: Array, moves: Array) -> Array:
+        """Return about each row's mean second derivative in each problem, if its scores may yet move so far."""
+
+    def expected_multipliers(self, scores: Array, y: Array, costs: Array, moves: Array) -> Array:
+        """Return about the mean of `multipliers`, if each problem's scores may yet move so far."""
+
+    def clipped(self, beta: Array, y: Array, costs: Array) -> Array:
+        """Return multipliers near these at which each row's term of the dual is finite."""
+
+
 @by_type
 def dual_step(loss: Any, *arguments: Any) -> tuple[float, float]:
     """Call the loss's method of this name from compiled code."""
@@ -120,6 +135,10 @@ def balance_sides(class_sums: Array, positives: Array) -> Array:
     up = np.abs(class_sums).sum(axis=0, where=is_positive)
     down = np.abs(class_sums).sum(axis=0, where=~is_positive)
     return np.minimum(up, down) / np.maximum(np.where(is_positive, up, down), TINY)
+
+
+def _clipped_to_box(beta: Array, signs: Array, costs: Array) -> Array:
+    return signs * np.clip(signs * beta, 0, costs)
 
 
 @inlined
@@ -153,6 +172,17 @@ class Hinge(NamedTuple):
 
     def balancing_factors(self, class_sums: Array) -> Array:
         return balance_sides(class_sums, self.positives)
+
+    def sensitivities(self, scores: Array, y: Array, moves: Array) -> Array:
+        squared_distances = np.square((1 - signs_of(y, self.positives) * scores) / moves)
+        return 1 / (moves * np.square(1 + squared_distances / 2))
+
+    def expected_multipliers(self, scores: Array, y: Array, costs: Array, moves: Array) -> Array:
+        signs = signs_of(y, self.positives)
+        return signs * costs * np.clip(0.5 + (1 - signs * scores) / (_RAMP_WIDTH * moves), 0, 1)
+
+    def clipped(self, beta: Array, y: Array, costs: Array) -> Array:
+        return _clipped_to_box(beta, signs_of(y, self.positives), costs)
 
     def dual_step(
         self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
@@ -235,6 +265,15 @@ class Logistic(NamedTuple):
         odds = np.exp(-np.abs(scores))
         return costs[:, None] * odds / np.square(1 + odds), np.empty((0, 0))
 
+    def sensitivities(self, scores: Array, y: Array, moves: Array) -> Array:
+        return expit(-np.abs(scores) / np.hypot(1, moves))
+
+    def expected_multipliers(self, scores: Array, y: Array, costs: Array, moves: Array) -> Array:
+        return self.multipliers(scores, y, costs)
+
+    def clipped(self, beta: Array, y: Array, costs: Array) -> Array:
+        return _clipped_to_box(beta, signs_of(y, self.positives), costs)
+
     def dual_step(
         self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array
     ) -> tuple[float, float]:
@@ -301,6 +340,22 @@ class Softmax(NamedTuple):
     def second_derivatives(self, scores: Array, y: Array, costs: Array) -> tuple[Array, Array]:
         p, _ = _softmax(scores)
         return costs[:, None] * p * (1 - p), np.sqrt(costs[:, None]) * p
+
+    def sensitivities(self, scores: Array, y: Array, moves: Array) -> Array:
+        softened = scores.reshape(*moves.shape, -1) / np.hypot(1, moves)[..., None]
+        p, _ = _softmax(softened.reshape(-1, self.columns_per_problem))
+        return (1 - np.einsum("ik,ik->i", p, p)).reshape(moves.shape)
+
+    def expected_multipliers(self, scores: Array, y: Array, costs: Array, moves: Array) -> Array:
+        return self.multipliers(scores, y, costs)
+
+    def clipped(self, beta: Array, y: Array, costs: Array) -> Array:
+        others = np.minimum(beta, 0).reshape(*costs.shape, -1)
+        true_class = np.arange(len(y)), slice(None), y.ravel()
+        others[true_class] = 0
+        others /= np.maximum(1, -others.sum(axis=2) / costs)[..., None]
+        others[true_class] = -others.sum(axis=2)
+        return others.reshape(beta.shape)
 
     def dual_step(
         self, problem: int, y: int, cost: float, step_norm: float, scores: Array, beta: Array, new_beta: Array

@@ -19,7 +19,7 @@ from rpdask.engine.buffers import RowState
 from rpdask.engine.partitions import Block
 from rpdask.native.jit import Array, Matrix, inlined
 from rpdask.native.matrices import csr
-from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss
+from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss, signs_of
 from rpdask.solvers.linear.penalties import Penalty
 
 
@@ -64,6 +64,20 @@ class Problem:
     def typical_costs(self) -> Array:
         """Each problem's cost of an average row."""
         return (self.class_masses * self.class_costs).sum(axis=0) / self.n_rows
+
+    @property
+    def side_costs(self) -> Array:
+        """For problems of one class against the rest: the total cost of the rest's rows, and that of the class's."""
+        is_positive = signs_of(np.arange(len(self.class_costs)), self.loss.positives) > 0
+        costs = self.class_masses * self.class_costs
+        return np.array([costs.sum(axis=0, where=~is_positive), costs.sum(axis=0, where=is_positive)])
+
+    @property
+    def constant_objectives(self) -> Array:
+        """An SVM's objective if it puts all rows on the costlier side's margin. Other problems get infinity."""
+        if not self.is_hinge_svm or self.has_hard_margin.any():
+            return np.full(self.count, np.inf)
+        return 2 * self.side_costs.min(axis=0)
 
     def columns_of(self, index: int) -> slice:
         size = self.loss.columns_per_problem

@@ -55,7 +55,9 @@ class Profiler:
     def features(self) -> FeatureProfile:
         data = self.data
         share = np.clip(_SAMPLED_ENTRIES // data.n_features, *_SAMPLED_ROWS) / data.n_rows
-        job = _ProfilePass(data.n_features, data.sparse, share, stream(self.shards.seed, "profile"))
+        partitions, share_read = self.shards.spread(1.0 if data.sparse else share)
+        key = stream(self.shards.seed, "profile")
+        job = _ProfilePass(data.n_features, data.sparse, share / share_read, key, partitions)
         return self._run(job, FeatureProfile.merged)
 
     @cached_property
@@ -80,6 +82,7 @@ class _ProfilePass(ShardPass[tuple[list[Array], Array]]):
     sparse: bool
     sampled_share: float
     key: np.uint64
+    partitions: frozenset[int] | None
     name = "profile"
 
     def active_rows(self, state: RowState) -> Array:

@@ -71,7 +71,7 @@ class Schedule:
         if data.sparse and room >= data.n_rows:
             _ = profiler.squared_norm  # which refuses values that are too large
         self._largest_capacity = max(self.capacity, min(_GROWTH * self.capacity, room))
-        self._solves_all_rows = self.capacity >= data.n_rows
+        self.solves_all_rows = self.capacity >= data.n_rows
         self._is_tall = problem.is_hinge_svm and self.capacity >= _TALL * (data.n_features + 1)
         self.is_wide = data.n_rows < _ROWS_PER_FEATURE * data.n_features
 
@@ -97,7 +97,7 @@ class Schedule:
 
     def active_set_fits(self) -> bool:
         """Return whether the next round is to solve working sets."""
-        return (self.is_certified or self._solves_all_rows) and self._would_fit()
+        return (self.is_certified or self.solves_all_rows) and self._would_fit()
 
     def needs_gap_pass(self) -> bool:
         """Return whether one must come by itself, since the fit may be over or a working set may do the rest."""
@@ -125,7 +125,7 @@ class Schedule:
     @property
     def takes_inactive_rows(self) -> bool:
         """A working set with room for all rows has them all, unless ADMM has just shown which matter."""
-        return self._solves_all_rows and (self._n_solves > 0 or not self.state.admm)
+        return self.solves_all_rows and (self._n_solves > 0 or not self.state.admm)
 
     @property
     def keeps_active(self) -> Array:
@@ -135,7 +135,7 @@ class Schedule:
 
     @property
     def patience(self) -> int:
-        is_thorough = self._solves_all_rows and not self._admm_rounds_owed and self._n_solves > 1
+        is_thorough = self.solves_all_rows and not self._admm_rounds_owed and self._n_solves > 1
         return _PATIENCE_WITH_FULL_SOLVES if is_thorough else _PATIENCE
 
     def note_gap_pass(self) -> None:
@@ -151,7 +151,7 @@ class Schedule:
             failed = (certificate.gaps > _FAILED_SOLVE * self._gaps_before_solve) & (self._gaps_before_solve < 1)
             grows = self._may_grow & (state.n_active > self._n_active_before)
             failed &= state.unsolved & ~self._sample_will_do & ~grows
-            needs_admm = failed.any() and not self._solves_all_rows and not self._widen()
+            needs_admm = failed.any() and not self.solves_all_rows and not self._widen()
             self._admm_rounds_owed = _ROUNDS_PER_GAP_PASS if needs_admm else 0
         self._certified_estimates = np.nan_to_num(state.gap_estimates, posinf=0)
         self._gaps_before_solve = None
@@ -218,10 +218,10 @@ class Schedule:
         """
         problem = self.state.problem
         room = min(self._room_if_stalled, problem.n_rows)
-        if self._solves_all_rows or not (problem.is_hinge_svm or problem.is_smooth):
+        if self.solves_all_rows or not (problem.is_hinge_svm or problem.is_smooth):
             return False
         if room == problem.n_rows and (self.capacity == room or problem.is_smooth):
-            self._solves_all_rows = True
+            self.solves_all_rows = True
         elif self.capacity >= room:
             return False
         self.capacity = self._largest_capacity = room

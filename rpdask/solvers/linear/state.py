@@ -1,6 +1,6 @@
 """All that the driver knows between passes. The multipliers themselves stay with their rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,24 +63,26 @@ class AdmmState:
 class SolverState:
     problem: Problem
     tol: float
-    weights: Array
-    intercepts: Array
-    """With ``weights``: the current iterate, for the rows as they are."""
     certificate: Certificate
     centre: Array
     """Near dense rows, so that sums about it lose no digits to a large offset. It is empty for sparse rows."""
-    dual_weights: Array
+    postponed: Array
+    """The problems that count as solved for now."""
+    weights: Array = field(init=False)
+    intercepts: Array = field(init=False)
+    """With ``weights``: the current iterate, for the rows as they are."""
+    dual_weights: Array = field(init=False)
     """``X' beta`` about that centre, as of the last gap pass."""
-    class_sums: Array
+    class_sums: Array = field(init=False)
     """Of the multipliers, for each class and column."""
     # For each problem:
-    shrinking_thresholds: Array
+    shrinking_thresholds: Array = field(init=False)
     """A row at a bound stays active while its slack squared, over its squared norm, is below this."""
-    n_active: Array
-    n_violators: Array
-    sweep_gaps: Array
+    n_active: Array = field(init=False)
+    n_violators: Array = field(init=False)
+    sweep_gaps: Array = field(init=False)
     """The absolute gap that the last ADMM round met on its way."""
-    gap_estimates: Array
+    gap_estimates: Array = field(init=False)
     """The absolute gap that it is expected to have left."""
     admm: AdmmState | None = None
     # What the next pass has to do to the rows' state:
@@ -99,25 +101,27 @@ class SolverState:
             lower=np.zeros(count),
             tied=np.zeros(count, bool),
         )
-        return cls(
-            problem=problem,
-            tol=tol,
-            weights=start.weights.copy(),
-            intercepts=start.intercepts.copy(),
-            certificate=certificate,
-            centre=centre,
-            dual_weights=np.zeros_like(start.weights),
-            class_sums=np.zeros((len(problem.class_costs), problem.n_columns)),
-            shrinking_thresholds=np.zeros(count),
-            n_active=np.full(count, problem.n_rows),
-            n_violators=np.full(count, problem.n_rows),
-            sweep_gaps=np.zeros(count),
-            gap_estimates=np.full(count, np.inf),
-        )
+        state = cls(problem, tol, certificate, centre, postponed=np.zeros(count, bool))
+        state.restart(start)
+        return state
+
+    def restart(self, start: Start) -> None:
+        """Go on from these weights, with all multipliers at zero. The certificate stays."""
+        problem = self.problem
+        self.weights = start.weights.copy()
+        self.intercepts = start.intercepts.copy()
+        self.dual_weights = np.zeros_like(start.weights)
+        self.class_sums = np.zeros((len(problem.class_costs), problem.n_columns))
+        self.shrinking_thresholds = np.zeros(problem.count)
+        self.n_active = np.full(problem.count, problem.n_rows)
+        self.n_violators = np.full(problem.count, problem.n_rows)
+        self.sweep_gaps = np.zeros(problem.count)
+        self.gap_estimates = np.full(problem.count, np.inf)
+        self.admm = None
 
     @property
     def unsolved(self) -> Array:
-        return self.certificate.gaps > self.tol
+        return (self.certificate.gaps > self.tol) & ~self.postponed
 
     @property
     def objectives(self) -> Array:

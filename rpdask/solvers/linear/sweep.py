@@ -43,6 +43,16 @@ class SparseWeights(NamedTuple):
     """Room for one number a column."""
 
 
+class CodedRows(NamedTuple):
+    """Dense rows in a narrow type. They are centred, and scaled by the roots of the step sizes."""
+
+    codes: Array
+    scales: Array
+    """Of each row's codes."""
+    offsets: Array
+    """What rounding took from each row's scores, at the weights under which it was coded."""
+
+
 class Workspace(NamedTuple):
     """What a shard is told for each problem or column, what it adds up, and room for one row."""
 
@@ -136,19 +146,62 @@ def _add_row(weights: Any, X: Any, row: int, columns: Array, count: int, changes
     """Add the row that was last scored, preconditioned, to the first ``count`` of these columns."""
 
 
-def _prefetch_dense(weights: DenseWeights, X: Array, row: int) -> None:
+@by_type
+def _prefetch_start(X: Any, row: int) -> None:
+    """Ask for the first part of a row, well before its visit."""
+
+
+@by_type
+def _prefetch_values(X: Any, row: int) -> None:
+    """Ask for all of a dense row."""
+
+
+@by_type
+def _load_row(X: Any, row: int, weights: DenseWeights) -> None:
+    """Write a dense row in the preconditioner's units to the weights' room for it, and for its direction."""
+
+
+@by_type
+def _add_offsets(X: Any, row: int, columns: Array, count: int, scores: Array) -> None:
+    """Make up for a dense row's rounding, in the first ``count`` of these columns."""
+
+
+def _load_exact(X: Array, row: int, weights: DenseWeights) -> None:
+    _, centre, roots, z, direction = weights
+    values = X[row]
+    for j in range(len(values)):
+        z[j] = direction[j] = (values[j] - centre[j]) * roots[j]
+
+
+def _load_coded(X: CodedRows, row: int, weights: DenseWeights) -> None:
+    _, _, _, z, direction = weights
+    codes = X.codes[row]
+    scale = z.dtype.type(X.scales[row])
+    for j in range(len(codes)):
+        z[j] = direction[j] = z.dtype.type(codes[j]) * scale
+
+
+def _add_coded_offsets(X: CodedRows, row: int, columns: Array, count: int, scores: Array) -> None:
+    for k in range(count):
+        scores[columns[k]] += X.offsets[row, columns[k]]
+
+
+def _prefetch_exact(X: Array, row: int) -> None:
     for j in range(0, X.shape[1], LINE_BYTES // X.itemsize):
         prefetch(X, row * X.shape[1] + j)
 
 
+def _prefetch_coded(X: CodedRows, row: int) -> None:
+    _prefetch_values(X.codes, row)
+    prefetch(X.offsets, row * X.offsets.shape[1])
+
+
 def _score_dense(
-    weights: DenseWeights, X: Array, row: int, norms: Array, columns: Array, count: int, scores: Array
+    weights: DenseWeights, X: Any, row: int, norms: Array, columns: Array, count: int, scores: Array
 ) -> None:
-    lines, centre, roots, z, direction = weights
-    width = X.shape[1]
-    values = X[row]
-    for j in range(width):
-        z[j] = direction[j] = (values[j] - centre[j]) * roots[j]
+    lines, _, roots, z, direction = weights
+    width = len(roots)
+    _load_row(X, row, weights)
     coordinates = norms[COORDINATES:]
     z_end = z[width:]
     direction_end = direction[width:]
@@ -171,9 +224,10 @@ def _score_dense(
         for j in range(len(z)):
             total += z[j] * line[j]
         scores[columns[k]] = total
+    _add_offsets(X, row, columns, count, scores)
 
 
-def _add_dense(weights: DenseWeights, X: Array, row: int, columns: Array, count: int, changes: Array) -> None:
+def _add_dense(weights: DenseWeights, X: Any, row: int, columns: Array, count: int, changes: Array) -> None:
     direction = weights.direction
     for k in range(count):
         line = weights.lines[columns[k]]
@@ -234,7 +288,16 @@ def _add_sparse(weights: SparseWeights, X: Any, row: int, columns: Array, count:
             line[c] += value * factors[c]
 
 
-_prefetch_row.register(DenseWeights, _prefetch_dense)
+_prefetch_start.register(tuple, lambda X, row: ask_for_row(X, row))
+_prefetch_start.register(np.ndarray, lambda X, row: ask_for_row(X, row))
+_prefetch_values.register(np.ndarray, _prefetch_exact)
+_load_row.register(np.ndarray, _load_exact)
+_add_offsets.register(np.ndarray, lambda X, row, columns, count, scores: None)
+_prefetch_start.register(CodedRows, lambda X, row: ask_for_row(X.codes, row))
+_prefetch_values.register(CodedRows, _prefetch_coded)
+_load_row.register(CodedRows, _load_coded)
+_add_offsets.register(CodedRows, _add_coded_offsets)
+_prefetch_row.register(DenseWeights, lambda weights, X, row: _prefetch_values(X, row))
 _score_row.register(DenseWeights, _score_dense)
 _add_row.register(DenseWeights, _add_dense)
 _prefetch_row.register(SparseWeights, _prefetch_sparse)
@@ -279,7 +342,7 @@ def _sweep_runs(
 def _prefetch_run(part: Any, start: int, stop: int) -> None:
     X, rows, positions, y, _, norms, multipliers, active = part
     for k in range(start, stop):
-        ask_for_row(X, positions[k])
+        _prefetch_start(X, positions[k])
         prefetch(norms, rows[k] * norms.shape[1])
         prefetch(multipliers, rows[k] * multipliers.shape[1])
         prefetch(active, rows[k] * active.shape[1])
