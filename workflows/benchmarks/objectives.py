@@ -20,16 +20,16 @@ _LOOSENESS = 8, 4, 2, 1  # a gap bounds the distance from the optimum, and is so
 
 
 class Liblinear:
-    """The multicore SVM, with a scikit-learn model's attributes."""
+    """The multicore SVM or logistic regression, with a scikit-learn model's attributes."""
 
-    def __init__(self, C: float, tol: float = 0.1) -> None:
-        """That is its own default tolerance."""
-        self.C, self.tol = C, tol
+    def __init__(self, C: float, tol: float | None = None, is_logistic: bool = False) -> None:
+        """Without a tolerance it takes its own default."""
+        self.options = f"-s {0 if is_logistic else 3} -c {C}" + (f" -e {tol}" if tol else "")
 
     def fit(self, X: Any, y: np.ndarray) -> "Liblinear":
         from liblinear.liblinearutil import train
 
-        model = train(y.astype(float), X, f"-s 3 -c {self.C} -e {self.tol} -B 1 -m {CPU_COUNT} -q")
+        model = train(y.astype(float), X, f"{self.options} -B 1 -m {CPU_COUNT} -q")
         order, width = np.argsort(model.get_labels()), X.shape[1] + 1
         W = np.ctypeslib.as_array(model.w, (width, len(order) if len(order) > 2 else 1)).T
         W = W[order] if len(order) > 2 else W * (1 if order[0] else -1)

@@ -1,6 +1,5 @@
 """How often a fit reads a store that does not fit in its memory."""
 
-import re
 import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -12,11 +11,11 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-import psutil
 
 from rpdask import LogisticRegression, SamplingSVC, ingest, open_dataset
 from workflows.benchmarks import workloads
 from workflows.benchmarks.places import workers
+from workflows.benchmarks.probes import bytes_read, peak_bytes
 from workflows.benchmarks.timing import report, require
 
 _LIMIT = 700 * 10**6
@@ -42,15 +41,6 @@ _CASES = [
 ]
 
 
-def _bytes_read() -> int:
-    """From any file, so spills count too."""
-    return psutil.Process().io_counters().read_chars
-
-
-def _peak_bytes() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
 def _fit(model: Any, path: Path, limit: int, on_workers: bool) -> tuple[float, int, int]:
     """Return the seconds, the bytes read, and the peak memory of the largest process that runs tasks."""
     with ExitStack() as stack:
@@ -63,13 +53,13 @@ def _fit(model: Any, path: Path, limit: int, on_workers: bool) -> tuple[float, i
         def measured(function: Any) -> list[int]:
             return list(client.run(function).values()) if on_workers else [function()]
 
-        before = sum(measured(_bytes_read))
+        before = sum(measured(bytes_read))
         started = perf_counter()
         with warnings.catch_warnings(action="ignore"):
             model.fit(open_dataset(path))
         seconds = perf_counter() - started
         require(model.converged_, "the fit did not converge")
-        return seconds, sum(measured(_bytes_read)) - before, max(measured(_peak_bytes))
+        return seconds, sum(measured(bytes_read)) - before, max(measured(peak_bytes))
 
 
 def _store(case: _Case, path: Path) -> int:

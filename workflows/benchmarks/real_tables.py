@@ -1,15 +1,18 @@
 """Whether the linear models converge on real data, as users first give it."""
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 from scipy.stats import gmean
 
 from rpdask import LogisticRegression, SamplingSVC, Scaler
 from workflows import datasets
-from workflows.benchmarks.timing import best_time, report
+from workflows.benchmarks.objectives import Liblinear, Race
+from workflows.benchmarks.timing import best_time, judge, report
 from workflows.real_sets import REAL_SETS, RealSet
 
 _COSTS = 0.01, 1, 100
@@ -54,4 +57,28 @@ def converge_on_real_sets() -> None:
         _summarise(name, fits)
 
 
-BENCHMARKS = [converge_on_real_sets]
+def _speedups_on(real_set: RealSet) -> Iterator[tuple[str, float]]:
+    """LIBLINEAR has no softmax, so logistic regression races only on two classes."""
+    raw = real_set.load(datasets.folder())
+    y = np.unique(np.asarray(raw.y), return_inverse=True)[1]
+    for form, data in ("raw", raw), ("standard", Scaler("standard").fit_transform(raw)):
+        X = data.X.compute()
+        for kind in (SamplingSVC, LogisticRegression)[: 2 if y.max() == 1 else 1]:
+            print(f" {real_set.name}, {form}, {kind.__name__}")
+            race = Race(kind(max_time=_MOST_SECONDS, random_state=0).fit(X, y), X, y)
+            peer = race.peer("multicore LIBLINEAR", Liblinear(1, is_logistic=kind is LogisticRegression))
+            yield kind.__name__, peer.seconds / race.as_far_as(peer, X, y)
+
+
+def race_on_real_sets() -> None:
+    """the time to the objective of multicore LIBLINEAR at C = 1, on the same sets in memory"""
+    for name, is_held_out in ("held-out sets", True), ("sets that the solver was tuned on", False):
+        with warnings.catch_warnings(action="ignore"):
+            results = [pair for own in REAL_SETS if own.is_held_out == is_held_out for pair in _speedups_on(own)]
+        for model in dict(results):
+            speedups = [speedup for kind, speedup in results if kind == model]
+            print(f"  => {model}: ahead in {sum(speedup > 1 for speedup in speedups)} of {len(speedups)} races")
+            judge(f"{name}, {model} / LIBLINEAR", 1, gmean(speedups), 3)
+
+
+BENCHMARKS = [converge_on_real_sets, race_on_real_sets]
