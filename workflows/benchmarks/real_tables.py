@@ -10,6 +10,8 @@ import numpy as np
 from scipy.stats import gmean
 
 from rpdask import LogisticRegression, SamplingSVC, Scaler
+from rpdask.datasets.dataset import rows_of
+from rpdask.engine.outputs import in_memory
 from workflows import datasets
 from workflows.benchmarks.objectives import Liblinear, Race
 from workflows.benchmarks.timing import best_time, judge, report
@@ -62,7 +64,7 @@ def _speedups_on(real_set: RealSet) -> Iterator[tuple[str, float]]:
     raw = real_set.load(datasets.folder())
     y = np.unique(np.asarray(raw.y), return_inverse=True)[1]
     for form, data in ("raw", raw), ("standard", Scaler("standard").fit_transform(raw)):
-        X = data.X.compute()
+        X = in_memory(rows_of(data).features_only())
         for kind in (SamplingSVC, LogisticRegression)[: 2 if y.max() == 1 else 1]:
             print(f" {real_set.name}, {form}, {kind.__name__}")
             race = Race(kind(max_time=_MOST_SECONDS, random_state=0).fit(X, y), X, y)

@@ -24,6 +24,7 @@ from rpdask.engine.buffers import RowState, ShardBlock
 from rpdask.engine.reduce import add_each
 from rpdask.engine.stateful import Lost, ShardPass, Shards
 from rpdask.native.jit import Array
+from rpdask.native.matrices import check_squarable
 from rpdask.native.random import stream
 from rpdask.solvers.linear import admm, duality_gap
 from rpdask.solvers.linear.admm import LocalStep, SweepInputs, SweepResult
@@ -245,6 +246,8 @@ class _RowPass(ShardPass[_ShardWork]):
         """Return whether the state was blank."""
         block, _, state, _ = shard_block
         was_blank = prepare_state(state, len(block.y), self.problem)
+        if was_blank:  # the profile may have skipped these rows
+            check_squarable(block.X, block.start)
         if self.multiplier_factors is not None:
             state["beta"] *= self.multiplier_factors
         for update in work.updates:

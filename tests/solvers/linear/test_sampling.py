@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
-from rpdask import LogisticRegression, SamplingSVC, ingest
-from rpdask.engine import persist
+from rpdask import InputError, LogisticRegression, SamplingSVC, ingest
+from rpdask.engine import persist, stateful
 from rpdask.engine.stateful import Lost, Shards
 from rpdask.solvers.linear import sampling
 from rpdask.solvers.linear.losses import Hinge, Logistic, Softmax
@@ -150,6 +150,27 @@ def test_an_optimum_that_is_a_constant_is_left_to_admm_and_still_ranks(tmp_path)
     assert model.converged_
     assert svm_objective(model.coef_[0], model.intercept_[0], X, 2 * y - 1, 1) == pytest.approx(2 * y.sum(), rel=1e-4)
     assert roc_auc_score(y, model.decision_function(X)) > roc_auc_score(y, X[:, 0]) - 0.01
+
+
+@pytest.mark.filterwarnings("ignore:Even on its training rows")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_class_that_the_first_sample_misses_is_learnt(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(stateful, "_FEWEST_SPREAD_PARTITIONS", 2)
+    X, y = blobs(N_ROWS, 30, 2, separation=2)
+    y[-3:] = 2
+    X[-3:] += 2
+    model = kind(random_state=0).fit(ingest(X, tmp_path / "store", y=y))
+    np.testing.assert_allclose(objectives(model, X, y), objectives(in_memory(model, X, y), X, y), rtol=1e-4)
+
+
+@pytest.mark.parametrize("spare", [0, 4e6])
+def test_a_huge_value_is_refused_though_the_profile_skips_its_row(spare, tmp_path, monkeypatch):
+    monkeypatch.setattr(stateful, "_FEWEST_SPREAD_PARTITIONS", 2)
+    monkeypatch.setattr(persist, "spare_memory", lambda: spare)
+    X, y, _ = awkward("plain")
+    X[-1, 0] = 1e200
+    with pytest.raises(InputError, match="too large to square"):
+        LogisticRegression(random_state=0).fit(ingest(X, tmp_path / "store", y=y))
 
 
 def test_the_svm_is_libsvms(tmp_path, monkeypatch):
