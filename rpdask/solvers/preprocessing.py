@@ -133,7 +133,8 @@ def _word_counts(numbers: Array, means: Array, data: Rows) -> Array:
     if np.count_nonzero(is_count) <= cells.nnz / 2:
         return np.zeros_like(numbers)
     counts = np.abs(means) < 1
-    counts[cells.indices[cells.data == 1]] = True  # a common word, unlike a price or a year
+    counts[cells.indices[cells.data == 1]] = True  # a common word, unlike a year
+    counts &= means <= means[rare].sum()  # and unlike a price, since no word outweighs all rare ones
     counts[cells.indices[~is_count]] = False
     return counts
 

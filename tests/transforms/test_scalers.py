@@ -78,7 +78,7 @@ def test_sparse_rows_are_centred_unless_that_fills_many_columns():
 def test_word_counts_in_a_matrix_stay_as_they_are_and_numbers_beside_them_do_not(form):
     rng = np.random.default_rng(0)
     words = rng.poisson(5 / np.arange(1, 601), (3000, 600)) * rng.geometric(0.7, (3000, 600))
-    numbers = np.column_stack([rng.integers(18, 90, 3000), rng.random(3000) / 20])
+    numbers = np.column_stack([rng.integers(18, 90, 3000), rng.geometric(0.01, 3000), rng.random(3000) / 20])
     scaled = sp.csr_array(Scaler().fit_transform(form(np.hstack([words, numbers])))).toarray()
     np.testing.assert_array_equal(scaled[:, :600], words)
     np.testing.assert_allclose(scaled[:, 600:], StandardScaler().fit_transform(numbers), atol=1e-9)
