@@ -12,6 +12,7 @@ samples alone read nothing.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -52,7 +53,7 @@ _COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again f
 _BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
 _BUFFER_SHARE = 1 / 3  # of the room: blocks are also on their way, and the allocator keeps some
 _FEWEST_SPREAD_PARTITIONS = 24  # so that they meet most classes or periods of sorted rows
-_MOST_LOSSES = 4  # in a row. Then it is the pass that kills the workers.
+_MOST_LOSSES = 4  # in a row, in passes of one name. Then it is that pass that kills the workers.
 
 
 class ShardPass(ABC, Generic[Work]):
@@ -175,14 +176,14 @@ class Shards:
         self.model_bytes = model_bytes
         self._exchange = exchange
         self._epochs = count()
-        self._n_losses = 0
+        self._n_losses = Counter[str]()
         self._states: dict[int, Node] = {}
         self._constant: tuple[Any, Node] | None = None
         self._plan(thread_workers())
 
     def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any, constant: Any = None) -> Any:
         """Return the shards' merged results. Each begins with any ``constant``, sent only once, and ``shared``."""
-        with self._recovering():
+        with self._recovering(job.name):
             if constant is not None:
                 if self._constant is None or self._constant[0] is not constant:
                     self._constant = constant, send(constant)
@@ -201,7 +202,7 @@ class Shards:
 
         A solver returns a pair. Return the first halves, and the second ones as nodes for a later pass.
         """
-        with self._recovering():
+        with self._recovering(job.name):
             tasks = TaskGraph(job.name)
             results, states = self._add_pass(tasks, job, [n_bytes > _COPIES_SHARE * room()])
             answers = []
@@ -294,7 +295,7 @@ class Shards:
         return max(1, min(n_threads, most))
 
     @contextmanager
-    def _recovering(self) -> Iterator[None]:
+    def _recovering(self, name: str) -> Iterator[None]:
         threads = thread_workers()
         if self._count_shards(len(threads)) >= 2 * self.count and len(threads) > self.n_threads:
             self._plan(threads)  # so many workers have joined that starting the state anew pays
@@ -307,14 +308,14 @@ class Shards:
             Reduction("check", len, max).over(self.data)
             raise
         except Lost:
-            if self._n_losses >= _MOST_LOSSES:
+            if self._n_losses[name] >= _MOST_LOSSES:
                 raise MemoryError("Workers kept dying in the fit, most likely out of memory. Give them more.") from None
-            self._n_losses += 1
+            self._n_losses[name] += 1
             self._states = {group: state for group, state in self._states.items() if is_held(state)}
             self._sources = {key: source for key, source in self._sources.items() if is_held(source)}
             self._constant = None
             raise
-        self._n_losses = 0
+        self._n_losses[name] = 0
 
     def _add_pass(
         self, tasks: TaskGraph, job: ShardPass[Any], shared: Sequence[Any]

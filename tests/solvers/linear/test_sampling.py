@@ -125,6 +125,15 @@ def test_workers_reach_it_too_and_start_again_if_a_sample_is_lost(kind, tmp_path
     np.testing.assert_allclose(objectives(model, X, y), objectives(in_memory(model, X, y), X, y), rtol=1e-4)
 
 
+def test_a_round_that_kills_its_workers_every_time_ends_the_fit(tmp_path, monkeypatch):
+    def dying(*_):
+        raise Lost
+
+    monkeypatch.setattr(sampling.SampleRound, "visit_samples", dying)
+    with pytest.raises(MemoryError, match="kept dying"):
+        LogisticRegression().fit(ingest(awkward("plain")[:2], tmp_path / "store"))
+
+
 def test_rows_that_fit_in_8_bits_are_read_to_hold_them_and_to_prove_the_gap(tmp_path, rows_read, monkeypatch):
     X, y = blobs(6000, 400, 3)
     monkeypatch.setattr(persist, "spare_memory", lambda: X.nbytes / 2)
