@@ -274,7 +274,10 @@ class Shards:
         elif self.rereads:
             partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
             group_size = _GROUP_BYTES / partition_bytes
-        if self._shared_memory or (self._exchange and self.rereads):
+        # Each group is a task in each pass, of which a worker keeps a record. So it gets many only if some can stay.
+        some_can_stay = _GROUPS_PER_SHARD * room_beside(self.model_bytes) >= data.n_rows * data.row_bytes
+        needs_balancing = self._shared_memory and (on_threads() or self.count > 1)
+        if needs_balancing or (self._exchange and self.rereads and some_can_stay):
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
         self._n_resident_groups = self._count_resident_groups() if self._exchange else 0
