@@ -180,4 +180,6 @@ class Readings:
         self._n_failures = np.where(has_gained, 0, self._n_failures + 1)
         is_hopeless = (self._n_failures >= _MOST_FAILURES) | (self._n_readings >= _MOST_READINGS)
         is_hopeless |= self._constant_is_best & (self._n_readings >= _READINGS_TO_BEAT_A_CONSTANT)
+        if state.problem.is_hinge_svm:  # so few rows violate the margin that a working set holds them all
+            is_hopeless |= certificate.upper < state.problem.typical_costs * len(state.weights)
         state.postponed = state.postponed | (state.unsolved & is_hopeless)

@@ -182,6 +182,13 @@ def test_a_huge_value_is_refused_though_the_profile_skips_its_row(spare, tmp_pat
         LogisticRegression(random_state=0).fit(ingest(X, tmp_path / "store", y=y))
 
 
+def test_separable_rows_are_left_to_working_sets_after_one_sample(tmp_path):
+    X, y = blobs(N_ROWS, 30, separation=12)
+    model = SamplingSVC(random_state=0).fit(ingest(X, tmp_path / "store", y=y))
+    assert [record["solver"] for record in model.history_].count("sampled_admm") == 1
+    assert objectives(model, X, y) == pytest.approx(objectives(in_memory(model, X, y), X, y), rel=1e-4)
+
+
 def test_the_svm_is_libsvms(tmp_path, monkeypatch):
     X, y = blobs(13_000, 6, separation=3)
     monkeypatch.setattr(persist, "spare_memory", lambda: 1e6)
