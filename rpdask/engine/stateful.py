@@ -274,24 +274,25 @@ class Shards:
         elif self.rereads:
             partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
             group_size = _GROUP_BYTES / partition_bytes
+        resident_bytes = room_beside(self.model_bytes) if self._exchange and self.rereads else 0.0
         # Each group is a task in each pass, of which a worker keeps a record. So it gets many only if some can stay.
-        some_can_stay = _GROUPS_PER_SHARD * room_beside(self.model_bytes) >= data.n_rows * data.row_bytes
+        some_can_stay = _GROUPS_PER_SHARD * resident_bytes >= data.n_rows * data.row_bytes
         needs_balancing = self._shared_memory and (on_threads() or self.count > 1)
-        if needs_balancing or (self._exchange and self.rereads and some_can_stay):
+        if needs_balancing or some_can_stay:
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
-        self._n_resident_groups = self._count_resident_groups() if self._exchange else 0
+        self._n_resident_groups = self._count_resident_groups(resident_bytes)
 
         self._sources: dict[tuple[int, Worker], Node] = {}
         self._constant = None
         self.forget()
 
-    def _count_resident_groups(self) -> int:
+    def _count_resident_groups(self, most_bytes: float) -> int:
         bounds = self._partitioning.partitions
         n_rows = [sum(bounds[index][1] - bounds[index][0] for index in group.partitions) for group in self._groups]
         n_copies = [1 if self._shared_memory else len(set(group.shards)) for group in self._groups]
         sizes = np.multiply(n_rows, n_copies) * most_row_bytes(self.data)
-        return int(np.searchsorted(np.cumsum(sizes), room_beside(self.model_bytes)))
+        return int(np.searchsorted(np.cumsum(sizes), most_bytes))
 
     def _count_shards(self, n_threads: int) -> int:
         most = len(self._partitioning.partitions) // (_FEWEST_PARTITIONS_PER_SHARD if self._exchange else 1)
