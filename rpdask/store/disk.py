@@ -128,6 +128,7 @@ def locked_folder(parent: Path, prefix: str, rescue: Callable[[Path], None] = la
             if (is_dead or (signature.startswith(_SIGNATURE) and _is_abandoned(other))) and not other.is_symlink():
                 _clear(other)
     folder = Path(mkdtemp(prefix=prefix, dir=parent)).absolute()
+    owner = os.getpid()
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
             is_locked = False
@@ -136,7 +137,8 @@ def locked_folder(parent: Path, prefix: str, rescue: Callable[[Path], None] = la
             lock.write(this_host if is_locked else _SIGNATURE)  # only now can the folder be taken for a leftover
             yield folder
     finally:
-        _clear(folder)
+        if os.getpid() == owner:  # a forked child that lets go of it must leave it to its parent
+            _clear(folder)
 
 
 def _is_abandoned(folder: Path) -> bool:

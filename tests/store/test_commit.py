@@ -1,6 +1,7 @@
 """Whatever stops a commit, the output is the old one or the new one; and the new one is like the old to others."""
 
 import errno
+import gc
 import io
 import os
 import stat
@@ -64,6 +65,7 @@ def killed_at(n_changes, function, *arguments):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, 9)
         return status == 9
+    gc.freeze()  # the parent's garbage would remove its temporary files here, and that would count as changes
     changes = count()
 
     def die(event, details):
@@ -107,6 +109,17 @@ def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, 
             break
     assert outcomes == sorted(outcomes)
     assert (outcomes[0], outcomes[-1]) == (exchanges, 1)  # an exchange is the first change, and no event tells of it
+
+
+def test_a_forked_child_leaves_its_parents_temporary_store_alone():
+    stores = [ingest(X)]
+    if child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        stores.clear()
+        gc.collect()
+        os._exit(0)
+    np.testing.assert_array_equal(stores[0].X, X)
 
 
 def test_running_again_finishes_an_append_that_was_killed_after_its_commit(tmp_path, monkeypatch):
