@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from rpdask.engine.rows import Rows
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import positive_class
-from rpdask.estimators.foreign import after_foreign_steps, n_foreign
-from rpdask.estimators.pipelines import classifier_of, estimators_of, scoring_chain
+from rpdask.estimators.pipelines import after_foreign_steps, classifier_of, estimators_of, n_foreign, scoring_chain
 from rpdask.models.head import UNASSIGNED
 from rpdask.native.jit import Array
 from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table, interval, with_intervals

@@ -16,7 +16,6 @@ from rpdask.estimators.unsupervised import PCA, KMeans, NearestNeighbors
 from rpdask.models.io import read_model, unknown_content, write_model
 from rpdask.models.model import EstimatorRecord, Saved
 from rpdask.store.commit import new_file
-from rpdask.store.manifest import cannot_save
 from rpdask.store.paths import PathLike
 
 _CLASSIFIERS = CompressiveFLD, KernelFLD, LogisticRegression, SamplingSVC
@@ -64,7 +63,8 @@ def _record(estimator: Any) -> EstimatorRecord:
             "A NearestNeighbors only refers to its rows, so it is not saved. Keep the store, and fit anew."
         )
     if type(estimator) not in _ESTIMATORS.values():
-        raise cannot_save(estimator)
+        known = ", ".join(_ESTIMATORS)
+        raise InputError(f"A {type(estimator).__name__} cannot be saved. Loading builds only these classes: {known}.")
     output = getattr(estimator, "_sklearn_output_config", {}).get("transform")
     return EstimatorRecord(type(estimator).__name__, _settings(estimator), fitted_of(estimator), output)
 

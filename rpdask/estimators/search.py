@@ -20,8 +20,15 @@ from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
 from rpdask.estimators.classifier import RULES, cheap_setting, fit_together
 from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, covering, evaluation_of
-from rpdask.estimators.foreign import n_foreign, on_row_numbers
-from rpdask.estimators.pipelines import classifier_of, estimators_of, fit_chain, scoring_chain, settings_changed
+from rpdask.estimators.pipelines import (
+    classifier_of,
+    estimators_of,
+    fit_chain,
+    n_foreign,
+    on_row_numbers,
+    scoring_chain,
+    settings_changed,
+)
 from rpdask.models.head import UNASSIGNED
 from rpdask.models.model import Model
 from rpdask.native.jit import Array

@@ -210,12 +210,8 @@ def encode(value: Any, archive: ArchiveWriter, path: str) -> Any:
     if sp.issparse(value):
         parts = {"data": value.data, "indices": value.indices, "indptr": value.indptr, "n_features": value.shape[1]}
         return {"$csr": encode(parts, archive, path)}
-    raise cannot_save(value)
-
-
-def cannot_save(value: Any) -> InputError:
     name = type(value).__name__
-    return InputError(f"A {name} cannot be saved: a model holds only rpdask's estimators and plain values.")
+    raise InputError(f"A {name} cannot be saved: a model holds only rpdask's estimators and plain values.")
 
 
 def decode(value: Any, archive: Archive) -> Any:
