@@ -183,9 +183,13 @@ def take_sample(data: Rows, n_wanted: int) -> Taken:
 
 def labelled_rows(data: Rows) -> Rows:
     """Return the rows that count for a classifier, with the total weight of each class."""
+    warn_of_missing_labels(data)
+    return _counted(data, some_lack_labels=data.labelled.counts.sum() < data.n_rows)
+
+
+def warn_of_missing_labels(data: Rows) -> None:
     if n_missing := data.n_rows - data.labelled.counts.sum():
         warnings.warn(f"{n_missing:,} of {data.n_rows:,} rows have no label and are left out.", stacklevel=2)
-    return _counted(data, some_lack_labels=bool(n_missing))
 
 
 def rows_with_targets(data: Rows) -> Rows:

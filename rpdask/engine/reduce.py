@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from rpdask.engine.outputs import PendingTake
 from rpdask.engine.partitions import Block, Partition, Partitioning
 from rpdask.engine.rows import Rows
@@ -49,6 +51,14 @@ class Reduction(Generic[Summary]):
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Merge summaries that are tuples of sums."""
     return tuple(left + right for left, right in zip(a, b, strict=True))
+
+
+def add_each_in_place(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The same without new memory, for the results of shards. Those are never merged twice, as no pass is repeated."""
+    return tuple(
+        np.add(left, right, out=np.require(left, requirements="W")) if np.ndim(left) else left + right
+        for left, right in zip(a, b, strict=True)
+    )
 
 
 def _in_equal_runs(n_partitions: int) -> list[Worker] | None:

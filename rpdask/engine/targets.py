@@ -16,6 +16,8 @@ from rpdask.encoding.targets import decode
 from rpdask.engine.sources import RowSource, recoded
 from rpdask.native.jit import Array
 
+_ONE_LABEL = np.empty(0, int)
+
 
 class Sides(NamedTuple):
     """How a batch of linear problems divides the rows."""
@@ -27,6 +29,8 @@ class Sides(NamedTuple):
     costs: Array
     masses: Array
     """With ``costs``: a line for each class, and a column for each problem."""
+    label_columns: Array = _ONE_LABEL
+    """For each problem, its column of the rows' codes, if they have several."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,8 @@ class Target(ABC):
         """Return a model's costs, from a factor for each class."""
 
     @abstractmethod
-    def sides(self, scored: Array, costs: Array) -> Sides:
-        """``scored`` has an entry for each column, and ``costs`` one for each problem: that of its model."""
+    def sides(self, scored: Array, costs: Array, models: Array) -> Sides:
+        """``scored`` has an entry for each column, and the others one for each problem: its model's."""
 
     @abstractmethod
     def decoder(self) -> tuple[Callable[[Array], Array], Array]:
@@ -108,7 +112,7 @@ class Classes(Target):
     def costs(self, factors: Array) -> Array:
         return factors
 
-    def sides(self, scored: Array, costs: Array) -> Sides:
+    def sides(self, scored: Array, costs: Array, models: Array) -> Sides:
         return Sides(scored, scored[:0], costs.T.copy(), self.masses[:, None])
 
     def decoder(self) -> tuple[Callable[[Array], Array], Array]:
@@ -164,7 +168,7 @@ class Tags(Target):
     def costs(self, factors: Array) -> Array:
         return np.array([np.ones(len(factors)), factors])
 
-    def sides(self, scored: Array, costs: Array) -> Sides:
+    def sides(self, scored: Array, costs: Array, models: Array) -> Sides:
         of_tags = costs[np.arange(len(scored)), :, scored]
         return Sides(np.ones_like(scored), scored, of_tags.T.copy(), self.cost_masses[:, scored])
 

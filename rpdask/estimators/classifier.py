@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
+from rpdask.datasets.folds import joined, rows_of_each_model
 from rpdask.datasets.inputs import is_dask
 from rpdask.datasets.subsets import labelled_rows
 from rpdask.datasets.training_columns import warn_of_giveaways
@@ -81,6 +83,11 @@ class Classifier(ClassifierMixin, Estimator):
         """A fit for each of ``variants``, the first of which is this estimator. ``last`` is its earlier fit."""
         raise NotImplementedError
 
+    @property
+    def _shares_passes_with_folds(self) -> bool:
+        """Whether ``_learn`` takes `joined` folds. It must learn nothing from the rows but through their labels."""
+        return False
+
     def _labelled(self, data: Rows) -> Rows:
         return labelled_rows(data)
 
@@ -127,20 +134,49 @@ class Classifier(ClassifierMixin, Estimator):
         return accuracy(data, self._fitted.model)
 
 
-def fit_together(variants: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> Rows:
-    """Fit classifiers that differ only in their `cheap_setting`, in shared passes. Return the training rows."""
-    first = variants[0]
-    last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
-    for variant in variants[1:]:
-        check_settings(variant)
-    data = first._labelled(first._new_rows(X, y, weights))
-    warn_of_giveaways(data)
-    classes = data.labelled.classes
-    if len(classes) < 2:
-        raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
-    for variant, fitted in zip(variants, first._learn(data, variants, last), strict=True):
-        adopt(variant, with_positive_class(fitted, data.labelled))
-    return data
+class Variants(NamedTuple):
+    """Classifiers that differ only in their `cheap_setting`, and their training rows."""
+
+    classifiers: Sequence[Classifier]
+    rows: Rows
+    last: Fitted | None
+    """The fit to start from."""
+
+    @classmethod
+    def on(cls, classifiers: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> "Variants":
+        first = classifiers[0]
+        last = fitted_of(first) if getattr(first, "warm_start", False) and first.__sklearn_is_fitted__() else None
+        for variant in classifiers[1:]:
+            check_settings(variant)
+        data = first._labelled(first._new_rows(X, y, weights))
+        warn_of_giveaways(data)
+        classes = data.labelled.classes
+        if len(classes) < 2:
+            raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
+        return cls(classifiers, data, last)
+
+    def fit(self) -> None:
+        """Fit all in shared passes."""
+        results = self.classifiers[0]._learn(self.rows, self.classifiers, self.last)
+        of_models = zip(self.classifiers, results, rows_of_each_model(self.rows, len(results)), strict=True)
+        for classifier, fitted, rows in of_models:
+            adopt(classifier, with_positive_class(fitted, rows.labelled))
+
+
+def fit_together(classifiers: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> Rows:
+    """Fit them as `Variants`, and return the training rows."""
+    variants = Variants.on(classifiers, X, y, weights)
+    variants.fit()
+    return variants.rows
+
+
+def joined_folds(data: Rows, folds: Sequence[Variants]) -> Variants | None:
+    """Return the variants of several subsets of ``data`` as one batch, if they can share their passes."""
+    if not folds[0].classifiers[0]._shares_passes_with_folds:
+        return None
+    by_setting = zip(*(fold.classifiers for fold in folds), strict=True)  # whose problems take like steps
+    rows = joined(data, [fold.rows for fold in folds] * len(folds[0].classifiers))
+    return Variants(list(chain.from_iterable(by_setting)), rows, None) if rows else None
 
 
 def cheap_setting(estimator: Any) -> str | None:

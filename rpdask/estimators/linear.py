@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from rpdask.datasets.folds import rows_of_each_model
 from rpdask.datasets.subsets import rows_with_targets
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, check_positive
 from rpdask.estimators.base import FittedField
 from rpdask.estimators.classifier import CompressingClassifier, Maps
 from rpdask.estimators.transformers import check_kernel, kernel_of
+from rpdask.estimators.unsupervised import PRINCIPAL
 from rpdask.models.head import Probabilities
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
@@ -68,11 +70,16 @@ class IterativeClassifier(CompressingClassifier):
         return np.array([len(self.history_)])
 
     @property
-    def _learns_tags(self) -> bool:
+    def _is_linear(self) -> bool:
         return getattr(self, "kernel", "linear") == "linear"
 
+    @property
+    def _shares_passes_with_folds(self) -> bool:
+        learns_its_map = not isinstance(self.projection, str) or self.projection == PRINCIPAL
+        return self._is_linear and not (learns_its_map or getattr(self, "probability", False))
+
     def _labelled(self, data: Rows) -> Rows:
-        if not (data.tagged and self._learns_tags):
+        if not (data.tagged and self._is_linear):
             return super()._labelled(data)
         data = rows_with_targets(data)
         tags = data.labelled
@@ -84,7 +91,7 @@ class IterativeClassifier(CompressingClassifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = self._learns_tags
+        tags.classifier_tags.multi_label = self._is_linear
         return tags
 
     def _what_mixes_columns(self, maps: Maps) -> str | None:
@@ -92,11 +99,12 @@ class IterativeClassifier(CompressingClassifier):
 
     def _learn(self, data: Rows, variants: Sequence[Any], last: Fitted | None) -> list[Fitted]:
         seed = seed_from(self.random_state)
-        costs = np.multiply.outer([variant.C for variant in variants], class_weights(self.class_weight, data.labelled))
+        of_models = zip(variants, rows_of_each_model(data, len(variants)), strict=True)
+        costs = np.array([variant.C * class_weights(self.class_weight, rows.labelled) for variant, rows in of_models])
         limits = Limits(self.tol, self.max_rounds, sum(variant.max_time or np.inf for variant in variants))
         maps = self._fit_maps(data, self.n_components, seed)
         if mixer := self._what_mixes_columns(maps):
-            warn_of_units(data, mixer)
+            warn_of_units(rows_of_each_model(data, 1)[0], mixer)
         maps, last = self._warm_start(data, maps, last)
         results = self._minimise(data, maps, costs, limits, last, seed)
         for variant, fitted in zip(variants, results, strict=True):

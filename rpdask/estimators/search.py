@@ -1,24 +1,21 @@
 """Validating: choose among settings and set decisions on held-out rows, judge the result, and refit to all rows."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline, make_pipeline
 
 from rpdask.datasets.dataset import Dataset, labels_of, rows_of
-from rpdask.datasets.subsets import Mask, counted_rows, subset
+from rpdask.datasets.subsets import Mask, counted_rows, subset, warn_of_missing_labels
 from rpdask.engine.checkpoint import remembered
 from rpdask.engine.rows import Rows
-from rpdask.engine.sources import RowSource
 from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
-from rpdask.estimators.classifier import RULES, cheap_setting, fit_together
+from rpdask.estimators.classifier import RULES
 from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, covering, evaluation_of
 from rpdask.estimators.pipelines import (
     classifier_of,
@@ -29,6 +26,7 @@ from rpdask.estimators.pipelines import (
     scoring_chain,
     settings_changed,
 )
+from rpdask.estimators.trials import REFITS_SHARE_OF_TIME, FoldModels, Trials
 from rpdask.models.head import UNASSIGNED
 from rpdask.models.model import Model
 from rpdask.native.jit import Array
@@ -38,7 +36,7 @@ from rpdask.validation import rejection
 from rpdask.validation.calibration import ScoreMap, folds_needed, scores_of, training_sample
 from rpdask.validation.cross_fitting import ByPart, Candidates, CrossFitting, by_part, pooled_outcome
 from rpdask.validation.intervals import CROSS_VALIDATION_EFFECT, Sampling
-from rpdask.validation.metrics import Evaluator, Fold, HeadChanges, positive_index, warn_if_no_better
+from rpdask.validation.metrics import Evaluator, HeadChanges, positive_index, warn_if_no_better
 from rpdask.validation.rejection import HeldScores, Rejecting, rejection_for
 from rpdask.validation.splits import Holdout, Splits
 from rpdask.validation.thresholds import PROBABILITY, Rule, at_probability
@@ -102,65 +100,6 @@ class Decisions:
         rules = zip(RULES, (self.threshold and str(self.threshold), self.reject), strict=True)
         fitted = fitted_of(classifier).with_facts(**{name: rule for name, rule in rules if rule})
         adopt(classifier, replace(fitted, model=self.at_probability(fitted.model.with_head(**changes))))
-
-
-Chains = dict[int, list[Any]]
-"""By the setting's number."""
-
-
-class FoldModels(NamedTuple):
-    train: Rows
-    pipelines: dict[int, Pipeline]
-    batches: list[tuple[int, ...]]
-    """The numbers of the settings that share all steps but the classifier."""
-
-    @classmethod
-    def fit(cls, models: Sequence[Any], train: Rows, share_of_time: float) -> "FoldModels":
-        """Fit a copy of each model, within that share of its ``max_time``."""
-        chains = {number: _copied(model, share_of_time) for number, model in enumerate(models)}
-        batches = list(_fitted_batches(chains, Dataset(train)))
-        pipelines = {number: make_pipeline(*chain) for batch in batches for number, chain in batch.items()}
-        return cls(train, pipelines, list(map(tuple, batches)))
-
-    def on(self, rows: Rows, parts: RowSource | None, finish: Callable[[Model], Model]) -> Candidates:
-        """Return the models, each passed through ``finish``, with these rows to judge them."""
-        batches = []
-        for numbers in self.batches:
-            _, mapped = scoring_chain(self.pipelines[numbers[0]], Dataset(rows))
-            models = [finish(fitted_of(self.pipelines[number][-1]).model) for number in numbers]
-            batches.append((numbers, Fold.of(models, mapped, parts)))
-        return Candidates(batches)
-
-
-def _copied(model: Any, share_of_time: float) -> list[Any]:
-    chain = estimators_of(clone(model))
-    if getattr(chain[-1], "max_time", None):
-        chain[-1].set_params(max_time=chain[-1].max_time * share_of_time)
-    return chain
-
-
-def _with_same_first_step(chains: Chains) -> list[Chains]:
-    """Group the chains whose first steps have the same settings, but for one that is cheap to vary."""
-    groups: dict[str, Chains] = {}
-    for number, chain in chains.items():
-        first = chain[0]
-        settings = {name: value for name, value in first.get_params().items() if name != cheap_setting(first)}
-        groups.setdefault(repr((type(first), settings)), {})[number] = chain
-    return list(groups.values())
-
-
-def _fitted_batches(chains: Chains, train: Dataset) -> Iterator[Chains]:
-    for group in _with_same_first_step(chains):
-        first, *rest = next(iter(group.values()))
-        if rest:
-            tails = {number: chain[1:] for number, chain in group.items()}
-            for batch in _fitted_batches(tails, first.fit_transform(train)):
-                yield {number: [first, *tail] for number, tail in batch.items()}
-        else:
-            classifiers = [chain[0] for chain in group.values()]
-            progress.note(f"trying {', '.join(' '.join(repr(classifier).split()) for classifier in classifiers)}")
-            fit_together(classifiers, train)
-            yield group
 
 
 def fit_and_validate(
@@ -231,19 +170,24 @@ class SearchResult(NamedTuple):
     held_out: Evaluation
     """What to expect of the best, as it will decide."""
     decisions: Decisions
-    trials: list[FoldModels]
+    trials: Trials
     thresholds: Array | None
     rejecting: Rejecting | None
     held_scores: list[HeldScores]
     """Of the best, if it is to reject rows."""
 
     def refit(self, model: Any, data: Rows) -> None:
-        """Fit the best model to all rows. It gets half of its ``max_time``, as the trials together did."""
-        progress.note("fitting to all rows")
-        classifier = classifier_of(model)
-        seconds = getattr(classifier, "max_time", None)
-        with settings_changed(classifier, {"max_time": seconds / 2} if seconds else {}):
-            fit_chain(model, Dataset(data))
+        """Fit the best model to all rows."""
+        if self.trials.refit:
+            warn_of_missing_labels(data)
+            for step, copy in zip(estimators_of(model), estimators_of(self.trials.refit), strict=True):
+                adopt(step, fitted_of(copy))
+        else:
+            progress.note("fitting to all rows")
+            classifier = classifier_of(model)
+            seconds = getattr(classifier, "max_time", None)
+            with settings_changed(classifier, {"max_time": REFITS_SHARE_OF_TIME * seconds} if seconds else {}):
+                fit_chain(model, Dataset(data))
         self.decisions.give_to(model, self._carried_to(model))
 
     def _carried_to(self, model: Any) -> HeadChanges:
@@ -251,7 +195,7 @@ class SearchResult(NamedTuple):
         changes: HeadChanges = {}
         if self.thresholds is None and not self.rejecting:
             return changes
-        maps = [self._score_map(trial, model) for trial in self.trials[:_MOST_CARRIED_FOLDS]]
+        maps = [self._score_map(trial, model) for trial in self.trials.folds[:_MOST_CARRIED_FOLDS]]
         if self.thresholds is not None:
             changes["thresholds"] = np.mean([to_refit(self.thresholds) for to_refit in maps], axis=0)
         if self.rejecting:
@@ -307,12 +251,12 @@ class Validation:
         positive = self._positive_class(labels, decisions)
 
         pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
-        share_of_time = 1 / 2 / len(models) / (len(splits.splits) + len(pairs))
+        share_of_time = (1 - REFITS_SHARE_OF_TIME) / len(models) / (len(splits.splits) + len(pairs))
         in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
-        trials = [FoldModels.fit(models, subset(splits.data, split.train), share_of_time) for split in splits.splits]
+        trials = Trials.fit(models, splits.data, [split.train for split in splits.splits], share_of_time)
         folds = [
             trial.on(subset(splits.data, split.held), split.parts if in_parts else None, decisions.at_probability)
-            for trial, split in zip(trials, splits.splits, strict=True)
+            for trial, split in zip(trials.folds, splits.splits, strict=True)
         ]
         evaluator = Evaluator.of([candidates.alone(0) for candidates in folds], self.top, positive)
         choices = CrossFitting(evaluator, folds, len(models), splits.parts_are_groups)
@@ -389,9 +333,10 @@ def _nested_candidates(
 ) -> Iterator[tuple[range, Candidates]]:
     """Yield for each block of a pair its folds' numbers, and the pair's models on the other block's rows."""
     for (first_folds, first_rows), (second_folds, second_rows) in pairs:
-        train = subset(data, ~(first_rows | second_rows))
+        mask = ~(first_rows | second_rows)
+        train = subset(data, mask)
         if train.labels and len(train.labels.classes) < 2:
             continue
-        trial = FoldModels.fit(models, train, share_of_time)
+        (trial,) = Trials.fit(models, data, [mask], share_of_time).folds
         yield first_folds, trial.on(subset(data, second_rows), None, decisions.at_probability)
         yield second_folds, trial.on(subset(data, first_rows), None, decisions.at_probability)

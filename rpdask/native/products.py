@@ -17,7 +17,20 @@ from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
 from rpdask.native.jit import FEW_ENTRIES, REORDERED_SUMS, TINY, Array, Matrix, compiled, compiled_sums, row_by_row
-from rpdask.native.vectors import LINE_BYTES, Vector, address_of, lanes_for, prefetch, shuffled, zeros_apart
+from rpdask.native.vectors import (
+    HALF_BYTES,
+    LINE_BYTES,
+    Vector,
+    address_of,
+    lanes_for,
+    lanes_of,
+    load_half,
+    prefetch,
+    shuffled,
+    splat_half,
+    store,
+    zeros_apart,
+)
 
 _TILE_BYTES = 2**20  # widened to float64 at a time, within the second-level cache
 _LEAST_TILE_ROWS = 64  # for an efficient product
@@ -26,10 +39,9 @@ _CACHED_ROWS = 32  # stay in the second-level cache while each few vectors have 
 _CACHED_BYTES = 2**23  # of W, up to which SciPy's sparse product seldom waits for memory, and is the faster
 _MOST_UNWIDENED_COLUMNS = 32  # of W. With more, a float64 copy of the rows for BLAS pays.
 _FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
-_MANY_FACTORS = 12  # columns, from which adding to all of them at once beats skipping the zeros
+_VECTOR_COLUMNS = HALF_BYTES // 8
 _PREFETCH_ENTRIES = 64  # of X, whose loads from memory overlap
 _PREFETCH_ROWS = 2  # of X, likewise
-_PREFETCH_W_ROWS = 12  # of W, likewise
 _PREFETCH_W_COLUMNS = 64  # the processor fetches the rest of a longer row by itself
 _LARGE_PATCH = 8, 2  # rows and vectors: 16 of AVX-512's 32 registers
 _SMALL_PATCH = 6, 1  # 12 of AVX2's 16
@@ -238,17 +250,31 @@ def weighted_sum(X: Matrix, factors: Array, rows: Array | None = None) -> Array:
 def _sparse_times(X: Operand, W: Array, out: Array) -> None:
     """Write ``X @ W``, prefetching the rows of W. SciPy's product waits for each in turn."""
     values, columns, indptr = X
+    width = W.shape[1]
+    n_whole = width - width % _VECTOR_COLUMNS
     for i in range(len(out)):
-        sums = out[i]
-        for c in range(len(sums)):
-            sums[c] = 0
+        _ask_for_lines(X, min(i + _PREFETCH_ROWS, len(out) - 1), W)
+        for first in range(0, n_whole, _VECTOR_COLUMNS):
+            sums = splat_half(W, 0.0)
+            for entry in range(indptr[i], indptr[i + 1]):
+                sums = sums + splat_half(W, values[entry]) * load_half(W, columns[entry] * width + first)
+            store(out, i * width + first, sums)
+        for c in range(n_whole, width):
+            total = 0.0
+            for entry in range(indptr[i], indptr[i + 1]):
+                total += values[entry] * W[columns[entry], c]
+            out[i, c] = total
+
+
+@row_by_row
+def _ask_for_lines(X: Operand, i: int, W: Array) -> None:
+    """Start loading the rows of W that belong to the entries of a sparse row."""
+    _, columns, indptr = X
+    width = W.shape[1]
+    n_asked = min(width, _PREFETCH_W_COLUMNS)
+    for c in range(0, n_asked + lanes_of(W) - 1, lanes_of(W)):
         for entry in range(indptr[i], indptr[i + 1]):
-            ahead = np.int64(columns[min(np.int64(entry) + _PREFETCH_W_ROWS, len(columns) - 1)]) * len(sums)
-            for c in range(0, min(len(sums), _PREFETCH_W_COLUMNS), LINE_BYTES // W.itemsize):
-                prefetch(W, ahead + c)
-            value, w = values[entry], W[columns[entry]]
-            for c in range(len(sums)):
-                sums[c] += value * w[c]
+            prefetch(W, columns[entry] * width + min(c, n_asked - 1))
 
 
 def _tiles(X: Array, least_rows: int) -> list[slice]:
@@ -260,14 +286,14 @@ def times(X: Matrix, W: Array) -> Array:
     """Return ``X @ W`` in float64, for a float64 matrix W."""
     if not issparse(X) and X.size * W.shape[1] <= FEW_ENTRIES:
         return np.einsum("ij,jk->ik", X, W)  # unlike BLAS, it gives equal rows equal scores
-    if W.shape[1] <= 2:
+    if W.shape[1] <= (1 if issparse(X) else 2):
         return _few_dots(operand(X), X.shape[0], np.ascontiguousarray(W.T))
     plain_is_best = W.nbytes <= _CACHED_BYTES if issparse(X) else X.dtype == np.float64
     if plain_is_best:
         return X @ W
     out = np.empty((X.shape[0], W.shape[1]))
     if issparse(X):
-        _sparse_times(operand(X), np.ascontiguousarray(W), out)
+        _sparse_times(operand(X), np.ascontiguousarray(W, float), out)
     elif W.shape[1] <= _MOST_UNWIDENED_COLUMNS:
         _dots_4x3(X, np.ascontiguousarray(W.T), out)
     else:
@@ -300,23 +326,21 @@ def _add_centred_products(X: Array, centre: Array, T: Array, out: Array) -> None
 @row_by_row
 def _add_sparse_products(X: Operand, rows: Array, T: Array, out: Array) -> None:
     values, columns, indptr = X
+    width = T.shape[1]
+    n_whole = width - width % _VECTOR_COLUMNS
     for k, i in enumerate(rows):
         near = rows[min(k + _PREFETCH_ROWS, len(rows) - 1)]
         far = rows[min(k + 3 * _PREFETCH_ROWS, len(rows) - 1)]
         prefetch(values, indptr[far])
         prefetch(columns, indptr[far])
         prefetch(columns, indptr[far + 1] - 1)
-        for entry in range(indptr[near], indptr[near + 1]):
-            for c in range(0, out.shape[1], LINE_BYTES // out.itemsize):
-                prefetch(out, columns[entry] * out.shape[1] + c)
-        if T.shape[1] >= _MANY_FACTORS:
+        _ask_for_lines(X, near, out)
+        for first in range(0, n_whole, _VECTOR_COLUMNS):
+            factors = load_half(T, i * width + first)
             for entry in range(indptr[i], indptr[i + 1]):
-                value, factors = values[entry], T[i]
-                sums = out[columns[entry]]
-                for c in range(len(sums)):
-                    sums[c] += value * factors[c]
-            continue
-        for c in range(T.shape[1]):
+                position = columns[entry] * width + first
+                store(out, position, load_half(out, position) + splat_half(out, values[entry]) * factors)
+        for c in range(n_whole, width):
             if T[i, c] != 0:
                 factor = T[i, c]
                 for entry in range(indptr[i], indptr[i + 1]):
@@ -324,9 +348,10 @@ def _add_sparse_products(X: Operand, rows: Array, T: Array, out: Array) -> None:
 
 
 def add_transposed_times(X: Matrix, centre: Array, T: Array, out: Array) -> None:
-    """Add ``(X - centre).T @ T`` in float64. Sparse rows have no centre; for dense ones, ``out`` is in column order."""
+    """Add ``(X - centre).T @ T`` in float64. Sparse rows have no centre; only for dense ones is ``out`` by column."""
     if issparse(X):
-        _add_sparse_products(operand(X), np.flatnonzero(np.abs(T) @ np.ones(T.shape[1])), T, out)
+        counted = np.flatnonzero(np.abs(T) @ np.ones(T.shape[1]))
+        _add_sparse_products(operand(X), counted, np.ascontiguousarray(T, float), out)
     elif np.count_nonzero(T) <= _FEW_FACTORS * len(T):
         _add_centred_products(X, centre, T, out.T)
     else:

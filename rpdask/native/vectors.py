@@ -1,4 +1,4 @@
-"""SIMD vectors of one cache line (16 float32 or 8 float64 lanes), and the Walsh-Hadamard transform on them.
+"""SIMD vectors of one cache line (16 float32 or 8 float64 lanes) or of half, and the Walsh-Hadamard transform.
 
 They are LLVM vector types, which compile to whatever the processor has. An array of ``lines`` holds one vector in each
 row. Positions count elements from the start of a contiguous array, whatever its shape, and nothing is bounds-checked.
@@ -18,16 +18,17 @@ from numpy.typing import DTypeLike
 from rpdask.native.jit import Array, compiled, inlined
 
 LINE_BYTES = 64
+HALF_BYTES = LINE_BYTES // 2
 _LINES_AT_ONCE = 256  # stay in the first-level cache until all their lanes are written
 _HADAMARD_LINES = 256  # are transformed together while they are in the first-level cache
 _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Number) -> None:
+    def __init__(self, dtype: types.Number, n_bytes: int = LINE_BYTES) -> None:
         self.dtype = dtype
-        self.lanes = LINE_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
+        self.lanes = n_bytes * 8 // dtype.bitwidth
+        super().__init__(f"Vector({self.lanes} x {dtype})")
 
 
 @register_model(Vector)
@@ -48,14 +49,20 @@ def shuffled(builder: ir.IRBuilder, left: ir.Value, right: ir.Value, picks: list
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
 
 
-@intrinsic
-def load(_: Any, array: Any, position: Any) -> Any:
-    vector = Vector(array.dtype)
+def _loading(n_bytes: int) -> Any:
+    def load(_: Any, array: Any, position: Any) -> Any:
+        vector = Vector(array.dtype, n_bytes)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(address_of(context, builder, array, args[0], args[1], vector.lanes), align=1)
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.load(address_of(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
-    return vector(array, types.intp), emit
+        return vector(array, types.intp), emit
+
+    return intrinsic(load)
+
+
+load = _loading(LINE_BYTES)
+load_half = _loading(HALF_BYTES)
 
 
 @intrinsic
@@ -63,7 +70,7 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], address_of(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
-    return types.void(array, types.intp, Vector(array.dtype)), emit
+    return types.void(array, types.intp, vector), emit
 
 
 @intrinsic
@@ -79,22 +86,33 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
-@intrinsic
-def splat(_: Any, like: Any, value: Any) -> Any:
-    """Return ``value`` in every lane, in the element type of the array ``like``."""
-    vector = Vector(like.dtype)
+def _splatting(n_bytes: int) -> Any:
+    def splat(_: Any, like: Any, value: Any) -> Any:
+        """Return ``value`` in every lane, in the element type of the array ``like``."""
+        vector = Vector(like.dtype, n_bytes)
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        single = builder.insert_element(context.get_value_type(vector)(None), args[1], _INT32(0))
-        return shuffled(builder, single, single, [0] * vector.lanes)
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            single = builder.insert_element(context.get_value_type(vector)(None), args[1], _INT32(0))
+            return shuffled(builder, single, single, [0] * vector.lanes)
 
-    return vector(like, like.dtype), emit
+        return vector(like, like.dtype), emit
+
+    return intrinsic(splat)
+
+
+splat = _splatting(LINE_BYTES)
+splat_half = _splatting(HALF_BYTES)
 
 
 @intrinsic
 def lanes_of(_: Any, array: Any) -> Any:
     """Return the number of lanes for this array's element type, as a compile-time constant."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+
+@inlined
+def half_lanes_of(array: Array) -> int:
+    return lanes_of(array) // 2
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:

@@ -16,6 +16,7 @@ _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the li
 _WORDS_FACTOR = 16  # the memory that reading a text and counting its words takes, over its size
 _USUAL_CELL = 8 * 2**20  # so much text is read at a time anyway
 _NEGLIGIBLE = 20 * 10**6  # beside what a task takes anyway
+_SHARE_FOR_WEIGHTS = 1 / 4  # as much as for rows
 _SHARE_FOR_A_SAMPLE = 1 / 12  # it is held about three times while it travels
 
 
@@ -55,6 +56,11 @@ def spare_memory() -> int:
     if on_threads():
         return min(spare, psutil.virtual_memory().available)
     return spare if active_client() else 0  # other schedulers start new processes for each pass
+
+
+def room_for_weights() -> float:
+    """Return the bytes that a solver may take in any process, for more weights at once than it must."""
+    return _SHARE_FOR_WEIGHTS * (min(driver_memory(), *_worker_limits()) - LIBRARY_BYTES)
 
 
 def working_set_memory() -> int:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rpdask.datasets.folds import rows_of_each_model
 from rpdask.engine.checkpoint import remembered
 from rpdask.engine.partitions import Block
 from rpdask.engine.persist import persisted
@@ -76,7 +77,8 @@ class SVMTraining:
 
     def train(self, data: Rows, costs: Array, limits: Limits, last: Fitted | None) -> list[Fitted]:
         results = train(self.algorithm, data, costs, limits, last)
-        return [self._untied(fitted, data, line, limits) for fitted, line in zip(results, costs, strict=True)]
+        of_models = zip(results, rows_of_each_model(data, len(costs)), costs, strict=True)
+        return [self._untied(fitted, rows, line, limits) for fitted, rows, line in of_models]
 
     def _untied(self, fitted: Fitted, data: Rows, costs: Array, limits: Limits) -> Fitted:
         # A fit that resumes may end differently, but the later checkpoints are those of the first finding.

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 
 from rpdask.native.matrices import is_finite
-from rpdask.native.products import times
+from rpdask.native.products import add_transposed_times, times
 
 
 @pytest.mark.parametrize("n_rows", [1, 6, 33, 70])
@@ -34,3 +34,13 @@ def test_one_value_that_is_not_finite_is_found_among_few_and_many(n_rows, dtype)
     assert is_finite(X)
     for X[-1, -1] in np.nan, np.inf, -np.inf:
         assert not is_finite(X)
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 4, 10, 70])
+def test_transposed_sparse_rows_times_factors(n_columns):
+    rng = np.random.default_rng(n_columns)
+    X = sp.random_array((40, 30), density=0.2, format="csr", dtype=np.float32, rng=rng)
+    factors = rng.normal(size=(40, n_columns)) * (rng.random((40, 1)) < 0.7)
+    sums = np.ones((30, n_columns))
+    add_transposed_times(X, np.empty(0), factors, sums)
+    np.testing.assert_allclose(sums, 1 + X.astype(float).T @ factors, atol=1e-12)

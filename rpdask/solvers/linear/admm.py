@@ -317,7 +317,7 @@ def take_exact_sums(state: SolverState, admm: AdmmState, only_admm_ran: bool) ->
     running = admm.dual_weights
     take_sums(state, admm)
     if only_admm_ran:
-        drifts = state.problem.sum_columns(squared_lengths(admm.dual_weights - running)) / 2
+        drifts = state.problem.sum_columns(squared_lengths(np.subtract(running, admm.dual_weights, out=running))) / 2
         allowed = _DRIFT * np.maximum(state.certificate.gaps, state.tol) * state.certificate.upper
         if (drifts > allowed)[state.unsolved].any():
             admm.dtype = np.float64
@@ -328,7 +328,8 @@ def take_sums(state: SolverState, admm: AdmmState) -> None:
     centre = admm.preconditioner.centre
     shift = centre - state.centre if len(state.centre) else centre
     admm.multiplier_sums = state.class_sums.sum(axis=0)
-    admm.dual_weights = np.ascontiguousarray(state.dual_weights - np.outer(shift, admm.multiplier_sums))
+    admm.dual_weights = np.outer(shift, -admm.multiplier_sums)
+    admm.dual_weights += state.dual_weights
 
 
 def scale_guessed_multipliers(state: SolverState, admm: AdmmState, is_wide: bool) -> None:

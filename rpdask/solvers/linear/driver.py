@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.engine.buffers import RowState, ShardBlock
-from rpdask.engine.reduce import add_each
+from rpdask.engine.reduce import add_each_in_place
 from rpdask.engine.stateful import Lost, ShardPass, Shards
 from rpdask.native.jit import Array
 from rpdask.native.matrices import check_squarable
@@ -260,5 +260,5 @@ class _RowPass(ShardPass[_ShardWork]):
 
 def _merge_results(a: _PassResult, b: _PassResult) -> _PassResult:
     sums = a[0].merged(b[0]) if a[0] and b[0] else None
-    swept = SweepResult(*add_each(a[1], b[1])) if a[1] and b[1] else None
+    swept = SweepResult(*add_each_in_place(a[1], b[1])) if a[1] and b[1] else None
     return sums, swept

@@ -14,13 +14,13 @@ import numpy as np
 
 from rpdask.engine.buffers import RowState
 from rpdask.engine.partitions import Block
-from rpdask.engine.reduce import add_each
+from rpdask.engine.reduce import add_each_in_place
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.products import add_transposed_times, times
 from rpdask.native.vectors import zeros_apart
 from rpdask.solvers.linear.admm import typical_violations
 from rpdask.solvers.linear.losses import objective_terms
-from rpdask.solvers.linear.problem import Problem, class_of, rows_as
+from rpdask.solvers.linear.problem import LEFT_OUT, Problem, class_of, rows_as
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.sweep import SQUARED_NORM
 from rpdask.solvers.rounds import VIOLATION, are_tied, tie_width
@@ -83,7 +83,8 @@ class GapSums(NamedTuple):
         )
 
     def merged(self, other: "GapSums") -> "GapSums":
-        return GapSums._make([*add_each(self[:-1], other[:-1]), np.minimum(self.least_margins, other.least_margins)])
+        sums = add_each_in_place(self[:-1], other[:-1])
+        return GapSums._make([*sums, np.minimum(self.least_margins, other.least_margins)])
 
 
 def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: bool) -> Candidate:
@@ -116,7 +117,7 @@ def add_block(
     if was_blank and candidate.guesses_multipliers:
         beta[:] = problem.loss.multipliers(scores, y, costs)
     norms = state["norms"][:, SQUARED_NORM].astype(float) if "norms" in state else np.ones(len(y))
-    beta_and_excess = np.empty((len(y), 2 * beta.shape[1]))
+    beta_and_excess = np.zeros((len(y), 2 * beta.shape[1]))
     _add_rows(
         problem.loss,
         (scores, y, costs, norms, beta, state["active"]),
@@ -142,6 +143,9 @@ def _add_rows(loss: Any, rows: Any, settings: Any, sums: Any, beta_and_excess: A
     for i in range(len(y)):
         for problem in range(active.shape[1]):
             label = class_of(y, i, problem)
+            if label == LEFT_OUT:
+                active[i, problem] = False
+                continue
             factor = factors[label, problem]
             value, dual, violation = objective_terms(
                 loss, problem, label, costs[i, problem], scores[i], beta[i], factor
@@ -166,7 +170,10 @@ def _add_margins(
     losses, least_margins, ties = sums
     for i in range(len(y)):
         for problem in range(len(positives)):
-            side = np.int64(class_of(y, i, problem) == positives[problem])
+            label = class_of(y, i, problem)
+            if label == LEFT_OUT:
+                continue
+            side = np.int64(label == positives[problem])
             margin = (2 * side - 1) * scores[i, problem]
             least_margins[problem, side] = min(least_margins[problem, side], margin)
             ties[problem, side, 0] += 1

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.engine.persist import on_driver, with_matrix
+from rpdask.datasets.folds import rows_of_each_model
+from rpdask.engine.persist import Storage, on_driver, storage_for, with_matrix
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Shards
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, linear_model
 from rpdask.native.jit import Array
+from rpdask.runtime.memory import room_for_weights
 from rpdask.solvers.linear.driver import LinearDriver
 from rpdask.solvers.linear.losses import Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
@@ -28,6 +30,8 @@ from rpdask.transforms.step import LinearScores, Step
 
 COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
 _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
+_WIDE_COLUMNS_AT_ONCE = 7  # if memory allows. With their step size they fill a vector, and cost little more than one.
+_LIKE_COSTS = 0.3  # the share by which balanced folds may differ
 _BYTES_PER_WEIGHT = 125  # measured: all copies of it, with its step size and sums
 
 
@@ -65,10 +69,10 @@ class LinearModel:
             starts = [start or Start(lift(self.maps, found.weights), found.intercepts) for found in compressed]
             solutions = self._solve(data, costs, rounds, starts)
         results = []
-        for first, solution in zip(compressed, solutions, strict=True):
+        for first, solution, rows in zip(compressed, solutions, rows_of_each_model(data, len(costs)), strict=True):
             scores = LinearScores(solution.weights, solution.intercepts)
             head = Head(data.labelled.classes, scores, tagged=data.labelled.is_multilabel)
-            model = linear_model(data.n_features, data.schema, () if self.refining_rounds else self.maps, head)
+            model = linear_model(data.n_features, rows.schema, () if self.refining_rounds else self.maps, head)
             facts = {"duality_gap": float(solution.gap), "history": rounds.history}
             updating = {"weights": first.weights, "intercepts": first.intercepts} if self.maps else None
             results.append(Fitted(model, facts, self.maps, updating, solution.tied))
@@ -107,7 +111,7 @@ class LinearModel:
                 intercepts[columns] = start.intercepts[is_learnt]
 
         size = self.loss(target.scored).columns_per_problem
-        batch_size = size * max(1, min(COLUMNS_AT_ONCE, _WEIGHTS_AT_ONCE // data.n_features, len(learnt)) // size)
+        batch_size = size * max(1, min(self._columns_at_once(data, costs), len(learnt)) // size)
         n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
         row_state_bytes = state_bytes(batch_size, batch_size // size, n_norms)
         model_bytes = _BYTES_PER_WEIGHT * data.n_features * batch_size
@@ -115,13 +119,15 @@ class LinearModel:
         profiler = Profiler(shards)
         for first in range(0, len(learnt), batch_size):
             columns = learnt[first : first + batch_size]
-            sides = target.sides(scored[columns], costs[model_of[columns][::size]])
+            models = model_of[columns][::size]
+            sides = target.sides(scored[columns], costs[models], models)
             problem = Problem(
                 loss=self.loss(sides.positives),
                 penalty=self.penalty,
                 class_costs=sides.costs,
                 class_masses=sides.masses,
                 tags=sides.tags,
+                label_columns=sides.label_columns,
                 n_rows=data.n_rows,
             )
             start = Start(weights.take(columns, axis=1), intercepts[columns])
@@ -138,6 +144,18 @@ class LinearModel:
             intercepts -= intercepts.reshape(-1, size).mean(axis=1).repeat(size)
         by_model = zip(*(np.hsplit(values, len(costs)) for values in (weights, intercepts, gaps, tied)), strict=True)
         return [Hyperplanes(np.ascontiguousarray(W), b, gaps.max(), tied) for W, b, gaps, tied in by_model]
+
+    def _columns_at_once(self, data: Rows, costs: Array) -> int:
+        """Wide SVMs of unlike costs end after unlike numbers of rounds, so they share passes only to spare readings."""
+        n_cheap = _WEIGHTS_AT_ONCE // data.n_features
+        if n_cheap >= _WIDE_COLUMNS_AT_ONCE:
+            return min(n_cheap, COLUMNS_AT_ONCE)
+        scored = data.labelled.scored
+        n_models = len(costs)
+        if self.loss(scored).shrinks and storage_for(data) in (Storage.HERE, Storage.MEMORY):
+            n_models = sum(np.allclose(line, costs[0], rtol=_LIKE_COSTS, atol=0) for line in costs)
+        n_fitting = int(room_for_weights() / (_BYTES_PER_WEIGHT * data.n_features))
+        return max(n_cheap, min(_WIDE_COLUMNS_AT_ONCE, n_models * len(scored), n_fitting))
 
 
 def _projected_start(last: Fitted | None) -> Start | None:

@@ -325,7 +325,7 @@ class Softmax(NamedTuple):
 
     def multipliers(self, scores: Array, y: Array, costs: Array) -> Array:
         beta = -costs[..., None] * _softmax(scores.reshape(costs.size, -1))[0].reshape(*costs.shape, -1)
-        true_class = np.arange(len(y)), slice(None), y.ravel()
+        true_class = _true_classes(y, costs)
         beta[true_class] = 0
         beta[true_class] = -beta.sum(axis=2)
         return beta.reshape(scores.shape)
@@ -351,9 +351,9 @@ class Softmax(NamedTuple):
 
     def clipped(self, beta: Array, y: Array, costs: Array) -> Array:
         others = np.minimum(beta, 0).reshape(*costs.shape, -1)
-        true_class = np.arange(len(y)), slice(None), y.ravel()
+        true_class = _true_classes(y, costs)
         others[true_class] = 0
-        others /= np.maximum(1, -others.sum(axis=2) / costs)[..., None]
+        others /= np.maximum(1, -others.sum(axis=2) / np.maximum(costs, TINY))[..., None]
         others[true_class] = -others.sum(axis=2)
         return others.reshape(beta.shape)
 
@@ -418,6 +418,12 @@ class Softmax(NamedTuple):
             total += np.exp(scores[c] - highest)
             entropy += _entropy_term((c == true) - factor * beta[c] / cost)
         return cost * (highest - scores[true] + np.log(total)), cost * entropy, _ALWAYS_ACTIVE
+
+
+def _true_classes(y: Array, costs: Array) -> tuple[Array, Array, Array]:
+    """Return the index of each row's own class, in an array of rows by problems by classes."""
+    n_rows, n_problems = costs.shape
+    return np.arange(n_rows)[:, None], np.arange(n_problems), y.reshape(n_rows, -1)
 
 
 def _softmax(scores: Array) -> tuple[Array, Array]:

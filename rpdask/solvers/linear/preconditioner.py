@@ -4,6 +4,7 @@ Frequent and large features get small steps: ``T_j = (1 + n * cost * variance_j)
 smaller steps along their top principal directions. All of it is for centred rows, which a free intercept allows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,11 +15,12 @@ from scipy import linalg
 from rpdask.native.jit import TINY, Array, Matrix, compiled_sums, row_by_row
 from rpdask.native.products import operand
 from rpdask.native.random import normals
-from rpdask.native.vectors import lanes_for, prefetch, zeros_apart
+from rpdask.native.vectors import empty_aligned, half_lanes_of, lanes_for, load_half, prefetch, store, zeros_apart
+from rpdask.runtime.resources import map_here
 from rpdask.solvers.linear.penalties import Penalty, proximal_step
 from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.profile import FeatureProfile
-from rpdask.solvers.linear.sweep import ALONG_CENTRE, COORDINATES, SQUARED_NORM, DenseWeights, SparseWeights
+from rpdask.solvers.linear.sweep import ALONG_CENTRE, COORDINATES, SQUARED_NORM, DenseWeights, SparseWeights, line_width
 
 # 0 gives all one step, and 1 whitens. These took the fewest rounds on images and embeddings, and on text and clicks.
 _DENSE_WHITENING = 0.5
@@ -42,6 +44,7 @@ _SAFE_RANGE = 1e12  # of costs and squares, for single precision
 _MOST_CANCELLED = 10  # the centre's norm over a row's, likewise. A date among a million rows diverged at 800.
 _TILE_ENTRIES = 2**17  # centred at a time, within the second-level cache
 _TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
+_WEIGHTS_OF_A_RUN = 2**21  # some milliseconds, which are worth a thread
 _AHEAD = 64  # entries, whose loads from memory overlap
 
 
@@ -153,22 +156,27 @@ class SparsePreconditioner(_Steps):
         return norms
 
     def local_weights(self, W: Array, row_type: Any) -> SparseWeights:
-        lines = np.empty((len(W), W.shape[1] + 1), W.dtype)
-        _interleave(W, self.steps, lines)
-        return SparseWeights(lines, zeros_apart(W.shape[1], W.dtype))
+        lines = empty_aligned((len(W), line_width(W.shape[1], W.dtype)), W.dtype)
+        _interleave(np.ascontiguousarray(W), self.steps, lines)
+        return SparseWeights(lines, zeros_apart(lines.shape[1], W.dtype))
 
     def local_intercepts(self, W: Array, intercepts: Array) -> Array:
         return intercepts - centre_times(self.centre, W)
 
     def local_change(self, weights: SparseWeights, W: Array) -> Array:
-        change = np.empty_like(W)
+        change = weights.lines.reshape(-1)[: W.size].reshape(W.shape)  # new memory would cost as much as the work
         _subtract(weights.lines, W, change)
         return change
 
     def global_step(
         self, penalty: Penalty, U: Array, W: Array, V: Array, change: Array, sums: Array, scales: Array, relax: Array
     ) -> tuple[Array, Array]:
-        return _separable_step(penalty, U, W, V, change, sums, scales, relax, self.steps, self.n_sharing, self.centre)
+        def step(j: slice) -> tuple[Array, Array]:
+            of_features = self.steps[j], self.n_sharing[j], self.centre[j]
+            return _separable_step(penalty, U[j], W[j], V[j], change[j], sums, scales, relax, *of_features)
+
+        primal_residuals, dual_residuals = _sum_over_features(step, W)
+        return primal_residuals, dual_residuals
 
 
 Preconditioner = DensePreconditioner | SparsePreconditioner
@@ -211,9 +219,20 @@ def _separable_step(
     return primal_residuals, dual_residuals
 
 
-@compiled_sums
+def _sum_over_features(function: Callable[[slice], Any], W: Array) -> Array:
+    """Add up the results for runs of features, on the driver's threads."""
+    height = max(1, _WEIGHTS_OF_A_RUN // W.shape[1])
+    runs = [slice(first, first + height) for first in range(0, len(W), height)]
+    return np.sum(map_here(function, runs, len(runs)), axis=0)
+
+
 def centre_times(centre: Array, W: Array) -> Array:
     """Return ``centre @ W``, summed in float64 without such a copy of either."""
+    return _sum_over_features(lambda j: _centre_times(centre[j], W[j]), W)
+
+
+@compiled_sums
+def _centre_times(centre: Array, W: Array) -> Array:
     totals = np.zeros(W.shape[1])
     for first in range(0, len(W), _TILE_ROWS):
         for c in range(W.shape[1]):
@@ -252,10 +271,18 @@ def _sparse_norms(X: Any, steps_and_centre: Array, centre_norm: float, of_interc
 
 @row_by_row
 def _interleave(W: Array, steps: Array, lines: Array) -> None:
+    """Vectors reach past the end of a line, so its padding gets the next one's weights. They only have to be finite."""
+    n_columns = W.shape[1]
+    width = lines.shape[1]
+    lanes = half_lanes_of(lines)
     for j in range(len(W)):
-        for c in range(W.shape[1]):
-            lines[j, c] = W[j, c]
-        lines[j, W.shape[1]] = steps[j]
+        if j + 2 * lanes < len(W):
+            for first in range(0, width, lanes):
+                store(lines, j * width + first, load_half(W, j * n_columns + first))
+        else:
+            for c in range(width):
+                lines[j, c] = W[j, c] if c < n_columns else 0
+        lines[j, width - 1] = steps[j]
 
 
 @row_by_row

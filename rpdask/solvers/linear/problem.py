@@ -6,11 +6,13 @@
 There is one multiplier ``beta`` for each row and column of W, and ``penalty*`` is the convex conjugate. The constraint
 comes from the free intercept. For the ridge penalty, ``W = X' beta`` at the optimum.
 
-Several independent problems share each pass: one for each class against the rest, each tag, or each value of C. Each
+Several independent problems share each pass: one for each class against the rest, tag, value of C or fold. Each
 owns one column of W, or for a softmax one for each class.
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +23,9 @@ from rpdask.native.jit import Array, Matrix, inlined
 from rpdask.native.matrices import csr
 from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss, signs_of
 from rpdask.solvers.linear.penalties import Penalty
+
+LEFT_OUT = -1
+"""The class of a row that a fold holds out. It costs nothing and is never active, so its multipliers stay zero."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Problem:
     """The total weight of each class's rows, in a form that broadcasts with ``class_costs``."""
     tags: Array
     """Empty, or each problem's tag. Its class 1 is then the rows with that tag, and 0 the others."""
+    label_columns: Array
+    """Empty, or each problem's column of y. It leaves out the rows whose class is `LEFT_OUT` there."""
     n_rows: int
 
     @property
@@ -91,6 +98,7 @@ class Problem:
             class_costs=self.class_costs[:, [index]],
             class_masses=np.broadcast_to(self.class_masses, self.class_costs.shape)[:, [index]],
             tags=self.tags[index : index + 1],
+            label_columns=self.label_columns[index : index + 1],
         )
 
     def sum_columns(self, values: Array) -> Array:
@@ -102,7 +110,9 @@ class Problem:
         return np.repeat(values, self.loss.columns_per_problem, axis=-1)
 
     def classes_of(self, y: Array) -> Array:
-        """Return each row's class in each problem. One column serves all, unless they are for tags."""
+        """Return each row's class in each problem. One column serves all, unless they are for tags or folds."""
+        if len(self.label_columns):
+            return np.ascontiguousarray(y[:, self.label_columns], np.int32)
         if not len(self.tags):
             return np.ascontiguousarray(y[:, None], np.int32)
         shifts = (7 - self.tags % 8).astype(np.uint8)
@@ -110,10 +120,8 @@ class Problem:
 
     def row_costs(self, block: Block) -> Array:
         """Return the cost of each row in each problem, for a block whose y is from `classes_of`."""
-        if block.y.shape[1] == 1:
-            costs = self.class_costs[block.y[:, 0]]
-        else:
-            costs = np.take_along_axis(self.class_costs, block.y, 0)
+        class_costs = np.pad(self.class_costs, [(0, 1), (0, 0)])  # the last line is that of `LEFT_OUT`
+        costs = class_costs[block.y[:, 0]] if block.y.shape[1] == 1 else np.take_along_axis(class_costs, block.y, 0)
         return costs * block.weights[:, None] if len(block.weights) else costs
 
 
@@ -148,7 +156,7 @@ def active_rows(state: RowState, problems: Array | slice = slice(None)) -> Array
     if "active" not in state:
         return np.ones(0, bool)
     active = state["active"][:, problems]
-    return active[:, 0] if active.shape[1] == 1 else np.asarray(active.any(axis=1))
+    return reduce(or_, active.T)  # `any` is slow along short rows
 
 
 def rows_as(X: Matrix, sparse: bool) -> Matrix:

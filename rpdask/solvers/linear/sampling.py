@@ -256,9 +256,10 @@ def _round_rows(
 
 @row_by_row
 def _add_by_class(y: Array, beta: Array, class_sums: Array) -> None:
+    columns_per_label = beta.shape[1] // y.shape[1]
     for i in range(len(y)):
         for c in range(beta.shape[1]):
-            class_sums[y[i, c * (y.shape[1] > 1)], c] += beta[i, c]
+            class_sums[y[i, c // columns_per_label], c] += beta[i, c]
 
 
 def _block_of(sample: RowState) -> Block:

@@ -110,7 +110,7 @@ class SolverState:
         problem = self.problem
         self.weights = start.weights.copy()
         self.intercepts = start.intercepts.copy()
-        self.dual_weights = np.zeros_like(start.weights)
+        self.dual_weights = np.zeros(start.weights.shape)
         self.class_sums = np.zeros((len(problem.class_costs), problem.n_columns))
         self.shrinking_thresholds = np.zeros(problem.count)
         self.n_active = np.full(problem.count, problem.n_rows)

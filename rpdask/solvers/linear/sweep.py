@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.typed import List
 
-from rpdask.native.jit import Array, by_type, compiled, row_by_row
+from rpdask.native.jit import Array, by_type, compiled, inlined, row_by_row
 from rpdask.native.products import ask_for_row
 from rpdask.native.random import bits, shuffle
-from rpdask.native.vectors import LINE_BYTES, prefetch
+from rpdask.native.vectors import LINE_BYTES, half_lanes_of, lanes_for, load_half, prefetch, splat_half, store
 from rpdask.solvers.linear.losses import dual_step
-from rpdask.solvers.linear.problem import class_of
+from rpdask.solvers.linear.problem import LEFT_OUT, class_of
 
 ROW_GAPS, SQUARED_VIOLATIONS, N_VIOLATORS, N_ACTIVE, PROGRESS, N_TOTALS = range(6)
 """What a sweep adds up for each problem. Each squared violation is over its row's squared norm."""
@@ -19,7 +19,7 @@ SQUARED_NORM, ALONG_CENTRE, COORDINATES = range(3)
 
 _RUN = 32  # neighbouring rows that are visited together. Memory serves them fast; many more would bias the weights.
 _AHEAD = 2  # rows, whose loads from memory overlap with the work on this one
-_MANY_COLUMNS = 4  # from here, treating all columns as one vector beats picking some
+_MANY_COLUMNS = 3  # from here, vectors gain more time than their padding costs
 
 
 class DenseWeights(NamedTuple):
@@ -38,9 +38,9 @@ class DenseWeights(NamedTuple):
 
 class SparseWeights(NamedTuple):
     lines: Array
-    """One for each feature: its weights and then its step size, so that one load from memory brings all."""
+    """One for each feature: its weights and last its step size, so that one load from memory brings all."""
     by_column: Array
-    """Room for one number a column."""
+    """Room for one such line."""
 
 
 class CodedRows(NamedTuple):
@@ -88,6 +88,7 @@ def _sweep(loss: Any, weights: Any, work: Workspace, part: Any, order: Array) ->
 
         n_columns = 0
         for problem in range(active.shape[1]):
+            active[i, problem] &= class_of(y, i, problem) != LEFT_OUT
             if active[i, problem] and work.step_scales[problem] > 0:
                 for c in range(problem * size, (problem + 1) * size):
                     columns[n_columns] = c
@@ -247,7 +248,8 @@ def _score_sparse(
 ) -> None:
     values, features, starts = X
     lines, totals = weights
-    if count < _MANY_COLUMNS:
+    width = lines.shape[1]
+    if not _vectors_pay(lines, count):
         for k in range(count):
             column = np.uint64(columns[k])
             total = lines.dtype.type(0)
@@ -255,37 +257,50 @@ def _score_sparse(
                 total += values[entry] * lines[features[entry], column]
             scores[column] = total
         return
-    for c in range(len(totals)):
-        totals[c] = 0
-    for entry in range(starts[row], starts[row + 1]):
-        value = values[entry]
-        line = lines[features[entry]]
-        for c in range(len(totals)):
-            totals[c] += value * line[c]
-    for c in range(len(totals)):
+    for first in range(0, width, half_lanes_of(lines)):
+        sums = splat_half(lines, 0.0)
+        for entry in range(starts[row], starts[row + 1]):
+            sums = sums + splat_half(lines, values[entry]) * load_half(lines, features[entry] * width + first)
+        store(totals, first, sums)
+    for c in range(len(scores)):
         scores[c] = totals[c]
 
 
 def _add_sparse(weights: SparseWeights, X: Any, row: int, columns: Array, count: int, changes: Array) -> None:
     values, features, starts = X
     lines, factors = weights
-    step_size = np.uint64(len(factors))  # its index in a line
-    if count < _MANY_COLUMNS:
+    width = lines.shape[1]
+    step_size = np.uint64(width - 1)  # its index in a line
+    if not _vectors_pay(lines, count):
         for k in range(count):
             column = np.uint64(columns[k])
             change = lines.dtype.type(changes[columns[k]])
             for entry in range(starts[row], starts[row + 1]):
                 lines[features[entry], column] += change * values[entry] * lines[features[entry], step_size]
         return
-    for c in range(len(factors)):
-        factors[c] = 0
+    for first in range(0, width, half_lanes_of(lines)):
+        store(factors, first, splat_half(lines, 0.0))
     for k in range(count):
         factors[columns[k]] = changes[columns[k]]
-    for entry in range(starts[row], starts[row + 1]):
-        line = lines[features[entry]]
-        value = values[entry] * line[step_size]
-        for c in range(len(factors)):
-            line[c] += value * factors[c]
+    for first in range(0, width, half_lanes_of(lines)):
+        of_columns = load_half(factors, first)
+        for entry in range(starts[row], starts[row + 1]):
+            position = features[entry] * width + first
+            value = splat_half(lines, values[entry] * lines[features[entry], step_size])
+            store(lines, position, load_half(lines, position) + value * of_columns)
+
+
+@inlined
+def _vectors_pay(lines: Array, count: int) -> bool:
+    """Return whether treating whole lines as vectors beats picking ``count`` columns."""
+    lanes = half_lanes_of(lines)
+    return lines.shape[1] % lanes == 0 and count * lanes > lines.shape[1]
+
+
+def line_width(n_columns: int, dtype: Any) -> int:
+    """Return that of `SparseWeights`. All but the shortest lines are filled up to whole vectors."""
+    width = n_columns + 1
+    return width if n_columns < _MANY_COLUMNS else width + -width % (lanes_for(dtype) // 2)
 
 
 _prefetch_start.register(tuple, lambda X, row: ask_for_row(X, row))

@@ -14,7 +14,7 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.products import times
 from rpdask.native.random import uniforms
 from rpdask.solvers.linear.losses import SmoothLoss, signs_of
-from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
+from rpdask.solvers.linear.problem import LEFT_OUT, Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.working_set.compaction import compacted
 from rpdask.solvers.linear.working_set.dual_descent import descend
@@ -79,14 +79,14 @@ class Selection(GatherPass):
         weights = block.row_weights
         for index in self.indices:
             beta = state["beta"][:, self.problem.columns_of(index)]
-            rows = np.flatnonzero(state["active"][:, index] | self.all_rows)
+            y = self.problem.only(index).classes_of(block.y)
+            rows = np.flatnonzero((state["active"][:, index] | self.all_rows) & (y[:, 0] != LEFT_OUT))
             share = self.shares[index]
             if share < 1:
                 rows = rows[(uniforms(self.key, block.start + rows) < share) | beta[rows].any(axis=1)]
             if len(rows):
                 chosen = X if len(rows) == X.shape[0] else X[shard_block.positions(rows)]
-                y = self.problem.only(index).classes_of(block.y[rows])
-                yield index, _SelectedRows(chosen, block.start + rows, y, weights[rows], beta[rows])
+                yield index, _SelectedRows(chosen, block.start + rows, y[rows], weights[rows], beta[rows])
 
 
 @dataclass
