@@ -19,7 +19,8 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graph import TaskGraph, call, literal, on_one_host, on_threads, thread_workers
 from rpdask.runtime.memory import sample_memory, spare_memory, task_memory, task_working_set_memory, working_set_memory
-from rpdask.runtime.spill import scratch_folder
+from rpdask.runtime.spill import scratch_folder, scratch_room
+from rpdask.store.paths import Remote
 
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
 _SHARE_FOR_SAMPLES = 0.45  # of the spare memory. No working set or cache is held beside them.
@@ -52,7 +53,7 @@ class Storage(Enum):
 
     HERE = "they lie in this process's memory already"
     MEMORY = "they fit"
-    DISK = "the maps made them smaller"
+    DISK = "the maps made them smaller, or their source is far away"
     SOURCE = "they are read anew in every pass"
 
 
@@ -63,6 +64,14 @@ def storage_for(data: Rows) -> Storage:
     if _most_bytes(data) <= room():
         return Storage.MEMORY
     return Storage.SOURCE if data.row_bytes >= data.source_row_bytes else Storage.DISK
+
+
+def storage_for_shards(data: Rows) -> Storage:
+    """A worker's own disk is also worth using for rows at a URL, which then cross the network only once."""
+    storage = storage_for(data)
+    if storage == Storage.SOURCE and isinstance(data.features.folder, Remote) and _most_bytes(data) <= scratch_room():
+        return Storage.DISK
+    return storage
 
 
 @contextmanager

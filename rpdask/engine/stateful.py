@@ -25,7 +25,7 @@ import numpy as np
 
 from rpdask.engine.buffers import BlockCache, BlockSlot, BlockSource, BufferPolicy, RowState, ShardBlock, visit_shuffled
 from rpdask.engine.partitions import Partition, Partitioning
-from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for
+from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for_shards
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
@@ -256,7 +256,7 @@ class Shards:
         self._workers = list(threads[: self.count])
         self._shared_memory = len(set(self._workers)) == 1
 
-        self._storage = storage_for(data) if self._exchange else Storage.SOURCE
+        self._storage = storage_for_shards(data) if self._exchange else Storage.SOURCE
         copied_share = 0.0
         buffer_bytes = 0.0
         if self._exchange:

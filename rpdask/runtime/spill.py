@@ -6,26 +6,33 @@ need them run there, and Dask makes them again if that worker dies.
 
 import os
 import pickle
+import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 from operator import getitem
 from pathlib import Path
+from shutil import disk_usage
+from socket import gethostname
 from tempfile import gettempdir
 from threading import Lock
 from typing import IO, Any
 from uuid import uuid4
 from weakref import WeakValueDictionary, finalize
 
+import psutil
+
 from rpdask.errors import InputError
-from rpdask.runtime.graph import Graph, Node, TaskGraph, n_threads
+from rpdask.runtime.graph import Graph, Node, TaskGraph, n_threads, thread_workers
 from rpdask.runtime.resources import setting
 from rpdask.store.disk import locked_folder, naming_a_full_disk
 
 FULL_SCRATCH_REMEDY = ". Free some space, or give Dask's `temporary-directory` another folder"
 _JOBS_PER_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
 _MOVABLE_BYTES = 128 * 2**20  # a spill file moves to another worker in one piece, through memory
+_SHARE_OF_FREE_DISK = 1 / 3  # workers both hold the rows that they exchange, and row state may be spilled too
 _NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name, which would move the file
 
 
@@ -43,6 +50,26 @@ def scratch_parent(wish: str | None = None) -> Path:
     folder = Path(setting("temporary-directory") or gettempdir())
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def scratch_room() -> float:
+    """Return the bytes of an optional copy that the workers may spill, if each takes an equal part."""
+    tasks = TaskGraph("scratch")
+    workers = set(thread_workers())
+    found = tasks.compute([tasks.add("room", _room_here, worker=worker) for worker in workers])
+    n_on_host = Counter(host for host, _ in found)
+    return len(workers) * min(n_bytes / n_on_host[host] for host, n_bytes in found)
+
+
+def _room_here() -> tuple[str, float]:
+    from dask.utils import parse_bytes
+
+    folder = scratch_parent().resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    mounts.sort(key=lambda mount: len(mount.mountpoint))
+    is_memory = bool(mounts) and mounts[-1].fstype in ("tmpfs", "ramfs")
+    allowed = parse_bytes(setting("distributed.worker.memory.max-spill") or sys.maxsize)
+    return gethostname(), 0 if is_memory else _SHARE_OF_FREE_DISK * min(disk_usage(folder).free, allowed)
 
 
 def _nothing() -> None:

@@ -88,20 +88,16 @@ def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
         multiplier_sums=unset,
         most_over_relaxation=over_relaxation,
         step_scales=np.sqrt(middle_cost / costs),
-        over_relaxations=np.full(problem.count, over_relaxation),
-        shrinking_thresholds=np.full(problem.count, np.inf),
-        last_dual_residuals=np.full(problem.count, np.inf),
-        least_row_gaps=np.full(problem.count, np.inf),
         scale_is_rising=np.ones(problem.count, bool),
         n_scale_reversals=np.zeros(problem.count),
     )
-    state.shrinking_thresholds = state.admm.shrinking_thresholds
+    restart(state, state.admm)
     take_weights(state, state.admm)
     take_sums(state, state.admm)
 
 
 def restart(state: SolverState, admm: AdmmState) -> None:
-    """Forget how the last rounds went, since the rows have changed. The step scales stay."""
+    """Forget how any earlier rounds went, since the rows have changed. The step scales stay."""
     count = state.problem.count
     admm.over_relaxations = np.full(count, admm.most_over_relaxation)
     admm.shrinking_thresholds = state.shrinking_thresholds = np.full(count, np.inf)

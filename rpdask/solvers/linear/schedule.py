@@ -10,7 +10,7 @@ from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.working_set.hinge_newton import MAX_FACTORED
-from rpdask.solvers.linear.working_set.smooth_newton import is_cheap
+from rpdask.solvers.linear.working_set.smooth_newton import beats_admm
 from rpdask.solvers.linear.working_set.solve import ALWAYS_NEWTON
 
 # A working set that is quick to solve:
@@ -66,8 +66,8 @@ class Schedule:
                     self.capacity = data.n_rows
                 elif data.sparse or self.capacity < data.n_rows:
                     self._admm_rounds_owed = _FIRST_ROUNDS_IF_WIDE
-        elif problem.is_smooth and is_cheap(data.n_rows, data.n_features, n_columns):
-            self.capacity = data.n_rows
+        elif problem.is_smooth and beats_admm(problem, data.n_features, _entries_per_row(data)):
+            self.capacity = data.n_rows if data.n_rows <= max(self._room_if_stalled, _LEAST_ROWS) else 0
         if data.sparse and room >= data.n_rows:
             _ = profiler.squared_norm  # which refuses values that are too large
         self._largest_capacity = max(self.capacity, min(_GROWTH * self.capacity, room))

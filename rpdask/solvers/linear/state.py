@@ -49,13 +49,14 @@ class AdmmState:
     # For each problem:
     step_scales: Array
     """The factor on the preconditioner's steps, which is 1 / rho."""
-    over_relaxations: Array
-    """By what share of a step the weights go further."""
-    shrinking_thresholds: Array
-    last_dual_residuals: Array
-    least_row_gaps: Array
     scale_is_rising: Array
     n_scale_reversals: Array
+    # Likewise, but for the present rows only:
+    over_relaxations: Array = field(init=False)
+    """By what share of a step the weights go further."""
+    shrinking_thresholds: Array = field(init=False)
+    last_dual_residuals: Array = field(init=False)
+    least_row_gaps: Array = field(init=False)
     n_rounds: int = 0
 
 

@@ -60,7 +60,8 @@ def test_another_penalty_reaches_the_optimum_of_saga(form, monkeypatch):
     ("model", "make", "solvers"),
     [
         (LogisticRegression(), lambda: blobs(500, 5), {"newton"}),
-        (LogisticRegression(), lambda: texts(500, 3000), {"admm"}),
+        (LogisticRegression(), lambda: texts(500, 3000), {"newton"}),
+        (LogisticRegression(), lambda: texts(500, 3000, n_classes=3), {"admm"}),
         (SamplingSVC(), lambda: blobs(500, 5), {"newton"}),
         (SamplingSVC(), lambda: texts(500, 3000), {"dual_descent"}),
         (SamplingSVC(), lambda: blobs(40_000, 5), {"admm", "newton"}),

@@ -13,7 +13,7 @@ from rpdask import LogisticRegression, SamplingSVC
 from rpdask.solvers.linear.losses import Logistic, Softmax
 from rpdask.solvers.linear.preconditioner import _for_sparse_rows
 from rpdask.solvers.linear.schedule import Schedule
-from rpdask.solvers.linear.working_set import solve
+from rpdask.solvers.linear.working_set import smooth_newton, solve
 from tests.samples import svm_objective
 
 
@@ -82,6 +82,7 @@ def test_a_long_solve_is_cut_into_rounds_that_go_on_from_each_other(kind, monkey
 def test_admm_alone_converges_on_long_separable_rows(n_classes, monkeypatch):
     """Rows beyond memory have no other solver."""
     monkeypatch.setattr(Schedule, "_widen", lambda _: False)
+    monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     rng = np.random.default_rng(0)
     X = 20 * sp.random_array((1000, 3000), density=0.01, format="csr", rng=rng)
     y = (X @ rng.normal(size=(3000, n_classes))).argmax(axis=1)

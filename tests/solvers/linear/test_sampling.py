@@ -1,7 +1,11 @@
 """Rows that do not fit in memory are solved on samples, and checked in a few readings."""
 
+from types import SimpleNamespace
+
+import dask
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -15,6 +19,7 @@ from sklearn.svm import SVC
 from rpdask import InputError, LogisticRegression, SamplingSVC, ingest
 from rpdask.engine import persist, stateful
 from rpdask.engine.stateful import Lost, Shards
+from rpdask.runtime.spill import scratch_parent, scratch_room
 from rpdask.solvers.linear import sampling
 from rpdask.solvers.linear.losses import Hinge, Logistic, Softmax
 from rpdask.solvers.linear.working_set import smooth_newton
@@ -230,3 +235,22 @@ def test_clipping_makes_multipliers_feasible_and_leaves_feasible_ones(loss):
     sizes = np.where(y == np.arange(3), shares, -shares)
     assert 0 <= sizes.min() < sizes.max() <= 1 + 1e-15
     assert loss.columns_per_problem == 1 or np.allclose(shares.sum(axis=1), 0)
+
+
+@pytest.mark.parametrize(("most_spilled", "is_copied"), [("1GB", True), ("1MB", False)])
+def test_rows_at_a_url_cross_the_network_once_if_the_disk_has_room(most_spilled, is_copied, rows_read, monkeypatch):
+    monkeypatch.setattr(psutil, "disk_partitions", lambda **_: [])  # the tests' own folder may lie in memory
+    X, y, _ = awkward("two classes")
+    store = ingest(X, "memory://distant", y=y, overwrite=True)
+    with dask.config.set({"distributed.worker.memory.max-spill": most_spilled}):
+        model = LogisticRegression(random_state=0).fit(store)
+    assert (sum(rows_read) == N_ROWS) == is_copied
+    assert 1 - objectives(in_memory(model, X, y), X, y) / objectives(model, X, y) <= 1e-4
+
+
+def test_scratch_space_that_is_memory_takes_no_copy(monkeypatch):
+    mounts = [SimpleNamespace(mountpoint="/", fstype="ext4")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda **_: mounts)
+    assert scratch_room() > 0
+    mounts.append(SimpleNamespace(mountpoint=str(scratch_parent().resolve()), fstype="tmpfs"))
+    assert scratch_room() == 0

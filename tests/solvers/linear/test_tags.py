@@ -42,7 +42,7 @@ def test_descent_on_workers_in_groups_of_tags_reaches_the_optimum(
     form, on_cluster, small_chunks, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(fit, "COLUMNS_AT_ONCE", 6)
-    monkeypatch.setattr(schedule, "is_cheap", lambda *_: False)
+    monkeypatch.setattr(schedule, "beats_admm", lambda *_: False)
     store = ingest(form(X), tmp_path / "store", y=Y)
     with on_cluster():
         svm, logistic = SamplingSVC(0.1, working_set_size=60).fit(store), LogisticRegression(tol=1e-7).fit(store)
@@ -52,7 +52,7 @@ def test_descent_on_workers_in_groups_of_tags_reaches_the_optimum(
         assert svm_objective(w, b, X, 2 * y - 1, 0.1) <= least * (1 + 1.1e-4)
     peer = OneVsRestClassifier(PEERS[LogisticRegression]()).fit(X, Y)
     np.testing.assert_allclose(logistic.predict_proba(X), peer.predict_proba(X), atol=2e-3)
-    assert smooth_newton.is_cheap(*X.shape, 1)  # so only the patch above made it descend
+    assert smooth_newton._is_cheap(*X.shape, 1, X.shape[1])  # so only the patch above made it descend
 
 
 def test_every_form_of_y_gives_the_same_model():

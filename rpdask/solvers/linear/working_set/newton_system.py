@@ -18,6 +18,7 @@ from rpdask.solvers.rounds import Budget
 from rpdask.stats.columns import column_moments
 
 NO_OUTERS = np.empty((0, 0))
+THIN = 0.2  # of the entries. A product of two sparse ones takes as long as 25 in a dense tile.
 _FAR_FROM_ZERO = 10  # a squared mean over its variance. At most a tenth of such a column is zero.
 _MOST_PRODUCTS = 500  # a step is useful long before it is exact, and the next one goes on from it
 _RIDGES = 1e-14 * 100.0 ** np.arange(8)  # from rounding up to the size of the diagonal
@@ -27,6 +28,31 @@ _LEAST_TILE_ROWS = 1024  # but still enough for an efficient product
 
 def dense(X: Matrix) -> Array:
     return X.toarray() if issparse(X) else X
+
+
+def sparse_if_thin(X: Matrix) -> Matrix:
+    """Return the rows in the form whose products are quicker. One-hot columns often come as dense rows."""
+    n_entries = X.nnz if issparse(X) else np.count_nonzero(X != 0)
+    if n_entries > THIN * X.shape[0] * X.shape[1]:
+        return dense(X)
+    if issparse(X):
+        return X
+    values = np.empty(n_entries + 1)
+    columns = np.empty(n_entries + 1, np.int32)
+    starts = np.zeros(len(X) + 1, np.int32)
+    _list_entries(X, values, columns, starts)
+    return csr(values[:-1], columns[:-1], starts, X.shape[1])
+
+
+@row_by_row
+def _list_entries(X: Array, values: Array, columns: Array, starts: Array) -> None:
+    filled = np.uint64(0)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):  # with no branch, since none could be predicted
+            values[filled] = X[i, j]
+            columns[filled] = j
+            filled += np.uint64(X[i, j] != 0)
+        starts[i + 1] = filled
 
 
 def offsets(X: Matrix) -> Array:
@@ -140,10 +166,19 @@ def add_products(X: Matrix, centre: Array, rows: Array, curvatures: Array, total
         for start in range(0, len(chosen), height):
             of_tile = chosen[start : start + height]
             roots = np.sqrt(np.abs(curvatures[of_tile]))
-            tile = dense(X[rows[of_tile]]) - centre
-            tile *= roots[:, None]
-            combine(total[:-1, :-1], tile.T @ tile, out=total[:-1, :-1])
-            combine(total[:, -1], np.append(roots @ tile, roots @ roots), out=total[:, -1])
+            source, places = (dense(X[rows[of_tile]]), np.arange(len(roots))) if issparse(X) else (X, rows[of_tile])
+            tile = np.empty((len(roots), len(total)))
+            _fill_tile(source, places, centre, roots, tile)
+            combine(total, tile.T @ tile, out=total)
+
+
+@row_by_row
+def _fill_tile(X: Array, rows: Array, centre: Array, roots: Array, tile: Array) -> None:
+    for position, i in enumerate(rows):
+        root = roots[position]
+        for j in range(X.shape[1]):
+            tile[position, j] = (X[i, j] - centre[j]) * root
+        tile[position, -1] = root
 
 
 @row_by_row

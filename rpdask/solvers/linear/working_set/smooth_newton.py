@@ -13,7 +13,9 @@ from scipy.sparse import issparse
 
 from rpdask.native.jit import Array, Matrix
 from rpdask.solvers.linear.losses import SmoothLoss
+from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.working_set.newton_system import (
+    THIN,
     HeadPreconditioner,
     add_products,
     column_loads,
@@ -25,13 +27,15 @@ from rpdask.solvers.linear.working_set.newton_system import (
     less_offsets,
     offsets,
     solve_factored,
+    sparse_if_thin,
 )
 from rpdask.solvers.rounds import Budget
 
 _MOST_OPERATIONS = 2e9  # of a step that forms the Hessian, or a twentieth of a second
+_OPERATIONS_OF_A_ROUGH_STEP = 1000  # for each entry, in the time of those. It puts the limit where ADMM draws level.
 _MOST_UNKNOWNS = 1000
 _MAX_STEPS = 200  # a guard against a cycle of rounding
-_FINE_SHARE = 1e-8  # of the tolerance: each exact step squares the error, so exact weights cost only one more
+_FINEST_SHARE = 1e-8  # of the tolerance. Each exact step squares the error, so its cube costs only one or two more.
 _ROUGH_SHARE = 0.1  # of the tolerance, if the steps are not exact
 _SHORTER = 0.8  # a start is too long if this much of it is better
 _ENOUGH_FALL = 1e-4  # of what the slope promises
@@ -46,10 +50,19 @@ _HEAD_PER_CUBE_ROOT = 3  # of the entries: factoring then takes about as long as
 _MOST_DENSE_HEAD = 12  # times the root of the width: so does forming the block of dense rows
 
 
-def is_cheap(n_rows: int, n_features: int, n_columns: int) -> bool:
-    """Return whether the whole Hessian is quick to form and to factor."""
+def beats_admm(problem: Problem, n_features: int, entries_per_row: float) -> bool:
+    """Return whether its steps are exact and cheap, or the rows so few that ADMM's rounds would be mostly overhead."""
+    n_columns = problem.loss.columns_per_problem
+    n_entries = problem.count * problem.n_rows * entries_per_row
+    is_small = n_columns == 1 and n_entries * _OPERATIONS_OF_A_ROUGH_STEP <= _MOST_OPERATIONS
+    return is_small or _is_cheap(problem.n_rows, n_features, n_columns, entries_per_row)
+
+
+def _is_cheap(n_rows: int, n_features: int, n_columns: int, entries_per_row: float) -> bool:
+    """Return whether the whole Hessian is quick to form and to factor. That of a softmax is formed from dense rows."""
     n_unknowns = (n_features + 1) * n_columns
-    return n_unknowns <= _MOST_UNKNOWNS and n_rows * n_unknowns**2 <= _MOST_OPERATIONS
+    width = min(n_unknowns, (entries_per_row + 1) / THIN) if n_columns == 1 else n_unknowns
+    return n_unknowns <= _MOST_UNKNOWNS and n_rows * width**2 <= _MOST_OPERATIONS
 
 
 class SmoothNewton:
@@ -60,13 +73,16 @@ class SmoothNewton:
         self.y = y
         self.costs = costs
         self.budget = budget
-        self.is_exact = is_cheap(X.shape[0], X.shape[1], loss.columns_per_problem)
-        if issparse(X) and not self.is_exact:
+        n_rows, width = X.shape
+        self.is_exact = _is_cheap(n_rows, width, loss.columns_per_problem, X.size / n_rows)
+        if self.is_exact:
+            X = sparse_if_thin(X) if loss.columns_per_problem == 1 else dense(X)
+        if issparse(X):
             self.centre = offsets(X)
             self.X = less_offsets(X, self.centre)
         else:
             self.centre = np.asarray(X.mean(axis=0, dtype=float))
-            self.X = dense(X) - self.centre
+            self.X = X - self.centre
 
     def solve(self, W: Array, b: Array, tol: float, *, may_restart: bool) -> tuple[Array, Array, Array]:
         """Return the multipliers, weights and intercepts.
@@ -80,7 +96,7 @@ class SmoothNewton:
             V = np.zeros_like(V)
             scores = np.zeros_like(scores)
             value = self._objective(V, scores)
-        goal = tol * (_FINE_SHARE if self.is_exact else _ROUGH_SHARE)
+        goal = tol * (max(tol**2, _FINEST_SHARE) if self.is_exact else _ROUGH_SHARE)
         last_error = np.inf
         for n_steps in range(_MAX_STEPS + 1):
             beta = self.loss.multipliers(scores, self.y, self.costs[:, None])
