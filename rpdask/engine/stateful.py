@@ -31,7 +31,18 @@ from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.random import distinct, stream, uniforms
-from rpdask.runtime.graph import Node, TaskGraph, Worker, call, is_held, literal, on_threads, send, thread_workers
+from rpdask.runtime.graph import (
+    Node,
+    TaskGraph,
+    Worker,
+    call,
+    is_held,
+    literal,
+    on_threads,
+    send,
+    thread_workers,
+    without_history,
+)
 from rpdask.runtime.memory import task_memory
 from rpdask.runtime.spill import Spilled
 from rpdask.runtime.workers import Lost
@@ -53,6 +64,7 @@ _COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again f
 _BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
 _BUFFER_SHARE = 1 / 3  # of the room: blocks are also on their way, and the allocator keeps some
 _FEWEST_SPREAD_PARTITIONS = 24  # so that they meet most classes or periods of sorted rows
+_PASSES_ON_RECORD = 32  # Dask's records of the tasks that led to the state take up to 0.1 MB a pass
 _MOST_LOSSES = 4  # in a row, in passes of one name. Then it is that pass that kills the workers.
 
 
@@ -326,6 +338,8 @@ class Shards:
     ) -> tuple[dict[int, Node], dict[int, Node]]:
         """Add a chain of tasks for each shard. Return each shard's result, and each group's next state."""
         epoch = next(self._epochs)
+        if epoch % _PASSES_ON_RECORD == 0:
+            self._states = dict(zip(self._states, without_history(list(self._states.values())), strict=True))
         stays = job.has_samples and not self._shared_memory
         assignment = assign_groups(self._groups, self.count, self._shared_memory, 0 if stays else epoch, self.seed)
         sources = {} if isinstance(job, SamplePass) else self._source_nodes(tasks, assignment, job)

@@ -24,7 +24,7 @@ from rpdask.runtime.resources import (
     one_blas_thread,
     setting,
 )
-from rpdask.runtime.workers import ON_DISK, all_can_write, ready_workers, run_graph, scatter
+from rpdask.runtime.workers import ON_DISK, Lost, all_can_write, ask, ready_workers, run_graph, scatter
 from rpdask.store.paths import Location
 
 Graph: TypeAlias = dict[Any, Any]
@@ -33,6 +33,7 @@ Node: TypeAlias = Any
 Worker: TypeAlias = str | None
 """Its address, or None for this process."""
 
+NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name
 FAN_IN = 4  # of a tree: fewer merging tasks, against the results that wait for one
 _JOBS_PER_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
 _only_here = ContextVar("only_here", default=False)
@@ -179,6 +180,33 @@ def send(value: Any) -> Node:
     """Return a node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
     client = active_client()
     return scatter(client, value, direct=on_one_host()) if client else literal(value)
+
+
+def without_history(nodes: Sequence[Node]) -> list[Node]:
+    """Return new nodes for persisted results, which stay where they are and can be `Lost`.
+
+    The scheduler and the workers keep a record of every task that led to a result. These have none before them.
+    """
+    client = active_client()
+    if not (client and nodes):
+        return list(nodes)
+    keys = [node.key for node in nodes]
+    holders = ask(client, "who_has", keys=keys)
+    if not all(holders.values()):
+        raise Lost
+    sent_keys = send(keys)
+    tasks = TaskGraph("state")
+    held = [
+        tasks.add(NEVER_STOLEN, _held_here, sent_keys, index, worker=holders[key][0]) for index, key in enumerate(keys)
+    ]
+    return tasks.run([], persist=held)[1]
+
+
+def _held_here(keys: Sequence[Hashable], index: int) -> Any:
+    try:
+        return enclosing_worker().data[keys[index]]
+    except KeyError:
+        raise Lost from None
 
 
 def is_held(node: Node) -> bool:

@@ -25,7 +25,7 @@ from weakref import WeakValueDictionary, finalize
 import psutil
 
 from rpdask.errors import InputError
-from rpdask.runtime.graph import Graph, Node, TaskGraph, n_threads, thread_workers
+from rpdask.runtime.graph import NEVER_STOLEN, Graph, Node, TaskGraph, n_threads, thread_workers
 from rpdask.runtime.resources import setting
 from rpdask.store.disk import locked_folder, naming_a_full_disk
 
@@ -33,7 +33,6 @@ FULL_SCRATCH_REMEDY = ". Free some space, or give Dask's `temporary-directory` a
 _JOBS_PER_THREAD = 16  # at a time: a fault ends the work soon, and threads seldom wait for each other
 _MOVABLE_BYTES = 128 * 2**20  # a spill file moves to another worker in one piece, through memory
 _SHARE_OF_FREE_DISK = 1 / 3  # workers both hold the rows that they exchange, and row state may be spilled too
-_NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name, which would move the file
 
 
 @contextmanager
@@ -190,7 +189,7 @@ def _batch_locations(node: Node, sizes: list[int]) -> list[tuple[Node, int]]:
     if sum(sizes) <= _MOVABLE_BYTES:
         return [(node, index) for index in indices]
     tasks = TaskGraph("split")
-    batches = [tasks.add(_NEVER_STOLEN, getitem, node, slice(index, index + 1), on_disk=True) for index in indices]
+    batches = [tasks.add(NEVER_STOLEN, getitem, node, slice(index, index + 1), on_disk=True) for index in indices]
     return [(batch, 0) for batch in tasks.run([], persist=batches)[1]]
 
 
@@ -207,6 +206,6 @@ def map_spilling(
     while window := list(islice(jobs, _JOBS_PER_THREAD * n_threads())):
         tasks = TaskGraph(name, graph)
         files = [tasks.add(name, _run, scratch, function, *job, on_disk=True) for job in window]
-        reports = [tasks.add(_NEVER_STOLEN, _report, file) for file in files]
+        reports = [tasks.add(NEVER_STOLEN, _report, file) for file in files]
         for (report, sizes), node in zip(*tasks.run(reports, persist=files), strict=True):
             yield report, _batch_locations(node, sizes)

@@ -89,6 +89,19 @@ def test_caches_stay_with_their_workers(small_partitions, on_cluster):
     assert len({process for _, _, process in first}) == 2
 
 
+def test_the_records_of_old_passes_are_dropped_and_the_state_is_kept(small_partitions, on_cluster, monkeypatch):
+    monkeypatch.setattr(stateful, "_PASSES_ON_RECORD", 3)
+    X = np.arange(3000.0).reshape(1000, 3)
+    with on_cluster():
+        shards = Shards(as_rows(X), 8, seed=0, exchange=False)
+        for _ in range(14):
+            last = shards.run(Accumulate(), add)
+        keys = graph.active_client().run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+    assert sum(of_block for of_block, _, _ in last) == 14 * X[:, 0].sum()
+    assert {n_entries for _, n_entries, _ in last} == {14}, "the state travelled"
+    assert len({key[0] for key in keys if key[0].startswith("accumulate")}) <= 3
+
+
 @pytest.fixture
 def rows_read(rows_read, monkeypatch):
     """With no room to keep the store in memory."""

@@ -10,7 +10,10 @@ import dask.array as da
 import numpy as np
 from sklearn import linear_model
 
-from rpdask import Dataset, LogisticRegression, SamplingSVC
+from rpdask import Dataset, LogisticRegression, SamplingSVC, fit_and_validate
+from rpdask.datasets.dataset import rows_of
+from rpdask.estimators.search import Decisions, Validation
+from rpdask.validation.splits import Holdout
 from workflows import datasets
 from workflows.benchmarks import workloads
 from workflows.benchmarks.objectives import Liblinear, Race, snap
@@ -149,6 +152,26 @@ def train_beyond_memory() -> None:
                 break
 
 
+def _tune(kind: Any, store: Dataset) -> None:
+    models = [kind(C, random_state=0) for C in (0.01, 0.03, 0.1, 0.3, 1)]
+    result = Validation(Holdout(), Decisions()).search(models, rows_of(store), seed=0)
+    result.refit(models[result.best], rows_of(store))
+
+
+def validate_on_clicks() -> None:
+    """five folds, or five values of C, and the refit, beside one fit at C = 0.1; on a store of 3,000,000 clicks"""
+    with stored(*workloads.clicks(3_000_000)) as store, warnings.catch_warnings(action="ignore"):
+        for kind in LogisticRegression, SamplingSVC:
+            model = kind(0.1, random_state=0)
+            one, _ = best_time(partial(model.fit, store), 3)
+            report(f"{kind.__name__}, one fit", one)
+            jobs = {"folds": partial(fit_and_validate, model, store, folds=5), "values": partial(_tune, kind, store)}
+            for name, job in jobs.items():
+                seconds, _ = best_time(job, 2)
+                report(f"five {name} and the refit", seconds, one)
+                judge(f"{kind.__name__}, five {name} / one fit", seconds, one, 1 / 2)
+
+
 def train_awkwardly() -> None:
     """both models on 1,000,000 clicks, 150,000 embeddings and 150,000 images, with one thing changed at a time"""
     for name, (n_rows, usual_cost) in _SMALLER_SETS.items():
@@ -187,6 +210,7 @@ BENCHMARKS = [
     train_on_workers,
     train_on_many_workers,
     train_beyond_memory,
+    validate_on_clicks,
     train_awkwardly,
     train_at_a_large_cost,
 ]

@@ -201,10 +201,8 @@ class LocalStep:
 
 def _read_only(values: Any) -> Any:
     """Return such views, since all parts must have one type in compiled code."""
-    if isinstance(values, sweep.CodedRows):
-        return sweep.CodedRows._make(map(_read_only, values))
     if isinstance(values, tuple):
-        return tuple(map(_read_only, values))
+        return getattr(values, "_make", tuple)(map(_read_only, values))
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False
     return view
