@@ -18,13 +18,20 @@ from rpdask.engine.sources import Chunked, InMemory, RowSource
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
 from rpdask.runtime.graph import TaskGraph, call, literal, on_one_host, on_threads, thread_workers
-from rpdask.runtime.memory import sample_memory, spare_memory, task_memory, task_working_set_memory, working_set_memory
+from rpdask.runtime.memory import (
+    memory_before_spilling,
+    sample_memory,
+    spare_memory,
+    task_memory,
+    task_working_set_memory,
+    working_set_memory,
+)
 from rpdask.runtime.spill import scratch_folder, scratch_room
 from rpdask.store.paths import Remote
 
 _SHARE_OF_SPARE = 1 / 4  # for rows, and again for a cache. Gathering and solving the rows take as much once more.
 _SHARE_FOR_SAMPLES = 0.45  # of the spare memory. No working set or cache is held beside them.
-_WORKERS_SHARE_FOR_SAMPLES = 1 / 3  # Dask spills from 70% of a worker's limit on
+_WORKERS_SHARE_FOR_SAMPLES = 1 / 3  # of their spare memory. Dask spills from 70% of a limit on.
 _LEAST_WORKER_FOR_SAMPLES = 700 * 10**6  # ADMM after samples has peaked at 544 MB, and Dask pauses at 80%
 _FEWEST_HELD = 64  # rows. With fewer, a working set would hardly move.
 _BYTES_BESIDE_A_ROW = 64  # its multiplier, cost, sign, score and the like
@@ -40,7 +47,7 @@ def room_for_samples(model_bytes: float) -> float:
     if not on_threads() and task_memory() < _LEAST_WORKER_FOR_SAMPLES * len(set(thread_workers())):
         return 0.0
     share = _SHARE_FOR_SAMPLES if on_threads() else _WORKERS_SHARE_FOR_SAMPLES
-    return share * spare_memory() - model_bytes
+    return min(share * spare_memory(), memory_before_spilling()) - model_bytes
 
 
 def room_beside(model_bytes: float) -> float:

@@ -1,5 +1,6 @@
 """Memory budgets in bytes: the driver's, the workers', and the shares of them for working sets and samples."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -16,6 +17,8 @@ _SHARE_FOR_SOLVING = 1 / 2  # of a small driver's memory; the rest is for the li
 _WORDS_FACTOR = 16  # the memory that reading a text and counting its words takes, over its size
 _USUAL_CELL = 8 * 2**20  # so much text is read at a time anyway
 _NEGLIGIBLE = 20 * 10**6  # beside what a task takes anyway
+_SPILLING_SHARE = 0.7  # of a worker's limit: Dask's default
+_BYTES_OF_A_PASS = 90 * 10**6  # on each thread: its blocks, and the code that it is yet to load
 _SHARE_FOR_WEIGHTS = 1 / 4  # as much as for rows
 _SHARE_FOR_A_SAMPLE = 1 / 12  # it is held about three times while it travels
 
@@ -56,6 +59,19 @@ def spare_memory() -> int:
     if on_threads():
         return min(spare, psutil.virtual_memory().available)
     return spare if active_client() else 0  # other schedulers start new processes for each pass
+
+
+def memory_before_spilling() -> float:
+    """Return what the workers can hold through a pass before Dask spills, beside all that they have loaded."""
+    client = active_client()
+    if not client:
+        return math.inf
+    total = 0.0
+    for worker in ask(client, "identity", n_workers=-1)["workers"].values():
+        unmanaged = worker["metrics"]["memory"] - worker["metrics"]["managed_bytes"]
+        limit = _SPILLING_SHARE * (worker["memory_limit"] or math.inf)
+        total += max(0.0, limit - unmanaged - worker["nthreads"] * _BYTES_OF_A_PASS)
+    return total
 
 
 def room_for_weights() -> float:

@@ -19,6 +19,7 @@ from sklearn.svm import SVC
 from rpdask import InputError, LogisticRegression, SamplingSVC, ingest
 from rpdask.engine import persist, stateful
 from rpdask.engine.stateful import Lost, Shards
+from rpdask.runtime import memory
 from rpdask.runtime.spill import scratch_parent, scratch_room
 from rpdask.solvers.linear import sampling
 from rpdask.solvers.linear.losses import Hinge, Logistic, Softmax
@@ -254,3 +255,21 @@ def test_scratch_space_that_is_memory_takes_no_copy(monkeypatch):
     assert scratch_room() > 0
     mounts.append(SimpleNamespace(mountpoint=str(scratch_parent().resolve()), fstype="tmpfs"))
     assert scratch_room() == 0
+
+
+@pytest.mark.parametrize(("loaded", "room"), [(200e6, 2 * 400e6 / 3), (350e6, 2 * 50e6), (450e6, 0)])
+def test_workers_that_have_loaded_more_hold_smaller_samples(loaded, room, on_cluster, monkeypatch):
+    """Of 700 MB, Dask spills from 490 on. What it manages does not count, since a new sample takes its place."""
+    ask = memory.ask
+
+    def as_if_loaded(*arguments, **options):
+        answer = ask(*arguments, **options)
+        for worker in answer["workers"].values():
+            assert worker["metrics"].keys() >= {"memory", "managed_bytes"}
+            worker.update(memory_limit=700e6, metrics={"memory": loaded + 30e6, "managed_bytes": 30e6})
+        return answer
+
+    monkeypatch.setattr(memory, "ask", as_if_loaded)
+    monkeypatch.setattr(persist, "spare_memory", memory.spare_memory)
+    with on_cluster():
+        assert persist.room_for_samples(0) == pytest.approx(room)
