@@ -40,6 +40,7 @@ _CACHED_BYTES = 2**23  # of W, up to which SciPy's sparse product seldom waits f
 _MOST_UNWIDENED_COLUMNS = 32  # of W. With more, a float64 copy of the rows for BLAS pays.
 _FEW_FACTORS = 6  # for each row: up to here, adding it once for each beats a matrix product
 _VECTOR_COLUMNS = HALF_BYTES // 8
+_MOST_COLUMNS_BY_VECTOR = 32  # of a sparse product. Longer lines of W are best read from end to end.
 _PREFETCH_ENTRIES = 64  # of X, whose loads from memory overlap
 _PREFETCH_ROWS = 2  # of X, likewise
 _PREFETCH_W_COLUMNS = 64  # the processor fetches the rest of a longer row by itself
@@ -254,6 +255,13 @@ def _sparse_times(X: Operand, W: Array, out: Array) -> None:
     n_whole = width - width % _VECTOR_COLUMNS
     for i in range(len(out)):
         _ask_for_lines(X, min(i + _PREFETCH_ROWS, len(out) - 1), W)
+        if width > _MOST_COLUMNS_BY_VECTOR:
+            of_row = out[i]
+            for c in range(width):
+                of_row[c] = 0
+            for entry in range(indptr[i], indptr[i + 1]):
+                _add_multiple(values[entry], W[columns[entry]], of_row)
+            continue
         for first in range(0, n_whole, _VECTOR_COLUMNS):
             sums = splat_half(W, 0.0)
             for entry in range(indptr[i], indptr[i + 1]):
@@ -264,6 +272,12 @@ def _sparse_times(X: Operand, W: Array, out: Array) -> None:
             for entry in range(indptr[i], indptr[i + 1]):
                 total += values[entry] * W[columns[entry], c]
             out[i, c] = total
+
+
+@row_by_row
+def _add_multiple(factor: float, line: Array, sums: Array) -> None:
+    for c in range(len(sums)):
+        sums[c] += factor * line[c]
 
 
 @row_by_row
@@ -335,6 +349,10 @@ def _add_sparse_products(X: Operand, rows: Array, T: Array, out: Array) -> None:
         prefetch(columns, indptr[far])
         prefetch(columns, indptr[far + 1] - 1)
         _ask_for_lines(X, near, out)
+        if width > _MOST_COLUMNS_BY_VECTOR:
+            for entry in range(indptr[i], indptr[i + 1]):
+                _add_multiple(values[entry], T[i], out[columns[entry]])
+            continue
         for first in range(0, n_whole, _VECTOR_COLUMNS):
             factors = load_half(T, i * width + first)
             for entry in range(indptr[i], indptr[i + 1]):

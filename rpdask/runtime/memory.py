@@ -74,9 +74,11 @@ def memory_before_spilling() -> float:
     return total
 
 
-def room_for_weights() -> float:
-    """Return the bytes that a solver may take in any process, for more weights at once than it must."""
-    return _SHARE_FOR_WEIGHTS * (min(driver_memory(), *_worker_limits()) - LIBRARY_BYTES)
+def weights_that_fit(n_bytes: int, bytes_per_thread: int) -> int:
+    """Return how many weights a solver may take on at once by choice, from what each costs in a process."""
+    limits = _worker_limits()
+    room = _SHARE_FOR_WEIGHTS * (min(driver_memory(), *limits) - LIBRARY_BYTES)
+    return int(room / (n_bytes + bytes_per_thread * n_threads() / len(limits)))
 
 
 def working_set_memory() -> int:

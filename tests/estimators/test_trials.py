@@ -1,6 +1,7 @@
 """Folds that share their passes get the models that they would get alone."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,9 @@ from rpdask import LogisticRegression, RandomProjection, SamplingSVC, Scaler, fi
 from rpdask.datasets.dataset import rows_of
 from rpdask.datasets.inputs import as_rows
 from rpdask.datasets.subsets import Mask
-from rpdask.engine import persist
+from rpdask.engine import checkpoint, persist
 from rpdask.estimators.trials import Trials
-from rpdask.solvers.linear import schedule
+from rpdask.solvers.linear import fit, schedule
 from rpdask.solvers.linear.working_set import smooth_newton
 from tests.samples import blobs, dense, svm_objective
 
@@ -125,3 +126,20 @@ def test_a_shared_refit_still_tells_of_rows_without_a_label():
         data = ingest(table, label="kind")
     with pytest.warns(UserWarning, match="30 of 300 rows have no label"):
         fit_and_validate(LogisticRegression(), data, folds=3)
+
+
+def test_wide_folds_resume_in_the_batches_of_their_checkpoints(tmp_path, monkeypatch):
+    X, y = blobs(300, 8)
+    monkeypatch.setattr(fit, "_WEIGHTS_AT_ONCE", 8)
+    monkeypatch.setattr(checkpoint, "_WORK_PER_SAVE", 0)
+
+    def weights_within(n_weights):
+        monkeypatch.setattr(fit, "weights_that_fit", lambda *_: n_weights)
+        trials, _ = fitted_folds([LogisticRegression(random_state=0)], as_rows(X, y))
+        return [fold.pipelines[0][-1].coef_ for fold in trials.folds]
+
+    with suppress(KeyboardInterrupt), checkpoint.checkpointing(tmp_path / "model", "the same"):
+        first = weights_within(2 * 8)
+        raise KeyboardInterrupt
+    with checkpoint.checkpointing(tmp_path / "model", "the same"):
+        np.testing.assert_array_equal(weights_within(3 * 8), first)

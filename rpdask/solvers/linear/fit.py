@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.datasets.folds import rows_of_each_model
+from rpdask.engine.checkpoint import remembered
 from rpdask.engine.persist import Storage, on_driver, storage_for, with_matrix
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Shards
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, linear_model
 from rpdask.native.jit import Array
-from rpdask.runtime.memory import room_for_weights
+from rpdask.runtime.memory import weights_that_fit
 from rpdask.solvers.linear.driver import LinearDriver
 from rpdask.solvers.linear.losses import Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
@@ -33,6 +34,7 @@ _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
 _WIDE_COLUMNS_AT_ONCE = 7  # if memory allows. With their step size they fill a vector, and cost little more than one.
 _LIKE_COSTS = 0.3  # the share by which balanced folds may differ
 _BYTES_PER_WEIGHT = 125  # measured: all copies of it, with its step size and sums
+_BYTES_IN_A_SHARD = 21  # for each weight: its copy, and the two sums of a gap pass
 
 
 class Hyperplanes(NamedTuple):
@@ -148,14 +150,15 @@ class LinearModel:
     def _columns_at_once(self, data: Rows, costs: Array) -> int:
         """Wide SVMs of unlike costs end after unlike numbers of rounds, so they share passes only to spare readings."""
         n_cheap = _WEIGHTS_AT_ONCE // data.n_features
-        if n_cheap >= _WIDE_COLUMNS_AT_ONCE:
-            return min(n_cheap, COLUMNS_AT_ONCE)
         scored = data.labelled.scored
+        if n_cheap >= min(_WIDE_COLUMNS_AT_ONCE, len(costs) * len(scored)):
+            return min(n_cheap, COLUMNS_AT_ONCE)
         n_models = len(costs)
         if self.loss(scored).shrinks and storage_for(data) in (Storage.HERE, Storage.MEMORY):
             n_models = sum(np.allclose(line, costs[0], rtol=_LIKE_COSTS, atol=0) for line in costs)
-        n_fitting = int(room_for_weights() / (_BYTES_PER_WEIGHT * data.n_features))
-        return max(n_cheap, min(_WIDE_COLUMNS_AT_ONCE, n_models * len(scored), n_fitting))
+        n_fitting = weights_that_fit(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) // data.n_features
+        n_columns = max(n_cheap, min(_WIDE_COLUMNS_AT_ONCE, n_models * len(scored), n_fitting))
+        return remembered(lambda: int(n_columns))  # a fit may resume in other memory, but with the same batches
 
 
 def _projected_start(last: Fitted | None) -> Start | None:
