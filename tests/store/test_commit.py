@@ -59,6 +59,13 @@ def rows_for_other_programs(path, kind):
     return np.stack(pd.read_parquet(path)["features"])
 
 
+@pytest.fixture
+def own_scratch(tmp_path):
+    """A job removes what dead ones left in the scratch space. Those of other tests would count as its changes."""
+    with dask.config.set({"temporary-directory": str(tmp_path / "scratch")}):
+        yield
+
+
 def killed_at(n_changes, function, *arguments):
     """Run it in a child that dies, with no clean-up, just before it renames or removes for the n-th time."""
     if child := os.fork():
@@ -90,7 +97,7 @@ def killed_at(n_changes, function, *arguments):
         *(pytest.param(kind, False, marks=pytest.mark.slow) for kind in ("store", "parts")),
     ],
 )
-def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, tmp_path, monkeypatch):
+def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, tmp_path, monkeypatch, own_scratch):
     write, holds = COMMITS[kind]
     if not exchanges:  # as on NFS, on an overlay and on macOS
         monkeypatch.setattr(commit, "exchange", lambda *_: False)
