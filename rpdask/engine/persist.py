@@ -50,9 +50,9 @@ def room_for_samples(model_bytes: float) -> float:
     return min(share * spare_memory(), memory_before_spilling()) - model_bytes
 
 
-def room_beside(model_bytes: float) -> float:
+def room_beside(other_bytes: float) -> float:
     """Return the bytes of rows that may stay in memory if all do not fit, beside copies and working sets."""
-    return min(room(), room_for_samples(model_bytes))
+    return min(room(), room_for_samples(other_bytes))
 
 
 class Storage(Enum):

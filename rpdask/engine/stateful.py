@@ -30,6 +30,7 @@ from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
+from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.native.random import distinct, stream, uniforms
 from rpdask.runtime.graph import (
     Node,
@@ -63,6 +64,7 @@ _STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask woul
 _COPIES_SHARE = 1 / 2  # of the room, for copies of the active rows; and again for rows on their way to a solver
 _BUFFER_BYTES = 8 * 2**20, 48 * 2**20  # rows mix only within a buffer, and from about six blocks more hardly helps
 _BUFFER_SHARE = 1 / 3  # of the room: blocks are also on their way, and the allocator keeps some
+_BLOCKS_BESIDE_A_BUFFER = 2  # the one that fills it, and the next as it is read
 _FEWEST_SPREAD_PARTITIONS = 24  # so that they meet most classes or periods of sorted rows
 _PASSES_ON_RECORD = 32  # Dask's records of the tasks that led to the state take up to 0.1 MB a pass
 _MOST_LOSSES = 4  # in a row, in passes of one name. Then it is that pass that kills the workers.
@@ -286,7 +288,9 @@ class Shards:
         elif self.rereads:
             partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
             group_size = _GROUP_BYTES / partition_bytes
-        resident_bytes = room_beside(self.model_bytes) if self._exchange and self.rereads else 0.0
+        block_bytes = min(BLOCK_BYTES, data.n_rows * data.row_bytes / n_partitions)
+        other_bytes = self.model_bytes + _BLOCKS_BESIDE_A_BUFFER * block_bytes * self.count
+        resident_bytes = room_beside(other_bytes) if self._exchange and self.rereads else 0.0
         # Each group is a task in each pass, of which a worker keeps a record. So it gets many only if some can stay.
         some_can_stay = _GROUPS_PER_SHARD * resident_bytes >= data.n_rows * data.row_bytes
         needs_balancing = self._shared_memory and (on_threads() or self.count > 1)

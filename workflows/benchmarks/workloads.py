@@ -13,6 +13,11 @@ def clicks(n_rows: int = 6_000_000) -> tuple[sp.csr_array, np.ndarray]:
     return click_log(n_rows, hash_bits=22)
 
 
+def narrow_clicks(n_rows: int) -> tuple[sp.csr_array, np.ndarray]:
+    """Their model fits in little memory."""
+    return click_log(n_rows, hash_bits=18)
+
+
 def embeddings(n_rows: int = 500_000, width: int = 1024, n_classes: int = 20) -> tuple[np.ndarray, np.ndarray]:
     """Rows of length 1 about a shared direction, with variances that fall slowly. A class has five topics."""
     rng = np.random.default_rng(1)
