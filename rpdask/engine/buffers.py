@@ -1,6 +1,6 @@
 """Inside a shard's task: reading its blocks, with their state, through a shuffle buffer."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.engine.partitions import Block, Partition
+from rpdask.engine.transfers import Parcel
 from rpdask.native.jit import Array
 from rpdask.native.matrices import size_of
 from rpdask.native.random import bits
@@ -47,12 +48,43 @@ class BlockSlot:
     cache: BlockCache = field(default_factory=BlockCache)
     active: tuple[Block, Array] | None = None
     """A copy of the active rows, with their numbers."""
+    arrival: Parcel | None = None
+    """What another worker has made of a part of the state, since this one last had the block."""
 
     def __sizeof__(self) -> int:
         """For Dask, which counts what its workers hold."""
         state_bytes = 0 if isinstance(self.state, Spilled) else _size_of_state(self.state)
         copy_bytes = size_of(self.active[0].X) if self.active else 0
         return state_bytes + copy_bytes + sum(entry.__sizeof__() for entry in self.cache)
+
+
+GroupState = dict[int, list[BlockSlot]]
+"""For each partition of a group, by its index there."""
+
+
+class Handover(NamedTuple):
+    """What goes with a group's turn from one worker to the other. Each keeps the rest of its own state."""
+
+    parcels: dict[int, list[Parcel]]
+    spoils_copies: bool
+    """Whether rows may have become active since the receiver copied its active ones."""
+
+    @classmethod
+    def of(cls, state: GroupState, names: Sequence[str], spoils_copies: bool) -> "Handover":
+        def parcel(slot: BlockSlot) -> Parcel:
+            arrays = slot.state.load() if isinstance(slot.state, Spilled) else slot.state
+            return Parcel({name: arrays[name] for name in names if name in arrays})
+
+        return cls({index: list(map(parcel, slots)) for index, slots in state.items()}, spoils_copies)
+
+    def apply(self, state: GroupState) -> None:
+        for index, parcels in self.parcels.items():
+            slots = state.setdefault(index, [])
+            slots += [BlockSlot() for _ in parcels[len(slots) :]]
+            for slot, parcel in zip(slots, parcels, strict=False):
+                slot.arrival = parcel
+                if self.spoils_copies:
+                    slot.active = None
 
 
 class BufferPolicy(NamedTuple):
@@ -123,6 +155,9 @@ def _load(source: BlockSource, slots: list[BlockSlot], all_rows: bool) -> Iterat
         if isinstance(state, Spilled):
             state = state.load()
             bytes_read += _size_of_state(state)
+        if slot.arrival:
+            state |= slot.arrival.open()
+            slot.arrival = None
         held_rows = copies[number][1] if from_copies else None
         yield _Loaded(ShardBlock(block, held_rows, state, slot.cache), slot, bytes_read)
         del block, state

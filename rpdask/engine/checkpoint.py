@@ -69,14 +69,15 @@ class Checkpoint:
         locations = _locations.get()
         return cls(next(locations) if locations else None)
 
-    def save(self, values: Any) -> None:
-        """It is skipped where saving would take more than a twentieth of the time."""
+    def save(self, values: Callable[[], Any]) -> None:
+        """``values`` gives what to save. That is skipped where saving would take more than a twentieth of the time."""
         if self.location is None or (started := monotonic()) < self.not_before:
             return
+        to_save = values()
         try:
             with new_archive(self.location, overwrite=True) as staging:
                 archive = ArchiveWriter(staging)
-                archive.close("checkpoint", {"values": encode(values, archive, "values")})
+                archive.close("checkpoint", {"values": encode(to_save, archive, "values")})
         except (OSError, InputError) as error:
             warnings.warn(f"The fit goes on without checkpoints, since saving one failed: {error}", stacklevel=2)
             self.location = None
@@ -100,7 +101,7 @@ def remembered(compute: Callable[[], Any]) -> Any:
     result = checkpoint.load()
     if result is None:
         result = compute()
-        checkpoint.save(result)
+        checkpoint.save(lambda: result)
     else:
         progress.note("resuming: a pass is taken from its checkpoint")
     return result

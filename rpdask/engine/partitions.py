@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import blocks_with_rows
+from rpdask.engine.transfers import shared
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import (
@@ -175,14 +176,17 @@ class Partitioning:
         most_rows = max(block_height(self._made_bytes), for_a_summary)
         return Recipe(data.source_width, data.dtype, data.steps, data.trusted, most_rows)
 
-    def nodes(self, tasks: TaskGraph) -> list[Node]:
-        """Return a node that gives each `Partition` inside the task that takes it. ``tasks`` gets what they need."""
+    def nodes(self, tasks: TaskGraph, recipe: Node = None) -> list[Node]:
+        """Return a node that gives each `Partition` inside the task that takes it.
+
+        ``tasks`` gets what they need, except for a ``recipe`` that it has already.
+        """
         features = self.data.features.in_small_blocks() if self.by_partition else self.data.features
         codes = self.data.labels.codes if self.data.labels else None
         weights = self.data.weights
         for column in filter(None, [features, codes, weights]):
             tasks.graph |= column.graph()
-        recipe = tasks.share(self.recipe)
+        recipe = recipe or shared(tasks, self.recipe)
         nodes = []
         for start, stop in self.partitions:
             y = codes.part(start, stop) if codes else NO_LABELS

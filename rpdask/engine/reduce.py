@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
+from rpdask.engine import transfers
 from rpdask.engine.outputs import PendingTake
 from rpdask.engine.partitions import Block, Partition, Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, thread_workers
+from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, call, thread_workers
 
 Summary = TypeVar("Summary")
 _LARGE_SUMMARY = BLOCK_BYTES / 8  # ten or so of these would wait for a merge, and take more room than the blocks
@@ -37,8 +37,9 @@ class Reduction(Generic[Summary]):
         """Return ``summarise(block, *shared)`` of all blocks, merged in row order. ``shared`` is sent once a worker."""
         partitioning = Partitioning(data, self.working_bytes, self.summary_bytes, self.by_partition)
         tasks = TaskGraph(self.name)
-        partitions = partitioning.nodes(tasks)
-        job = tasks.share((self, shared))
+        both = transfers.shared(tasks, (partitioning.recipe, (self, shared)))  # as one, since they may share a model
+        partitions = partitioning.nodes(tasks, recipe=call(getitem, both, 0))
+        job = call(getitem, both, 1)
         workers = _in_equal_runs(len(partitions)) if data.features.folder else None
         summaries = tasks.map(_summarise_partition, [(partition, job) for partition in partitions], workers)
         root = tasks.tree(self.merge, summaries, _FAN_IN_OF_LARGE if self.summary_bytes > _LARGE_SUMMARY else FAN_IN)
@@ -51,14 +52,6 @@ class Reduction(Generic[Summary]):
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Merge summaries that are tuples of sums."""
     return tuple(left + right for left, right in zip(a, b, strict=True))
-
-
-def add_each_in_place(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The same without new memory, for the results of shards. Those are never merged twice, as no pass is repeated."""
-    return tuple(
-        np.add(left, right, out=np.require(left, requirements="W")) if np.ndim(left) else left + right
-        for left, right in zip(a, b, strict=True)
-    )
 
 
 def _in_equal_runs(n_partitions: int) -> list[Worker] | None:

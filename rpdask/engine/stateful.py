@@ -4,8 +4,8 @@ The state stays on the workers. It has no history from which a scheduler could r
 starts empty again, and the pass raises `Lost`.
 
 Shards that descend on their own rows would each approach their own optimum, so they can *exchange* rows. Within one
-process, all are assigned anew in every pass. Between workers only a third are, each back and forth between two shards
-that both hold it.
+process, all are assigned anew in every pass. Between workers only a third are. Two shards both hold those, with their
+state, and take turns; only the named arrays of the state are handed over.
 
 A block's state may instead be a *sample* of its rows. That stays in memory and on its worker, and passes over the
 samples alone read nothing.
@@ -18,21 +18,34 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count, cycle
 from math import ceil, isqrt
-from operator import getitem
+from operator import getitem, or_
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rpdask.engine.buffers import BlockCache, BlockSlot, BlockSource, BufferPolicy, RowState, ShardBlock, visit_shuffled
+from rpdask.engine.buffers import (
+    BlockCache,
+    BlockSource,
+    BufferPolicy,
+    GroupState,
+    Handover,
+    RowState,
+    ShardBlock,
+    visit_shuffled,
+)
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for_shards
+from rpdask.engine.ranges import Joined, Ranges, Sums, Taking, merge_sums
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
+from rpdask.engine.transfers import merged_across, opened
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.native.random import distinct, stream, uniforms
 from rpdask.runtime.graph import (
+    NEVER_STOLEN,
+    Held,
     Node,
     TaskGraph,
     Worker,
@@ -46,18 +59,19 @@ from rpdask.runtime.graph import (
 )
 from rpdask.runtime.memory import task_memory
 from rpdask.runtime.spill import Spilled
-from rpdask.runtime.workers import Lost
+from rpdask.runtime.workers import Lost, kept_dying
 
-__all__ = ["GatherPass", "Lost", "SamplePass", "ShardPass", "Shards"]
+__all__ = ["GatherPass", "Lost", "SamplePass", "ShardPass", "Shards", "Work", "kept_dying"]
 
 Work = TypeVar("Work")
-GroupState = dict[int, list[BlockSlot]]
-"""For each partition of a group, by its index there."""
+Solver = Callable[[list[Any], Any], tuple[Any, Array, Any]]
+_Placed = tuple[Worker, Node]
 
 _PARTITIONS_PER_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
 _FEWEST_PARTITIONS_PER_SHARD = 2  # with one, there would be nothing to exchange
 _GROUPS_PER_SHARD = 16  # enough to even out the shards' loads, and to fill the room with some of them
-_GROUP_BYTES = 64 * 2**20  # of state and copies, which move to another worker in one piece
+_GROUP_BYTES = 32 * 2**20  # of state, which is handed over in one piece
+_TASK_STATE_BYTES = 128 * 2**20  # of a task's groups, since what is handed over for them is in memory at once
 _GROUPS_PER_TASK = 64  # so that a long pass shows progress
 _COMPUTED_PARTITIONS_PER_TASK = 2  # a task holds all the chunks of a Dask array that it was given
 _STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask would let it fill most before spilling any.
@@ -80,6 +94,8 @@ class ShardPass(ABC, Generic[Work]):
     """Those to read, from `Shards.spread`, if not all."""
     has_samples = False
     """Whether the state is a sample of the rows."""
+    exchanges = False
+    """Whether workers first exchange rows, if the shards do."""
 
     def active_rows(self, state: RowState) -> Array:
         """Return a mask of the rows that most passes need, or an empty one if that is not known."""
@@ -134,7 +150,7 @@ class PartitionGroup(NamedTuple):
 
     partitions: list[int]
     shards: tuple[int, int]
-    """Between workers: its shard in even and in odd passes."""
+    """Between workers: its shard in even and in odd turns."""
 
 
 def group_partitions(
@@ -173,65 +189,83 @@ def _permutation(size: int, seed: int, *names: object) -> list[int]:
     return distinct(stream(seed, *names), size, size).tolist()
 
 
+class _KeptState(NamedTuple):
+    home: int
+    """The first shard of its worker."""
+    epoch: int
+    """Of the last pass there."""
+    node: Node
+
+
 class Shards:
     """Rows with their state, in one shard for each thread."""
 
     def __init__(
-        self, data: Rows, state_bytes: int, seed: int, *, exchange: bool, working_bytes: int = 0, model_bytes: int = 0
+        self,
+        data: Rows,
+        state_bytes: int,
+        seed: int,
+        *,
+        exchanged: Sequence[str] = (),
+        working_bytes: int = 0,
+        model_bytes: int = 0,
+        ranges: Ranges[Any] | None = None,
     ) -> None:
         """The first two sizes are those of one row.
 
-        Shards that ``exchange`` rows also keep them at hand, as the memory beside ``model_bytes`` allows.
+        Shards exchange rows if some arrays of the state are ``exchanged`` with them. They then also keep the rows at
+        hand, as the memory beside ``model_bytes`` allows.
         """
         self.data = data
         self.seed = seed
         self._state_bytes = state_bytes
         self._working_bytes = working_bytes
         self.model_bytes = model_bytes
-        self._exchange = exchange
+        self.ranges = ranges
+        self._exchanged = exchanged
+        self._exchange = bool(exchanged)
+        self._turn = 0
+        self._last_full_pass = 0
         self._epochs = count()
         self._n_losses = Counter[str]()
-        self._states: dict[int, Node] = {}
-        self._constant: tuple[Any, Node] | None = None
+        self._states: dict[int, list[_KeptState]] = {}
+        """For each group, those on its one or two workers. The last is up to date."""
+        self._next_states: dict[int, tuple[int, int, Held]] = {}
         self._plan(thread_workers())
 
-    def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any, constant: Any = None) -> Any:
-        """Return the shards' merged results. Each begins with any ``constant``, sent only once, and ``shared``."""
-        with self._recovering(job.name):
-            if constant is not None:
-                if self._constant is None or self._constant[0] is not constant:
-                    self._constant = constant, send(constant)
-                shared = self._constant[1], *shared
-            tasks = TaskGraph(job.name)
-            results, states = self._add_pass(tasks, job, shared)
-            root = tasks.tree(merge, list(results.values()))
-            (result,), held = tasks.run([root], persist=list(states.values()))
-            self._states = dict(zip(states, held, strict=True))
-            return result
+    def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any) -> Any:
+        """Return the shards' merged results. Each begins with ``shared``, which are nodes or `Joined`."""
+        with self._pass(job) as tasks:
+            results = _by_worker(tasks, merge, self._add_pass(tasks, job, shared))
+            return opened(*tasks.compute([merged_across(tasks, merge, results)[1]]))
+
+    def sum(
+        self, job: ShardPass[Any], merge_totals: Callable[[Any, Any], Any], take: Taking, *shared: Any
+    ) -> tuple[Any, list[Any]]:
+        """The same for a pass that gives `Sums`, which the ranges ``take``. Return as `Ranges.receive` does."""
+        with self._pass(job) as tasks:
+            return self._deliver(tasks, merge_totals, self._add_pass(tasks, job, shared), take)
 
     def gather(
-        self, job: GatherPass, n_bytes: float, solvers: dict[Any, Callable[[list[Any]], tuple[Any, Any]]]
-    ) -> tuple[list[Any], list[Node]]:
+        self, job: GatherPass, n_bytes: float, solvers: dict[Any, tuple[Solver, Joined]], take: Taking
+    ) -> tuple[dict[Any, Any], list[Node]]:
         """Bring about ``n_bytes`` of rows from all shards together, in one task for each of ``solvers``.
 
-        A solver returns a pair. Return the first halves, and the second ones as nodes for a later pass.
+        A solver gets the rows and what is joined for it. It returns an answer, an array for the ranges to ``take``
+        under its name, and an update. Return the answers, and the updates as nodes for a later pass.
         """
-        with self._recovering(job.name):
-            tasks = TaskGraph(job.name)
-            results, states = self._add_pass(tasks, job, [n_bytes > _COPIES_SHARE * room()])
-            answers = []
+        with self._pass(job) as tasks:
+            results = self._add_pass(tasks, job, [n_bytes > _COPIES_SHARE * room()])
+            sums = []
             updates = []
-            for name, solver in solvers.items():
-                parcels = [
-                    tasks.add("parcel", _parcel, result, literal(name), worker=self._workers[shard])
-                    for shard, result in results.items()
-                ]
-                solved = tasks.add("solve", _solve, send(solver), *parcels)
-                answers.append(tasks.add("answer", getitem, solved, 0))
-                updates.append(tasks.add("update", getitem, solved, 1))
-            found, held = tasks.run(answers, persist=[*states.values(), *updates])
-            self._states = dict(zip(states, held, strict=False))
-            return found, held[len(states) :]
+            for (name, (solver, joined)), host in zip(solvers.items(), cycle(self._threads), strict=False):
+                parts = [tasks.add("parts", _parts_for, node, literal(name), worker=worker) for worker, node in results]
+                arguments = literal(name), literal(solver), joined.for_one_task(tasks), *parts
+                solved = tasks.add("solve", _solve, *arguments, worker=host)
+                sums.append((host, tasks.add("answer", getitem, solved, 0, worker=host)))
+                updates.append(tasks.hold(tasks.add("update", getitem, solved, 1, worker=host)))
+            answers, _ = self._deliver(tasks, or_, sums, take)
+        return answers, [update.node for update in updates]
 
     @property
     def rereads(self) -> bool:
@@ -255,9 +289,13 @@ class Shards:
         """Start the state anew. The rows stay where they are kept."""
         self._states = {}
 
+    def forget_twins(self) -> None:
+        """Keep only the states that are up to date. What is not exchanged starts anew on a group's other worker."""
+        self._states = {group: states[-1:] for group, states in self._states.items()}
+
     def caches_here(self) -> list[BlockCache]:
         """Return the blocks' caches, or none if they lie on workers."""
-        states = [node() for node in self._states.values()] if on_threads() else []
+        states = [kept[-1].node() for kept in self._states.values()] if on_threads() else []
         return [slot.cache for state in states for slots in state.values() for slot in slots]
 
     def _plan(self, threads: Sequence[Worker]) -> None:
@@ -266,8 +304,10 @@ class Shards:
         self._partitioning = Partitioning(data, self._working_bytes, least_partitions=least_partitions)
         n_partitions = len(self._partitioning.partitions)
         self.n_threads = len(threads)
+        self._threads = threads
         self.count = self._count_shards(len(threads))
         self._workers = list(threads[: self.count])
+        self._homes = list(map(self._workers.index, self._workers))
         self._shared_memory = len(set(self._workers)) == 1
 
         self._storage = storage_for_shards(data) if self._exchange else Storage.SOURCE
@@ -280,14 +320,14 @@ class Shards:
         spills_state = n_partitions > 1 and data.n_rows * self._state_bytes > _STATE_SHARE * task_memory()
         self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes)
 
+        state_bytes = max(1.0, data.n_rows * self._state_bytes / n_partitions)  # of a partition
         group_size: float = n_partitions
         self._groups_per_task = _GROUPS_PER_TASK
         if self._storage == Storage.SOURCE and not data.features.folder:
             group_size = 1
             self._groups_per_task = _COMPUTED_PARTITIONS_PER_TASK
         elif self.rereads:
-            partition_bytes = data.n_rows * (self._state_bytes + copied_share * data.row_bytes) / n_partitions
-            group_size = _GROUP_BYTES / partition_bytes
+            group_size = _GROUP_BYTES / state_bytes
         block_bytes = min(BLOCK_BYTES, data.n_rows * data.row_bytes / n_partitions)
         other_bytes = self.model_bytes + _BLOCKS_BESIDE_A_BUFFER * block_bytes * self.count
         resident_bytes = room_beside(other_bytes) if self._exchange and self.rereads else 0.0
@@ -297,10 +337,12 @@ class Shards:
         if needs_balancing or some_can_stay:
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
+        if self._exchange and spills_state and not self._shared_memory:
+            largest = state_bytes * max(len(group.partitions) for group in self._groups)
+            self._groups_per_task = min(self._groups_per_task, ceil(_TASK_STATE_BYTES / largest))
         self._n_resident_groups = self._count_resident_groups(resident_bytes)
 
         self._sources: dict[tuple[int, Worker], Node] = {}
-        self._constant = None
         self.forget()
 
     def _count_resident_groups(self, most_bytes: float) -> int:
@@ -315,54 +357,92 @@ class Shards:
         return max(1, min(n_threads, most))
 
     @contextmanager
-    def _recovering(self, name: str) -> Iterator[None]:
+    def _pass(self, job: ShardPass[Any]) -> Iterator[TaskGraph]:
+        """Yield a graph to fill and run. Then keep the states that it made, or after a loss those that are left."""
+        name = job.name
         threads = thread_workers()
         if self._count_shards(len(threads)) >= 2 * self.count and len(threads) > self.n_threads:
             self._plan(threads)  # so many workers have joined that starting the state anew pays
             raise Lost
+        self._threads = threads
         spare = cycle(threads)
         self._workers = [worker if worker in threads else next(spare) for worker in self._workers]
         try:
-            yield
+            yield TaskGraph(name)
         except InputError:  # shards go in no order, and the first fault is the one to report
             Reduction("check", len, max).over(self.data)
             raise
         except Lost:
             if self._n_losses[name] >= _MOST_LOSSES:
-                raise MemoryError("Workers kept dying in the fit, most likely out of memory. Give them more.") from None
+                raise kept_dying() from None
             self._n_losses[name] += 1
-            self._states = {group: state for group, state in self._states.items() if is_held(state)}
+            for states in self._states.values():
+                states[:] = [state for state in states if is_held(state.node)]
             self._sources = {key: source for key, source in self._sources.items() if is_held(source)}
-            self._constant = None
             raise
         self._n_losses[name] = 0
+        for group, (home, epoch, held) in self._next_states.items():
+            twins = [state for state in self._states.get(group, []) if state.home != home]
+            self._states[group] = [*twins, _KeptState(home, epoch, held.node)]
+        self._next_states = {}
 
-    def _add_pass(
-        self, tasks: TaskGraph, job: ShardPass[Any], shared: Sequence[Any]
-    ) -> tuple[dict[int, Node], dict[int, Node]]:
-        """Add a chain of tasks for each shard. Return each shard's result, and each group's next state."""
+    def _deliver(
+        self, tasks: TaskGraph, merge_totals: Callable[[Any, Any], Any], sums: list[_Placed], take: Taking
+    ) -> tuple[Any, list[Any]]:
+        assert self.ranges
+        merge = partial(merge_sums, merge_totals)
+        return self.ranges.receive(tasks, merge, _by_worker(tasks, merge, sums), take)
+
+    def _add_pass(self, tasks: TaskGraph, job: ShardPass[Any], shared: Sequence[Any]) -> list[_Placed]:
+        """Add a chain of tasks for each shard, and return their results."""
         epoch = next(self._epochs)
-        if epoch % _PASSES_ON_RECORD == 0:
-            self._states = dict(zip(self._states, without_history(list(self._states.values())), strict=True))
-        stays = job.has_samples and not self._shared_memory
-        assignment = assign_groups(self._groups, self.count, self._shared_memory, 0 if stays else epoch, self.seed)
+        if epoch and epoch % _PASSES_ON_RECORD == 0:
+            self._drop_history()
+        self._turn += job.exchanges
+        turn = epoch if self._shared_memory else self._turn
+        assignment = assign_groups(self._groups, self.count, self._shared_memory, turn, self.seed)
         sources = {} if isinstance(job, SamplePass) else self._source_nodes(tasks, assignment, job)
         policy = self._policy._replace(spills_state=False, copied_share=0.0) if job.has_samples else self._policy
         order = send(_Order(job, policy, stream(self.seed, "buffers", epoch)))
         results: dict[int, Node] = {}
-        states = {}
+        workers = list(dict.fromkeys(self._workers))
+        shared = [
+            each.on(tasks, workers) if isinstance(each, Joined) else dict.fromkeys(workers, each) for each in shared
+        ]
+        self._next_states = {}
         for shard, groups in enumerate(assignment):
+            home = self._homes[shard]
+            own_shared = [copies[self._workers[shard]] for copies in shared]
             # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
             add = partial(tasks.add, worker=self._workers[shard])
             for first in range(0, len(groups), self._groups_per_task):
                 batch = groups[first : first + self._groups_per_task]
-                work = results[shard] if first else call(_begin, order, shard, *shared)
-                inputs = [node for group in batch for node in (sources.get(group), self._states.get(group))]
+                work = results[shard] if first else call(_begin, order, shard, *own_shared)
+                inputs = [node for group in batch for node in (sources.get(group), *self._state_of(tasks, group, home))]
                 outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)
-                results[shard] = add("shard", getitem, outputs, 0)
+                results[shard] = call(_first, outputs)
                 for index, group in enumerate(batch, 1):
-                    states[group] = add("state", getitem, outputs, index)
-        return results, states
+                    self._next_states[group] = home, epoch, tasks.hold(add("state", getitem, outputs, index))
+        if job.all_rows:
+            self._last_full_pass = epoch
+        return [(self._workers[shard], result) for shard, result in results.items()]
+
+    def _state_of(self, tasks: TaskGraph, group: int, home: int) -> tuple[Node, Node]:
+        """Return the group's state on this worker, and any `Handover` that brings it up to date."""
+        states = self._states.get(group, [])
+        own = next((state for state in states if state.home == home), _KeptState(home, 0, None))
+        if not states or own is states[-1]:
+            return own.node, None
+        arguments = states[-1].node, literal(self._exchanged), own.epoch < self._last_full_pass
+        return own.node, tasks.add(NEVER_STOLEN, Handover.of, *arguments, worker=self._workers[states[-1].home])
+
+    def _drop_history(self) -> None:
+        """The ranges' and the rows' tasks lead to each other, so both go at once."""
+        nodes = iter(without_history([state.node for states in self._states.values() for state in states]))
+        for states in self._states.values():
+            states[:] = [state._replace(node=next(nodes)) for state in states]
+        if self.ranges:
+            self.ranges.drop_history()
 
     def _source_nodes(self, tasks: TaskGraph, assignment: list[list[int]], job: ShardPass[Any]) -> dict[int, Node]:
         """Return a node for each group's partitions. Rows that are to stay on a worker are first read there."""
@@ -396,6 +476,18 @@ class Shards:
         return [nodes[partition] for partition in self._groups[group].partitions]
 
 
+def _by_worker(tasks: TaskGraph, merge: Callable[[Any, Any], Any], results: list[_Placed]) -> dict[Worker, Node]:
+    """Merge the results of each worker's threads, before any is sent."""
+    of_workers: dict[Worker, list[Node]] = {}
+    for worker, result in results:
+        of_workers.setdefault(worker, []).append(result)
+    return {worker: tasks.tree(merge, own, worker=worker) for worker, own in of_workers.items()}
+
+
+def _first(outputs: list[Any] | InputError) -> Any:
+    return outputs if isinstance(outputs, InputError) else outputs[0]
+
+
 class _Order(NamedTuple):
     job: ShardPass[Any]
     policy: BufferPolicy
@@ -414,26 +506,34 @@ def _begin(order: _Order, shard: int, *shared: Any) -> Any:
     return order.job.begin(shard, *shared)
 
 
-def _visit_groups(order: _Order, work: Any, is_last: bool, *sources_and_states: Any) -> list[Any]:
-    """Visit a shard's next groups. Return its work, or at last its result; and then each group's state."""
+def _visit_groups(order: _Order, work: Any, is_last: bool, *inputs: Any) -> list[Any]:
+    """Visit a shard's next groups, from each one's sources, state and handover.
+
+    Return its work, or at last its result; and then each group's state.
+    """
     job = order.job
-    states: list[GroupState] = [state or {} for state in sources_and_states[1::2]]
+    states: list[GroupState] = [state or {} for state in inputs[1::3]]
+    for state, handover in zip(states, inputs[2::3], strict=True):
+        if handover:
+            handover.apply(state)
     if isinstance(job, SamplePass):
         slots = [slot for state in states for of_partition in state.values() for slot in of_partition]
         job.visit_samples(work, [slot.state for slot in slots if isinstance(slot.state, dict) and slot.state])
     else:
         partitions = [
             (source, state.setdefault(index, []))
-            for sources, state in zip(sources_and_states[::2], states, strict=True)
+            for sources, state in zip(inputs[::3], states, strict=True)
             for index, source in enumerate(sources)
         ]
         visit_shuffled(partitions, partial(job.visit, work), job.active_rows, job.all_rows, order.policy, order.key)
     return [job.end(work) if is_last else work, *states]
 
 
-def _parcel(gathered: _Gathered, name: Hashable) -> list[Any]:
+def _parts_for(gathered: _Gathered, name: Hashable) -> list[Any]:
     return gathered.parts.get(name, [])
 
 
-def _solve(solver: Callable[[list[Any]], tuple[Any, Any]], *parcels: list[Any]) -> tuple[Any, Any]:
-    return solver([part.load() if isinstance(part, Spilled) else part for parcel in parcels for part in parcel])
+def _solve(name: Hashable, solver: Solver, joined: Any, *of_shards: list[Any]) -> tuple[Sums, Any]:
+    parts = [part.load() if isinstance(part, Spilled) else part for parts in of_shards for part in parts]
+    answer, by_feature, update = solver(parts, joined)
+    return Sums({name: answer}, {name: by_feature}), update

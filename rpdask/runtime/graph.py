@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import reduce
 from itertools import islice, repeat
 from typing import Any, TypeAlias
@@ -64,6 +65,13 @@ def literal(value: Any, key: Any = None) -> Node:
     return DataNode(key, value)
 
 
+@dataclass
+class Held:
+    """A result that stays on its worker. Once its graph has run, later ones can use the node."""
+
+    node: Node = None
+
+
 class TaskGraph:
     """The one way to make tasks and run them.
 
@@ -79,6 +87,7 @@ class TaskGraph:
         self._counts = Counter[str]()
         self._workers: dict[Hashable, Worker] = {}
         self._progress_keys: list[Hashable] = []
+        self._held: dict[Hashable, Held] = {}
 
     def share(self, value: Any) -> Node:
         """Return a node for a value that goes once to each worker."""
@@ -108,11 +117,17 @@ class TaskGraph:
         placed = zip(jobs, workers or repeat(None), strict=False)
         return [self.add(self.name, function, *job, worker=worker) for job, worker in placed]
 
-    def tree(self, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], fan_in: int = FAN_IN) -> Node:
+    def hold(self, node: Node) -> Held:
+        """Persist this result too, when the graph runs."""
+        return self._held.setdefault(node.key, Held())
+
+    def tree(
+        self, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], fan_in: int = FAN_IN, worker: Worker = None
+    ) -> Node:
         """Add a tree that merges these results in order, and return its root."""
         while len(nodes) > 1:
             groups = [nodes[first : first + fan_in] for first in range(0, len(nodes), fan_in)]
-            nodes = [self.add(f"merge-{self.name}", _merge_all, merge, *group) for group in groups]
+            nodes = [self.add(f"merge-{self.name}", _merge_all, merge, *group, worker=worker) for group in groups]
         return nodes[0]
 
     def compute(self, nodes: Sequence[Node]) -> list[Any]:
@@ -126,7 +141,7 @@ class TaskGraph:
         from dask.optimization import cull
 
         keys = [node.key for node in fetch]
-        held_keys = [node.key for node in persist]
+        held_keys = [node.key for node in persist] + list(self._held)
         graph = cull(self.graph, keys + held_keys)[0]
         parts = self._progress_keys
         progress.update(self.name, 0, len(parts))
@@ -142,7 +157,9 @@ class TaskGraph:
         for value in values:
             if isinstance(value, InputError):
                 raise value
-        return values, held
+        for holder, node in zip(self._held.values(), held[len(persist) :], strict=True):
+            holder.node = node
+        return values, held[: len(persist)]
 
 
 def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -176,10 +193,10 @@ def map_in_order(
         yield from map_tasks(function, window, name, graph)
 
 
-def send(value: Any) -> Node:
+def send(value: Any, worker: Worker = None) -> Node:
     """Return a node for a value that many tasks need. No scheduler keeps it, so what is made from it can be `Lost`."""
     client = active_client()
-    return scatter(client, value, direct=on_one_host()) if client else literal(value)
+    return scatter(client, value, on_one_host(), worker) if client else literal(value)
 
 
 def without_history(nodes: Sequence[Node]) -> list[Node]:

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
-from rpdask.runtime.resources import scheduler_timeout, worker_timeout
+from rpdask.runtime.resources import reuse_freed_blocks, scheduler_timeout, worker_timeout
 from rpdask.store.paths import Location, matches, new_staging_name
 
 ANY_PORT = "127.0.0.1:0"
@@ -36,6 +36,10 @@ class Lost(ConnectionError):
 
     def __init__(self, message: str = "Results on the cluster were lost or cancelled. Run the same again.") -> None:
         super().__init__(message)
+
+
+def kept_dying() -> MemoryError:
+    return MemoryError("Workers kept dying in the fit, most likely out of memory. Give them more.")
 
 
 class _Submitted(dict[Any, Any]):
@@ -91,8 +95,13 @@ def ready_workers(client: Any) -> dict[str, int]:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
-        run_on(client, new, _ignore_interrupts_of, os.getpid())
+        run_on(client, new, _prepare, os.getpid())
     return workers
+
+
+def _prepare(driver: int, dask_worker: Any) -> None:
+    _ignore_interrupts_of(driver)
+    reuse_freed_blocks(dask_worker)
 
 
 def _ignore_interrupts_of(driver: int) -> None:
@@ -161,10 +170,10 @@ class _StallWatch:
             raise _paused()
 
 
-def scatter(client: Any, value: Any, direct: bool) -> Any:
+def scatter(client: Any, value: Any, direct: bool, worker: str | None) -> Any:
     """Only workers on this host are sure to be reached ``direct``ly."""
     try:
-        return client.scatter([value], hash=False, direct=direct, timeout=scheduler_timeout())[0]
+        return client.scatter([value], hash=False, direct=direct, workers=worker, timeout=scheduler_timeout())[0]
     except (OSError, RuntimeError, KeyError, CancelledError) as error:
         ready_workers(client)
         raise _paused() if _stalled_workers(client) else Lost() from error

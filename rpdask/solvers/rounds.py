@@ -1,5 +1,6 @@
 """When an iterative fit or one of its solves must stop, the record of its rounds, and their checkpoints."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
@@ -82,9 +83,9 @@ class Rounds:
         """Of the round under way. Round 0 changes nothing."""
         return len(self.bounds)
 
-    def save(self, values: Any) -> None:
-        """``values`` are all that the loop needs to go on."""
-        self.checkpoint.save([values, self.history, self.bounds])
+    def save(self, values: Callable[[], Any]) -> None:
+        """``values`` gives all that the loop needs to go on."""
+        self.checkpoint.save(lambda: [values(), self.history, self.bounds])
 
     def start_clock(self) -> None:
         """What follows until the next record must be left time for, when a solve nears the deadline."""

@@ -105,25 +105,25 @@ def array_metadata(layout: ArrayLayout) -> dict[str, Any]:
     dtype = dtype_of(layout)
     is_text = dtype.kind == "O"
     chunk_shape = [max(1, length) for length in (layout["chunk_rows"], *layout["shape"][1:])]
-    codecs: list[dict[str, Any]] = [{"configuration": {"endian": "little"}, "name": "bytes"}]
+    chain: list[dict[str, Any]] = [{"configuration": {"endian": "little"}, "name": "bytes"}]
     if is_text:
-        codecs = [{"configuration": {}, "name": "vlen-utf8"}]
+        chain = [{"configuration": {}, "name": "vlen-utf8"}]
     if _is_compressed(layout):
         codec = _CODECS[layout["compression"]][0]
         settings = {"cname": codec.name.decode(), "clevel": codec.level, "shuffle": "shuffle", "blocksize": 0}
-        codecs.append({"name": "blosc", "configuration": settings | {"typesize": _item_bytes(dtype)}})
+        chain.append({"name": "blosc", "configuration": settings | {"typesize": _item_bytes(dtype)}})
     return {
         "shape": layout["shape"],
         "data_type": "string" if is_text else dtype.name,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": "" if is_text else dtype.type(0).item(),
-        "codecs": [*codecs, {"name": "crc32c"}],
+        "codecs": [*chain, {"name": "crc32c"}],
     }
 
 
 @cache
-def _numcodecs() -> ModuleType:
+def codecs() -> ModuleType:
     import numcodecs.blosc
 
     numcodecs.blosc.use_threads = False  # tasks fill the cores
@@ -138,7 +138,7 @@ def _to_bytes(rows: Array, height: int) -> Array:
         rows = padded
     flat = np.ascontiguousarray(rows).reshape(-1)
     if rows.dtype == object:
-        return np.frombuffer(_numcodecs().VLenUTF8().encode(flat), np.uint8)
+        return np.frombuffer(codecs().VLenUTF8().encode(flat), np.uint8)
     return flat.view(np.uint8)
 
 
@@ -152,7 +152,7 @@ def _to_rows(plain: Array, dtype: np.dtype[Any], shape: tuple[int, ...], start: 
         first = _skip_strings(plain, _LENGTH_BYTES, start * width)
         last = _skip_strings(plain, first, n_strings)
         plain = np.append(np.array([n_strings], "<u4").view(np.uint8), plain[first:last])
-    return _numcodecs().VLenUTF8().decode(plain).reshape(stop - start, *shape[1:])
+    return codecs().VLenUTF8().decode(plain).reshape(stop - start, *shape[1:])
 
 
 @compiled
@@ -171,7 +171,7 @@ def _compress(plain: Array, item_bytes: int, compression: str, min_saving: float
     """Return a Blosc frame, by the best codec for a sample. "auto" compresses only if that saves ``min_saving``."""
 
     def frame(content: Array, codec: _BloscCodec) -> bytes:
-        return _numcodecs().blosc.compress(content, codec.name, codec.level, codec.shuffle, typesize=item_bytes)
+        return codecs().blosc.compress(content, codec.name, codec.level, codec.shuffle, typesize=item_bytes)
 
     sample = plain[len(plain) // 2 // _SAMPLE_BYTES * _SAMPLE_BYTES :][:_SAMPLE_BYTES]
     ratios = {codec: len(frame(sample, codec)) / max(1, len(sample)) for codec in _CODECS[compression]}
@@ -183,7 +183,7 @@ def _compress(plain: Array, item_bytes: int, compression: str, min_saving: float
 
 
 def _decompress(frame: Array, out: Array | None = None) -> Array:
-    return np.frombuffer(_numcodecs().blosc.decompress(frame, out), np.uint8)
+    return np.frombuffer(codecs().blosc.decompress(frame, out), np.uint8)
 
 
 def read_rows(

@@ -66,7 +66,7 @@ class Accumulate(ShardPass):
 
 def test_state_lasts_from_pass_to_pass_until_it_is_forgotten(small_partitions):
     X = np.arange(3000.0).reshape(1000, 3)
-    shards = Shards(as_rows(X), 8, seed=0, exchange=True)
+    shards = Shards(as_rows(X), 8, seed=0, exchanged=["total"])
 
     def total():
         return sum(of_block for of_block, _, _ in shards.run(Accumulate(), add))
@@ -79,10 +79,12 @@ def test_state_lasts_from_pass_to_pass_until_it_is_forgotten(small_partitions):
 
 def test_caches_stay_with_their_workers(small_partitions, on_cluster):
     with on_cluster():
-        shards = Shards(as_rows(np.arange(3000.0).reshape(1000, 3)), 8, seed=0, exchange=False)
+        shards = Shards(as_rows(np.arange(3000.0).reshape(1000, 3)), 8, seed=0)
         first, _, last = (shards.run(Accumulate(), add) for _ in range(3))
         assert not shards.caches_here()
-        fetched = [slot for state in shards._states.values() for slots in state.result().values() for slot in slots]
+        fetched = [
+            slot for (state,) in shards._states.values() for slots in state.node.result().values() for slot in slots
+        ]
     assert not any(slot.cache for slot in fetched), "a cache travelled"
     assert {n_entries for _, n_entries, _ in first} == {1}
     assert {n_entries for _, n_entries, _ in last} == {3}
@@ -93,7 +95,7 @@ def test_the_records_of_old_passes_are_dropped_and_the_state_is_kept(small_parti
     monkeypatch.setattr(stateful, "_PASSES_ON_RECORD", 3)
     X = np.arange(3000.0).reshape(1000, 3)
     with on_cluster():
-        shards = Shards(as_rows(X), 8, seed=0, exchange=False)
+        shards = Shards(as_rows(X), 8, seed=0)
         for _ in range(14):
             last = shards.run(Accumulate(), add)
         keys = graph.active_client().run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
@@ -139,9 +141,9 @@ def test_what_the_driver_sends_and_gets_in_a_round_does_not_grow_with_the_rows(
         sizes.append(len(pickle.dumps(results)) * (arguments[5] != "profile"))
         return results, held
 
-    def watched_scatter(client, value, direct):
+    def watched_scatter(client, value, *where):
         sizes.append(len(pickle.dumps(value)))
-        return scatter(client, value, direct)
+        return scatter(client, value, *where)
 
     store = ingest(blobs(40_000, 4), tmp_path / "store")
     monkeypatch.setattr(graph, "run_graph", watched_run)

@@ -109,7 +109,7 @@ class KernelDriver:
         self.max_sample = working_set_size or min(self.max_fetched, largest_matrix)
         self.cache_limits = CacheLimits.of(data, kernel.dtype)
         working_bytes = _WORKING_BYTES_PER_CLASS * n_classes
-        self.shards = Shards(data, 2 * 8 * n_classes, seed, exchange=False, working_bytes=working_bytes)
+        self.shards = Shards(data, 2 * 8 * n_classes, seed, working_bytes=working_bytes)
         shape = n_classes, n_classes
         self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
         self.support = Support(np.empty(0, np.int64), np.empty((0, n_classes)))
@@ -135,7 +135,7 @@ class KernelDriver:
             self.support = self.support.after(changes)
 
             size = max(len(sample.rows) for sample in samples.values())
-            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)})
+            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)}.copy)
             rounds.start_clock()
         if np.isinf(bounds.upper[pairs]).any():
             raise not_separable(rounds.number - 1)

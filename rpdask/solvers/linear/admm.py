@@ -4,7 +4,7 @@ Each shard has some rows and their multipliers. With step sizes T from the preco
 
     local step    each shard starts from the weights V, and sweeps once over its active rows. For each it takes the
                   best beta_i, and adds the change to its own copy:   V_shard += T x_i (beta_i' - beta_i)
-    global step   the driver adds up the changes in U = X' beta, and with t = T / (the shards that share a feature):
+    global step   the ranges add up the changes in U = X' beta, and with t = T / (the shards that share a feature):
                       step = prox(t * penalty)(W + t U) - W
                       V    = W + 2 step                                   the extrapolation
                       W    = W + (1 + over-relaxation) step
@@ -15,21 +15,22 @@ Sources: Boyd, Parikh, Chu, Peleato and Eckstein (2011), sections 3.4 and 7; Zha
 local problems in the dual; Hsieh, Chang, Lin, Keerthi and Sundararajan (2008) for the descent and its shrinking.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from rpdask.engine.buffers import ShardBlock
+from rpdask.engine.ranges import Joined
 from rpdask.native.jit import TINY, Array
-from rpdask.native.products import operand
-from rpdask.native.random import bits
-from rpdask.native.vectors import zeros_apart
 from rpdask.solvers.linear import sweep
-from rpdask.solvers.linear.penalties import squared_lengths
-from rpdask.solvers.linear.preconditioner import Preconditioner, centre_times, choose_preconditioner
-from rpdask.solvers.linear.problem import Problem, active_rows, rows_as
-from rpdask.solvers.linear.profile import FeatureProfile
+from rpdask.solvers.linear.local_step import SweepInputs, SweepResult
+from rpdask.solvers.linear.preconditioner import (
+    GlobalStep,
+    SparsePreconditioner,
+    SparseTotals,
+    StepSizes,
+    for_dense_rows,
+)
+from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import AdmmState, SolverState
+from rpdask.solvers.linear.weights import Weights
 
 # With too large a step scale, the weights lag behind the multipliers; with too small a one, the reverse. Each residual
 # over the sweep's progress shows that. These were their values at the best fixed scale, on all the data tried.
@@ -63,37 +64,46 @@ _EXTRAPOLATED_ROUNDS = 0.8  # a round ends about this many rounds' fall below th
 _HARD_COST = 100  # over a row's squared length: it stands in for infinity in choosing the steps
 _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
-_LARGEST_SAFE_RESIDUAL = (
-    3  # objectives: with a larger primal residual, the weights are thrown far off before they recover
-)
+_ROUNDING_DRIFT = 1e-3  # of the tolerance, in one round. A gap pass comes before that adds up to `_DRIFT`.
+_NEGLIGIBLE_RESIDUAL = 0.01  # of the tolerance
+_LARGEST_SAFE_RESIDUAL = 3  # objectives. From a larger one, the weights are thrown far off before they recover.
 
 
-def start(state: SolverState, profile: FeatureProfile, n_shards: int) -> None:
-    """Choose the step sizes for so many shards, and go on from the current iterate."""
+def start(state: SolverState, profiler: Profiler) -> None:
+    """Choose the step sizes for the shards, and go on from the current iterate."""
     problem = state.problem
-    costs = problem.typical_costs
-    costs = np.where(np.isinf(costs), _HARD_COST / (profile.mean_square(problem.n_rows) or 1.0), costs)
+    mean_square = profiler.mean_square()
+    costs = np.where(np.isinf(problem.typical_costs), _HARD_COST / (mean_square or 1.0), problem.typical_costs)
     middle_cost = float(np.exp(np.log(costs).mean()))
-    preconditioner = choose_preconditioner(profile, problem, problem.loss.curvature * middle_cost, n_shards)
-    needs_double = preconditioner.needs_double or state.tol < _FINEST_SINGLE_TOL
-    over_relaxation = 0.0 if problem.loss.shrinks and not profile.is_sparse else _OVER_RELAXATION
-    unset = np.empty(0)
+    sizes = _choose_step_sizes(state, profiler, problem.loss.curvature * middle_cost)
     state.admm = AdmmState(
-        preconditioner=preconditioner,
-        dtype=np.float64 if needs_double else np.float32,
-        intercepts=unset,
-        extrapolated_weights=unset,
-        extrapolated_intercepts=unset,
-        dual_weights=unset,
-        multiplier_sums=unset,
-        most_over_relaxation=over_relaxation,
+        sizes=sizes,
+        preconditioner=Joined(state.ranges, Weights.for_shards, SparsePreconditioner.joined, is_constant=True),
+        dtype=np.float64 if sizes.needs_double or state.tol < _FINEST_SINGLE_TOL else np.float32,
+        most_over_relaxation=0.0 if problem.loss.shrinks and not profiler.data.sparse else _OVER_RELAXATION,
         step_scales=np.sqrt(middle_cost / costs),
         scale_is_rising=np.ones(problem.count, bool),
         n_scale_reversals=np.zeros(problem.count),
     )
     restart(state, state.admm)
     take_weights(state, state.admm)
-    take_sums(state, state.admm)
+
+
+def _choose_step_sizes(state: SolverState, profiler: Profiler, cost: float) -> StepSizes:
+    """Give the ranges their preconditioner. ``cost`` is a typical row's, times the loss's curvature."""
+    ranges = state.ranges
+    n_shards = profiler.shards.count
+    if not profiler.data.sparse:
+        preconditioner = for_dense_rows(profiler.sample, state.problem, cost, n_shards)
+        ranges.run(Weights.take_preconditioner, preconditioner)
+        return preconditioner.sizes
+    settings = state.problem.n_rows, cost, n_shards
+    for dtype in np.float32, np.float64:
+        sizes = SparseTotals(*ranges.sum(Weights.choose_sparse_steps, *settings, dtype)).step_sizes(*settings)
+        if not sizes.needs_double:
+            break
+    ranges.run(Weights.take_step_sizes, sizes)
+    return sizes
 
 
 def restart(state: SolverState, admm: AdmmState) -> None:
@@ -107,111 +117,40 @@ def restart(state: SolverState, admm: AdmmState) -> None:
     state.sweep_gaps = np.zeros(count)
 
 
-class SweepInputs(NamedTuple):
-    """What the shards are told. A problem whose step scale is zero is left alone."""
-
-    weights: Array
-    intercepts: Array
-    step_scales: Array
-    shrinking_thresholds: Array
-    key: np.uint64
-
-
-class SweepResult(NamedTuple):
-    """What the shards have changed, and met. Each is a sum over them."""
-
-    weights: Array
-    multiplier_sums: Array
-    class_sums: Array
-    totals: Array
-    n_visits: int
-
-
 def sweep_inputs(state: SolverState, admm: AdmmState, key: np.uint64) -> SweepInputs:
-    admm.extrapolated_weights = admm.extrapolated_weights.astype(admm.dtype, copy=False)
+    is_sparse = not len(state.centre)
+    n_roundings = state.ranges.n_features * admm.sizes.n_shards * state.problem.loss.columns_per_problem
+    drifts = _is_rounded(state, admm) * _ROUNDING_DRIFT * state.tol * state.objectives
     return SweepInputs(
-        weights=admm.extrapolated_weights,
-        intercepts=admm.preconditioner.local_intercepts(admm.extrapolated_weights, admm.extrapolated_intercepts),
+        intercepts=admm.extrapolated_intercepts - is_sparse * admm.extrapolated_at_centre,
         step_scales=admm.step_scales * state.unsolved,
         shrinking_thresholds=admm.shrinking_thresholds,
+        resolutions=np.sqrt(24 * drifts / n_roundings),  # a drift is half the squared error, whose mean is a twelfth
+        dtype=admm.dtype,
         key=key,
     )
 
 
-class LocalStep:
-    """One shard's sweep over its active rows."""
-
-    def __init__(
-        self, inputs: SweepInputs, shard: int, problem: Problem, preconditioner: Preconditioner, sparse: bool
-    ) -> None:
-        self.inputs = inputs
-        self.loss = problem.loss
-        self.preconditioner = preconditioner
-        self.sparse = sparse
-        self.key = np.uint64(bits(inputs.key, shard))
-        self.n_visits = 0
-        self.weights: Any = None
-        multiplier_sums, along_centre, scores, new_beta, changes = zeros_apart((5, problem.n_columns))
-        self.workspace = sweep.Workspace(
-            class_costs=np.array(problem.class_costs),
-            step_scales=np.array(inputs.step_scales),
-            shrinking_thresholds=np.array(inputs.shrinking_thresholds),
-            intercepts=np.array(inputs.intercepts),
-            intercept_step=preconditioner.local_intercept_step,
-            multiplier_sums=multiplier_sums,
-            along_centre=along_centre,
-            class_sums=zeros_apart((len(problem.class_costs), problem.n_columns)),
-            totals=zeros_apart((problem.count, sweep.N_TOTALS)),
-            columns=zeros_apart(problem.n_columns, np.int64),
-            scores=scores,
-            new_beta=new_beta,
-            changes=changes,
-        )
-
-    def visit(self, blocks: list[ShardBlock]) -> None:
-        unsolved = slice(None) if self.inputs.step_scales.all() else self.inputs.step_scales > 0
-        parts = []
-        for shard_block in blocks:
-            block, _, state, _ = shard_block
-            is_coded = isinstance(block.X, sweep.CodedRows)
-            X = block.X if is_coded else rows_as(block.X, self.sparse)
-            if self.weights is None:
-                row_type = self.inputs.weights.dtype if is_coded else X.dtype
-                self.weights = self.preconditioner.local_weights(self.inputs.weights, row_type)
-            rows = np.flatnonzero(active_rows(state, unsolved))
-            if len(rows):
-                given = rows, shard_block.positions(rows), block.y, block.weights, state["norms"]
-                values = _read_only(X if is_coded else operand(X))
-                parts.append((values, *_read_only(given), state["beta"], state["active"]))
-                self.n_visits += len(rows)
-        if parts:
-            self.key = np.uint64(bits(self.key, 0))
-            sweep.sweep_blocks(self.loss, self.weights, self.workspace, parts, self.key)
-
-    def result(self) -> SweepResult:
-        W = self.inputs.weights
-        return SweepResult(
-            weights=np.zeros_like(W) if self.weights is None else self.preconditioner.local_change(self.weights, W),
-            multiplier_sums=self.workspace.multiplier_sums,
-            class_sums=self.workspace.class_sums,
-            totals=self.workspace.totals,
-            n_visits=self.n_visits,
-        )
+def plan_global_step(state: SolverState, admm: AdmmState) -> GlobalStep:
+    problem = state.problem
+    least_residuals = _NEGLIGIBLE_RESIDUAL * state.tol * state.objectives
+    return GlobalStep(
+        penalty=problem.penalty,
+        multiplier_sums=state.multiplier_sums,
+        scales=problem.for_columns(admm.step_scales),
+        relaxations=problem.for_columns(1 + admm.over_relaxations * (admm.n_rounds >= _PLAIN_ROUNDS)),
+        dtype=admm.dtype,
+        least_residuals=problem.for_columns(least_residuals) if _is_rounded(state, admm) else None,
+    )
 
 
-def _read_only(values: Any) -> Any:
-    """Return such views, since all parts must have one type in compiled code."""
-    if isinstance(values, tuple):
-        return getattr(values, "_make", tuple)(map(_read_only, values))
-    view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view
-
-
-def finish_round(state: SolverState, admm: AdmmState, swept: SweepResult, unsolved: Array) -> None:
-    """Take the global step after the shards' sweeps over the ``unsolved`` problems, and adapt the next round."""
+def finish_round(
+    state: SolverState, admm: AdmmState, step: GlobalStep, swept: SweepResult, of_ranges: list[Array], unsolved: Array
+) -> None:
+    """Follow the sweeps over the ``unsolved`` problems and the ranges' global step, and adapt the next round."""
     goals = state.tol * state.objectives
-    primal_residuals, dual_residuals = _global_step(state, admm, swept)
+    state.class_sums = state.class_sums + swept.class_sums
+    primal_residuals, dual_residuals = _step_intercepts(state, admm, step, np.sum(of_ranges, axis=0))
     row_gaps = swept.totals[:, sweep.ROW_GAPS]
     # With shrinking, each round's gaps are those of other rows.
     overshoots = (row_gaps > admm.least_row_gaps) & (not state.problem.loss.shrinks)
@@ -222,30 +161,20 @@ def finish_round(state: SolverState, admm: AdmmState, swept: SweepResult, unsolv
     _estimate_gaps(state, primal_residuals + row_gaps)
 
 
-def _global_step(state: SolverState, admm: AdmmState, swept: SweepResult) -> tuple[Array, Array]:
+def _step_intercepts(state: SolverState, admm: AdmmState, step: GlobalStep, of_weights: Array) -> tuple[Array, Array]:
     """Return each problem's primal and dual residual."""
-    problem = state.problem
-    preconditioner = admm.preconditioner
-    scales = problem.for_columns(admm.step_scales)
-    relaxations = problem.for_columns(1 + admm.over_relaxations * (admm.n_rounds >= _PLAIN_ROUNDS))
-    primal_residuals, dual_residuals = preconditioner.global_step(
-        problem.penalty,
-        admm.dual_weights,
-        state.weights,
-        admm.extrapolated_weights,
-        swept.weights,
-        swept.multiplier_sums,
-        scales,
-        relaxations,
-    )
-    state.class_sums = state.class_sums + swept.class_sums
-    admm.multiplier_sums = admm.multiplier_sums + swept.multiplier_sums
-    intercept_steps = scales * preconditioner.intercept_step * admm.multiplier_sums
+    primal_residuals, dual_residuals, at_centre, admm.extrapolated_at_centre = of_weights
+    intercept_steps = step.scales * admm.sizes.intercept_step * state.multiplier_sums
     admm.extrapolated_intercepts = admm.intercepts + 2 * intercept_steps
-    admm.intercepts = admm.intercepts + relaxations * intercept_steps
-    state.intercepts = admm.intercepts - centre_times(preconditioner.centre, state.weights)
-    dual_residuals = dual_residuals + intercept_steps * admm.multiplier_sums
-    return problem.sum_columns(primal_residuals), problem.sum_columns(dual_residuals)
+    admm.intercepts = admm.intercepts + step.relaxations * intercept_steps
+    state.intercepts = admm.intercepts - at_centre
+    dual_residuals = dual_residuals + intercept_steps * state.multiplier_sums
+    return state.problem.sum_columns(primal_residuals), state.problem.sum_columns(dual_residuals)
+
+
+def _is_rounded(state: SolverState, admm: AdmmState) -> bool:
+    """What workers send each other is, as long as single precision serves."""
+    return state.ranges.are_on_workers and admm.dtype == np.float32
 
 
 def _adapt_step_scales(
@@ -296,46 +225,30 @@ def _estimate_gaps(state: SolverState, sweep_gaps: Array) -> None:
 
 
 def typical_violations(admm: AdmmState) -> Array:
-    return np.sqrt(admm.shrinking_thresholds * admm.preconditioner.typical_norm) / _SHRINKING_DISTANCE
+    return np.sqrt(admm.shrinking_thresholds * admm.sizes.typical_norm) / _SHRINKING_DISTANCE
 
 
 def take_weights(state: SolverState, admm: AdmmState) -> None:
     """Go on from an iterate that ADMM did not make."""
-    admm.intercepts = state.intercepts + admm.preconditioner.centre @ state.weights
-    admm.extrapolated_weights = state.weights.astype(admm.dtype)
-    admm.extrapolated_intercepts = admm.intercepts
+    at_centre, admm.extrapolated_at_centre = state.ranges.sum(Weights.stop_extrapolating, admm.dtype)
+    admm.intercepts = admm.extrapolated_intercepts = state.intercepts + at_centre
 
 
-def take_exact_sums(state: SolverState, admm: AdmmState, only_admm_ran: bool) -> None:
-    """Replace the running sums by those of a gap pass. If they had drifted, go on in double precision."""
-    running = admm.dual_weights
-    take_sums(state, admm)
-    if only_admm_ran:
-        drifts = state.problem.sum_columns(squared_lengths(np.subtract(running, admm.dual_weights, out=running))) / 2
-        allowed = _DRIFT * np.maximum(state.certificate.gaps, state.tol) * state.certificate.upper
-        if (drifts > allowed)[state.unsolved].any():
-            admm.dtype = np.float64
+def check_drifts(state: SolverState, admm: AdmmState, drifts: Array) -> None:
+    """If the running sums were far from those of a gap pass, go on in double precision."""
+    allowed = _DRIFT * np.maximum(state.certificate.gaps, state.tol) * state.certificate.upper
+    if (drifts > allowed)[state.unsolved].any():
+        admm.dtype = np.float64
 
 
-def take_sums(state: SolverState, admm: AdmmState) -> None:
-    """Go on from multipliers that ADMM did not make."""
-    centre = admm.preconditioner.centre
-    shift = centre - state.centre if len(state.centre) else centre
-    admm.multiplier_sums = state.class_sums.sum(axis=0)
-    admm.dual_weights = np.outer(shift, -admm.multiplier_sums)
-    admm.dual_weights += state.dual_weights
-
-
-def scale_guessed_multipliers(state: SolverState, admm: AdmmState, is_wide: bool) -> None:
+def scale_guessed_multipliers(state: SolverState, is_wide: bool) -> None:
     """Scale ``X' beta`` towards W. On wide data, or from poor weights, guessed multipliers are far too large."""
     problem = state.problem
-    U = admm.dual_weights
-    agreements = problem.sum_columns(np.einsum("jk,jk->k", U, state.weights))
-    factors = np.clip(agreements / np.maximum(problem.sum_columns(squared_lengths(U)), TINY), 0, 1)
-    primal_residuals = problem.sum_columns(squared_lengths(U - state.weights)) / 2
-    is_far_off = primal_residuals > _LARGEST_SAFE_RESIDUAL * state.certificate.upper
+    products = state.ranges.sum(Weights.dual_products, state.multiplier_sums)
+    agreements, dual_lengths, lengths = map(problem.sum_columns, products)
+    factors = np.clip(agreements / np.maximum(dual_lengths, TINY), 0, 1)
+    is_far_off = (dual_lengths + lengths) / 2 - agreements > _LARGEST_SAFE_RESIDUAL * state.certificate.upper
     factors = problem.for_columns(np.where(is_wide | is_far_off, factors, 1))
-    admm.dual_weights = U * factors
-    admm.multiplier_sums = admm.multiplier_sums * factors
+    state.ranges.run(Weights.scale_dual_weights, factors)
     state.class_sums = state.class_sums * factors
     state.multiplier_factors = factors

@@ -12,8 +12,11 @@ next ADMM round where it can.
 Rows that do not fit in memory first go through the loop of `readings`, which runs ADMM on samples of them.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple
@@ -21,80 +24,128 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.engine.buffers import RowState, ShardBlock
-from rpdask.engine.reduce import add_each_in_place
-from rpdask.engine.stateful import Lost, ShardPass, Shards
+from rpdask.engine.ranges import Joined, Sums, Taking
+from rpdask.engine.stateful import Lost, ShardPass, kept_dying
 from rpdask.native.jit import Array
 from rpdask.native.matrices import check_squarable
 from rpdask.native.random import stream
 from rpdask.solvers.linear import admm, duality_gap
-from rpdask.solvers.linear.admm import LocalStep, SweepInputs, SweepResult
-from rpdask.solvers.linear.duality_gap import Candidate, GapSums
+from rpdask.solvers.linear.duality_gap import Candidate, GapScan, GapSums
+from rpdask.solvers.linear.local_step import LocalStep, SweepInputs, SweepResult
+from rpdask.solvers.linear.preconditioner import GlobalStep
 from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.readings import Readings
 from rpdask.solvers.linear.sampling import SamplePlan
 from rpdask.solvers.linear.schedule import Schedule
-from rpdask.solvers.linear.state import Certificate, SolverState
+from rpdask.solvers.linear.state import Certificate, Snapshot, SolverState, Start
+from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.linear.working_set import solve
 from rpdask.solvers.linear.working_set.solve import MultiplierUpdate
 from rpdask.solvers.rounds import Rounds, not_separable
 
+_MOST_ATTEMPTS = 20  # at one round. Several workers that die together may be noticed one by one.
+_SECONDS_BETWEEN_SNAPSHOTS = 60  # of weights on workers: what is lost if all die at once, as at a queue's time limit
 
-@dataclass
+
 class LinearDriver:
-    shards: Shards
-    profiler: Profiler
-    state: SolverState
-    schedule: Schedule
-    rounds: Rounds
+    def __init__(
+        self, profiler: Profiler, problem: Problem, start: Start, rounds: Rounds, working_set_size: int | None
+    ) -> None:
+        self.shards = profiler.shards
+        self.profiler = profiler
+        self.rounds = rounds
+        self._snapshot = Snapshot.at(start, problem.count)
+        self._snapshot_time = monotonic()
+        postponed = np.zeros(problem.count, bool)
+        certificate = self._snapshot.certificate
+        self.state = SolverState(problem, rounds.tol, profiler.ranges, profiler.centre, certificate, postponed)
+        self.schedule = Schedule(self.state, profiler, working_set_size)
+        self._readings: Readings | None = None
+        self._was_lost = False
+        self._may_sample = not self.schedule.solves_all_rows
 
-    def run(self, share_of_time: float) -> Certificate:
-        """Return the best model and its bounds. No problem ends worse than its start."""
+    def run(self, share_of_time: float) -> tuple[Array, Certificate]:
+        """Return the best weights and their bounds. No problem ends worse than its start."""
         self._begin(share_of_time)
-        plan = None if self.schedule.solves_all_rows else SamplePlan.of(self.profiler, self.state.problem)
-        if plan:
-            self._solve_by_samples(Readings(self.shards, self.state, self.profiler.features, plan))
-        if self.state.weights.any():
-            self.schedule.note_lost_multipliers()  # they are to be guessed from the weights
+        is_under_way = False
+        n_attempts = Counter[int]()
+        while n_attempts[self.rounds.number] < _MOST_ATTEMPTS:
+            n_attempts[self.rounds.number] += 1
+            with suppress(Lost):
+                if is_under_way:
+                    is_under_way = False
+                    self._rescue()
+                if self.state.ranges.replan():
+                    self.profiler.note_blank_ranges()
+                has_weights = self.state.resume(self._snapshot)
+                is_under_way = True
+                self._solve(has_weights)
+                return self.state.joined("best").fetch(), self.state.certificate
+        raise kept_dying()
+
+    def _solve(self, has_weights: bool) -> None:
+        if self._may_sample:
+            if not self._readings and (plan := SamplePlan.of(self.profiler, self.state.problem)):
+                self._readings = Readings(self.state, self.profiler, plan)
+            if self._readings:
+                has_weights = self._solve_by_samples(self._readings)
+            self._may_sample = False
+        if has_weights or self._was_lost:
+            self.schedule.note_lost_multipliers()  # those that are missing are to be guessed from the weights
         while self.state.unsolved.any() and not (self.schedule.is_certified and self._must_stop()):
-            try:
-                self._step()
-            except Lost:
-                self.schedule.note_lost_multipliers()
-                self.state.norms_are_for = None
+            self._step()
         if np.isinf(self.state.certificate.upper).any():
             raise not_separable(self.rounds.number - 1)
-        return self.state.certificate
 
-    def _solve_by_samples(self, readings: Readings) -> None:
-        """Take rounds of one reading each, until no problem is left that samples serve."""
+    def _rescue(self) -> None:
+        """Renew the snapshot after a loss. Weights that went with their worker are as the others last got them."""
+        state = self.state
+        self._was_lost = bool(state.class_sums.any() or state.admm or state.last_sent)
+        try:
+            self._take_snapshot()
+        except Lost:
+            self._snapshot.certificate.lower = state.certificate.lower
+            if state.last_sent and (weights := state.last_sent[0].rescued()) is not None:
+                self._snapshot = self._snapshot._replace(iterate=Start(weights.astype(float), state.last_sent[1]))
+
+    def _take_snapshot(self) -> list[Array]:
+        self._snapshot = self.state.snapshot()
+        self._snapshot_time = monotonic()
+        return self._snapshot.arrays()
+
+    def _save(self) -> None:
+        self.rounds.save(self._take_snapshot)
+        if monotonic() > self._snapshot_time + _SECONDS_BETWEEN_SNAPSHOTS:
+            self._take_snapshot()
+
+    def _solve_by_samples(self, readings: Readings) -> bool:
+        """Take rounds of one reading each, until no problem is left that samples serve. Return as `hand_over` does."""
+        has_sample = False
         while self.state.unsolved.any() and not self._must_stop():
-            try:
-                if not readings.has_sample:
-                    readings.draw_first_sample()
-                    continue
-                readings.solve(self.rounds.deadline)
-                self.rounds.start_clock()
-                readings.read()
-            except Lost:
-                readings.has_sample = False
+            if not has_sample:
+                readings.draw_first_sample()
+                has_sample = True
                 continue
-            self.rounds.save(self.state.checkpoint())
+            readings.solve(self.rounds.deadline)
+            self.rounds.start_clock()
+            readings.read()
+            self._save()
             self.schedule.n_last_visited = readings.n_sampled
             self._record("sampled_admm")
-        readings.hand_over()
+        return readings.hand_over()
 
     def _step(self) -> None:
         """Take a round, or else the gap pass that must come before the next one or the end."""
         state = self.state
         fits = self.schedule.active_set_fits()
-        if not fits and not (state.admm and state.admm.preconditioner.n_shards == self.shards.count):
-            admm.start(state, self.profiler.features, self.shards.count)
+        if not fits and not (state.admm and state.admm.sizes.n_shards == self.shards.count):
+            admm.start(state, self.profiler)
         if self.schedule.needs_gap_pass() or self._must_stop():
             self._gap_pass(guesses_multipliers=self.schedule.lacks_multipliers and not fits)
             return
         solver = self._solve_working_sets() if fits else self._admm_round()
-        self.rounds.save(state.checkpoint())
+        self._save()
         self._record(solver)
 
     def _admm_round(self) -> str:
@@ -102,8 +153,14 @@ class LinearDriver:
         assert state.admm
         unsolved = state.unsolved
         inputs = admm.sweep_inputs(state, state.admm, stream(self.shards.seed, "order", self.rounds.number))
-        swept = self._run_pass(certifies=self.schedule.gap_pass_is_due(), inputs=inputs)
-        admm.finish_round(state, state.admm, swept, unsolved)
+        if self.schedule.gap_pass_is_due():
+            swept = self._certify(inputs)
+            step = admm.plan_global_step(state, state.admm)
+            of_ranges = state.ranges.run(Weights.global_step, step, swept)
+        else:
+            step = admm.plan_global_step(state, state.admm)
+            (_, swept), of_ranges = self._run_pass(partial(_take_sweep, step=step), None, inputs)
+        admm.finish_round(state, state.admm, step, swept, of_ranges, unsolved)
         self.schedule.note_admm_round(swept.n_visits)
         return "admm"
 
@@ -117,42 +174,51 @@ class LinearDriver:
         shares = schedule.sampled_shares()
         selection = solve.Selection(state.problem, unsolved, shares, data.sparse, key, schedule.takes_inactive_rows)
         seconds = (self.rounds.deadline - monotonic()) / ceil(len(unsolved) / self.shards.n_threads)
-        tasks: dict[int, Any] = {
-            index: solve.WorkingSetTask.of(state, index, seconds, schedule.last_was_a_solve, key) for index in unsolved
-        }
+        tasks: dict[int, Any] = {}
+        for index in unsolved:
+            task = solve.WorkingSetTask.of(state, index, seconds, schedule.last_was_a_solve, key)
+            tasks[index] = task, Joined(state.ranges, partial(Weights.of_columns, columns=task.columns))
 
-        answers, updates = self.shards.gather(selection, data.row_bytes * (shares @ state.n_active), tasks)
-        if any(answer.is_inseparable for answer in answers):
+        take = partial(Weights.take_solutions, problem=state.problem)
+        answers, updates = self.shards.gather(selection, data.row_bytes * (shares @ state.n_active), tasks, take)
+        if any(answer.is_inseparable for answer in answers.values()):
             raise not_separable()
-        solve.take_answers(state, dict(zip(unsolved, answers, strict=True)), schedule.capacity)
+        solve.take_answers(state, answers, schedule.capacity)
         if state.admm:
             admm.take_weights(state, state.admm)
         schedule.note_solve()
 
         self.rounds.start_clock()
-        self._run_pass(certifies=True, updates=updates)
-        return "+".join(sorted({answer.solver for answer in answers if answer.solver}))
+        self._certify(updates=updates)
+        return "+".join(sorted({answer.solver for answer in answers.values() if answer.solver}))
 
     def _gap_pass(self, guesses_multipliers: bool) -> None:
-        self._run_pass(certifies=True, guesses_multipliers=guesses_multipliers)
+        self._certify(guesses_multipliers=guesses_multipliers)
         if guesses_multipliers:
-            assert self.state.admm
             self.schedule.note_guessed_multipliers()
-            admm.scale_guessed_multipliers(self.state, self.state.admm, self.schedule.is_wide)
+            admm.scale_guessed_multipliers(self.state, self.schedule.is_wide)
         self.rounds.amend(self.state.certificate.gaps.max())
 
-    def _run_pass(
-        self,
-        certifies: bool,
-        inputs: SweepInputs | None = None,
-        guesses_multipliers: bool = False,
-        updates: Sequence[Any] = (),
+    def _certify(
+        self, inputs: SweepInputs | None = None, guesses_multipliers: bool = False, updates: Sequence[Any] = ()
     ) -> Any:
-        """Read the rows once: to store ``updates``, to certify the iterate, and to sweep. Return what was swept."""
+        """Take a gap pass. With ``inputs`` it also sweeps, and returns what was swept."""
         state = self.state
-        schedule = self.schedule
-        candidate = duality_gap.candidate_of(state, schedule.keeps_active, guesses_multipliers) if certifies else None
-        norms_are_for = (self.shards.count, inputs.weights.dtype) if inputs else state.norms_are_for
+        candidate = duality_gap.candidate_of(state, self.schedule.keeps_active, guesses_multipliers)
+        take = partial(Weights.take_exact_sums, penalty=state.problem.penalty)
+        (sums, swept), of_ranges = self._run_pass(take, candidate, inputs, updates)
+        _, drifts = duality_gap.certify(state, candidate, sums, of_ranges)
+        if state.admm and self.schedule.only_admm_ran:
+            admm.check_drifts(state, state.admm, drifts)
+        self.schedule.note_gap_pass()
+        return swept
+
+    def _run_pass(
+        self, take: Taking, candidate: Candidate | None, inputs: SweepInputs | None, updates: Sequence[Any] = ()
+    ) -> tuple[Any, list[Array]]:
+        """Read the rows once: to store ``updates``, to certify a ``candidate``, and to sweep."""
+        state = self.state
+        norms_are_for = (self.shards.count, inputs.dtype) if inputs else state.norms_are_for
         job = _RowPass(
             problem=state.problem,
             sparse=self.shards.data.sparse,
@@ -162,19 +228,22 @@ class LinearDriver:
             renews_norms=norms_are_for != state.norms_are_for,
         )
         state.multiplier_factors = None
-        preconditioner = state.admm.preconditioner if state.admm else ()
-        sums, swept = self.shards.run(job, _merge_results, *updates, constant=preconditioner)
+        weights = state.joined("weights") if candidate else None
+        extrapolated = state.joined("extrapolated") if inputs else None
+        preconditioner = state.admm.preconditioner if inputs and state.admm else None
+        result = self.shards.sum(job, _merge_results, take, weights, extrapolated, preconditioner, *updates)
+        if weights:
+            state.last_sent = weights, state.intercepts.copy()
+        elif extrapolated and state.admm:
+            state.last_sent = extrapolated, state.admm.extrapolated_intercepts - state.admm.extrapolated_at_centre
         state.norms_are_for = norms_are_for
-        if candidate:
-            duality_gap.certify(state, candidate, sums)
-            if state.admm:
-                admm.take_exact_sums(state, state.admm, schedule.only_admm_ran)
-            schedule.note_gap_pass()
-        return swept
+        if job.renews_norms:
+            self.shards.forget_twins()
+        return result
 
     def _begin(self, share_of_time: float) -> None:
         if saved := self.rounds.begin(share_of_time):
-            self.state.restore(*saved)
+            self._snapshot = Snapshot.of_arrays(*saved)
         self.shards.forget()
         if not self.rounds.number:
             self._record(solver="")
@@ -197,7 +266,7 @@ class LinearDriver:
 
 class _ShardWork(NamedTuple):
     updates: Sequence[MultiplierUpdate]
-    sums: GapSums | None
+    scan: GapScan | None
     local_step: LocalStep | None
 
 
@@ -217,30 +286,35 @@ class _RowPass(ShardPass[_ShardWork]):
 
     def __post_init__(self) -> None:
         self.name = "descent" if self.inputs else "violators"
+        self.exchanges = self.inputs is not None
         self.all_rows = self.candidate is not None or self.renews_norms
 
     def active_rows(self, state: RowState) -> Array:
         return active_rows(state)
 
     def begin(self, shard: int, *shared: Any) -> _ShardWork:
-        preconditioner, *updates = shared
-        sums = GapSums.zeros(self.candidate) if self.candidate else None
-        local_step = LocalStep(self.inputs, shard, self.problem, preconditioner, self.sparse) if self.inputs else None
-        return _ShardWork(updates, sums, local_step)
+        W, V, preconditioner, *updates = shared
+        scan = GapScan(self.candidate, self.problem, W) if self.candidate else None
+        local_step = LocalStep(self.inputs, shard, self.problem, preconditioner, V) if self.inputs else None
+        return _ShardWork(updates, scan, local_step)
 
     def visit(self, work: _ShardWork, blocks: list[ShardBlock]) -> None:
         blocks = [each._replace(block=each.block._replace(y=self.problem.classes_of(each.block.y))) for each in blocks]
         for shard_block in blocks:
             was_blank = self._update_state(work, shard_block)
-            if self.candidate and work.sums:
-                duality_gap.add_block(
-                    work.sums, shard_block.block, shard_block.state, was_blank, self.candidate, self.problem
-                )
+            if work.scan:
+                work.scan.add_block(shard_block.block, shard_block.state, was_blank)
         if work.local_step:
             work.local_step.visit(blocks)
 
-    def end(self, work: _ShardWork) -> _PassResult:
-        return work.sums, work.local_step.result() if work.local_step else None
+    def end(self, work: _ShardWork) -> Sums:
+        _, scan, local_step = work
+        by_feature = {}
+        if scan:
+            by_feature["exact"] = scan.exact
+        if local_step:
+            by_feature["changes"] = local_step.dual_changes()
+        return Sums((scan and scan.sums, local_step and local_step.result()), by_feature)
 
     def _update_state(self, work: _ShardWork, shard_block: ShardBlock) -> bool:
         """Return whether the state was blank."""
@@ -253,12 +327,17 @@ class _RowPass(ShardPass[_ShardWork]):
         for update in work.updates:
             update.store(state["beta"], block.start)
         if work.local_step and (self.renews_norms or "norms" not in state):
-            dtype = work.local_step.inputs.weights.dtype
+            dtype = work.local_step.inputs.dtype
             state["norms"] = work.local_step.preconditioner.row_norms(rows_as(block.X, self.sparse), dtype)
         return was_blank
 
 
+def _take_sweep(weights: Weights, sums: Sums, step: GlobalStep) -> Array:
+    _, swept = sums.totals
+    return weights.take_sweep(sums._replace(totals=swept), step)
+
+
 def _merge_results(a: _PassResult, b: _PassResult) -> _PassResult:
     sums = a[0].merged(b[0]) if a[0] and b[0] else None
-    swept = SweepResult(*add_each_in_place(a[1], b[1])) if a[1] and b[1] else None
+    swept = a[1].merged(b[1]) if a[1] and b[1] else None
     return sums, swept

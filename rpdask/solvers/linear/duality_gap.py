@@ -14,7 +14,7 @@ import numpy as np
 
 from rpdask.engine.buffers import RowState
 from rpdask.engine.partitions import Block
-from rpdask.engine.reduce import add_each_in_place
+from rpdask.engine.reduce import add_each
 from rpdask.native.jit import TINY, Array, row_by_row
 from rpdask.native.products import add_transposed_times, times
 from rpdask.native.vectors import zeros_apart
@@ -23,6 +23,7 @@ from rpdask.solvers.linear.losses import objective_terms
 from rpdask.solvers.linear.problem import LEFT_OUT, Problem, class_of, rows_as
 from rpdask.solvers.linear.state import SolverState
 from rpdask.solvers.linear.sweep import SQUARED_NORM
+from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.rounds import VIOLATION, are_tied, tie_width
 
 _LENGTHENINGS = np.array([0.5, 1.5, 4.0])  # of an SVM's weights, in typical violations
@@ -31,9 +32,8 @@ _ROUNDING = 1e-11  # of the multipliers' total: an imbalance beyond it means tha
 
 
 class Candidate(NamedTuple):
-    """The model to be certified, and what the pass needs with it."""
+    """What a pass needs beside the weights that it is to certify."""
 
-    weights: Array
     intercepts: Array
     centre: Array
     balancing_factors: Array
@@ -55,8 +55,6 @@ class GapSums(NamedTuple):
     """Of the candidate, and then of each of its multiples."""
     dual_terms: Array
     """At the balanced multipliers."""
-    dual_weights: Array
-    """``X' beta``, and beside it the part of that which balancing takes away."""
     class_sums: Array
     n_active: Array
     n_violators: Array
@@ -67,14 +65,13 @@ class GapSums(NamedTuple):
 
     @classmethod
     def zeros(cls, candidate: Candidate) -> "GapSums":
-        width, n_columns = candidate.weights.shape
+        n_columns = len(candidate.intercepts)
         n_classes, n_problems = candidate.balancing_factors.shape
         least_margins = zeros_apart((n_problems, 2))
         least_margins.fill(np.inf)
         return cls(
             losses=zeros_apart((n_problems, 1 + candidate.multiples.shape[1])),
             dual_terms=zeros_apart(n_problems),
-            dual_weights=np.zeros((width, 2 * n_columns), order="F" if len(candidate.centre) else "C"),
             class_sums=zeros_apart((n_classes, n_columns)),
             n_active=zeros_apart(n_problems, np.int64),
             n_violators=zeros_apart(n_problems, np.int64),
@@ -83,7 +80,7 @@ class GapSums(NamedTuple):
         )
 
     def merged(self, other: "GapSums") -> "GapSums":
-        sums = add_each_in_place(self[:-1], other[:-1])
+        sums = add_each(self[:-1], other[:-1])
         return GapSums._make([*sums, np.minimum(self.least_margins, other.least_margins)])
 
 
@@ -93,7 +90,6 @@ def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: b
     if state.admm and problem.is_hinge_svm:
         multiples = 1 + np.outer(np.minimum(typical_violations(state.admm), 1), _LENGTHENINGS)
     return Candidate(
-        weights=state.weights,
         intercepts=state.intercepts,
         centre=state.centre,
         balancing_factors=problem.loss.balancing_factors(state.class_sums),
@@ -105,32 +101,44 @@ def candidate_of(state: SolverState, keeps_active: Array, guesses_multipliers: b
     )
 
 
-def add_block(
-    sums: GapSums, block: Block, state: RowState, was_blank: bool, candidate: Candidate, problem: Problem
-) -> Array:
-    """Add a block's rows to the sums, and update which of them are active. Return their scores."""
-    X = rows_as(block.X, sparse=not len(candidate.centre))
-    y = np.array(block.y)  # as with the other copies: compiled code would be built again for read-only arrays
-    costs = problem.row_costs(block)
-    scores = times(X, candidate.weights) + candidate.intercepts
-    beta = state["beta"]
-    if was_blank and candidate.guesses_multipliers:
-        beta[:] = problem.loss.multipliers(scores, y, costs)
-    norms = state["norms"][:, SQUARED_NORM].astype(float) if "norms" in state else np.ones(len(y))
-    beta_and_excess = np.zeros((len(y), 2 * beta.shape[1]))
-    _add_rows(
-        problem.loss,
-        (scores, y, costs, norms, beta, state["active"]),
-        tuple(map(np.array, (candidate.balancing_factors, candidate.shrinking_thresholds, candidate.keeps_active))),
-        (sums.losses, sums.dual_terms, sums.class_sums, sums.n_active, sums.n_violators),
-        beta_and_excess,
-    )
-    if problem.is_hinge_svm:
-        of_margins = sums.losses, sums.least_margins, sums.ties
-        multiples = np.array(candidate.multiples)
-        _add_margins(problem.loss.positives, scores, y, costs, multiples, candidate.tie_width, of_margins)
-    add_transposed_times(X, candidate.centre, beta_and_excess, sums.dual_weights)
-    return scores
+class GapScan:
+    """One shard's part of the pass."""
+
+    def __init__(self, candidate: Candidate, problem: Problem, weights: Array) -> None:
+        self.candidate = candidate
+        self.problem = problem
+        self.weights = weights
+        self.sums = GapSums.zeros(candidate)
+        self.exact = np.zeros((len(weights), 2 * problem.n_columns), order="F" if len(candidate.centre) else "C")
+        """``X' beta``, and beside it the part of that which balancing takes away."""
+
+    def add_block(self, block: Block, state: RowState, was_blank: bool) -> Array:
+        """Add a block's rows to the sums, and update which of them are active. Return their scores."""
+        candidate = self.candidate
+        problem = self.problem
+        sums = self.sums
+        X = rows_as(block.X, sparse=not len(candidate.centre))
+        y = np.array(block.y)  # as with the other copies: compiled code would be built again for read-only arrays
+        costs = problem.row_costs(block)
+        scores = times(X, self.weights) + candidate.intercepts
+        beta = state["beta"]
+        if was_blank and candidate.guesses_multipliers:
+            beta[:] = problem.loss.multipliers(scores, y, costs)
+        norms = state["norms"][:, SQUARED_NORM].astype(float) if "norms" in state else np.ones(len(y))
+        beta_and_excess = np.zeros((len(y), 2 * beta.shape[1]))
+        _add_rows(
+            problem.loss,
+            (scores, y, costs, norms, beta, state["active"]),
+            tuple(map(np.array, (candidate.balancing_factors, candidate.shrinking_thresholds, candidate.keeps_active))),
+            (sums.losses, sums.dual_terms, sums.class_sums, sums.n_active, sums.n_violators),
+            beta_and_excess,
+        )
+        if problem.is_hinge_svm:
+            of_margins = sums.losses, sums.least_margins, sums.ties
+            multiples = np.array(candidate.multiples)
+            _add_margins(problem.loss.positives, scores, y, costs, multiples, candidate.tie_width, of_margins)
+        add_transposed_times(X, candidate.centre, beta_and_excess, self.exact)
+        return scores
 
 
 @row_by_row
@@ -184,23 +192,32 @@ def _add_margins(
                     losses[problem, 1 + k] += costs[i, problem] * residual if residual > 0 else 0.0
 
 
-def certify(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
-    """Tighten the certificate with the sums of all rows."""
-    _lower_the_upper_bounds(state, candidate, sums)
-    _raise_the_lower_bounds(state, candidate, sums)
-    _take_optimal_constants(state)
-    state.dual_weights = sums.dual_weights[:, : state.problem.n_columns]
+def certify(state: SolverState, candidate: Candidate, sums: GapSums, of_ranges: list[Array]) -> tuple[Array, Array]:
+    """Tighten the certificate with the sums of all rows, and what `Weights.take_exact_sums` gave.
+
+    Return each problem's objective, and the drift of its U.
+    """
+    problem = state.problem
+    penalties, conjugates, drifts = map(problem.sum_columns, np.sum(of_ranges, axis=0))
+    multiples = _lower_the_upper_bounds(state, candidate, sums, penalties)
+    _raise_the_lower_bounds(state, candidate, sums, conjugates)
+    is_constant = _take_optimal_constants(state)
+    is_better = problem.for_columns((multiples > 0) | is_constant)
+    if is_better.any():
+        state.ranges.run(Weights.keep_best, problem.for_columns(multiples * ~is_constant), is_better)
     state.class_sums = sums.class_sums
     state.n_active = sums.n_active
     state.n_violators = sums.n_violators
+    return penalties + sums.losses[:, 0], drifts
 
 
-def _lower_the_upper_bounds(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
+def _lower_the_upper_bounds(state: SolverState, candidate: Candidate, sums: GapSums, penalties: Array) -> Array:
+    """Return the multiple of each problem's weights that is now its best model, or else zero."""
     problem = state.problem
     certificate = state.certificate
-    best_multiples = np.zeros(problem.count)  # zero where the candidate is no better
+    best_multiples = np.zeros(problem.count)
     shifts = np.zeros(problem.count)
-    for index, penalty in enumerate(problem.sum_columns(problem.penalty.values(candidate.weights))):
+    for index, penalty in enumerate(penalties):
         multiples = np.append(1, candidate.multiples[index])
         objectives = multiples**2 * penalty + sums.losses[index]
         objective = objectives.min()
@@ -219,12 +236,12 @@ def _lower_the_upper_bounds(state: SolverState, candidate: Candidate, sums: GapS
     certificate.tied = np.where(best_multiples > 0, are_tied(sums.ties[..., 0], sums.ties[..., 1]), certificate.tied)
     factors = problem.for_columns(best_multiples)
     intercepts = candidate.intercepts + problem.for_columns(shifts)
-    np.multiply(candidate.weights, factors, out=certificate.weights, where=factors > 0)
     np.multiply(intercepts, factors, out=certificate.intercepts, where=factors > 0)
+    return best_multiples
 
 
-def _take_optimal_constants(state: SolverState) -> None:
-    """An iterate only creeps towards an SVM's optimum if that is a constant, while the lower bound soon proves it."""
+def _take_optimal_constants(state: SolverState) -> Array:
+    """Return the SVMs whose optimum is a constant. An iterate only creeps there, but the lower bound soon proves it."""
     certificate = state.certificate
     objectives = state.problem.constant_objectives
     are_optimal = (objectives <= certificate.upper) & (
@@ -232,19 +249,17 @@ def _take_optimal_constants(state: SolverState) -> None:
     )
     if are_optimal.any():
         of_negatives, of_positives = state.problem.side_costs[:, are_optimal]
-        certificate.weights[:, are_optimal] = 0
         certificate.intercepts[are_optimal] = np.where(of_positives > of_negatives, 1, -1)
         certificate.upper[are_optimal] = objectives[are_optimal]
         certificate.tied = certificate.tied | are_optimal
+    return are_optimal
 
 
-def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapSums) -> None:
+def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapSums, conjugates: Array) -> None:
     problem = state.problem
     class_sums = sums.class_sums * problem.for_columns(candidate.balancing_factors)
     imbalances = problem.sum_columns(np.abs(class_sums.sum(axis=0)))
     is_feasible = imbalances <= _ROUNDING * problem.sum_columns(np.abs(class_sums).sum(axis=0))
-    dual_weights, excess = np.hsplit(sums.dual_weights, 2)
-    conjugates = problem.sum_columns(problem.penalty.conjugates(dual_weights - excess))
     multiples = np.ones(problem.count)
     with np.errstate(over="ignore"):
         if problem.is_hinge_svm:

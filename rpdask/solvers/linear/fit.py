@@ -9,6 +9,7 @@ import numpy as np
 from rpdask.datasets.folds import rows_of_each_model
 from rpdask.engine.checkpoint import remembered
 from rpdask.engine.persist import Storage, on_driver, storage_for, with_matrix
+from rpdask.engine.ranges import Ranges
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Shards
 from rpdask.models.head import Head
@@ -19,11 +20,11 @@ from rpdask.solvers.linear.driver import LinearDriver
 from rpdask.solvers.linear.losses import Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
 from rpdask.solvers.linear.preconditioner import MOST_DIRECTIONS
-from rpdask.solvers.linear.problem import Problem, state_bytes
+from rpdask.solvers.linear.problem import EXCHANGED, Problem, state_bytes
 from rpdask.solvers.linear.profile import Profiler
-from rpdask.solvers.linear.schedule import Schedule
-from rpdask.solvers.linear.state import SolverState, Start
+from rpdask.solvers.linear.state import Start
 from rpdask.solvers.linear.sweep import COORDINATES
+from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.linear.working_set.compaction import CACHED_WIDTH, compacted
 from rpdask.solvers.rounds import Rounds
 from rpdask.transforms.projections.base import lift, precise
@@ -117,8 +118,9 @@ class LinearModel:
         n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
         row_state_bytes = state_bytes(batch_size, batch_size // size, n_norms)
         model_bytes = _BYTES_PER_WEIGHT * data.n_features * batch_size
-        shards = Shards(data, row_state_bytes, self.seed, exchange=True, model_bytes=model_bytes)
-        profiler = Profiler(shards)
+        ranges = Ranges(Weights, data.n_features, batch_size, may_split=data.sparse)
+        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, model_bytes=model_bytes, ranges=ranges)
+        profiler = Profiler(shards, ranges)
         for first in range(0, len(learnt), batch_size):
             columns = learnt[first : first + batch_size]
             models = model_of[columns][::size]
@@ -132,15 +134,15 @@ class LinearModel:
                 label_columns=sides.label_columns,
                 n_rows=data.n_rows,
             )
-            start = Start(weights.take(columns, axis=1), intercepts[columns])
-            state = SolverState.at(start, problem, profiler.centre, rounds.tol)
-            driver = LinearDriver(shards, profiler, state, Schedule(state, profiler, self.working_set_size), rounds)
-            certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
-            weights[:, columns] = certificate.weights
+            start_weights = weights.take(columns, axis=1) if any(starts) else np.zeros((len(weights), len(columns)))
+            driver = LinearDriver(
+                profiler, problem, Start(start_weights, intercepts[columns]), rounds, self.working_set_size
+            )
+            weights[:, columns], certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
             intercepts[columns] = certificate.intercepts
             gaps[columns] = problem.for_columns(certificate.gaps)
             tied[columns] = problem.for_columns(certificate.tied)
-            del state, driver, certificate  # before the next batch makes its own
+            del driver, start_weights  # before the next batch makes its own
 
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
             intercepts -= intercepts.reshape(-1, size).mean(axis=1).repeat(size)

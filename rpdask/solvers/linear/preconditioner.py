@@ -5,9 +5,8 @@ smaller steps along their top principal directions. All of it is for centred row
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -19,7 +18,6 @@ from rpdask.native.vectors import empty_aligned, half_lanes_of, lanes_for, load_
 from rpdask.runtime.resources import map_here
 from rpdask.solvers.linear.penalties import Penalty, proximal_step
 from rpdask.solvers.linear.problem import Problem
-from rpdask.solvers.linear.profile import FeatureProfile
 from rpdask.solvers.linear.sweep import ALONG_CENTRE, COORDINATES, SQUARED_NORM, DenseWeights, SparseWeights, line_width
 
 # 0 gives all one step, and 1 whitens. These took the fewest rounds on images and embeddings, and on text and clicks.
@@ -45,30 +43,76 @@ _MOST_CANCELLED = 10  # the centre's norm over a row's, likewise. A date among a
 _TILE_ENTRIES = 2**17  # centred at a time, within the second-level cache
 _TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
 _WEIGHTS_OF_A_RUN = 2**21  # some milliseconds, which are worth a thread
+_FEATURES_AT_ONCE = 2**15  # whose step sizes are worked out within the cache
+_ROUNDING_NOISE = 1e-3  # of a round's dual residual
+_FINEST_GRID = 2.0**-60  # single precision holds the multiples of this, up to any weight that it is used for
+_EXPONENT_BITS = 0x7F800000  # of a float32
 _AHEAD = 64  # entries, whose loads from memory overlap
 
 
-@dataclass
-class _Steps:
-    centre: Array
-    intercept_step: float
-    """In the global step."""
-    typical_norm: float
-    """A row's ``x' T x``."""
+class FeatureStatistics(NamedTuple):
+    """Of sparse rows, in their own precision."""
+
+    counts: Array
+    """Of the stored entries, up to the largest that the type holds."""
+    means: Array
+    deviations: Array
+
+    @classmethod
+    def of(cls, sums: Array, n_rows: int, dtype: Any) -> "FeatureStatistics":
+        """``sums`` has for each feature its stored entries, their sum, and the sum of their squares."""
+        statistics = cls(np.empty(len(sums), np.uint16), np.empty(len(sums), dtype), np.empty(len(sums), dtype))
+        _fill_statistics(np.require(sums, requirements="W"), n_rows, np.iinfo(np.uint16).max, *statistics)
+        return statistics
+
+    @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in self)
+
+
+@dataclass(frozen=True)
+class StepSizes:
+    """What the driver knows of them."""
+
     n_shards: int
-    needs_double: bool
-
-
-@dataclass
-class DensePreconditioner(_Steps):
-    """``T = roots (1 - directions directions') roots``."""
-
-    roots: Array
-    directions: Array
+    intercept_step: float = 0.0
+    """In the global step."""
+    typical_norm: float = 0.0
+    """A row's ``x' T x``."""
+    needs_double: bool = False
+    centre_norm: float = 0.0
+    """The same of the centre, if the rows are sparse."""
 
     @property
     def local_intercept_step(self) -> float:
-        return self.n_shards * self.intercept_step
+        return self.n_shards * self.intercept_step + self.centre_norm
+
+
+class GlobalStep(NamedTuple):
+    """What the driver tells the ranges. The arrays have a value for each column."""
+
+    penalty: Penalty
+    multiplier_sums: Array
+    """Before the sweep."""
+    scales: Array
+    relaxations: Array
+    dtype: Any
+    """Of V."""
+    least_residuals: Array | None
+    """If the weights are to be rounded for sending: the dual residual that is too small to matter."""
+
+
+@dataclass
+class DensePreconditioner:
+    """``T = roots (1 - directions directions') roots``."""
+
+    sizes: StepSizes
+    centre: Array
+    roots: Array
+    directions: Array
+
+    def for_shards(self) -> "DensePreconditioner":
+        return self
 
     def row_norms(self, X: Array, dtype: Any) -> Array:
         """Return each row's ``x' T x``, and its coordinates along the directions."""
@@ -83,7 +127,7 @@ class DensePreconditioner(_Steps):
             _centre_and_scale(X[start : start + height], centre, roots, tile, of_tile)
             of_tile[:, COORDINATES:] = tile[: len(of_tile)] @ directions
         within = np.einsum("ij,ij->i", norms[:, COORDINATES:], norms[:, COORDINATES:])
-        norms[:, SQUARED_NORM] = np.maximum(norms[:, SQUARED_NORM] - within, 0) + self.local_intercept_step
+        norms[:, SQUARED_NORM] = np.maximum(norms[:, SQUARED_NORM] - within, 0) + self.sizes.local_intercept_step
         return norms
 
     def local_weights(self, W: Array, row_type: Any) -> DenseWeights:
@@ -94,28 +138,25 @@ class DensePreconditioner(_Steps):
         lines[:, : len(W)] = W.T / roots
         return DenseWeights(lines, self.centre.astype(row_type), roots, *zeros_apart((2, lines.shape[1]), W.dtype))
 
-    def local_intercepts(self, W: Array, intercepts: Array) -> Array:
-        """Return what a shard adds to its products."""
-        return intercepts
+    def dual_changes(self, weights: DenseWeights, V: Array, scales: Array, resolutions: Array) -> Array:
+        """Return a shard's change in U, from what it added to V. That of sparse rows is rounded to ``resolutions``."""
+        changes = (weights.lines[:, : len(V)] - V.T / weights.roots).T
+        return (changes / self.roots[:, None] * _inverses(scales)).astype(V.dtype)
 
-    def local_change(self, weights: DenseWeights, W: Array) -> Array:
-        """Return what a shard added to W, in the form that `global_step` takes."""
-        return (weights.lines[:, : len(W)] - W.T / weights.roots).T
+    def centred(self, U: Array, multiplier_sums: Array) -> Array:
+        return U
 
-    def global_step(
-        self, penalty: Penalty, U: Array, W: Array, V: Array, change: Array, sums: Array, scales: Array, relax: Array
-    ) -> tuple[Array, Array]:
-        """Update U, W and V of `admm` in place, from the shards' ``change`` in the weights and in the ``sums`` of beta.
-
-        Return each column's primal and dual residual.
-        """
+    def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
+        """Update U, W and V of `admm` in place, and return each column's primal and dual residual."""
+        n_shards = self.sizes.n_shards
+        scales = step.scales
         roots = self.roots[:, None]
-        if not penalty.is_quadratic:  # then there are no directions, and the rows were centred
-            steps = self.roots**2, np.full(len(W), self.n_shards), np.zeros(len(W))
-            return _separable_step(penalty, U, W, V, change * roots, sums, scales, relax, *steps)
-        U += change / (roots * scales)
-        diagonal_steps = roots**2 / self.n_shards
-        B = self.directions * (roots / self.n_shards**0.5)
+        if not step.penalty.is_quadratic:  # then there are no directions, and the rows were centred
+            table = np.column_stack([self.roots**2, np.zeros(len(W))])
+            return _separable_step(*step[:4], U, W, V, changes, table, np.full(len(W), n_shards))
+        U += changes
+        diagonal_steps = roots**2 / n_shards
+        B = self.directions * (roots / n_shards**0.5)
         residual = U - W
         remainder = np.empty_like(W)  # (1 + t)^-1 times the residual, by Woodbury's identity
         for scale in np.unique(scales):
@@ -125,76 +166,94 @@ class DensePreconditioner(_Steps):
             inner = np.eye(B.shape[1]) / scale - B.T @ scaled
             low_rank = scaled @ np.linalg.solve(inner, scaled.T @ residual[:, columns])
             remainder[:, columns] = residual[:, columns] / diagonal + low_rank
-        step = scales * (diagonal_steps * remainder - B @ (B.T @ remainder))
-        V[:] = W + 2 * step
-        W += relax * step
-        return np.einsum("jk,jk->k", residual, residual) / 2, np.einsum("jk,jk->k", step, remainder)
+        move = scales * (diagonal_steps * remainder - B @ (B.T @ remainder))
+        V[:] = W + 2 * move
+        W += step.relaxations * move
+        return np.einsum("jk,jk->k", residual, residual) / 2, np.einsum("jk,jk->k", move, remainder)
 
 
 @dataclass
-class SparsePreconditioner(_Steps):
+class SparsePreconditioner:
     """Its methods are those of the dense one. Rows stay sparse: what centring adds is kept in two numbers a column."""
 
-    steps: Array
+    sizes: StepSizes
+    steps_and_centre: Array
+    """So that one load from memory brings both."""
     n_sharing: Array
-    """For each feature, the shards that are expected to hold it."""
-    centre_norm: float
+    """For each feature, the shards that are expected to hold it. Only the global step needs that."""
 
     @property
-    def local_intercept_step(self) -> float:
-        return self.n_shards * self.intercept_step + self.centre_norm
+    def centre(self) -> Array:
+        return self.steps_and_centre[:, 1]
 
-    @cached_property
-    def _steps_and_centre(self) -> Array:
-        """So that one load from memory brings both."""
-        return np.column_stack([self.steps, self.centre])
+    @property
+    def nbytes(self) -> int:
+        return self.steps_and_centre.nbytes + self.n_sharing.nbytes
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    def for_shards(self) -> "SparsePreconditioner":
+        return replace(self, n_sharing=np.empty(0))
+
+    @staticmethod
+    def joined(ranges: list["SparsePreconditioner"]) -> "SparsePreconditioner":
+        return replace(ranges[0], steps_and_centre=np.concatenate([each.steps_and_centre for each in ranges]))
 
     def row_norms(self, X: Matrix, dtype: Any) -> Array:
         norms = np.empty((X.shape[0], COORDINATES), dtype)
-        of_intercept = self.n_shards * self.intercept_step
-        _sparse_norms(operand(X), self._steps_and_centre, self.centre_norm, of_intercept, norms)
+        of_intercept = self.sizes.n_shards * self.sizes.intercept_step
+        _sparse_norms(operand(X), self.steps_and_centre, self.sizes.centre_norm, of_intercept, norms)
         return norms
 
     def local_weights(self, W: Array, row_type: Any) -> SparseWeights:
         lines = empty_aligned((len(W), line_width(W.shape[1], W.dtype)), W.dtype)
-        _interleave(np.ascontiguousarray(W), self.steps, lines)
+        _interleave(np.ascontiguousarray(W), self.steps_and_centre, lines)
         return SparseWeights(lines, zeros_apart(lines.shape[1], W.dtype))
 
-    def local_intercepts(self, W: Array, intercepts: Array) -> Array:
-        return intercepts - centre_times(self.centre, W)
+    def dual_changes(self, weights: SparseWeights, V: Array, scales: Array, resolutions: Array) -> Array:
+        changes = weights.lines.reshape(-1)[: V.size].reshape(V.shape)  # new memory would cost as much as the work
+        _dual_changes(weights.lines, V, _inverses(scales).astype(V.dtype), changes)
+        if resolutions.any():
+            _round_columns(changes, (2 ** np.floor(np.log2(np.maximum(resolutions, _FINEST_GRID)))).astype(V.dtype))
+        return changes
 
-    def local_change(self, weights: SparseWeights, W: Array) -> Array:
-        change = weights.lines.reshape(-1)[: W.size].reshape(W.shape)  # new memory would cost as much as the work
-        _subtract(weights.lines, W, change)
-        return change
+    def centred(self, U: Array, multiplier_sums: Array) -> Array:
+        return U - np.outer(self.centre, multiplier_sums)
 
-    def global_step(
-        self, penalty: Penalty, U: Array, W: Array, V: Array, change: Array, sums: Array, scales: Array, relax: Array
-    ) -> tuple[Array, Array]:
-        def step(j: slice) -> tuple[Array, Array]:
-            of_features = self.steps[j], self.n_sharing[j], self.centre[j]
-            return _separable_step(penalty, U[j], W[j], V[j], change[j], sums, scales, relax, *of_features)
+    def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
+        def of_run(j: slice) -> tuple[Array, Array]:
+            arrays = U[j], W[j], V[j], changes[j], self.steps_and_centre[j], self.n_sharing[j]
+            return _separable_step(*step[:4], *arrays)
 
-        primal_residuals, dual_residuals = _sum_over_features(step, W)
+        primal_residuals, dual_residuals = _sum_over_features(of_run, W)
+        if step.least_residuals is not None:
+            noises = _ROUNDING_NOISE * np.maximum(dual_residuals, step.least_residuals)
+            resolutions = np.sqrt(12 * noises / len(W))  # the variance of a rounding error is a twelfth
+            _round_weights(W, V, self.steps_and_centre, self.n_sharing, step.scales, resolutions)
         return primal_residuals, dual_residuals
 
 
 Preconditioner = DensePreconditioner | SparsePreconditioner
 
 
+def _inverses(scales: Array) -> Array:
+    """A column whose scale is zero has not changed."""
+    return np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0)
+
+
 @compiled_sums
 def _separable_step(
     penalty: Any,
-    U: Array,
-    W: Array,
-    V: Array,
-    change: Array,
     multiplier_sums: Array,
     scales: Array,
     relaxations: Array,
-    steps: Array,
+    U: Array,
+    W: Array,
+    V: Array,
+    changes: Array,
+    steps_and_centre: Array,
     n_sharing: Array,
-    centre: Array,
 ) -> tuple[Array, Array]:
     """Take ADMM's global step with a step size t for each feature:  w <- prox(t * penalty)(w + t * X'beta)."""
     primal_residuals = np.zeros(len(scales))
@@ -205,18 +264,44 @@ def _separable_step(
             primal = dual = 0.0
             for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
                 weight = W[j, c]
-                local_size = scale * steps[j]
-                inverse_size = 1 / local_size
-                dual_weight = U[j, c] + change[j, c] * inverse_size - centre[j] * multiplier_sum
-                step, gap = proximal_step(penalty, weight, dual_weight, local_size / n_sharing[j])
-                U[j, c] = dual_weight
+                size = scale * steps_and_centre[j, 0] / n_sharing[j]
+                U[j, c] += changes[j, c]
+                step, gap = proximal_step(penalty, weight, U[j, c] - steps_and_centre[j, 1] * multiplier_sum, size)
                 V[j, c] = weight + 2 * step
                 W[j, c] = weight + relaxation * step
                 primal += gap
-                dual += step * step * n_sharing[j] * inverse_size
+                dual += step * step / size
             primal_residuals[c] += primal
             dual_residuals[c] += dual
     return primal_residuals, dual_residuals
+
+
+@row_by_row
+def _round_weights(
+    W: Array, V: Array, steps_and_centre: Array, n_sharing: Array, scales: Array, resolutions: Array
+) -> None:
+    """Round each to a power of two near its column's resolution, times the root of its step size."""
+    for first in range(0, len(W), _TILE_ROWS):
+        for c in range(len(scales)):
+            scale = np.float32(scales[c])
+            resolution = np.float32(resolutions[c])
+            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
+                size = min(scale * np.float32(steps_and_centre[j, 0]) / n_sharing[j], np.float32(1))
+                wanted = np.float32(max(resolution * np.sqrt(size), np.float32(_FINEST_GRID)))
+                grid = np.int32(wanted.view(np.int32) & _EXPONENT_BITS).view(np.float32)
+                inverse = np.float32(1) / grid
+                W[j, c] = np.rint(W[j, c] * inverse) * grid + 0.0  # a negative zero would be sent
+                V[j, c] = np.rint(V[j, c] * inverse) * grid + np.float32(0)
+
+
+@row_by_row
+def _round_columns(values: Array, grids: Array) -> None:
+    for first in range(0, len(values), _TILE_ROWS):
+        for c in range(len(grids)):
+            grid = grids[c]
+            inverse = values.dtype.type(1) / grid
+            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(values)))):
+                values[j, c] = np.rint(values[j, c] * inverse) * grid + values.dtype.type(0)
 
 
 def _sum_over_features(function: Callable[[slice], Any], W: Array) -> Array:
@@ -270,7 +355,7 @@ def _sparse_norms(X: Any, steps_and_centre: Array, centre_norm: float, of_interc
 
 
 @row_by_row
-def _interleave(W: Array, steps: Array, lines: Array) -> None:
+def _interleave(W: Array, steps_and_centre: Array, lines: Array) -> None:
     """Vectors reach past the end of a line, so its padding gets the next one's weights. They only have to be finite."""
     n_columns = W.shape[1]
     width = lines.shape[1]
@@ -282,51 +367,83 @@ def _interleave(W: Array, steps: Array, lines: Array) -> None:
         else:
             for c in range(width):
                 lines[j, c] = W[j, c] if c < n_columns else 0
-        lines[j, width - 1] = steps[j]
+        lines[j, width - 1] = steps_and_centre[j, 0]
 
 
 @row_by_row
-def _subtract(lines: Array, W: Array, out: Array) -> None:
-    for j in range(len(W)):
-        for c in range(W.shape[1]):
-            out[j, c] = lines[j, c] - W[j, c]
+def _dual_changes(lines: Array, V: Array, inverse_scales: Array, out: Array) -> None:
+    for j in range(len(V)):
+        inverse_step = V.dtype.type(1) / lines[j, lines.shape[1] - 1]
+        for c in range(V.shape[1]):
+            out[j, c] = (lines[j, c] - V[j, c]) * inverse_step * inverse_scales[c]
 
 
-def choose_preconditioner(profile: FeatureProfile, problem: Problem, cost: float, n_shards: int) -> Preconditioner:
-    """``cost`` is a typical row's, times the loss's curvature."""
-    if profile.is_sparse:
-        return _for_sparse_rows(profile.sums, problem.n_rows, cost, n_shards)
-    return _for_dense_rows(profile.sample, problem, cost, n_shards)
+@row_by_row
+def _fill_statistics(
+    sums: Array, n_rows: int, most_counted: int, counts: Array, means: Array, deviations: Array
+) -> None:
+    for j in range(len(sums)):
+        mean = sums[j, 1] / n_rows
+        counts[j] = min(sums[j, 0], most_counted)
+        means[j] = mean
+        deviations[j] = np.sqrt(max(sums[j, 2] / n_rows - mean * mean, 0.0))
 
 
-def _for_sparse_rows(feature_sums: Array, n_rows: int, cost: float, n_shards: int) -> SparsePreconditioner:
-    counts, sums, squares = feature_sums.T
-    centre = sums / n_rows
-    variances = np.maximum(squares / n_rows - centre * centre, 0)
+class SparseTotals(NamedTuple):
+    """Sums over features: of the variance and of the squared mean, each times the global or the local step size."""
+
+    global_norm: float
+    global_centre_norm: float
+    local_norm: float
+    local_centre_norm: float
+    n_out_of_range: float
+    """Counts runs of features for which single precision will not do."""
+
+    def step_sizes(self, n_rows: int, cost: float, n_shards: int) -> StepSizes:
+        intercept_step = _intercept_step(self.global_norm, n_rows, cost, _SPARSE_INTERCEPT)
+        return StepSizes(
+            n_shards=n_shards,
+            intercept_step=intercept_step,
+            typical_norm=self.local_norm + n_shards * intercept_step,
+            needs_double=self.n_out_of_range > 0 or self.global_centre_norm > _MOST_CANCELLED * self.global_norm,
+            centre_norm=self.local_centre_norm,
+        )
+
+
+def for_sparse_rows(
+    statistics: FeatureStatistics, n_rows: int, cost: float, n_shards: int, dtype: Any
+) -> tuple[SparsePreconditioner, SparseTotals]:
+    """Return that of a range of features. ``cost`` is a typical row's, times the loss's curvature."""
     by_count = np.maximum(1, n_shards * (1 - (1 - 1 / n_shards) ** np.arange(8 * n_shards)))  # it levels off by then
-    n_sharing = by_count.astype(np.float32)[np.minimum(counts, len(by_count) - 1).astype(np.intp)]
-    global_steps = _feature_steps(variances, n_rows, cost, _SPARSE_WHITENING)
-    norm = float(global_steps @ variances)
-    needs_double = _out_of_range(variances, cost) or (global_steps * centre) @ centre > _MOST_CANCELLED * norm
-    dtype = np.float64 if needs_double else np.float32
-    steps = (n_sharing * global_steps).astype(dtype)
-    centre = centre.astype(dtype)
-    intercept_step = _intercept_step(norm, n_rows, cost, _SPARSE_INTERCEPT)
-    return SparsePreconditioner(
-        centre=centre,
-        intercept_step=intercept_step,
-        typical_norm=float(steps @ variances) + n_shards * intercept_step,
-        n_shards=n_shards,
-        needs_double=needs_double,
-        steps=steps,
-        n_sharing=n_sharing,
-        centre_norm=float(np.multiply(steps, centre, dtype=float) @ centre),
-    )
+    width = len(statistics.counts)
+    n_sharing = np.empty(width, np.float32)
+    steps_and_centre = np.empty((width, 2), dtype)
+
+    def fill(j: slice) -> SparseTotals:
+        variances = np.square(statistics.deviations[j], dtype=float)
+        global_steps = _feature_steps(variances, n_rows, cost, _SPARSE_WHITENING)
+        n_sharing[j] = by_count.take(statistics.counts[j], mode="clip")
+        with np.errstate(over="ignore"):  # then it is done again in double precision
+            steps_and_centre[j, 0] = n_sharing[j] * global_steps
+            steps_and_centre[j, 1] = statistics.means[j]
+        steps, centre = steps_and_centre[j].T.astype(float, order="C")
+        squares = np.array([variances, centre * centre])
+        totals = np.einsum("ij,kj->ik", np.array([global_steps, steps]), squares).ravel()
+        return SparseTotals._make([*totals, _out_of_range(variances, cost)])
+
+    runs = [slice(first, first + _FEATURES_AT_ONCE) for first in range(0, width, _FEATURES_AT_ONCE)]
+    totals = SparseTotals(*np.sum(map_here(fill, runs), axis=0))
+    return SparsePreconditioner(StepSizes(n_shards), steps_and_centre, n_sharing), totals
 
 
-def _for_dense_rows(sample: Array, problem: Problem, cost: float, n_shards: int) -> DensePreconditioner:
+def centre_of(sample: Array) -> Array:
+    """Of dense rows. It has their precision, so that the shards subtract exactly this."""
+    return sample.mean(axis=0, dtype=float).astype(sample.dtype)
+
+
+def for_dense_rows(sample: Array, problem: Problem, cost: float, n_shards: int) -> DensePreconditioner:
     n_rows = problem.n_rows
-    centre = sample.mean(axis=0, dtype=float).astype(sample.dtype)
+    centre = centre_of(sample)
     sample = (sample - centre).astype(float, copy=False)
     variances = np.einsum("ij,ij->j", sample, sample) / len(sample)
     steps = _feature_steps(variances, n_rows, cost, _DENSE_WHITENING)
@@ -342,11 +459,8 @@ def _for_dense_rows(sample: Array, problem: Problem, cost: float, n_shards: int)
     norm = max(0.0, float(steps @ variances - (1 - shares[chosen]) @ spreads[chosen] / cost))
     intercept_step = _intercept_step(norm, n_rows, cost, _DENSE_INTERCEPT)
     return DensePreconditioner(
+        sizes=StepSizes(n_shards, intercept_step, n_shards * (norm + intercept_step), _out_of_range(variances, cost)),
         centre=centre,
-        intercept_step=intercept_step,
-        typical_norm=n_shards * (norm + intercept_step),
-        n_shards=n_shards,
-        needs_double=_out_of_range(variances, cost),
         roots=roots * n_shards**0.5,
         directions=directions[:, chosen] * np.sqrt(1 - shares[chosen]),
     )

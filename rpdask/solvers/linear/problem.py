@@ -133,6 +133,7 @@ def class_of(classes: Array, row: int, problem: int) -> int:
 
 # A block's state has its rows' multipliers "beta", whether each row is "active" in each problem, and the
 # preconditioner's "norms". Shrinking makes a row inactive while its multiplier is at a bound and far from leaving it.
+EXCHANGED = "beta", "active"
 
 
 def state_bytes(n_columns: int, n_problems: int, n_norms: int) -> int:

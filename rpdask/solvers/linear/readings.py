@@ -4,17 +4,19 @@ A problem that samples do not serve is *postponed*, and left to rounds of ADMM t
 """
 
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 import numpy as np
 
+from rpdask.engine.ranges import Joined
 from rpdask.engine.reduce import add_each
-from rpdask.engine.stateful import Lost, Shards
+from rpdask.engine.stateful import Lost
 from rpdask.native.jit import Array
 from rpdask.native.random import stream
 from rpdask.solvers.linear import admm, duality_gap
-from rpdask.solvers.linear.admm import SweepResult
-from rpdask.solvers.linear.profile import FeatureProfile
+from rpdask.solvers.linear.local_step import SweepResult
+from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.sampling import (
     Base,
     Dropping,
@@ -25,7 +27,8 @@ from rpdask.solvers.linear.sampling import (
     SamplePlan,
     SampleRound,
 )
-from rpdask.solvers.linear.state import SolverState, Start
+from rpdask.solvers.linear.state import SolverState
+from rpdask.solvers.linear.weights import Weights
 
 # A sample is solved to a share of what the last one gained, since the next will gain far less; within these bounds.
 _ACCURACY = 0.003
@@ -46,14 +49,13 @@ _MOST_READINGS = 25  # about what ADMM needs by itself
 
 
 class Readings:
-    def __init__(self, shards: Shards, state: SolverState, profile: FeatureProfile, plan: SamplePlan) -> None:
-        self.shards = shards
+    def __init__(self, state: SolverState, profiler: Profiler, plan: SamplePlan) -> None:
+        self.shards = profiler.shards
         self.state = state
-        self.profile = profile
+        self.profiler = profiler
         self.plan = plan
         count = state.problem.count
         self.n_sampled = round(plan.share * state.problem.n_rows)
-        self.has_sample = False
         self._n_readings = 0
         self._n_failures = np.zeros(count, int)
         self._base: Base | None = None
@@ -66,19 +68,18 @@ class Readings:
         state = self.state
         self.shards.forget()
         self._base = None
-        state.restart(Start(state.weights, state.intercepts))
-        admm.start(state, self.profile, self.shards.count)
-        if state.weights.any():
+        has_weights = state.restart()
+        admm.start(state, self.profiler)
+        if has_weights:
             self.read()
         else:
             self._run_reading(None, *self.shards.spread(self.plan.share))
-        self.has_sample = True
 
     def solve(self, deadline: float) -> None:
         """Run ADMM on the sample."""
         state = self.state
         assert state.admm
-        start = Start(state.weights.copy(), state.intercepts.copy())
+        first_intercepts = state.intercepts.copy()
         base_sums = state.class_sums
         unsolved = state.unsolved
         admm.restart(state, state.admm)
@@ -87,9 +88,11 @@ class Readings:
         for number in range(1, _MOST_ROUNDS + 1):
             key = stream(self.shards.seed, "order", self._n_readings, number)
             inputs = admm.sweep_inputs(state, state.admm, key)
-            job = SampleRound(state.problem, self.shards.data.sparse, inputs, reactivates)
-            swept = SweepResult(*self.shards.run(job, add_each, constant=state.admm.preconditioner))
-            admm.finish_round(state, state.admm, swept, unsolved)
+            job = SampleRound(state.problem, inputs, reactivates)
+            step = admm.plan_global_step(state, state.admm)
+            shared = state.admm.preconditioner, state.joined("extrapolated")
+            swept, of_ranges = self.shards.sum(job, SweepResult.merged, partial(Weights.take_sweep, step=step), *shared)
+            admm.finish_round(state, state.admm, step, swept, of_ranges, unsolved)
             n_visits += swept.n_visits
 
             goals = np.clip(self._goals, _FINEST * state.tol * state.objectives, _ROUGHEST * state.objectives)
@@ -99,7 +102,7 @@ class Readings:
             if n_visits > _MOST_EPOCHS * state.problem.n_rows or monotonic() > deadline:
                 break
             reactivates = seems_solved or number % _ROUNDS_PER_REACTIVATION == 0
-        self._release(start, base_sums)
+        self._release(first_intercepts, base_sums)
 
     def read(self) -> None:
         """Certify the weights, and draw the next sample about them."""
@@ -108,35 +111,35 @@ class Readings:
         certificate = state.certificate
         last_upper = certificate.upper.copy()
         last_gaps = certificate.gaps
-        candidate, sums = self._run_reading(self._moves)
-        duality_gap.certify(state, candidate, sums.gap)
-        objectives = state.problem.sum_columns(state.problem.penalty.values(state.weights)) + sums.gap.losses[:, 0]
+        candidate, sums, of_ranges = self._run_reading(self._moves)
+        objectives, _ = duality_gap.certify(state, candidate, sums.gap, of_ranges)
         self._goals = _ACCURACY * np.minimum(np.abs(last_upper - objectives), certificate.upper - certificate.lower)
         self._postpone_failures(last_upper, last_gaps)
 
-        self._base = Base(state.weights.copy(), state.intercepts.copy(), self._moves)
-        going_on = state.problem.for_columns(state.unsolved)  # the others rest at zero, where no step moves them
-        state.weights *= going_on
+        self._base = Base(state.intercepts.copy(), self._moves)
+        going_on = state.problem.for_columns(state.unsolved)
+        state.ranges.run(Weights.rebase, going_on)
         state.intercepts = state.intercepts * going_on
-        state.dual_weights = sums.dual_weights * going_on
         state.class_sums = sums.class_sums * going_on
-        admm.take_sums(state, state.admm)
         admm.take_weights(state, state.admm)
 
-    def hand_over(self) -> None:
-        """Let the postponed problems start from their best weights, or from zero if a constant is better."""
+    def hand_over(self) -> bool:
+        """Let the postponed problems start from their best weights, or from zero if a constant is better.
+
+        Return whether any weight is not zero.
+        """
         state = self.state
-        certificate = state.certificate
         is_worth_it = state.problem.for_columns(state.postponed & ~self._constant_is_best)
+        has_weights = state.restart(is_worth_it)
         state.postponed = np.zeros_like(state.postponed)
-        state.restart(Start(certificate.weights * is_worth_it, certificate.intercepts * is_worth_it))
         with suppress(Lost):
             self.shards.run(Dropping(), lambda *_: None)
         self.shards.forget()
+        return has_weights
 
     def _run_reading(
         self, moves: Array | None, partitions: frozenset[int] | None = None, share_read: float = 1.0
-    ) -> tuple[duality_gap.Candidate, ReadingSums]:
+    ) -> tuple[duality_gap.Candidate, ReadingSums, list[Array]]:
         state = self.state
         assert state.admm
         candidate = duality_gap.candidate_of(state, np.zeros(state.problem.count, bool), guesses_multipliers=False)
@@ -152,19 +155,23 @@ class Readings:
             partitions=partitions,
             share_read=share_read,
         )
-        sums = self.shards.run(job, ReadingSums.merged, constant=state.admm.preconditioner)
+        shared = state.admm.preconditioner, state.joined("weights"), state.joined("base")
+        take = partial(Weights.take_reading, penalty=state.problem.penalty)
+        sums, of_ranges = self.shards.sum(job, ReadingSums.merged, take, *shared)
+        state.last_sent = shared[1], candidate.intercepts
         self._n_readings += moves is not None
-        return candidate, sums
+        return candidate, sums, of_ranges
 
-    def _release(self, start: Start, base_sums: Array) -> None:
+    def _release(self, first_intercepts: Array, base_sums: Array) -> None:
         state = self.state
         problem = state.problem
         assert state.admm
-        job = Releasing(problem, Start(state.weights - start.weights, state.intercepts - start.intercepts))
-        release = Release(*self.shards.run(job, add_each, constant=state.admm.preconditioner))
+        job = Releasing(problem, state.intercepts - first_intercepts)
+        moves = Joined(state.ranges, partial(Weights.move_from_base, going_on=problem.for_columns(state.unsolved)))
+        release = Release(*self.shards.run(job, add_each, state.admm.preconditioner, moves))
         state.class_sums = base_sums + release.class_sum_changes
-        moves = problem.sum_columns(release.moves) / np.maximum(problem.sum_columns(release.n_measured), 1)
-        self._moves = np.clip(_NEXT_MOVE * moves, *_MOVE_RANGE)
+        mean_moves = problem.sum_columns(release.moves) / np.maximum(problem.sum_columns(release.n_measured), 1)
+        self._moves = np.clip(_NEXT_MOVE * mean_moves, *_MOVE_RANGE)
         if not self._base:  # the move from zero tells little of the next
             self._moves = np.minimum(self._moves, _FIRST_MOVE)
 
@@ -181,5 +188,5 @@ class Readings:
         is_hopeless = (self._n_failures >= _MOST_FAILURES) | (self._n_readings >= _MOST_READINGS)
         is_hopeless |= self._constant_is_best & (self._n_readings >= _READINGS_TO_BEAT_A_CONSTANT)
         if state.problem.is_hinge_svm:  # so few rows violate the margin that a working set holds them all
-            is_hopeless |= certificate.upper < state.problem.typical_costs * len(state.weights)
+            is_hopeless |= certificate.upper < state.problem.typical_costs * state.ranges.n_features
         state.postponed = state.postponed | (state.unsolved & is_hopeless)

@@ -25,21 +25,19 @@ import numpy as np
 from rpdask.engine.buffers import BlockCache, RowState, ShardBlock
 from rpdask.engine.partitions import Block
 from rpdask.engine.persist import room_for_samples
-from rpdask.engine.reduce import add_each
+from rpdask.engine.ranges import Sums
 from rpdask.engine.stateful import SamplePass, ShardPass
 from rpdask.native.jit import TINY, Array, Matrix, row_by_row
 from rpdask.native.matrices import check_squarable
 from rpdask.native.products import add_transposed_times, times
 from rpdask.native.random import uniforms
 from rpdask.runtime.resources import return_freed_memory
-from rpdask.solvers.linear import duality_gap
-from rpdask.solvers.linear.admm import LocalStep, SweepInputs, SweepResult
-from rpdask.solvers.linear.duality_gap import Candidate, GapSums
+from rpdask.solvers.linear.duality_gap import Candidate, GapScan, GapSums
+from rpdask.solvers.linear.local_step import LocalStep, SweepInputs
 from rpdask.solvers.linear.losses import SampledLoss
 from rpdask.solvers.linear.preconditioner import MOST_DIRECTIONS, DensePreconditioner, Preconditioner
 from rpdask.solvers.linear.problem import Problem, prepare_state, rows_as, state_bytes
 from rpdask.solvers.linear.profile import Profiler
-from rpdask.solvers.linear.state import Start
 from rpdask.solvers.linear.sweep import COORDINATES, CodedRows
 
 _LARGEST_CODE = 127
@@ -68,7 +66,7 @@ class SamplePlan(NamedTuple):
         data = profiler.data
         if not (profiler.shards.rereads and isinstance(problem.loss, SampledLoss)) or problem.has_hard_margin.any():
             return None
-        curvature = problem.loss.curvature * problem.typical_costs.max() * profiler.features.mean_square(data.n_rows)
+        curvature = problem.loss.curvature * problem.typical_costs.max() * profiler.mean_square()
         code_type = np.dtype(np.int8 if curvature * _ROUNDING_OF_CODES <= 1 else data.dtype)
         row_bytes = data.row_bytes if data.sparse else data.n_features * code_type.itemsize + 4 * problem.n_columns
         n_norms = COORDINATES if data.sparse else COORDINATES + min(MOST_DIRECTIONS, data.n_features)
@@ -94,9 +92,8 @@ def chances_for(sensitivities: Array, share: float) -> Array:
 
 
 class Base(NamedTuple):
-    """What implies a multiplier for every row."""
+    """With the weights of the last reading, this implies a multiplier for every row."""
 
-    weights: Array
     intercepts: Array
     moves: Array
     """How far a typical score near the margin may yet move, in each problem."""
@@ -104,17 +101,20 @@ class Base(NamedTuple):
 
 class ReadingSums(NamedTuple):
     gap: GapSums
-    dual_weights: Array
-    """``X' base``."""
     class_sums: Array
+    """Of the base."""
 
     def merged(self, other: "ReadingSums") -> "ReadingSums":
-        return ReadingSums(self.gap.merged(other.gap), *add_each(self[1:], other[1:]))
+        return ReadingSums(self.gap.merged(other.gap), self.class_sums + other.class_sums)
 
 
 class _ReadingWork(NamedTuple):
     preconditioner: Preconditioner
-    sums: ReadingSums
+    scan: GapScan
+    last_weights: Array
+    dual_weights: Array
+    """``X' base``."""
+    class_sums: Array
 
 
 @dataclass
@@ -138,9 +138,10 @@ class Reading(ShardPass[_ReadingWork]):
 
     def begin(self, shard: int, *shared: Any) -> _ReadingWork:
         return_freed_memory()
-        gap = GapSums.zeros(self.candidate)
-        dual_weights = np.zeros_like(gap.dual_weights[:, : self.problem.n_columns])
-        return _ReadingWork(shared[0], ReadingSums(gap, dual_weights, np.zeros_like(gap.class_sums)))
+        preconditioner, weights, last_weights = shared
+        scan = GapScan(self.candidate, self.problem, weights)
+        dual_weights = np.zeros_like(scan.exact[:, : self.problem.n_columns])
+        return _ReadingWork(preconditioner, scan, last_weights, dual_weights, np.zeros_like(scan.sums.class_sums))
 
     def visit(self, work: _ReadingWork, blocks: list[ShardBlock]) -> None:
         for block, _, sample, _ in blocks:
@@ -152,14 +153,14 @@ class Reading(ShardPass[_ReadingWork]):
             else:
                 self._check_and_draw(work, block, sample, self.moves)
 
-    def end(self, work: _ReadingWork) -> ReadingSums:
-        return work.sums
+    def end(self, work: _ReadingWork) -> Sums:
+        return Sums(ReadingSums(work.scan.sums, work.class_sums), {"exact": work.scan.exact, "base": work.dual_weights})
 
     def _draw_first(self, work: _ReadingWork, block: Block, sample: RowState) -> None:
         chance = min(1.0, self.plan.share / self.share_read)
         rows = self._drawn(block, chance)
         base = np.zeros((len(rows), self.problem.n_columns))
-        self._hold(work.preconditioner, block, rows, np.full(len(rows), chance * self.share_read), base, sample)
+        self._hold(work, block, rows, np.full(len(rows), chance * self.share_read), base, sample)
 
     def _check_and_draw(self, work: _ReadingWork, block: Block, sample: RowState, moves: Array) -> None:
         problem = self.problem
@@ -169,22 +170,22 @@ class Reading(ShardPass[_ReadingWork]):
         prepare_state(state, len(block.y), problem)
         last_scores = None
         if self.last:
-            last_scores = times(block.X, self.last.weights) + self.last.intercepts
+            last_scores = times(block.X, work.last_weights) + self.last.intercepts
             state["beta"][:] = loss.expected_multipliers(last_scores, block.y, costs, self.last.moves)
         if sample:
             state["beta"][sample["rows"]] = sample["beta"]
-        scores = duality_gap.add_block(work.sums.gap, block, state, False, self.candidate, problem)
+        scores = work.scan.add_block(block, state, was_blank=False)
 
         chances = self._chances(block, costs, scores, last_scores, moves)
         base = loss.expected_multipliers(scores, block.y, costs, moves)
         if sample:  # a row that is sure to be held may have any base, and its last multiplier is the best start
             stay = sample["rows"][(sample["chances"] == 1) & (chances[sample["rows"]] == 1)]
             base[stay] = state["beta"][stay]
-        add_transposed_times(block.X, self.candidate.centre, base, work.sums.dual_weights)
-        _add_by_class(block.y, base, work.sums.class_sums)
+        add_transposed_times(block.X, self.candidate.centre, base, work.dual_weights)
+        _add_by_class(block.y, base, work.class_sums)
         rows = self._drawn(block, chances)
         damped = chances[rows] / (1 + _DAMPING * loss.shrinks * (1 - chances[rows]))
-        self._hold(work.preconditioner, block, rows, damped, base[rows], sample)
+        self._hold(work, block, rows, damped, base[rows], sample)
 
     def _chances(self, block: Block, costs: Array, scores: Array, last_scores: Array | None, moves: Array) -> Array:
         """A row whose score has just moved far has features that few sampled rows pin down, so it may do so again."""
@@ -200,15 +201,16 @@ class Reading(ShardPass[_ReadingWork]):
         return np.flatnonzero(uniforms(self.key, block.start + np.arange(len(block.y))) < chances)
 
     def _hold(
-        self, preconditioner: Preconditioner, block: Block, rows: Array, chances: Array, base: Array, sample: RowState
+        self, work: _ReadingWork, block: Block, rows: Array, chances: Array, base: Array, sample: RowState
     ) -> None:
         """Put these rows in the place of the block's sample."""
         sample.clear()
         if not len(rows):
             return
         X = block.X[rows]
+        preconditioner = work.preconditioner
         if isinstance(preconditioner, DensePreconditioner):
-            coded = _coded(X, preconditioner, self.candidate.weights, self.plan.code_type)
+            coded = _coded(X, preconditioner, work.scan.weights, self.plan.code_type)
             sample |= coded._asdict()
         else:
             sample["X"] = X
@@ -272,13 +274,12 @@ class SampleRound(SamplePass[LocalStep]):
     """The shards' part of a round of ADMM."""
 
     problem: Problem
-    sparse: bool
     inputs: SweepInputs
     reactivates: bool
     name = "descent"
 
     def begin(self, shard: int, *shared: Any) -> LocalStep:
-        return LocalStep(self.inputs, shard, self.problem, shared[0], self.sparse)
+        return LocalStep(self.inputs, shard, self.problem, *shared)
 
     def visit_samples(self, work: LocalStep, samples: list[RowState]) -> None:
         for sample in samples:
@@ -286,8 +287,8 @@ class SampleRound(SamplePass[LocalStep]):
             sample["active"] |= self.reactivates
         work.visit([ShardBlock(_block_of(sample), None, sample, BlockCache()) for sample in samples])
 
-    def end(self, work: LocalStep) -> SweepResult:
-        return work.result()
+    def end(self, work: LocalStep) -> Sums:
+        return Sums(work.result(), {"changes": work.dual_changes()})
 
 
 class Release(NamedTuple):
@@ -301,26 +302,29 @@ class Release(NamedTuple):
 
 
 @dataclass
-class Releasing(SamplePass[tuple[Preconditioner, Release]]):
+class Releasing(SamplePass[tuple[Preconditioner, Array, Release]]):
     """The pass that turns the sample's solution into multipliers of single rows, and lets go of those rows."""
 
     problem: Problem
-    step: Start
-    """By how much the weights have moved."""
+    intercept_moves: Array
+    """Those of the weights are shared."""
     name = "release"
 
-    def begin(self, shard: int, *shared: Any) -> tuple[Preconditioner, Release]:
+    def begin(self, shard: int, *shared: Any) -> tuple[Preconditioner, Array, Release]:
         n_columns = self.problem.n_columns
-        return shared[0], Release(
-            np.zeros((len(self.problem.class_costs), n_columns)), np.zeros(n_columns), np.zeros(n_columns)
+        preconditioner, weight_moves = shared
+        return (
+            preconditioner,
+            weight_moves,
+            Release(np.zeros((len(self.problem.class_costs), n_columns)), np.zeros(n_columns), np.zeros(n_columns)),
         )
 
-    def visit_samples(self, work: tuple[Preconditioner, Release], samples: list[RowState]) -> None:
-        preconditioner, (class_sum_changes, total_moves, n_measured) = work
+    def visit_samples(self, work: tuple[Preconditioner, Array, Release], samples: list[RowState]) -> None:
+        preconditioner, weight_moves, (class_sum_changes, total_moves, n_measured) = work
         loss = cast(SampledLoss, self.problem.loss)
         for sample in samples:
             block = _block_of(sample)
-            moves = times(_first_rows(block.X, preconditioner), self.step.weights) + self.step.intercepts
+            moves = times(_first_rows(block.X, preconditioner), weight_moves) + self.intercept_moves
             counts = self.problem.for_columns(sample["active"][: len(moves)])
             total_moves += np.abs(moves).sum(axis=0, where=counts)
             n_measured += counts.sum(axis=0)
@@ -332,8 +336,8 @@ class Releasing(SamplePass[tuple[Preconditioner, Release]]):
             sample.clear()
             sample |= {"rows": rows, "chances": chances, "beta": beta}
 
-    def end(self, work: tuple[Preconditioner, Release]) -> Release:
-        return work[1]
+    def end(self, work: tuple[Preconditioner, Array, Release]) -> Release:
+        return work[-1]
 
 
 class Dropping(SamplePass[None]):

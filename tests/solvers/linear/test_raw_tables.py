@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 from rpdask import LogisticRegression, SamplingSVC
 from rpdask.solvers.linear.losses import Logistic, Softmax
-from rpdask.solvers.linear.preconditioner import _for_sparse_rows
+from rpdask.solvers.linear.preconditioner import FeatureStatistics, for_sparse_rows
 from rpdask.solvers.linear.schedule import Schedule
 from rpdask.solvers.linear.working_set import smooth_newton, solve
 from tests.samples import svm_objective
@@ -96,8 +96,13 @@ def test_a_date_among_many_indicators_gets_double_precision():
     n_rows = 1_500_000
     indicators = np.full((10_000, 3), 1500.0)
     day = n_rows * np.array([1, 17_000, 17_000**2 + 100**2])
-    assert _for_sparse_rows(np.vstack([indicators, day]), n_rows, 0.1, 2).needs_double
-    assert not _for_sparse_rows(indicators, n_rows, 0.1, 2).needs_double
+
+    def needs_double(sums):
+        _, totals = for_sparse_rows(FeatureStatistics.of(sums, n_rows, np.float32), n_rows, 0.1, 2, np.float32)
+        return totals.step_sizes(n_rows, 0.1, 2).needs_double
+
+    assert needs_double(np.vstack([indicators, day]))
+    assert not needs_double(indicators)
 
 
 @pytest.mark.parametrize("loss", [Logistic(np.array([1])), Softmax(np.arange(2))])

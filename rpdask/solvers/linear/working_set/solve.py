@@ -187,7 +187,6 @@ class Answer(NamedTuple):
     """What the driver learns of a solve."""
 
     solver: str
-    weights: Array
     intercepts: Array
     class_sum_changes: Array
     movement: float
@@ -214,10 +213,8 @@ class WorkingSetTask:
 
     problem: Problem
     columns: slice
-    weights: Array
     intercepts: Array
     centre: Array
-    dual_weights: Array
     class_sums: Array
     tol: float
     seconds: float
@@ -232,10 +229,8 @@ class WorkingSetTask:
         return cls(
             problem=state.problem.only(index),
             columns=columns,
-            weights=state.weights[:, columns],
             intercepts=state.intercepts[columns],
             centre=state.centre,
-            dual_weights=state.dual_weights[:, columns],
             class_sums=state.class_sums[:, columns],
             tol=state.tol,
             seconds=seconds,
@@ -243,15 +238,18 @@ class WorkingSetTask:
             key=key,
         )
 
-    def __call__(self, parts: list[_SelectedRows]) -> tuple[Answer, MultiplierUpdate]:
+    def __call__(self, parts: list[_SelectedRows], of_columns: Array) -> tuple[Answer, Array, MultiplierUpdate]:
+        """It gets `Weights.of_columns`, and gives the new weights too."""
+        all_weights, all_dual_weights = np.hsplit(of_columns, 2)
         if not parts:
-            unchanged = Answer("", self.weights, self.intercepts, 0 * self.class_sums, 0.0, False)
-            return unchanged, MultiplierUpdate(self.columns, np.empty(0, int), self.weights[:0])
+            unchanged = Answer("", self.intercepts, 0 * self.class_sums, 0.0, False)
+            no_update = MultiplierUpdate(self.columns, np.empty(0, int), all_weights[:0])
+            return unchanged, all_weights, no_update
         parts.sort(key=lambda part: part.rows[0])
         X, basis = compacted([part.X for part in parts])
         rows, y, row_weights, old_beta = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
         parts.clear()
-        dual_weights = basis.into(self.dual_weights)
+        dual_weights = basis.into(all_dual_weights)
         if len(self.centre):
             dual_weights = dual_weights + np.outer(self.centre, self.class_sums.sum(axis=0))
         working_set = WorkingSet(
@@ -260,7 +258,7 @@ class WorkingSetTask:
             y=y,
             costs=np.take_along_axis(self.problem.class_costs, y, 0) * row_weights[:, None],
             beta=old_beta,
-            weights=basis.into(self.weights),
+            weights=basis.into(np.ascontiguousarray(all_weights)),
             intercepts=self.intercepts,
             dual_weights=dual_weights,
             class_sums=self.class_sums,
@@ -278,24 +276,23 @@ class WorkingSetTask:
         moves = times(some_rows, solved.weights - working_set.weights) + (solved.intercepts - self.intercepts)
         answer = Answer(
             solver=solved.solver,
-            weights=basis.replacing(self.dual_weights, solved.weights),
             intercepts=solved.intercepts,
             class_sum_changes=np.column_stack(sum_changes),
             movement=_MEDIAN_TO_DEVIATION * float(np.median(np.abs(moves))),
             is_inseparable=solved.is_inseparable,
         )
         changed = (solved.beta != old_beta).any(axis=1)
-        return answer, MultiplierUpdate(self.columns, rows[changed], solved.beta[changed])
+        weights = basis.replacing(all_dual_weights, solved.weights)
+        return answer, weights, MultiplierUpdate(self.columns, rows[changed], solved.beta[changed])
 
 
 def take_answers(state: SolverState, answers: dict[int, Answer], capacity: int) -> None:
-    """Make the solutions the iterate, and set how far from the margin the next active set reaches."""
-    norm = state.admm.preconditioner.typical_norm if state.admm else 1.0
+    """Follow the solutions that the ranges took, and set how far from the margin the next active set reaches."""
+    norm = state.admm.sizes.typical_norm if state.admm else 1.0
     state.class_sums = state.class_sums.copy()
     thresholds = state.shrinking_thresholds = state.shrinking_thresholds.copy()
     for index, answer in answers.items():
         columns = state.problem.columns_of(index)
-        state.weights[:, columns] = answer.weights
         state.intercepts[columns] = answer.intercepts
         state.class_sums[:, columns] += answer.class_sum_changes
         widening = min(_FULLNESS * capacity / max(state.n_active[index], 1), _MOST_WIDENING)
