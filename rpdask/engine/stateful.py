@@ -96,6 +96,8 @@ class ShardPass(ABC, Generic[Work]):
     """Whether the state is a sample of the rows."""
     exchanges = False
     """Whether workers first exchange rows, if the shards do."""
+    backs_up = False
+    """Whether a second worker then gets a copy of what would be handed over, in case the first is lost."""
 
     def active_rows(self, state: RowState) -> Array:
         """Return a mask of the rows that most passes need, or an empty one if that is not known."""
@@ -230,6 +232,8 @@ class Shards:
         self._n_losses = Counter[str]()
         self._states: dict[int, list[_KeptState]] = {}
         """For each group, those on its one or two workers. The last is up to date."""
+        self._backups: dict[int, _KeptState] = {}
+        self._next_backups: dict[int, tuple[int, int, Held]] = {}
         self._next_states: dict[int, tuple[int, int, Held]] = {}
         self._plan(thread_workers())
 
@@ -288,6 +292,7 @@ class Shards:
     def forget(self) -> None:
         """Start the state anew. The rows stay where they are kept."""
         self._states = {}
+        self._backups = {}
 
     def forget_twins(self) -> None:
         """Keep only the states that are up to date. What is not exchanged starts anew on a group's other worker."""
@@ -378,13 +383,17 @@ class Shards:
             self._n_losses[name] += 1
             for states in self._states.values():
                 states[:] = [state for state in states if is_held(state.node)]
+            self._backups = {group: backup for group, backup in self._backups.items() if is_held(backup.node)}
             self._sources = {key: source for key, source in self._sources.items() if is_held(source)}
             raise
         self._n_losses[name] = 0
         for group, (home, epoch, held) in self._next_states.items():
             twins = [state for state in self._states.get(group, []) if state.home != home]
             self._states[group] = [*twins, _KeptState(home, epoch, held.node)]
+        for group, (home, epoch, held) in self._next_backups.items():
+            self._backups[group] = _KeptState(home, epoch, held.node)
         self._next_states = {}
+        self._next_backups = {}
 
     def _deliver(
         self, tasks: TaskGraph, merge_totals: Callable[[Any, Any], Any], sums: list[_Placed], take: Taking
@@ -410,6 +419,7 @@ class Shards:
             each.on(tasks, workers) if isinstance(each, Joined) else dict.fromkeys(workers, each) for each in shared
         ]
         self._next_states = {}
+        self._next_backups = {}
         for shard, groups in enumerate(assignment):
             home = self._homes[shard]
             own_shared = [copies[self._workers[shard]] for copies in shared]
@@ -422,7 +432,9 @@ class Shards:
                 outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)
                 results[shard] = call(_first, outputs)
                 for index, group in enumerate(batch, 1):
-                    self._next_states[group] = home, epoch, tasks.hold(add("state", getitem, outputs, index))
+                    self._next_states[group] = home, epoch, tasks.hold(state := add("state", getitem, outputs, index))
+                    if job.backs_up and not self._shared_memory:
+                        self._back_up(tasks, group, state, home, epoch)
         if job.all_rows:
             self._last_full_pass = epoch
         return [(self._workers[shard], result) for shard, result in results.items()]
@@ -431,16 +443,32 @@ class Shards:
         """Return the group's state on this worker, and any `Handover` that brings it up to date."""
         states = self._states.get(group, [])
         own = next((state for state in states if state.home == home), _KeptState(home, 0, None))
+        if not states and group in self._backups:
+            return None, self._backups[group].node
         if not states or own is states[-1]:
             return own.node, None
         arguments = states[-1].node, literal(self._exchanged), own.epoch < self._last_full_pass
         return own.node, tasks.add(NEVER_STOLEN, Handover.of, *arguments, worker=self._workers[states[-1].home])
+
+    def _back_up(self, tasks: TaskGraph, group: int, state: Node, home: int, epoch: int) -> None:
+        """A group that two workers take turns at needs none."""
+        if len({self._homes[shard] for shard in self._groups[group].shards}) == 1:
+            homes = sorted(set(self._homes))
+            other = homes[(homes.index(home) + 1) % len(homes)]
+            made = tasks.add(
+                NEVER_STOLEN, Handover.of, state, literal(self._exchanged), True, worker=self._workers[home]
+            )
+            copy = tasks.add(NEVER_STOLEN, Handover._make, made, worker=self._workers[other])
+            self._next_backups[group] = other, epoch, tasks.hold(copy)
 
     def _drop_history(self) -> None:
         """The ranges' and the rows' tasks lead to each other, so both go at once."""
         nodes = iter(without_history([state.node for states in self._states.values() for state in states]))
         for states in self._states.values():
             states[:] = [state._replace(node=next(nodes)) for state in states]
+        backups = without_history([backup.node for backup in self._backups.values()])
+        for (group, backup), node in zip(self._backups.items(), backups, strict=True):
+            self._backups[group] = backup._replace(node=node)
         if self.ranges:
             self.ranges.drop_history()
 

@@ -4,7 +4,7 @@ Each shard has some rows and their multipliers. With step sizes T from the preco
 
     local step    each shard starts from the weights V, and sweeps once over its active rows. For each it takes the
                   best beta_i, and adds the change to its own copy:   V_shard += T x_i (beta_i' - beta_i)
-    global step   the ranges add up the changes in U = X' beta, and with t = T / (the shards that share a feature):
+    global step   the ranges add up the changes in U = X' beta, and with t = T / (the shards that change a feature):
                       step = prox(t * penalty)(W + t U) - W
                       V    = W + 2 step                                   the extrapolation
                       W    = W + (1 + over-relaxation) step
@@ -66,11 +66,12 @@ _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
 _ROUNDING_DRIFT = 1e-3  # of the tolerance, in one round. A gap pass comes before that adds up to `_DRIFT`.
 _NEGLIGIBLE_RESIDUAL = 0.01  # of the tolerance
+_WORTH_SCALING = 0.9  # a factor nearer to 1 would only take multipliers off their bounds
 _LARGEST_SAFE_RESIDUAL = 3  # objectives. From a larger one, the weights are thrown far off before they recover.
 
 
-def start(state: SolverState, profiler: Profiler) -> None:
-    """Choose the step sizes for the shards, and go on from the current iterate."""
+def start(state: SolverState, profiler: Profiler, interrupted: AdmmState | None = None) -> None:
+    """Choose the step sizes for the shards, and go on from the current iterate; after a loss, at the old pace."""
     problem = state.problem
     mean_square = profiler.mean_square()
     costs = np.where(np.isinf(problem.typical_costs), _HARD_COST / (mean_square or 1.0), problem.typical_costs)
@@ -86,6 +87,11 @@ def start(state: SolverState, profiler: Profiler) -> None:
         n_scale_reversals=np.zeros(problem.count),
     )
     restart(state, state.admm)
+    if interrupted and interrupted.sizes.n_shards == sizes.n_shards:
+        interrupted.preconditioner = state.admm.preconditioner
+        interrupted.sizes = sizes
+        state.admm = interrupted
+        state.shrinking_thresholds = interrupted.shrinking_thresholds
     take_weights(state, state.admm)
 
 
@@ -137,6 +143,8 @@ def plan_global_step(state: SolverState, admm: AdmmState) -> GlobalStep:
     return GlobalStep(
         penalty=problem.penalty,
         multiplier_sums=state.multiplier_sums,
+        moving_shares=np.ones(problem.n_columns),
+        rows_if_shrinking=problem.n_rows * problem.loss.shrinks,
         scales=problem.for_columns(admm.step_scales),
         relaxations=problem.for_columns(1 + admm.over_relaxations * (admm.n_rounds >= _PLAIN_ROUNDS)),
         dtype=admm.dtype,
@@ -248,7 +256,7 @@ def scale_guessed_multipliers(state: SolverState, is_wide: bool) -> None:
     agreements, dual_lengths, lengths = map(problem.sum_columns, products)
     factors = np.clip(agreements / np.maximum(dual_lengths, TINY), 0, 1)
     is_far_off = (dual_lengths + lengths) / 2 - agreements > _LARGEST_SAFE_RESIDUAL * state.certificate.upper
-    factors = problem.for_columns(np.where(is_wide | is_far_off, factors, 1))
+    factors = problem.for_columns(np.where((is_wide | is_far_off) & (factors < _WORTH_SCALING), factors, 1))
     state.ranges.run(Weights.scale_dual_weights, factors)
     state.class_sums = state.class_sums * factors
     state.multiplier_factors = factors

@@ -38,12 +38,13 @@ from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.readings import Readings
 from rpdask.solvers.linear.sampling import SamplePlan
 from rpdask.solvers.linear.schedule import Schedule
-from rpdask.solvers.linear.state import Certificate, Snapshot, SolverState, Start
+from rpdask.solvers.linear.state import AdmmState, Certificate, Snapshot, SolverState, Start
 from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.linear.working_set import solve
 from rpdask.solvers.linear.working_set.solve import MultiplierUpdate
 from rpdask.solvers.rounds import Rounds, not_separable
 
+_ROUNDS_PER_BACKUP = 4  # of an SVM's multipliers. Those on the margin cannot be guessed from the weights.
 _MOST_ATTEMPTS = 20  # at one round. Several workers that die together may be noticed one by one.
 _SECONDS_BETWEEN_SNAPSHOTS = 60  # of weights on workers: what is lost if all die at once, as at a queue's time limit
 
@@ -63,6 +64,7 @@ class LinearDriver:
         self.schedule = Schedule(self.state, profiler, working_set_size)
         self._readings: Readings | None = None
         self._was_lost = False
+        self._interrupted: AdmmState | None = None
         self._may_sample = not self.schedule.solves_all_rows
 
     def run(self, share_of_time: float) -> tuple[Array, Certificate]:
@@ -101,6 +103,8 @@ class LinearDriver:
     def _rescue(self) -> None:
         """Renew the snapshot after a loss. Weights that went with their worker are as the others last got them."""
         state = self.state
+        if state.admm and state.problem.loss.shrinks and state.admm.n_rounds >= _ROUNDS_PER_BACKUP:
+            self._interrupted = state.admm
         self._was_lost = bool(state.class_sums.any() or state.admm or state.last_sent)
         try:
             self._take_snapshot()
@@ -140,7 +144,8 @@ class LinearDriver:
         state = self.state
         fits = self.schedule.active_set_fits()
         if not fits and not (state.admm and state.admm.sizes.n_shards == self.shards.count):
-            admm.start(state, self.profiler)
+            admm.start(state, self.profiler, self._interrupted)
+            self._interrupted = None
         if self.schedule.needs_gap_pass() or self._must_stop():
             self._gap_pass(guesses_multipliers=self.schedule.lacks_multipliers and not fits)
             return
@@ -225,6 +230,7 @@ class LinearDriver:
             candidate=candidate,
             inputs=inputs,
             multiplier_factors=state.multiplier_factors,
+            backs_up=bool(inputs) and state.problem.loss.shrinks and self.rounds.number % _ROUNDS_PER_BACKUP == 0,
             renews_norms=norms_are_for != state.norms_are_for,
         )
         state.multiplier_factors = None
@@ -283,6 +289,7 @@ class _RowPass(ShardPass[_ShardWork]):
     inputs: SweepInputs | None
     multiplier_factors: Array | None
     renews_norms: bool
+    backs_up: bool
 
     def __post_init__(self) -> None:
         self.name = "descent" if self.inputs else "violators"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from rpdask.native.jit import TINY, Array, Matrix, compiled_sums, row_by_row
+from rpdask.native.jit import TINY, Array, Matrix, compiled_sums, inlined, row_by_row
 from rpdask.native.products import operand
 from rpdask.native.random import normals
 from rpdask.native.vectors import empty_aligned, half_lanes_of, lanes_for, load_half, prefetch, store, zeros_apart
@@ -35,6 +35,7 @@ _FLATTEST = 1e-6  # of the top variance: single precision could not subtract mor
 # With a smaller step for the intercept, the classes are slow to balance; with a larger one, shards are slow to agree.
 _DENSE_INTERCEPT = 40
 _SPARSE_INTERCEPT = 1.5
+_INTERCEPT_FALL = 0.75  # the power of the shards, from two on, by which the latter falls
 _MOST_OF_THE_INTERCEPT = 0.2  # of a row's norm
 _LEAST_NORM = 0.03  # times the cost: rows near zero still need an intercept
 
@@ -43,6 +44,7 @@ _MOST_CANCELLED = 10  # the centre's norm over a row's, likewise. A date among a
 _TILE_ENTRIES = 2**17  # centred at a time, within the second-level cache
 _TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
 _WEIGHTS_OF_A_RUN = 2**21  # some milliseconds, which are worth a thread
+_COMMON = 1e30  # entries of a feature, so that all shards have some
 _FEATURES_AT_ONCE = 2**15  # whose step sizes are worked out within the cache
 _ROUNDING_NOISE = 1e-3  # of a round's dual residual
 _FINEST_GRID = 2.0**-60  # single precision holds the multiples of this, up to any weight that it is used for
@@ -54,15 +56,15 @@ class FeatureStatistics(NamedTuple):
     """Of sparse rows, in their own precision."""
 
     counts: Array
-    """Of the stored entries, up to the largest that the type holds."""
+    """Of the stored entries."""
     means: Array
     deviations: Array
 
     @classmethod
     def of(cls, sums: Array, n_rows: int, dtype: Any) -> "FeatureStatistics":
         """``sums`` has for each feature its stored entries, their sum, and the sum of their squares."""
-        statistics = cls(np.empty(len(sums), np.uint16), np.empty(len(sums), dtype), np.empty(len(sums), dtype))
-        _fill_statistics(np.require(sums, requirements="W"), n_rows, np.iinfo(np.uint16).max, *statistics)
+        statistics = cls(np.empty(len(sums), np.float32), np.empty(len(sums), dtype), np.empty(len(sums), dtype))
+        _fill_statistics(np.require(sums, requirements="W"), n_rows, *statistics)
         return statistics
 
     @property
@@ -92,14 +94,25 @@ class GlobalStep(NamedTuple):
     """What the driver tells the ranges. The arrays have a value for each column."""
 
     penalty: Penalty
-    multiplier_sums: Array
-    """Before the sweep."""
     scales: Array
     relaxations: Array
+    multiplier_sums: Array
+    moving_shares: Array
+    """Of the rows: those whose multipliers changed."""
     dtype: Any
     """Of V."""
     least_residuals: Array | None
     """If the weights are to be rounded for sending: the dual residual that is too small to matter."""
+    rows_if_shrinking: int
+    """The number of rows, or zero if all multipliers always change."""
+
+    def after(self, class_sums: Array, n_violators: Array) -> "GlobalStep":
+        """Return it with what the sweep added to the sums, and the violators that it met in each problem."""
+        shares = np.minimum(n_violators / self.rows_if_shrinking, 1) if self.rows_if_shrinking else np.ones(1)
+        return self._replace(
+            multiplier_sums=self.multiplier_sums + class_sums.sum(axis=0),
+            moving_shares=shares.repeat(len(self.scales) // len(shares)),
+        )
 
 
 @dataclass
@@ -153,7 +166,7 @@ class DensePreconditioner:
         roots = self.roots[:, None]
         if not step.penalty.is_quadratic:  # then there are no directions, and the rows were centred
             table = np.column_stack([self.roots**2, np.zeros(len(W))])
-            return _separable_step(*step[:4], U, W, V, changes, table, np.full(len(W), n_shards))
+            return _separable_step(*step[:5], U, W, V, changes, table, np.full(len(W), _COMMON), n_shards)
         U += changes
         diagonal_steps = roots**2 / n_shards
         B = self.directions * (roots / n_shards**0.5)
@@ -179,8 +192,8 @@ class SparsePreconditioner:
     sizes: StepSizes
     steps_and_centre: Array
     """So that one load from memory brings both."""
-    n_sharing: Array
-    """For each feature, the shards that are expected to hold it. Only the global step needs that."""
+    counts: Array
+    """Of each feature's entries. Only the global step needs them."""
 
     @property
     def centre(self) -> Array:
@@ -188,13 +201,13 @@ class SparsePreconditioner:
 
     @property
     def nbytes(self) -> int:
-        return self.steps_and_centre.nbytes + self.n_sharing.nbytes
+        return self.steps_and_centre.nbytes
 
     def __sizeof__(self) -> int:
         return self.nbytes
 
     def for_shards(self) -> "SparsePreconditioner":
-        return replace(self, n_sharing=np.empty(0))
+        return replace(self, counts=np.empty(0))
 
     @staticmethod
     def joined(ranges: list["SparsePreconditioner"]) -> "SparsePreconditioner":
@@ -223,14 +236,14 @@ class SparsePreconditioner:
 
     def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
         def of_run(j: slice) -> tuple[Array, Array]:
-            arrays = U[j], W[j], V[j], changes[j], self.steps_and_centre[j], self.n_sharing[j]
-            return _separable_step(*step[:4], *arrays)
+            arrays = U[j], W[j], V[j], changes[j], self.steps_and_centre[j], self.counts[j]
+            return _separable_step(*step[:5], *arrays, self.sizes.n_shards)
 
         primal_residuals, dual_residuals = _sum_over_features(of_run, W)
         if step.least_residuals is not None:
             noises = _ROUNDING_NOISE * np.maximum(dual_residuals, step.least_residuals)
             resolutions = np.sqrt(12 * noises / len(W))  # the variance of a rounding error is a twelfth
-            _round_weights(W, V, self.steps_and_centre, self.n_sharing, step.scales, resolutions)
+            _round_weights(W, V, self.steps_and_centre, step.scales / self.sizes.n_shards, resolutions)
         return primal_residuals, dual_residuals
 
 
@@ -242,18 +255,35 @@ def _inverses(scales: Array) -> Array:
     return np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0)
 
 
+@inlined
+def _sharing_rate(moving_share: float, n_shards: int) -> float:
+    return -np.log1p(-moving_share / max(n_shards, 2))
+
+
+@inlined
+def _n_sharing(count: Any, rate: float, n_shards: int) -> Any:
+    """Return how many shards are expected to change a feature, given that one does.
+
+    Each of its other entries misses a given shard's moving rows with a chance of ``exp(-rate)``.
+    """
+    x = np.maximum(count - 1.0, 0.0) * rate
+    return n_shards - (n_shards - 1) / (1 + x * (1 + x * (1 / 2 + x / 6)))  # unlike `exp`, its series vectorises
+
+
 @compiled_sums
 def _separable_step(
     penalty: Any,
-    multiplier_sums: Array,
     scales: Array,
     relaxations: Array,
+    multiplier_sums: Array,
+    moving_shares: Array,
     U: Array,
     W: Array,
     V: Array,
     changes: Array,
     steps_and_centre: Array,
-    n_sharing: Array,
+    counts: Array,
+    n_shards: int,
 ) -> tuple[Array, Array]:
     """Take ADMM's global step with a step size t for each feature:  w <- prox(t * penalty)(w + t * X'beta)."""
     primal_residuals = np.zeros(len(scales))
@@ -261,10 +291,11 @@ def _separable_step(
     for first in range(0, len(W), _TILE_ROWS):
         for c in range(len(scales)):
             scale, multiplier_sum, relaxation = scales[c], multiplier_sums[c], relaxations[c]
+            rate = _sharing_rate(moving_shares[c], n_shards)
             primal = dual = 0.0
             for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
                 weight = W[j, c]
-                size = scale * steps_and_centre[j, 0] / n_sharing[j]
+                size = scale * steps_and_centre[j, 0] / _n_sharing(counts[j], rate, n_shards)
                 U[j, c] += changes[j, c]
                 step, gap = proximal_step(penalty, weight, U[j, c] - steps_and_centre[j, 1] * multiplier_sum, size)
                 V[j, c] = weight + 2 * step
@@ -277,16 +308,14 @@ def _separable_step(
 
 
 @row_by_row
-def _round_weights(
-    W: Array, V: Array, steps_and_centre: Array, n_sharing: Array, scales: Array, resolutions: Array
-) -> None:
+def _round_weights(W: Array, V: Array, steps_and_centre: Array, scales: Array, resolutions: Array) -> None:
     """Round each to a power of two near its column's resolution, times the root of its step size."""
     for first in range(0, len(W), _TILE_ROWS):
         for c in range(len(scales)):
             scale = np.float32(scales[c])
             resolution = np.float32(resolutions[c])
             for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
-                size = min(scale * np.float32(steps_and_centre[j, 0]) / n_sharing[j], np.float32(1))
+                size = min(scale * np.float32(steps_and_centre[j, 0]), np.float32(1))
                 wanted = np.float32(max(resolution * np.sqrt(size), np.float32(_FINEST_GRID)))
                 grid = np.int32(wanted.view(np.int32) & _EXPONENT_BITS).view(np.float32)
                 inverse = np.float32(1) / grid
@@ -379,12 +408,10 @@ def _dual_changes(lines: Array, V: Array, inverse_scales: Array, out: Array) -> 
 
 
 @row_by_row
-def _fill_statistics(
-    sums: Array, n_rows: int, most_counted: int, counts: Array, means: Array, deviations: Array
-) -> None:
+def _fill_statistics(sums: Array, n_rows: int, counts: Array, means: Array, deviations: Array) -> None:
     for j in range(len(sums)):
         mean = sums[j, 1] / n_rows
-        counts[j] = min(sums[j, 0], most_counted)
+        counts[j] = sums[j, 0]
         means[j] = mean
         deviations[j] = np.sqrt(max(sums[j, 2] / n_rows - mean * mean, 0.0))
 
@@ -401,6 +428,7 @@ class SparseTotals(NamedTuple):
 
     def step_sizes(self, n_rows: int, cost: float, n_shards: int) -> StepSizes:
         intercept_step = _intercept_step(self.global_norm, n_rows, cost, _SPARSE_INTERCEPT)
+        intercept_step *= min(1, 2 / n_shards) ** _INTERCEPT_FALL
         return StepSizes(
             n_shards=n_shards,
             intercept_step=intercept_step,
@@ -414,17 +442,16 @@ def for_sparse_rows(
     statistics: FeatureStatistics, n_rows: int, cost: float, n_shards: int, dtype: Any
 ) -> tuple[SparsePreconditioner, SparseTotals]:
     """Return that of a range of features. ``cost`` is a typical row's, times the loss's curvature."""
-    by_count = np.maximum(1, n_shards * (1 - (1 - 1 / n_shards) ** np.arange(8 * n_shards)))  # it levels off by then
     width = len(statistics.counts)
-    n_sharing = np.empty(width, np.float32)
+    rate = _sharing_rate(1.0, n_shards)
     steps_and_centre = np.empty((width, 2), dtype)
 
     def fill(j: slice) -> SparseTotals:
         variances = np.square(statistics.deviations[j], dtype=float)
         global_steps = _feature_steps(variances, n_rows, cost, _SPARSE_WHITENING)
-        n_sharing[j] = by_count.take(statistics.counts[j], mode="clip")
+        n_sharing = _n_sharing(statistics.counts[j], rate, n_shards)
         with np.errstate(over="ignore"):  # then it is done again in double precision
-            steps_and_centre[j, 0] = n_sharing[j] * global_steps
+            steps_and_centre[j, 0] = n_sharing * global_steps
             steps_and_centre[j, 1] = statistics.means[j]
         steps, centre = steps_and_centre[j].T.astype(float, order="C")
         squares = np.array([variances, centre * centre])
@@ -433,7 +460,7 @@ def for_sparse_rows(
 
     runs = [slice(first, first + _FEATURES_AT_ONCE) for first in range(0, width, _FEATURES_AT_ONCE)]
     totals = SparseTotals(*np.sum(map_here(fill, runs), axis=0))
-    return SparsePreconditioner(StepSizes(n_shards), steps_and_centre, n_sharing), totals
+    return SparsePreconditioner(StepSizes(n_shards), steps_and_centre, statistics.counts), totals
 
 
 def centre_of(sample: Array) -> Array:

@@ -183,6 +183,7 @@ class Schedule:
     def note_lost_multipliers(self) -> None:
         self.is_certified = self.only_admm_ran = False
         self.lacks_multipliers = True
+        self._n_admm_rounds = 0  # the next gap pass tells nothing of what shrinking drops
 
     def note_guessed_multipliers(self) -> None:
         """They violate nothing, so it takes an ADMM round to tell how things stand."""

@@ -21,6 +21,7 @@ from rpdask.solvers.linear.preconditioner import (
     for_sparse_rows,
 )
 from rpdask.solvers.linear.problem import Problem
+from rpdask.solvers.linear.sweep import N_VIOLATORS
 
 
 class Weights:
@@ -94,7 +95,7 @@ class Weights:
         """Return each column's primal and dual residual, and the centre's product with W and with V."""
         self.extrapolated = self.extrapolated.astype(step.dtype, copy=False)
         arrays = self.dual_weights, self.weights, self.extrapolated, self.changes
-        step = step._replace(multiplier_sums=step.multiplier_sums + swept.class_sums.sum(axis=0))
+        step = step.after(swept.class_sums, swept.totals[:, N_VIOLATORS])
         del self.changes
         return np.vstack([*self.preconditioner.global_step(step, *arrays), self._at_centre()])
 
