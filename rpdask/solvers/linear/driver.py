@@ -145,7 +145,6 @@ class LinearDriver:
         fits = self.schedule.active_set_fits()
         if not fits and not (state.admm and state.admm.sizes.n_shards == self.shards.count):
             admm.start(state, self.profiler, self._interrupted)
-            self._interrupted = None
         if self.schedule.needs_gap_pass() or self._must_stop():
             self._gap_pass(guesses_multipliers=self.schedule.lacks_multipliers and not fits)
             return
@@ -201,7 +200,8 @@ class LinearDriver:
         self._certify(guesses_multipliers=guesses_multipliers)
         if guesses_multipliers:
             self.schedule.note_guessed_multipliers()
-            admm.scale_guessed_multipliers(self.state, self.schedule.is_wide)
+            admm.scale_guessed_multipliers(self.state, self.schedule.is_wide and not self._interrupted)
+        self._interrupted = None
         self.rounds.amend(self.state.certificate.gaps.max())
 
     def _certify(
