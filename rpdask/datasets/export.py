@@ -21,7 +21,7 @@ from rpdask.encoding.names import match
 from rpdask.encoding.tags import names_in, spelt
 from rpdask.encoding.targets import decode, labels_at
 from rpdask.encoding.values import NUMBER
-from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
+from rpdask.engine.outputs import AnnotatedPartition, annotated_jobs, in_order
 from rpdask.engine.partitions import Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, extra
@@ -123,7 +123,7 @@ def _by_tasks(rows: Rows, write: Callable[[Iterable[Batch]], None], folder: Loca
         write(in_order(rows, name))
         return
     tasks = TaskGraph(name)
-    jobs = [(write, partition) for partition in annotated_nodes(Partitioning(rows), tasks)]
+    jobs = annotated_jobs(Partitioning(rows), tasks, write)
     tasks.compute(tasks.map(_write_partition, jobs))
 
 

@@ -96,7 +96,8 @@ def lazy(data: Rows, name: str, finish: Finish = unchanged) -> Any:
     tasks = TaskGraph(name)
     empty = (sp.csr_array if data.sparse else np.empty)((0, data.n_features), dtype=data.dtype)
     meta = _to_pydata(finish(empty))
-    calls = [(_lazy_block, partition, finish, meta.dtype) for partition in partitioning.nodes(tasks)]
+    partitions = partitioning.nodes(tasks, recipe=tasks.share(partitioning.recipe))  # it may outlive any cluster
+    calls = [(_lazy_block, partition, finish, meta.dtype) for partition in partitions]
     return _dask_array(partitioning, tasks.graph, name, calls, meta)
 
 
@@ -124,23 +125,24 @@ class AnnotatedPartition:
         return (self.with_features(block.X, block.start) for block in self.partition.blocks())
 
 
-def _finished(rows: AnnotatedPartition, finish: Callable[[Batch], Any]) -> Any:
+def _finished(finish: Callable[[Batch], Any], rows: AnnotatedPartition) -> Any:
     return finish(rows.with_features(mapped(rows.partition), rows.partition.start))
 
 
-def annotated_nodes(partitioning: Partitioning, tasks: TaskGraph) -> list[Node]:
-    """Return for each partition a node that gives its `AnnotatedPartition`."""
+def annotated_jobs(partitioning: Partitioning, tasks: TaskGraph, value: Any) -> list[tuple[Node, Node]]:
+    """Return for each partition a node for ``value``, and one that gives its `AnnotatedPartition`."""
     obs = partitioning.data.obs
+    nodes, shared = partitioning.nodes_beside(tasks, value)
     return [
-        call(AnnotatedPartition, node, list(obs), *(column.part(*rows) for column in obs.values()))
-        for node, rows in zip(partitioning.nodes(tasks), partitioning.partitions, strict=True)
+        (shared, call(AnnotatedPartition, node, list(obs), *(column.part(*rows) for column in obs.values())))
+        for node, rows in zip(nodes, partitioning.partitions, strict=True)
     ]
 
 
 def in_order(data: Rows, name: str, finish: Callable[[Batch], Any] = unchanged) -> Iterator[Any]:
     """Yield ``finish`` of the mapped rows with all that is known of them, in order, a few partitions at a time."""
     tasks = TaskGraph(name)
-    jobs = [(node, finish) for node in annotated_nodes(_by_blocks(data), tasks)]
+    jobs = annotated_jobs(_by_blocks(data), tasks, finish)
     return map_in_order(_finished, jobs, name, tasks.graph)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,6 +194,11 @@ class Partitioning:
             row_weights = weights.part(start, stop) if weights else NO_WEIGHTS
             nodes.append(call(Partition, recipe, start, stop - start, features.part(start, stop), y, row_weights))
         return nodes
+
+    def nodes_beside(self, tasks: TaskGraph, value: Any) -> tuple[list[Node], Node]:
+        """Return also a node for ``value``. It is sent with the recipe, since both may refer to one model."""
+        both = shared(tasks, (self.recipe, value))
+        return self.nodes(tasks, recipe=call(getitem, both, 0)), call(getitem, both, 1)
 
     @property
     def _made_bytes(self) -> int:

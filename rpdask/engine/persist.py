@@ -17,7 +17,7 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.sources import Chunked, InMemory, RowSource
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
-from rpdask.runtime.graph import TaskGraph, call, literal, on_one_host, on_threads, thread_workers
+from rpdask.runtime.graph import TaskGraph, call, in_equal_runs, literal, on_one_host, on_threads, thread_workers
 from rpdask.runtime.memory import (
     memory_before_spilling,
     sample_memory,
@@ -162,7 +162,7 @@ def _in_parts(data: Rows, folder: Path | None) -> Rows:
     partitioning = _partitioning(data.features_only())
     tasks = TaskGraph(_name(data))
     jobs = [(node, folder and folder / f"{number}.npy") for number, node in enumerate(partitioning.nodes(tasks))]
-    parts = tasks.map(_mapped_or_saved, jobs)
+    parts = tasks.map(_mapped_or_saved, jobs, in_equal_runs(len(jobs)) if data.features.folder else None)
     checks = [tasks.add("check", _nothing, part) for part in parts]  # only a fault comes back
     _, held = tasks.run(checks, persist=parts)
     grid = [[call(np.load, part) if folder else part] for part in held]

@@ -162,7 +162,7 @@ class Ranges(Generic[State]):
             merged = opened(*tasks.compute([merged_across(tasks, merge, sums)[1]]))
             return merged.totals, [take(self.here, merged)]
         items = list(sums.items())
-        edges = np.linspace(0, len(items), 1 + min(len(items), _MOST_RANGES), dtype=int)
+        edges = np.linspace(0, len(items), 1 + min(len(items), len(self._owners)), dtype=int)
         senders = [merged_across(tasks, merge, dict(items[a:b]), is_sent=False) for a, b in pairwise(edges)]
         arguments = []
         for bounds, owner in zip(self._bounds, self._owners, strict=True):

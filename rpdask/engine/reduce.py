@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import getitem
 from typing import Any, Generic, TypeVar
 
-from rpdask.engine import transfers
 from rpdask.engine.outputs import PendingTake
 from rpdask.engine.partitions import Block, Partition, Partitioning
 from rpdask.engine.rows import Rows
+from rpdask.engine.transfers import merged_in_place, opened
 from rpdask.native.matrices import BLOCK_BYTES
-from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, call, thread_workers
+from rpdask.runtime.graph import FAN_IN, TaskGraph, Worker, active_client, holders_of, in_equal_runs, n_threads
 
 Summary = TypeVar("Summary")
 _LARGE_SUMMARY = BLOCK_BYTES / 8  # ten or so of these would wait for a merge, and take more room than the blocks
 _FAN_IN_OF_LARGE = 2
+_WORTH_PLACING = 2**16  # bytes of a summary. Smaller ones take a slow link less time than their tasks take.
 _MOST_ASSIGNED = 8  # partitions a thread. With more, two count for less than the workers' differences in speed.
 
 
@@ -37,32 +37,42 @@ class Reduction(Generic[Summary]):
         """Return ``summarise(block, *shared)`` of all blocks, merged in row order. ``shared`` is sent once a worker."""
         partitioning = Partitioning(data, self.working_bytes, self.summary_bytes, self.by_partition)
         tasks = TaskGraph(self.name)
-        both = transfers.shared(tasks, (partitioning.recipe, (self, shared)))  # as one, since they may share a model
-        partitions = partitioning.nodes(tasks, recipe=call(getitem, both, 0))
-        job = call(getitem, both, 1)
-        workers = _in_equal_runs(len(partitions)) if data.features.folder else None
+        partitions, job = partitioning.nodes_beside(tasks, (self, shared))
+        fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > _LARGE_SUMMARY else FAN_IN
+        workers = self._choose_workers(partitioning, fan_in)
         summaries = tasks.map(_summarise_partition, [(partition, job) for partition in partitions], workers)
-        root = tasks.tree(self.merge, summaries, _FAN_IN_OF_LARGE if self.summary_bytes > _LARGE_SUMMARY else FAN_IN)
-        if not beside:
-            return tasks.compute([root])[0]
-        result, *beside.parts = tasks.compute([root, *beside.add_to(tasks)])
-        return result
+        if workers:
+            root = merged_in_place(tasks, self.merge, summaries, workers, fan_in)
+        else:
+            root = tasks.tree(self.merge, summaries, fan_in)
+        result, *parts = tasks.compute([root, *(beside.add_to(tasks) if beside else [])])
+        if beside:
+            beside.parts = parts
+        return opened(result)
+
+    def _choose_workers(self, partitioning: Partitioning, fan_in: int) -> list[Worker] | None:
+        """Assign the partitions so that few summaries and no rows travel, or leave it to Dask. Idle workers may steal.
+
+        Dask hands out tasks one ahead, so of a few tasks a worker could get two more than another.
+        """
+        features = partitioning.data.features
+        if not active_client():
+            return None
+        if not features.folder:
+            return holders_of([features.part(start, stop) for start, stop in partitioning.partitions])
+        count = len(partitioning.partitions)
+        threads = n_threads()
+        if self.summary_bytes <= _WORTH_PLACING and not threads < count <= _MOST_ASSIGNED * threads:
+            return None
+        subtree = 1
+        while subtree * fan_in * _MOST_ASSIGNED * threads <= count:
+            subtree *= fan_in
+        return in_equal_runs(count, subtree)
 
 
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Merge summaries that are tuples of sums."""
     return tuple(left + right for left, right in zip(a, b, strict=True))
-
-
-def _in_equal_runs(n_partitions: int) -> list[Worker] | None:
-    """Assign a few partitions to the workers in equal runs, whose summaries then mostly merge where they lie.
-
-    Dask hands out tasks one ahead, so a worker could get two more than another.
-    """
-    workers = sorted(filter(None, thread_workers()))
-    if not len(workers) < n_partitions <= _MOST_ASSIGNED * len(workers):
-        return None
-    return [workers[number * len(workers) // n_partitions] for number in range(n_partitions)]
 
 
 def _summarise_partition(partition: Partition, job: tuple[Reduction[Any], tuple[Any, ...]]) -> Any:

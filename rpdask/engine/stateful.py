@@ -23,6 +23,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rpdask.engine import transfers
 from rpdask.engine.buffers import (
     BlockCache,
     BlockSource,
@@ -53,7 +54,6 @@ from rpdask.runtime.graph import (
     is_held,
     literal,
     on_threads,
-    send,
     thread_workers,
     without_history,
 )
@@ -412,7 +412,7 @@ class Shards:
         assignment = assign_groups(self._groups, self.count, self._shared_memory, turn, self.seed)
         sources = {} if isinstance(job, SamplePass) else self._source_nodes(tasks, assignment, job)
         policy = self._policy._replace(spills_state=False, copied_share=0.0) if job.has_samples else self._policy
-        order = send(_Order(job, policy, stream(self.seed, "buffers", epoch)))
+        order = transfers.shared(tasks, _Order(job, policy, stream(self.seed, "buffers", epoch)), is_fleeting=True)
         results: dict[int, Node] = {}
         workers = list(dict.fromkeys(self._workers))
         shared = [

@@ -1,6 +1,7 @@
 """Values between workers: packed into few bytes, and merged or handed on in trees, so that no link carries many."""
 
 import pickle
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -8,12 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.native.jit import Array, row_by_row
-from rpdask.runtime.graph import NEVER_STOLEN, Node, TaskGraph, Worker, active_client, call
+from rpdask.runtime.graph import (
+    NEVER_STOLEN,
+    Node,
+    TaskGraph,
+    Worker,
+    active_client,
+    call,
+    literal,
+    send,
+    thread_workers,
+)
 from rpdask.store.chunks import codecs
 
 _LEAST_PACKED_BYTES = 2**16  # a smaller array takes a slow link less time than a task takes the scheduler
 _ITEMS_AT_ONCE = 2**19  # which stay in the cache between the steps of packing
 _WORD_SIZES = 1, 2, 4, 8
+_LEAST_HANDED_ON = 2**20  # bytes, which are worth a graph of their own
 _BRANCHES = 2  # of the tree that hands a value on
 
 
@@ -115,11 +127,51 @@ class _OpenedOnce:
         return self.parcel.__sizeof__()
 
 
-def shared(tasks: TaskGraph, value: Any) -> Node:
-    """Return a node for a value that tasks on any worker may need."""
+def shared(tasks: TaskGraph, value: Any, is_fleeting: bool = False) -> Node:
+    """Return a node for a value that tasks on any worker may need. The workers hand a large one on to each other.
+
+    No scheduler keeps one that ``is_fleeting``, so what is made from it can be `Lost`.
+    """
     if not active_client():
-        return tasks.share(value)
-    return call(getattr, tasks.share(_OpenedOnce(Parcel(value))), "value")
+        return literal(value) if is_fleeting else tasks.share(value)
+    parcel = _OpenedOnce(Parcel(value))
+    is_large = parcel.__sizeof__() > _LEAST_HANDED_ON
+    spreading = TaskGraph("share") if is_large else tasks
+    node = send(parcel) if is_fleeting else spreading.share(parcel)
+    if is_large:
+        arrivals: list[Node] = []
+        for number, worker in enumerate(dict.fromkeys(thread_workers())):
+            earlier = [arrivals[(number - 1) // _BRANCHES]] if number else []
+            arrivals.append(spreading.add(NEVER_STOLEN, _nothing, node, *earlier, worker=worker))
+        _, held = spreading.run(arrivals, persist=[] if is_fleeting else [node])
+        node = node if is_fleeting else held[0]
+    return call(getattr, node, "value")
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def merged_in_place(
+    tasks: TaskGraph, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], workers: Sequence[Worker], fan_in: int
+) -> Node:
+    """As `TaskGraph.tree`, for results on these workers. Each merge is where most of its terms are."""
+    placed = list(zip(nodes, workers, strict=True))
+    n_merges = Counter[Worker]()
+    while len(placed) > 1:
+        groups = [placed[first : first + fan_in] for first in range(0, len(placed), fan_in)]
+        placed = []
+        for group in groups:
+            n_terms = Counter(worker for _, worker in group)
+            host = max(n_terms, key=lambda worker: (n_terms[worker], -n_merges[worker]))
+            n_merges[host] += len(n_terms) > 1
+            terms = [
+                node if worker == host else tasks.add(NEVER_STOLEN, Parcel, node, worker=worker)
+                for node, worker in group
+            ]
+            placed.append((tasks.add(NEVER_STOLEN, _merge_parcels, merge, False, *terms, worker=host), host))
+    ((root, host),) = placed
+    return tasks.add(NEVER_STOLEN, Parcel, root, worker=host)
 
 
 def merged_across(

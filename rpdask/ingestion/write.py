@@ -12,7 +12,7 @@ import numpy as np
 
 from rpdask.datasets.alignment import unfilled
 from rpdask.encoding.targets import LabelCoder, warn_of_odd_classes
-from rpdask.engine.outputs import AnnotatedPartition, annotated_nodes, in_order
+from rpdask.engine.outputs import AnnotatedPartition, annotated_jobs, in_order
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.pieces import sparse_blocks, spilled_rows
 from rpdask.engine.rows import Rows
@@ -118,9 +118,8 @@ def _written_by_tasks(writer: StoreWriter, rows: Rows, trusting: bool) -> Partit
     entry_edges = accumulate(counts or [0] * len(partitioning.partitions), initial=first_entry)
     ranges = pairwise(zip(row_edges, entry_edges, strict=True))
     tasks = TaskGraph("write")
-    write_plan = tasks.share(writer.write_plan)
-    partitions = annotated_nodes(partitioning, tasks)
-    jobs = [(write_plan, partition, *ends) for partition, ends in zip(partitions, ranges, strict=True)]
+    partitions = annotated_jobs(partitioning, tasks, writer.write_plan)
+    jobs = [(*partition, *ends) for partition, ends in zip(partitions, ranges, strict=True)]
     root = tasks.tree(partial(_joined, writer.sink), tasks.map(_write_partition, jobs))
     (written,) = tasks.compute([root])
     if not written:

@@ -226,6 +226,22 @@ def _held_here(keys: Sequence[Hashable], index: int) -> Any:
         raise Lost from None
 
 
+def holders_of(nodes: Sequence[Node]) -> list[Worker] | None:
+    """Return for each node a worker that holds what it is made from, if all are made from results that workers hold."""
+    client = active_client()
+    keys = [min(getattr(node, "dependencies", ()), key=str, default=None) for node in nodes]
+    if not client or None in keys:
+        return None
+    holders = ask(client, "who_has", keys=keys)
+    return [min(holders[key]) for key in keys] if all(holders.values()) else None
+
+
+def in_equal_runs(count: int, unit: int = 1) -> list[Worker]:
+    """Return a worker for each of so many tasks. Neighbours are on the same one, in multiples of ``unit``."""
+    threads = sorted(thread_workers(), key=str)
+    return [threads[(number - number % unit) * len(threads) // count] for number in range(count)]
+
+
 def is_held(node: Node) -> bool:
     return getattr(node, "status", "finished") == "finished"
 

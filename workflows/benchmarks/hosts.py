@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 GIGABIT = 10**9
-_SCHEDULER = "tcp://192.168.200.1:8786"
+SCHEDULER = "tcp://192.168.200.1:8786"
 _WORKER_MEMORY = "4GB"
 _SECONDS_TO_START = 300  # sixteen workers on two cores
 
@@ -46,7 +46,7 @@ class Traffic(NamedTuple):
 
     def __str__(self) -> str:
         megabytes = np.array([self.total, self.through_driver, self.through_busiest_worker]) / 1e6
-        return "MB in all {:.1f}, driver {:.1f}, busiest worker {:.1f}".format(*megabytes)
+        return "{:.1f} / {:.1f} / {:.1f}".format(*megabytes)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _drive(job: Callable[[Network], Any], network: Network) -> Any:
             raise OSError("The driver could not enter its host.")
     from distributed import Client
 
-    with Client(_SCHEDULER, timeout=_SECONDS_TO_START) as client:
+    with Client(SCHEDULER, timeout=_SECONDS_TO_START) as client:
         client.wait_for_workers(network.n_hosts - 1, _SECONDS_TO_START)
         return job(network)
 
@@ -124,6 +124,6 @@ def on_hosts(job: Callable[[Network], Any], n_workers: int, n_threads: int = 1) 
         stack.enter_context(_dask_on(driver, "scheduler"))
         for host in workers:
             settings = "--nthreads", str(n_threads), "--memory-limit", _WORKER_MEMORY
-            stack.enter_context(_dask_on(host, "worker", _SCHEDULER, *settings))
+            stack.enter_context(_dask_on(host, "worker", SCHEDULER, *settings))
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             return pool.submit(_drive, job, network).result()

@@ -65,7 +65,7 @@ _HARD_COST = 100  # over a row's squared length: it stands in for infinity in ch
 _FINEST_SINGLE_TOL = 1e-6  # below it, scores in single precision would keep the gap open
 _DRIFT = 0.03  # of the gap: rounding in single precision that matters
 _ROUNDING_DRIFT = 1e-3  # of the tolerance, in one round. A gap pass comes before that adds up to `_DRIFT`.
-_NEGLIGIBLE_RESIDUAL = 0.01  # of the tolerance
+_NEGLIGIBLE_RESIDUAL = 3e-4  # of the tolerance
 _WORTH_SCALING = 0.9  # a factor nearer to 1 would only take multipliers off their bounds
 _LARGEST_SAFE_RESIDUAL = 3  # objectives. From a larger one, the weights are thrown far off before they recover.
 
