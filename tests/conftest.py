@@ -25,9 +25,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def local_cluster(n_workers):
+def local_cluster(n_workers, n_threads=1):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    return LocalCluster(n_workers=n_workers, threads_per_worker=1, **loopback)
+    return LocalCluster(n_workers=n_workers, threads_per_worker=n_threads, **loopback)
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,7 @@ def _measure_all(folder: Path, network: Network) -> dict[str, Traffic]:
         return {name: network.measure(job)[1] for name, job in jobs.items()}
 
 
-def jobs_on_hosts() -> None:
+def other_jobs_on_hosts() -> None:
     """MB in all / through the driver's link / through the busiest worker's, on 300 MB of dense and of sparse rows"""
     with tempfile.TemporaryDirectory() as folder:
         _prepare(Path(folder))
@@ -77,4 +77,4 @@ def jobs_on_hosts() -> None:
         print(f"  {name:20}" + "".join(f"{result[name]!s:>22}" for result in results))
 
 
-BENCHMARKS = [jobs_on_hosts]
+BENCHMARKS = [other_jobs_on_hosts]

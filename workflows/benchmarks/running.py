@@ -11,9 +11,11 @@ from workflows.benchmarks import (
     commands,
     convergence,
     features,
+    jobs_on_hosts,
     kernels,
     linear,
     lptype,
+    network,
     passes,
     projections,
     reading,
@@ -53,6 +55,8 @@ BENCHMARKS = {
         lptype,
         scale,
         kernels,
+        network,
+        jobs_on_hosts,
     )
     for function in module.BENCHMARKS
 }

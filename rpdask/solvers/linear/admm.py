@@ -46,7 +46,7 @@ _LEAST_PROGRESS = 1e-6  # of the dual residual, where no row is violated because
 # At a large cost, the weights' last slow drift keeps rows just inside the margin, the more so the larger the scale. So
 # the scale falls in each round once, in tolerances, the primal residual is small and the rows' gaps are not.
 _SMALL_RESIDUAL = 0.25
-_LARGE_ROW_GAPS = 3
+_LARGE_ROW_GAPS = 1
 _DAMPING = 0.85
 
 # Over-relaxation spares a third of the rounds on sparse rows, and more with many shards. At 0.7 the weights oscillate,

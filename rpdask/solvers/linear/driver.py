@@ -7,7 +7,7 @@
 
 Only a ridge allows working sets. A smooth loss has all rows in its own, if they are few or once ADMM has stalled.
 Every step is one pass over the shards, and changes one `SolverState`. A gap pass shares a reading of the rows with the
-next ADMM round where it can.
+next ADMM round, if they are not in memory.
 
 Rows that do not fit in memory first go through the loop of `readings`, which runs ADMM on samples of them.
 """
@@ -157,7 +157,11 @@ class LinearDriver:
         assert state.admm
         unsolved = state.unsolved
         inputs = admm.sweep_inputs(state, state.admm, stream(self.shards.seed, "order", self.rounds.number))
-        if self.schedule.gap_pass_is_due():
+        certifies = self.schedule.gap_pass_is_due()
+        if certifies and not self.shards.rereads:  # then two passes take no longer than one, and less memory
+            self._certify()
+            inputs = inputs._replace(dtype=state.admm.dtype)
+        if certifies and self.shards.rereads:
             swept = self._certify(inputs)
             step = admm.plan_global_step(state, state.admm)
             of_ranges = state.ranges.run(Weights.global_step, step, swept)
