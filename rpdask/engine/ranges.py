@@ -65,21 +65,30 @@ class Joined:
     is_constant: bool = False
     """If so, each worker gets it only once."""
     _copies: dict[Worker, Held] = field(default_factory=dict)
+    _values: dict[Worker, Held] = field(default_factory=dict)
 
     def on(self, tasks: TaskGraph, workers: Sequence[Worker]) -> dict[Worker, Node]:
         if workers == [None]:
             return {None: self.for_one_task(tasks)}
         if self.is_constant and self._copies.keys() >= set(workers):
-            return {worker: copy.node for worker, copy in self._copies.items()}
-        copies = handed_on(tasks, self.ranges.parcels(tasks, self.function), workers)
-        values = {worker: call(_join, self.join, parcels) for worker, parcels in copies.items()}
-        if self.is_constant:
-            copies = {
-                worker: tasks.add(NEVER_STOLEN, _join, self.join, parcels, worker=worker)
-                for worker, parcels in copies.items()
-            }
-        self._copies = {worker: tasks.hold(node) for worker, node in copies.items()}
-        return copies if self.is_constant else values
+            parcels = {worker: copy.node for worker, copy in self._copies.items()}
+        else:
+            parcels = handed_on(tasks, self.ranges.parcels(tasks, self.function), workers)
+            self._copies = {worker: tasks.hold(node) for worker, node in parcels.items()}
+            self.repack()
+        if not self.is_constant:
+            return {worker: call(_join, self.join, node) for worker, node in parcels.items()}
+        if self._values:
+            return {worker: value.node for worker, value in self._values.items()}
+        values = {
+            worker: tasks.add(NEVER_STOLEN, _join, self.join, node, worker=worker) for worker, node in parcels.items()
+        }
+        self._values = {worker: tasks.hold(node) for worker, node in values.items()}
+        return values
+
+    def repack(self) -> None:
+        """Let the workers keep only a constant's parcels, until it is next needed."""
+        self._values = {}
 
     def for_one_task(self, tasks: TaskGraph) -> Node:
         if not self.ranges.are_on_workers:

@@ -58,6 +58,7 @@ from rpdask.runtime.graph import (
     without_history,
 )
 from rpdask.runtime.memory import task_memory
+from rpdask.runtime.resources import return_freed_memory
 from rpdask.runtime.spill import Spilled
 from rpdask.runtime.workers import Lost, kept_dying
 
@@ -554,6 +555,8 @@ def _visit_groups(order: _Order, work: Any, is_last: bool, *inputs: Any) -> list
             for index, source in enumerate(sources)
         ]
         visit_shuffled(partitions, partial(job.visit, work), job.active_rows, job.all_rows, order.policy, order.key)
+        if order.policy.spills_state:  # memory is tight, and the next task may be on another thread
+            return_freed_memory()
     return [job.end(work) if is_last else work, *states]
 
 

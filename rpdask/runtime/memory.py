@@ -74,6 +74,11 @@ def memory_before_spilling() -> float:
     return total
 
 
+def bytes_in_all(n_bytes: int, bytes_per_thread: int) -> int:
+    """Return what a weight takes in all processes that run tasks."""
+    return n_bytes + bytes_per_thread * n_threads()
+
+
 def weights_that_fit(n_bytes: int, bytes_per_thread: int) -> int:
     """Return how many weights a solver may take on at once by choice, from what each costs in a process."""
     limits = _worker_limits()

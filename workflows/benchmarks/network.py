@@ -1,4 +1,4 @@
-"""The linear solver on separate hosts: its bytes, time, memory and rounds, and how well the cost model predicts them."""
+"""The linear solver on separate hosts: its bytes, time, memory and rounds, and the cost model's."""
 
 import os
 import signal
@@ -18,8 +18,8 @@ from distributed import get_client
 
 from rpdask import LogisticRegression, SamplingSVC, ingest, open_dataset
 from rpdask.runtime.progress import reporting_to
-from workflows.benchmarks import workloads
-from workflows.benchmarks.hosts import Network, Traffic, on_hosts
+from workflows.benchmarks import cost_model, workloads
+from workflows.benchmarks.hosts import GIGABIT, Network, Traffic, on_hosts
 from workflows.benchmarks.probes import peak_bytes
 from workflows.benchmarks.timing import judge, report, require
 
@@ -27,6 +27,7 @@ _N_ROWS = 3_000_000
 _C = 0.1
 _KINDS = LogisticRegression, SamplingSVC
 _REPEATS = 3
+_RATES = GIGABIT / 10, GIGABIT, 10 * GIGABIT
 _HASH_BITS = 22, 24
 
 
@@ -133,4 +134,25 @@ def memory_for_each_weight() -> None:
         print(f"  {name}: {(wide - narrow) / n_weights:.0f} bytes; peaks of {narrow / 1e6:.0f} and {wide / 1e6:.0f} MB")
 
 
-BENCHMARKS = [train_on_hosts, train_with_a_killed_host, memory_for_each_weight]
+def _at_each_rate(store: Path, network: Network) -> None:
+    _fit(LogisticRegression, store)  # in which the workers import
+    job = cost_model.clicks(_N_ROWS, read_bytes=0)  # the store is on each host's own disk
+    for rate in _RATES:
+        network.set_rate(rate)
+        _, traffic = network.measure(partial(_fit, LogisticRegression, store))
+        predicted = sum(cost_model.seconds(job, 2, rate).values())
+        report(f"{rate / 1e6:,.0f} Mbit/s", traffic.seconds, remark=f"the model gives {predicted:.1f} s")
+
+
+def check_cost_model() -> None:
+    """logistic regression on 3,000,000 clicks on two hosts; then the model's seconds for a billion rows at 10 Gbit/s"""
+    with _clicks() as store:
+        on_hosts(partial(_at_each_rate, store), 2)
+    for rows in cost_model.clicks, cost_model.embeddings:
+        for n_workers in 100, 1000:
+            parts = cost_model.seconds(rows(1e9), n_workers, 10 * GIGABIT)
+            remark = ", ".join(f"{name} {seconds:.0f}" for name, seconds in parts.items())
+            report(f"{rows.__name__} on {n_workers} workers, estimated", sum(parts.values()), remark=remark)
+
+
+BENCHMARKS = [check_cost_model, train_on_hosts, train_with_a_killed_host, memory_for_each_weight]

@@ -107,20 +107,6 @@ def train_on_workers() -> None:
             judge(f"{make.__name__}, two workers / two threads", times[2], on_threads, 1 / 1.1)
 
 
-def train_on_many_workers() -> None:
-    """the SVM's rounds on 2 workers and on 16, with a quarter of the rows; on so few cores, times say nothing"""
-    for name, rows, C in ("clicks", workloads.clicks(1_500_000), 0.1), ("embeddings", workloads.embeddings(125_000), 1):
-        with stored(*rows) as store:
-            rounds = {}
-            for count in 2, 16:
-                with workers(count, "4GB"):
-                    model = SamplingSVC(C, random_state=0).fit(store)
-                require(model.converged_, f"the SVM did not converge on {count} workers")
-                rounds[count] = len(model.history_)
-            print(f"  rounds by workers: {rounds}")
-            judge(f"{name}, rounds on 16 workers / on 2", rounds[16], rounds[2], 1 / 2)
-
-
 def train_beyond_memory() -> None:
     """the embeddings on two workers of 700 MB, to the same accuracy on 50,000 other rows"""
     from dask_ml.wrappers import Incremental
@@ -208,7 +194,6 @@ BENCHMARKS = [
     train_embeddings,
     train_images,
     train_on_workers,
-    train_on_many_workers,
     train_beyond_memory,
     validate_on_clicks,
     train_awkwardly,

@@ -215,6 +215,8 @@ class LinearDriver:
         state = self.state
         candidate = duality_gap.candidate_of(state, self.schedule.keeps_active, guesses_multipliers)
         take = partial(Weights.take_exact_sums, penalty=state.problem.penalty)
+        if state.admm and not inputs:
+            state.admm.preconditioner.repack()  # to make room for the exact sums
         (sums, swept), of_ranges = self._run_pass(take, candidate, inputs, updates)
         _, drifts = duality_gap.certify(state, candidate, sums, of_ranges)
         if state.admm and self.schedule.only_admm_ran:

@@ -15,7 +15,7 @@ from rpdask.engine.stateful import Shards
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, linear_model
 from rpdask.native.jit import Array
-from rpdask.runtime.memory import weights_that_fit
+from rpdask.runtime.memory import bytes_in_all, weights_that_fit
 from rpdask.solvers.linear.driver import LinearDriver
 from rpdask.solvers.linear.losses import Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
@@ -34,8 +34,8 @@ COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
 _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
 _WIDE_COLUMNS_AT_ONCE = 7  # if memory allows. With their step size they fill a vector, and cost little more than one.
 _LIKE_COSTS = 0.3  # the share by which balanced folds may differ
-_BYTES_PER_WEIGHT = 125  # measured: all copies of it, with its step size and sums
-_BYTES_IN_A_SHARD = 21  # for each weight: its copy, and the two sums of a gap pass
+_BYTES_PER_WEIGHT = 60  # all that its range keeps, and the result
+_BYTES_IN_A_SHARD = 28  # for each weight: its copy with its step size, and the two sums of a gap pass
 
 
 class Hyperplanes(NamedTuple):
@@ -117,7 +117,7 @@ class LinearModel:
         batch_size = size * max(1, min(self._columns_at_once(data, costs), len(learnt)) // size)
         n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
         row_state_bytes = state_bytes(batch_size, batch_size // size, n_norms)
-        model_bytes = _BYTES_PER_WEIGHT * data.n_features * batch_size
+        model_bytes = bytes_in_all(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) * data.n_features * batch_size
         ranges = Ranges(Weights, data.n_features, batch_size, may_split=data.sparse)
         shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, model_bytes=model_bytes, ranges=ranges)
         profiler = Profiler(shards, ranges)

@@ -74,6 +74,8 @@ class Weights:
 
     def choose_sparse_steps(self, n_rows: int, cost: float, n_shards: int, dtype: Any) -> SparseTotals:
         self.preconditioner, totals = for_sparse_rows(self.statistics, n_rows, cost, n_shards, dtype)
+        if self.statistics.means.dtype == dtype:
+            self.statistics = self.statistics._replace(means=self.preconditioner.centre)  # one copy serves
         return totals
 
     def take_step_sizes(self, sizes: StepSizes) -> None:

@@ -129,7 +129,7 @@ def test_a_round_sends_less_than_half_a_model_and_the_driver_far_less(kind, clic
     model = kind(C, random_state=0)
     with on_cluster():
         sent = bytes_sent(lambda: model.fit(clicks))
-    all_rounds = model.n_iter_ * model.coef_.nbytes
+    all_rounds = len(model.history_) * model.coef_.nbytes
     assert model.converged_
     assert 0 < sent["workers"] < 0.5 * all_rounds
     assert sent["here"] < 0.15 * all_rounds
@@ -166,13 +166,13 @@ def test_a_fit_goes_on_from_its_weights_when_their_owners_die(kind, n_killed, mo
     monkeypatch.setattr(driver, "_SECONDS_BETWEEN_SNAPSHOTS", 0 if n_killed == 2 else np.inf)
     X, y = click_log(30_000, 15)
     with dask.config.set(ALWAYS_RESTART), local_cluster(2) as cluster, Client(cluster) as client:
-        n_rounds = kind(C, random_state=0).fit(X, y).n_iter_
+        n_rounds = len(kind(C, random_state=0).fit(X, y).history_)
         kill = Kill(n_rounds - 2, list(client.run(os.getpid).values())[:n_killed])
         with reporting_to(kill):
             model = kind(C, random_state=0).fit(X, y)
         wait_until(lambda: len(client.nthreads()) == 2)
     assert not kill.processes
-    assert model.n_iter_ <= (1.6 if n_killed == 1 else 3) * n_rounds
+    assert len(model.history_) <= (1.6 if n_killed == 1 else 3) * n_rounds
     check_certificate(model, X, y)
 
 
