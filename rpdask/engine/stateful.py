@@ -29,11 +29,11 @@ from rpdask.engine.buffers import (
     BlockSource,
     BufferPolicy,
     GroupState,
-    Handover,
     RowState,
     ShardBlock,
     visit_shuffled,
 )
+from rpdask.engine.group_states import GroupStates
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for_shards
 from rpdask.engine.ranges import Joined, Ranges, Sums, Taking, merge_sums
@@ -45,8 +45,6 @@ from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.native.random import distinct, stream, uniforms
 from rpdask.runtime.graph import (
-    NEVER_STOLEN,
-    Held,
     Node,
     TaskGraph,
     Worker,
@@ -55,7 +53,6 @@ from rpdask.runtime.graph import (
     literal,
     on_threads,
     thread_workers,
-    without_history,
 )
 from rpdask.runtime.memory import task_memory
 from rpdask.runtime.resources import return_freed_memory
@@ -192,14 +189,6 @@ def _permutation(size: int, seed: int, *names: object) -> list[int]:
     return distinct(stream(seed, *names), size, size).tolist()
 
 
-class _KeptState(NamedTuple):
-    home: int
-    """The first shard of its worker."""
-    epoch: int
-    """Of the last pass there."""
-    node: Node
-
-
 class Shards:
     """Rows with their state, in one shard for each thread."""
 
@@ -228,14 +217,8 @@ class Shards:
         self._exchanged = exchanged
         self._exchange = bool(exchanged)
         self._turn = 0
-        self._last_full_pass = 0
         self._epochs = count()
         self._n_losses = Counter[str]()
-        self._states: dict[int, list[_KeptState]] = {}
-        """For each group, those on its one or two workers. The last is up to date."""
-        self._backups: dict[int, _KeptState] = {}
-        self._next_backups: dict[int, tuple[int, int, Held]] = {}
-        self._next_states: dict[int, tuple[int, int, Held]] = {}
         self._plan(thread_workers())
 
     def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any) -> Any:
@@ -292,16 +275,15 @@ class Shards:
 
     def forget(self) -> None:
         """Start the state anew. The rows stay where they are kept."""
-        self._states = {}
-        self._backups = {}
+        self._states = GroupStates(self._workers, self._exchanged)
 
     def forget_twins(self) -> None:
         """Keep only the states that are up to date. What is not exchanged starts anew on a group's other worker."""
-        self._states = {group: states[-1:] for group, states in self._states.items()}
+        self._states.forget_twins()
 
     def caches_here(self) -> list[BlockCache]:
         """Return the blocks' caches, or none if they lie on workers."""
-        states = [kept[-1].node() for kept in self._states.values()] if on_threads() else []
+        states = [node() for node in self._states.nodes] if on_threads() else []
         return [slot.cache for state in states for slots in state.values() for slot in slots]
 
     def _plan(self, threads: Sequence[Worker]) -> None:
@@ -313,7 +295,6 @@ class Shards:
         self._threads = threads
         self.count = self._count_shards(len(threads))
         self._workers = list(threads[: self.count])
-        self._homes = list(map(self._workers.index, self._workers))
         self._shared_memory = len(set(self._workers)) == 1
 
         self._storage = storage_for_shards(data) if self._exchange else Storage.SOURCE
@@ -382,19 +363,11 @@ class Shards:
             if self._n_losses[name] >= _MOST_LOSSES:
                 raise kept_dying() from None
             self._n_losses[name] += 1
-            for states in self._states.values():
-                states[:] = [state for state in states if is_held(state.node)]
-            self._backups = {group: backup for group, backup in self._backups.items() if is_held(backup.node)}
+            self._states.drop_lost()
             self._sources = {key: source for key, source in self._sources.items() if is_held(source)}
             raise
         self._n_losses[name] = 0
-        for group, (home, epoch, held) in self._next_states.items():
-            twins = [state for state in self._states.get(group, []) if state.home != home]
-            self._states[group] = [*twins, _KeptState(home, epoch, held.node)]
-        for group, (home, epoch, held) in self._next_backups.items():
-            self._backups[group] = _KeptState(home, epoch, held.node)
-        self._next_states = {}
-        self._next_backups = {}
+        self._states.commit()
 
     def _deliver(
         self, tasks: TaskGraph, merge_totals: Callable[[Any, Any], Any], sums: list[_Placed], take: Taking
@@ -406,8 +379,10 @@ class Shards:
     def _add_pass(self, tasks: TaskGraph, job: ShardPass[Any], shared: Sequence[Any]) -> list[_Placed]:
         """Add a chain of tasks for each shard, and return their results."""
         epoch = next(self._epochs)
-        if epoch and epoch % _PASSES_ON_RECORD == 0:
-            self._drop_history()
+        if epoch and epoch % _PASSES_ON_RECORD == 0:  # the ranges' and the rows' tasks lead to each other
+            self._states.drop_history()
+            if self.ranges:
+                self.ranges.drop_history()
         self._turn += job.exchanges
         turn = epoch if self._shared_memory else self._turn
         assignment = assign_groups(self._groups, self.count, self._shared_memory, turn, self.seed)
@@ -419,59 +394,25 @@ class Shards:
         shared = [
             each.on(tasks, workers) if isinstance(each, Joined) else dict.fromkeys(workers, each) for each in shared
         ]
-        self._next_states = {}
-        self._next_backups = {}
+        self._states.begin_pass(self._workers, epoch, job.all_rows)
         for shard, groups in enumerate(assignment):
-            home = self._homes[shard]
             own_shared = [copies[self._workers[shard]] for copies in shared]
             # Dask takes many tasks with one input for roots, and would send them anywhere with all of that input.
             add = partial(tasks.add, worker=self._workers[shard])
             for first in range(0, len(groups), self._groups_per_task):
                 batch = groups[first : first + self._groups_per_task]
                 work = results[shard] if first else call(_begin, order, shard, *own_shared)
-                inputs = [node for group in batch for node in (sources.get(group), *self._state_of(tasks, group, home))]
+                inputs = [
+                    node for group in batch for node in (sources.get(group), *self._states.on(tasks, group, shard))
+                ]
                 outputs = add(job.name, _visit_groups, order, work, batch[-1] == groups[-1], *inputs)
                 results[shard] = call(_first, outputs)
                 for index, group in enumerate(batch, 1):
-                    self._next_states[group] = home, epoch, tasks.hold(state := add("state", getitem, outputs, index))
-                    if job.backs_up and not self._shared_memory:
-                        self._back_up(tasks, group, state, home, epoch)
-        if job.all_rows:
-            self._last_full_pass = epoch
+                    state = add("state", getitem, outputs, index)
+                    self._states.keep(tasks, group, shard, state)
+                    if job.backs_up:
+                        self._states.back_up(tasks, group, self._groups[group].shards, state)
         return [(self._workers[shard], result) for shard, result in results.items()]
-
-    def _state_of(self, tasks: TaskGraph, group: int, home: int) -> tuple[Node, Node]:
-        """Return the group's state on this worker, and any `Handover` that brings it up to date."""
-        states = self._states.get(group, [])
-        own = next((state for state in states if state.home == home), _KeptState(home, 0, None))
-        if not states and group in self._backups:
-            return None, self._backups[group].node
-        if not states or own is states[-1]:
-            return own.node, None
-        arguments = states[-1].node, literal(self._exchanged), own.epoch < self._last_full_pass
-        return own.node, tasks.add(NEVER_STOLEN, Handover.of, *arguments, worker=self._workers[states[-1].home])
-
-    def _back_up(self, tasks: TaskGraph, group: int, state: Node, home: int, epoch: int) -> None:
-        """A group that two workers take turns at needs none."""
-        if len({self._homes[shard] for shard in self._groups[group].shards}) == 1:
-            homes = sorted(set(self._homes))
-            other = homes[(homes.index(home) + 1) % len(homes)]
-            made = tasks.add(
-                NEVER_STOLEN, Handover.of, state, literal(self._exchanged), True, worker=self._workers[home]
-            )
-            copy = tasks.add(NEVER_STOLEN, Handover._make, made, worker=self._workers[other])
-            self._next_backups[group] = other, epoch, tasks.hold(copy)
-
-    def _drop_history(self) -> None:
-        """The ranges' and the rows' tasks lead to each other, so both go at once."""
-        nodes = iter(without_history([state.node for states in self._states.values() for state in states]))
-        for states in self._states.values():
-            states[:] = [state._replace(node=next(nodes)) for state in states]
-        backups = without_history([backup.node for backup in self._backups.values()])
-        for (group, backup), node in zip(self._backups.items(), backups, strict=True):
-            self._backups[group] = backup._replace(node=node)
-        if self.ranges:
-            self.ranges.drop_history()
 
     def _source_nodes(self, tasks: TaskGraph, assignment: list[list[int]], job: ShardPass[Any]) -> dict[int, Node]:
         """Return a node for each group's partitions. Rows that are to stay on a worker are first read there."""

@@ -7,9 +7,10 @@ from weakref import WeakSet
 import numpy as np
 import pytest
 
+from rpdask import ingest
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine.partitions import Partition, Recipe
-from rpdask.engine.reduce import Reduction, _fold, _in_equal_runs
+from rpdask.engine.reduce import Reduction, _fold
 from rpdask.native.matrices import BLOCK_BYTES
 from rpdask.runtime.graph import thread_workers
 from rpdask.transforms.projections.base import Precise
@@ -57,9 +58,18 @@ def test_a_task_holds_one_summary_while_it_makes_the_next():
     assert others == [0, 1, 2, 1, 2, 1, 2]
 
 
-def test_a_few_partitions_are_assigned_in_equal_runs_and_many_are_left_to_the_scheduler(on_cluster):
-    assert _in_equal_runs(6) is None
+def test_large_summaries_are_made_in_one_run_on_each_worker_and_merged_in_order(
+    on_cluster, tmp_path, small_chunks, monkeypatch
+):
+    monkeypatch.setattr("rpdask.engine.reduce._WORTH_PLACING", 0)
+    rows = as_rows(ingest(X, tmp_path / "store"))
+    reduction = Reduction("places", place_of, add, summary_bytes=1)
+    partitioning = SimpleNamespace(data=rows, partitions=[None] * 1000)
+    assert reduction._choose_workers(partitioning, 2) is None
     with on_cluster():
-        workers = thread_workers()
-        assert _in_equal_runs(1) is _in_equal_runs(100) is None
-        assert _in_equal_runs(3 * len(workers)) == sorted(3 * workers)
+        first, second = sorted(thread_workers())
+        assert reduction._choose_workers(partitioning, 2) == [first] * 512 + [second] * 488
+        assert Reduction("small", place_of, add)._choose_workers(partitioning, 2) is None
+        starts, heights = np.transpose(reduction.over(rows))
+    assert len(starts) > 2
+    assert np.cumsum([0, *heights]).tolist() == [*starts, len(X)]

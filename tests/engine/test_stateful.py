@@ -82,9 +82,7 @@ def test_caches_stay_with_their_workers(small_partitions, on_cluster):
         shards = Shards(as_rows(np.arange(3000.0).reshape(1000, 3)), 8, seed=0)
         first, _, last = (shards.run(Accumulate(), add) for _ in range(3))
         assert not shards.caches_here()
-        fetched = [
-            slot for (state,) in shards._states.values() for slots in state.node.result().values() for slot in slots
-        ]
+        fetched = [slot for state in shards._states.nodes for slots in state.result().values() for slot in slots]
     assert not any(slot.cache for slot in fetched), "a cache travelled"
     assert {n_entries for _, n_entries, _ in first} == {1}
     assert {n_entries for _, n_entries, _ in last} == {3}

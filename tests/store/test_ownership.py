@@ -197,10 +197,10 @@ def test_a_finished_fit_removes_checkpoints_but_no_running_fits_and_no_other_fil
         return running, Checkpoint.claim()
 
     with pytest.raises(ZeroDivisionError), checkpointing(f"{root}/model", "killed"):
-        Checkpoint.claim().save([1]), 1 / 0
+        Checkpoint.claim().save([1].copy), 1 / 0
     put(f"{root}/.model.checkpoint/notes/0")
     (slow, slows), (quick, quicks) = begin("slow"), begin("quick")
-    slows.save([2]), quicks.save([3])
+    slows.save([2].copy), quicks.save([3].copy)
     quick.__exit__(None, None, None)
     assert (slows.load(), quicks.load()) == ([2], None)
     slow.__exit__(None, None, None)

@@ -13,6 +13,7 @@ Each round takes three steps:
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -135,7 +136,7 @@ class KernelDriver:
             self.support = self.support.after(changes)
 
             size = max(len(sample.rows) for sample in samples.values())
-            rounds.save({"support": self.support, "size": size, "pairs": vars(self.pairs)}.copy)
+            rounds.save(partial(dict, support=self.support, size=size, pairs=vars(self.pairs)))
             rounds.start_clock()
         if np.isinf(bounds.upper[pairs]).any():
             raise not_separable(rounds.number - 1)

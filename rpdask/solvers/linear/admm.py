@@ -20,9 +20,9 @@ import numpy as np
 from rpdask.engine.ranges import Joined
 from rpdask.native.jit import TINY, Array
 from rpdask.solvers.linear import sweep
+from rpdask.solvers.linear.global_step import GlobalStep
 from rpdask.solvers.linear.local_step import SweepInputs, SweepResult
 from rpdask.solvers.linear.preconditioner import (
-    GlobalStep,
     SparsePreconditioner,
     SparseTotals,
     StepSizes,

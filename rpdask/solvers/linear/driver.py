@@ -9,39 +9,38 @@ Only a ridge allows working sets. A smooth loss has all rows in its own, if they
 Every step is one pass over the shards, and changes one `SolverState`. A gap pass shares a reading of the rows with the
 next ADMM round, if they are not in memory.
 
+A large model's weights lie in ranges on the workers (`weights`). When a worker is lost, the loop goes on from a
+`Snapshot`, and missing multipliers are restored from a backup or guessed.
+
 Rows that do not fit in memory first go through the loop of `readings`, which runs ADMM on samples of them.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rpdask.engine.buffers import RowState, ShardBlock
-from rpdask.engine.ranges import Joined, Sums, Taking
-from rpdask.engine.stateful import Lost, ShardPass, kept_dying
+from rpdask.engine.ranges import Joined, Taking
+from rpdask.engine.stateful import Lost, kept_dying
 from rpdask.native.jit import Array
-from rpdask.native.matrices import check_squarable
 from rpdask.native.random import stream
 from rpdask.solvers.linear import admm, duality_gap
-from rpdask.solvers.linear.duality_gap import Candidate, GapScan, GapSums
-from rpdask.solvers.linear.local_step import LocalStep, SweepInputs, SweepResult
-from rpdask.solvers.linear.preconditioner import GlobalStep
-from rpdask.solvers.linear.problem import Problem, active_rows, prepare_state, rows_as
+from rpdask.solvers.linear.duality_gap import Candidate
+from rpdask.solvers.linear.local_step import SweepInputs
+from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.readings import Readings
+from rpdask.solvers.linear.row_pass import RowPass, merge_results, take_sweep
 from rpdask.solvers.linear.sampling import SamplePlan
 from rpdask.solvers.linear.schedule import Schedule
 from rpdask.solvers.linear.state import AdmmState, Certificate, Snapshot, SolverState, Start
 from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.linear.working_set import solve
-from rpdask.solvers.linear.working_set.solve import MultiplierUpdate
 from rpdask.solvers.rounds import Rounds, not_separable
 
 _ROUNDS_PER_BACKUP = 4  # of an SVM's multipliers. Those on the margin cannot be guessed from the weights.
@@ -65,6 +64,7 @@ class LinearDriver:
         self._readings: Readings | None = None
         self._was_lost = False
         self._interrupted: AdmmState | None = None
+        """That of an SVM whose multipliers come back from a backup, so that it can go on at its old pace."""
         self._may_sample = not self.schedule.solves_all_rows
 
     def run(self, share_of_time: float) -> tuple[Array, Certificate]:
@@ -167,7 +167,7 @@ class LinearDriver:
             of_ranges = state.ranges.run(Weights.global_step, step, swept)
         else:
             step = admm.plan_global_step(state, state.admm)
-            (_, swept), of_ranges = self._run_pass(partial(_take_sweep, step=step), None, inputs)
+            (_, swept), of_ranges = self._run_pass(partial(take_sweep, step=step), None, inputs)
         admm.finish_round(state, state.admm, step, swept, of_ranges, unsolved)
         self.schedule.note_admm_round(swept.n_visits)
         return "admm"
@@ -230,7 +230,7 @@ class LinearDriver:
         """Read the rows once: to store ``updates``, to certify a ``candidate``, and to sweep."""
         state = self.state
         norms_are_for = (self.shards.count, inputs.dtype) if inputs else state.norms_are_for
-        job = _RowPass(
+        job = RowPass(
             problem=state.problem,
             sparse=self.shards.data.sparse,
             candidate=candidate,
@@ -243,7 +243,7 @@ class LinearDriver:
         weights = state.joined("weights") if candidate else None
         extrapolated = state.joined("extrapolated") if inputs else None
         preconditioner = state.admm.preconditioner if inputs and state.admm else None
-        result = self.shards.sum(job, _merge_results, take, weights, extrapolated, preconditioner, *updates)
+        result = self.shards.sum(job, merge_results, take, weights, extrapolated, preconditioner, *updates)
         if weights:
             state.last_sent = weights, state.intercepts.copy()
         elif extrapolated and state.admm:
@@ -274,83 +274,3 @@ class LinearDriver:
             estimate=None if self.schedule.is_certified else self.state.estimated_gap,
         )
         self.rounds.start_clock()
-
-
-class _ShardWork(NamedTuple):
-    updates: Sequence[MultiplierUpdate]
-    scan: GapScan | None
-    local_step: LocalStep | None
-
-
-_PassResult = tuple[GapSums | None, SweepResult | None]
-
-
-@dataclass
-class _RowPass(ShardPass[_ShardWork]):
-    """What each shard does in `LinearDriver._run_pass`."""
-
-    problem: Problem
-    sparse: bool
-    candidate: Candidate | None
-    inputs: SweepInputs | None
-    multiplier_factors: Array | None
-    renews_norms: bool
-    backs_up: bool
-
-    def __post_init__(self) -> None:
-        self.name = "descent" if self.inputs else "violators"
-        self.exchanges = self.inputs is not None
-        self.all_rows = self.candidate is not None or self.renews_norms
-
-    def active_rows(self, state: RowState) -> Array:
-        return active_rows(state)
-
-    def begin(self, shard: int, *shared: Any) -> _ShardWork:
-        W, V, preconditioner, *updates = shared
-        scan = GapScan(self.candidate, self.problem, W) if self.candidate else None
-        local_step = LocalStep(self.inputs, shard, self.problem, preconditioner, V) if self.inputs else None
-        return _ShardWork(updates, scan, local_step)
-
-    def visit(self, work: _ShardWork, blocks: list[ShardBlock]) -> None:
-        blocks = [each._replace(block=each.block._replace(y=self.problem.classes_of(each.block.y))) for each in blocks]
-        for shard_block in blocks:
-            was_blank = self._update_state(work, shard_block)
-            if work.scan:
-                work.scan.add_block(shard_block.block, shard_block.state, was_blank)
-        if work.local_step:
-            work.local_step.visit(blocks)
-
-    def end(self, work: _ShardWork) -> Sums:
-        _, scan, local_step = work
-        by_feature = {}
-        if scan:
-            by_feature["exact"] = scan.exact
-        if local_step:
-            by_feature["changes"] = local_step.dual_changes()
-        return Sums((scan and scan.sums, local_step and local_step.result()), by_feature)
-
-    def _update_state(self, work: _ShardWork, shard_block: ShardBlock) -> bool:
-        """Return whether the state was blank."""
-        block, _, state, _ = shard_block
-        was_blank = prepare_state(state, len(block.y), self.problem)
-        if was_blank:  # the profile may have skipped these rows
-            check_squarable(block.X, block.start)
-        if self.multiplier_factors is not None:
-            state["beta"] *= self.multiplier_factors
-        for update in work.updates:
-            update.store(state["beta"], block.start)
-        if work.local_step and (self.renews_norms or "norms" not in state):
-            dtype = work.local_step.inputs.dtype
-            state["norms"] = work.local_step.preconditioner.row_norms(rows_as(block.X, self.sparse), dtype)
-        return was_blank
-
-
-def _take_sweep(weights: Weights, sums: Sums, step: GlobalStep) -> Array:
-    _, swept = sums.totals
-    return weights.take_sweep(sums._replace(totals=swept), step)
-
-
-def _merge_results(a: _PassResult, b: _PassResult) -> _PassResult:
-    sums = a[0].merged(b[0]) if a[0] and b[0] else None
-    swept = a[1].merged(b[1]) if a[1] and b[1] else None
-    return sums, swept

@@ -4,20 +4,21 @@ Frequent and large features get small steps: ``T_j = (1 + n * cost * variance_j)
 smaller steps along their top principal directions. All of it is for centred rows, which a free intercept allows.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from rpdask.native.jit import TINY, Array, Matrix, compiled_sums, inlined, row_by_row
+from rpdask.native.jit import TINY, Array, Matrix, row_by_row
 from rpdask.native.products import operand
 from rpdask.native.random import normals
 from rpdask.native.vectors import empty_aligned, half_lanes_of, lanes_for, load_half, prefetch, store, zeros_apart
 from rpdask.runtime.resources import map_here
-from rpdask.solvers.linear.penalties import Penalty, proximal_step
+from rpdask.solvers.linear.feature_statistics import FeatureStatistics
+from rpdask.solvers.linear.global_step import GlobalStep, count_sharing, separable_step, sharing_rate, sum_over_features
 from rpdask.solvers.linear.problem import Problem
+from rpdask.solvers.linear.rounding import round_changes, round_weights
 from rpdask.solvers.linear.sweep import ALONG_CENTRE, COORDINATES, SQUARED_NORM, DenseWeights, SparseWeights, line_width
 
 # 0 gives all one step, and 1 whitens. These took the fewest rounds on images and embeddings, and on text and clicks.
@@ -42,34 +43,9 @@ _LEAST_NORM = 0.03  # times the cost: rows near zero still need an intercept
 _SAFE_RANGE = 1e12  # of costs and squares, for single precision
 _MOST_CANCELLED = 10  # the centre's norm over a row's, likewise. A date among a million rows diverged at 800.
 _TILE_ENTRIES = 2**17  # centred at a time, within the second-level cache
-_TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
-_WEIGHTS_OF_A_RUN = 2**21  # some milliseconds, which are worth a thread
 _COMMON = 1e30  # entries of a feature, so that all shards have some
 _FEATURES_AT_ONCE = 2**15  # whose step sizes are worked out within the cache
-_ROUNDING_NOISE = 1e-3  # of a round's dual residual
-_FINEST_GRID = 2.0**-60  # single precision holds the multiples of this, up to any weight that it is used for
-_EXPONENT_BITS = 0x7F800000  # of a float32
 _AHEAD = 64  # entries, whose loads from memory overlap
-
-
-class FeatureStatistics(NamedTuple):
-    """Of sparse rows, in their own precision."""
-
-    counts: Array
-    """Of the stored entries."""
-    means: Array
-    deviations: Array
-
-    @classmethod
-    def of(cls, sums: Array, n_rows: int, dtype: Any) -> "FeatureStatistics":
-        """``sums`` has for each feature its stored entries, their sum, and the sum of their squares."""
-        statistics = cls(np.empty(len(sums), np.float32), np.empty(len(sums), dtype), np.empty(len(sums), dtype))
-        _fill_statistics(np.require(sums, requirements="W"), n_rows, *statistics)
-        return statistics
-
-    @property
-    def nbytes(self) -> int:
-        return sum(values.nbytes for values in self)
 
 
 @dataclass(frozen=True)
@@ -88,31 +64,6 @@ class StepSizes:
     @property
     def local_intercept_step(self) -> float:
         return self.n_shards * self.intercept_step + self.centre_norm
-
-
-class GlobalStep(NamedTuple):
-    """What the driver tells the ranges. The arrays have a value for each column."""
-
-    penalty: Penalty
-    scales: Array
-    relaxations: Array
-    multiplier_sums: Array
-    moving_shares: Array
-    """Of the rows: those whose multipliers changed."""
-    dtype: Any
-    """Of V."""
-    least_residuals: Array | None
-    """If the weights are to be rounded for sending: the dual residual that is too small to matter."""
-    rows_if_shrinking: int
-    """The number of rows, or zero if all multipliers always change."""
-
-    def after(self, class_sums: Array, n_violators: Array) -> "GlobalStep":
-        """Return it with what the sweep added to the sums, and the violators that it met in each problem."""
-        shares = np.minimum(n_violators / self.rows_if_shrinking, 1) if self.rows_if_shrinking else np.ones(1)
-        return self._replace(
-            multiplier_sums=self.multiplier_sums + class_sums.sum(axis=0),
-            moving_shares=shares.repeat(len(self.scales) // len(shares)),
-        )
 
 
 @dataclass
@@ -166,7 +117,7 @@ class DensePreconditioner:
         roots = self.roots[:, None]
         if not step.penalty.is_quadratic:  # then there are no directions, and the rows were centred
             table = np.column_stack([self.roots**2, np.zeros(len(W))])
-            return _separable_step(*step[:5], U, W, V, changes, table, np.full(len(W), _COMMON), n_shards)
+            return separable_step(*step[:5], U, W, V, changes, table, np.full(len(W), _COMMON), n_shards)
         U += changes
         diagonal_steps = roots**2 / n_shards
         B = self.directions * (roots / n_shards**0.5)
@@ -228,7 +179,7 @@ class SparsePreconditioner:
         changes = weights.lines.reshape(-1)[: V.size].reshape(V.shape)  # new memory would cost as much as the work
         _dual_changes(weights.lines, V, _inverses(scales).astype(V.dtype), changes)
         if resolutions.any():
-            _round_columns(changes, (2 ** np.floor(np.log2(np.maximum(resolutions, _FINEST_GRID)))).astype(V.dtype))
+            round_changes(changes, resolutions)
         return changes
 
     def centred(self, U: Array, multiplier_sums: Array) -> Array:
@@ -237,13 +188,12 @@ class SparsePreconditioner:
     def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
         def of_run(j: slice) -> tuple[Array, Array]:
             arrays = U[j], W[j], V[j], changes[j], self.steps_and_centre[j], self.counts[j]
-            return _separable_step(*step[:5], *arrays, self.sizes.n_shards)
+            return separable_step(*step[:5], *arrays, self.sizes.n_shards)
 
-        primal_residuals, dual_residuals = _sum_over_features(of_run, W)
+        primal_residuals, dual_residuals = sum_over_features(of_run, W)
         if step.least_residuals is not None:
-            noises = _ROUNDING_NOISE * np.maximum(dual_residuals, step.least_residuals)
-            resolutions = np.sqrt(12 * noises / len(W))  # the variance of a rounding error is a twelfth
-            _round_weights(W, V, self.steps_and_centre, step.scales / self.sizes.n_shards, resolutions)
+            residuals = np.maximum(dual_residuals, step.least_residuals)
+            round_weights(W, V, self.steps_and_centre, step.scales / self.sizes.n_shards, residuals)
         return primal_residuals, dual_residuals
 
 
@@ -253,108 +203,6 @@ Preconditioner = DensePreconditioner | SparsePreconditioner
 def _inverses(scales: Array) -> Array:
     """A column whose scale is zero has not changed."""
     return np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0)
-
-
-@inlined
-def _sharing_rate(moving_share: float, n_shards: int) -> float:
-    return -np.log1p(-moving_share / max(n_shards, 2))
-
-
-@inlined
-def _n_sharing(count: Any, rate: float, n_shards: int) -> Any:
-    """Return how many shards are expected to change a feature, given that one does.
-
-    Each of its other entries misses a given shard's moving rows with a chance of ``exp(-rate)``.
-    """
-    x = np.maximum(count - 1.0, 0.0) * rate
-    return n_shards - (n_shards - 1) / (1 + x * (1 + x * (1 / 2 + x / 6)))  # unlike `exp`, its series vectorises
-
-
-@compiled_sums
-def _separable_step(
-    penalty: Any,
-    scales: Array,
-    relaxations: Array,
-    multiplier_sums: Array,
-    moving_shares: Array,
-    U: Array,
-    W: Array,
-    V: Array,
-    changes: Array,
-    steps_and_centre: Array,
-    counts: Array,
-    n_shards: int,
-) -> tuple[Array, Array]:
-    """Take ADMM's global step with a step size t for each feature:  w <- prox(t * penalty)(w + t * X'beta)."""
-    primal_residuals = np.zeros(len(scales))
-    dual_residuals = np.zeros(len(scales))
-    for first in range(0, len(W), _TILE_ROWS):
-        for c in range(len(scales)):
-            scale, multiplier_sum, relaxation = scales[c], multiplier_sums[c], relaxations[c]
-            rate = _sharing_rate(moving_shares[c], n_shards)
-            primal = dual = 0.0
-            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
-                weight = W[j, c]
-                size = scale * steps_and_centre[j, 0] / _n_sharing(counts[j], rate, n_shards)
-                U[j, c] += changes[j, c]
-                step, gap = proximal_step(penalty, weight, U[j, c] - steps_and_centre[j, 1] * multiplier_sum, size)
-                V[j, c] = weight + 2 * step
-                W[j, c] = weight + relaxation * step
-                primal += gap
-                dual += step * step / size
-            primal_residuals[c] += primal
-            dual_residuals[c] += dual
-    return primal_residuals, dual_residuals
-
-
-@row_by_row
-def _round_weights(W: Array, V: Array, steps_and_centre: Array, scales: Array, resolutions: Array) -> None:
-    """Round each to a power of two near its column's resolution, times the root of its step size."""
-    for first in range(0, len(W), _TILE_ROWS):
-        for c in range(len(scales)):
-            scale = np.float32(scales[c])
-            resolution = np.float32(resolutions[c])
-            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
-                size = min(scale * np.float32(steps_and_centre[j, 0]), np.float32(1))
-                wanted = np.float32(max(resolution * np.sqrt(size), np.float32(_FINEST_GRID)))
-                grid = np.int32(wanted.view(np.int32) & _EXPONENT_BITS).view(np.float32)
-                inverse = np.float32(1) / grid
-                W[j, c] = np.rint(W[j, c] * inverse) * grid + 0.0  # a negative zero would be sent
-                V[j, c] = np.rint(V[j, c] * inverse) * grid + np.float32(0)
-
-
-@row_by_row
-def _round_columns(values: Array, grids: Array) -> None:
-    for first in range(0, len(values), _TILE_ROWS):
-        for c in range(len(grids)):
-            grid = grids[c]
-            inverse = values.dtype.type(1) / grid
-            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(values)))):
-                values[j, c] = np.rint(values[j, c] * inverse) * grid + values.dtype.type(0)
-
-
-def _sum_over_features(function: Callable[[slice], Any], W: Array) -> Array:
-    """Add up the results for runs of features, on the driver's threads."""
-    height = max(1, _WEIGHTS_OF_A_RUN // W.shape[1])
-    runs = [slice(first, first + height) for first in range(0, len(W), height)]
-    return np.sum(map_here(function, runs, len(runs)), axis=0)
-
-
-def centre_times(centre: Array, W: Array) -> Array:
-    """Return ``centre @ W``, summed in float64 without such a copy of either."""
-    return _sum_over_features(lambda j: _centre_times(centre[j], W[j]), W)
-
-
-@compiled_sums
-def _centre_times(centre: Array, W: Array) -> Array:
-    totals = np.zeros(W.shape[1])
-    for first in range(0, len(W), _TILE_ROWS):
-        for c in range(W.shape[1]):
-            total = 0.0
-            for j in range(np.uint64(first), np.uint64(min(first + _TILE_ROWS, len(W)))):
-                total += np.float64(centre[j]) * W[j, c]
-            totals[c] += total
-    return totals
 
 
 @row_by_row
@@ -407,15 +255,6 @@ def _dual_changes(lines: Array, V: Array, inverse_scales: Array, out: Array) -> 
             out[j, c] = (lines[j, c] - V[j, c]) * inverse_step * inverse_scales[c]
 
 
-@row_by_row
-def _fill_statistics(sums: Array, n_rows: int, counts: Array, means: Array, deviations: Array) -> None:
-    for j in range(len(sums)):
-        mean = sums[j, 1] / n_rows
-        counts[j] = sums[j, 0]
-        means[j] = mean
-        deviations[j] = np.sqrt(max(sums[j, 2] / n_rows - mean * mean, 0.0))
-
-
 class SparseTotals(NamedTuple):
     """Sums over features: of the variance and of the squared mean, each times the global or the local step size."""
 
@@ -443,13 +282,13 @@ def for_sparse_rows(
 ) -> tuple[SparsePreconditioner, SparseTotals]:
     """Return that of a range of features. ``cost`` is a typical row's, times the loss's curvature."""
     width = len(statistics.counts)
-    rate = _sharing_rate(1.0, n_shards)
+    rate = sharing_rate(1.0, n_shards)
     steps_and_centre = np.empty((width, 2), dtype)
 
     def fill(j: slice) -> SparseTotals:
         variances = np.square(statistics.deviations[j], dtype=float)
         global_steps = _feature_steps(variances, n_rows, cost, _SPARSE_WHITENING)
-        n_sharing = _n_sharing(statistics.counts[j], rate, n_shards)
+        n_sharing = count_sharing(statistics.counts[j], rate, n_shards)
         with np.errstate(over="ignore"):  # then it is done again in double precision
             steps_and_centre[j, 0] = n_sharing * global_steps
             steps_and_centre[j, 1] = statistics.means[j]

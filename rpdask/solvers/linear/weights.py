@@ -9,15 +9,14 @@ import numpy as np
 
 from rpdask.engine.ranges import Sums
 from rpdask.native.jit import Array
+from rpdask.solvers.linear.feature_statistics import FeatureStatistics
+from rpdask.solvers.linear.global_step import GlobalStep, centre_times
 from rpdask.solvers.linear.local_step import SweepResult
 from rpdask.solvers.linear.penalties import Penalty, squared_lengths
 from rpdask.solvers.linear.preconditioner import (
-    FeatureStatistics,
-    GlobalStep,
     Preconditioner,
     SparseTotals,
     StepSizes,
-    centre_times,
     for_sparse_rows,
 )
 from rpdask.solvers.linear.problem import Problem

@@ -166,7 +166,7 @@ def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkey
 
     def measured_scan(driver, *arguments):
         found = scan(driver, *arguments)
-        states = [state.node for (state,) in driver.shards._states.values()]
+        states = driver.shards._states.nodes
         held.append(sum(states[0].client.nbytes([state.key for state in states], False).values()))
         return found
 

@@ -42,7 +42,7 @@ class HalfLasso(NamedTuple):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_another_penalty_reaches_the_optimum_of_saga(form, monkeypatch):
     # Other processes could not read a cache of compiled code that names this module's class.
-    monkeypatch.setattr(preconditioner, "_separable_step", njit(preconditioner._separable_step.py_func))
+    monkeypatch.setattr(preconditioner, "separable_step", njit(preconditioner.separable_step.py_func))
     X, y = blobs(400, 30)
     C = 0.05
     algorithm = LinearModel(Logistic, penalty=HalfLasso())

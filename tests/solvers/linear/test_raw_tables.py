@@ -10,8 +10,9 @@ from sklearn.linear_model import LogisticRegression as PeerLogisticRegression
 from sklearn.svm import SVC
 
 from rpdask import LogisticRegression, SamplingSVC
+from rpdask.solvers.linear.feature_statistics import FeatureStatistics
 from rpdask.solvers.linear.losses import Logistic, Softmax
-from rpdask.solvers.linear.preconditioner import FeatureStatistics, for_sparse_rows
+from rpdask.solvers.linear.preconditioner import for_sparse_rows
 from rpdask.solvers.linear.schedule import Schedule
 from rpdask.solvers.linear.working_set import smooth_newton, solve
 from tests.samples import svm_objective
