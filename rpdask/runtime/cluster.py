@@ -22,6 +22,7 @@ from dask.utils import parse_bytes, parse_timedelta
 
 from rpdask.errors import InputError, check_count, check_keys, check_seconds, extra
 from rpdask.runtime import progress
+from rpdask.runtime.resources import reuse_freed_blocks
 from rpdask.runtime.spill import scratch_folder
 from rpdask.runtime.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 from rpdask.store.disk import locked_folder
@@ -85,6 +86,8 @@ class Cluster:
                 if not self.workers or find_spec("bokeh"):
                     progress.note(f"Dashboard: {client.dashboard_link}")
                 ready_workers(client)
+                if self.workers:
+                    _tune_allocators(client)
             yield
 
     def _start(self, stack: ExitStack) -> "Client":
@@ -125,6 +128,16 @@ class Cluster:
                 f"No scheduler answers at {self.scheduler or self.scheduler_file} ({error}). Check that it is "
                 "running, and any TLS settings."
             ) from error
+
+
+def _tune_allocators(client: "Client") -> None:
+    """Do so also on workers that start later."""
+    from distributed import WorkerPlugin
+
+    class ReuseFreedBlocks(WorkerPlugin):
+        setup = staticmethod(reuse_freed_blocks)
+
+    client.register_plugin(ReuseFreedBlocks())
 
 
 def _check_slurm(settings: dict[str, Any], n_jobs: int | None) -> None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import os
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -141,13 +140,12 @@ _MILLISECONDS_BETWEEN_CHECKS = 100  # and checks this often.
 
 
 def reuse_freed_blocks(worker: Any) -> None:
-    """Tune a worker's allocator, unless its user has. While memory is tight, all freed blocks are handed back."""
+    """Tune the allocator of a worker that we started. While memory is tight, all freed blocks are handed back."""
     from tornado.ioloop import PeriodicCallback
 
     limit = worker.memory_manager.memory_limit or math.inf
     is_roomy = limit / worker.state.nthreads >= _LEAST_MEMORY
-    is_tuned = "MALLOC_MMAP_THRESHOLD_" in os.environ or __name__ in worker.periodic_callbacks
-    if platform.libc_ver()[0] != "glibc" or is_tuned or not is_roomy:
+    if platform.libc_ver()[0] != "glibc" or not is_roomy:
         return
     library = ctypes.CDLL(None)
     library.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from rpdask import __version__
 from rpdask.errors import InputError
 from rpdask.runtime import progress
-from rpdask.runtime.resources import reuse_freed_blocks, scheduler_timeout, worker_timeout
+from rpdask.runtime.resources import scheduler_timeout, worker_timeout
 from rpdask.store.paths import Location, matches, new_staging_name
 
 ANY_PORT = "127.0.0.1:0"
@@ -95,13 +95,8 @@ def ready_workers(client: Any) -> dict[str, int]:
                 has = f"has rpdask {version}" if isinstance(version, str) else f"cannot import rpdask ({version})"
                 raise InputError(f"The worker {address} {has}. Install rpdask {__version__} there, as here.")
             _checked[client].add(address)
-        run_on(client, new, _prepare, os.getpid())
+        run_on(client, new, _ignore_interrupts_of, os.getpid())
     return workers
-
-
-def _prepare(driver: int, dask_worker: Any) -> None:
-    _ignore_interrupts_of(driver)
-    reuse_freed_blocks(dask_worker)
 
 
 def _ignore_interrupts_of(driver: int) -> None:

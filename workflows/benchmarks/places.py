@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from rpdask import Dataset, ingest
+from rpdask.runtime.resources import reuse_freed_blocks
 from workflows.benchmarks.timing import best_time, report
 
 ROOMY = "10GB"  # a worker then keeps the rows of any benchmark in memory
@@ -20,11 +21,12 @@ ROOMY = "10GB"  # a worker then keeps the rows of any benchmark in memory
 
 @contextmanager
 def workers(count: int, memory_limit: str = "1GB") -> Iterator[Client]:
-    """Start workers of one thread each."""
+    """Start workers of one thread each, with the allocator that the command gives its own."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     settings = {"n_workers": count, "threads_per_worker": 1, "memory_limit": memory_limit, "silence_logs": 50}
     quiet = dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"})
     with quiet, LocalCluster(**settings, **loopback) as cluster, Client(cluster) as client:
+        client.run(lambda dask_worker: reuse_freed_blocks(dask_worker))
         yield client
 
 
