@@ -11,7 +11,7 @@ from rpdask.engine.partitions import Block, Partition
 from rpdask.engine.transfers import Parcel
 from rpdask.native.jit import Array
 from rpdask.native.matrices import size_of
-from rpdask.native.random import bits
+from rpdask.native.random import bits, distinct
 from rpdask.runtime.spill import Spilled
 
 RowState = dict[str, Array]
@@ -177,7 +177,8 @@ def _store(loaded: _Loaded, policy: BufferPolicy, active_rows: Callable[[RowStat
 
 def _interleaved(streams: list[Iterator[_Loaded]], buffer_bytes: float, key: np.uint64) -> Iterator[_Loaded]:
     """Draw at random from a few partitions at a time. In step, a first block would never meet another's second."""
-    waiting = streams[::-1]
+    # In one order for every pass, the same rows would always have the last word, and the weights would oscillate.
+    waiting = [streams[number] for number in distinct(key, len(streams), len(streams))]
     block_bytes: dict[Iterator[_Loaded], int] = {}
     draws = count()
     while waiting or block_bytes:

@@ -49,6 +49,14 @@ def test_first_blocks_of_partitions_share_buffers_with_second_blocks_of_others()
     assert sum(len({block for _, block in order[first : first + 4]}) == 2 for first in range(0, 80, 4)) > 10
 
 
+def test_each_pass_takes_the_partitions_in_another_order():
+    def last_of(key):
+        streams = [iter([buffers._Loaded(partition, None, 1)]) for partition in range(40)]
+        return [loaded.block for loaded in buffers._interleaved(streams, 2, np.uint64(key))][-1]
+
+    assert len({last_of(key) for key in range(20)}) > 10
+
+
 class Accumulate(ShardPass):
     """It adds each row's first value to the row's state, and an entry to each block's cache."""
 
