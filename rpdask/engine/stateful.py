@@ -69,7 +69,7 @@ _PARTITIONS_PER_SHARD = 6  # at least, to exchange rows: four that stay, and one
 _FEWEST_PARTITIONS_PER_SHARD = 2  # with one, there would be nothing to exchange
 _GROUPS_PER_SHARD = 16  # enough to even out the shards' loads, and to fill the room with some of them
 _GROUP_BYTES = 32 * 2**20  # of state, which is handed over in one piece
-_TASK_STATE_BYTES = 128 * 2**20  # of a task's groups, since what is handed over for them is in memory at once
+_TASK_STATE_BYTES = 128 * 2**20  # of a task's groups, whose labels and handovers are in memory at once
 _GROUPS_PER_TASK = 64  # so that a long pass shows progress
 _COMPUTED_PARTITIONS_PER_TASK = 2  # a task holds all the chunks of a Dask array that it was given
 _STATE_SHARE = 1 / 32  # of the memory. More state lies on disk, since Dask would let it fill most before spilling any.
@@ -324,7 +324,7 @@ class Shards:
         if needs_balancing or some_can_stay:
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
         self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
-        if self._exchange and spills_state and not self._shared_memory:
+        if self._exchange and spills_state:
             largest = state_bytes * max(len(group.partitions) for group in self._groups)
             self._groups_per_task = min(self._groups_per_task, ceil(_TASK_STATE_BYTES / largest))
         self._n_resident_groups = self._count_resident_groups(resident_bytes)
