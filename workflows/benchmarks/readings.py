@@ -37,7 +37,7 @@ _CASES = [
     _Case("embeddings", 700_000, is_sorted=True),
     _Case("embeddings", 1_700_000),
     _Case("images", 950_000),
-    _Case("clicks", 6_000_000, limits=(1500 * 10**6, 3000 * 10**6), C=0.1),  # its model alone takes 500 MB
+    _Case("clicks", 6_000_000, limits=(1500 * 10**6, 3000 * 10**6), C=0.1),  # its model alone takes 300 MB
     _Case("narrow_clicks", 11_000_000, C=0.1),
     _Case("narrow_clicks", 27_000_000, C=0.1),
 ]
