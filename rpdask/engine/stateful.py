@@ -1,7 +1,7 @@
 """Passes with row state, such as multipliers. Each thread goes through its *shard* of the rows in turn.
 
 The state stays on the workers. It has no history from which a scheduler could rebuild it, so a lost worker's share
-starts empty again, and the pass raises `Lost`.
+starts from a copy or empty, and the pass raises `Lost`.
 
 Shards that descend on their own rows would each approach their own optimum, so they can *exchange* rows. Within one
 process, all are assigned anew in every pass. Between workers only a third are. Two shards both hold those, with their

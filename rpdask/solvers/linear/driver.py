@@ -105,7 +105,7 @@ class LinearDriver:
         state = self.state
         if state.admm and state.problem.loss.shrinks and state.admm.n_rounds >= _ROUNDS_PER_BACKUP:
             self._interrupted = state.admm
-        self._was_lost = bool(state.class_sums.any() or state.admm or state.last_sent)
+        self._was_lost |= bool(state.class_sums.any() or state.admm or state.last_sent)
         try:
             self._take_snapshot()
         except Lost:
