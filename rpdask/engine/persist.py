@@ -17,7 +17,16 @@ from rpdask.engine.rows import Rows
 from rpdask.engine.sources import Chunked, InMemory, RowSource
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import BLOCK_BYTES, is_block, stack_rows
-from rpdask.runtime.graph import TaskGraph, call, in_equal_runs, literal, on_one_host, on_threads, thread_workers
+from rpdask.runtime.graph import (
+    TaskGraph,
+    call,
+    discard,
+    in_equal_runs,
+    literal,
+    on_one_host,
+    on_threads,
+    thread_workers,
+)
 from rpdask.runtime.memory import (
     memory_before_spilling,
     sample_memory,
@@ -163,7 +172,7 @@ def _in_parts(data: Rows, folder: Path | None) -> Rows:
     tasks = TaskGraph(_name(data))
     jobs = [(node, folder and folder / f"{number}.npy") for number, node in enumerate(partitioning.nodes(tasks))]
     parts = tasks.map(_mapped_or_saved, jobs, in_equal_runs(len(jobs)) if data.features.folder else None)
-    checks = [tasks.add("check", _nothing, part) for part in parts]  # only a fault comes back
+    checks = [tasks.add("check", discard, part) for part in parts]  # only a fault comes back
     _, held = tasks.run(checks, persist=parts)
     grid = [[call(np.load, part) if folder else part] for part in held]
     column = Chunked([stop - start for start, stop in partitioning.partitions], grid, {})
@@ -188,10 +197,6 @@ def _mapped_or_saved(partition: Partition, file: Path | None) -> Any:
         return mapped(partition)
     np.save(file, mapped(partition))
     return file
-
-
-def _nothing(_: Any) -> None:
-    return None
 
 
 def max_rows_to_copy(data: Rows) -> int:

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rpdask.engine.transfers import Parcel, handed_on, listed, merged_across, opened
+from rpdask.engine.transfers import PackedArray, Parcel, PerWorker, handed_on, listed, merged_across, opened, unpacked
 from rpdask.native.jit import Array
 from rpdask.runtime.graph import (
     NEVER_STOLEN,
@@ -31,7 +31,7 @@ from rpdask.runtime.graph import (
 from rpdask.runtime.workers import Lost
 
 State = TypeVar("State")
-Taking = Callable[[Any, "Sums"], Any]
+TakeSums = Callable[[Any, "Sums"], Any]
 """What a range does with its state and its part of the sums."""
 
 _WEIGHTS_OF_A_RANGE = 2**17  # at least. Sending fewer to the driver takes less time than the tasks of a range.
@@ -56,50 +56,37 @@ def merge_sums(merge_totals: Callable[[Any, Any], Any], a: Sums, b: Sums) -> Sum
 
 
 @dataclass
-class Joined:
-    """What ``function`` gives for each range, put together where it is needed."""
+class Joined(PerWorker):
+    """The array that ``function`` gives for each range, put together where it is needed."""
 
     ranges: "Ranges[Any]"
     function: Callable[[Any], Any]
-    join: Callable[[list[Any]], Any] = np.concatenate
-    is_constant: bool = False
-    """If so, each worker gets it only once."""
+    pack: Callable[[Any], Any] = PackedArray
+    join: Callable[[list[Any]], Any] = unpacked
+    """It gets what ``pack`` made of each range's."""
     _copies: dict[Worker, Held] = field(default_factory=dict)
-    _values: dict[Worker, Held] = field(default_factory=dict)
+    """Each worker's list of the parcels."""
 
     def on(self, tasks: TaskGraph, workers: Sequence[Worker]) -> dict[Worker, Node]:
         if workers == [None]:
             return {None: self.for_one_task(tasks)}
-        if self.is_constant and self._copies.keys() >= set(workers):
-            parcels = {worker: copy.node for worker, copy in self._copies.items()}
-        else:
-            parcels = handed_on(tasks, self.ranges.parcels(tasks, self.function), workers)
-            self._copies = {worker: tasks.hold(node) for worker, node in parcels.items()}
-            self.repack()
-        if not self.is_constant:
-            return {worker: call(_join, self.join, node) for worker, node in parcels.items()}
-        if self._values:
-            return {worker: value.node for worker, value in self._values.items()}
-        values = {
-            worker: tasks.add(NEVER_STOLEN, _join, self.join, node, worker=worker) for worker, node in parcels.items()
-        }
-        self._values = {worker: tasks.hold(node) for worker, node in values.items()}
-        return values
+        return {worker: call(self.join, node) for worker, node in self._send(tasks, workers).items()}
 
-    def repack(self) -> None:
-        """Let the workers keep only a constant's parcels, until it is next needed."""
-        self._values = {}
+    def _send(self, tasks: TaskGraph, workers: Sequence[Worker]) -> dict[Worker, Node]:
+        parcels = handed_on(tasks, self.ranges.parcels(tasks, self.function, self.pack), workers)
+        self._copies = {worker: tasks.hold(node) for worker, node in parcels.items()}
+        return parcels
 
     def for_one_task(self, tasks: TaskGraph) -> Node:
         if not self.ranges.are_on_workers:
             return literal(self.function(self.ranges.here))
-        return call(_join, self.join, call(listed, *self.ranges.parcels(tasks, self.function)))
+        return call(self.join, call(listed, *self.ranges.parcels(tasks, self.function, self.pack)))
 
     def fetch(self) -> Any:
         if not self.ranges.are_on_workers:
             return self.function(self.ranges.here)
         tasks = TaskGraph("weights")
-        return _join(self.join, tasks.compute(self.ranges.parcels(tasks, self.function)))
+        return self.join(tasks.compute(self.ranges.parcels(tasks, self.function, self.pack)))
 
     def rescued(self) -> Any:
         """Return it as a pass last got it, from any worker that is left; or else None."""
@@ -107,13 +94,32 @@ class Joined:
             if copy.node and is_held(copy.node):
                 with suppress(Lost):
                     tasks = TaskGraph("weights")
-                    return _join(self.join, *tasks.compute([tasks.add(NEVER_STOLEN, list, copy.node)]))
+                    return self.join(*tasks.compute([tasks.add(NEVER_STOLEN, list, copy.node)]))
         return None
 
 
-def _join(join: Callable[[list[Any]], Any], parcels: Sequence[Parcel]) -> Any:
-    parts = [parcel.open() for parcel in parcels]
-    return join(parts) if len(parts) > 1 else parts[0]
+@dataclass
+class JoinedOnce(Joined):
+    """The same for a constant, which each worker gets only once."""
+
+    _values: dict[Worker, Held] = field(default_factory=dict)
+
+    def on(self, tasks: TaskGraph, workers: Sequence[Worker]) -> dict[Worker, Node]:
+        if workers == [None]:
+            return super().on(tasks, workers)
+        if not self._copies.keys() >= set(workers):
+            parcels = self._send(tasks, workers)
+        elif self._values:
+            return {worker: value.node for worker, value in self._values.items()}
+        else:
+            parcels = {worker: copy.node for worker, copy in self._copies.items()}
+        values = {worker: tasks.add(NEVER_STOLEN, self.join, node, worker=worker) for worker, node in parcels.items()}
+        self._values = {worker: tasks.hold(node) for worker, node in values.items()}
+        return values
+
+    def keep_only_parcels(self) -> None:
+        """Free the workers' memory, until it is next needed."""
+        self._values = {}
 
 
 class _Outcome(NamedTuple):
@@ -164,7 +170,7 @@ class Ranges(Generic[State]):
         return self._run(TaskGraph("weights"), function, own)
 
     def receive(
-        self, tasks: TaskGraph, merge: Callable[[Sums, Sums], Sums], sums: Mapping[Worker, Node], take: Taking
+        self, tasks: TaskGraph, merge: Callable[[Sums, Sums], Sums], sums: Mapping[Worker, Node], take: TakeSums
     ) -> tuple[Any, list[Any]]:
         """Run a graph in which workers make `Sums`. Return their totals, and what ``take`` gives for each range."""
         if not self._owners:
@@ -183,12 +189,12 @@ class Ranges(Generic[State]):
         totals, results = zip(*self._run(tasks, _take_pieces, arguments), strict=True)
         return totals[0], list(results)
 
-    def parcels(self, tasks: TaskGraph, function: Callable[[State], Any]) -> list[Node]:
-        """Return what ``function`` gives for each range, which it must not change."""
+    def parcels(self, tasks: TaskGraph, function: Callable[[State], Any], pack: Callable[[Any], Any]) -> list[Node]:
+        """Return what ``function`` gives for each range, packed. It must not change the range."""
         if not self._owners:
-            return [tasks.share(Parcel(function(self.here)))]
+            return [tasks.share(pack(function(self.here)))]
         placed = zip(self._outcomes, self._owners, strict=True)
-        return [tasks.add(NEVER_STOLEN, _parcel_of, function, last, worker=owner) for last, owner in placed]
+        return [tasks.add(NEVER_STOLEN, _parcel_of, function, pack, last, worker=owner) for last, owner in placed]
 
     def drop_history(self) -> None:
         self._outcomes = without_history(self._outcomes)
@@ -218,8 +224,8 @@ def _operate(function: Callable[..., Any], last: _Outcome, *arguments: Any) -> _
     return _Outcome(last.state, function(last.state, *arguments))
 
 
-def _parcel_of(function: Callable[[Any], Any], last: _Outcome) -> Parcel:
-    return Parcel(function(last.state))
+def _parcel_of(function: Callable[[Any], Any], pack: Callable[[Any], Any], last: _Outcome) -> Any:
+    return pack(function(last.state))
 
 
 def _piece_of(sums: Sums, bounds: slice, is_sent: bool) -> Sums | Parcel:
@@ -227,7 +233,7 @@ def _piece_of(sums: Sums, bounds: slice, is_sent: bool) -> Sums | Parcel:
     return Parcel(piece) if is_sent else piece
 
 
-def _take_pieces(state: Any, take: Taking, merge: Callable[[Sums, Sums], Sums], *pieces: Any) -> tuple[Any, Any]:
+def _take_pieces(state: Any, take: TakeSums, merge: Callable[[Sums, Sums], Sums], *pieces: Any) -> tuple[Any, Any]:
     """All ranges merge in one order, so that they have the same totals."""
     merged = reduce(merge, map(opened, pieces))
     return merged.totals, take(state, merged)

@@ -39,7 +39,7 @@ class Reduction(Generic[Summary]):
         tasks = TaskGraph(self.name)
         partitions, job = partitioning.nodes_beside(tasks, (self, shared))
         fan_in = _FAN_IN_OF_LARGE if self.summary_bytes > _LARGE_SUMMARY else FAN_IN
-        workers = self._choose_workers(partitioning, fan_in)
+        workers = self._choose_workers(partitioning)
         summaries = tasks.map(_summarise_partition, [(partition, job) for partition in partitions], workers)
         if workers:
             root = merged_in_place(tasks, self.merge, summaries, workers, fan_in)
@@ -50,7 +50,7 @@ class Reduction(Generic[Summary]):
             beside.parts = parts
         return opened(result)
 
-    def _choose_workers(self, partitioning: Partitioning, fan_in: int) -> list[Worker] | None:
+    def _choose_workers(self, partitioning: Partitioning) -> list[Worker] | None:
         """Assign the partitions so that few summaries and no rows travel, or leave it to Dask. Idle workers may steal.
 
         Dask hands out tasks one ahead, so of a few tasks a worker could get two more than another.
@@ -64,10 +64,7 @@ class Reduction(Generic[Summary]):
         threads = n_threads()
         if self.summary_bytes <= _WORTH_PLACING and not threads < count <= _MOST_ASSIGNED * threads:
             return None
-        subtree = 1
-        while subtree * fan_in * _MOST_ASSIGNED * threads <= count:
-            subtree *= fan_in
-        return in_equal_runs(count, subtree)
+        return in_equal_runs(count)
 
 
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -36,10 +36,10 @@ from rpdask.engine.buffers import (
 from rpdask.engine.group_states import GroupStates
 from rpdask.engine.partitions import Partition, Partitioning
 from rpdask.engine.persist import Storage, most_row_bytes, room, room_beside, storage_for_shards
-from rpdask.engine.ranges import Joined, Ranges, Sums, Taking, merge_sums
+from rpdask.engine.ranges import Joined, Ranges, Sums, TakeSums, merge_sums
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.engine.transfers import merged_across, opened
+from rpdask.engine.transfers import PerWorker, merged_across, opened
 from rpdask.errors import InputError
 from rpdask.native.jit import Array
 from rpdask.native.matrices import BLOCK_BYTES
@@ -52,6 +52,7 @@ from rpdask.runtime.graph import (
     is_held,
     literal,
     on_threads,
+    run_numbers,
     thread_workers,
 )
 from rpdask.runtime.memory import task_memory
@@ -153,17 +154,19 @@ class PartitionGroup(NamedTuple):
     """Between workers: its shard in even and in odd turns."""
 
 
-def group_partitions(
-    n_partitions: int, n_shards: int, group_size: int, exchange: bool, seed: int
-) -> list[PartitionGroup]:
-    """Spread neighbouring partitions over the shards, so that each sees every part of sorted rows."""
-    shifts = [0, 1, 0, 0, max(1, isqrt(n_shards)), 0] if exchange else [0]
+def spread_partitions(n_partitions: int, n_shards: int, seed: int) -> list[tuple[int, int]]:
+    """Return each one's two shards. Neighbours get different ones, so that each shard sees all parts of sorted rows."""
+    shifts = cycle([0, 1, 0, 0, max(1, isqrt(n_shards)), 0])
+    shards = []
+    for turn, shift in zip(range(ceil(n_partitions / n_shards)), shifts, strict=False):
+        shards += [(shard, (shard + shift) % n_shards) for shard in _permutation(n_shards, seed, "shards", turn)]
+    return shards[:n_partitions]
+
+
+def group_partitions(shards_of_partitions: Sequence[tuple[int, int]], group_size: int) -> list[PartitionGroup]:
     by_shards: dict[tuple[int, int], list[int]] = {}
-    for turn, first in enumerate(range(0, n_partitions, n_shards)):
-        shift = shifts[turn % len(shifts)]
-        order = _permutation(n_shards, seed, "shards", turn)[: n_partitions - first]
-        for partition, shard in enumerate(order, first):
-            by_shards.setdefault((shard, (shard + shift) % n_shards), []).append(partition)
+    for partition, shards in enumerate(shards_of_partitions):
+        by_shards.setdefault(shards, []).append(partition)
     groups = []
     for shards, partitions in by_shards.items():
         n_groups = ceil(len(partitions) / group_size)
@@ -222,20 +225,20 @@ class Shards:
         self._plan(thread_workers())
 
     def run(self, job: ShardPass[Any], merge: Callable[[Any, Any], Any], *shared: Any) -> Any:
-        """Return the shards' merged results. Each begins with ``shared``, which are nodes or `Joined`."""
+        """Return the shards' merged results. Each begins with ``shared``, which are nodes or `PerWorker`."""
         with self._pass(job) as tasks:
             results = _by_worker(tasks, merge, self._add_pass(tasks, job, shared))
             return opened(*tasks.compute([merged_across(tasks, merge, results)[1]]))
 
     def sum(
-        self, job: ShardPass[Any], merge_totals: Callable[[Any, Any], Any], take: Taking, *shared: Any
+        self, job: ShardPass[Any], merge_totals: Callable[[Any, Any], Any], take: TakeSums, *shared: Any
     ) -> tuple[Any, list[Any]]:
         """The same for a pass that gives `Sums`, which the ranges ``take``. Return as `Ranges.receive` does."""
         with self._pass(job) as tasks:
             return self._deliver(tasks, merge_totals, self._add_pass(tasks, job, shared), take)
 
     def gather(
-        self, job: GatherPass, n_bytes: float, solvers: dict[Any, tuple[Solver, Joined]], take: Taking
+        self, job: GatherPass, n_bytes: float, solvers: dict[Any, tuple[Solver, Joined]], take: TakeSums
     ) -> tuple[dict[Any, Any], list[Node]]:
         """Bring about ``n_bytes`` of rows from all shards together, in one task for each of ``solvers``.
 
@@ -323,7 +326,7 @@ class Shards:
         needs_balancing = self._shared_memory and (on_threads() or self.count > 1)
         if needs_balancing or some_can_stay:
             group_size = min(group_size, n_partitions / (_GROUPS_PER_SHARD * self.count))
-        self._groups = group_partitions(n_partitions, self.count, max(1, int(group_size)), self._exchange, self.seed)
+        self._groups = group_partitions(self._shards_of_partitions(), max(1, int(group_size)))
         if self._exchange and spills_state:
             largest = state_bytes * max(len(group.partitions) for group in self._groups)
             self._groups_per_task = min(self._groups_per_task, ceil(_TASK_STATE_BYTES / largest))
@@ -331,6 +334,13 @@ class Shards:
 
         self._sources: dict[tuple[int, Worker], Node] = {}
         self.forget()
+
+    def _shards_of_partitions(self) -> list[tuple[int, int]]:
+        n_partitions = len(self._partitioning.partitions)
+        if self._exchange:
+            return spread_partitions(n_partitions, self.count, self.seed)
+        shards = sorted(range(self.count), key=lambda shard: str(self._workers[shard]))
+        return [(shards[run],) * 2 for run in run_numbers(n_partitions, self.count)]  # where persisted rows lie
 
     def _count_resident_groups(self, most_bytes: float) -> int:
         bounds = self._partitioning.partitions
@@ -370,7 +380,7 @@ class Shards:
         self._states.commit()
 
     def _deliver(
-        self, tasks: TaskGraph, merge_totals: Callable[[Any, Any], Any], sums: list[_Placed], take: Taking
+        self, tasks: TaskGraph, merge_totals: Callable[[Any, Any], Any], sums: list[_Placed], take: TakeSums
     ) -> tuple[Any, list[Any]]:
         assert self.ranges
         merge = partial(merge_sums, merge_totals)
@@ -388,11 +398,11 @@ class Shards:
         assignment = assign_groups(self._groups, self.count, self._shared_memory, turn, self.seed)
         sources = {} if isinstance(job, SamplePass) else self._source_nodes(tasks, assignment, job)
         policy = self._policy._replace(spills_state=False, copied_share=0.0) if job.has_samples else self._policy
-        order = transfers.shared(tasks, _Order(job, policy, stream(self.seed, "buffers", epoch)), is_fleeting=True)
+        order = transfers.shared(tasks, _Order(job, policy, stream(self.seed, "buffers", epoch)), may_be_lost=True)
         results: dict[int, Node] = {}
         workers = list(dict.fromkeys(self._workers))
         shared = [
-            each.on(tasks, workers) if isinstance(each, Joined) else dict.fromkeys(workers, each) for each in shared
+            each.on(tasks, workers) if isinstance(each, PerWorker) else dict.fromkeys(workers, each) for each in shared
         ]
         self._states.begin_pass(self._workers, epoch, job.all_rows)
         for shard, groups in enumerate(assignment):

@@ -1,9 +1,12 @@
 """Values between workers: packed into few bytes, and merged or handed on in trees, so that no link carries many."""
 
 import pickle
+import threading
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +19,8 @@ from rpdask.runtime.graph import (
     Worker,
     active_client,
     call,
+    discard,
+    fold_in_a_tree,
     literal,
     send,
     thread_workers,
@@ -24,6 +29,7 @@ from rpdask.store.chunks import codecs
 
 _LEAST_PACKED_BYTES = 2**16  # a smaller array takes a slow link less time than a task takes the scheduler
 _ITEMS_AT_ONCE = 2**19  # which stay in the cache between the steps of packing
+_COMPRESSED_AT_ONCE = 2**17  # bytes of a long array. The default takes a third longer, and more maps fresh memory.
 _WORD_SIZES = 1, 2, 4, 8
 _LEAST_HANDED_ON = 2**20  # bytes, which are worth a graph of their own
 _BRANCHES = 2  # of the tree that hands a value on
@@ -36,51 +42,87 @@ class _PackedItems(NamedTuple):
     values: bytes
 
 
-class _PackedArray:
-    def __init__(self, buffer: pickle.PickleBuffer) -> None:
-        item_bytes = memoryview(buffer).itemsize
-        self.dtype = np.dtype(f"u{item_bytes if item_bytes in _WORD_SIZES else 1}")
-        items = np.frombuffer(buffer.raw(), self.dtype)
-        self.size = len(items)
-        self.runs = []
-        room = np.empty(min(self.size, _ITEMS_AT_ONCE) + 1, self.dtype)
-        for first in range(0, self.size, _ITEMS_AT_ONCE):
-            run = items[first : first + _ITEMS_AT_ONCE].view()
-            run.flags.writeable = False  # so that one compiled version serves all
-            values = room[: _keep_nonzero(run, room)]
-            self.runs.append(_PackedItems(_compress(np.packbits(run != 0)), _compress(values)))
+class _Room(threading.local):
+    """Dask's workers hand freed memory back at once, and mapping it anew would take as long as the packing."""
 
-    def unpacked(self) -> Array:
-        items = np.empty(self.size, self.dtype)
-        room = np.empty(min(self.size, _ITEMS_AT_ONCE) + 1, self.dtype)
-        for number, (bitmap, values) in enumerate(self.runs):
-            run = items[number * _ITEMS_AT_ONCE :][:_ITEMS_AT_ONCE]
+    def __init__(self) -> None:
+        self.words = np.empty(_ITEMS_AT_ONCE + 1, np.uint64)
+
+
+_room = _Room()
+
+
+class PackedArray:
+    """An array of numbers on its way to another process. Nothing is lost."""
+
+    def __init__(self, array: Array) -> None:
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.nbytes = array.nbytes
+        self._runs = []
+        for run in _runs_of_words(np.ascontiguousarray(array)):
+            run.flags.writeable = False  # so that one compiled version serves all
+            room = _room.words.view(run.dtype)
+            bitmap = np.empty(ceil(len(run) / 8), np.uint8)
+            values = room[: _keep_nonzero(run, bitmap, room)]
+            self._runs.append(_PackedItems(_compress(bitmap), _compress(values)))
+
+    def unpack(self, out: Array) -> None:
+        for run, (bitmap, values) in zip(_runs_of_words(out), self._runs, strict=True):
+            room = _room.words.view(run.dtype)
             if values:
                 codecs().blosc.decompress(values, room)
-            _spread_nonzero(room, np.unpackbits(np.frombuffer(codecs().blosc.decompress(bitmap), np.uint8)), run)
-        return items.view(np.uint8)
+            _spread_nonzero(room, np.frombuffer(codecs().blosc.decompress(bitmap), np.uint8), run)
+
+    def __sizeof__(self) -> int:
+        return sum(len(part) for run in self._runs for part in run)
+
+
+def unpacked(parts: Sequence[PackedArray]) -> Array:
+    """Return them as one array, one below the other."""
+    heights = [part.shape[0] for part in parts]
+    array = np.empty((sum(heights), *parts[0].shape[1:]), parts[0].dtype)
+    for part, lines in zip(parts, np.split(array, np.cumsum(heights[:-1], dtype=int)), strict=True):
+        part.unpack(lines)
+    return array
+
+
+def _runs_of_words(array: Array) -> list[Array]:
+    words = array.reshape(-1).view(f"u{array.itemsize}")
+    return [words[first : first + _ITEMS_AT_ONCE] for first in range(0, len(words), _ITEMS_AT_ONCE)]
 
 
 def _compress(values: Array) -> bytes:
     blosc = codecs().blosc
-    return blosc.compress(values, b"zstd", 1, blosc.SHUFFLE) if len(values) else b""
+    block_bytes = _COMPRESSED_AT_ONCE if values.nbytes > 2 * _COMPRESSED_AT_ONCE else 0
+    return blosc.compress(values, b"zstd", 1, blosc.SHUFFLE, block_bytes) if len(values) else b""
 
 
 @row_by_row
-def _keep_nonzero(items: Array, out: Array) -> int:
+def _keep_nonzero(items: Array, bitmap: Array, out: Array) -> int:
+    """Its loops have no branch on the items, since none could be predicted."""
     count = np.uint64(0)
-    for item in items:  # with no branch, since none could be predicted
-        out[count] = item
-        count += np.uint64(item != 0)
+    for byte in range(len(bitmap)):
+        bits = np.uint64(0)
+        for bit in range(8):
+            item = items[np.uint64(8 * byte + bit)] if 8 * byte + bit < len(items) else items.dtype.type(0)
+            out[count] = item
+            count += np.uint64(item != 0)
+            bits |= np.uint64(item != 0) << np.uint64(bit)
+        bitmap[byte] = bits
     return int(count)
 
 
 @row_by_row
-def _spread_nonzero(values: Array, is_nonzero: Array, out: Array) -> None:
+def _spread_nonzero(values: Array, bitmap: Array, out: Array) -> None:
     count = np.uint64(0)
-    for j in range(len(out)):
-        out[j] = values[count] * is_nonzero[j]
-        count += np.uint64(is_nonzero[j])
+    for byte in range(len(bitmap)):
+        bits = np.uint64(bitmap[byte])
+        for bit in range(8):
+            is_nonzero = bits >> np.uint64(bit) & np.uint64(1)
+            if 8 * byte + bit < len(out):
+                out[np.uint64(8 * byte + bit)] = values[count] * is_nonzero
+            count += is_nonzero
 
 
 class Parcel:
@@ -89,20 +131,26 @@ class Parcel:
     def __init__(self, value: Any) -> None:
         import cloudpickle
 
-        self._arrays: list[_PackedArray] = []
+        self._arrays: list[PackedArray] = []
         self._rest = cloudpickle.dumps(value, protocol=5, buffer_callback=self._stays_unpacked)
 
     def _stays_unpacked(self, buffer: pickle.PickleBuffer) -> bool:
         is_small = memoryview(buffer).nbytes < _LEAST_PACKED_BYTES
         if not is_small:
-            self._arrays.append(_PackedArray(buffer))
+            item_bytes = memoryview(buffer).itemsize
+            words = np.frombuffer(buffer.raw(), f"u{item_bytes if item_bytes in _WORD_SIZES else 1}")
+            self._arrays.append(PackedArray(words))
         return is_small
 
     def open(self) -> Any:
-        return pickle.loads(self._rest, buffers=[array.unpacked() for array in self._arrays])
+        return pickle.loads(self._rest, buffers=[unpacked([array]).view(np.uint8) for array in self._arrays])
+
+    @property
+    def unpacked_bytes(self) -> int:
+        return len(self._rest) + sum(array.nbytes for array in self._arrays)
 
     def __sizeof__(self) -> int:
-        return len(self._rest) + sum(len(part) for array in self._arrays for run in array.runs for part in run)
+        return len(self._rest) + sum(array.__sizeof__() for array in self._arrays)
 
 
 def opened(value: Any) -> Any:
@@ -124,53 +172,58 @@ class _OpenedOnce:
         return _OpenedOnce, (self.parcel,)
 
     def __sizeof__(self) -> int:
-        return self.parcel.__sizeof__()
+        """Dask asks before it is opened."""
+        return self.parcel.__sizeof__() + self.parcel.unpacked_bytes
 
 
-def shared(tasks: TaskGraph, value: Any, is_fleeting: bool = False) -> Node:
+class PerWorker(ABC):
+    """A value that a pass needs on each of its workers, and which knows how to get there."""
+
+    @abstractmethod
+    def on(self, tasks: TaskGraph, workers: Sequence[Worker]) -> dict[Worker, Node]: ...
+
+
+def shared(tasks: TaskGraph, value: Any, may_be_lost: bool = False) -> Node:
     """Return a node for a value that tasks on any worker may need. The workers hand a large one on to each other.
 
-    No scheduler keeps one that ``is_fleeting``, so what is made from it can be `Lost`.
+    If it ``may_be_lost``, no scheduler keeps it, so what is made from it can be `Lost`.
     """
     if not active_client():
-        return literal(value) if is_fleeting else tasks.share(value)
+        return literal(value) if may_be_lost else tasks.share(value)
     parcel = _OpenedOnce(Parcel(value))
-    is_large = parcel.__sizeof__() > _LEAST_HANDED_ON
+    is_large = parcel.parcel.__sizeof__() > _LEAST_HANDED_ON
     spreading = TaskGraph("share") if is_large else tasks
-    node = send(parcel) if is_fleeting else spreading.share(parcel)
+    node = send(parcel) if may_be_lost else spreading.share(parcel)
     if is_large:
         arrivals: list[Node] = []
-        for number, worker in enumerate(dict.fromkeys(thread_workers())):
-            earlier = [arrivals[(number - 1) // _BRANCHES]] if number else []
-            arrivals.append(spreading.add(NEVER_STOLEN, _nothing, node, *earlier, worker=worker))
-        _, held = spreading.run(arrivals, persist=[] if is_fleeting else [node])
-        node = node if is_fleeting else held[0]
+        for worker in dict.fromkeys(thread_workers()):
+            arrivals.append(spreading.add(NEVER_STOLEN, discard, node, *_next_sender(arrivals, 1), worker=worker))
+        _, held = spreading.run(arrivals, persist=[] if may_be_lost else [node])
+        node = node if may_be_lost else held[0]
     return call(getattr, node, "value")
 
 
-def _nothing(*_: Any) -> None:
-    return None
+def _next_sender(copies: list[Node], n_first: int) -> list[Node]:
+    """Return the copy from which the next is made, or none for the first few."""
+    return [copies[(len(copies) - n_first) // _BRANCHES]] if len(copies) >= n_first else []
 
 
 def merged_in_place(
     tasks: TaskGraph, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], workers: Sequence[Worker], fan_in: int
 ) -> Node:
     """As `TaskGraph.tree`, for results on these workers. Each merge is where most of its terms are."""
-    placed = list(zip(nodes, workers, strict=True))
     n_merges = Counter[Worker]()
-    while len(placed) > 1:
-        groups = [placed[first : first + fan_in] for first in range(0, len(placed), fan_in)]
-        placed = []
-        for group in groups:
-            n_terms = Counter(worker for _, worker in group)
-            host = max(n_terms, key=lambda worker: (n_terms[worker], -n_merges[worker]))
-            n_merges[host] += len(n_terms) > 1
-            terms = [
-                node if worker == host else tasks.add(NEVER_STOLEN, Parcel, node, worker=worker)
-                for node, worker in group
-            ]
-            placed.append((tasks.add(NEVER_STOLEN, _merge_parcels, merge, False, *terms, worker=host), host))
-    ((root, host),) = placed
+
+    def add_merge(group: Sequence[tuple[Node, Worker]]) -> tuple[Node, Worker]:
+        n_terms = Counter(worker for _, worker in group)
+        host = max(n_terms, key=lambda worker: (n_terms[worker], -n_merges[worker]))
+        n_merges[host] += len(n_terms) > 1
+        terms = [
+            node if worker == host else tasks.add(NEVER_STOLEN, Parcel, node, worker=worker) for node, worker in group
+        ]
+        return tasks.add(NEVER_STOLEN, _merge_parcels, merge, False, *terms, worker=host), host
+
+    root, host = fold_in_a_tree(add_merge, list(zip(nodes, workers, strict=True)), fan_in)
     return tasks.add(NEVER_STOLEN, Parcel, root, worker=host)
 
 
@@ -198,13 +251,11 @@ def handed_on(tasks: TaskGraph, parcels: Sequence[Node], workers: Sequence[Worke
     """Return a list of the parcels on each worker. The first few fetch them, and pass them on to the rest."""
     n_first = max(len(parcels), _BRANCHES)
     copies: list[Node] = []
-    for number, worker in enumerate(workers):
-        if number < n_first:
-            copies.append(tasks.add(NEVER_STOLEN, listed, *parcels, worker=worker))
-        else:
-            copies.append(tasks.add(NEVER_STOLEN, list, copies[(number - n_first) // _BRANCHES], worker=worker))
+    for worker in workers:
+        sources = _next_sender(copies, n_first) or [call(listed, *parcels)]
+        copies.append(tasks.add(NEVER_STOLEN, list, *sources, worker=worker))
     return dict(zip(workers, copies, strict=True))
 
 
-def listed(*parcels: Parcel) -> list[Parcel]:
+def listed(*parcels: Any) -> list[Any]:
     return list(parcels)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice, repeat
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 from rpdask.errors import InputError
@@ -33,10 +33,12 @@ Node: TypeAlias = Any
 """What a task takes as an argument: a `call`, a `literal`, the `result_of` a task, or a future."""
 Worker: TypeAlias = str | None
 """Its address, or None for this process."""
+Item = TypeVar("Item")
 
 NEVER_STOLEN = "split-stage"  # Dask lets no other worker steal a task of this name
 FAN_IN = 4  # of a tree: fewer merging tasks, against the results that wait for one
 _JOBS_PER_THREAD = 2  # so that a thread that ends early finds more, while few results are in memory
+_SUBTREES_OF_A_RUN = 8  # at least, so that runs differ by no more than an eighth
 _only_here = ContextVar("only_here", default=False)
 
 
@@ -125,10 +127,8 @@ class TaskGraph:
         self, merge: Callable[[Any, Any], Any], nodes: Sequence[Node], fan_in: int = FAN_IN, worker: Worker = None
     ) -> Node:
         """Add a tree that merges these results in order, and return its root."""
-        while len(nodes) > 1:
-            groups = [nodes[first : first + fan_in] for first in range(0, len(nodes), fan_in)]
-            nodes = [self.add(f"merge-{self.name}", _merge_all, merge, *group, worker=worker) for group in groups]
-        return nodes[0]
+        word = f"merge-{self.name}"
+        return fold_in_a_tree(lambda group: self.add(word, _merge_all, merge, *group, worker=worker), nodes, fan_in)
 
     def compute(self, nodes: Sequence[Node]) -> list[Any]:
         return self.run(nodes, persist=())[0]
@@ -174,6 +174,22 @@ def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _merge_all(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
     return reduce(merge, results)
+
+
+def fold_in_a_tree(
+    combine: Callable[[Sequence[Item]], Item], items: Sequence[Item], fan_in: int, subtree: int = 0, n_subtrees: int = 1
+) -> Item:
+    """Combine neighbours, up to ``fan_in`` at a time. Subtrees are equal shares of the items, as workers' runs are."""
+    start, stop = (math.ceil(edge * len(items) / n_subtrees) for edge in (subtree, subtree + 1))
+    group = items[start:stop]
+    if len(group) > fan_in:
+        branches = range(subtree * fan_in, (subtree + 1) * fan_in)
+        group = [fold_in_a_tree(combine, items, fan_in, branch, n_subtrees * fan_in) for branch in branches]
+    return combine(group) if len(group) > 1 else group[0]
+
+
+def discard(*_: Any) -> None:
+    """A task that only waits for its arguments."""
 
 
 def map_tasks(
@@ -236,10 +252,16 @@ def holders_of(nodes: Sequence[Node]) -> list[Worker] | None:
     return [min(holders[key]) for key in keys] if all(holders.values()) else None
 
 
-def in_equal_runs(count: int, unit: int = 1) -> list[Worker]:
-    """Return a worker for each of so many tasks. Neighbours are on the same one, in multiples of ``unit``."""
+def run_numbers(count: int, n_runs: int) -> list[int]:
+    """Cut so many items into nearly equal runs, each of a few whole subtrees of `fold_in_a_tree`."""
+    n_subtrees = 2 ** math.ceil(math.log2(_SUBTREES_OF_A_RUN * n_runs))
+    return [number * n_subtrees // count * n_runs // n_subtrees for number in range(count)]
+
+
+def in_equal_runs(count: int) -> list[Worker]:
+    """Return a worker for each of so many tasks. Neighbours are on the same one, so that few merges join two."""
     threads = sorted(thread_workers(), key=str)
-    return [threads[(number - number % unit) * len(threads) // count] for number in range(count)]
+    return [threads[run] for run in run_numbers(count, len(threads))]
 
 
 def is_held(node: Node) -> bool:

@@ -30,6 +30,7 @@ from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array, Matrix, by_type, compiled, compiled_sums, row_by_row
 from rpdask.native.matrices import BLOCK_BYTES, check_squarable, slice_rows, stack_rows
 from rpdask.native.products import operand, squared_norms
+from rpdask.runtime.graph import only_here
 from rpdask.solvers.pca import axes_of_sample
 from rpdask.transforms.distances import DensePairs, pairs_with
 from rpdask.transforms.projections.base import typical_row
@@ -143,7 +144,8 @@ class Index:
         bound = self._cheapest_bound(queries, count)
         unlimited = _Queries(queries, count, bound, self.cosine)
         if count <= self.sample.shape[0] < self.data.n_rows:
-            limits = unlimited.nearest_in(with_matrix(self.data, self.sample)).squares[:, -1]
+            with only_here():  # sending the sample would take longer than searching it
+                limits = unlimited.nearest_in(with_matrix(self.data, self.sample)).squares[:, -1]
             nearest = replace(unlimited, limits=limits).nearest_in(self.data)
             if (nearest.squares[:, -1] <= limits).all():  # as they are unless the rows have changed since the sample
                 return nearest

@@ -65,11 +65,11 @@ def test_large_summaries_are_made_in_one_run_on_each_worker_and_merged_in_order(
     rows = as_rows(ingest(X, tmp_path / "store"))
     reduction = Reduction("places", place_of, add, summary_bytes=1)
     partitioning = SimpleNamespace(data=rows, partitions=[None] * 1000)
-    assert reduction._choose_workers(partitioning, 2) is None
+    assert reduction._choose_workers(partitioning) is None
     with on_cluster():
         first, second = sorted(thread_workers())
-        assert reduction._choose_workers(partitioning, 2) == [first] * 512 + [second] * 488
-        assert Reduction("small", place_of, add)._choose_workers(partitioning, 2) is None
+        assert reduction._choose_workers(partitioning) == [first] * 500 + [second] * 500
+        assert Reduction("small", place_of, add)._choose_workers(partitioning) is None
         starts, heights = np.transpose(reduction.over(rows))
     assert len(starts) > 2
     assert np.cumsum([0, *heights]).tolist() == [*starts, len(X)]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from rpdask import LogisticRegression, SamplingSVC, ingest
 from rpdask.datasets.inputs import as_rows
 from rpdask.engine import buffers, persist, stateful
-from rpdask.engine.stateful import ShardPass, Shards, assign_groups, group_partitions
+from rpdask.engine.stateful import ShardPass, Shards, assign_groups, group_partitions, spread_partitions
 from rpdask.native.matrices import size_of
 from rpdask.runtime import graph
 from rpdask.solvers.linear.working_set import smooth_newton
@@ -28,7 +28,7 @@ from tests.samples import blobs, svm_objective, texts
     shared_memory=st.booleans(),
 )
 def test_every_partition_is_assigned_once_and_the_shards_are_even(n_partitions, n_shards, group_size, shared_memory):
-    groups = group_partitions(n_partitions, n_shards, group_size, exchange=True, seed=0)
+    groups = group_partitions(spread_partitions(n_partitions, n_shards, seed=0), group_size)
     for epoch in range(2):
         assignment = assign_groups(groups, n_shards, shared_memory, epoch, seed=0)
         by_shard = [[index for group in shard for index in groups[group].partitions] for shard in assignment]
@@ -36,10 +36,9 @@ def test_every_partition_is_assigned_once_and_the_shards_are_even(n_partitions, 
         assert np.ptp(list(map(len, by_shard))) <= (group_size if shared_memory else 1)
 
 
-@pytest.mark.parametrize(("exchange", "n_moving"), [(True, 32), (False, 0)])
-def test_between_workers_a_third_of_the_partitions_change_shards(exchange, n_moving):
-    groups = group_partitions(96, 4, 100, exchange, seed=0)
-    assert sum(len(group.partitions) for group in groups if len(set(group.shards)) == 2) == n_moving
+def test_between_workers_a_third_of_the_partitions_change_shards():
+    groups = group_partitions(spread_partitions(96, 4, seed=0), 100)
+    assert sum(len(group.partitions) for group in groups if len(set(group.shards)) == 2) == 32
 
 
 def test_first_blocks_of_partitions_share_buffers_with_second_blocks_of_others():

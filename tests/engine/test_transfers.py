@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rpdask.engine import transfers
 from rpdask.engine.transfers import Parcel, handed_on, merged_across, merged_in_place, opened
-from rpdask.runtime.graph import TaskGraph
+from rpdask.runtime.graph import TaskGraph, run_numbers
 
 
 @given(
@@ -33,6 +33,15 @@ def test_a_parcel_gives_back_every_bit(dtype, n_rows, density, order):
     assert found["all"].dtype == values.dtype
     assert found["all"].tobytes() == values.tobytes()
     assert found["some"].tobytes() == values[::2].tobytes()
+
+
+@given(heights=st.lists(st.integers(0, 700), min_size=1, max_size=4), dtype=st.sampled_from(["f4", "f8"]))
+def test_packed_arrays_come_back_as_one(heights, dtype):
+    parts = [np.random.default_rng(height).poisson(1, (3, height)).astype(dtype).T for height in heights]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transfers, "_ITEMS_AT_ONCE", 1001)
+        found = transfers.unpacked([transfers.PackedArray(part) for part in parts])
+    np.testing.assert_array_equal(found, np.concatenate(parts), strict=True)
 
 
 def test_a_parcel_keeps_special_numbers_and_sparse_matrices():
@@ -74,6 +83,17 @@ def test_merging_in_place_gives_the_plain_trees_result_and_loads_links_evenly(n_
     placed, plain = tasks.compute([merged_in_place(tasks, nested, leaves, workers, 2), tasks.tree(nested, leaves, 2)])
     assert opened(placed) == plain
     assert max(loads(tasks).values()) <= np.log2(n_workers) + 1
+
+
+@pytest.mark.parametrize("n_workers", [2, 4, 16])
+@pytest.mark.parametrize("n_results", [21, 37, 100])
+def test_equal_runs_send_one_result_for_each_further_worker(n_workers, n_results):
+    tasks = TaskGraph("make")
+    workers = [f"w{run}" for run in run_numbers(n_results, n_workers)]
+    leaves = tasks.map(list, [([number],) for number in range(n_results)], workers)
+    assert opened(*tasks.compute([merged_in_place(tasks, add, leaves, workers, 2)])) == list(range(n_results))
+    assert loads(tasks).total() == 2 * (n_workers - 1)
+    assert np.ptp(list(Counter(workers).values())) <= 1
 
 
 def test_handing_on_reaches_all_workers_and_loads_no_link_with_more_than_four():

@@ -64,10 +64,10 @@ def test_a_worker_reports_bad_rows_as_threads_do(on_cluster):
         SamplingSVC().fit(da.from_array(X, chunks=50), y)
 
 
-def test_workers_do_not_load_scikit_learn(on_cluster, two_workers):
-    with on_cluster():
+def test_workers_do_not_load_scikit_learn():
+    with local_cluster(1) as cluster, Client(cluster) as client:  # other tests' tasks may have loaded it on theirs
         SamplingSVC(n_components=4).fit(*blobs()).score(*blobs())
-    assert not any(two_workers.run(eval, "'sklearn' in __import__('sys').modules").values())
+        assert not any(client.run(eval, "'sklearn' in __import__('sys').modules").values())
     assert "sklearn" in sys.modules
 
 

@@ -21,6 +21,7 @@ import numpy as np
 
 from rpdask.engine.outputs import take
 from rpdask.engine.persist import max_rows_to_copy, persisted
+from rpdask.engine.renewed_rows import FetchedRows, SentRows
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Lost, Shards
 from rpdask.errors import InputError
@@ -114,6 +115,8 @@ class KernelDriver:
         shape = n_classes, n_classes
         self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
         self.support = Support(np.empty(0, np.int64), np.empty((0, n_classes)))
+        self._working_rows = FetchedRows(data)
+        self._landmarks = SentRows(data)
 
     def run(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> tuple[PairVotes, float]:
         """Return the model, and its largest gap."""
@@ -156,16 +159,18 @@ class KernelDriver:
         job = ViolatorPass(
             kernel=self.kernel,
             cache_limits=self.cache_limits,
-            changes=changes,
+            changes=changes and changes._replace(landmarks=None),
             class_costs=self.class_costs,
             intercepts=self.pairs.intercepts.copy(),
             n_free=self.pairs.n_free,
             sample_size=self.max_sample,
             key=stream(self.seed, "violators", round_number),
         )
+        landmarks = changes and self._landmarks.renewed(changes.rows, changes.landmarks)
         try:
-            scan = self.shards.run(job, ViolatorScan.merged)
+            scan = self.shards.run(job, ViolatorScan.merged, landmarks)
         except Lost:
+            self._landmarks.forget()
             self.shards.forget()
             return self._scan(self.support.from_zero(self.data, self.kernel), round_number)
         self.pairs.n_free = of_pairs(scan.n_free)
@@ -196,7 +201,7 @@ class KernelDriver:
         self, rows: Array, samples: dict[Pair, WorkingSetSample], bounds: PairBounds, rounds: Rounds, is_alone: bool
     ) -> Changes:
         """Solve pairs whose samples lie within ``rows``, side by side. One that ``is_alone`` gets all the cores."""
-        X, y, weights = take(self.data, rows)
+        X, y, weights = self._working_rows.take(rows)
         numbers = self.data.given_numbers(rows)
         members = {pair: np.searchsorted(rows, sample.rows) for pair, sample in samples.items()}
         caches = [cache for of_block in self.shards.caches_here() for cache in of_block]

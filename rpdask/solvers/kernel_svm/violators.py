@@ -127,8 +127,14 @@ class ViolatorScan(NamedTuple):
 
 
 @dataclass
-class ViolatorPass(ShardPass[list[ViolatorScan]]):
-    """Its work is a list of the one scan so far."""
+class _ShardWork:
+    changes: Changes | None
+    scan: ViolatorScan
+
+
+@dataclass
+class ViolatorPass(ShardPass[_ShardWork]):
+    """The landmarks of the changes come to each shard beside it."""
 
     kernel: Kernel
     cache_limits: CacheLimits
@@ -141,25 +147,26 @@ class ViolatorPass(ShardPass[list[ViolatorScan]]):
     key: np.uint64
     name = "violators"
 
-    def begin(self, shard: int, *_: Any) -> list[ViolatorScan]:
-        return [ViolatorScan.empty(len(self.class_costs))]
+    def begin(self, shard: int, *shared: Any) -> _ShardWork:
+        changes = self.changes and self.changes._replace(landmarks=shared[0])
+        return _ShardWork(changes, ViolatorScan.empty(len(self.class_costs)))
 
-    def visit(self, work: list[ViolatorScan], blocks: list[ShardBlock]) -> None:
+    def visit(self, work: _ShardWork, blocks: list[ShardBlock]) -> None:
         for shard_block in blocks:
-            work[0] = work[0].merged(self._scan(shard_block.block, self._updated_state(shard_block)))
+            work.scan = work.scan.merged(self._scan(shard_block.block, self._updated_state(shard_block, work.changes)))
 
-    def end(self, work: list[ViolatorScan]) -> ViolatorScan:
-        return work[0]
+    def end(self, work: _ShardWork) -> ViolatorScan:
+        return work.scan
 
-    def _updated_state(self, shard_block: ShardBlock) -> Array:
+    def _updated_state(self, shard_block: ShardBlock, changes: Changes | None) -> Array:
         block, _, state, caches = shard_block
         if "values" not in state:
             check_squarable(block.X, block.start)
             state["values"] = np.zeros((len(block.y), 2 * len(self.class_costs)))
-        if self.changes and state.get("key") != self.key:  # Dask may run a task twice
+        if changes and state.get("key") != self.key:  # Dask may run a task twice
             values = state["values"].copy()
             beta, scores = np.hsplit(values, 2)
-            apply_changes(block, beta, scores, caches, self.changes, self.kernel, self.cache_limits)
+            apply_changes(block, beta, scores, caches, changes, self.kernel, self.cache_limits)
             state.update(values=values, key=np.array(self.key))
         return state["values"]
 

@@ -17,16 +17,17 @@ local problems in the dual; Hsieh, Chang, Lin, Keerthi and Sundararajan (2008) f
 
 import numpy as np
 
-from rpdask.engine.ranges import Joined
+from rpdask.engine.ranges import JoinedOnce
+from rpdask.engine.transfers import Parcel
 from rpdask.native.jit import TINY, Array
 from rpdask.solvers.linear import sweep
 from rpdask.solvers.linear.global_step import GlobalStep
 from rpdask.solvers.linear.local_step import SweepInputs, SweepResult
 from rpdask.solvers.linear.preconditioner import (
-    SparsePreconditioner,
     SparseTotals,
     StepSizes,
     for_dense_rows,
+    joined_preconditioner,
 )
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.state import AdmmState, SolverState
@@ -77,21 +78,23 @@ def start(state: SolverState, profiler: Profiler, interrupted: AdmmState | None 
     costs = np.where(np.isinf(problem.typical_costs), _HARD_COST / (mean_square or 1.0), problem.typical_costs)
     middle_cost = float(np.exp(np.log(costs).mean()))
     sizes = _choose_step_sizes(state, profiler, problem.loss.curvature * middle_cost)
-    state.admm = AdmmState(
-        sizes=sizes,
-        preconditioner=Joined(state.ranges, Weights.for_shards, SparsePreconditioner.joined, is_constant=True),
-        dtype=np.float64 if sizes.needs_double or state.tol < _FINEST_SINGLE_TOL else np.float32,
-        most_over_relaxation=0.0 if problem.loss.shrinks and not profiler.data.sparse else _OVER_RELAXATION,
-        step_scales=np.sqrt(middle_cost / costs),
-        scale_is_rising=np.ones(problem.count, bool),
-        n_scale_reversals=np.zeros(problem.count),
-    )
-    restart(state, state.admm)
+    preconditioner = JoinedOnce(state.ranges, Weights.for_shards, Parcel, joined_preconditioner)
     if interrupted and interrupted.sizes.n_shards == sizes.n_shards:
-        interrupted.preconditioner = state.admm.preconditioner
-        interrupted.sizes = sizes
         state.admm = interrupted
+        state.admm.sizes = sizes
+        state.admm.preconditioner = preconditioner
         state.shrinking_thresholds = interrupted.shrinking_thresholds
+    else:
+        state.admm = AdmmState(
+            sizes=sizes,
+            preconditioner=preconditioner,
+            dtype=np.float64 if sizes.needs_double or state.tol < _FINEST_SINGLE_TOL else np.float32,
+            most_over_relaxation=0.0 if problem.loss.shrinks and not profiler.data.sparse else _OVER_RELAXATION,
+            step_scales=np.sqrt(middle_cost / costs),
+            scale_is_rising=np.ones(problem.count, bool),
+            n_scale_reversals=np.zeros(problem.count),
+        )
+        restart(state, state.admm)
     take_weights(state, state.admm)
 
 
@@ -143,7 +146,6 @@ def plan_global_step(state: SolverState, admm: AdmmState) -> GlobalStep:
     return GlobalStep(
         penalty=problem.penalty,
         multiplier_sums=state.multiplier_sums,
-        moving_shares=np.ones(problem.n_columns),
         rows_if_shrinking=problem.n_rows * problem.loss.shrinks,
         scales=problem.for_columns(admm.step_scales),
         relaxations=problem.for_columns(1 + admm.over_relaxations * (admm.n_rounds >= _PLAIN_ROUNDS)),

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.engine.ranges import Joined, Taking
+from rpdask.engine.ranges import Joined, TakeSums
 from rpdask.engine.stateful import Lost, kept_dying
 from rpdask.native.jit import Array
 from rpdask.native.random import stream
@@ -158,14 +158,14 @@ class LinearDriver:
         unsolved = state.unsolved
         inputs = admm.sweep_inputs(state, state.admm, stream(self.shards.seed, "order", self.rounds.number))
         certifies = self.schedule.gap_pass_is_due()
-        if certifies and not self.shards.rereads:  # then two passes take no longer than one, and less memory
-            self._certify()
-            inputs = inputs._replace(dtype=state.admm.dtype)
         if certifies and self.shards.rereads:
             swept = self._certify(inputs)
             step = admm.plan_global_step(state, state.admm)
             of_ranges = state.ranges.run(Weights.global_step, step, swept)
         else:
+            if certifies:  # two passes over rows in memory take no longer than one, and less memory
+                self._certify()
+                inputs = inputs._replace(dtype=state.admm.dtype)
             step = admm.plan_global_step(state, state.admm)
             (_, swept), of_ranges = self._run_pass(partial(take_sweep, step=step), None, inputs)
         admm.finish_round(state, state.admm, step, swept, of_ranges, unsolved)
@@ -216,7 +216,7 @@ class LinearDriver:
         candidate = duality_gap.candidate_of(state, self.schedule.keeps_active, guesses_multipliers)
         take = partial(Weights.take_exact_sums, penalty=state.problem.penalty)
         if state.admm and not inputs:
-            state.admm.preconditioner.repack()  # to make room for the exact sums
+            state.admm.preconditioner.keep_only_parcels()  # to make room for the exact sums
         (sums, swept), of_ranges = self._run_pass(take, candidate, inputs, updates)
         _, drifts = duality_gap.certify(state, candidate, sums, of_ranges)
         if state.admm and self.schedule.only_admm_ran:
@@ -225,7 +225,7 @@ class LinearDriver:
         return swept
 
     def _run_pass(
-        self, take: Taking, candidate: Candidate | None, inputs: SweepInputs | None, updates: Sequence[Any] = ()
+        self, take: TakeSums, candidate: Candidate | None, inputs: SweepInputs | None, updates: Sequence[Any] = ()
     ) -> tuple[Any, list[Array]]:
         """Read the rows once: to store ``updates``, to certify a ``candidate``, and to sweep."""
         state = self.state

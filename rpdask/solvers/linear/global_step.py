@@ -13,8 +13,8 @@ TILE_ROWS = 512  # of W, which stay in the cache while each column has its turn
 _WEIGHTS_OF_A_RUN = 2**21  # some milliseconds, which are worth a thread
 
 
-class GlobalStep(NamedTuple):
-    """What the driver tells the ranges. The arrays have a value for each column."""
+class ColumnSteps(NamedTuple):
+    """A `GlobalStep` after its sweep."""
 
     penalty: Penalty
     scales: Array
@@ -22,6 +22,15 @@ class GlobalStep(NamedTuple):
     multiplier_sums: Array
     moving_shares: Array
     """Of the rows: those whose multipliers changed."""
+
+
+class GlobalStep(NamedTuple):
+    """What the driver tells the ranges. The arrays have a value for each column."""
+
+    penalty: Penalty
+    scales: Array
+    relaxations: Array
+    multiplier_sums: Array
     dtype: Any
     """Of V."""
     least_residuals: Array | None
@@ -29,10 +38,13 @@ class GlobalStep(NamedTuple):
     rows_if_shrinking: int
     """The number of rows, or zero if all multipliers always change."""
 
-    def after(self, class_sums: Array, n_violators: Array) -> "GlobalStep":
+    def after(self, class_sums: Array, n_violators: Array) -> ColumnSteps:
         """Return it with what the sweep added to the sums, and the violators that it met in each problem."""
         shares = np.minimum(n_violators / self.rows_if_shrinking, 1) if self.rows_if_shrinking else np.ones(1)
-        return self._replace(
+        return ColumnSteps(
+            penalty=self.penalty,
+            scales=self.scales,
+            relaxations=self.relaxations,
             multiplier_sums=self.multiplier_sums + class_sums.sum(axis=0),
             moving_shares=shares.repeat(len(self.scales) // len(shares)),
         )
@@ -55,11 +67,7 @@ def count_sharing(count: Any, rate: float, n_shards: int) -> Any:
 
 @compiled_sums
 def separable_step(
-    penalty: Any,
-    scales: Array,
-    relaxations: Array,
-    multiplier_sums: Array,
-    moving_shares: Array,
+    steps: ColumnSteps,
     U: Array,
     W: Array,
     V: Array,
@@ -69,6 +77,7 @@ def separable_step(
     n_shards: int,
 ) -> tuple[Array, Array]:
     """Take ADMM's global step with a step size t for each feature:  w <- prox(t * penalty)(w + t * X'beta)."""
+    penalty, scales, relaxations, multiplier_sums, moving_shares = steps
     primal_residuals = np.zeros(len(scales))
     dual_residuals = np.zeros(len(scales))
     for first in range(0, len(W), TILE_ROWS):

@@ -10,15 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from rpdask.engine.transfers import Parcel
 from rpdask.native.jit import TINY, Array, Matrix, row_by_row
 from rpdask.native.products import operand
 from rpdask.native.random import normals
 from rpdask.native.vectors import empty_aligned, half_lanes_of, lanes_for, load_half, prefetch, store, zeros_apart
 from rpdask.runtime.resources import map_here
 from rpdask.solvers.linear.feature_statistics import FeatureStatistics
-from rpdask.solvers.linear.global_step import GlobalStep, count_sharing, separable_step, sharing_rate, sum_over_features
+from rpdask.solvers.linear.global_step import (
+    ColumnSteps,
+    count_sharing,
+    separable_step,
+    sharing_rate,
+    sum_over_features,
+)
 from rpdask.solvers.linear.problem import Problem
-from rpdask.solvers.linear.rounding import round_changes, round_weights
+from rpdask.solvers.linear.rounding import round_changes
 from rpdask.solvers.linear.sweep import ALONG_CENTRE, COORDINATES, SQUARED_NORM, DenseWeights, SparseWeights, line_width
 
 # 0 gives all one step, and 1 whitens. These took the fewest rounds on images and embeddings, and on text and clicks.
@@ -110,14 +117,14 @@ class DensePreconditioner:
     def centred(self, U: Array, multiplier_sums: Array) -> Array:
         return U
 
-    def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
+    def global_step(self, step: ColumnSteps, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
         """Update U, W and V of `admm` in place, and return each column's primal and dual residual."""
         n_shards = self.sizes.n_shards
         scales = step.scales
         roots = self.roots[:, None]
         if not step.penalty.is_quadratic:  # then there are no directions, and the rows were centred
             table = np.column_stack([self.roots**2, np.zeros(len(W))])
-            return separable_step(*step[:5], U, W, V, changes, table, np.full(len(W), _COMMON), n_shards)
+            return separable_step(step, U, W, V, changes, table, np.full(len(W), _COMMON), n_shards)
         U += changes
         diagonal_steps = roots**2 / n_shards
         B = self.directions * (roots / n_shards**0.5)
@@ -160,10 +167,6 @@ class SparsePreconditioner:
     def for_shards(self) -> "SparsePreconditioner":
         return replace(self, counts=np.empty(0))
 
-    @staticmethod
-    def joined(ranges: list["SparsePreconditioner"]) -> "SparsePreconditioner":
-        return replace(ranges[0], steps_and_centre=np.concatenate([each.steps_and_centre for each in ranges]))
-
     def row_norms(self, X: Matrix, dtype: Any) -> Array:
         norms = np.empty((X.shape[0], COORDINATES), dtype)
         of_intercept = self.sizes.n_shards * self.sizes.intercept_step
@@ -185,19 +188,24 @@ class SparsePreconditioner:
     def centred(self, U: Array, multiplier_sums: Array) -> Array:
         return U - np.outer(self.centre, multiplier_sums)
 
-    def global_step(self, step: GlobalStep, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
+    def global_step(self, step: ColumnSteps, U: Array, W: Array, V: Array, changes: Array) -> tuple[Array, Array]:
         def of_run(j: slice) -> tuple[Array, Array]:
             arrays = U[j], W[j], V[j], changes[j], self.steps_and_centre[j], self.counts[j]
-            return separable_step(*step[:5], *arrays, self.sizes.n_shards)
+            return separable_step(step, *arrays, self.sizes.n_shards)
 
         primal_residuals, dual_residuals = sum_over_features(of_run, W)
-        if step.least_residuals is not None:
-            residuals = np.maximum(dual_residuals, step.least_residuals)
-            round_weights(W, V, self.steps_and_centre, step.scales / self.sizes.n_shards, residuals)
         return primal_residuals, dual_residuals
 
 
 Preconditioner = DensePreconditioner | SparsePreconditioner
+
+
+def joined_preconditioner(of_ranges: list[Parcel]) -> Preconditioner:
+    """Only the weights of sparse rows lie in several ranges."""
+    parts = [parcel.open() for parcel in of_ranges]
+    if len(parts) == 1:
+        return parts[0]
+    return replace(parts[0], steps_and_centre=np.concatenate([part.steps_and_centre for part in parts]))
 
 
 def _inverses(scales: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.engine.ranges import Joined, Ranges
+from rpdask.engine.ranges import Joined, JoinedOnce, Ranges
 from rpdask.native.jit import TINY, Array
 from rpdask.solvers.linear.preconditioner import StepSizes
 from rpdask.solvers.linear.problem import Problem
@@ -59,7 +59,7 @@ class AdmmState:
     """What only ADMM needs. Its intercepts and sums are for rows less the preconditioner's centre."""
 
     sizes: StepSizes
-    preconditioner: Joined
+    preconditioner: JoinedOnce
     dtype: Any
     """Of the weights in the shards."""
     most_over_relaxation: float

@@ -15,11 +15,13 @@ from rpdask.solvers.linear.local_step import SweepResult
 from rpdask.solvers.linear.penalties import Penalty, squared_lengths
 from rpdask.solvers.linear.preconditioner import (
     Preconditioner,
+    SparsePreconditioner,
     SparseTotals,
     StepSizes,
     for_sparse_rows,
 )
 from rpdask.solvers.linear.problem import Problem
+from rpdask.solvers.linear.rounding import round_weights
 from rpdask.solvers.linear.sweep import N_VIOLATORS
 
 
@@ -96,9 +98,15 @@ class Weights:
         """Return each column's primal and dual residual, and the centre's product with W and with V."""
         self.extrapolated = self.extrapolated.astype(step.dtype, copy=False)
         arrays = self.dual_weights, self.weights, self.extrapolated, self.changes
-        step = step.after(swept.class_sums, swept.totals[:, N_VIOLATORS])
         del self.changes
-        return np.vstack([*self.preconditioner.global_step(step, *arrays), self._at_centre()])
+        preconditioner = self.preconditioner
+        column_steps = step.after(swept.class_sums, swept.totals[:, N_VIOLATORS])
+        primal_residuals, dual_residuals = preconditioner.global_step(column_steps, *arrays)
+        if step.least_residuals is not None and isinstance(preconditioner, SparsePreconditioner):
+            scales = step.scales / preconditioner.sizes.n_shards
+            residuals = np.maximum(dual_residuals, step.least_residuals)
+            round_weights(self.weights, self.extrapolated, preconditioner.steps_and_centre, scales, residuals)
+        return np.vstack([primal_residuals, dual_residuals, self._at_centre()])
 
     def take_sweep(self, sums: Sums, step: GlobalStep) -> Array:
         """Take the global step at once, after a pass that only swept."""

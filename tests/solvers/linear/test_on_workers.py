@@ -10,6 +10,7 @@ import pytest
 from distributed import Client
 from distributed.comm.tcp import TCP
 from sklearn import linear_model
+from sklearn.svm import SVC
 
 from rpdask import CompressiveFLD, LogisticRegression, SamplingSVC, Scaler, evaluate, ingest, predict_table
 from rpdask.cli.click_log import click_log
@@ -142,6 +143,20 @@ def test_other_jobs_send_a_model_or_a_summary_only_a_few_times(clicks, on_cluste
     with on_cluster():
         for job in jobs:
             assert bytes_sent(job).total() < 6 * model.coef_.nbytes
+
+
+def test_a_kernel_svm_sends_its_working_sets_only_once(on_cluster, bytes_sent, tmp_path, monkeypatch):
+    monkeypatch.setattr("rpdask.estimators.classifier.warn_if_no_better", lambda *_: None)  # which sends the model
+    X, y = blobs(3000, 600)
+    y[::7] ^= 1
+    store = ingest(X, tmp_path / "store", y=y)
+    model = SamplingSVC(10, kernel="rbf", working_set_size=2500, random_state=0)
+    with on_cluster():
+        sent = bytes_sent(lambda: model.fit(store))
+    peer = SVC(C=10).fit(X, y)
+    assert np.allclose(model.decision_function(X), peer.decision_function(X), atol=0.05)
+    assert len(model.history_) > 5
+    assert sent["here"] < 1.3 * X.nbytes
 
 
 class Kill:
