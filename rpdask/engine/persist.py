@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from enum import Enum
 from math import isqrt
@@ -25,6 +25,7 @@ from rpdask.runtime.graph import (
     literal,
     on_one_host,
     on_threads,
+    only_here,
     thread_workers,
 )
 from rpdask.runtime.memory import (
@@ -109,6 +110,12 @@ def persisted(data: Rows) -> Iterator[Rows]:
             yield _in_parts(data, folder)
     else:
         yield _in_parts(data, None)
+
+
+def where_few_rows_are(data: Rows, model_bytes: float = 0) -> AbstractContextManager[None]:
+    """Run passes over a sample in this process, if it lies here or is quicker to read than a model is to send."""
+    is_smaller = data.features.folder is not None and data.n_rows * data.source_row_bytes < model_bytes
+    return only_here(is_smaller or isinstance(data.features, InMemory))
 
 
 def on_driver(data: Rows, most_bytes: float) -> Matrix | None:

@@ -24,13 +24,12 @@ import scipy.sparse as sp
 from rpdask.datasets.subsets import rows_with_weight
 from rpdask.engine.outputs import in_order, measured_row_bytes, random_numbers, take
 from rpdask.engine.partitions import Block
-from rpdask.engine.persist import max_rows_to_sample, persisted, with_matrix
+from rpdask.engine.persist import max_rows_to_sample, persisted, where_few_rows_are, with_matrix
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
 from rpdask.native.jit import Array, Matrix, by_type, compiled, compiled_sums, row_by_row
 from rpdask.native.matrices import BLOCK_BYTES, check_squarable, slice_rows, stack_rows
 from rpdask.native.products import operand, squared_norms
-from rpdask.runtime.graph import only_here
 from rpdask.solvers.pca import axes_of_sample
 from rpdask.transforms.distances import DensePairs, pairs_with
 from rpdask.transforms.projections.base import typical_row
@@ -144,8 +143,9 @@ class Index:
         bound = self._cheapest_bound(queries, count)
         unlimited = _Queries(queries, count, bound, self.cosine)
         if count <= self.sample.shape[0] < self.data.n_rows:
-            with only_here():  # sending the sample would take longer than searching it
-                limits = unlimited.nearest_in(with_matrix(self.data, self.sample)).squares[:, -1]
+            sample = with_matrix(self.data, self.sample)
+            with where_few_rows_are(sample):
+                limits = unlimited.nearest_in(sample).squares[:, -1]
             nearest = replace(unlimited, limits=limits).nearest_in(self.data)
             if (nearest.squares[:, -1] <= limits).all():  # as they are unless the rows have changed since the sample
                 return nearest

@@ -15,12 +15,12 @@ from rpdask.datasets.splits import N_PARTS, Parts
 from rpdask.datasets.subsets import rows_with_targets, sample_in_runs
 from rpdask.encoding.targets import indices_among
 from rpdask.encoding.values import canonical
+from rpdask.engine.persist import where_few_rows_are
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count
 from rpdask.models.head import UNASSIGNED, Head
 from rpdask.models.model import Model
 from rpdask.native.jit import TINY, Array
-from rpdask.runtime.graph import only_here
 from rpdask.validation.curves import Curve
 from rpdask.validation.tallies import ClassList, Measure, ScoredModel, Tally, pooled, tally
 
@@ -328,9 +328,9 @@ def warn_if_no_better(model: Model, train: Rows) -> None:
     if not train.labels:  # they were read once, during the fit
         return
     for n_rows in _SAMPLE_SIZES:
-        model_is_larger = 8 * model.n_features > n_rows * train.source_row_bytes
-        with only_here(model_is_larger and train.features.folder is not None):  # so that it need not be sent
-            fold = Fold.of([model], sample_in_runs(train, n_rows))
+        sample = sample_in_runs(train, n_rows)
+        with where_few_rows_are(sample, model_bytes=8 * model.n_features):
+            fold = Fold.of([model], sample)
             outcome = Evaluator.of([fold], None, None).outcomes(fold)[0][0]
         metrics = metrics_of(outcome, class_figures(outcome, outcome.curves()), None)
         significance = significance_of(outcome, metrics, baseline_of(outcome, None))
