@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from rpdask.datasets.dataset import Dataset as Dataset
     from rpdask.datasets.stores import open_dataset as open_dataset
     from rpdask.errors import InputError as InputError
+    from rpdask.estimators.auto import AutoClassifier as AutoClassifier
+    from rpdask.estimators.binning import RandomBins as RandomBins
     from rpdask.estimators.discriminant import CompressiveFLD as CompressiveFLD
     from rpdask.estimators.discriminant import KernelFLD as KernelFLD
     from rpdask.estimators.evaluation import evaluate as evaluate
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from rpdask.estimators.persistence import load as load
     from rpdask.estimators.persistence import save as save
     from rpdask.estimators.planning import plan as plan
+    from rpdask.estimators.reasons import column_importance as column_importance
     from rpdask.estimators.search import fit_and_validate as fit_and_validate
     from rpdask.estimators.transformers import RandomFeatures as RandomFeatures
     from rpdask.estimators.transformers import RandomProjection as RandomProjection
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that a worker loads only what its tasks need.
 _HOMES = {
+    "AutoClassifier": "estimators.auto",
     "CompressiveFLD": "estimators.discriminant",
     "Dataset": "datasets.dataset",
     "InputError": "errors",
@@ -43,10 +47,12 @@ _HOMES = {
     "LogisticRegression": "estimators.linear",
     "NearestNeighbors": "estimators.unsupervised",
     "PCA": "estimators.unsupervised",
+    "RandomBins": "estimators.binning",
     "RandomFeatures": "estimators.transformers",
     "RandomProjection": "estimators.transformers",
     "SamplingSVC": "estimators.linear",
     "Scaler": "estimators.transformers",
+    "column_importance": "estimators.reasons",
     "encode": "estimators.persistence",
     "evaluate": "estimators.evaluation",
     "export": "estimators.persistence",

@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Collection
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any, TypeAlias
 
+import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from rpdask.cli.options import Choices, flag_of
@@ -13,19 +14,23 @@ from rpdask.datasets.alignment import labelled_like
 from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.datasets.subsets import rows_with_targets
 from rpdask.encoding.targets import indices_among
+from rpdask.engine.rows import MAX_VECTOR_WIDTH
 from rpdask.errors import InputError, check_choice
 from rpdask.estimators.base import Estimator, adopt, check_settings, fitted_of
+from rpdask.estimators.binning import RandomBins
 from rpdask.estimators.classifier import Compression, projection_of, with_decisions_of
-from rpdask.estimators.discriminant import CompressiveFLD, KernelFLD, learnt_by
+from rpdask.estimators.discriminant import AUTO_COMPONENTS, CompressiveFLD, KernelFLD, learnt_by
 from rpdask.estimators.linear import IterativeClassifier, LogisticRegression, SamplingSVC
 from rpdask.estimators.pipelines import classifier_of, estimators_of, settings_changed
-from rpdask.estimators.transformers import KERNELS_WITH, RandomFeatures, Scaler
+from rpdask.estimators.transformers import AUTO, KERNELS_WITH, RandomFeatures, Scaler
 from rpdask.native.jit import Array
 from rpdask.presenting import readable
 from rpdask.solvers.preprocessing import LOGGING_SCALERS
 
 _MAX_UNPROJECTED_FEATURES = 2048  # an FLD projects more random features than this, which keeps its covariance small
 _REFINING_PASSES = 30  # win back what that projection loses
+_REFINING_PASSES_OF_ROWS = 10  # likewise for the rows themselves, whose passes may read a store
+_TIME_FOR_CROSSES = 0.1  # of --max-time, in each fit
 _MAX_GRID_POINTS = 1000  # each is a model in memory, and most are a fit of their own
 
 # For each method: its class, and the flags that it takes with the parameters that they set.
@@ -38,11 +43,47 @@ _METHODS: dict[str, tuple[type, dict[str, str]]] = {
     "logistic": (LogisticRegression, _PROJECTION | _ITERATIVE),
     "fld": (CompressiveFLD, _PROJECTION | _FISHER | {"n_projections": "n_projections"}),
     "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
+    AUTO: (LogisticRegression, _ITERATIVE),
 }
 _WITH_EXACT_KERNEL = {"fld": "kfld", "logistic": "svm"}  # the nearest method that has one
 _KERNEL_FLAGS = ("kernel", *KERNELS_WITH, "random_features", "feature_kind")
+_SVM_FLAGS = {*_KERNEL_FLAGS, *_PROJECTION, "probability"}
+_FEATURE_FLAGS = {"scale", "crosses", "cross"}
+_NO_SCALER = "none"
 
 Chain: TypeAlias = Estimator | Pipeline
+
+
+def method_of(choices: Choices) -> str:
+    """A flag that only the SVM would take by default still means the SVM."""
+    means_the_svm = choices.keys() & _SVM_FLAGS or inf in np.ravel(choices.get("C", 1)).tolist()
+    method = choices.get("method", "svm" if means_the_svm else AUTO)
+    check_choice("--method", method, _METHODS)
+    return method
+
+
+def has_features(choices: Choices) -> bool:
+    return bool(choices.keys() & _FEATURE_FLAGS)
+
+
+def leaves_cost_open(choices: Choices) -> bool:
+    is_linear = choices.get("kernel", "linear") == "linear" and "random_features" not in choices
+    return is_linear and "C" not in choices and "C" in _METHODS[method_of(choices)][1]
+
+
+def with_defaults(choices: Choices, n_features: int = 0) -> Choices:
+    """Return them with what the command takes without trying it, for rows of this width."""
+    defaults: Choices = {"method": method_of(choices)}
+    if not has_features(choices):
+        defaults["scale"] = _NO_SCALER if choices.get("kernel") == "precomputed" else AUTO
+    is_projected = AUTO_COMPONENTS < n_features <= MAX_VECTOR_WIDTH or choices.keys() & {"crosses", "cross"}
+    if (
+        defaults["method"] == "fld"
+        and is_projected
+        and not choices.keys() & {*_PROJECTION, "n_projections", "kernel", "random_features"}
+    ):
+        defaults["refine"] = _REFINING_PASSES_OF_ROWS
+    return defaults | choices
 
 
 def build_grid(choices: Choices) -> list[tuple[Choices, Chain]]:
@@ -56,11 +97,12 @@ def build_grid(choices: Choices) -> list[tuple[Choices, Chain]]:
 
 def _build_model(choices: Choices) -> Chain:
     """Return a classifier, or a Pipeline that ends in one."""
-    method = choices.get("method", "svm")
-    check_choice("--method", method, _METHODS)
-    steps: list[Estimator] = []
+    method = choices["method"]
+    steps = _bins(choices)
     settings = _classifier_settings(choices, method)
-    if method == "kfld":
+    if method == AUTO:
+        _refuse([name for name in _KERNEL_FLAGS if name in choices], "--method auto")
+    elif method == "kfld":
         _refuse(choices.keys() & {"random_features"}, "--method kfld")
         settings |= _kernel_settings(choices, "rbf")
     elif "random_features" in choices:
@@ -75,7 +117,20 @@ def _build_model(choices: Choices) -> Chain:
         other = _WITH_EXACT_KERNEL[method]
         raise InputError(f"--method {method} takes a kernel only with --random-features. Or use --method {other}.")
     classifier = _METHODS[method][0](**settings, random_state=choices["seed"])
-    return with_scalers(choices.get("scale"), *steps, classifier)
+    return with_scalers(
+        None if steps and isinstance(steps[0], RandomBins) else choices.get("scale"), *steps, classifier
+    )
+
+
+def _bins(choices: Choices) -> list[Estimator]:
+    """With only ``--cross``, ``--method auto`` still draws others."""
+    if not choices.keys() & {"crosses", "cross"}:
+        return []
+    if choices.get("scale", AUTO) != AUTO:
+        raise InputError("--crosses and --cross scale the columns themselves. Leave out --scale.")
+    n_crosses = choices.get("crosses", AUTO if choices["method"] == AUTO else 0)
+    seconds = choices["max_time"] * _TIME_FOR_CROSSES if "max_time" in choices else None
+    return [RandomBins(n_crosses, crosses=choices.get("cross", ()), max_time=seconds, random_state=choices["seed"])]
 
 
 def build_transformer(choices: Choices) -> Compression:
@@ -95,7 +150,7 @@ def build_transformer(choices: Choices) -> Compression:
 
 def with_scalers(kinds: str | None, *later_steps: Estimator) -> Chain:
     """Return scalers of these comma-separated kinds and then the later steps, with all their settings checked."""
-    scalers = [Scaler(kind.strip()) for kind in kinds.split(",")] if kinds else []
+    scalers = [Scaler(kind.strip()) for kind in kinds.split(",")] if kinds and kinds != _NO_SCALER else []
     steps = [*scalers, *later_steps]
     for step in steps:
         check_settings(step)
@@ -112,7 +167,11 @@ def _refuse(unused: Collection[str], subject: str) -> None:
 
 def _classifier_settings(choices: Choices, method: str) -> dict[str, Any]:
     parameters = _METHODS[method][1]
-    flags = {name: value for name, value in choices.items() if name not in ("method", "seed", "scale", *_KERNEL_FLAGS)}
+    flags = {
+        name: value
+        for name, value in choices.items()
+        if name not in ("method", "seed", *_FEATURE_FLAGS, *_KERNEL_FLAGS)
+    }
     _refuse([name for name in flags if name not in parameters], f"--method {method}")
     if method in ("svm", "logistic") and "k" not in flags and (flags.get("projection") or flags.get("refine")):
         flag = "--refine" if flags.get("refine") else "--projection"
@@ -143,12 +202,14 @@ def check_update(choices: Choices) -> None:
         if isinstance(values, list):
             raise InputError(f"--update takes one value for --{name}, since it holds out no rows to choose by.")
     needs_fld = choices.keys() & {"shrinkage", "n_projections"} or ("projection" in choices and "k" not in choices)
-    _build_model({"method": "fld" if needs_fld else "svm"} | choices)
+    _build_model(choices | {"method": method_of({"method": "fld" if needs_fld else "svm"} | choices)})
 
 
 def apply_choices(model: Chain, choices: Choices) -> None:
     """Set the choices on a model to update. They may change how it is solved, but only repeat its other settings."""
     method = next(name for name, (kind, _) in _METHODS.items() if isinstance(classifier_of(model), kind))
+    if choices.get("method") == AUTO:
+        raise InputError(f"The model to update is of --method {method}, which cannot become auto.")
     if method == "kfld":
         raise InputError("A kernel FLD cannot be updated, since its subspace comes from all rows. Fit it anew.")
     choices = {"method": method} | choices
@@ -161,6 +222,8 @@ def apply_choices(model: Chain, choices: Choices) -> None:
             raise InputError(f"The flags ask for a {type(wanted).__name__}, but the model to update has none.")
         unmatched.remove(step)
         _apply_settings(step, wanted, {"kind"} if isinstance(wanted, Scaler) else given)
+    if choices.get("scale") == _NO_SCALER and any(isinstance(step, Scaler) for step in unmatched):
+        raise InputError("The model to update has a Scaler, which --scale none cannot take out.")
 
 
 def _apply_settings(step: Estimator, wanted: Estimator, given: set[str]) -> None:
@@ -181,7 +244,7 @@ def update_model(model: Chain, dataset: Dataset) -> None:
     *transformers, classifier = estimators_of(model)
     old = fitted_of(classifier)
     if isinstance(classifier, IterativeClassifier):
-        _check_no_class_is_lost(old.model.required_head.classes, dataset)
+        check_no_class_is_lost(old.model.required_head.classes, dataset)
         with settings_changed(classifier, {"warm_start": True}):
             model.fit(dataset)
         adopt(classifier, with_decisions_of(old, fitted_of(classifier)))
@@ -198,7 +261,7 @@ def update_model(model: Chain, dataset: Dataset) -> None:
     classifier.partial_fit(dataset)
 
 
-def _check_no_class_is_lost(classes: Array, dataset: Dataset) -> None:
+def check_no_class_is_lost(classes: Array, dataset: Dataset) -> None:
     with warnings.catch_warnings(action="ignore"):  # the fit gives them
         present = rows_with_targets(labelled_like(rows_of(dataset), classes)).labelled.classes
     lost = classes[indices_among(classes, present) < 0].tolist()

@@ -4,7 +4,9 @@ A command is a dataclass, whose fields are its flags. A field may itself be a da
 `ReadOptions`. The command line and job files see no groups, only the flat list of all their fields.
 """
 
+import csv
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
@@ -21,10 +23,17 @@ READ = "read"
 WRITTEN = "written"
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
-_SCALE_HELP = "Scale first: standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
+_SCALE_HELP = "auto, none, standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
 _FEATURE_KIND_HELP = "auto, fourier, fastfood, sparse, tensorsketch, exact."
-_COMMA_LISTS = {"k": int, "gamma": float, "C": float, "shrinkage": float}
-_DEFAULT_IF_EMPTY = ("method", "scale", "kernel", "projection", "feature_kind")  # as a script's unset variable gives
+_COMMA_LISTS = {"k": int, "crosses": int, "gamma": float, "C": float, "shrinkage": float}
+_DEFAULT_IF_EMPTY = (
+    "method",
+    "scale",
+    "crosses",
+    "kernel",
+    "projection",
+    "feature_kind",
+)  # as a script's unset variable gives
 
 Choices = dict[str, Any]
 """The values of the model's flags that were given, by the name of their field. A comma list is a list."""
@@ -37,6 +46,7 @@ _PHRASES = {
     "`LogisticRegression`": "--method logistic",
     "`missing='zero'` of predict_table or Dataset.align": "--missing-features zero",
     "`n_components`": "--k",
+    "`column_importance`": "--report",
     "`RandomFeatures`": "--random-features",
     "`Scaler('standard')`": "--scale standard",
     "Save a transformer": "Use project --save",
@@ -119,15 +129,17 @@ class KernelOptions:
 
 @dataclass
 class ModelOptions:
-    method: Annotated[str | None, option("svm (the default), logistic, fld or kfld.", "Model")] = None
+    method: Annotated[str | None, option("auto (the default), svm, logistic, fld or kfld.", "Model")] = None
     k: Annotated[str | None, option("Project to this width. By default none, but 1024 for an FLD.", "Model")] = None
     projection: Annotated[str | None, option(PROJECTION_HELP, "Model")] = None
     n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
     refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
     scale: Scale = None
-    C: Annotated[str | None, option("The loss's weight; by default 1. inf: a hard margin.", "Model", "--C")] = None
-    tol: Annotated[float | None, option("The relative duality gap to reach; by default 1e-4.", "Model")] = None
-    max_time: Annotated[str | None, option("End the rounds within this time: 90s, 10m, 2h.", "Model")] = None
+    crosses: Annotated[str | None, option("Bin the columns, and cross them so often: N or auto.", "Model")] = None
+    cross: Annotated[list[str] | None, option("Columns to cross in any case: A,B. Repeatable.", "Model")] = None
+    C: Annotated[str | None, option("The loss's weight; by default chosen. inf: a hard margin.", "Model", "--C")] = None
+    tol: Annotated[float | None, option("The relative duality gap to reach; 1e-4, or chosen by auto.", "Model")] = None
+    max_time: Annotated[str | None, option("End the fit within this time: 90s, 10m, 2h.", "Model")] = None
     shrinkage: Annotated[str | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None
     balanced: Annotated[bool, switch("Give all classes the same weight.", "Model", "--balanced")] = False
     probability: Annotated[
@@ -177,6 +189,8 @@ def parse_choices(flags: dict[str, Any]) -> Choices:
     for name in choices.keys() & _COMMA_LISTS.keys():
         values = [_parse_number(name, text) for text in dict.fromkeys(str(choices[name]).split(","))]
         choices[name] = values if len(values) > 1 else values[0]
+    if "cross" in choices:
+        choices["cross"] = tuple(tuple(map(str.strip, next(csv.reader([names]), ()))) for names in choices["cross"])
     if "max_time" in choices:
         choices["max_time"] = check_seconds("--max-time", choices["max_time"])
     return choices
@@ -194,6 +208,18 @@ def _parse_number(name: str, text: str) -> float | str:
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(choices: Choices) -> str:
+    """Return the words of a command line that give these choices."""
+    words = []
+    for name, value in choices.items():
+        if name == "cross":
+            quoted = ([f'"{column}"' if "," in column else column for column in names] for names in value)
+            words += [word for names in quoted for word in ("--cross", ",".join(names))]
+        else:
+            words += [flag_of(name)] if value is True else [flag_of(name), str(value).removesuffix(".0")]
+    return shlex.join(words)
 
 
 def with_flags(message: str) -> str:

@@ -25,6 +25,7 @@ from rpdask.engine.outputs import AnnotatedPartition, annotated_jobs, in_order
 from rpdask.engine.partitions import Partitioning
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError, check_count, extra
+from rpdask.models.effects import Effects, ScoresWithReasons
 from rpdask.models.head import Head, class_scores
 from rpdask.models.model import Model, not_a_classifier
 from rpdask.native.jit import Array, Matrix
@@ -41,6 +42,7 @@ from rpdask.transforms.step import Densify, Step
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CELL_ENDS = "\r\n\t;"  # in some spreadsheet or other
 
+_MOST_REASONS = 10_000  # each is two columns
 _PART_BYTES = 64 * 2**20  # of Arrow's arrays, which a task holds until it writes them
 
 
@@ -200,6 +202,7 @@ class PredictionRequest(NamedTuple):
     scores: bool = False
     top: int | None = None
     keep: Sequence[str] = ()
+    reasons: int | None = None
 
     def table(self, model: Model, rows: Rows, name: str) -> tuple[Rows, Columns]:
         """Return lazy rows, and what makes the table's columns of each batch. ``name`` is the last estimator's."""
@@ -214,7 +217,11 @@ class PredictionRequest(NamedTuple):
                 check_count("top", self.top, most=len(head.classes))
             steps = model.scoring
             answers = _Classes(head, self)
-        elif isinstance(last := model.steps[-1], CentreDistances) and not (self.probability or self.scores or self.top):
+            if self.reasons is not None:
+                step = ScoresWithReasons(Effects(model), check_count("`reasons`", self.reasons, most=_MOST_REASONS))
+                steps = [step]
+                answers = partial(_with_reasons, answers, step)
+        elif isinstance(last := model.steps[-1], CentreDistances) and self == PredictionRequest(keep=self.keep):
             steps = [*model.steps[:-1], _NearestCentre(last)]
             answers = _clusters
         else:
@@ -251,6 +258,10 @@ class _NearestCentre(Step):
 
     def __call__(self, X: Matrix) -> Array:
         return np.column_stack(self.centres.nearest(X))
+
+
+def _with_reasons(answers: Callable[[Array], dict[str, Array]], step: ScoresWithReasons, X: Array) -> dict[str, Array]:
+    return answers(X[:, : step.n_scores]) | step.reasons(X)
 
 
 def _clusters(nearest: Array) -> dict[str, Array]:

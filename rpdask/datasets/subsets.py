@@ -15,7 +15,7 @@ from rpdask.encoding.targets import as_weights
 from rpdask.engine.outputs import Taken, take
 from rpdask.engine.reduce import add_each
 from rpdask.engine.rows import Rows
-from rpdask.engine.sources import Constant, Converted, RowSource, picked, recoded
+from rpdask.engine.sources import Constant, Converted, InMemory, RowSource, picked, recoded
 from rpdask.engine.targets import Classes, Tags, Target
 from rpdask.errors import InputError
 from rpdask.native.jit import Array, Matrix
@@ -179,6 +179,29 @@ def take_sample(data: Rows, n_wanted: int) -> Taken:
     """Fetch those rows to the driver."""
     sample = sample_in_runs(data, n_wanted)
     return take(sample, np.arange(sample.n_rows), "sample-rows")
+
+
+def without_kept_columns(data: Rows) -> Rows:
+    return replace(data, obs={TAGS: data.obs[TAGS]} if data.tagged else {})
+
+
+def gathered(data: Rows) -> Rows:
+    """Return the same rows, with all their columns in this process's memory. Their steps are yet to be applied."""
+
+    def column(source: RowSource) -> RowSource:
+        return InMemory(stack_vectors(list(of_each_part(source, np.asarray))))
+
+    features = data.features
+    if not isinstance(features, InMemory):
+        features = InMemory(take(replace(data.features_only(), steps=()), np.arange(data.n_rows), "sample-rows").X)
+    return replace(
+        data,
+        features=features,
+        trusted=data.trusted or features is not data.features,
+        labels=None if data.tagged else data.labels and replace(data.labels, codes=column(data.labels.codes)),
+        weights=data.weights and column(data.weights),
+        obs={name: column(source) for name, source in data.obs.items()},
+    )
 
 
 def labelled_rows(data: Rows) -> Rows:

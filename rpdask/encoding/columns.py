@@ -40,6 +40,8 @@ class Move(NamedTuple):
 
 
 class OnnxBuilder(Protocol):
+    hashes: dict[str, str]
+
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str: ...
 
     def column_input(self, name: str, dtype: Any, about: str, width: int | None = None) -> str: ...
@@ -357,8 +359,15 @@ class Hashed(Categorical):
     def feature_name(self, offset: int, glossary: Mapping[int, str]) -> str:
         return f"{self.name}#{offset}"
 
+    def named_features(self, glossary: Mapping[int, str]) -> Array:
+        return np.empty(0, int)
+
     def _folds_onto(self, trained: Column) -> bool:
         return isinstance(trained, Hashed) and self.width >= trained.width
+
+    def onnx_entries(self, graph: OnnxBuilder) -> tuple[str, str]:
+        hashes = graph.hashes[self.name]
+        return graph.cast(graph("Greater", hashes, 0)), graph("Add", graph("Mod", hashes, self.width), self.first)
 
 
 @dataclass(frozen=True, kw_only=True)

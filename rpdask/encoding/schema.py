@@ -138,7 +138,7 @@ class Schema:
         return names
 
     def has_meaningful_name(self, width: int) -> Array:
-        """Return a mask of all features but hidden levels, and the buckets of words that the glossary lacks."""
+        """Return a mask of all features but hidden levels, hashed values, and the words that the glossary lacks."""
         mask = np.full(width, not self.columns)
         for column in self.columns:
             mask[column.first + column.named_features(self.glossary)] = True

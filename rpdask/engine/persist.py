@@ -144,8 +144,8 @@ def _most_bytes(data: Rows) -> float:
 
 def most_row_bytes(data: Rows) -> float:
     """A sparse Dask array does not tell its size. At worst it stores every entry, each with its column."""
-    is_unknown = data.sparse and data.features.row_bytes is None
-    index_bytes = data.n_features * np.dtype(np.int64).itemsize if is_unknown else 0
+    is_unknown = data.sparse and data.source_sparse and data.features.row_bytes is None
+    index_bytes = data.source_width * np.dtype(np.int64).itemsize if is_unknown else 0
     return data.row_bytes + index_bytes
 
 

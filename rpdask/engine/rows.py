@@ -106,7 +106,8 @@ class Rows:
     @property
     def _added_bytes(self) -> int:
         """Of the entries that the steps add to a sparse row, each with an index of 4 bytes."""
-        n_entries = sum(step.added_entries for step in self.steps) if self.source_sparse else 0
+        of_sparse_rows = zip(self.steps, self._sparse_after()[1:], strict=True)
+        n_entries = sum(step.added_entries for step, is_sparse in of_sparse_rows if is_sparse)
         return n_entries * (self.dtype.itemsize + 4)
 
     @property

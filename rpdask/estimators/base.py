@@ -127,10 +127,14 @@ class Estimator(BaseEstimator):
             return data
         return replace(data, schema=replace(data.schema, from_frame=True)) if _has_names(X) else data
 
-    def _begin_fit(self, data: Rows) -> Rows:
-        """Fit the table's encoding. The last fit is forgotten, so that a failure leaves no stale step in a Pipeline."""
+    def _forget_fit(self) -> None:
+        """So that a failure leaves no stale step in a Pipeline."""
         for name in [name for name in vars(self) if name == "_fitted" or (name[-1] == "_" and name[0] != "_")]:
             del self.__dict__[name]
+
+    def _begin_fit(self, data: Rows) -> Rows:
+        """Fit the table's encoding."""
+        self._forget_fit()
         data = with_training_means(data)
         return without_rare_values(data) if self._hides_rare_values else data
 

@@ -150,9 +150,7 @@ class Variants(NamedTuple):
             check_settings(variant)
         data = first._labelled(first._new_rows(X, y, weights))
         warn_of_giveaways(data)
-        classes = data.labelled.classes
-        if len(classes) < 2:
-            raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
+        check_two_classes(data)
         return cls(classifiers, data, last)
 
     def fit(self) -> None:
@@ -161,6 +159,12 @@ class Variants(NamedTuple):
         of_models = zip(self.classifiers, results, rows_of_each_model(self.rows, len(results)), strict=True)
         for classifier, fitted, rows in of_models:
             adopt(classifier, with_positive_class(fitted, rows.labelled))
+
+
+def check_two_classes(data: Rows) -> None:
+    classes = data.labelled.classes
+    if len(classes) < 2:
+        raise InputError(f"Training needs two classes or more, but there is only one class, {classes[0].item()!r}.")
 
 
 def fit_together(classifiers: Sequence[Classifier], X: Any, y: Any = None, weights: Any = None) -> Rows:

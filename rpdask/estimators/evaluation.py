@@ -4,10 +4,22 @@ from dataclasses import dataclass, field, replace
 from math import isnan
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rpdask.datasets.subsets import gathered, sample_in_runs
 from rpdask.engine.rows import Rows
+from rpdask.engine.sources import Chunked
+from rpdask.errors import InputError
 from rpdask.estimators.base import fitted_of
 from rpdask.estimators.classifier import positive_class
-from rpdask.estimators.pipelines import after_foreign_steps, classifier_of, estimators_of, n_foreign, scoring_chain
+from rpdask.estimators.pipelines import (
+    after_foreign_steps,
+    classifier_of,
+    estimators_of,
+    first_rows,
+    n_foreign,
+    scoring_after,
+)
 from rpdask.models.head import UNASSIGNED
 from rpdask.native.jit import Array
 from rpdask.presenting import MOST_ROWS, html_facts, html_paragraph, html_table, interval, with_intervals
@@ -42,6 +54,8 @@ METRICS = (
 OF_A_CLASS = ("precision", "recall", "f1", "roc_auc", "average_precision", UNASSIGNED)
 Interval = tuple[float, float]
 _CURVE_POINTS = 200  # as many as a plot shows
+_SAMPLED_ROWS = 2000  # enough for a plot of each column
+_SAMPLED_BYTES = 2**22
 _LARGEST_DENSE = 4096  # classes: a confusion matrix of 128 MB
 
 SHOWN_APART = (*METRICS, UNASSIGNED, "intervals", "baseline", "verdict", "per_class", "class_intervals")
@@ -58,6 +72,8 @@ class Drawn(NamedTuple):
     reliability: Reliability | None
     sample: tuple[Array, Array] | None
     """Some rows' scores, and their classes' indices."""
+    rows: Rows | None = None
+    """Some of a table's, in memory, on which the columns' effects are measured."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +103,7 @@ class Evaluation:
 
     A model that rejects rows has one more column, for the unassigned. Tags have a 2 x 2 matrix each.
     """
-    _drawn: Drawn = field(compare=False, repr=False)
+    _drawn: Drawn | None = field(compare=False, repr=False)
     total_weight: float | None = None
     """Of the rows, if they have weights."""
     f1_micro: float | None = None
@@ -155,7 +171,27 @@ def class_table(summary: dict[str, Any], heading: str = "class") -> list[dict[st
 
 
 def drawn_of(evaluation: Evaluation) -> Drawn:
-    return evaluation._drawn  # noqa: SLF001
+    if drawn := evaluation._drawn:  # noqa: SLF001
+        return drawn
+    raise InputError("A saved model's validation has only its figures. For a report, use `evaluate`.")
+
+
+def with_sample(evaluation: Evaluation, data: Rows) -> Evaluation:
+    """Return it with some of the rows, if they are a table's."""
+    if not data.schema.columns or isinstance(data.features, Chunked):  # whose chunks may be costly to compute again
+        return evaluation
+    n_rows = int(np.clip(_SAMPLED_BYTES / data.source_row_bytes, 1, _SAMPLED_ROWS))
+    rows = gathered(replace(sample_in_runs(data, n_rows), labels=None, obs={}))
+    return replace(evaluation, _drawn=drawn_of(evaluation)._replace(rows=rows))
+
+
+def as_plain(evaluation: Evaluation) -> dict[str, Any]:
+    """Return its figures, for saving."""
+    return vars(evaluation) | {"_drawn": None, "data_name": None, "folds": list(map(as_plain, evaluation.folds))}
+
+
+def from_plain(plain: dict[str, Any]) -> Evaluation:
+    return replace(Evaluation(**plain), folds=list(map(from_plain, plain["folds"])))
 
 
 def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None, top: int | None = None) -> Evaluation:
@@ -165,10 +201,12 @@ def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None,
     """
     if n_foreign(estimators_of(model)):
         model, data = after_foreign_steps(estimators_of(model), data)
-    last, rows = scoring_chain(model, data, y, sample_weight)
+    classifier = classifier_of(model)
+    given = first_rows(model, data, y, sample_weight)
+    last, rows = scoring_after(model, given)
     fold = Fold.of([last], rows)
-    evaluator = Evaluator.of([fold], top, positive_class(fitted_of(classifier_of(model))))
-    return evaluation_of(evaluator.outcomes(fold)[0][0], fold.rows, top, Sampling())
+    evaluator = Evaluator.of([fold], top, positive_class(fitted_of(classifier)))
+    return with_sample(evaluation_of(evaluator.outcomes(fold)[0][0], fold.rows, top, Sampling()), given)
 
 
 def evaluation_of(outcome: Outcome, data: Rows, top: int | None, sampling: Sampling) -> Evaluation:

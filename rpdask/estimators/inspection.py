@@ -13,6 +13,7 @@ from rpdask.datasets.export import PredictionRequest, gathered, with_kept, write
 from rpdask.datasets.subsets import ids_at
 from rpdask.encoding.schema import trained_columns
 from rpdask.errors import InputError, check_choice, check_count, extra
+from rpdask.estimators.auto import AutoClassifier
 from rpdask.estimators.base import fitted_of, opened
 from rpdask.estimators.classifier import RULES
 from rpdask.estimators.pipelines import classifier_of, estimators_of, first_model, first_rows, whole_model
@@ -20,9 +21,11 @@ from rpdask.estimators.transformers import RandomProjection, Scaler
 from rpdask.estimators.unsupervised import PCA, neighbours_of
 from rpdask.ingestion.objects import carried_columns, given_rows, is_path
 from rpdask.models.head import Head, class_scores
-from rpdask.models.model import MAX_LIFTED_WEIGHTS
+from rpdask.models.model import MAX_LIFTED_WEIGHTS, Model
 from rpdask.native.jit import Array
+from rpdask.transforms.bins.step import Bins
 from rpdask.transforms.projections.base import lift
+from rpdask.transforms.step import LinearScores
 from rpdask.validation.thresholds import Rule
 
 _MOST_DESCRIBED_WEIGHTS = 2**26  # lifting and sorting more would keep `info` for many seconds
@@ -52,8 +55,11 @@ def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
 
 def _weights(model: Any) -> Array:
     *transformers, classifier = estimators_of(model)
+    if isinstance(first := next(iter(first_model(model).steps), None), Bins):
+        return _weights_of_words(first, whole_model(model))
+    scores: Any = fitted_of(classifier).model.required_head.scores
     try:
-        weights = classifier.coef_.T
+        weights = scores.weights if isinstance(classifier, AutoClassifier) else classifier.coef_.T
     except AttributeError as error:
         raise InputError(f"The model has no weight for each feature: {error}") from None
     if transformers and isinstance(transformers[0], Scaler):
@@ -68,6 +74,17 @@ def _weights(model: Any) -> Array:
             weights = weights if step.scale_ is None else weights / step.scale_[:, None]
         else:
             raise InputError(f"The model has no weight for each feature, because of its {type(step).__name__}.")
+    return weights
+
+
+def _weights_of_words(bins: Bins, model: Model) -> Array:
+    """Bins and crosses take most of what other features tell."""
+    scores = model.required_head.scores
+    words = bins.scaling.counts
+    if not (len(words) and len(model.steps) == 1 and isinstance(scores, LinearScores)):
+        raise InputError("A model with bins has no single weight for a feature. Use `column_importance`.")
+    weights = np.zeros((model.n_features, scores.width))
+    weights[words] = scores.weights[np.searchsorted(bins.passed_features, words)]
     return weights
 
 
@@ -96,6 +113,8 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
     }
     if hasattr(last, "classes_"):
         facts["classes"] = last.classes_.tolist()
+    if isinstance(last, AutoClassifier):
+        facts["choices"] = last.choices_
     if projection := getattr(last, "projection_", None):
         facts |= {"k": projection.n_components_, "projection": projection.kind_}
     fitted = ("shrinkage", "residual", "duality_gap", "converged", "inertia")
@@ -119,6 +138,7 @@ def predict_table(
     probability: bool = False,
     scores: bool = False,
     top: int | None = None,
+    reasons: int | None = None,
     keep: str | Sequence[str] = (),
     missing: str = "error",
 ) -> Any:
@@ -134,6 +154,9 @@ def predict_table(
         Add a column for each class or tag.
     top : int, optional
         Add each row's likeliest classes or tags, with their probabilities or else their scores.
+    reasons : int, optional
+        Add so many of the input's columns as ``reason_1`` and so on, the strongest first, and as ``effect_1`` what each
+        adds to the ``typical_score``. That is the likeliest class's; of two classes, the second's.
     keep : columns
         Add these columns of the data.
     missing : {"error", "zero"}
@@ -147,7 +170,7 @@ def predict_table(
     index, ids, kept = carried_columns(data, first_model(model).schema, keep)
     if missing == "zero":
         data = Dataset(given_rows(data, model=first_model(model))).align(model, missing)
-    asked = PredictionRequest(probability, scores, top, [] if kept else keep)
+    asked = PredictionRequest(probability, scores, top, [] if kept else keep, reasons)
     table = asked.table(whole_model(model), first_rows(model, data), type(estimators_of(model)[-1]).__name__)
     return pandas.DataFrame(with_kept(ids | gathered(*table), kept), index)
 

@@ -7,7 +7,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.errors import InputError, extra
+from rpdask.estimators.auto import AutoClassifier
 from rpdask.estimators.base import adopt, fitted_of, output
+from rpdask.estimators.binning import RandomBins
 from rpdask.estimators.discriminant import CompressiveFLD, KernelFLD
 from rpdask.estimators.linear import LogisticRegression, SamplingSVC
 from rpdask.estimators.pipelines import first_rows, whole_model
@@ -18,8 +20,10 @@ from rpdask.models.model import EstimatorRecord, Saved
 from rpdask.store.commit import new_file
 from rpdask.store.paths import PathLike
 
-_CLASSIFIERS = CompressiveFLD, KernelFLD, LogisticRegression, SamplingSVC
-_ESTIMATORS = {kind.__name__: kind for kind in (*_CLASSIFIERS, KMeans, PCA, RandomFeatures, RandomProjection, Scaler)}
+_CLASSIFIERS = AutoClassifier, CompressiveFLD, KernelFLD, LogisticRegression, SamplingSVC
+_ESTIMATORS = {
+    kind.__name__: kind for kind in (*_CLASSIFIERS, KMeans, PCA, RandomBins, RandomFeatures, RandomProjection, Scaler)
+}
 
 
 def save(model: Any, path: PathLike, *, overwrite: bool = False) -> None:

@@ -85,13 +85,17 @@ def fit_chain(model: Any, data: Dataset) -> Rows:
 
 def scoring_chain(model: Any, data: Any, y: Any = None, weights: Any = None) -> tuple[Model, Rows]:
     """Return the last step's model, and the lazy rows that reach it."""
-    last = fitted_of(classifier_of(model)).model
     steps = estimators_of(model)
     if isinstance(steps[0], ForeignSteps):
         return scoring_chain(make_pipeline(*steps[1:]), steps[0].transform(data))
-    rows = first_rows(model, data, y, weights)
+    return scoring_after(model, first_rows(model, data, y, weights))
+
+
+def scoring_after(model: Any, rows: Rows) -> tuple[Model, Rows]:
+    """The same for its `first_rows`."""
+    last = fitted_of(classifier_of(model)).model
     warn_of_lacking(rows, last.required_head)
-    return last, rows.map(*whole_model(model).steps[: len(steps) - 1])
+    return last, rows.map(*whole_model(model).steps[: len(estimators_of(model)) - 1])
 
 
 def projected(model: Any, data: Dataset) -> Rows:

@@ -16,7 +16,15 @@ from rpdask.engine.targets import Target
 from rpdask.errors import InputError, check_choice, check_count, check_positive
 from rpdask.estimators.base import adopt, fitted_of, training_rows
 from rpdask.estimators.classifier import RULES
-from rpdask.estimators.evaluation import METRICS, OF_THE_TOP, OF_TWO_CLASSES, Evaluation, covering, evaluation_of
+from rpdask.estimators.evaluation import (
+    METRICS,
+    OF_THE_TOP,
+    OF_TWO_CLASSES,
+    Evaluation,
+    covering,
+    evaluation_of,
+    with_sample,
+)
 from rpdask.estimators.pipelines import (
     classifier_of,
     estimators_of,
@@ -62,6 +70,9 @@ class Decisions:
     def needs_held_out_rows(self) -> bool:
         return bool(self.reject or (self.threshold and not self.needs_probabilities))
 
+    def where_none_is_held_out(self) -> "Decisions":
+        return Decisions() if self.needs_held_out_rows else self
+
     def check(self, model: Any) -> None:
         if self.needs_probabilities and not hasattr(classifier_of(model), "predict_proba"):
             raise InputError(
@@ -100,6 +111,18 @@ class Decisions:
         rules = zip(RULES, (self.threshold and str(self.threshold), self.reject), strict=True)
         fitted = fitted_of(classifier).with_facts(**{name: rule for name, rule in rules if rule})
         adopt(classifier, replace(fitted, model=self.at_probability(fitted.model.with_head(**changes))))
+
+
+class SelfValidating:
+    """A classifier that makes its own choices on held-out rows, and so must know how those are held out."""
+
+    def _validate(self, data: Rows, validation: "Validation", validates_all_rows: bool) -> Evaluation | None:
+        raise NotImplementedError
+
+    def _fit_and_validate(self, data: Rows, validation: "Validation") -> Evaluation:
+        held_out = self._validate(data, validation, validates_all_rows=True)
+        assert held_out
+        return held_out
 
 
 def fit_and_validate(
@@ -157,6 +180,8 @@ def fit_and_validate(
         model, data = on_row_numbers(steps, X, y, sample_weight)
     validation.check([model])
     data = data or training_rows(steps[0], X, y, sample_weight)
+    if isinstance(model, SelfValidating):
+        return model._fit_and_validate(data, validation)  # noqa: SLF001
     result = validation.search([model], data, seed_from(random_state))
     result.refit(model, data)
     return result.held_out
@@ -176,8 +201,8 @@ class SearchResult(NamedTuple):
     held_scores: list[HeldScores]
     """Of the best, if it is to reject rows."""
 
-    def refit(self, model: Any, data: Rows) -> None:
-        """Fit the best model to all rows."""
+    def refit(self, model: Any, data: Rows, seconds: float | None = None) -> None:
+        """Fit the best model to all rows, by default in its share of its ``max_time``."""
         if self.trials.refit:
             warn_of_missing_labels(data)
             for step, copy in zip(estimators_of(model), estimators_of(self.trials.refit), strict=True):
@@ -185,8 +210,8 @@ class SearchResult(NamedTuple):
         else:
             progress.note("fitting to all rows")
             classifier = classifier_of(model)
-            seconds = getattr(classifier, "max_time", None)
-            with settings_changed(classifier, {"max_time": REFITS_SHARE_OF_TIME * seconds} if seconds else {}):
+            seconds = seconds or REFITS_SHARE_OF_TIME * (getattr(classifier, "max_time", None) or 0)
+            with settings_changed(classifier, {"max_time": seconds} if seconds else {}):
                 fit_chain(model, Dataset(data))
         self.decisions.give_to(model, self._carried_to(model))
 
@@ -219,15 +244,15 @@ class Validation:
     metric: str | None = None
     top: int | None = None
 
-    def check(self, models: Sequence[Any]) -> None:
-        """Refuse what is wrong before any data is read."""
+    def check(self, models: Sequence[Any], chooses: bool = False) -> None:
+        """Refuse what is wrong before any data is read. If it ``chooses``, the settings are yet to be listed."""
         self.decisions.check(models[0])
         if self.top is not None:
             check_count("`top`", self.top)
         if self.metric is None:
             return
         check_choice("`metric`", self.metric, METRICS)
-        if len(models) < 2:
+        if len(models) < 2 and not chooses:
             raise InputError("`metric` chooses among listed settings, such as `C=0.1,1,10`. Give a list too.")
         if self.metric == "log_loss" and not hasattr(classifier_of(models[0]), "predict_proba"):
             raise InputError("`metric='log_loss'` needs probabilities. Add `probability=True`.")
@@ -241,8 +266,11 @@ class Validation:
         calibrated = getattr(classifier, "probability", hasattr(classifier, "predict_proba") and not reweighted)
         return self.metric or ("log_loss" if calibrated else "roc_auc")
 
-    def search(self, models: Sequence[Any], data: Rows, seed: int) -> SearchResult:
-        """Fit each model or Pipeline without the held-out rows, make the choices on those, and evaluate them."""
+    def search(self, models: Sequence[Any], data: Rows, seed: int, is_judged: bool = True) -> SearchResult:
+        """Fit each model or Pipeline without the held-out rows, make the choices on those, and evaluate them.
+
+        Unless the choice ``is_judged``, no time is spent on making its figures fair.
+        """
         if data.tagged:
             data = replace(data, known_tags=labels_of(Dataset(data)).classes)
         splits = self.holdout.splits(data, seed, every_class=bool(self.decisions.reject))
@@ -250,7 +278,7 @@ class Validation:
         decisions = self.decisions.about(labels)
         positive = self._positive_class(labels, decisions)
 
-        pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
+        pairs = _nested_pairs(splits, labels) if len(models) > 1 and is_judged else []
         share_of_time = (1 - REFITS_SHARE_OF_TIME) / len(models) / (len(splits.splits) + len(pairs))
         in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
         trials = Trials.fit(models, splits.data, [split.train for split in splits.splits], share_of_time)
@@ -279,7 +307,7 @@ class Validation:
         return SearchResult(
             best=choices.best,
             evaluations=evaluations,
-            held_out=self._held_out_evaluation(choices, splits),
+            held_out=with_sample(self._held_out_evaluation(choices, splits), splits.data),
             decisions=decisions,
             trials=trials,
             thresholds=choices.thresholds.get(choices.best),

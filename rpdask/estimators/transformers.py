@@ -35,6 +35,7 @@ from rpdask.estimators.base import (
 from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import seed_from
+from rpdask.solvers.auto_scaling import fit_auto_scaler
 from rpdask.solvers.preprocessing import (
     KERNELS_WITH_GAMMA,
     SCALERS,
@@ -59,6 +60,7 @@ KERNELS_WITH = {
     "coef0": ("poly",),
     "nu": ("matern",),
 }
+AUTO = "auto"
 MAX_DEGREE = 100  # each is a product of all kernel values, and few inputs survive so many
 
 MAX_COMPONENTS = 2**20  # a block of 8 such rows
@@ -93,6 +95,8 @@ class LazyTransformerMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 class Transformer(LazyTransformerMixin, Estimator):
     """A subclass fits its map in ``_fit_step``."""
 
+    _learns_from_labels = False
+
     def _fit_step(self, data: Rows) -> Step:
         raise NotImplementedError
 
@@ -123,7 +127,9 @@ class Transformer(LazyTransformerMixin, Estimator):
         supervised = self._serves_a_classifier(y) and given.labels and given.labels.counts.any()
         data = self._begin_fit(given if supervised else replace(given, labels=None))
         warn_of_giveaways(data)
-        counted = replace(counted_rows(data), labels=None)
+        counted = counted_rows(data)
+        if not self._learns_from_labels:
+            counted = replace(counted, labels=None)
         data = replace(data, labels=given.labels)
         if mixer := self._mixer(is_lazy(X)):
             warn_of_units(counted, mixer)
@@ -419,6 +425,9 @@ class Scaler(MapOfAKind):
     Parameters
     ----------
     kind : str
+        "auto": whatever suits the features, which a sample tells. Number columns are standardised robustly, and grow
+        only as their logarithm beyond four deviations. Words and counts of words get "tfidf", single-cell counts get
+        "lognorm", pixels share one factor, and indicators and rows that are scaled already stay as they are.
         "standard": each number column to unit variance; indicators and a table's word counts stay as they are.
         "maxabs": each column into -1 to 1. "l2": each row to unit length.
         "tfidf": ``1 + log(count)`` times the smoothed inverse document frequency, then unit length.
@@ -458,11 +467,15 @@ class Scaler(MapOfAKind):
         )
 
     def _check_settings(self) -> None:
-        check_choice("The kind of scaling", self.kind, SCALERS)
+        check_choice("The kind of scaling", self.kind, [AUTO, *SCALERS])
+        if self.kind == AUTO:
+            check_unused(self, ["center"], "on the kind 'auto'")
         if self.center not in (True, False, "auto") or (self.center is True and self.kind != "standard"):
             raise InputError(f"center must be 'auto' or False, or with 'standard' also True; got {self.center!r}.")
 
     def _fit_step(self, data: Rows) -> Step:
+        if self.kind == AUTO:
+            return fit_auto_scaler(data)
         return fit_scaler(self.kind, None if self.center == "auto" else bool(self.center), data)
 
     def _serves_a_classifier(self, y: Any) -> bool:

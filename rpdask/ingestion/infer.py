@@ -70,10 +70,11 @@ class Inference(NamedTuple):
     """The columns that only count or name the rows."""
 
 
-def first_plan(frame: Frame, roles: Roles) -> ReadPlan:
+def first_plan(frame: Frame, roles: Roles, ids_are_categories: bool = False) -> ReadPlan:
     """Return the guess that all columns hold plain numbers, but for those that are known not to."""
     class_names = {frame.names.index(name): names for name, names in frame.class_names.items() if name in frame.names}
-    known = dict.fromkeys(roles.categorical, TEXT) | dict.fromkeys(roles.words, WORDS)
+    ids = [index for index in roles.features if ids_are_categories and NAMED_LIKE_AN_ID.search(frame.names[index])]
+    known = dict.fromkeys([*roles.categorical, *ids], TEXT) | dict.fromkeys(roles.words, WORDS)
     features = {index: known.get(index, PLAIN) for index in roles.features}
     carried = [index for index in (roles.label, roles.id, roles.weight, *roles.keep) if index is not None]
     return ReadPlan(frame.names, features, list(dict.fromkeys(carried)), class_names, roles.weight, roles.trained)

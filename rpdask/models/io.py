@@ -16,6 +16,10 @@ from rpdask.models.model import Coordinates, EstimatorRecord, Fitted, Model, Sav
 from rpdask.store.commit import new_archive
 from rpdask.store.manifest import ArchiveWriter, decode, encode, open_archive
 from rpdask.store.paths import PathLike
+from rpdask.transforms.auto_scaling import AutoScaling
+from rpdask.transforms.bins.fields import Codes, Levels, Ranks
+from rpdask.transforms.bins.step import Bins
+from rpdask.transforms.bins.terms import Terms
 from rpdask.transforms.distances import CentreDistances
 from rpdask.transforms.features import FEATURES, FeatureDesign
 from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
@@ -26,6 +30,11 @@ from rpdask.transforms.step import LinearScores
 
 STEPS: dict[str, type] = {
     "scale_columns": ScaleColumns,
+    "auto_scaling": AutoScaling,
+    "bins": Bins,
+    "ranks": Ranks,
+    "codes": Codes,
+    "levels": Levels,
     "log_columns": LogColumns,
     "unit_length": UnitLength,
     "tfidf": TfIdf,
@@ -46,6 +55,7 @@ PARTS: dict[str, type] = {
     "rejection": Rejection,
     "kernel": Kernel,
     "design": FeatureDesign,
+    "terms": Terms,
 }
 """What is not a step goes by the name of the field that holds it."""
 _KINDS = {kind: name for name, kind in STEPS.items()}

@@ -24,6 +24,7 @@ COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e
 GREY = "#c8ccd2"
 MAX_GREY_CURVES = 200  # more only fill the same area
 MAX_CELLS = 250  # along a side of the heat map, so that each has a few pixels
+_EFFECT_BINS = 30
 _MAX_MARKED_ROUNDS = 60  # the markers of more would touch
 
 _MAX_COMPONENTS = 128  # more cost time
@@ -190,3 +191,26 @@ def _draw_distortions(axes: Any, plan: DistancePlan) -> None:
     axes.plot(widths, [trial.most_pairs for trial in plan.trials], "o-", label="95% of pairs")
     axes.plot(widths, [trial.median for trial in plan.trials], "o--", label="median")
     axes.set(ylabel="change of a squared distance", title="Sparse projection")
+
+
+def _effect_panel() -> tuple["Figure", Any]:
+    return _panels(1, height=2.4, width=4.4)
+
+
+def effect_curves(positions: Array, effects: Array) -> "Figure":
+    """Draw a line for each column of ``effects``."""
+    figure, axes = _effect_panel()
+    axes.axhline(0, color=GREY, linewidth=1)
+    for of_class, colour in zip(effects.T, COLOURS, strict=False):
+        axes.plot(positions, of_class, ".-", color=colour)
+    axes.set_ylabel("effect")
+    if positions.dtype.kind == "M":
+        figure.autofmt_xdate()
+    return figure
+
+
+def spread_of_effects(effects: Array) -> "Figure":
+    figure, axes = _effect_panel()
+    axes.hist(effects, _EFFECT_BINS, histtype="step", color=COLOURS[: effects.shape[1]])
+    axes.set(xlabel="effect", ylabel="rows")
+    return figure

@@ -17,6 +17,7 @@ from rpdask.models.head import Head
 from rpdask.native.jit import Array
 from rpdask.presenting import amount, html_message, interval, readable
 from rpdask.reports import figures
+from rpdask.reports.effects import effects_section
 from rpdask.solvers.linear.fit import COLUMNS_AT_ONCE
 from rpdask.store.commit import new_file
 from rpdask.store.paths import PathLike
@@ -59,8 +60,8 @@ def write_report(model: Any, evaluation: Evaluation, path: PathLike, *, overwrit
     """Write one self-contained page about a model and what `evaluate` found.
 
     It has the metrics beside those of guessing, the confusions, curves, thresholds, calibration, a view of the scores,
-    the solver's rounds and each class's strongest features. It runs no script and loads nothing. It needs the
-    ``plot`` extra.
+    the solver's rounds, each class's strongest features, and for a table the effects of its columns. It runs no script
+    and loads nothing. It needs the ``plot`` extra.
     """
     check_extras()
     if not isinstance(evaluation, Evaluation):
@@ -125,6 +126,7 @@ def _sections(model: Any, evaluation: Evaluation, n_known: int) -> Section:
         "calibration": drawn.reliability and figures.calibration(*drawn.reliability),
         "scores": drawn.sample and _scores(*drawn.sample, colours, head.thresholds),
         "solver": _solver(classifier),
+        "effects": effects_section(model, drawn.rows, [index for index in colours if index < n_known]),
         "features": _features(facts.get("top_features", {}), evaluation),
     }
 
@@ -215,12 +217,13 @@ def _solver(classifier: Any) -> Section | None:
     history = getattr(classifier, "history_", None)
     if history is None:
         return None
+    tol = classifier.choices_["tol"] if hasattr(classifier, "choices_") else classifier.tol
     return {
         "converged": classifier.converged_,
         "gap": classifier.duality_gap_,
-        "tol": classifier.tol,
+        "tol": tol,
         "n_rounds": len(history),
-        "figure": figures.convergence(history, classifier.tol) if history else None,
+        "figure": figures.convergence(history, tol) if history else None,
     }
 
 

@@ -24,6 +24,7 @@ class Listener(Protocol):
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 @contextmanager
@@ -35,8 +36,18 @@ def reporting_to(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """For trials, whose rounds would bury what matters."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def note(text: str) -> None:
-    if listener := _current_listener():
+    if (listener := _current_listener()) and not _is_quiet.get():
         listener.note(printable(text))
 
 

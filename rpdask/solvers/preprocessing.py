@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import issparse
 
-from rpdask.datasets.subsets import take_sample
+from rpdask.datasets.subsets import pieces, take_sample
 from rpdask.encoding.columns import Column, Date, Number, Numeric
 from rpdask.engine.outputs import PendingTake, random_rows
 from rpdask.engine.partitions import Block
@@ -76,15 +76,16 @@ def fit_scaler(kind: str, center: bool | None, data: Rows) -> Step:
         largest = _over_columns(data, partial(_largest, data.n_features), np.maximum)
         return ScaleColumns(np.add(largest, largest == 0, dtype=float))  # 1 for an empty column
     if kind == "tfidf":
-        return _tfidf(data)
+        return TfIdf(inverse_document_frequencies(data))
     return (UnitLength if kind == "l2" else LogNorm)(data.n_features)
 
 
-def _tfidf(data: Rows) -> TfIdf:
-    present, mass = _over_columns(data, partial(_present, data.n_features), add_each)
+def inverse_document_frequencies(data: Rows, counts: Array | slice = slice(None)) -> Array:
+    """Return those of the features ``counts``."""
+    present, mass = _over_columns(data, partial(_present, data.n_features, isinstance(counts, slice)), add_each)
     # Weights that are scaled to a small total must not drown in the one document that smoothing adds.
     document = min(1.0, mass / data.n_rows)
-    return TfIdf(1 + np.log((document + mass) / (document + present)))
+    return 1 + np.log((document + mass) / (document + present[counts]))
 
 
 def _standardiser(center: bool | None, data: Rows) -> ScaleColumns:
@@ -120,15 +121,15 @@ def _number_columns(moments: ColumnMoments, data: Rows) -> Array:
         fills = np.array([column.fill for column in suspects], cells.dtype)
         is_indicator = ((cells == 0) | (cells == 1) | (cells == fills)).all(axis=0) & (cells == 1).any(axis=0)
         numbers[features] = ~is_indicator
-    return numbers & ~_word_counts(numbers, means, data)
+    return numbers & ~word_counts(numbers, means, lambda: take_sample(data, _SAMPLED_ROWS).X)
 
 
-def _word_counts(numbers: Array, means: Array, data: Rows) -> Array:
-    """Return a mask of the number columns that count words. Most of a vocabulary is rare, and that gives it away."""
+def word_counts(numbers: Array, means: Array, sample: Callable[[], Matrix]) -> Array:
+    """Return a mask of the columns that count words. Most of a vocabulary is rare, and that gives it away."""
     rare = numbers & (means > 0) & (means < _MEAN_OF_A_RARE_WORD)
     if np.count_nonzero(rare) <= max(_SMALLEST_VOCABULARY, np.count_nonzero(numbers) / 2):
         return np.zeros_like(numbers)
-    cells = sp.csr_array(take_sample(data, _SAMPLED_ROWS).X)
+    cells = sp.csr_array(sample())
     is_count = (cells.data >= 0) & (cells.data == np.rint(cells.data))
     if np.count_nonzero(is_count) <= cells.nnz / 2:
         return np.zeros_like(numbers)
@@ -215,12 +216,13 @@ def _largest(width: int, blocks: Iterator[Block]) -> Array:
     return largest
 
 
-def _present(width: int, blocks: Iterator[Block]) -> tuple[Array, float]:
+def _present(width: int, all_are_counts: bool, blocks: Iterator[Block]) -> tuple[Array, float]:
     """Return the weight of the rows that have each column, and of all."""
     present = zeros_apart(width)
     mass = 0.0
     for block in blocks:
-        check_counts(block.X, "tfidf")
+        if all_are_counts:
+            check_counts(block.X, "tfidf")
         weights = block.row_weights
         add_present(block.X, weights, present)
         mass += weights.sum()
@@ -293,6 +295,17 @@ def resolve_gamma(gamma: float | str, data: Rows) -> float:
         return 1 / data.n_features
     spread = Reduction("variance", _spread, _merge_spreads).over(data)
     return spread.count / (data.n_features * spread.squares) if spread.squares else 1.0
+
+
+def squared_radius(data: Rows) -> float:
+    """Return the mean squared distance of some of the rows from their mean."""
+    X, _, weights = take_sample(data.features_only(), _SAMPLED_ROWS)
+    X = used_columns(X)[1] if issparse(X) else X
+    return float(column_moments(X, np.zeros(len(weights)), 1).squares.sum() / len(weights))
+
+
+def mean_weight(data: Rows) -> float:
+    return float(np.mean(np.concatenate(list(pieces(data.weights))))) if data.weights else 1.0
 
 
 def kinds_for(kernel: str) -> list[str]:

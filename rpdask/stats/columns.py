@@ -4,6 +4,7 @@ For wide sparse rows a table with a line for each column is larger than a block.
 blocks to it in place.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from rpdask.native.vectors import prefetch, zeros_apart
 
 _AHEAD = 256  # entries, whose lines of the table are on their way. Each takes 1 ns, and a line from memory over 100.
 _FLAGS = 2**14  # within the first-level cache, and enough that few columns share a flag with one that is set
+_SUMS_ROUNDING = 1e-9
 _ROWS_FOR_ORIGIN = 5  # their median is safe from two outliers
 
 
@@ -199,3 +201,11 @@ def _finish(mass: float, sums: Array, origin: Array, stored: Array) -> None:
         second = sums[j, 1] + of_zeros * origin[j]
         origin[j] += first / mass
         stored[j] = np.maximum(second - first * (first / mass), 0.0)
+
+
+def weighted_quantiles(values: Array, weights: Array, shares: Sequence[float] | Array) -> Array:
+    """Return a line for each share: the least value of each column that so much of the weight does not exceed."""
+    order = np.argsort(values, axis=0)
+    below = np.cumsum(weights[order], axis=0) / weights.sum()
+    positions = np.array([(below < share - _SUMS_ROUNDING).sum(axis=0) for share in shares])
+    return np.take_along_axis(values, np.take_along_axis(order, positions, axis=0), axis=0)

@@ -37,9 +37,13 @@ def _divide_rows(X: Matrix, sizes: Array) -> Matrix:
     return _multiply(X, np.repeat(factors, np.diff(X.indptr)) if issparse(X) else factors[:, None])
 
 
+def negative_counts(kind: str) -> InputError:
+    return InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
+
+
 def check_counts(X: Matrix, kind: str) -> None:
     if stored_values(X).min(initial=0) < 0:
-        raise InputError(f"Negative values in data: {kind} is for counts. Has it been scaled already?")
+        raise negative_counts(kind)
 
 
 def _check_not_lognormed(X: Matrix) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -20,7 +21,16 @@ from rpdask.datasets.splits import (
     held_out_groups,
     parts_of_groups,
 )
-from rpdask.datasets.subsets import Mask, class_counts, counted_rows, of_each_part
+from rpdask.datasets.subsets import (
+    Mask,
+    class_counts,
+    counted_rows,
+    gathered,
+    of_each_part,
+    subset,
+    without_kept_columns,
+)
+from rpdask.engine.persist import max_rows_to_sample, where_few_rows_are
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import RowSource
 from rpdask.errors import InputError, check_count, check_positive
@@ -35,6 +45,8 @@ _MOST_BLOCKS = 5  # of folds, for nested fits. Each pair of blocks takes one.
 _USEFUL_SHARE = 0.02
 _FEWEST_ROWS = 10
 _AMPLE_ROWS = 1000
+_WANTED_OF_A_CLASS = 500  # rows of the second largest in a sample,
+_MOST_GROWTH = 4  # for which that may grow so many times
 _KEY = "\0key"  # of the column of groups or times among the kept ones, while rows are left out
 
 
@@ -82,6 +94,28 @@ class Holdout:
             raise InputError("`holdout` gives a share of the rows, which `folds` sets by itself.")
         if self.by is not None and self.last is not None:
             raise InputError("Hold out either whole groups or the newest rows: give only one of `by` and `last`.")
+
+    @property
+    def is_default(self) -> bool:
+        return all(value is None for value in (self.share, self.by, self.last, self.n_folds))
+
+    @contextmanager
+    def sampled(self, data: Rows, most_rows: int, seed: int) -> Iterator[tuple["Holdout", Rows]]:
+        """Yield the same for a random sample in this process, and the sample. A rare class makes it larger."""
+        data, key = self._counted_rows(data)
+        data = without_kept_columns(data)
+        given = self.last if self.by is None else self.by
+        name = given if isinstance(given, str) else "last"
+        data = replace(data, obs=data.obs | {name: key}) if key else data
+        n_rows = float(most_rows)
+        if data.labels and not data.tagged:
+            n_wanted = _WANTED_OF_A_CLASS * data.n_rows / np.sort(data.labels.counts)[-2:].min()
+            n_rows = np.clip(n_wanted, most_rows, _MOST_GROWTH * most_rows)
+        share = min(n_rows, max_rows_to_sample(data)) / data.n_rows
+        sample = gathered(subset(data, held_out(data, share, seed)) if share < 1 else data)
+        holdout = replace(self, by=None if self.by is None else name, last=None if self.last is None else name)
+        with where_few_rows_are(sample):
+            yield holdout, sample
 
     def splits(self, data: Rows, seed: int, every_class: bool = False) -> Splits:
         """Split the rows that count. ``every_class`` puts some of each class on both sides."""

@@ -93,6 +93,7 @@ class DataCommand(Command):
     reading: ReadOptions = field(default_factory=ReadOptions)
     many_passes = True
     predicts = False
+    ids_are_categories = False
 
     @contextmanager
     def open_data(
@@ -107,7 +108,8 @@ class DataCommand(Command):
         given = {name: value for name, value in asdict(self.reading).items() if value is not None}
         filters = choices(given.pop("where", None), given.pop("last", None))
         trained = NO_SCHEMA if model is None else trained_columns(model)[0]
-        options = Options(**given, trained=trained, purpose=Purpose.PREDICTING if self.predicts else Purpose.LEARNING)
+        purpose = Purpose.PREDICTING if self.predicts else Purpose.LEARNING
+        options = Options(**given, trained=trained, purpose=purpose, ids_are_categories=self.ids_are_categories)
         with as_dataset(self.data, options, filters, self.many_passes, with_provenance) as dataset:
             if labelled and not dataset.classes:
                 remedy = "Give --label COLUMN or --label-file FILE when it is read."

@@ -1,6 +1,7 @@
 """`fit`: validate, choose, train and save."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ from typer import Argument
 import rpdask
 from rpdask.cli.commands.base import DataCommand, OutputKind
 from rpdask.cli.commands.scoring import Requirement, unmet_message
-from rpdask.cli.display import Facts, evaluation_facts, show_evaluation, show_facts, show_table
+from rpdask.cli.display import Facts, show_evaluation, show_facts, show_table
 from rpdask.cli.options import (
     READ,
     WRITTEN,
@@ -21,12 +22,12 @@ from rpdask.cli.options import (
     option,
     parse_choices,
 )
-from rpdask.errors import InputError, UnmetRequirement
+from rpdask.errors import InputError, UnmetRequirement, check_suffix
 from rpdask.presenting import with_intervals, without_secrets
 
 if TYPE_CHECKING:
     from rpdask.cli.choices import Chain
-    from rpdask.estimators.evaluation import Evaluation
+    from rpdask.cli.fitting import Outcome
 
 _PANEL = "Validation"
 
@@ -46,6 +47,7 @@ class ValidationOptions:
 class FitCommand(DataCommand):
     """Train a classifier and save it. Run again after a kill, it resumes.
 
+    It chooses whatever it is not told, and prints the flags that repeat its choices.
     --C, --k, --gamma and --shrinkage take comma lists. Each setting is tried on held-out rows, and the best refitted.
     """
 
@@ -58,28 +60,35 @@ class FitCommand(DataCommand):
     validation_options: ValidationOptions = field(default_factory=ValidationOptions)
     threshold: Annotated[str | None, option('A probability, f1, or "precision>=0.9".', "Decisions")] = None
     reject: Annotated[float | None, option("Leave rows unassigned that are as odd as this share.", "Decisions")] = None
+    report: Annotated[str | None, option("Write a page with plots.", "Output", metavar="OUT.html"), WRITTEN] = None
     json: Json = False
     overwrite: Overwrite = False
-    example = "fit train.zarr model --method logistic --scale standard --C 0.1,1,10"
+    example = "fit train.zarr model"
 
     def output_kind(self, output: str) -> OutputKind:
-        return "archive"
+        return "archive" if output == self.model else "file"
 
     def check(self) -> None:
-        from rpdask.cli.choices import build_grid, check_update
+        from rpdask.cli.choices import build_grid, check_update, leaves_cost_open, method_of, with_defaults
         from rpdask.estimators.search import Decisions, Validation
+        from rpdask.reports.page import check_extras
         from rpdask.validation.splits import Holdout
 
         flags = self.validation_options
         self.choices = parse_choices(vars(self.model_options) | vars(self.kernel_options))
-        self.grid = [] if self.update else build_grid(self.choices)
+        grid = [] if self.update else build_grid(with_defaults(self.choices))
         holdout = Holdout(flags.holdout, flags.holdout_by or None, flags.holdout_last or None, flags.folds)
         decisions = Decisions.parse(self.threshold, self.reject)
         self.validation = Validation(holdout, decisions, flags.metric, flags.top)
         self.requirements = [Requirement.parse(text, flags.top) for text in flags.require or []]
-        self.holds_out = any(vars(flags).values()) or decisions.needs_held_out_rows or len(self.grid) > 1
+        self.lists_settings = len(grid) > 1
+        self.holds_out = any([*vars(flags).values(), self.report, decisions.needs_held_out_rows, self.lists_settings])
+        if self.report:
+            check_suffix(self.report, [".html", ".htm"])
+            check_extras()
         if not self.update:
-            self.validation.check([model for _, model in self.grid])
+            chooses = method_of(self.choices) == "auto" or leaves_cost_open(self.choices)
+            self.validation.check([model for _, model in grid], chooses)
             return
         check_update(self.choices)
         if self.holds_out or self.threshold:
@@ -88,7 +97,7 @@ class FitCommand(DataCommand):
             )
 
     def run(self) -> Facts:
-        from rpdask.cli.choices import apply_choices
+        from rpdask.cli.choices import apply_choices, has_features, method_of
         from rpdask.datasets.dataset import rows_of
         from rpdask.engine.checkpoint import checkpointing
         from rpdask.estimators.inspection import describe
@@ -100,8 +109,10 @@ class FitCommand(DataCommand):
         settings = without_secrets(flat_values(self)) | {"overwrite": None, "json": None}
         archives = [stamp(path) for path in self.paths(READ) if is_ours(path)]
         old_model = rpdask.load(self.update) if self.update else None
-        if old_model is not None:
+        if old_model is not None and not isinstance(old_model, rpdask.AutoClassifier):
             apply_choices(old_model, self.choices)
+        # Bins would find out by themselves that such numbers are codes.
+        self.ids_are_categories = method_of(self.choices) != "auto" and not has_features(self.choices)
         split_column = self.validation_options.holdout_by or self.validation_options.holdout_last
         kept = self.reading.keep or []
         if split_column and split_column not in kept and not is_ours(self.data):
@@ -110,48 +121,36 @@ class FitCommand(DataCommand):
             provenance = rows_of(dataset).provenance
             with checkpointing(self.model, (settings, archives, provenance.files if provenance else [])):
                 started = perf_counter()
-                model, facts = self._fit(old_model, dataset)
+                outcome = self._fit(old_model, dataset)
+                model, facts = outcome.model, outcome.facts
                 if model is None:
                     return facts
                 seconds = perf_counter() - started
                 rpdask.save(model, self.model, overwrite=self.overwrite)
+        if self.report and outcome.held_out:
+            held_out = replace(outcome.held_out, data_name=f"{outcome.held_out.data_name}, held out from training")
+            rpdask.write_report(model, held_out, self.report, overwrite=self.overwrite)
         facts |= describe(model)
         if "multilabel" in facts and "threshold" not in facts:
             progress.note("Each tag is cut at a score of 0. With --threshold f1_micro, more of them are found.")
         n_rows = len(dataset) if "multilabel" in facts else sum(dataset.classes.values())
         return facts | {"n_rows": n_rows, "seconds": seconds}
 
-    def _fit(self, old_model: "Chain | None", dataset: "rpdask.Dataset") -> tuple["Chain | None", Facts]:
-        """Return the fitted model, or None if a requirement is not met, and what the held-out rows showed."""
-        from rpdask.cli.choices import update_model
-        from rpdask.datasets.dataset import rows_of
+    def _fit(self, old_model: "Chain | None", dataset: "rpdask.Dataset") -> "Outcome":
+        from rpdask.cli.fitting import Fitting
 
-        if old_model is not None:
-            update_model(old_model, dataset)
-            return old_model, {}
-        points, models = zip(*self.grid, strict=True)
-        if not self.holds_out:
-            self.validation.decisions.fit(models[0], dataset)
-            return models[0], {}
-        trials = self.validation.search(models, rows_of(dataset), self.model_options.seed)
-        facts: Facts = {"holdout": evaluation_facts(trials.held_out)}
-        folds = trials.held_out.folds
-        if folds:
-            facts["folds"] = [{"fold": n, "n_rows": fold.n_rows} | _metrics(fold) for n, fold in enumerate(folds, 1)]
-        if len(models) > 1:
-            results = zip(points, trials.evaluations, strict=True)
-            facts["trials"] = [point | _metrics(evaluation) for point, evaluation in results]
-            facts |= {"best": points[trials.best], "chosen_by": self.validation.metric_for(models[0])}
-        if unmet_message(self.requirements, facts["holdout"]):
-            return None, facts
-        trials.refit(models[trials.best], rows_of(dataset))
-        return models[trials.best], facts
+        fitting = Fitting(self.choices, self.validation, self.holds_out, partial(unmet_message, self.requirements))
+        return fitting.anew(dataset) if old_model is None else fitting.update(old_model, dataset)
 
     def show_text(self, facts: Facts) -> None:
         from rpdask.estimators.evaluation import class_table
 
         facts = dict(facts)
-        for table in filter(None, [facts.pop("trials", None), facts.pop("folds", None)]):
+        facts.pop("choices", None)  # which the flags tell
+        trials = facts.pop("trials", None)
+        folds = facts.pop("folds", None)
+        tables = trials if self.lists_settings else None, folds if self.validation_options.folds else None
+        for table in filter(None, tables):
             hidden = {"intervals": None}
             if table[0]["f1_micro"] == table[0]["accuracy"]:
                 hidden["f1_micro"] = None
@@ -163,15 +162,13 @@ class FitCommand(DataCommand):
             if len(held_out["per_class"]) == 2:
                 show_table(class_table(held_out, "held-out class"))
                 print()
+        if not self.lists_settings:
+            facts |= dict.fromkeys(["best", "chosen_by"])
+        if "flags" in facts:
+            facts["flags"] = facts.pop("flags")
         if facts:
             show_facts(facts)
 
     def check_results(self, facts: Facts) -> None:
         if message := unmet_message(self.requirements, facts.get("holdout", {})):
             raise UnmetRequirement(f"{message} The model is not saved.")
-
-
-def _metrics(evaluation: "Evaluation") -> Facts:
-    from rpdask.estimators.evaluation import METRICS
-
-    return {name: getattr(evaluation, name) for name in (*METRICS, "intervals")}

@@ -115,6 +115,7 @@ class PredictCommand(DataCommand, _ModelCommand):
     probability: Annotated[bool, switch("Add each class's probability.", "Output", "--probability")] = False
     scores: Annotated[bool, switch("Add each class's score.", "Output", "--scores")] = False
     top: Annotated[int | None, option("Add the K likeliest classes or tags.", "Output", metavar="K")] = None
+    reasons: Annotated[int | None, option("Add the N columns that move the score most.", "Output", metavar="N")] = None
     overwrite: Overwrite = False
     many_passes = False
     predicts = True
@@ -145,7 +146,7 @@ class PredictCommand(DataCommand, _ModelCommand):
             if keep and not is_store:
                 keep = list(dataset.obs)
             rows = rows_of_model(rows_of(dataset.align(model, self.missing_features)), model, saved.records[0].name)
-            asked = PredictionRequest(probability=self.probability, scores=self.scores, top=self.top, keep=keep)
+            asked = PredictionRequest(self.probability, self.scores, self.top, keep, self.reasons)
             table = asked.table(model, rows, saved.records[-1].name)
             write_table(*table, self.out, self.overwrite, table_kind(self.out) == "parts", "predict")
         return {"n_rows": len(dataset), "written": redacted(self.out)}
@@ -229,7 +230,7 @@ class ExportCommand(Command):
 
     def check(self) -> None:
         extra("onnx", "onnx")
-        from rpdask.models.onnx.graph import INPUTS
+        from rpdask.models.onnx.inputs import INPUTS
 
         check_suffix(self.out, [".onnx"])
         check_choice("--inputs", self.inputs, INPUTS)

@@ -74,7 +74,7 @@ class ClusterCommand(DataCommand):
     seed: Seed = 0
     json: Json = False
     overwrite: Overwrite = False
-    example = "cluster train.zarr clusters.csv --clusters 8 --scale standard"
+    example = "cluster train.zarr clusters.csv --clusters 8"
 
     def check(self) -> None:
         from rpdask.cli.choices import with_scalers
@@ -82,7 +82,7 @@ class ClusterCommand(DataCommand):
         check_table(self.out)
         width = "auto" if self.k is None else self.k
         self.k_means = rpdask.KMeans(self.clusters, n_components=width, random_state=self.seed)
-        self.model: Any = with_scalers(self.scale, self.k_means)
+        self.model: Any = with_scalers(self.scale or "auto", self.k_means)
 
     def output_kind(self, output: str) -> OutputKind:
         return table_kind(output) if output == self.out else "archive"

@@ -14,10 +14,14 @@ from scipy.sparse import issparse
 from rpdask.errors import InputError, check_choice
 from rpdask.models.head import Head, Rejection
 from rpdask.models.model import Coordinates, Model
-from rpdask.models.onnx.graph import INPUTS, ROWS, Graph, GraphRows, check_size, input_rows, times
+from rpdask.models.onnx.bins import binned_rows, scaled_rows
+from rpdask.models.onnx.graph import ROWS, Graph, GraphRows, check_size, times
+from rpdask.models.onnx.inputs import INPUTS, input_rows
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, size_of
 from rpdask.native.products import squared_norms
+from rpdask.transforms.auto_scaling import AutoScaling
+from rpdask.transforms.bins.step import Bins
 from rpdask.transforms.distances import CentreDistances
 from rpdask.transforms.features import Fastfood, Monomials, TensorSketch, Waves, monomials
 from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
@@ -107,6 +111,10 @@ def written(step: Step, graph: Graph, rows: GraphRows) -> GraphRows:
 @written.register
 def _(step: CentreDistances, graph: Graph, rows: GraphRows) -> GraphRows:
     raise InputError("KMeans cannot be written in ONNX. Use rpdask predict, or its cluster_centers_.")
+
+
+written.register(AutoScaling, scaled_rows)
+written.register(Bins, binned_rows)
 
 
 def all_written(steps: Any, graph: Graph, rows: GraphRows) -> GraphRows:

@@ -1,4 +1,4 @@
-"""Building an ONNX graph: its nodes, its inputs, and products with dense or sparse rows."""
+"""Building an ONNX graph: its nodes, and products with dense or sparse rows."""
 
 from itertools import count
 from typing import Any, NamedTuple
@@ -10,18 +10,15 @@ from onnx import helper, numpy_helper
 
 from rpdask import __version__
 from rpdask.errors import InputError
-from rpdask.models.model import Model
 from rpdask.native.jit import Array, Matrix
 
-_OPSETS = {"": 18, "ai.onnx.ml": 3}  # of early 2023, so that most runtimes have them
+_OPSETS = {"": 18, "ai.onnx.ml": 3, "com.microsoft": 1}  # of early 2023, so that most runtimes have them
 _IR_VERSION = 8
 MAX_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes
 
 _ALWAYS_DENSE = 2**20  # entries of a matrix: a plain product is then the faster, whatever share is zero
 
-INPUTS = ("auto", "columns", "features", "dense", "sparse")
 ROWS = "rows"
-_WIDEST_DENSE = 10_000  # features. Wider data is nearly always sparse.
 
 
 def check_size(n_bytes: float) -> None:
@@ -42,6 +39,8 @@ class Graph:
         self.outputs: list[Any] = []
         self.names = (f"{prefix}/{number}" for number in count())
         self.n_bytes = 0
+        self.hashes: dict[str, str] = {}
+        """Of each hashed column's cells, by its name."""
 
     def input(self, name: str, dtype: Any, shape: list[Any], about: str = "") -> str:
         self.inputs.append(helper.make_tensor_value_info(name, _type(dtype), shape, about))
@@ -91,7 +90,8 @@ class Graph:
         return helper.make_graph(self.nodes, next(self.names), self.inputs, self.outputs, self.constants)
 
     def as_model(self, properties: dict[str, str]) -> Any:
-        versions = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
+        domains = {"", *(node.domain for node in self.nodes)}
+        versions = [helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in domains]
         about = {"producer_name": "rpdask", "producer_version": __version__, "ir_version": _IR_VERSION}
         model = helper.make_model(self.finished(), opset_imports=versions, **about)
         helper.set_model_props(model, properties)
@@ -154,24 +154,3 @@ def _times_sparse(graph: Graph, rows: GraphRows, matrix: Matrix, most: int) -> s
     products = graph("Mul", graph("Unsqueeze", rows.values, [2]), graph.cast(rows.for_each(graph, _stored(entries))))
     columns = graph("Expand", rows.for_each(graph, targets), graph("Shape", products))
     return _added(graph, graph("Flatten", products), graph("Flatten", columns), matrix.shape[1])
-
-
-def input_rows(model: Model, inputs: str, graph: Graph) -> GraphRows:
-    """A frame of nothing but numbers stays the matrix that it was given as."""
-    is_table = model.schema.columns and not model.schema.from_frame
-    if inputs == "columns" or (inputs == "auto" and is_table):
-        return _from_columns(model, graph)
-    if inputs == "dense" or (inputs != "sparse" and model.n_features <= _WIDEST_DENSE):
-        return GraphRows(graph.cast(graph.input("X", np.float32, [ROWS, model.n_features])), model.n_features)
-    indices = graph.input(
-        "indices", np.int64, [ROWS, "entries"], "from 0, and none twice in a row unless its value is 0"
-    )
-    values = graph.input("values", np.float32, [ROWS, "entries"], "a shorter row is filled up with zeros")
-    return GraphRows(graph.cast(values), model.n_features, indices)
-
-
-def _from_columns(model: Model, graph: Graph) -> GraphRows:
-    entries = [column.onnx_entries(graph) for column in model.encoder.columns if column.width]
-    values, indices = zip(*entries, strict=True)
-    rows = GraphRows(graph("Concat", *values, axis=1), model.n_features, graph("Concat", *indices, axis=1))
-    return rows if model.encoder.sparse else rows.dense(graph)
