@@ -8,6 +8,7 @@ nav:
   - Start:
       - index.md
       - tutorial.md
+      - automatic.md
       - choosing.md
   - Guides:
       - clicks.md

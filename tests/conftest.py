@@ -83,8 +83,17 @@ def rows_read(monkeypatch, no_baseline_check):
     return counts
 
 
+def flags_against_choosing(words):
+    """What a line of ``fit`` lacks of ``--method svm --scale none --C 1``, with which it tries nothing."""
+    given = {word.partition("=")[0] for word in words}
+    if given & {"--update", "--help"}:
+        return []
+    flags = {"--method": "svm", "--scale": "none"} | ({} if {"fld", "kfld"} & set(words) else {"--C": "1"})
+    return [word for flag, value in flags.items() if flag not in given for word in (flag, value)]
+
+
 @pytest.fixture
-def rpdask(tmp_path, monkeypatch, capsys):
+def rpdask(tmp_path, monkeypatch, capsys, request):
     """Run a command line in a folder that holds ``rows.npz``. Returns its output, or its message if it must fail."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
@@ -92,7 +101,10 @@ def rpdask(tmp_path, monkeypatch, capsys):
     np.savez("rows.npz", X=X, y=np.array(["=1+1", "b, c", "-1"])[y])
 
     def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["rpdask", *line.split()])
+        words = line.split()
+        if request.node.get_closest_marker("nothing_chosen") and words[0] == "fit":
+            words += flags_against_choosing(words)
+        monkeypatch.setattr(sys, "argv", ["rpdask", *words])
         with pytest.raises(SystemExit) as stopped:
             main()
         printed = capsys.readouterr()

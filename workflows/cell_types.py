@@ -7,6 +7,7 @@ All methods get the same five folds, for each of three seeds. CellTypist gives e
 
 import logging
 
+import anndata
 import celltypist
 import numpy as np
 import scanpy
@@ -14,7 +15,7 @@ from sklearn.base import clone
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.pipeline import make_pipeline
 
-from rpdask import LogisticRegression, SamplingSVC, Scaler
+from rpdask import AutoClassifier, LogisticRegression, SamplingSVC, Scaler
 
 MODELS = {
     "lognorm, SVM": make_pipeline(Scaler("lognorm"), SamplingSVC(random_state=0)),
@@ -30,10 +31,12 @@ if __name__ == "__main__":
     cells = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
     counts, types = cells.X.expm1(), cells.obs["bulk_labels"].to_numpy(str)
     cells.X = Scaler("lognorm").fit_transform(counts).toarray()
-    right: dict[str, list[bool]] = {name: [] for name in ("CellTypist", *MODELS)}
+    right: dict[str, list[bool]] = {name: [] for name in ("CellTypist", "no settings", *MODELS)}
     for train, test in RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0).split(counts, types):
         found = celltypist.annotate(cells[test].copy(), celltypist.train(cells[train].copy(), types[train]))
         right["CellTypist"] += list(found.predicted_labels["predicted_labels"].to_numpy(str) == types[test])
+        automatic = AutoClassifier().fit(anndata.AnnData(counts[train]), types[train])
+        right["no settings"] += list(automatic.predict(counts[test]) == types[test])
         for name, model in MODELS.items():
             right[name] += list(clone(model).fit(counts[train], types[train]).predict(counts[test]) == types[test])
     for name, own in right.items():

@@ -49,7 +49,7 @@ _WITH_EXACT_KERNEL = {"fld": "kfld", "logistic": "svm"}  # the nearest method th
 _KERNEL_FLAGS = ("kernel", *KERNELS_WITH, "random_features", "feature_kind")
 _SVM_FLAGS = {*_KERNEL_FLAGS, *_PROJECTION, "probability"}
 _FEATURE_FLAGS = {"scale", "crosses", "cross"}
-_NO_SCALER = "none"
+NO_SCALER = "none"
 
 Chain: TypeAlias = Estimator | Pipeline
 
@@ -73,16 +73,17 @@ def leaves_cost_open(choices: Choices) -> bool:
 
 def with_defaults(choices: Choices, n_features: int = 0) -> Choices:
     """Return them with what the command takes without trying it, for rows of this width."""
-    defaults: Choices = {"method": method_of(choices)}
-    if not has_features(choices):
-        defaults["scale"] = _NO_SCALER if choices.get("kernel") == "precomputed" else AUTO
-    is_projected = AUTO_COMPONENTS < n_features <= MAX_VECTOR_WIDTH or choices.keys() & {"crosses", "cross"}
-    if (
-        defaults["method"] == "fld"
-        and is_projected
-        and not choices.keys() & {*_PROJECTION, "n_projections", "kernel", "random_features"}
-    ):
+    method = method_of(choices)
+    defaults: Choices = {"method": method, "scale": AUTO}
+    is_plain_fld = method == "fld" and not choices.keys() & {"k", "projection", "n_projections", *_KERNEL_FLAGS}
+    is_wide = n_features > AUTO_COMPONENTS or bool(choices.keys() & {"crosses", "cross"})
+    if is_plain_fld and is_wide and n_features <= MAX_VECTOR_WIDTH:
         defaults["refine"] = _REFINING_PASSES_OF_ROWS
+    # Units do not matter to an FLD that does not project, and without a scaler its updates stay exact.
+    if (is_plain_fld and not is_wide) or choices.get("kernel") == "precomputed":
+        defaults["scale"] = NO_SCALER
+    if has_features(choices):
+        del defaults["scale"]
     return defaults | choices
 
 
@@ -150,7 +151,7 @@ def build_transformer(choices: Choices) -> Compression:
 
 def with_scalers(kinds: str | None, *later_steps: Estimator) -> Chain:
     """Return scalers of these comma-separated kinds and then the later steps, with all their settings checked."""
-    scalers = [Scaler(kind.strip()) for kind in kinds.split(",")] if kinds and kinds != _NO_SCALER else []
+    scalers = [Scaler(kind.strip()) for kind in kinds.split(",")] if kinds and kinds != NO_SCALER else []
     steps = [*scalers, *later_steps]
     for step in steps:
         check_settings(step)
@@ -222,7 +223,7 @@ def apply_choices(model: Chain, choices: Choices) -> None:
             raise InputError(f"The flags ask for a {type(wanted).__name__}, but the model to update has none.")
         unmatched.remove(step)
         _apply_settings(step, wanted, {"kind"} if isinstance(wanted, Scaler) else given)
-    if choices.get("scale") == _NO_SCALER and any(isinstance(step, Scaler) for step in unmatched):
+    if choices.get("scale") == NO_SCALER and any(isinstance(step, Scaler) for step in unmatched):
         raise InputError("The model to update has a Scaler, which --scale none cannot take out.")
 
 

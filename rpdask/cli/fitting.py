@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from rpdask.cli.choices import (
+    NO_SCALER,
     Chain,
     build_grid,
     check_no_class_is_lost,
@@ -86,6 +87,8 @@ class Fitting:
         if is_automatic and not has_features(self.choices):
             choices = {name: value for name, value in choices.items() if name != "scale"}
             features = features_to_try(data, self.validation.holdout)
+            if "C" in choices:  # which may be meant for the rows as they are
+                features.append({"scale": NO_SCALER})
         grid = [(chosen | point, model) for chosen in features for point, model in build_grid(choices | chosen)]
         points, templates = zip(*grid, strict=True)
         tuning = Tuning(

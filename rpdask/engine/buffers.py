@@ -9,7 +9,7 @@ import numpy as np
 
 from rpdask.engine.partitions import Block, Partition
 from rpdask.engine.transfers import Parcel
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import size_of
 from rpdask.native.random import bits, distinct
 from rpdask.runtime.spill import Spilled
@@ -17,6 +17,19 @@ from rpdask.runtime.spill import Spilled
 RowState = dict[str, Array]
 """Arrays with one entry for each row of a block. It is empty at first, and after its worker was lost."""
 BlockSource = Partition | list[Block] | list[Spilled]
+
+
+class SpilledBlocks(NamedTuple):
+    """A partition's features on this worker's disk, before any map."""
+
+    files: list[Spilled]
+
+    @classmethod
+    def of(cls, partition: Partition) -> "SpilledBlocks":
+        return cls([Spilled(X) for _, X in partition.raw_blocks()])
+
+    def blocks(self) -> Iterator[Matrix]:
+        return (file.load() for file in self.files)
 
 
 class BlockCache(list[Any]):

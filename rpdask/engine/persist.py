@@ -70,7 +70,8 @@ class Storage(Enum):
 
     HERE = "they lie in this process's memory already"
     MEMORY = "they fit"
-    DISK = "the maps made them smaller, or their source is far away"
+    DISK = "the maps made them smaller"
+    SOURCE_ON_DISK = "their source is far away, and the maps would make them no smaller"
     SOURCE = "they are read anew in every pass"
 
 
@@ -86,8 +87,9 @@ def storage_for(data: Rows) -> Storage:
 def storage_for_shards(data: Rows) -> Storage:
     """A worker's own disk is also worth using for rows at a URL, which then cross the network only once."""
     storage = storage_for(data)
-    if storage == Storage.SOURCE and isinstance(data.features.folder, Remote) and _most_bytes(data) <= scratch_room():
-        return Storage.DISK
+    is_far = storage == Storage.SOURCE and isinstance(data.features.folder, Remote)
+    if is_far and data.n_rows * data.source_row_bytes <= scratch_room():
+        return Storage.SOURCE_ON_DISK
     return storage
 
 

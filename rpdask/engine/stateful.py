@@ -31,6 +31,7 @@ from rpdask.engine.buffers import (
     GroupState,
     RowState,
     ShardBlock,
+    SpilledBlocks,
     visit_shuffled,
 )
 from rpdask.engine.group_states import GroupStates
@@ -261,7 +262,7 @@ class Shards:
     @property
     def rereads(self) -> bool:
         """Whether each pass reads the rows anew."""
-        return self._storage in (Storage.SOURCE, Storage.DISK)
+        return self._storage in (Storage.SOURCE, Storage.DISK, Storage.SOURCE_ON_DISK)
 
     def spread(self, share: float) -> tuple[frozenset[int] | None, float]:
         """Return evenly spread partitions with at least this share of the rows, and the share that they have.
@@ -477,6 +478,8 @@ class _Order(NamedTuple):
 def _keep(storage: Storage, *partitions: Partition) -> list[BlockSource]:
     if storage == Storage.SOURCE:
         return list(partitions)
+    if storage == Storage.SOURCE_ON_DISK:
+        return [partition._replace(features=SpilledBlocks.of(partition)) for partition in partitions]
     if storage == Storage.DISK:
         return [list(map(Spilled, partition.blocks())) for partition in partitions]
     return [list(partition.blocks()) for partition in partitions]

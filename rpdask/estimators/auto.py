@@ -1,6 +1,5 @@
 """`AutoClassifier`: logistic regression on the features, and with the C, that held-out rows choose."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
@@ -31,6 +30,8 @@ _DECISIONS = {"threshold": "threshold_rule", "reject": "reject"}  # their flags,
 
 def features_to_try(data: Rows, holdout: Holdout) -> list[dict[str, Any]]:
     """Return them as the command's flags. Crosses may only recognise a group or a period, so are then also left out."""
+    if data.schema.counts is not None:  # with unit variance, a weakly expressed marker gene counts too
+        return [{"scale": AUTO}, {"scale": f"{AUTO},standard"}]
     if not suit_bins(counted_rows(data)):
         return [{"scale": AUTO}]
     is_random = holdout.by is None and holdout.last is None
@@ -134,8 +135,6 @@ class AutoClassifier(SelfValidating, Classifier):
         )
         tuned, result = tuning.run(data)
         tuning.fit(tuned, result, data)
-        if tuned.held_out and tuned.held_out.verdict and not validates_all_rows:
-            warnings.warn(tuned.held_out.verdict, stacklevel=3)
         return holding(self, tuned).validation_
 
     def __getstate__(self) -> dict[str, Any]:
@@ -156,8 +155,10 @@ def holding(classifier: AutoClassifier, tuned: Tuned) -> AutoClassifier:
 
 
 def _pipeline_for(features: dict[str, Any], seed: int) -> Any:
-    first = RandomBins(features["crosses"], random_state=seed) if "crosses" in features else Scaler(features["scale"])
-    return make_pipeline(first, LogisticRegression(random_state=seed))
+    classifier = LogisticRegression(random_state=seed)
+    if "crosses" in features:
+        return make_pipeline(RandomBins(features["crosses"], random_state=seed), classifier)
+    return make_pipeline(*map(Scaler, features["scale"].split(",")), classifier)
 
 
 def _choices_of(model: Any) -> dict[str, Any]:

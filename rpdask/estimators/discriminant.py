@@ -131,7 +131,9 @@ class CompressiveFLD(FisherClassifier, CompressingClassifier):
         ``classes`` may name classes that have no rows yet. The projections stay those of the first rows.
         """
         if self.refine:
-            raise InputError("Refining needs all rows at once, so a refined model cannot be updated. Fit it anew.")
+            raise InputError(
+                "Refining needs all rows at once, so a refined model cannot be updated. Fit it with `refine=0`."
+            )
         earlier = self._fitted if self.__sklearn_is_fitted__() else None
         if earlier:
             last, data = self._more_rows(X, y, sample_weight)

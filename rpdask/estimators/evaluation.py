@@ -173,7 +173,7 @@ def class_table(summary: dict[str, Any], heading: str = "class") -> list[dict[st
 def drawn_of(evaluation: Evaluation) -> Drawn:
     if drawn := evaluation._drawn:  # noqa: SLF001
         return drawn
-    raise InputError("A saved model's validation has only its figures. For a report, use `evaluate`.")
+    raise InputError("A saved model's validation has only its figures. For a report, evaluate the model.")
 
 
 def with_sample(evaluation: Evaluation, data: Rows) -> Evaluation:

@@ -266,61 +266,74 @@ class Validation:
         calibrated = getattr(classifier, "probability", hasattr(classifier, "predict_proba") and not reweighted)
         return self.metric or ("log_loss" if calibrated else "roc_auc")
 
-    def search(self, models: Sequence[Any], data: Rows, seed: int, is_judged: bool = True) -> SearchResult:
-        """Fit each model or Pipeline without the held-out rows, make the choices on those, and evaluate them.
+    def search(self, models: Sequence[Any], data: Rows, seed: int) -> SearchResult:
+        """Fit each model or Pipeline without the held-out rows, make the choices on those, and evaluate them."""
+        return Search(self, models, data, seed).judged()
 
-        Unless the choice ``is_judged``, no time is spent on making its figures fair.
-        """
+
+class Search:
+    """The trials of some models, and the best of them. Figures that are fair to that choice may take further fits."""
+
+    def __init__(self, validation: Validation, models: Sequence[Any], data: Rows, seed: int) -> None:
+        self.validation = validation
+        self.models = models
         if data.tagged:
             data = replace(data, known_tags=labels_of(Dataset(data)).classes)
-        splits = self.holdout.splits(data, seed, every_class=bool(self.decisions.reject))
+        self._splits = splits = validation.holdout.splits(data, seed, every_class=bool(validation.decisions.reject))
         labels = labels_of(Dataset(splits.data))
-        decisions = self.decisions.about(labels)
-        positive = self._positive_class(labels, decisions)
+        self._decisions = decisions = validation.decisions.about(labels)
+        positive = self._positive_class(labels)
 
-        pairs = _nested_pairs(splits, labels) if len(models) > 1 and is_judged else []
-        share_of_time = (1 - REFITS_SHARE_OF_TIME) / len(models) / (len(splits.splits) + len(pairs))
+        self._pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
+        self._share_of_time = (1 - REFITS_SHARE_OF_TIME) / len(models) / (len(splits.splits) + len(self._pairs))
         in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
-        trials = Trials.fit(models, splits.data, [split.train for split in splits.splits], share_of_time)
+        self._trials = Trials.fit(models, splits.data, [split.train for split in splits.splits], self._share_of_time)
         folds = [
             trial.on(subset(splits.data, split.held), split.parts if in_parts else None, decisions.at_probability)
-            for trial, split in zip(trials.folds, splits.splits, strict=True)
+            for trial, split in zip(self._trials.folds, splits.splits, strict=True)
         ]
-        evaluator = Evaluator.of([candidates.alone(0) for candidates in folds], self.top, positive)
-        choices = CrossFitting(evaluator, folds, len(models), splits.parts_are_groups)
+        evaluator = Evaluator.of([candidates.alone(0) for candidates in folds], validation.top, positive)
+        self._choices = choices = CrossFitting(evaluator, folds, len(models), splits.parts_are_groups)
 
-        rule = None if decisions.needs_probabilities else decisions.threshold
-        if rule:
-            choices.set_thresholds(rule)
-        evaluations = []
+        self._rule = None if decisions.needs_probabilities else decisions.threshold
+        if self._rule:
+            choices.set_thresholds(self._rule)
+        self.metric = validation.metric_for(models[0])
+        self.evaluations = []
         if len(models) > 1:
-            metric = self.metric_for(models[0])
-            evaluations = [self._evaluation(choices.outcomes[number], splits) for number in range(len(models))]
+            self.evaluations = [self._evaluation(choices.outcomes[number], splits) for number in range(len(models))]
             # Trials that resume may end differently, but the later checkpoints are those of the first choice.
-            choices.best = remembered(lambda: choices.best_of_all(metric))
-            choices.choose_settings(metric, _nested_candidates(models, splits.data, pairs, share_of_time, decisions))
-        if rule:
-            choices.check_thresholds(rule)
-        rejecting = Rejecting.of(decisions.reject, splits.data) if decisions.reject else None
-        held_scores = choices.set_rejection(rejecting) if rejecting else []
+            choices.best = remembered(lambda: choices.best_of_all(self.metric))
+        self.best = choices.best
 
+    def judged(self) -> SearchResult:
+        choices = self._choices
+        decisions = self._decisions
+        data = self._splits.data
+        if len(self.models) > 1:
+            nested = _nested_candidates(self.models, data, self._pairs, self._share_of_time, decisions)
+            choices.choose_settings(self.metric, nested)
+        if self._rule:
+            choices.check_thresholds(self._rule)
+        rejecting = Rejecting.of(decisions.reject, data) if decisions.reject else None
+        held_scores = choices.set_rejection(rejecting) if rejecting else []
         return SearchResult(
-            best=choices.best,
-            evaluations=evaluations,
-            held_out=with_sample(self._held_out_evaluation(choices, splits), splits.data),
+            best=self.best,
+            evaluations=self.evaluations,
+            held_out=with_sample(self._held_out_evaluation(choices, self._splits), data),
             decisions=decisions,
-            trials=trials,
-            thresholds=choices.thresholds.get(choices.best),
+            trials=self._trials,
+            thresholds=choices.thresholds.get(self.best),
             rejecting=rejecting,
             held_scores=held_scores,
         )
 
-    def _positive_class(self, labels: Target, decisions: Decisions) -> Any:
+    def _positive_class(self, labels: Target) -> Any:
         has_two_classes = len(labels.classes) == 2 and not labels.is_multilabel
-        if self.metric in OF_TWO_CLASSES and not has_two_classes:
-            raise InputError(f"`metric={self.metric!r}` is for two classes.")
-        if decisions.threshold:
-            return decisions.threshold.label
+        if self.validation.metric in OF_TWO_CLASSES and not has_two_classes:
+            raise InputError(f"`metric={self.validation.metric!r}` is for two classes.")
+        if self._decisions.threshold:
+            return self._decisions.threshold.label
         return labels.classes[positive_index(labels.classes, labels.masses)] if has_two_classes else None
 
     def _held_out_evaluation(self, choices: CrossFitting, splits: Splits) -> Evaluation:
@@ -331,7 +344,7 @@ class Validation:
         if len(folds) > 1:
             each = [self._evaluation([parts], replace(splits, crossed=False)) for parts in folds]
             held_out = replace(held_out, folds=each)
-        if self.holdout.last is not None and any(fold.roc_auc is None for fold in held_out.folds):
+        if self.validation.holdout.last is not None and any(fold.roc_auc is None for fold in held_out.folds):
             warnings.warn("A fold has rows of only one class. The pooled figures hide that.", stacklevel=2)
         return held_out
 
@@ -339,7 +352,7 @@ class Validation:
         whole = pooled_outcome(folds)
         groups = list(by_part(folds).values()) if splits.parts_are_groups else [whole] if splits.grouped else None
         sampling = Sampling(CROSS_VALIDATION_EFFECT if splits.crossed else 1.0, groups)
-        return evaluation_of(whole, splits.data, self.top, sampling)
+        return evaluation_of(whole, splits.data, self.validation.top, sampling)
 
 
 FoldBlock = tuple[range, Mask]

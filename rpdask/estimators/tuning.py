@@ -20,7 +20,7 @@ from rpdask.estimators.binning import RandomBins
 from rpdask.estimators.evaluation import Evaluation
 from rpdask.estimators.linear import LogisticRegression
 from rpdask.estimators.pipelines import classifier_of, estimators_of, settings_changed
-from rpdask.estimators.search import Decisions, SearchResult, Validation
+from rpdask.estimators.search import Decisions, Search, SearchResult, Validation
 from rpdask.runtime import progress
 from rpdask.runtime.cluster import speedup_of_workers
 from rpdask.solvers.preprocessing import mean_weight, squared_radius
@@ -38,7 +38,7 @@ _N_COSTS = 4
 _LEAST_LOADS = {True: 3.0, False: 0.3}  # C times a row's squared distance from the mean, by whether it is logistic
 _RADIUS_OF_BINS = 100  # squared, and roughly
 _MOST_SHIFTS = 3  # of the series, where the best is at its end
-_WORTH_A_SHIFT = 0.002  # the share by which the last step has improved the metric
+_WORTH_A_SHIFT = 0.004  # what the last step has gained in the metric; of a log loss, as a share of guessing's
 _MOST_TRIED_WEIGHTS = 2**26  # of all trials, which are in memory together
 
 # The tolerance is a share of the log loss's relative standard error, within these bounds.
@@ -108,6 +108,8 @@ class Tuning:
             )
         for_crosses = self._limit_crosses(tuned.model, _FOR_CROSSES)
         seconds = max(left - 2 * for_crosses, left / 2) if left < inf else None
+        if tuned.held_out and tuned.held_out.verdict and not self.validates_all_rows:
+            warnings.warn(tuned.held_out.verdict, stacklevel=2)
         if result:
             result.refit(tuned.model, data, seconds)
             return
@@ -150,20 +152,21 @@ class Tuning:
         for _ in range(1 + _MOST_SHIFTS):
             points = [(index, step) for index, of_template in steps.items() for step in of_template]
             models = [self._as_trial(self._with_cost(*point), holdout) for point in points]
-            result = validation.search(models, sample, self.seed, self._is_judged)
-            for (index, _step), model, evaluation in zip(points, models, result.evaluations, strict=False):
+            search = Search(validation, models, sample, self.seed)
+            for (index, _step), model, evaluation in zip(points, models, search.evaluations, strict=False):
                 trials[index, classifier_of(model).C] = evaluation
-            index, step = points[result.best]
-            shift = self._shift(steps[index], step, result, validation.metric_for(models[0]))
+            index, step = points[search.best]
+            shift = self._shift(steps[index], step, search)
             if not shift:
                 break
             steps = {index: [other + shift for other in steps[index]]}
         model = self._with_cost(index, step)
-        if self.chooses_tol:
-            classifier_of(model).set_params(tol=remembered(lambda: _justified_tol(result.held_out)))
         listed = [(*point, evaluation) for point, evaluation in sorted(trials.items())]
         if not self._is_judged:
             return Tuned(model, index, listed, None, sample.n_rows), None
+        result = search.judged()
+        if self.chooses_tol:
+            classifier_of(model).set_params(tol=remembered(lambda: _justified_tol(result.held_out)))
         only_trials = result._replace(trials=result.trials._replace(refit=None))  # which was as rough as they are
         return Tuned(model, index, listed, result.held_out, sample.n_rows), only_trials
 
@@ -196,13 +199,14 @@ class Tuning:
         self._limit_crosses(model, _FOR_CROSSES / (holdout.n_folds or 1) ** 2)
         return model
 
-    def _shift(self, steps: list[int], best: int, result: SearchResult, metric: str) -> int:
+    def _shift(self, steps: list[int], best: int, search: Search) -> int:
         """Return by how many steps to move on, if the best is at an end and clearly better than its neighbour."""
         direction = (best == steps[-1]) - (best == steps[0])
         if not direction:
             return 0
-        ours, theirs = (getattr(result.evaluations[result.best - offset], metric) for offset in (0, direction))
-        is_clear = abs(ours - theirs) > _WORTH_A_SHIFT * max(ours, 1 if metric != "log_loss" else 0.1)
+        ours, theirs = (getattr(search.evaluations[search.best - offset], search.metric) for offset in (0, direction))
+        unit = search.evaluations[0].baseline["log_loss"] if search.metric == "log_loss" else 1
+        is_clear = abs(ours - theirs) > _WORTH_A_SHIFT * unit
         is_wanted = remembered(lambda: bool(is_clear and self._elapsed < _FOR_TRIALS * self.seconds / 2))
         return is_wanted * direction * (len(steps) - 1)
 

@@ -122,7 +122,7 @@ def scaling_sample(data: Rows) -> Taken:
 
 
 def fit_auto_scaler(data: Rows) -> Step:
-    if data.schema.counts:
+    if data.schema.counts is not None and not data.schema.is_logged:
         return LogNorm(data.n_features)
     scaling = fit_auto_scaling(data, scaling_sample(data))
     return TfIdf(scaling.count_weights) if len(scaling.counts) == data.n_features else scaling
@@ -158,7 +158,7 @@ def plain_number_features(data: Rows) -> Array:
 
 def feature_kinds(data: Rows, sample: Taken) -> FeatureKinds:
     schema = data.schema
-    if schema.counts is not None or schema.origin:  # cells that were normalised, or rows that were projected
+    if schema.counts is not None or schema.origin:  # cells that were logged, or rows that were projected
         return FeatureKinds(_NO_NUMBERS, np.empty(0, np.int64), are_measurements=True)
     lists = [np.arange(column.width) + column.first for column in schema.of_kind(NumberList)]
     counts = [np.arange(column.width) + column.first for column in schema.of_kind(Words)[:1]]

@@ -14,6 +14,8 @@ from rpdask.cli.app import app
 from rpdask.cli.commands import COMMANDS
 from tests.samples import DAMAGE, blobs, shared
 
+pytestmark = pytest.mark.nothing_chosen
+
 
 def test_from_file_to_predictions(rpdask):
     X, y = np.load("rows.npz").values()

@@ -12,6 +12,8 @@ from rpdask.cli.jobs.runner import run_job
 from rpdask.ingestion.sources import stamp
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, Y = blobs(600, 4, separation=2)
 JOB = """
 [variables]
@@ -25,6 +27,7 @@ label = "${label}"
 drop = ["day"]
 C = "${cost}"
 k = "${k}"
+scale = "none"
 """
 
 

@@ -76,7 +76,15 @@ def test_an_fld_that_projects_by_default_refines(rpdask):
     dump_svmlight_file(X, np.arange(300) % 2, "wide.svm")
     assert "--refine 10" in facts(rpdask, "fit wide.svm refined --method fld")["flags"]
     assert "--refine" not in facts(rpdask, "fit wide.svm projected --method fld --k 64")["flags"]
-    assert "--refine" not in facts(rpdask, "fit rows.npz narrow --method fld")["flags"]
+    assert facts(rpdask, "fit rows.npz narrow --method fld")["flags"] == "--method fld --scale none"
+
+
+def test_a_missed_requirement_saves_nothing_and_a_guessing_model_is_warned_of(rpdask, tmp_path):
+    np.savez("noise.npz", X=np.random.default_rng(0).normal(size=(2000, 3)), y=np.arange(2000) % 2)
+    assert "The model is not saved" in rpdask("fit noise.npz model --require accuracy>=0.9", status=3)
+    assert not (tmp_path / "model").exists()
+    rpdask("fit noise.npz model")
+    assert "guessing the base rates" in rpdask.warnings
 
 
 def test_cluster_scales_the_columns(rpdask):

@@ -13,6 +13,8 @@ from sklearn.pipeline import make_pipeline
 from rpdask import RandomProjection, Scaler, ingest, load, open_dataset, save
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, y = blobs(400, 6, 3)
 FRAME = pd.DataFrame(X).add_prefix("x").assign(y=np.array(list("abc"))[y], name=[f"r{n}" for n in range(400)], w=2.0)
 

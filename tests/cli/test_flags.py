@@ -16,6 +16,8 @@ from rpdask.cli.options import flag_of, with_flags
 from rpdask.readers.options import Options
 from rpdask.runtime import progress
 
+pytestmark = pytest.mark.nothing_chosen
+
 FLAG = re.compile(r"(?<![-\w])--[a-zA-Z][a-z-]*")
 PACKAGE = Path(rpdask.__file__).parent
 REMEDY = "Give Dask's `temporary-directory` another folder, or fewer `workers`"

@@ -126,7 +126,7 @@ def test_a_failed_step_is_recorded_and_tried_again(rpdask, folder, job):
         ("scores = true", 'scores = "no"', "true or false"),
         ("C = 0.1", "C = -1", "positive"),
         ("C = 0.1", 'method = "fld"', "no use for --max-time"),
-        ("standard", "normal", "one of standard"),
+        ("standard", "normal", "one of auto"),
         ('"2h"', '"soon"', "time such as"),
         ('"2GB"', '"2 lots"', "size such as"),
         ("seed = 0", "seed = ", "line 3"),
@@ -246,10 +246,10 @@ def test_a_candidate_is_promoted_only_when_every_requirement_has_passed(rpdask, 
     for expected in "dsdf", "sssf":
         message, steps = run(1, 0.95, status=3)
         assert f"{prod} is left as it was, and the new model is kept as {prod}.candidate" in message
-        assert (steps, stamp(prod), load(f"{prod}.candidate").n_components) == (expected, good, 1)
+        assert (steps, stamp(prod), load(f"{prod}.candidate")[-1].n_components) == (expected, good, 1)
     assert (made_by(f"{prod}.candidate", "early.csv"), made_by(prod, "late.csv")) == (True, True)
     assert run(1, 0.4)[1] == "ssssd"
-    assert (load(prod).n_components, made_by(prod, "late.csv"), is_ours(f"{prod}.candidate")) == (1, True, False)
+    assert (load(prod)[-1].n_components, made_by(prod, "late.csv"), is_ours(f"{prod}.candidate")) == (1, True, False)
 
 
 def test_a_model_at_the_candidates_path_that_the_job_did_not_write_is_kept(rpdask):

@@ -11,6 +11,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from rpdask import load, open_dataset
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, PLANTED = make_blobs(90, 4, centers=3, random_state=1)
 TABLE = pd.DataFrame(X, columns=list("abcd")).assign(name=[f"r{i}" for i in range(90)], site=PLANTED)
 

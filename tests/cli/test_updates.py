@@ -11,6 +11,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from rpdask import CompressiveFLD, ingest, load, save
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, y = blobs(300, 4, 3)
 FRAME = pd.DataFrame(X).add_prefix("x").assign(y=y, hour=np.arange(300) % 4)
 FLD, READING = "--method fld --shrinkage 0.1", "--label y --keep hour --keep day"

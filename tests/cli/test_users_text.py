@@ -13,6 +13,8 @@ from rpdask import InputError, ingest
 from rpdask.cli.app import main
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 ESCAPE = "\x1b]0;title\x07\x9b2J"
 
 

@@ -10,6 +10,8 @@ import pytest
 from rpdask import CompressiveFLD, KernelFLD, SamplingSVC, evaluate, load, open_dataset
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, Y = blobs(600, 12, 3)
 
 

@@ -19,6 +19,8 @@ from rpdask.solvers.linear.working_set import solve
 from rpdask.store.manifest import FORMAT_VERSIONS
 from tests.samples import blobs, svm_objective, texts
 
+pytestmark = pytest.mark.nothing_chosen
+
 FITS = {
     "tall": (lambda: blobs(30_000, 5, 3), ""),
     "logistic": (lambda: blobs(30_000, 100, 3), "--method logistic --tol 1e-8"),

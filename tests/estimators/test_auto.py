@@ -3,6 +3,7 @@
 import pickle
 from itertools import count
 
+import anndata
 import numpy as np
 import pytest
 from sklearn.datasets import make_multilabel_classification
@@ -86,6 +87,15 @@ def test_weights_count_whatever_their_scale():
     y = (X[:, 0] > 0) == is_right
     model = AutoClassifier().fit(X, y, sample_weight=np.where(is_right, 1e-4, 1e-6))
     assert model.score(X, X[:, 0] > 0) > 0.97
+
+
+def test_a_weakly_expressed_gene_can_mark_a_cell_type():
+    rng = np.random.default_rng(0)
+    types = rng.integers(2, size=2400)
+    loud = rng.poisson(rng.lognormal(2, 2, (2400, 60)))
+    faint = rng.poisson(0.05 + 0.4 * types[:, None], (2400, 20))
+    cells = anndata.AnnData(np.hstack([loud, faint]).astype(np.float32))
+    assert AutoClassifier().fit(cells, types).validation_.accuracy > 0.95
 
 
 def test_tags_get_thresholds():

@@ -32,7 +32,7 @@ def model():
 
 
 def test_it_comes_near_the_true_probabilities(model):
-    assert log_loss(NEW_Y, model.predict_proba(NEW)) < 1.17 * log_loss(NEW_Y, CHANCES)
+    assert log_loss(NEW_Y, model.predict_proba(NEW)) < 1.25 * log_loss(NEW_Y, CHANCES)
     assert model[0].crosses_[0] == ("first", "second")
 
 

@@ -11,12 +11,14 @@ from sklearn.utils import estimator_checks as checks
 
 from rpdask import (
     PCA,
+    AutoClassifier,
     CompressiveFLD,
     Dataset,
     KernelFLD,
     KMeans,
     LogisticRegression,
     NearestNeighbors,
+    RandomBins,
     RandomFeatures,
     RandomProjection,
     SamplingSVC,
@@ -29,12 +31,29 @@ from tests.samples import blobs
 TRANSFORMERS = [CompressiveFLD(), KernelFLD(), Scaler(), RandomFeatures(), RandomProjection(), PCA(2), KMeans(2)]
 ESTIMATORS = [*TRANSFORMERS, SamplingSVC(), SamplingSVC(kernel="rbf"), LogisticRegression(), NearestNeighbors()]
 X, y = blobs(200, 6, 3)
+WEIGHT_CHECKS = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
+
+
+@pytest.mark.slow
+@checks.parametrize_with_checks(
+    [Scaler("auto"), RandomBins(random_state=0), AutoClassifier()],
+    expected_failed_checks=lambda estimator: (
+        {}
+        if isinstance(estimator, Scaler)
+        else dict.fromkeys(WEIGHT_CHECKS, "rows are held out, and cells counted, one by one")
+    ),
+)
+def test_scikit_learns_checks_of_what_chooses(estimator, check):
+    check(estimator)
 
 
 def expected_failures(estimator):
     """scikit-learn's own KMeans has the same two. `tests/solvers/test_kmeans.py` checks the weights."""
-    names = [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")]
-    return dict.fromkeys(names, "the random start goes by the rows' order") if isinstance(estimator, KMeans) else {}
+    return (
+        dict.fromkeys(WEIGHT_CHECKS, "the random start goes by the rows' order")
+        if isinstance(estimator, KMeans)
+        else {}
+    )
 
 
 @checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)

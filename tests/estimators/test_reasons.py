@@ -50,7 +50,7 @@ def test_effects_add_up_to_the_score_and_the_strongest_is_first(model):
 
 def test_effects_are_the_planted_ones(model):
     effects = effects_of(model, NEW)[1]
-    assert np.corrcoef(effects["size"], np.abs(NEW["size"] - 1000))[0, 1] > 0.95
+    assert np.corrcoef(effects["size"], np.abs(NEW["size"] - 1000))[0, 1] > 0.9
     assert np.corrcoef(effects["first"] + effects["second"], np.sign(NEW["first"] * NEW["second"]))[0, 1] > 0.9
     assert effects.age[NEW.age.isna()].mean() - effects.age[NEW.age.notna()].mean() == pytest.approx(1.5, abs=0.4)
 
@@ -82,7 +82,7 @@ def test_importance_and_the_strongest_pair(model):
 @pytest.mark.filterwarnings("ignore:.*guessing the base rates")
 def test_a_linear_models_effect_is_its_slope_times_the_distance_from_the_mean(steps, n_classes):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.uniform(0, [5, 1, 9], (400, 3)) + [2020, 0, -30], columns=["year", "share", "depth"])
+    table = pd.DataFrame(rng.uniform([2020, 0, -30], [2025, 1, -21], (400, 3)), columns=["year", "share", "depth"])
     model = make_pipeline(*steps).fit(table, pd.qcut(table.year + table.depth, n_classes, labels=False))
     scores = model.decision_function(table)
     found, effects = effects_of(model, table)

@@ -29,6 +29,8 @@ from tests.conftest import local_cluster
 from tests.processes import Die, command, finish, read_until, started, wait_until
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 slow = pytest.mark.slow
 MODELS = [
     pytest.param(CompressiveFLD(4, refine=4, random_state=0), "covariance", id="fld"),

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from datetime import datetime, timedelta
 from functools import reduce
 from hashlib import blake2b
 from itertools import combinations, combinations_with_replacement
@@ -24,6 +25,8 @@ def read(path):
             return value
         if "$array" in value:
             return group[value["$array"]][:]
+        if "$float" in value:
+            return float(value["$float"])
         if "$csr" in value:
             parts = resolved(value["$csr"])
             dense = np.zeros((len(parts["indptr"]) - 1, parts["n_features"]))
@@ -142,6 +145,10 @@ def apply(step, X):
     match step["kind"]:
         case "scale_columns":
             return (X - (0 if step["means"] is None else step["means"])) / step["scales"]
+        case "auto_scaling":
+            return auto_scaled(step, X)
+        case "bins":
+            return binned(step, X)
         case "log_columns":
             return np.where(step["logged"], np.sign(X) * np.log(1 + np.abs(X)), X) / step["scales"]
         case "unit_length":
@@ -163,6 +170,43 @@ def apply(step, X):
             return kernel_values(X, step["landmarks"], **step["kernel"]) @ step["dual_coef"].T + step["intercepts"]
         case "pair_votes":
             return votes(step, X)
+
+
+def auto_scaled(step, X):
+    X = X.astype(float)
+    z = (X[:, step["numbers"]] - step["centres"]) / step["spreads"]
+    X[:, step["numbers"]] = np.where(abs(z) > 4, np.sign(z) * (4 + np.log(np.maximum(abs(z) - 3, 1))), z)
+    X[:, step["counts"]] = apply({"kind": "tfidf", "idf": step["count_weights"]}, X[:, step["counts"]])
+    return X
+
+
+def code(field, x):
+    v = x[field["feature"]]
+    if field["kind"] == "levels":
+        return max((i for i in range(1, field["width"] + 1) if x[field["feature"] + i - 1] == 1), default=0)
+    is_missing = np.float32(v) == np.float32(field["fill"])
+    if field["kind"] == "codes":
+        return 16777213 if is_missing else round(v) % 16777213
+    if field["part"]:
+        moment = datetime(1970, 1, 1) + timedelta(days=float(v), seconds=0.5)
+        v = moment.weekday() if field["part"] == "weekday" else getattr(moment, field["part"])
+    return 511 if is_missing else int(field["ranks"][sum(edge <= v for edge in field["edges"])])
+
+
+def binned(step, X):
+    left_out = [feature for start, stop in step["left_out"] for feature in range(start, stop)]
+    parts = [np.delete(apply(step["scaling"], X), left_out, axis=1)]
+    terms = {name: array.tolist() for name, array in step["terms"].items()}
+    codes = np.array([[code(field, x) for x in X] for field in step["fields"]], object)
+    bitmap = np.unpackbits(step["bitmap"], bitorder="little")
+    for t, n_bits in enumerate(terms["bits"]):
+        keys = sum(
+            terms["multipliers"][a] * ((codes[terms["fields"][a]] * terms["n_bins"][a] + terms["offsets"][a]) // 256)
+            for a in range(terms["first_axes"][t], terms["first_axes"][t + 1])
+        )
+        own, bitmap = np.split(bitmap, [max(64, 2**n_bits)])
+        parts.append(terms["values"][t] * ((keys % 2**32 >> 32 - n_bits)[:, None] == np.flatnonzero(own)))
+    return np.hstack(parts)
 
 
 def kernel_values(X, Z, name, gamma, degree, coef0, dtype):

@@ -17,6 +17,8 @@ from sklearn.pipeline import make_pipeline
 from rpdask import (
     CompressiveFLD,
     InputError,
+    LogisticRegression,
+    RandomBins,
     RandomProjection,
     SamplingSVC,
     Scaler,
@@ -33,6 +35,7 @@ from rpdask.store.manifest import FORMAT_VERSIONS
 from tests.formats.write_samples import MODELS
 from tests.models import reader
 from tests.samples import blobs
+from tests.tables import orders
 
 PAGE = (Path(__file__).parents[2] / "docs" / "model-format.md").read_text()
 X, codes = blobs(60, 6, 3, separation=3)
@@ -72,6 +75,16 @@ def test_the_reader_decides_as_the_model_does(labels, settings, tmp_path):
     _, predictions, probabilities = reader.classify(reader.read(tmp_path / "model"), X)
     assert predictions.tolist() == model.predict(X).tolist() != clone(model).fit(X, labels).predict(X).tolist()
     np.testing.assert_allclose(probabilities, model.predict_proba(X))
+
+
+@pytest.mark.parametrize("step", [Scaler("auto"), RandomBins(5, random_state=0)], ids=["scaled", "binned"])
+def test_the_reader_scores_a_tables_features(step, tmp_path):
+    table, labels, _ = orders(600)
+    table = table.assign(y=labels, note=table.colour + " " + table.user, noise=table.noise**5)
+    data = ingest(table, label="y", text="note", hash_bits=8)
+    save(model := make_pipeline(step, LogisticRegression(random_state=0)).fit(data), tmp_path / "model")
+    scores, _, _ = reader.classify(reader.read(tmp_path / "model"), data.X.compute().todense())
+    np.testing.assert_allclose(scores[:, 0], model.decision_function(data), atol=1e-4)
 
 
 def in_a_new_process(code, *arguments):

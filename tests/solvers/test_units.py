@@ -28,6 +28,8 @@ from rpdask.transforms.kernels import Kernel
 from tests.processes import command
 from tests.samples import blobs, shared, svm_objective
 
+pytestmark = pytest.mark.nothing_chosen
+
 MIXERS = [
     CompressiveFLD(4, n_projections=3),
     CompressiveFLD(projection=RandomFeatures(8)),

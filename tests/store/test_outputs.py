@@ -19,6 +19,8 @@ from rpdask.store import commit, reader
 from tests.processes import point_s3_at
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, y = blobs(60, 4)
 
 

@@ -22,6 +22,8 @@ from rpdask.store import commit, staging
 from rpdask.store.disk import locked_folder
 from tests.samples import blobs
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, y = blobs(60, 4)
 
 

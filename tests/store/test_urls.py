@@ -20,6 +20,8 @@ from tests.processes import command
 from tests.samples import blobs
 from tests.servers import interfere, serving_ftp, serving_http
 
+pytestmark = pytest.mark.nothing_chosen
+
 X, y = blobs(60, 4)
 FRAME = pd.DataFrame(X.round(3)).add_prefix("x").assign(y=y)
 

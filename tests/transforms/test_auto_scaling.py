@@ -73,6 +73,8 @@ def test_single_cell_counts_are_normalised_and_logged_ones_are_left():
     expected = np.log1p(normalize(X, "l1").toarray() * 10_000)
     assert np.allclose(scaled(anndata.AnnData(sp.csr_matrix(X))), expected)
     assert np.allclose(scaled(anndata.AnnData(expected)), expected)
+    per_million = normalize(X, "l1") * 1e6
+    assert np.allclose(scaled(anndata.AnnData(sp.csr_matrix(per_million))), expected)
 
 
 SCALED = {

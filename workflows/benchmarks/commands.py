@@ -44,7 +44,18 @@ def tuning() -> None:
     """five values of C and the refit beside one fit, on a store of 1,000,000 x 128, without the start-up"""
     with tempfile.TemporaryDirectory() as folder:
         ingest(tall_rows(), store := Path(folder) / "rows")
-        fit = ["-m", "rpdask", "fit", store, f"{folder}/model", "--overwrite", "--json", "--C"]
+        fit = [
+            "-m",
+            "rpdask",
+            "fit",
+            store,
+            f"{folder}/model",
+            "--overwrite",
+            "--json",
+            "--method=svm",
+            "--scale=none",
+            "--C",
+        ]
         one, five = (
             min(json.loads(_python(*fit, costs))["seconds"] for _ in range(2)) for costs in ("1", "0.01,0.1,1,10,100")
         )

@@ -18,6 +18,7 @@ from workflows.benchmarks.hosts import SCHEDULER, Network, Traffic, on_hosts
 
 _CLUSTERS = (2, 1), (8, 1), (16, 1), (2, 4)  # hosts, and the threads of each
 _KERNEL_ROWS = 20_000
+_TUNING = "--method=logistic", "--scale=none", "--C=0.01,0.1"
 _N_QUERIES = 100
 
 
@@ -52,7 +53,7 @@ def _jobs(folder: Path, kind: str) -> dict[str, Callable[[], Any]]:
         "FLD": partial(rpdask.CompressiveFLD(256, random_state=0).fit, store),
         "evaluate": partial(rpdask.evaluate, model, store),
         "predict": partial(_command, "predict", folder / f"{kind}.model", folder / kind, folder / "out.parquet"),
-        "tuning": partial(_command, "fit", folder / kind, folder / "tuned", "--method=logistic", "--C=0.01,0.1"),
+        "tuning": partial(_command, "fit", folder / kind, folder / "tuned", *_TUNING),
         "linear SVM": partial(rpdask.SamplingSVC(0.1, random_state=0).fit, store),
         "kernel SVM": partial(rpdask.SamplingSVC(kernel="rbf", max_rounds=5, random_state=0).fit, few),
         "PCA": partial(rpdask.PCA(10, random_state=0).fit, store),

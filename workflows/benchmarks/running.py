@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 from workflows.benchmarks import (
     commands,
     convergence,
+    defaults,
     features,
     jobs_on_hosts,
     kernels,
@@ -45,6 +46,7 @@ BENCHMARKS = {
         linear,
         convergence,
         real_tables,
+        defaults,
         projections,
         features,
         stores,

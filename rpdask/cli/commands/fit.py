@@ -166,7 +166,7 @@ class FitCommand(DataCommand):
             facts |= dict.fromkeys(["best", "chosen_by"])
         if "flags" in facts:
             facts["flags"] = facts.pop("flags")
-        if facts:
+        if any(facts.values()):
             show_facts(facts)
 
     def check_results(self, facts: Facts) -> None:

@@ -61,7 +61,12 @@ class PlanCommand(DataCommand):
 
     def _command_line(self, command: str, output: str, choices: dict[str, Any]) -> str:
         """Return a line for the shell, with these choices and the flags that this command was given."""
-        flags = choices | {"scale": self.scale, "seed": self.seed, **asdict(self.reading), **self.cluster_flags}
+        flags = choices | {
+            "scale": self.scale or ("none" if command == "fit" else None),
+            "seed": self.seed,
+            **asdict(self.reading),
+            **self.cluster_flags,
+        }
         words = ["rpdask", command, f"./{self.data}" if self.data[0] == "-" else self.data, output]
         for name, value in flags.items():
             if isinstance(value, list):

@@ -46,10 +46,10 @@ def _bytes_of(texts: Tensor) -> Tensor:
 
 def _crc32(text_bytes: Tensor) -> Tensor:
     body = Graph(next(text_bytes.graph.names))
-    state, byte = (Tensor(body, body.input(next(body.names), np.int64, ["texts"])) for _ in range(2))
+    state, byte = (Tensor(body, body.input(next(body.names), np.int64, [None])) for _ in range(2))
     table = np.array([zlib.crc32(bytes([value]), _ALL_ONES) ^ _ALL_ONES for value in range(256)])
     renewed = ((state ^ byte) % 256).index_into(table) ^ state / 256
-    body.output((byte > 0).choose(renewed, state).name, next(body.names), np.int64, ["texts"])
+    body.output((byte > 0).choose(renewed, state).name, next(body.names), np.int64, [None])
     start = text_bytes.new("Expand", _ALL_ONES, text_bytes.then("Shape", end=1))
     return start.then("Scan", text_bytes.then("Transpose"), body=body.finished(), num_scan_inputs=1) ^ _ALL_ONES
 

@@ -71,7 +71,7 @@ class Tensor:
         """Return the table's entries. Whole numbers are stored narrow, and come back in 64 bits."""
         if table.dtype.kind not in "iu":
             return self.new("Gather", table, self)
-        narrow = np.result_type(*map(np.min_scalar_type, (table.min(initial=-1), -1 - int(table.max(initial=0)))))
+        narrow = np.result_type(*map(np.min_scalar_type, (min(int(table.min()), -1), -1 - int(table.max()))))
         return self.new("Gather", table.astype(narrow), self).astype(np.int64)
 
     def in_each_row(self, values: Array) -> "Tensor":

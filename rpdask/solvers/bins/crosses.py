@@ -1,8 +1,11 @@
-"""The search for crosses: draw grids at random, mostly by changing one that was kept, and keep those that the
-`Residuals` violate most.
+"""The search for crosses: draw grids at random, and keep those that the `Residuals` violate most.
+
+Most draws change a cross that was kept. Two fields may tell nothing but together, so all pairs are screened first.
 """
 
 from collections.abc import Sequence
+from itertools import combinations, starmap
+from math import comb
 from time import monotonic
 
 import numpy as np
@@ -25,6 +28,11 @@ _BIN_RANGE = 1.5, 20.0  # of a number in a cross
 _FRESH = 0.25  # of the draws
 _FEW_CODES = 32  # of an ordered field, which may then well be categories
 _CHANGES = 0.6, 0.2, 0.2  # the chances of adding a field, of replacing one, and of only shifting the bins
+_SCREENED = 2000  # crosses at most: pairs, and then triples
+_SCREENED_ENTRIES = 6e7  # rows times those crosses, which take a tenth of a second
+_SCREENING_BINS = 4
+_SCREENING_CHANCE = 4.0  # standard errors
+_MOST_SEEDS = 24
 _EVEN_SHARE = 0.4  # of the chances of the fields. The rest goes by their gains so far.
 
 
@@ -54,6 +62,24 @@ class CrossDraws:
         new_fields = self.rng.choice(len(chances), (count, 4 * MOST_FIELDS), p=chances / chances.sum())
         grids = (self._cross_with(fields) for fields in new_fields.tolist())
         return [grid for grid in grids if len(grid) > 1]
+
+    def draw_different(self, count: int) -> list[Grid]:
+        """There may be fewer, if the fields have few values."""
+        return list(dict.fromkeys(self.draw(4 * count)))[:count]
+
+    def coarse_crosses(self, count: int) -> list[Grid]:
+        """Return all pairs and then triples of fields, or a random choice of them."""
+        usable = np.flatnonzero(self._is_usable).tolist()
+        chosen: list[tuple[int, ...]] = []
+        for size in 2, 3:
+            n_wanted = count - len(chosen)
+            if comb(len(usable), size) <= n_wanted:
+                chosen += combinations(usable, size)
+            else:
+                chosen += map(tuple, np.sort(self.rng.choice(usable, (n_wanted, size))).tolist())
+        axes = {field: Axis(field, _SCREENING_BINS if self._fields[field].is_ordered else N_RANKS) for field in usable}
+        different = (fields for fields in chosen if all(starmap(self._differ, combinations(fields, 2))))
+        return [tuple(map(axes.__getitem__, fields)) for fields in different]
 
     def axis(self, field: int) -> Axis:
         is_exact = self._n_codes[field] <= _FEW_CODES and self.rng.random() < 2 / np.sqrt(self._n_codes[field] + 2)
@@ -111,9 +137,11 @@ class CrossSearch:
         """Return up to ``count`` crosses. If it ``needs_proof``, only those that beat chance."""
         kept: list[Grid] = []
         n_failures = 0
+        seeds = self._screen()
         while len(kept) < count and n_failures < _PATIENCE and monotonic() < self._deadline:
             given = [self._given[number] for number in self._draws.rng.integers(len(self._given), size=_MAIN_DRAWS)]
-            grids = list(dict.fromkeys([*self._draws.draw(_DRAWS), *given]))
+            grids = list(dict.fromkeys([*self._draws.draw(_DRAWS), *given, *seeds]))
+            seeds = []
             found = self._residuals.test(terms_of(grids, self._fields, self._residuals.bits, 1.0))
             n_before = len(kept)
             has_passed = found.certainties > _CHANCE if needs_proof else [grid not in given for grid in grids]
@@ -125,6 +153,20 @@ class CrossSearch:
                     kept.append(grid)
             n_failures = 0 if len(kept) > n_before else n_failures + 1
         return kept
+
+    def _screen(self) -> list[Grid]:
+        """Return the coarse crosses that surely tell something. Later draws start from them."""
+        grids = self._draws.coarse_crosses(min(_SCREENED, int(_SCREENED_ENTRIES / self._residuals.size)))
+        if not grids or monotonic() > self._deadline:
+            return []
+        found = self._residuals.test(terms_of(grids, self._fields, self._residuals.bits, 1.0))
+        best = [number for number in np.argsort(-found.gains) if found.certainties[number] > _SCREENING_CHANCE]
+        seeds: list[Grid] = []
+        for number in best:
+            if len(seeds) < _MOST_SEEDS and not any(set(seed) < set(grids[number]) for seed in seeds):
+                seeds.append(grids[number])
+                self._draws.credit(grids[number], found.gains[number])
+        return seeds
 
     def _take(self, grid: Grid, share: float) -> float:
         terms = terms_of([grid], self._fields, self._residuals.bits, 1.0)

@@ -112,7 +112,7 @@ class Binning:
         wants_crosses = self.n_crosses != 0 and draws.can_draw
         if not (data.labels and main):
             count = _UNTESTED_CROSSES if self.n_crosses is None else self.n_crosses
-            crosses = dict.fromkeys(draws.draw(count) if wants_crosses else [], _CROSS_VALUE)
+            crosses = dict.fromkeys(draws.draw_different(count) if wants_crosses else [], _CROSS_VALUE)
         else:
             search = CrossSearch(_residuals_of(data, sample, codes), fields, draws, deadline)
             gains = search.learn([*main, *named])

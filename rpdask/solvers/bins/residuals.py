@@ -52,9 +52,14 @@ class Residuals:
         self._sums = np.zeros((self._n_threads, 2**self.bits, 2, len(self._lanes)), np.float32)
         self._renew()
 
+    @property
+    def size(self) -> float:
+        """The work of testing a grid, in rows of one score."""
+        return len(self._weights) * len(self._lanes) ** 0.5
+
     def test(self, terms: Terms) -> Findings:
         count = len(terms.bits)
-        n_threads = self._n_threads if count * len(self._weights) * len(self._lanes) >= _LEAST_THREADED else 1
+        n_threads = self._n_threads if count * self.size >= _LEAST_THREADED else 1
         totals = np.zeros((count, 3))
 
         def test_some(thread: int) -> None:
