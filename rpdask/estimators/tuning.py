@@ -15,6 +15,7 @@ from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.datasets.splits import held_out
 from rpdask.datasets.subsets import subset
 from rpdask.engine.checkpoint import remembered
+from rpdask.engine.partitions import speedup_of_workers
 from rpdask.engine.rows import Rows
 from rpdask.estimators.binning import RandomBins
 from rpdask.estimators.evaluation import Evaluation
@@ -22,7 +23,6 @@ from rpdask.estimators.linear import LogisticRegression
 from rpdask.estimators.pipelines import classifier_of, estimators_of, settings_changed
 from rpdask.estimators.search import Decisions, Search, SearchResult, Validation
 from rpdask.runtime import progress
-from rpdask.runtime.cluster import speedup_of_workers
 from rpdask.solvers.preprocessing import mean_weight, squared_radius
 from rpdask.validation.splits import Holdout
 
@@ -205,7 +205,7 @@ class Tuning:
         if not direction:
             return 0
         ours, theirs = (getattr(search.evaluations[search.best - offset], search.metric) for offset in (0, direction))
-        unit = search.evaluations[0].baseline["log_loss"] if search.metric == "log_loss" else 1
+        unit = (search.metric == "log_loss" and search.evaluations[0].baseline["log_loss"]) or 1
         is_clear = abs(ours - theirs) > _WORTH_A_SHIFT * unit
         is_wanted = remembered(lambda: bool(is_clear and self._elapsed < _FOR_TRIALS * self.seconds / 2))
         return is_wanted * direction * (len(steps) - 1)

@@ -15,12 +15,12 @@ from rpdask.encoding.columns import Number
 from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.models.model import MAX_LIFTED_WEIGHTS, Model
-from rpdask.native.jit import Array, Matrix, compiled
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, slice_rows
 from rpdask.transforms.auto_scaling import AutoScaling
 from rpdask.transforms.bins.fields import Levels, as_sparse
+from rpdask.transforms.bins.shapley import effects_of_fields
 from rpdask.transforms.bins.step import Bins
-from rpdask.transforms.bins.terms import FilledBuckets, Terms, axis_key, bucket_of, cell_of
 from rpdask.transforms.projections.base import SideBySide, are_projections, lift
 from rpdask.transforms.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.transforms.step import LinearScores, Step, applied
@@ -127,7 +127,7 @@ class Effects:
 
     def _of_terms(self, bins: Bins, codes: Array, scores: Array) -> Matrix:
         typical = np.array(bins.typical_codes)
-        effects = _share_out(bins.terms, bins.filled, codes, typical, self._cell_weights, scores.astype(np.intp))
+        effects = effects_of_fields(bins.terms, bins.filled, codes, typical, self._cell_weights, scores.astype(np.intp))
         firsts = np.array([field.feature for field in bins.fields])
         # A run of indicators may span several columns. The one that is set gets the credit.
         are_levels = np.array([isinstance(field, Levels) for field in bins.fields])
@@ -209,31 +209,3 @@ class ScoresWithReasons(Step):
         columns[positions] = effects.indices[largest]
         values[positions] = effects.data[largest]
         return np.column_stack([scores, typical, columns, values])
-
-
-@compiled
-def _share_out(
-    terms: Terms, filled: FilledBuckets, codes: Array, typical_codes: Array, weights: Array, scores: Array
-) -> Array:
-    """Return each row's effect of each field. The fields take their turns in another order for each typical row."""
-    n_typical = typical_codes.shape[1]
-    effects = np.zeros((codes.shape[1], len(codes)))
-    for term in range(len(terms.bits)):
-        axes = np.arange(terms.first_axes[term], terms.first_axes[term + 1])
-        share = terms.values[term] / n_typical
-        for typical in range(n_typical):
-            order = np.roll(axes[::-1] if typical % 2 else axes, typical // 2)
-            old_keys = np.array([axis_key(terms, axis, typical_codes[terms.fields[axis], typical]) for axis in order])
-            first_key = np.uint32(old_keys.sum())
-            first_cell = cell_of(filled, term, bucket_of(terms, term, first_key))
-            for row in range(len(effects)):
-                key = first_key
-                weight = weights[first_cell, scores[row]] if first_cell >= 0 else 0.0
-                for turn in range(len(order)):
-                    field = terms.fields[order[turn]]
-                    key = np.uint32(key + axis_key(terms, order[turn], codes[field, row]) - old_keys[turn])
-                    cell = cell_of(filled, term, bucket_of(terms, term, key))
-                    new_weight = weights[cell, scores[row]] if cell >= 0 else 0.0
-                    effects[row, field] += share * (new_weight - weight)
-                    weight = new_weight
-    return effects

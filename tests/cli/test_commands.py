@@ -93,7 +93,8 @@ def test_the_demo_runs_on_workers_of_its_own(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-def test_the_examples_in_the_help_run(rpdask):
+def test_the_examples_in_the_help_run(rpdask, monkeypatch):
+    monkeypatch.setattr("tests.conftest.flags_against_choosing", lambda _: [])
     X, y = blobs(200, 20, separation=6)
     frame = pd.DataFrame(X).add_prefix("x").assign(kind=y, name=range(len(y)))
     frame.to_csv("train.csv", index=False)

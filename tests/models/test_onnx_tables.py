@@ -54,6 +54,7 @@ def test_a_table_is_scored_from_its_columns(first, tmp_path):
         ["1e5", "blue"],
         ["x" * 90, ""],
     ]
+    new["shop"] = new["shop"].astype(float)
     new.loc[5:9, "shop"] = [-5, 0, 2**40, np.nan, 7001]
     new.loc[10, "when"] = pd.NaT
     new.loc[11:12, "when"] = pd.to_datetime(["1950-06-01", "2100-01-01"])

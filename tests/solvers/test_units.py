@@ -79,7 +79,7 @@ def test_the_command_names_the_column_and_scaling_mends_it(rpdask):
     pd.DataFrame(X * [30_000, 1, 1, 1, 1], columns=list("abcde")).assign(y=X[:, 1] > X[:, 2]).to_csv(
         "t.csv", index=False
     )
-    message = command("fit t.csv model --label y --method fld --k 16")
+    message = command("fit t.csv model --label y --method fld --k 16 --scale none")
     assert ("warning: The column 'a' holds" in message, "--scale standard" in message) == (True, True)
     with warnings.catch_warnings(action="error", category=UserWarning):
         rpdask("fit t.csv scaled --label y --method fld --k 16 --scale standard")

@@ -119,8 +119,10 @@ def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, 
 
 
 def test_a_forked_child_leaves_its_parents_temporary_store_alone():
+    gc.freeze()  # the child must not collect other tests' objects, some of which wait for threads that it lacks
     stores = [ingest(X)]
     if child := os.fork():
+        gc.unfreeze()
         os.waitpid(child, 0)
     else:
         stores.clear()

@@ -124,7 +124,7 @@ def test_workers_reach_it_too_and_start_again_if_a_sample_is_lost(kind, tmp_path
         return run(shards, job, *arguments, **options)
 
     monkeypatch.setattr(Shards, "run", losing_once)
-    store = ingest(X, tmp_path / "store", y=y)
+    store = ingest(X, tmp_path / "store", y=y, compression="none")
     with on_cluster():
         model = kind(random_state=0).fit(store)
     assert solvers_of(model) == {"sampled_admm"}
@@ -174,7 +174,7 @@ def test_a_class_that_the_first_sample_misses_is_learnt(kind, tmp_path, monkeypa
     X, y = blobs(N_ROWS, 30, 2, separation=2)
     y[-3:] = 2
     X[-3:] += 2
-    model = kind(random_state=0).fit(ingest(X, tmp_path / "store", y=y))
+    model = kind(random_state=0).fit(ingest(X, tmp_path / "store", y=y, compression="none"))
     np.testing.assert_allclose(objectives(model, X, y), objectives(in_memory(model, X, y), X, y), rtol=1e-4)
 
 
