@@ -15,7 +15,6 @@ from rpdask.datasets.dataset import Dataset, labels_of, rows_of
 from rpdask.datasets.splits import held_out
 from rpdask.datasets.subsets import subset
 from rpdask.engine.checkpoint import remembered
-from rpdask.engine.partitions import speedup_of_workers
 from rpdask.engine.rows import Rows
 from rpdask.estimators.binning import RandomBins
 from rpdask.estimators.evaluation import Evaluation
@@ -98,6 +97,8 @@ class Tuning:
 
     def fit(self, tuned: Tuned, result: SearchResult | None, data: Rows) -> None:
         """Fit the choice to all rows."""
+        from rpdask.runtime.cluster import speedup_of_workers  # with it comes Dask, which predicting does without
+
         left = max(self.seconds - self._elapsed, _FOR_TRIALS * self.seconds)
         n_affordable = max(tuned.n_judged_rows, left * speedup_of_workers() / (_SHORTEST_FIT * self._seconds_a_row))
         share = remembered(lambda: min(1.0, n_affordable / data.n_rows)) if self.is_automatic else 1.0
