@@ -29,8 +29,7 @@ from rpdask.native.matrices import (
     slice_rows,
     stack_rows,
 )
-from rpdask.runtime.graph import Node, TaskGraph, call, n_threads
-from rpdask.runtime.resources import local_threads
+from rpdask.runtime.graph import Node, TaskGraph, call
 from rpdask.transforms.step import Step, applied
 
 NO_LABELS = np.empty(0, np.int32)
@@ -237,8 +236,3 @@ class Partitioning:
             if self.by_partition:
                 size = max(size, worth_a_summary)
         return size
-
-
-def speedup_of_workers() -> float:
-    """Return by how many times they outnumber this process's threads."""
-    return n_threads() / local_threads()

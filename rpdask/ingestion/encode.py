@@ -118,7 +118,7 @@ def fit_encoding(frame: Frame, reading: Reading, spill: SpillingMap | None = Non
         pairs = [f"{names[index]} as {column.name}" for index, column in roles.trained.items()]
         reading.note(f"the training file had no header, so columns go by position: {readable(pairs)}")
 
-    ids_are_categories = reading.options.ids_are_categories and roles.finds_ids
+    ids_are_categories = reading.options.named_ids == "categories" and roles.finds_ids
     plan = replace(first_plan(frame, roles, ids_are_categories), longest_cell=reading.longest_cell)
     with larger_tasks(_BYTES_PER_COLUMN * len(names), f"Reading {len(names):,} columns"):
         inference = infer_types(frame, roles, plan, reading.map, spill)

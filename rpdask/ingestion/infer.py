@@ -198,9 +198,10 @@ def choose_columns(frame: Frame, roles: Roles, inference: Inference, reading: Re
     used = [index for index in plan.features if index in columns and index not in inference.ids]
     if not reading.trained:
         n_missing = dict(zip(plan.numbers, (profile.n_rows - profile.n_present).tolist(), strict=True))
+        doubts_ids = roles.finds_ids and reading.options.named_ids == "doubtful"
         for index in used:
             _note(columns[index], n_missing.get(index, 0), reading)
-            _warn_of_guess(columns[index], index in roles.words, roles.finds_ids and index not in roles.categorical)
+            _warn_of_guess(columns[index], index in roles.words, doubts_ids and index not in roles.categorical)
     return dict(zip(used, laid_out([columns[index] for index in used]), strict=True))
 
 

@@ -54,8 +54,8 @@ class Options:
     purpose: Purpose = Purpose.LEARNING
     files_were_sorted: bool = False
     """They were given in another order than they are read in."""
-    ids_are_categories: bool = False
-    """Whether a feature that is named like an id is read as text, even if it holds numbers."""
+    named_ids: str = "doubtful"
+    """A feature that is named like an id draws a warning, unless it is read as "categories" or is to be "binned"."""
 
     def __post_init__(self) -> None:
         if self.ngrams is not None:

@@ -22,7 +22,8 @@ from dask.utils import parse_bytes, parse_timedelta
 
 from rpdask.errors import InputError, check_count, check_keys, check_seconds, extra
 from rpdask.runtime import progress
-from rpdask.runtime.resources import reuse_freed_blocks
+from rpdask.runtime.graph import n_threads
+from rpdask.runtime.resources import local_threads, reuse_freed_blocks
 from rpdask.runtime.spill import scratch_folder
 from rpdask.runtime.workers import ANY_PORT, CONNECT_SECONDS, close, ready_workers
 from rpdask.store.disk import locked_folder
@@ -248,3 +249,8 @@ async def _await_submission(cluster: "SLURMCluster") -> None:
     await cluster
     for job in list(cluster.workers.values()):
         await job
+
+
+def speedup_of_workers() -> float:
+    """Return by how many times they outnumber this process's threads."""
+    return n_threads() / local_threads()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,11 @@ def test_numbers_that_are_named_as_ids_are_categories_to_a_linear_method(rpdask)
     pd.DataFrame({"row_id": rng.permutation(2500), "shop_id": codes, "y": codes % 2}).to_csv("t.csv", index=False)
     found = facts(rpdask, "fit t.csv model --label y --method logistic --holdout 0.2")
     assert (found["n_features"], found["holdout"]["accuracy"]) == (40, 1)
+    for flags, doubts in ("", False), ("--method logistic --scale standard", True):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            rpdask(f"fit t.csv model --label y --overwrite --C 1 {flags}")
+        said = rpdask.warnings + "".join(str(warning.message) for warning in caught)
+        assert ("'shop_id' looks like an id" in said) == doubts
 
 
 def test_an_fld_that_projects_by_default_refines(rpdask):

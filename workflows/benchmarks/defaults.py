@@ -115,7 +115,7 @@ def no_flags_beyond_memory() -> None:
 
 def no_flags_beside_ebm() -> None:
     """InterpretML's explainable boosting machine at its defaults, on the smaller tables of two classes"""
-    for name in "telco_churn", "magic", "adult", "amazon_access":
+    for name in "telco_churn", "magic", "adult", "bank_marketing":
         with tempfile.TemporaryDirectory() as folder:
             train, test = _split(_table(name), folder)
             ours, facts = _fit_and_evaluate(train, test, "--label", "label")

@@ -93,7 +93,7 @@ class DataCommand(Command):
     reading: ReadOptions = field(default_factory=ReadOptions)
     many_passes = True
     predicts = False
-    ids_are_categories = False
+    named_ids = "doubtful"
 
     @contextmanager
     def open_data(
@@ -109,7 +109,7 @@ class DataCommand(Command):
         filters = choices(given.pop("where", None), given.pop("last", None))
         trained = NO_SCHEMA if model is None else trained_columns(model)[0]
         purpose = Purpose.PREDICTING if self.predicts else Purpose.LEARNING
-        options = Options(**given, trained=trained, purpose=purpose, ids_are_categories=self.ids_are_categories)
+        options = Options(**given, trained=trained, purpose=purpose, named_ids=self.named_ids)
         with as_dataset(self.data, options, filters, self.many_passes, with_provenance) as dataset:
             if labelled and not dataset.classes:
                 remedy = "Give --label COLUMN or --label-file FILE when it is read."

@@ -111,8 +111,9 @@ class FitCommand(DataCommand):
         old_model = rpdask.load(self.update) if self.update else None
         if old_model is not None and not isinstance(old_model, rpdask.AutoClassifier):
             apply_choices(old_model, self.choices)
-        # Bins would find out by themselves that such numbers are codes.
-        self.ids_are_categories = method_of(self.choices) != "auto" and not has_features(self.choices)
+        if "scale" not in self.choices:
+            tries_bins = method_of(self.choices) == "auto" or has_features(self.choices)
+            self.named_ids = "binned" if tries_bins else "categories"
         split_column = self.validation_options.holdout_by or self.validation_options.holdout_last
         kept = self.reading.keep or []
         if split_column and split_column not in kept and not is_ours(self.data):

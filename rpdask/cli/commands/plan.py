@@ -30,9 +30,12 @@ class PlanCommand(DataCommand):
     example = "plan train.zarr --scale standard"
 
     def check(self) -> None:
+        from rpdask.cli.choices import NO_SCALER
         from rpdask.estimators.base import check_settings
         from rpdask.reports.figures import new_figure
 
+        if self.scale == NO_SCALER:
+            self.scale = None
         check_settings(rpdask.Scaler(self.scale or "standard"))
         if self.plot:
             check_suffix(self.plot, [".png", ".svg", ".pdf"])
