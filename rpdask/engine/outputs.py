@@ -200,7 +200,7 @@ class PendingTake:
         """Add the tasks whose results are its ``parts``."""
         wanted = (rows_between(self.rows, start, stop) for start, stop in self.partitioning.partitions)
         jobs = zip(self.partitioning.nodes(tasks), wanted, strict=True)
-        return [tasks.add(self.name, _take_from, partition, rows) for partition, rows in jobs if len(rows)]
+        return [tasks.add(self.name, take_from, partition, rows) for partition, rows in jobs if len(rows)]
 
     def result(self) -> Taken:
         tasks = TaskGraph(self.name)
@@ -208,7 +208,7 @@ class PendingTake:
         return Taken(*map(stack_rows, zip(*parts, strict=True)))
 
 
-def _take_from(partition: Partition, rows: Array) -> Taken:
+def take_from(partition: Partition, rows: Array) -> Taken:
     recipe = partition.recipe
     labels = partition.labels[rows] if len(partition.labels) else partition.labels
     weights = partition.weights[rows] if len(partition.weights) else np.ones(len(rows))

@@ -85,6 +85,20 @@ class Target(ABC):
     def row_costs(y: Array, costs: Array) -> Array:
         """Return each row's cost for each score, in a form that broadcasts."""
 
+    @staticmethod
+    @abstractmethod
+    def costs_by_row(y: Array, costs: Array) -> Array:
+        """Return one factor of `row_costs`, which is the same for all scores."""
+
+    @abstractmethod
+    def costs_by_side(self, costs: Array) -> Array:
+        """Return the other: a line for the rows without each class, and one for those with it."""
+
+    @staticmethod
+    @abstractmethod
+    def listed(y: Array) -> tuple[Array, Array]:
+        """Return where each row's classes start in a list of all, and that list."""
+
 
 @dataclass(frozen=True)
 class Classes(Target):
@@ -125,6 +139,17 @@ class Classes(Target):
     @staticmethod
     def row_costs(y: Array, costs: Array) -> Array:
         return costs[y][:, None]
+
+    @staticmethod
+    def costs_by_row(y: Array, costs: Array) -> Array:
+        return costs[y]
+
+    def costs_by_side(self, costs: Array) -> Array:
+        return np.ones((2, len(costs)))
+
+    @staticmethod
+    def listed(y: Array) -> tuple[Array, Array]:
+        return np.arange(len(y) + 1), y.astype(np.int64)
 
     @classmethod
     def among(cls, target: Target, classes: Array, indices: Array) -> "Classes":
@@ -182,3 +207,16 @@ class Tags(Target):
     @staticmethod
     def row_costs(y: Array, costs: Array) -> Array:
         return np.where(Tags.indicators(y, costs[0]), costs[1], costs[0])
+
+    @staticmethod
+    def costs_by_row(y: Array, costs: Array) -> Array:
+        return np.ones(len(y))
+
+    def costs_by_side(self, costs: Array) -> Array:
+        return costs
+
+    @staticmethod
+    def listed(y: Array) -> tuple[Array, Array]:
+        rows, octets = np.nonzero(y)
+        entries, bits = np.nonzero(np.unpackbits(y[rows, octets][:, None], axis=1))
+        return np.searchsorted(rows[entries], np.arange(len(y) + 1)), 8 * octets[entries] + bits

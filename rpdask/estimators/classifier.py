@@ -28,6 +28,7 @@ from rpdask.native.jit import Array
 from rpdask.native.random import seed_from, stream
 from rpdask.transforms.projections import PROJECTIONS
 from rpdask.transforms.projections.base import Principal
+from rpdask.transforms.sparse_scores import dense
 from rpdask.transforms.step import Step
 from rpdask.validation.metrics import positive_index, rows_to_judge, warn_if_no_better
 from rpdask.validation.tallies import accuracy
@@ -275,4 +276,4 @@ class CompressingClassifier(Classifier):
     @property
     def coef_(self) -> Array:
         """The weights in the input space, one row a class; a single row for two classes."""
-        return input_weights(fitted_of(self)).T
+        return dense(input_weights(fitted_of(self))).T

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.datasets.dataset import Dataset, rows_of
@@ -20,12 +21,12 @@ from rpdask.estimators.pipelines import classifier_of, estimators_of, first_mode
 from rpdask.estimators.transformers import RandomProjection, Scaler
 from rpdask.estimators.unsupervised import PCA, neighbours_of
 from rpdask.ingestion.objects import carried_columns, given_rows, is_path
-from rpdask.models.head import Head, class_scores
+from rpdask.models.head import Head
 from rpdask.models.model import MAX_LIFTED_WEIGHTS, Model
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.transforms.bins.step import Bins
 from rpdask.transforms.projections.base import lift
-from rpdask.transforms.step import LinearScores
+from rpdask.transforms.sparse_scores import Linear, SparseScores, dense
 from rpdask.validation.thresholds import Rule
 
 _MOST_DESCRIBED_WEIGHTS = 2**26  # lifting and sorting more would keep `info` for many seconds
@@ -43,23 +44,28 @@ def top_features(model: Any, n: int = 10) -> dict[Any, list[tuple[str, float]]]:
     n = check_count("n", n)
     schema, width = trained_columns(model)
     has_name = schema.has_meaningful_name(width)
+    by_score = sp.csc_array(_weights(model))
     top = {}
-    for label, weights in zip(classes.tolist(), class_scores(_weights(model)).T, strict=True):
-        weights = weights * has_name
-        best = np.argpartition(-weights, min(n, len(weights)) - 1)[:n]
-        best = best[np.lexsort((best, -weights[best]))]
-        best = best[weights[best] > 0]
-        top[label] = list(zip(map(str, schema.names_of(best.tolist())), weights[best].tolist(), strict=True))
+    for number, label in enumerate(classes.tolist()):
+        score, sign = (number, 1) if by_score.shape[1] > 1 else (0, 2 * number - 1)
+        entries = slice(*by_score.indptr[score : score + 2])
+        features = by_score.indices[entries]
+        weights = by_score.data[entries] * sign
+        best = np.flatnonzero(has_name[features] & (weights > 0))
+        best = best[np.lexsort((features[best], -weights[best]))[:n]]
+        names = map(str, schema.names_of(features[best].tolist()))
+        top[label] = list(zip(names, weights[best].tolist(), strict=True))
     return top
 
 
-def _weights(model: Any) -> Array:
+def _weights(model: Any) -> Matrix:
     *transformers, classifier = estimators_of(model)
     if isinstance(first := next(iter(first_model(model).steps), None), Bins):
         return _weights_of_words(first, whole_model(model))
     scores: Any = fitted_of(classifier).model.required_head.scores
     try:
-        weights = scores.weights if isinstance(classifier, AutoClassifier) else classifier.coef_.T
+        is_plain = isinstance(classifier, AutoClassifier) or isinstance(scores, SparseScores)
+        weights = scores.weights if is_plain else classifier.coef_.T
     except AttributeError as error:
         raise InputError(f"The model has no weight for each feature: {error}") from None
     if transformers and isinstance(transformers[0], Scaler):
@@ -69,23 +75,22 @@ def _weights(model: Any) -> Array:
             isinstance(step, RandomProjection | PCA)
             and trained_columns(step)[1] * weights.shape[1] <= MAX_LIFTED_WEIGHTS
         ):
-            weights = lift(fitted_of(step).model.steps, weights)
+            weights = lift(fitted_of(step).model.steps, dense(weights))
         elif isinstance(step, Scaler):
-            weights = weights if step.scale_ is None else weights / step.scale_[:, None]
+            weights = weights if step.scale_ is None else weights * (1 / step.scale_[:, None])
         else:
             raise InputError(f"The model has no weight for each feature, because of its {type(step).__name__}.")
     return weights
 
 
-def _weights_of_words(bins: Bins, model: Model) -> Array:
+def _weights_of_words(bins: Bins, model: Model) -> Matrix:
     """Bins and crosses take most of what other features tell."""
     scores = model.required_head.scores
     words = bins.scaling.counts
-    if not (len(words) and len(model.steps) == 1 and isinstance(scores, LinearScores)):
+    if not (len(words) and len(model.steps) == 1 and isinstance(scores, Linear)):
         raise InputError("A model with bins has no single weight for a feature. Use `column_importance`.")
-    weights = np.zeros((model.n_features, scores.width))
-    weights[words] = scores.weights[np.searchsorted(bins.passed_features, words)]
-    return weights
+    found = sp.coo_array(scores.weights[np.searchsorted(bins.passed_features, words)])
+    return sp.coo_array((found.data, (words[found.row], found.col)), (model.n_features, scores.width))
 
 
 def _decisions(head: Head, facts: dict[str, Any]) -> dict[str, Any]:
@@ -125,7 +130,8 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         facts["n_support_vectors"] = len(last.support_)
     if hasattr(last, "history_"):
         facts["n_rounds"] = len(last.history_)
-    if with_features and n_features * len(facts.get("classes", ())) <= _MOST_DESCRIBED_WEIGHTS:
+    is_sparse = head and isinstance(head.scores, SparseScores)
+    if with_features and (is_sparse or n_features * len(facts.get("classes", ())) <= _MOST_DESCRIBED_WEIGHTS):
         with suppress(InputError):
             facts["top_features"] = top_features(model)
     return facts

@@ -23,7 +23,8 @@ from rpdask.transforms.bins.shapley import effects_of_fields
 from rpdask.transforms.bins.step import Bins
 from rpdask.transforms.projections.base import SideBySide, are_projections, lift
 from rpdask.transforms.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
-from rpdask.transforms.step import LinearScores, Step, applied
+from rpdask.transforms.sparse_scores import Linear, dense
+from rpdask.transforms.step import Step, applied
 
 _SCALERS = AutoScaling, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 _ENTRIES_AT_ONCE = 2**19
@@ -81,7 +82,7 @@ class Effects:
         if self.bins:
             self._scalers = [*steps, self.bins.scaling]
             self._passed = self.bins.passed_features
-            self._cell_weights = np.ascontiguousarray(weights[self.bins.n_passed :])
+            self._cell_weights = dense(weights[self.bins.n_passed :])
 
     def __call__(self, X: Matrix, scores: Array, codes: Array | None = None) -> Matrix:
         """Return sparse rows with a value for each column. ``scores`` has for each row the index of one of its own."""
@@ -123,7 +124,8 @@ class Effects:
             is_passed = np.isin(features, self._passed)
             rows, features, values = rows[is_passed], features[is_passed], values[is_passed]
             lines = np.searchsorted(self._passed, features)
-        return self._by_column(values * self._weights[lines, scores[rows]], rows, features, len(scores))
+        weights = self._weights[lines, scores[rows]] if len(rows) else 0
+        return self._by_column(values * weights, rows, features, len(scores))
 
     def _of_terms(self, bins: Bins, codes: Array, scores: Array) -> Matrix:
         typical = np.array(bins.typical_codes)
@@ -143,10 +145,10 @@ def _has_no_effects() -> InputError:
     return InputError("A model with a kernel or random features mixes all columns, so none has an effect of its own.")
 
 
-def _before_any_projection(model: Model) -> tuple[list[Step], Array]:
+def _before_any_projection(model: Model) -> tuple[list[Step], Matrix]:
     """Return the steps up to there, and the weights of their output."""
     *steps, scores = model.scoring
-    if not isinstance(scores, LinearScores):
+    if not isinstance(scores, Linear):
         raise _has_no_effects()
     weights = scores.weights
     for number, step in reversed(list(enumerate(steps))):
@@ -157,8 +159,8 @@ def _before_any_projection(model: Model) -> tuple[list[Step], Array]:
             for later in reversed(steps[number + 1 :]):
                 if not isinstance(later, ScaleColumns):
                     raise _has_no_effects()
-                weights = weights / later.scales[:, None]
-            weights = lift(maps, weights)
+                weights = dense(weights) / later.scales[:, None]
+            weights = lift(maps, dense(weights))
             del steps[number:]
     return steps, weights
 

@@ -26,6 +26,7 @@ from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
 from rpdask.transforms.projections import PROJECTIONS
 from rpdask.transforms.projections.base import Principal, SideBySide
 from rpdask.transforms.scalers import LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
+from rpdask.transforms.sparse_scores import SparseScores
 from rpdask.transforms.step import LinearScores
 
 STEPS: dict[str, type] = {
@@ -46,6 +47,7 @@ STEPS: dict[str, type] = {
     "side_by_side": SideBySide,
     "coordinates": Coordinates,
     "linear": LinearScores,
+    "sparse_linear": SparseScores,
     "kernel": KernelCombinations,
     "pair_votes": PairVotes,
 }

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rpdask.encoding.encoder import Encoder
 from rpdask.encoding.schema import Schema, trained_columns
 from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.native.jit import Array, Matrix
 from rpdask.transforms.projections.base import SideBySide, are_projections, lift
+from rpdask.transforms.sparse_scores import Linear, dense
 from rpdask.transforms.step import LinearScores, Step, applied
 
 _MOST_STORED_WEIGHTS = 2**24  # 128 MB. Lifted weights predict faster, but a larger model is slow to send and save.
@@ -108,20 +107,22 @@ class Fitted:
 
 def linear_model(n_features: int, schema: Schema, maps: Sequence[Step], head: Head) -> Model:
     """``head`` scores the outputs of ``maps``. Its weights are lifted if that is possible, and leaves it small."""
-    assert isinstance(head.scores, LinearScores)
-    weights = head.scores.weights
-    if maps and are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
+    if not maps:
+        return Model(n_features, schema, (), head)
+    assert isinstance(head.scores, Linear)
+    weights = dense(head.scores.weights)
+    if are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
         weights = lift(maps, weights)
         maps = ()
-    head = replace(head, scores=LinearScores(np.ascontiguousarray(weights), head.scores.intercepts))
+    head = replace(head, scores=LinearScores(dense(weights), head.scores.intercepts))
     return Model(n_features, schema, (SideBySide(maps),) if maps else (), head)
 
 
-def input_weights(fitted: Fitted) -> Array:
-    """Return one column a score. Where there are none, the AttributeError says why."""
+def input_weights(fitted: Fitted) -> Matrix:
+    """Return one column a score, dense or sparse. Where there are none, the AttributeError says why."""
     model = fitted.model
     scores = fitted.model.required_head.scores
-    if not isinstance(scores, LinearScores):
+    if not isinstance(scores, Linear):
         raise AttributeError("coef_ is only available with the linear kernel.")
     if not model.steps:
         return scores.weights

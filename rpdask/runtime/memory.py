@@ -132,3 +132,16 @@ def larger_tasks(n_bytes: int, what: str) -> Iterator[None]:
 def working_sets_at_once(size: int) -> int:
     """Return how many problems may be solved side by side, on rows of ``size`` bytes that they share."""
     return max(1, (driver_memory() - LIBRARY_BYTES) // (_SOLVING_FACTOR * max(size, working_set_memory())))
+
+
+def check_memory(what: str, remedy: str, on_driver: float, shared: float = 0, on_each_thread: float = 0) -> None:
+    """Refuse a job that needs more than a limit allows. The processes that run tasks split what is ``shared``."""
+    limits = _worker_limits()
+    of_a_worker = (shared + on_each_thread * n_threads()) / len(limits)
+    needs = [(on_driver, driver_memory()), (of_a_worker, min(limits))]
+    for n_bytes, limit in needs if active_client() else [(on_driver + of_a_worker, driver_memory())]:
+        if n_bytes > max(limit - LIBRARY_BYTES, _NEGLIGIBLE):
+            raise InputError(
+                f"{what} would need about {(LIBRARY_BYTES + n_bytes) / 10**6:,.0f}MB in one process, which has "
+                f"{limit / 10**6:,.0f}MB. Raise `memory_limit`, or {remedy}."
+            )

@@ -28,7 +28,7 @@ from rpdask.presenting import readable
 from rpdask.runtime import progress
 from rpdask.solvers.rounds import Limits, Rounds
 from rpdask.transforms.kernels import PairVotes
-from rpdask.transforms.step import LinearScores
+from rpdask.transforms.sparse_scores import Linear, linear_scores
 
 ROUGH_TOL = 1e-3  # for fits that only calibrate another, or break its ties
 _NEARLY_SOLVED = 0.01  # with a larger gap, ties are only work that was left undone
@@ -124,12 +124,12 @@ class SVMTraining:
             products = scores(scores.vectors)[:, 0] - scores.intercepts
             return losses + scores.dual_coef[0] @ products / 2
         weights = fitted.updating["weights"] if self.projected and fitted.updating else scores.weights
-        return losses + np.square(weights).sum(axis=0) / 2
+        return losses + (weights * weights).sum(axis=0) / 2
 
 
 def _are_constant(fitted: Fitted, wanted: Array) -> bool:
     scores = fitted.model.required_head.scores
-    return isinstance(scores, LinearScores) and not scores.weights[:, wanted].any()
+    return isinstance(scores, Linear) and not abs(scores.weights[:, np.flatnonzero(wanted)]).sum()
 
 
 def _gap_of(fitted: Fitted) -> float:
@@ -142,10 +142,10 @@ def _hinge_losses(block: Block, kind: type[Target], scored: Array, costs: Array)
     return (block.row_weights[:, None] * losses).sum(axis=0)
 
 
-def _mixture(first: Any, second: Any, shares: Array) -> LinearScores | PairVotes:
+def _mixture(first: Any, second: Any, shares: Array) -> Linear | PairVotes:
     intercepts = (1 - shares) * first.intercepts + shares * second.intercepts
-    if isinstance(first, LinearScores):
-        return LinearScores((1 - shares) * first.weights + shares * second.weights, intercepts)
+    if isinstance(first, Linear):
+        return linear_scores(first.weights * (1 - shares) + second.weights * shares, intercepts)
     support = np.append(first.support, second.support)
     classes = np.append(np.repeat([0, 1], first.n_support), np.repeat([0, 1], second.n_support))
     coefficients = np.append((1 - shares) * first.dual_coef, shares * second.dual_coef)

@@ -68,7 +68,7 @@ def binned_rows(step: Bins, graph: Graph, rows: GraphRows) -> GraphRows:
     passed = indices.index_into(_slots(rows.width, step.passed_features))
     values = (passed > 0).choose(values, 0.0)
     indices = (passed - 1).at_least(0)
-    if step.filled.n_before[-1]:
+    if step.filled.bitmap.size:
         cells = _cells(step, graph, rows)
         values = values.beside((cells >= 0).choose(step.terms.values, 0.0))
         indices = indices.beside(cells.at_least(0) + step.n_passed)

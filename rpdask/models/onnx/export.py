@@ -17,6 +17,7 @@ from rpdask.models.model import Coordinates, Model
 from rpdask.models.onnx.bins import binned_rows, scaled_rows
 from rpdask.models.onnx.graph import ROWS, Graph, GraphRows, check_size, times
 from rpdask.models.onnx.inputs import INPUTS, input_rows
+from rpdask.models.onnx.sparse import sparse_scores
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, size_of
 from rpdask.native.products import squared_norms
@@ -27,6 +28,7 @@ from rpdask.transforms.features import Fastfood, Monomials, TensorSketch, Waves,
 from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
 from rpdask.transforms.projections.base import Principal, Projection, SideBySide, are_projections, lift
 from rpdask.transforms.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
+from rpdask.transforms.sparse_scores import Linear, SparseScores, dense
 from rpdask.transforms.step import LinearScores, Step
 
 _ENTRIES_AT_ONCE = 2**22  # of a matrix that is read off a map
@@ -61,15 +63,15 @@ def _lifted(steps: Sequence[Step]) -> Sequence[Step]:
     """Linear scores take in the projections before them, whose matrices are far larger."""
     *earlier, last = steps
     scaler = earlier[-1] if earlier else None
-    if isinstance(scaler, ScaleColumns) and isinstance(last, LinearScores) and scaler.means is not None:
+    if isinstance(scaler, ScaleColumns) and isinstance(last, Linear) and scaler.means is not None:
         shifted = last.intercepts - scaler.means / scaler.scales @ last.weights  # so that sparse rows stay sparse
-        return [*earlier[:-1], ScaleColumns(scaler.scales), LinearScores(last.weights, shifted)]
+        return [*earlier[:-1], ScaleColumns(scaler.scales), replace(last, intercepts=shifted)]
     maps = earlier[-1].maps if earlier and isinstance(earlier[-1], SideBySide) else earlier[-1:]
-    if not (maps and isinstance(last, LinearScores) and are_projections(maps)):
+    if not (maps and isinstance(last, Linear) and are_projections(maps)):
         return steps
     check_size(8 * maps[0].n_features * last.width)
     at_zero = last(earlier[-1](sp.csr_array((1, maps[0].n_features))))[0]  # principal components are centred
-    return _lifted([*earlier[:-1], LinearScores(lift(maps, last.weights), at_zero)])
+    return _lifted([*earlier[:-1], LinearScores(lift(maps, dense(last.weights)), at_zero)])
 
 
 def _write_label(head: Head, graph: Graph, scores: str, by_class: str) -> None:
@@ -181,6 +183,11 @@ def _(step: LogNorm, graph: Graph, rows: GraphRows) -> GraphRows:
 @written.register
 def _(step: LinearScores, graph: Graph, rows: GraphRows) -> GraphRows:
     return GraphRows(graph("Add", times(graph, rows, step.weights), step.intercepts.astype(float)), step.width)
+
+
+@written.register
+def _(step: SparseScores, graph: Graph, rows: GraphRows) -> GraphRows:
+    return GraphRows(sparse_scores(step, graph, rows), step.width)
 
 
 @written.register

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.datasets.folds import rows_of_each_model
 from rpdask.engine.checkpoint import remembered
@@ -12,23 +13,28 @@ from rpdask.engine.persist import Storage, on_driver, storage_for, with_matrix
 from rpdask.engine.ranges import Ranges
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Shards
+from rpdask.engine.targets import Target
 from rpdask.models.head import Head
 from rpdask.models.model import Fitted, linear_model
-from rpdask.native.jit import Array
-from rpdask.runtime.memory import bytes_in_all, weights_that_fit
+from rpdask.native.jit import Array, Matrix
+from rpdask.runtime.memory import bytes_in_all, check_memory, weights_that_fit, working_set_memory
+from rpdask.solvers.linear.by_class.batch import Progress
+from rpdask.solvers.linear.by_class.driver import solve_by_class
 from rpdask.solvers.linear.driver import LinearDriver
-from rpdask.solvers.linear.losses import Loss
+from rpdask.solvers.linear.losses import Hinge, Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
 from rpdask.solvers.linear.preconditioner import MOST_DIRECTIONS
 from rpdask.solvers.linear.problem import EXCHANGED, Problem, state_bytes
 from rpdask.solvers.linear.profile import Profiler
+from rpdask.solvers.linear.pruning import pruned
 from rpdask.solvers.linear.state import Start
 from rpdask.solvers.linear.sweep import COORDINATES
 from rpdask.solvers.linear.weights import Weights
-from rpdask.solvers.linear.working_set.compaction import CACHED_WIDTH, compacted
+from rpdask.solvers.linear.working_set.compaction import CACHED_WIDTH, Basis, compacted
 from rpdask.solvers.rounds import Rounds
 from rpdask.transforms.projections.base import lift, precise
-from rpdask.transforms.step import LinearScores, Step
+from rpdask.transforms.sparse_scores import FEW_WEIGHTS, Linear, dense, linear_scores
+from rpdask.transforms.step import Step
 
 COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
 _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
@@ -36,12 +42,15 @@ _WIDE_COLUMNS_AT_ONCE = 7  # if memory allows. With their step size they fill a 
 _LIKE_COSTS = 0.3  # the share by which balanced folds may differ
 _BYTES_PER_WEIGHT = 60  # all that its range keeps, and the result
 _BYTES_IN_A_SHARD = 28  # for each weight: its copy with its step size, and the two sums of a gap pass
+_LEAST_BYTES_PER_WEIGHT = 15, 30, 16  # measured: on the driver, in the ranges, and on each thread
+_MANY_CLASSES = 16  # Fewer share their passes at little cost.
 
 
 class Hyperplanes(NamedTuple):
-    weights: Array
+    weights: Matrix
+    """Those of many scores on sparse rows are a CSC array."""
     intercepts: Array
-    gap: float
+    gaps: Array
     tied: Array
     """For each score, whether it gives many rows of both sides the same value."""
 
@@ -64,90 +73,148 @@ class LinearModel:
     def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
         """Return a model for each line of ``costs``. All share the same passes."""
         start = _projected_start(last) if self.maps else _plain_start(last, data.n_features)
-        compressed = self._solve(data.map(*map(precise, self.maps)), costs, rounds, [start] * len(costs))
+        compressed = self._solve(data, self.maps, costs, rounds, [start] * len(costs))
         solutions = compressed
         if self.refining_rounds:
             rounds.max_rounds = self.refining_rounds
             start = _plain_start(last, data.n_features)
-            starts = [start or Start(lift(self.maps, found.weights), found.intercepts) for found in compressed]
-            solutions = self._solve(data, costs, rounds, starts)
+            starts = [start or Start(lift(self.maps, dense(found.weights)), found.intercepts) for found in compressed]
+            solutions = self._solve(data, (), costs, rounds, starts)
         results = []
         for first, solution, rows in zip(compressed, solutions, rows_of_each_model(data, len(costs)), strict=True):
-            scores = LinearScores(solution.weights, solution.intercepts)
+            scores = linear_scores(solution.weights, solution.intercepts)
             head = Head(data.labelled.classes, scores, tagged=data.labelled.is_multilabel)
             model = linear_model(data.n_features, rows.schema, () if self.refining_rounds else self.maps, head)
-            facts = {"duality_gap": float(solution.gap), "history": rounds.history}
-            updating = {"weights": first.weights, "intercepts": first.intercepts} if self.maps else None
+            facts = {"duality_gap": float(solution.gaps.max()), "history": rounds.history}
+            updating = {"weights": dense(first.weights), "intercepts": first.intercepts} if self.maps else None
             results.append(Fitted(model, facts, self.maps, updating, solution.tied))
         return results
 
-    def _solve(self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]) -> list[Hyperplanes]:
-        """Sparse rows that are smaller than their weights, as hashed text is, are compacted on the driver first."""
+    def _solve(
+        self, data: Rows, maps: Sequence[Step], costs: Array, rounds: Rounds, starts: Sequence[Start | None]
+    ) -> list[Hyperplanes]:
+        of_models = rows_of_each_model(data, len(costs))
+        data = data.map(*map(precise, maps))
         data.check_width("A linear model on the rows themselves")
-        weight_bytes = 8 * data.n_features * len(data.labelled.scored) * len(costs)
-        is_wide = data.sparse and data.n_features > CACHED_WIDTH
-        X = on_driver(data, weight_bytes) if is_wide and self.penalty.is_quadratic else None
-        if X is None:
-            return self._solve_in_batches(data, costs, rounds, starts)
-        X, basis = compacted([X])
-        starts = [start and Start(basis.into(start.weights), start.intercepts) for start in starts]
-        solutions = self._solve_in_batches(with_matrix(data, X), costs, rounds, starts)
-        return [solution._replace(weights=basis.out_of(solution.weights)) for solution in solutions]
+        is_svm = self.loss is Hinge and np.isfinite(costs).all() and not self.working_set_size
+        has_many = len(self._learnt(data.labelled)) >= _MANY_CLASSES
+        if not (is_svm and has_many and data.sparse and not self.maps):
+            return self._solve_together(data, costs, rounds, starts)
+        return [
+            self._solve_by_class(rows, line, rounds, start, 1 / (len(costs) - number))
+            for number, (rows, line, start) in enumerate(zip(of_models, costs, starts, strict=True))
+        ]
 
-    def _solve_in_batches(
+    def _learnt(self, target: Target) -> Array:
+        return np.flatnonzero((target.fixed_intercepts == 0) & self.wanted)
+
+    def _solve_by_class(
+        self, data: Rows, costs: Array, rounds: Rounds, start: Start | None, share_of_time: float
+    ) -> Hyperplanes:
+        """Classes that prove too hard for that are then solved together."""
+        target = data.labelled
+        learnt = self._learnt(target)
+        weights, intercepts = _completed(start, data)
+        lines = sp.csr_array(weights.T)[learnt].astype(np.float32)
+        first = Progress.at(lines, intercepts[learnt] if start else np.full(len(learnt), -1.0))
+        found = solve_by_class(data, costs, target.scored[learnt], first, rounds, share_of_time, self.seed)
+        gaps = np.zeros(len(intercepts))
+        tied, is_hard = np.zeros((2, len(intercepts)), bool)
+        intercepts[learnt] = found.intercepts
+        gaps[learnt] = found.gaps
+        tied[learnt] = found.tied
+        is_hard[learnt] = found.is_too_hard
+        weights = _with_columns(weights, [(learnt, found.weights.T)])
+        if not is_hard.any():
+            return Hyperplanes(weights, intercepts, gaps, tied)
+        (rest,) = self.for_scores(is_hard)._solve_together(data, costs[None], rounds, [Start(weights, intercepts)])  # noqa: SLF001
+        return rest._replace(gaps=np.where(is_hard, rest.gaps, gaps), tied=np.where(is_hard, rest.tied, tied))
+
+    def _solve_together(
         self, data: Rows, costs: Array, rounds: Rounds, starts: Sequence[Start | None]
     ) -> list[Hyperplanes]:
-        """Solve the columns of all models, some at a time."""
+        """Solve the columns of all models in shared passes, some at a time."""
         target = data.labelled
-        scored = np.tile(target.scored, len(costs))
-        model_of = np.arange(len(costs)).repeat(len(target.scored))
-        weights = np.zeros((data.n_features, len(scored)))
-        intercepts = np.tile(target.fixed_intercepts, len(costs))
-        gaps = np.zeros(len(scored))
-        tied = np.zeros(len(scored), bool)
-        is_learnt = target.fixed_intercepts == 0
-        learnt = np.flatnonzero(np.tile(is_learnt & self.wanted, len(costs)))
-        for model, start in enumerate(starts):
-            if start:
-                columns = np.flatnonzero(model_of == model)[is_learnt]
-                weights[:, columns] = start.weights[:, is_learnt]
-                intercepts[columns] = start.intercepts[is_learnt]
+        n_scores = len(target.scored)
+        rows, basis = self._compacted(data, n_scores * len(costs))
+        keeps_sparse = data.sparse and n_scores > 2 and rows.n_features * n_scores > FEW_WEIGHTS
+        keeps_sparse |= any(start and sp.issparse(start.weights) for start in starts)
+        first_weights, first_intercepts = zip(*(_completed(start, data) for start in starts), strict=True)
+        intercepts = np.concatenate(first_intercepts)
+        gaps = np.zeros(len(intercepts))
+        tied = np.zeros(len(intercepts), bool)
+        learnt = (self._learnt(target) + n_scores * np.arange(len(costs))[:, None]).ravel()
+        parts: list[list[tuple[Array, Matrix]]] = [[] for _ in costs]
 
         size = self.loss(target.scored).columns_per_problem
-        batch_size = size * max(1, min(self._columns_at_once(data, costs), len(learnt)) // size)
-        n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
-        row_state_bytes = state_bytes(batch_size, batch_size // size, n_norms)
-        model_bytes = bytes_in_all(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) * data.n_features * batch_size
-        ranges = Ranges(Weights, data.n_features, batch_size, may_split=data.sparse)
-        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, model_bytes=model_bytes, ranges=ranges)
-        profiler = Profiler(shards, ranges)
+        batch_size = size * max(1, min(self._columns_at_once(rows, costs), len(learnt)) // size)
+        profiler = self._profiler(rows, batch_size, size)
         for first in range(0, len(learnt), batch_size):
             columns = learnt[first : first + batch_size]
-            models = model_of[columns][::size]
-            sides = target.sides(scored[columns], costs[models], models)
-            problem = Problem(
-                loss=self.loss(sides.positives),
-                penalty=self.penalty,
-                class_costs=sides.costs,
-                class_masses=sides.masses,
-                tags=sides.tags,
-                label_columns=sides.label_columns,
-                n_rows=data.n_rows,
-            )
-            start_weights = weights.take(columns, axis=1) if any(starts) else np.zeros((len(weights), len(columns)))
+            models, scores = np.divmod(columns, n_scores)
+            problem = self._problem(data, target.scored[scores], costs, models[::size])
+            of_models = [(model, scores[models == model]) for model in np.unique(models)]
+            start_weights = np.zeros((rows.n_features, len(columns)))
+            for model, of_model in of_models:
+                if starts[model]:
+                    start_weights[:, models == model] = dense(basis.into(first_weights[model][:, of_model]))
             driver = LinearDriver(
                 profiler, problem, Start(start_weights, intercepts[columns]), rounds, self.working_set_size
             )
-            weights[:, columns], certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
-            intercepts[columns] = certificate.intercepts
-            gaps[columns] = problem.for_columns(certificate.gaps)
-            tied[columns] = problem.for_columns(certificate.tied)
+            weights, certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
             del driver, start_weights  # before the next batch makes its own
+            of_problems = certificate.gaps
+            if keeps_sparse:
+                weights = sp.csc_array(basis.out_of(sp.csr_array(weights)))
+                weights, of_problems = pruned(data, problem, weights, certificate, rounds.tol)
+            else:
+                weights = basis.out_of(weights)
+            for model, of_model in of_models:
+                parts[model].append((of_model, weights[:, models == model] if len(of_models) > 1 else weights))
+            intercepts[columns] = certificate.intercepts
+            gaps[columns] = problem.for_columns(of_problems)
+            tied[columns] = problem.for_columns(certificate.tied)
 
         if size > 1:  # a constant changes no probability, so as in scikit-learn the intercepts sum to zero
             intercepts -= intercepts.reshape(-1, size).mean(axis=1).repeat(size)
-        by_model = zip(*(np.hsplit(values, len(costs)) for values in (weights, intercepts, gaps, tied)), strict=True)
-        return [Hyperplanes(np.ascontiguousarray(W), b, gaps.max(), tied) for W, b, gaps, tied in by_model]
+        of_scores = (np.split(values, len(costs)) for values in (intercepts, gaps, tied))
+        return list(map(Hyperplanes, map(_with_columns, first_weights, parts), *of_scores))
+
+    def _compacted(self, data: Rows, n_columns: int) -> tuple[Rows, Basis]:
+        """Sparse rows that are smaller than their weights, as hashed text is, are compacted on the driver."""
+        is_wide = data.sparse and data.n_features > CACHED_WIDTH
+        most_bytes = min(8 * data.n_features * n_columns, working_set_memory()) if is_wide else 0
+        X = on_driver(data, most_bytes) if is_wide and self.penalty.is_quadratic else None
+        if X is None:
+            return data, Basis(data.n_features)
+        X, basis = compacted([X])
+        return with_matrix(data, X), basis
+
+    def _profiler(self, data: Rows, n_columns: int, columns_per_problem: int) -> Profiler:
+        n_weights = data.n_features * n_columns
+        check_memory(
+            f"Training {n_columns:,} by {data.n_features:,} weights together",
+            "use fewer features" + ", or the SVM, which learns each class by itself" * (columns_per_problem > 1),
+            *(n_bytes * n_weights for n_bytes in _LEAST_BYTES_PER_WEIGHT),
+        )
+        n_norms = COORDINATES if data.sparse else COORDINATES + MOST_DIRECTIONS
+        row_state_bytes = state_bytes(n_columns, n_columns // columns_per_problem, n_norms)
+        model_bytes = bytes_in_all(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) * n_weights
+        ranges = Ranges(Weights, data.n_features, n_columns, may_split=data.sparse)
+        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, model_bytes=model_bytes, ranges=ranges)
+        return Profiler(shards, ranges)
+
+    def _problem(self, data: Rows, scored: Array, costs: Array, models: Array) -> Problem:
+        sides = data.labelled.sides(scored, costs[models], models)
+        return Problem(
+            loss=self.loss(sides.positives),
+            penalty=self.penalty,
+            class_costs=sides.costs,
+            class_masses=sides.masses,
+            tags=sides.tags,
+            label_columns=sides.label_columns,
+            n_rows=data.n_rows,
+        )
 
     def _columns_at_once(self, data: Rows, costs: Array) -> int:
         """Wide SVMs of unlike costs end after unlike numbers of rounds, so they share passes only to spare readings."""
@@ -163,6 +230,32 @@ class LinearModel:
         return remembered(lambda: int(n_columns))  # a fit may resume in other memory, but with the same batches
 
 
+def _completed(start: Start | None, data: Rows) -> Start:
+    """Return it, or zeros. A score that need not be learnt gets its answer."""
+    fixed = data.labelled.fixed_intercepts
+    if not start:
+        return Start(sp.csc_array((data.n_features, len(fixed))), fixed)
+    weights = start.weights * (fixed == 0) if fixed.any() else start.weights
+    return Start(sp.csc_array(weights) if sp.issparse(weights) else weights, np.where(fixed, fixed, start.intercepts))
+
+
+def _with_columns(weights: Matrix, parts: Sequence[tuple[Array, Matrix]]) -> Matrix:
+    """Return the weights with some columns replaced. They are sparse if the new ones are."""
+    if not parts:
+        return weights
+    columns, new = zip(*parts, strict=True)
+    if sp.issparse(new[0]):
+        order = np.arange(weights.shape[1])
+        order[np.concatenate(columns)] = len(order) + np.arange(sum(map(len, columns)))
+        return sp.hstack(list(map(sp.csc_array, [weights, *new])), "csc")[:, order]
+    if len(columns[0]) == weights.shape[1]:
+        return new[0]
+    weights = dense(weights).copy()
+    for of_part, values in parts:
+        weights[:, of_part] = values
+    return weights
+
+
 def _projected_start(last: Fitted | None) -> Start | None:
     return Start(last.updating["weights"], last.updating["intercepts"]) if last and last.updating else None
 
@@ -172,7 +265,10 @@ def _plain_start(last: Fitted | None, width: int) -> Start | None:
     if not last or last.model.steps:
         return None
     scores = last.model.required_head.scores
-    if not isinstance(scores, LinearScores):
+    if not isinstance(scores, Linear):
         return None
-    weights = scores.weights[:width]
-    return Start(np.pad(weights, ((0, width - len(weights)), (0, 0))), scores.intercepts)
+    weights = scores.weights
+    if not sp.issparse(weights):
+        return Start(np.pad(weights[:width], ((0, max(width - len(weights), 0)), (0, 0))), scores.intercepts)
+    weights.resize(width, scores.width)
+    return Start(weights if scores.width > 2 else dense(weights), scores.intercepts)

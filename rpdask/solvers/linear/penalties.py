@@ -7,8 +7,9 @@ As with a loss, it must be in this folder.
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
-from rpdask.native.jit import Array, by_type
+from rpdask.native.jit import Array, Matrix, by_type
 
 AnyPenalty = TypeVar("AnyPenalty", bound="type[Penalty]")
 
@@ -18,8 +19,8 @@ class Penalty(Protocol):
     def is_quadratic(self) -> bool:
         """Whether it is ``|W|^2 / 2``. Only that allows rotating the columns, and the solvers of working sets."""
 
-    def values(self, W: Array) -> Array:
-        """Return the penalty of each column."""
+    def values(self, W: Matrix) -> Array:
+        """Return the penalty of each column, dense or sparse."""
 
     def conjugates(self, U: Array) -> Array:
         """Return the convex conjugate at each column of ``U = X' beta``."""
@@ -39,9 +40,9 @@ def compiled_penalty(kind: AnyPenalty) -> AnyPenalty:
     return kind
 
 
-def squared_lengths(W: Array) -> Array:
+def squared_lengths(W: Matrix) -> Array:
     """Return that of each column."""
-    return np.einsum("jk,jk->k", W, W)
+    return (W * W).sum(axis=0) if issparse(W) else np.einsum("jk,jk->k", W, W)
 
 
 @compiled_penalty
@@ -50,7 +51,7 @@ class Ridge(NamedTuple):
 
     is_quadratic: bool = True
 
-    def values(self, W: Array) -> Array:
+    def values(self, W: Matrix) -> Array:
         return squared_lengths(W) / 2
 
     def conjugates(self, U: Array) -> Array:

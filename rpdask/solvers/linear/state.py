@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.engine.ranges import Joined, JoinedOnce, Ranges
-from rpdask.native.jit import TINY, Array
+from rpdask.native.jit import TINY, Array, Matrix
 from rpdask.solvers.linear.preconditioner import StepSizes
 from rpdask.solvers.linear.problem import Problem
 from rpdask.solvers.linear.weights import Weights
 
 
 class Start(NamedTuple):
-    weights: Array
+    weights: Matrix
     intercepts: Array
 
 

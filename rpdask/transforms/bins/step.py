@@ -35,7 +35,7 @@ class Bins(Step):
         self.filled = FilledBuckets.of(self.terms, self.bitmap)
         self._bounds = np.append(self.left_out, np.iinfo(np.int64).max)
         self.n_passed = int(self.scaling.width - np.diff(self.left_out).sum())
-        self.width = max(1, self.n_passed + int(self.filled.n_before[-1]))
+        self.width = max(1, self.n_passed + self.filled.bitmap.size)
         self.added_entries = self.scaling.added_entries + len(self.terms.bits)
 
     @property

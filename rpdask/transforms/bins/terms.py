@@ -9,17 +9,15 @@ Only the buckets that training rows have filled become features.
 Rahimi and Recht (2007), "Random features for large-scale kernel machines", section 4.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
+from rpdask.native.bitmaps import WORD_BITS, Bitmap, rank_of
 from rpdask.native.jit import Array, compiled, inlined, row_by_row
 
 RANK_BITS = 8
 KEY_BITS = 32
-WORD_BITS = 64
 TILE_ROWS = 512  # whose features for all terms stay in the cache until they are written
 
 
@@ -51,20 +49,11 @@ class FilledBuckets(NamedTuple):
     """Finds the number of a bucket among those that are features."""
 
     first_buckets: Array
-    words: Array
-    """A bit for each bucket."""
-    n_before: Array
-    """For each word, and then in all."""
+    bitmap: Bitmap
 
     @classmethod
     def of(cls, terms: Terms, bitmap: Array) -> "FilledBuckets":
-        words = np.array(bitmap).view("<u8")
-        return cls(terms.first_buckets, words, np.append(0, np.cumsum(np.bitwise_count(words))).astype(np.int32))
-
-
-@intrinsic
-def _count_ones(_: Any, word: Any) -> Any:
-    return types.uint64(types.uint64), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+        return cls(terms.first_buckets, Bitmap.of_words(np.array(bitmap).view("<u8")))
 
 
 @inlined
@@ -82,11 +71,7 @@ def bucket_of(terms: Terms, term: int, key: int) -> np.uint32:
 @inlined
 def cell_of(filled: FilledBuckets, term: int, bucket: int) -> int:
     """Return the bucket's number among the filled ones, or -1."""
-    position = np.uint64(filled.first_buckets[term] + bucket)
-    word = position // np.uint64(WORD_BITS)
-    below = filled.words[word] << (np.uint64(WORD_BITS - 1) - position % np.uint64(WORD_BITS))
-    is_filled = np.int64(below >> np.uint64(WORD_BITS - 1))
-    return is_filled * (filled.n_before[word] + np.int64(_count_ones(below))) - 1
+    return rank_of(filled.bitmap, filled.first_buckets[term] + bucket)
 
 
 @row_by_row

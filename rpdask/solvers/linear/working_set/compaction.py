@@ -25,14 +25,14 @@ class Basis(NamedTuple):
     matrix: Matrix | None = None
     """For each old column, its share in its new one. None if nothing changed."""
 
-    def into(self, W: Array) -> Array:
+    def into(self, W: Matrix) -> Matrix:
         if self.matrix is None:
             return W
-        if not W.any():
+        if not issparse(W) and not W.any():
             return np.zeros((self.width, W.shape[1]))
         return self.matrix.T @ W
 
-    def out_of(self, new: Array) -> Array:
+    def out_of(self, new: Matrix) -> Matrix:
         return new if self.matrix is None else self.matrix @ new
 
     def replacing(self, W: Array, new: Array) -> Array:
