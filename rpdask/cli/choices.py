@@ -40,7 +40,7 @@ _ITERATIVE = {"C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class
 _SVM = _ITERATIVE | {"probability": "probability"}
 _METHODS: dict[str, tuple[type, dict[str, str]]] = {
     "svm": (SamplingSVC, _PROJECTION | _SVM),
-    "logistic": (LogisticRegression, _PROJECTION | _ITERATIVE),
+    "logistic": (LogisticRegression, _PROJECTION | _ITERATIVE | {"l1_ratio": "l1_ratio"}),
     "fld": (CompressiveFLD, _PROJECTION | _FISHER | {"n_projections": "n_projections"}),
     "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
     AUTO: (LogisticRegression, _ITERATIVE),
@@ -55,9 +55,9 @@ Chain: TypeAlias = Estimator | Pipeline
 
 
 def method_of(choices: Choices) -> str:
-    """A flag that only the SVM would take by default still means the SVM."""
+    """A flag that only the SVM would take by default still means the SVM, and likewise for logistic regression."""
     means_the_svm = choices.keys() & _SVM_FLAGS or inf in np.ravel(choices.get("C", 1)).tolist()
-    method = choices.get("method", "svm" if means_the_svm else AUTO)
+    method = choices.get("method", "logistic" if "l1_ratio" in choices else "svm" if means_the_svm else AUTO)
     check_choice("--method", method, _METHODS)
     return method
 
@@ -203,7 +203,14 @@ def check_update(choices: Choices) -> None:
         if isinstance(values, list):
             raise InputError(f"--update takes one value for --{name}, since it holds out no rows to choose by.")
     needs_fld = choices.keys() & {"shrinkage", "n_projections"} or ("projection" in choices and "k" not in choices)
-    _build_model(choices | {"method": method_of({"method": "fld" if needs_fld else "svm"} | choices)})
+    _build_model(
+        choices
+        | {
+            "method": method_of(
+                {"method": "fld" if needs_fld else "logistic" if "l1_ratio" in choices else "svm"} | choices
+            )
+        }
+    )
 
 
 def apply_choices(model: Chain, choices: Choices) -> None:
@@ -234,7 +241,7 @@ def _apply_settings(step: Estimator, wanted: Estimator, given: set[str]) -> None
     for name, value in wanted.get_params().items():
         if value == defaults[name] and name not in given:
             continue
-        if name in _SVM.values():
+        if name in (*_SVM.values(), "l1_ratio"):
             step.set_params(**{name: value})
         elif value != current[name]:
             raise InputError(f"The model to update has {name}={current[name]!r}, which cannot become {value!r}.")

@@ -21,7 +21,14 @@ from rpdask.cli.options import Choices, as_flags
 from rpdask.datasets.dataset import Dataset, rows_of
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
-from rpdask.estimators.auto import AutoClassifier, features_to_try, holding, with_thresholds_of_tags
+from rpdask.estimators.auto import (
+    TOL_OF_THE_SVM,
+    AutoClassifier,
+    features_to_try,
+    holding,
+    suit_the_svm,
+    with_thresholds_of_tags,
+)
 from rpdask.estimators.evaluation import METRICS, Evaluation
 from rpdask.estimators.pipelines import classifier_of
 from rpdask.estimators.search import Decisions, Validation
@@ -45,6 +52,8 @@ class Fitting:
     """Whether the flags ask for that."""
     unmet: Callable[[Facts], str]
     """It names the requirements that held-out figures miss."""
+    terms: dict[str, int]
+    """The reading options that were chosen for text."""
 
     def anew(self, dataset: Dataset) -> Outcome:
         data = rows_of(dataset)
@@ -69,11 +78,13 @@ class Fitting:
         if not isinstance(model, AutoClassifier):
             update_model(model, dataset)
             return Outcome(model, {})
-        if (method := method_of(self.choices)) not in (AUTO, "logistic"):
+        if (method := method_of(self.choices)) not in (AUTO, model.choices_["method"]):
             raise InputError(f"The model to update is of --method auto, which cannot become {method}.")
         check_no_class_is_lost(model.classes_, dataset)
         old = dict(model.choices_)
         decisions = Decisions.parse(old.pop("threshold", None), old.pop("reject", None))
+        old.pop("probability", None)
+        self.terms = {name: old.pop(name) for name in old.keys() & {"ngrams", "char_ngrams"}}
         if "cross" in old:
             old["cross"] = tuple(map(tuple, old["cross"]))
         choices = old | self.choices | {"method": AUTO}
@@ -89,6 +100,9 @@ class Fitting:
             features = features_to_try(data, self.validation.holdout)
             if "C" in choices:  # which may be meant for the rows as they are
                 features.append({"scale": NO_SCALER})
+        if is_automatic and suit_the_svm(data):
+            choices = choices | {"method": "svm", "tol": choices.get("tol", TOL_OF_THE_SVM)}
+            self.validation = replace(self.validation, calibrates=True)
         grid = [(chosen | point, model) for chosen in features for point, model in build_grid(choices | chosen)]
         points, templates = zip(*grid, strict=True)
         tuning = Tuning(
@@ -116,7 +130,9 @@ class Fitting:
         tuning.fit(tuned, result, data)
         if not is_automatic:
             return Outcome(tuned.model, facts | self._flags(choices | best), tuned.held_out)
-        model = holding(AutoClassifier(max_time=choices.get("max_time"), random_state=choices["seed"]), tuned)
+        model = holding(
+            AutoClassifier(max_time=choices.get("max_time"), random_state=choices["seed"]), tuned, self.terms
+        )
         return Outcome(model, facts | self._flags(choices | model.choices_), tuned.held_out)
 
     def _flags(self, choices: Choices) -> Facts:

@@ -105,6 +105,7 @@ class ReadOptions:
     categorical: Annotated[list[str] | None, option("A number column to read as text. Repeatable.", "Reading")] = None
     text: Annotated[list[str] | None, option("A column to split into words. Repeatable.", "Reading")] = None
     ngrams: Annotated[int | None, option("Count runs of up to this many words too.", "Reading")] = None
+    char_ngrams: Annotated[int | None, option("And runs of up to this many characters in a word.", "Reading")] = None
     hash_bits: Annotated[int | None, option("Hash text to 2^this features; by default 18 or 20.", "Reading")] = None
     layer: Annotated[str | None, option("Of AnnData: raw, a layer's name, or obsm/NAME.", "Reading")] = None
     var_names: Annotated[str | None, option("The column of var that names the genes.", "Reading")] = None
@@ -138,6 +139,7 @@ class ModelOptions:
     crosses: Annotated[str | None, option("Bin the columns, and cross them so often: N or auto.", "Model")] = None
     cross: Annotated[list[str] | None, option("Columns to cross in any case: A,B. Repeatable.", "Model")] = None
     C: Annotated[str | None, option("The loss's weight; by default chosen. inf: a hard margin.", "Model", "--C")] = None
+    l1_ratio: Annotated[float | None, option("The share of an L1 penalty, which zeroes weights.", "Model")] = None
     tol: Annotated[float | None, option("The relative duality gap to reach; 1e-4, or chosen by auto.", "Model")] = None
     max_time: Annotated[str | None, option("End the fit within this time: 90s, 10m, 2h.", "Model")] = None
     shrinkage: Annotated[str | None, option("The FLD's, from 0 to 1. By default it is estimated.", "Model")] = None

@@ -22,6 +22,8 @@ from rpdask.native.jit import Array
 HIDDEN_LEVEL = ""  # stands for one that a model must not give away. Its feature is always zero.
 MAX_LEVELS = 256  # a column with more values is hashed, so that its description has a limit
 PLAIN = "decimal point"
+_WORD_BITS = 18  # a vocabulary seldom passes 100,000 words that matter,
+_NGRAM_BITS = 20  # but has many more pairs
 _BUCKETS_PER_VALUE = 16  # then one value in 16 shares its bucket
 _GENEROUS_WIDTH = 2**20  # past it, weights cost more memory than that gains
 _LEAST_BUCKETS_PER_VALUE = 2
@@ -377,6 +379,12 @@ class Words(Column):
     kind = "words"
     is_hashed = True
     ngrams: int = 1
+    char_ngrams: int = 0
+
+    @classmethod
+    def with_terms(cls, ngrams: int = 1, char_ngrams: int = 0, hash_bits: int | None = None) -> "Words":
+        bits = hash_bits or (_NGRAM_BITS if ngrams > 1 or char_ngrams else _WORD_BITS)
+        return cls(name="", width=1 << bits, ngrams=ngrams, char_ngrams=char_ngrams, canonical=True)
 
     @property
     def hash_bits(self) -> int:
@@ -384,12 +392,14 @@ class Words(Column):
 
     @property
     def settings(self) -> str:
-        return f"`text` with `ngrams={self.ngrams}` and `hash_bits={self.hash_bits}`"
+        characters = f", `char_ngrams={self.char_ngrams}`" if self.char_ngrams else ""
+        return f"`text` with `ngrams={self.ngrams}`{characters} and `hash_bits={self.hash_bits}`"
 
     @property
     def summary(self) -> str:
         runs = f" and runs of up to {self.ngrams}" if self.ngrams > 1 else ""
-        return f"words{runs}, hashed to {self.width:,} shared counts"
+        characters = f", and runs of up to {self.char_ngrams} characters" if self.char_ngrams else ""
+        return f"words{runs}{characters}, hashed to {self.width:,} shared counts"
 
     def feature_name(self, offset: int, glossary: Mapping[int, str]) -> str:
         return glossary.get(offset, f"#{offset}")
@@ -398,7 +408,9 @@ class Words(Column):
         return np.fromiter(glossary, int)
 
     def _folds_onto(self, trained: Column) -> bool:
-        return isinstance(trained, Words) and self.ngrams == trained.ngrams and self.width >= trained.width
+        if not isinstance(trained, Words):
+            return False
+        return (self.ngrams, self.char_ngrams) == (trained.ngrams, trained.char_ngrams) and self.width >= trained.width
 
 
 def _usual_spellings(level: str) -> set[str]:

@@ -60,7 +60,7 @@ class Encoder:
             parts.append(csr(values, features, starts, self.width))
         if self.words:
             column = self.words[0]
-            counts = count_terms(texts, n_rows, column.ngrams, column.width, column.canonical)
+            counts = count_terms(texts, n_rows, column.ngrams, column.width, column.canonical, column.char_ngrams)
             counts.indices += column.first
             parts.append(csr(counts.data.astype(numbers.dtype, copy=False), counts.indices, counts.indptr, self.width))
         return sum(parts[1:], parts[0])

@@ -2,6 +2,7 @@
 
 Text is folded, as by Unicode's NFKC_Casefold, and split into words. Each word is hashed with FNV-1a. A *term* is a word
 or an n-gram: a polynomial in its words' hashes, which Fibonacci hashing sends to a *bucket*, the number of its feature.
+A character n-gram is such a polynomial in the code points of a word, with a space at each of its ends.
 The hashes are part of the model format. Columns that are not *canonical*, as all were up to format 2, only have NFKC
 and lower case, and a word for each symbol. Casts to ``np.uint64`` spare numba's test for a negative index.
 """
@@ -40,7 +41,7 @@ _CANONICAL_CLASSES = {
     # Emoji that are newer than Python's tables, or that count as mathematical signs or punctuation:
     _SYMBOL: re.compile("[\U0001f000-\U0001faff\u2194\u25fb-\u25fe\u2934\u2935\u3030\u303d]"),
 }
-_HASH_SIGN, _ASTERISK = b"#*"
+_HASH_SIGN, _ASTERISK, _SPACE = b"#* "
 _KEYCAPS = re.compile("([0-9#*])\ufe0f?\u20e3")
 # Thai and Lao, Myanmar, Khmer, kana and Han. No spaces mark their words, so characters and their pairs stand in.
 UNSPACED = re.compile(
@@ -300,25 +301,69 @@ def were_other_words(cells: Strings) -> bool:
     return not np.array_equal(old.hashes[: old.firsts[-1]], new.hashes[: new.firsts[-1]])
 
 
-def count_terms(cells: Strings, n_rows: int, ngrams: int, width: int, canonical: bool = True) -> Matrix:
+def count_terms(
+    cells: Strings, n_rows: int, ngrams: int, width: int, canonical: bool = True, char_ngrams: int = 0
+) -> Matrix:
     """Count each row's terms in ``width`` buckets, a power of 2. ``cells`` are one column after the other."""
-    counts, buckets, indptr = _count(_words_of(cells, canonical)[1], n_rows, ngrams, width)
+    cells, words = _words_of(cells, canonical)
+    characters = _Characters(cells.utf8, _CLASSES[int(canonical)], np.zeros(char_ngrams, np.uint64))
+    counts, buckets, indptr = _count(words, characters, n_rows, ngrams, width)
     return csr(counts, buckets, indptr, width)
 
 
+class _Characters(NamedTuple):
+    utf8: Array
+    classes: Array
+    terms: Array
+    """The n-grams that end with the last character, the shortest first. Zero is none."""
+
+
+@inlined
+def _add_character(terms: Array, point: int, width: int, buckets: Array, n_buckets: int) -> int:
+    """Write the buckets of the n-grams that it ends, and return how many there now are."""
+    for length in range(len(terms) - 1, -1, -1):
+        earlier = terms[length - 1] if length else _FNV_START
+        terms[length] = (earlier * _GOLDEN + np.uint64(point)) * np.uint64(earlier != 0)
+        buckets[np.uint64(n_buckets)] = _bucket(terms[length], width)
+        n_buckets += terms[length] != 0 and (length > 0 or point != _SPACE)
+    return n_buckets
+
+
+@inlined
+def _add_characters(words: _Words, word: int, is_last: bool, characters: Any, width: int, out: Any) -> int:
+    """Neighbours in an unspaced script count as one word."""
+    utf8, classes, terms = characters
+    buckets, n_buckets = out
+    if not words.paired[word]:
+        terms[:] = 0
+        n_buckets = _add_character(terms, _SPACE, width, buckets, n_buckets)
+    i = words.starts[word]
+    while i < words.stops[word]:
+        point, size = (np.int64(_ASCII_LETTERS[utf8[i]] or utf8[i]), 1) if utf8[i] < 0x80 else _character_at(utf8, i)
+        if classes[point] != _IGNORED and classes[point] != _JOINER:
+            n_buckets = _add_character(terms, point, width, buckets, n_buckets)
+        i += size
+    if is_last or not words.paired[word + 1]:
+        n_buckets = _add_character(terms, _SPACE, width, buckets, n_buckets)
+    return n_buckets
+
+
 @compiled
-def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, Array, Array]:
+def _count(words: _Words, characters: _Characters, n_rows: int, ngrams: int, width: int) -> tuple[Array, Array, Array]:
     n_cells = len(words.firsts) - 1
-    terms_per_word = max(2, ngrams)
-    longest = 0
+    char_ngrams = len(characters.terms)
+    longest = most = 0
     for row in range(n_rows):
-        n_words = 0
+        n_terms = 0
         for cell in range(row, n_cells, n_rows):
-            n_words += words.firsts[cell + 1] - words.firsts[cell]
-        longest = max(longest, terms_per_word * n_words)
+            first, stop = words.firsts[cell], words.firsts[cell + 1]
+            n_bytes = words.stops[stop - 1] - words.starts[first] if stop > first else 0
+            n_terms += max(2, ngrams) * (stop - first) + char_ngrams * (n_bytes + 2 * (stop - first))
+        longest = max(longest, n_terms)
+        most += n_terms
     unordered, ordered = np.empty(longest, np.int32), np.empty(longest, np.int32)
     bins = np.empty(2 * longest + 2, np.int32)
-    counts = np.empty(terms_per_word * words.firsts[-1], np.float32)
+    counts = np.empty(most, np.float32)
     buckets = np.empty(len(counts), np.int32)
     indptr = np.zeros(n_rows + 1, np.int64)
     n_entries = 0
@@ -331,6 +376,9 @@ def _count(words: _Words, n_rows: int, ngrams: int, width: int) -> tuple[Array, 
                     term = term * _GOLDEN + words.hashes[np.uint64(last - back)]
                     unordered[np.uint64(n_terms)] = _bucket(term, width)
                     n_terms += 1
+                if char_ngrams:
+                    is_last = last + 1 == words.firsts[cell + 1]
+                    n_terms = _add_characters(words, last, is_last, characters, width, (unordered, n_terms))
         _sort_buckets(unordered[:n_terms], width, bins, ordered)
         previous, run_length = -1, 0
         for bucket in ordered[:n_terms]:  # without a branch, since repeats cannot be predicted

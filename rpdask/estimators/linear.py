@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from rpdask.native.random import seed_from
 from rpdask.solvers.kernel_svm.driver import KernelSVM
 from rpdask.solvers.linear.fit import LinearModel
 from rpdask.solvers.linear.losses import Hinge, Logistic, logistic_loss
+from rpdask.solvers.linear.penalties import ElasticNet, Ridge
 from rpdask.solvers.preprocessing import KERNELS_WITH_GAMMA, warn_of_units
 from rpdask.solvers.rounds import Limits
 from rpdask.solvers.training import SVMTraining, class_weights, train
@@ -294,6 +296,8 @@ class LogisticRegression(IterativeClassifier):
     ----------
     C : float
         The weight of the loss beside the penalty. It must be finite.
+    l1_ratio : float
+        From 0 to 1. The penalty is ``l1_ratio * |W|_1 + (1 - l1_ratio) * |W|^2 / 2``, which sets weights to zero.
     n_components : int, "auto" or None
         Project the rows to this width first. "auto" is that of `RandomProjection`.
     projection : str, RandomProjection, RandomFeatures or PCA
@@ -339,6 +343,7 @@ class LogisticRegression(IterativeClassifier):
         self,
         C: float = 1.0,
         *,
+        l1_ratio: float = 0.0,
         n_components: int | str | None = None,
         projection: Any = "sparse",
         refine: int = 0,
@@ -350,6 +355,7 @@ class LogisticRegression(IterativeClassifier):
         random_state: Any = None,
     ) -> None:
         self.C = C
+        self.l1_ratio = l1_ratio
         self.n_components = n_components
         self.projection = projection
         self.refine = refine
@@ -360,10 +366,17 @@ class LogisticRegression(IterativeClassifier):
         self.warm_start = warm_start
         self.random_state = random_state
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
+            raise InputError(f"`l1_ratio` must be a number from 0 to 1; got {self.l1_ratio!r}.")
+
     def _minimise(
         self, data: Rows, maps: Maps, costs: Array, limits: Limits, last: Fitted | None, seed: int
     ) -> list[Fitted]:
-        algorithm = LinearModel(logistic_loss(costs.shape[1]), maps.steps, self._refining(data, maps), None, seed)
+        penalty = ElasticNet(float(self.l1_ratio)) if self.l1_ratio else Ridge()
+        n_refining = self._refining(data, maps)
+        algorithm = LinearModel(logistic_loss(costs.shape[1]), maps.steps, n_refining, None, seed, penalty)
         probabilities = Probabilities.of_log_odds(len(data.labelled.classes), data.tagged)
         return [
             replace(fitted, model=fitted.model.with_head(probabilities=probabilities))

@@ -34,7 +34,7 @@ from rpdask.estimators.pipelines import (
     scoring_chain,
     settings_changed,
 )
-from rpdask.estimators.trials import REFITS_SHARE_OF_TIME, FoldModels, Trials
+from rpdask.estimators.trials import REFITS_SHARE_OF_TIME, FoldModels, Trials, give_probabilities
 from rpdask.models.head import UNASSIGNED
 from rpdask.models.model import Model
 from rpdask.native.jit import Array
@@ -45,6 +45,7 @@ from rpdask.validation.calibration import ScoreMap, folds_needed, scores_of, tra
 from rpdask.validation.cross_fitting import ByPart, Candidates, CrossFitting, by_part, pooled_outcome
 from rpdask.validation.intervals import CROSS_VALIDATION_EFFECT, Sampling
 from rpdask.validation.metrics import Evaluator, HeadChanges, positive_index, warn_if_no_better
+from rpdask.validation.pooled_calibration import PooledCalibration
 from rpdask.validation.rejection import HeldScores, Rejecting, rejection_for
 from rpdask.validation.splits import Holdout, Splits
 from rpdask.validation.thresholds import PROBABILITY, Rule, at_probability
@@ -200,6 +201,7 @@ class SearchResult(NamedTuple):
     rejecting: Rejecting | None
     held_scores: list[HeldScores]
     """Of the best, if it is to reject rows."""
+    calibration: PooledCalibration | None
 
     def refit(self, model: Any, data: Rows, seconds: float | None = None) -> None:
         """Fit the best model to all rows, by default in its share of its ``max_time``."""
@@ -213,6 +215,8 @@ class SearchResult(NamedTuple):
             seconds = seconds or REFITS_SHARE_OF_TIME * (getattr(classifier, "max_time", None) or 0)
             with settings_changed(classifier, {"max_time": seconds} if seconds else {}):
                 fit_chain(model, Dataset(data))
+        if self.calibration:
+            give_probabilities(model, self.calibration.probabilities(labels_of(Dataset(counted_rows(data)))))
         self.decisions.give_to(model, self._carried_to(model))
 
     def _carried_to(self, model: Any) -> HeadChanges:
@@ -243,6 +247,8 @@ class Validation:
     decisions: Decisions
     metric: str | None = None
     top: int | None = None
+    calibrates: bool = False
+    """Whether the held-out rows also give SVMs of many classes their probabilities."""
 
     def check(self, models: Sequence[Any], chooses: bool = False) -> None:
         """Refuse what is wrong before any data is read. If it ``chooses``, the settings are yet to be listed."""
@@ -284,10 +290,14 @@ class Search:
         self._decisions = decisions = validation.decisions.about(labels)
         positive = self._positive_class(labels)
 
-        self._pairs = _nested_pairs(splits, labels) if len(models) > 1 else []
+        self._pairs = _nested_pairs(splits, labels) if len(models) > 1 and not validation.calibrates else []
         self._share_of_time = (1 - REFITS_SHARE_OF_TIME) / len(models) / (len(splits.splits) + len(self._pairs))
         in_parts = len(models) > 1 or decisions.needs_held_out_rows or splits.grouped
         self._trials = Trials.fit(models, splits.data, [split.train for split in splits.splits], self._share_of_time)
+        self._calibrations = [
+            trial.calibrate(subset(splits.data, split.held)) if validation.calibrates else {}
+            for trial, split in zip(self._trials.folds, splits.splits, strict=True)
+        ]
         folds = [
             trial.on(subset(splits.data, split.held), split.parts if in_parts else None, decisions.at_probability)
             for trial, split in zip(self._trials.folds, splits.splits, strict=True)
@@ -326,6 +336,7 @@ class Search:
             thresholds=choices.thresholds.get(self.best),
             rejecting=rejecting,
             held_scores=held_scores,
+            calibration=self._calibrations[0].get(self.best),
         )
 
     def _positive_class(self, labels: Target) -> Any:

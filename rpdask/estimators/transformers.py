@@ -198,7 +198,10 @@ def origin_of(transformer: MapOfAKind) -> str:
     source = model.schema
     step = model.as_step()
     plain_columns = (column.as_plain() for column in source.columns)
-    described = [[column.get(key) for key in ("name", "width", "levels", "ngrams")] for column in plain_columns]
+    described = [
+        [*map(column.get, ("name", "width", "levels", "ngrams")), *filter(None, [column.get("char_ngrams")])]
+        for column in plain_columns
+    ]
     names = described if source.feature_names is None else source.feature_names
     columns = [str(name).casefold() for name in names], source.index_base
     width = None if isinstance(step, Projection) and step.takes_any_width else model.n_features

@@ -1,22 +1,25 @@
 """Trials: a copy of each setting's model for each fold. They share the steps and the passes that they can."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from rpdask.datasets.dataset import Dataset
+from rpdask.datasets.dataset import Dataset, labels_of
 from rpdask.datasets.subsets import Mask, subset
 from rpdask.engine.rows import Rows
 from rpdask.engine.sources import RowSource
-from rpdask.estimators.base import fitted_of
+from rpdask.estimators.base import adopt, fitted_of
 from rpdask.estimators.classifier import Variants, cheap_setting, joined_folds
-from rpdask.estimators.pipelines import estimators_of, n_foreign, scoring_chain
+from rpdask.estimators.pipelines import classifier_of, estimators_of, n_foreign, scoring_chain
+from rpdask.models.head import Probabilities
 from rpdask.models.model import Model
 from rpdask.runtime import progress
 from rpdask.validation.cross_fitting import Candidates
 from rpdask.validation.metrics import Fold
+from rpdask.validation.pooled_calibration import PooledCalibration
 
 REFITS_SHARE_OF_TIME = 1 / 2  # of a model's ``max_time``. All trials together get the rest.
 
@@ -38,6 +41,22 @@ class FoldModels(NamedTuple):
             models = [finish(fitted_of(self.pipelines[number][-1]).model) for number in numbers]
             batches.append((numbers, Fold.of(models, mapped, parts)))
         return Candidates(batches)
+
+    def calibrate(self, held: Rows) -> dict[int, PooledCalibration]:
+        """Give each model probabilities that suit these rows."""
+        labels = labels_of(Dataset(self.train))
+        calibrations = {}
+        for number, pipeline in self.pipelines.items():
+            model, mapped = scoring_chain(pipeline, Dataset(held))
+            calibrations[number] = PooledCalibration.of(model, labels, mapped)
+            give_probabilities(pipeline, calibrations[number].probabilities(labels))
+        return calibrations
+
+
+def give_probabilities(model: Any, probabilities: Probabilities) -> None:
+    classifier = classifier_of(model)
+    fitted = fitted_of(classifier)
+    adopt(classifier, replace(fitted, model=fitted.model.with_head(probabilities=probabilities)))
 
 
 class Trials(NamedTuple):

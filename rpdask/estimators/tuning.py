@@ -23,11 +23,12 @@ from rpdask.estimators.pipelines import classifier_of, estimators_of, settings_c
 from rpdask.estimators.search import Decisions, Search, SearchResult, Validation
 from rpdask.runtime import progress
 from rpdask.solvers.preprocessing import mean_weight, squared_radius
+from rpdask.validation.pooled_calibration import MANY_CLASSES
 from rpdask.validation.splits import Holdout
 
 _SAMPLED_ROWS = 200_000
 _FEWEST_ROWS = 20  # and with the next, below which nothing can be chosen
-_FEWEST_OF_A_CLASS = 3
+FEWEST_OF_A_CLASS = 3
 _FEW_ROWS = 2000  # are all held out in turn
 _N_FOLDS = 5
 _TRIAL_TOL = 0.01  # ranks settings as a finer one does
@@ -38,6 +39,8 @@ _LEAST_LOADS = {True: 3.0, False: 0.3}  # C times a row's squared distance from 
 _RADIUS_OF_BINS = 100  # squared, and roughly
 _MOST_SHIFTS = 3  # of the series, where the best is at its end
 _WORTH_A_SHIFT = 0.004  # what the last step has gained in the metric; of a log loss, as a share of guessing's
+_ROWS_OF_A_SMALL_CLASS = 20  # An SVM's untried C falls with the root of its classes' size,
+_MOST_FEWER_STEPS = 2  # to a tenth at most.
 _MOST_TRIED_WEIGHTS = 2**26  # of all trials, which are in memory together
 
 # The tolerance is a share of the log loss's relative standard error, within these bounds.
@@ -87,7 +90,7 @@ class Tuning:
             progress.without_notes(),
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
-            tuned, result = self._choose(holdout, sample)
+            tuned, result = self._choose(holdout, sample, data.n_rows)
         self._seconds_a_row = self._elapsed / sample.n_rows
         if self.validates_all_rows and (not result or sample.n_rows < data.n_rows):
             with settings_changed(classifier_of(tuned.model), self._time_for(1 - self._elapsed / self.seconds)):
@@ -135,12 +138,18 @@ class Tuning:
         first.set_params(max_time=share * self.seconds)
         return share * self.seconds
 
-    def _choose(self, holdout: Holdout, sample: Rows) -> tuple[Tuned, SearchResult | None]:
+    def _choose(self, holdout: Holdout, sample: Rows, n_rows: int) -> tuple[Tuned, SearchResult | None]:
         labels = labels_of(Dataset(sample))
+        is_svm = not isinstance(classifier_of(self.templates[0]), LogisticRegression)
         n_affordable = max(1, _MOST_TRIED_WEIGHTS // (sample.n_features * len(labels.scored)))
         n_costs = min(_N_COSTS, n_affordable)
+        if is_svm and sample.sparse and len(labels.classes) >= MANY_CLASSES:
+            n_affordable = n_costs = 1
         steps = {index: self._first_steps(template, sample, n_costs) for index, template in enumerate(self.templates)}
-        has_few_classes = not labels.is_multilabel and np.count_nonzero(labels.counts >= _FEWEST_OF_A_CLASS) < 2
+        if is_svm and n_costs == 1 and self.chooses_cost:
+            fewer = round(log10(max(labels.counts.mean() * n_rows / sample.n_rows / _ROWS_OF_A_SMALL_CLASS, 1)))
+            steps = {index: [step - min(fewer, _MOST_FEWER_STEPS)] for index, (step,) in steps.items()}
+        has_few_classes = not labels.is_multilabel and np.count_nonzero(labels.counts >= FEWEST_OF_A_CLASS) < 2
         if sample.n_rows < _FEWEST_ROWS or has_few_classes or (n_costs == 1 and not self.is_automatic):
             return Tuned(self._with_cost(0, steps[0][len(steps[0]) // 2]), 0, [], None, sample.n_rows), None
         has_room = self.seconds > _SECONDS_FOR_FOLDS and n_affordable >= _N_FOLDS * _N_COSTS
@@ -166,7 +175,7 @@ class Tuning:
         if not self._is_judged:
             return Tuned(model, index, listed, None, sample.n_rows), None
         result = search.judged()
-        if self.chooses_tol:
+        if self.chooses_tol and not is_svm:
             classifier_of(model).set_params(tol=remembered(lambda: _justified_tol(result.held_out)))
         only_trials = result._replace(trials=result.trials._replace(refit=None))  # which was as rough as they are
         return Tuned(model, index, listed, result.held_out, sample.n_rows), only_trials

@@ -38,7 +38,7 @@ from rpdask.readers.tables.frames import Frame, FramePart, Roles, assign_roles, 
 from rpdask.readers.tables.jsonl import Record, as_column
 from rpdask.readers.tables.text_formats import DECIMAL_COMMA, TEXT
 from rpdask.runtime.memory import larger_tasks
-from rpdask.store.table import ID, Piece, Role, Table, gaps_in, hashes_name
+from rpdask.store.table import ID, TEXTS, Piece, Role, Table, gaps_in, hashes_name
 
 _KEPT_TYPES = {
     KeptType.WHOLE: np.dtype(np.int64),
@@ -163,7 +163,9 @@ def frame_table(frame: Frame, reading: Reading) -> Table:
         spellings = zip(map(plan.features.__getitem__, plan.numbers), profile.spelt, strict=True)
         known = {chosen for chosen, spelt in spellings if chosen != PLAIN or DECIMAL_COMMA not in spelt.fitting}
         weights = WeightCells.of(plan.names[roles.weight], profile.weights, known)
-    reader = _SpillReader(frame_encoder, roles, profile.carried, weights, reading.options.tagged)
+    reader = _SpillReader(
+        frame_encoder, roles, profile.carried, weights, reading.options.tagged, reading.options.keeps_texts
+    )
     starts = accumulate((n_rows for n_rows, _ in inference.batches), initial=0)
     pieces = [
         Piece(n_rows, partial(reader, start), *location)
@@ -183,6 +185,7 @@ class _SpillReader:
     types: dict[int, KeptType]
     weights: WeightCells | None
     tagged: bool
+    keeps_texts: bool
 
     @cached_property
     def _hashed(self) -> dict[str, tuple[Column, int]]:
@@ -202,6 +205,8 @@ class _SpillReader:
         """Return the columns beside the features, with their types."""
         found: dict[Hashable, Any] = {name: dtype for name, (_, dtype) in self._kept.items()}
         found |= {name: np.dtype(np.uint32) for name in self._hashed}
+        if self.keeps_texts and self.frame_encoder.encoder.words:
+            found[TEXTS] = object
         given = (Role.LABELS, self.roles.label), (Role.WEIGHTS, self.roles.weight)
         return found | {role: None for role, index in given if index is not None}
 
@@ -218,6 +223,10 @@ class _SpillReader:
             return (as_tags if self.tagged else as_labels)(cells("carried", self.roles.label))
         if column == Role.WEIGHTS and self.weights:
             return self.weights(cells("carried", self.roles.weight), first_row + rows.start)
+        if column == TEXTS:
+            indices = self.frame_encoder.texts[len(self.frame_encoder.encoder.categories) :]
+            texts = [cells("text", index).cast(pa.large_string()) for index in indices]
+            return as_strings(pc.binary_join_element_wise(*texts, pa.scalar(" ", pa.large_string())))
         if column in self._hashed:
             hashed, index = self._hashed[column]
             return hashed.hashes(in_one_buffer([cells("text", index)]))

@@ -40,7 +40,7 @@ Steps = tuple[Callable[[Matrix], Matrix], ...]
 
 _MATRIX = "label_file", "multilabel", "transpose"
 _OF_LABELS = "label", "label_file", "multilabel"
-_OF_TEXT = "categorical", "text", "ngrams", "hash_bits"
+_OF_TEXT = "categorical", "text", "ngrams", "char_ngrams", "hash_bits"
 FRAME_OPTIONS = *_OF_LABELS, *_OF_TEXT, "id", "keep", "drop", "weight"
 
 # What Spark, Dask, Hadoop and Hugging Face leave beside their parts.

@@ -29,8 +29,6 @@ from rpdask.store.remote_sources import Source
 Map = Callable[[Callable[..., Any], Iterable[Sequence[Any]]], Iterable[Any]]
 
 _SAMPLED_BYTES = 2 * 2**20  # of each column of words: a word that is not among a million has little weight in a model
-_WORD_BITS = 18  # a vocabulary seldom passes 100,000 words that matter,
-_NGRAM_BITS = 20  # but has many more pairs
 _SURELY_A_SENTENCE = 8  # words in a value
 _PERHAPS_A_SENTENCE = 3  # if values seldom repeat
 _CHARACTERS_PER_WORD = 2  # in scripts without spaces
@@ -232,18 +230,15 @@ def _number_columns(frame: Frame, plan: ReadPlan, profile: TableProfile) -> dict
 
 def _words_column(roles: Roles, options: Options, needed: bool) -> Words:
     """Return what all columns of words have in common."""
-    if options.ngrams not in (None, 1) and not needed:
-        raise InputError("`ngrams` has no effect without a column of words. Name one with `text`.")
-    ngrams = options.ngrams or 1
-    bits = options.hash_bits or (_NGRAM_BITS if ngrams > 1 else _WORD_BITS)
+    if (options.ngrams not in (None, 1) or options.char_ngrams) and not needed:
+        name = "char_ngrams" if options.char_ngrams else "ngrams"
+        raise InputError(f"`{name}` has no effect without a column of words. Name one with `text`.")
     trained = next((column for column in roles.trained.values() if isinstance(column, Words)), None)
     if not trained:
-        return Words(name="", width=1 << bits, ngrams=ngrams, canonical=True)
-    if options.ngrams not in (None, trained.ngrams) or options.hash_bits not in (None, trained.hash_bits):
-        raise InputError(
-            f"The earlier text was read with `ngrams={trained.ngrams}` and `hash_bits={trained.hash_bits}`. "
-            "Leave both out."
-        )
+        return Words.with_terms(options.ngrams or 1, options.char_ngrams or 0, options.hash_bits)
+    names = "ngrams", "char_ngrams", "hash_bits"
+    if other := [name for name in names if getattr(options, name) not in (None, getattr(trained, name))]:
+        raise InputError(f"The earlier text was read as {trained.settings}. Leave out `{other[0]}`.")
     return trained
 
 

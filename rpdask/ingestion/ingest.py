@@ -45,6 +45,7 @@ def ingest(
     categorical: Columns = (),
     text: Columns = (),
     ngrams: int = 1,
+    char_ngrams: int | None = None,
     hash_bits: int | None = None,
     layer: str | None = None,
     var_names: str | None = None,
@@ -84,6 +85,8 @@ def ingest(
         To split into words, which are hashed and counted.
     ngrams : int
         Runs of up to this many words count too.
+    char_ngrams : int, optional
+        So do runs of up to this many characters within a word. They help with short texts, typos and languages.
     hash_bits : int, optional
         Text, and each column with many values, gets ``2 ** hash_bits`` features. By default the width suits the data.
     layer : str, optional
@@ -125,6 +128,7 @@ def ingest(
         weight=weight if weight_is_a_column else None,
         text=_as_list(text),
         ngrams=None if ngrams == 1 else ngrams,
+        char_ngrams=char_ngrams,
         hash_bits=hash_bits,
         var_names=var_names,
         multilabel=multilabel and y is None,

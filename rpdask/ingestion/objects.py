@@ -105,15 +105,25 @@ def sized_inputs(X: Any, y: Any, weights: Any) -> list[Any]:
     return sized_arrays(FrameBlocks.of(X) if is_dask(X) and is_table(X) else X, y, weights)
 
 
-def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None) -> Rows:
-    """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it."""
+def rows_with_texts(X: Any, y: Any) -> Rows:
+    """Return the rows of a table or a column of text, each with its text beside it."""
+    options = Options(text=[0] * is_text_column(X), keeps_texts=True)
+    X, y, _ = sized_inputs(text_table(X) if options.text else X, y, None)
+    return as_rows(Dataset(annotated_rows(X, options)), y, None, None)
+
+
+def given_rows(X: Any, y: Any = None, weights: Any = None, model: Model | None = None, **terms: Any) -> Rows:
+    """With a ``model``, a table is read by its encoder. Other rows still have to be aligned to it.
+
+    ``terms`` are options for a new encoder's columns of words.
+    """
     tags = model.head.classes if model and model.head and model.head.tagged else None
     if is_anndata(X):
         return as_rows(Dataset(_matrix_rows(X, model.schema if model else NO_SCHEMA)), y, weights, tags)
-    options = Options()
+    options = Options(**terms)
     if is_text_column(X):
         X = text_table(X, model.schema if model else NO_SCHEMA)
-        options = Options(text=[0])
+        options = Options(text=[0], **terms)
     if not is_table(X):
         return as_rows(X, y, weights, tags)
     X, y, weights = sized_inputs(X, y, weights)

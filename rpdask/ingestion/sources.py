@@ -33,6 +33,7 @@ from rpdask.store.ownership import check_marker, is_ours
 from rpdask.store.paths import Location, PathLike, Remote, digest, files_in, locate, matches
 from rpdask.store.provenance import SourceFile, fingerprints
 from rpdask.store.remote_sources import Source, serves_ranges
+from rpdask.store.table import TEXTS
 
 _MOST_JOBS_HERE = 8  # a gigabyte, which one machine reads sooner than a cluster starts
 
@@ -194,16 +195,25 @@ def as_dataset(
     choices: Sequence[Choice] = (),
     many_passes: bool = False,
     with_provenance: bool = False,
+    choose_terms: Callable[[Rows], dict[str, int]] | None = None,
 ) -> Iterator[Dataset]:
-    """For ``many_passes``, files are copied to a temporary store, if the workers share one."""
+    """For ``many_passes``, files are copied to a temporary store, if the workers share one.
+
+    ``choose_terms`` gets rows with their texts, and returns further options with which to read them.
+    """
     if is_ours(source):
         if given := options.given():
             raise InputError(f"{source} is a store and has been read already, so `{given[0]}` would be ignored.")
         check_workers_see([locate(source)])
         yield Dataset(chosen_rows(rows_of(open_dataset(source)), choices)[0])
         return
+    options = replace(options, keeps_texts=bool(choose_terms))
     with opened_sources([source], options, choices) as sources, scratch_folder() as folder:
         rows = sources.read_all(with_provenance)
+        if choose_terms and TEXTS in rows.obs and (terms := choose_terms(rows)):
+            with progress.without_notes(), warnings.catch_warnings(action="ignore"):  # they have been given
+                rows = sources._replace(options=replace(sources.options, **terms)).read_all(with_provenance)  # type: ignore[arg-type]
+        rows = replace(rows, obs={name: column for name, column in rows.obs.items() if name != TEXTS})
         provenance = rows.provenance
         first = sources.paths[0]
         if many_passes and not (first.is_dir() and format_of(first) == "zarr array") and workers_can_write(folder):

@@ -10,13 +10,13 @@ import numpy as np
 import scipy  # which imports its parts on first use
 
 from rpdask.encoding.targets import labels_at
-from rpdask.native.jit import FEW_ENTRIES, Array, compiled
+from rpdask.native.jit import Array
+from rpdask.stats.ranking import largest_columns
 from rpdask.transforms.kernels import KernelCombinations, PairVotes
 from rpdask.transforms.sparse_scores import Linear
 from rpdask.transforms.step import LinearScores
 
 UNASSIGNED = "unassigned"
-_FEW_BEST = 100  # are found by insertion, in one look at the others
 
 
 def class_scores(scores: Array) -> Array:
@@ -124,22 +124,4 @@ class Head:
     def best(self, scores: Array, count: int) -> Array:
         """Return the indices of each row's likeliest classes or tags, in order."""
         ranked = self.probabilities.log_odds(scores) if self.probabilities else class_scores(scores)
-        if ranked.size <= FEW_ENTRIES or count > _FEW_BEST:
-            return np.argsort(-ranked, axis=1, kind="stable")[:, :count]
-        return _largest(np.ascontiguousarray(ranked, float), min(count, ranked.shape[1]))
-
-
-@compiled
-def _largest(values: Array, count: int) -> Array:
-    """Return the columns of each row's largest values, in order. Of equal ones, the first wins."""
-    best = np.empty((len(values), count), np.intp)
-    for row, of_row in enumerate(values):
-        for column, value in enumerate(of_row):
-            rank = min(column, count)
-            while rank and value > of_row[best[row, rank - 1]]:
-                if rank < count:
-                    best[row, rank] = best[row, rank - 1]
-                rank -= 1
-            if rank < count:
-                best[row, rank] = column
-    return best
+        return largest_columns(ranked, count)

@@ -16,7 +16,7 @@ from rpdask.store.paths import Location, spelt
 MAX_LINE_BYTES = 256 * 2**20  # a line or a cell must be held whole
 OVERRULING = "separator", "header", "encoding"
 _SEPARATORS_BY_NAME = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_MAX_NGRAMS = 8  # longer runs of words never recur
+_MAX_NGRAMS = 8  # longer runs of words never recur, and longer runs of characters are words
 _MAX_HASH_BITS = 26  # a model's weights must fit in memory
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -42,6 +42,7 @@ class Options:
     weight: ColumnName | None = None
     text: Sequence[ColumnName] = ()
     ngrams: int | None = None
+    char_ngrams: int | None = None
     hash_bits: int | None = None
     var_names: str | None = None
     multilabel: bool = False
@@ -54,12 +55,16 @@ class Options:
     purpose: Purpose = Purpose.LEARNING
     files_were_sorted: bool = False
     """They were given in another order than they are read in."""
+    keeps_texts: bool = False
+    """Whether each row's text lies beside it, so that other terms can be tried."""
     named_ids: str = "doubtful"
     """A feature that is named like an id draws a warning, unless it is read as "categories" or is to be "binned"."""
 
     def __post_init__(self) -> None:
         if self.ngrams is not None:
             check_count("ngrams", self.ngrams, most=_MAX_NGRAMS)
+        if self.char_ngrams is not None:
+            check_count("char_ngrams", self.char_ngrams, most=_MAX_NGRAMS)
         if self.hash_bits is not None:
             check_count("hash_bits", self.hash_bits, most=_MAX_HASH_BITS)
         if self.separator is not None:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.native.jit import Array, inlined, row_by_row
+from rpdask.native.jit import FEW_ENTRIES, Array, compiled, inlined, row_by_row
 
 _BINS_BEFORE_POOLING = 8  # over the coarseness: about as many as pooling would leave
+_FEW_LARGEST = 100  # of a row are found by insertion, in one look at the others
+_EXACT_RIVALS = 32  # of each row. Lower scores hardly count in a class's precision.
 _Fields = tuple[Array, Array, Array]  # of `Rankings`
 
 
@@ -53,6 +55,55 @@ def rankings_of(scores: Array, y: Array, coarseness: float, weights: Array | Non
     out = Rankings(values, counts=np.empty(len(values)), starts=np.zeros(len(firsts) + 1, np.int64))
     _summarise(values, weights, firsts, stops, coarseness, out.counts, out.starts)
     return _trimmed(out)
+
+
+def sampled_rankings(
+    scores: Array, y: Array, coarseness: float, weights: Array | None, first_row: int, stride: int
+) -> Rankings:
+    """Return `rankings_of` many classes. Of a row's negatives, only its highest scores all count.
+
+    Of the others, a class has those of every ``stride``-th row, each of which stands for so many.
+    """
+    n_rows, n_classes = scores.shape
+    factors = np.zeros(scores.shape, np.int16)
+    for turn in range(min(stride, n_rows)):
+        factors[turn::stride, (first_row + turn) % stride :: stride] = stride
+    np.put_along_axis(factors, largest_columns(scores, _EXACT_RIVALS), 1, axis=1)
+    factors[np.nonzero(y) if y.ndim == 2 else (np.flatnonzero(y >= 0), y[y >= 0])] = -1
+    rows, classes = np.divmod(np.flatnonzero(factors != 0), n_classes)
+    values = scores[rows, classes]
+    copies = factors[rows, classes]
+    lists = classes + n_classes * (copies > 0)
+    order = np.argsort(values)
+    order = order[np.argsort(lists[order].astype(np.min_scalar_type(2 * n_classes)), kind="stable")]
+    counts = np.abs(copies) * (1.0 if weights is None else weights[rows])
+    edges = np.append(0, np.cumsum(np.bincount(lists, minlength=2 * n_classes)))
+    out = Rankings(values[order], counts=np.empty(len(values)), starts=np.zeros_like(edges))
+    _summarise(out.scores, counts[order], edges[:-1], edges[1:], coarseness, out.counts, out.starts)
+    return _trimmed(out)
+
+
+def largest_columns(values: Array, count: int) -> Array:
+    """Return the columns of each row's largest values, in order. Of equal ones, the first wins."""
+    if values.size <= FEW_ENTRIES or count > _FEW_LARGEST:
+        return np.argsort(-values, axis=1, kind="stable")[:, :count]
+    return _insert_largest(np.ascontiguousarray(values, float), min(count, values.shape[1]))
+
+
+@compiled
+def _insert_largest(values: Array, count: int) -> Array:
+    best = np.empty((len(values), count), np.intp)
+    for row, of_row in enumerate(values):
+        least = -np.inf
+        for column in range(len(of_row)):
+            if column < count or of_row[column] > least:
+                rank = min(column, count - 1)
+                while rank and of_row[column] > of_row[best[row, rank - 1]]:
+                    best[row, rank] = best[row, rank - 1]
+                    rank -= 1
+                best[row, rank] = column
+                least = of_row[best[row, min(column, count - 1)]]
+    return best
 
 
 def merge_rankings(a: Rankings, b: Rankings, coarseness: float) -> Rankings:

@@ -15,6 +15,7 @@ import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ FORMAT_VERSIONS = {"store": 3, "model": 3, "checkpoint": 3}
 CHUNK_BYTES = 8 * 2**20  # large enough for S3 to run at its speed, and small enough to fetch a few rows from
 MAX_ARRAY_NAME_BYTES = 200  # of the 255 that a file's name may have
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,39}")  # safe in a file's name
+_WORTH_COMPRESSING = 2**18  # bytes
+_SAMPLED_VALUES = 251
+_SHARE_OF_REPEATS = 0.7
 _PAGE_BITS = 10  # a table of all features of a hashed store would not stay in the processor's cache
 
 
@@ -65,6 +69,14 @@ def new_manifest(kind: str, layouts: dict[str, ArrayLayout], content: dict[str, 
     return manifest | {"checksum": _checksum(manifest)}
 
 
+def _is_mostly_one_value(values: Array) -> bool:
+    """As the scales of hashed columns are, most of which no row has."""
+    if values.dtype.kind != "f" or values.nbytes < _WORTH_COMPRESSING:
+        return False
+    sample = np.sort(values.flat[:: values.size // _SAMPLED_VALUES])
+    return bool(np.mean(sample[1:] == sample[:-1]) > _SHARE_OF_REPEATS)
+
+
 class ArchiveWriter:
     """Writes an archive of arrays that this process holds, and that never grow."""
 
@@ -77,7 +89,7 @@ class ArchiveWriter:
         """Write an array, and return its name. That is ``name``, if all file systems tell it from the others."""
         if len(name.encode()) > MAX_ARRAY_NAME_BYTES or name.casefold() in map(str.casefold, self.layouts):
             name = f"array-{len(self.layouts)}"
-        grid = Grid.of(name, values.dtype, values.shape[1:], 1)
+        grid = Grid.of(name, values.dtype, values.shape[1:], 1, "zstd" if _is_mostly_one_value(values) else "none")
         height = rows_in(CHUNK_BYTES, prod(grid.row_shape) * grid.dtype.itemsize)
         grid = grid._replace(height=min(height, len(values) or height))
         (self.sink.folder / name).mkdir(parents=True)
@@ -180,6 +192,14 @@ def open_archive(path: PathLike, kind: str | None = None) -> Archive:
     if manifest["kind"] == "store":
         upgrade(manifest)
     return Archive(folder.resolve(), manifest, checksum, marks=marks, staging=staging and staging.resolve())
+
+
+def size_of_archive(path: PathLike) -> int:
+    """Return the bytes of the files that rpdask wrote."""
+    archive = open_archive(path)
+    names = files_of_manifest(archive.folder, archive.manifest, names_below(archive.folder))
+    files = [archive.folder / name for name in names]
+    return sum(file.stat().st_size if isinstance(file, Path) else int(file.info()["size"]) for file in files)
 
 
 def copy_archive(path: PathLike, staging: Location) -> None:

@@ -14,6 +14,7 @@ from rpdask.native.matrices import check_finite, is_finite, slice_rows
 
 ID = "_index"
 TAGS = "_tags of each row"
+TEXTS = "_text of each row"
 HASHES = "_hashes of "
 EXACT_IN_FLOAT = 2**53  # a kept column with longer whole numbers, such as ids, never becomes float64
 

@@ -27,6 +27,7 @@ from rpdask.solvers.calibration import FOLD_CAUTION, calibration
 from rpdask.solvers.rounds import Limits
 from rpdask.solvers.training import ROUGH_TOL, SVMTraining
 from rpdask.stats.priority_sampling import PrioritySample, merge_priority_samples
+from rpdask.validation.pooled_calibration import MANY_CLASSES, PooledCalibration
 from rpdask.validation.tallies import sample_scores, sampled
 
 _MOST_ROWS = 20_000  # a threshold that one row in a thousand passes still has twenty above it
@@ -109,7 +110,8 @@ def train_and_calibrate(
 ) -> list[Fitted]:
     """Train an SVM for each line of ``costs``. Half of the time goes to fits without some rows, for probabilities."""
     results = training.train(data, costs, replace(limits, seconds=limits.seconds / 2), last)
-    seconds = limits.seconds / 2 / folds_needed(data.labelled) / len(costs)
+    n_folds = folds_needed(data.labelled) if len(data.labelled.classes) < MANY_CLASSES else 1
+    seconds = limits.seconds / 2 / n_folds / len(costs)
 
     def fit_fold(class_costs: Array, rows: Rows) -> Model:
         progress.note("fitting without a fifth of the rows, to calibrate on those")
@@ -127,6 +129,9 @@ def train_and_calibrate(
 def calibrate(data: Rows, final: Model, fit: Callable[[Rows], Model], seed: int) -> Probabilities:
     """Return the probabilities of the ``final`` model, from models that ``fit`` makes without some rows."""
     labels = data.labelled
+    if len(labels.classes) >= MANY_CLASSES and (mask := fold(data, 0, _N_FOLDS, seed)).n_chosen:
+        rest = rows_with_targets(subset(data, ~mask))
+        return PooledCalibration.of(fit(rest), rest.labelled, subset(data, mask)).probabilities(labels)
     n_folds = folds_needed(labels)
     samples = []
     for number in range(n_folds):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from rpdask.datasets.splits import Parts, with_parts
+from rpdask.datasets.splits import N_PARTS, Parts, with_parts
 from rpdask.encoding.targets import indices_among
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
@@ -22,7 +22,7 @@ from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import stack_columns
 from rpdask.native.random import stream
 from rpdask.stats.priority_sampling import PrioritySample, merge_priority_samples, priority_sample_of
-from rpdask.stats.ranking import Rankings, merge_rankings, rankings_of
+from rpdask.stats.ranking import Rankings, merge_rankings, rankings_of, sampled_rankings
 from rpdask.transforms.step import Step, applied
 
 _SCATTERED_ROWS = 2000  # for the report's scatter plot, which more would only blacken
@@ -32,6 +32,9 @@ _COARSEST = 0.02
 _COARSER_PER_CLASS = 1 / 50_000
 _BYTES_PER_SCORE = 32  # it is ranked, turned into a probability and sampled
 _RANKING_BYTES = 50_000  # of one class, at the finest
+_MANY_CLASSES = 1000  # whose low scores are sampled for their rankings,
+_SAMPLED_OF_A_CLASS = 128  # about so many times
+_LONGEST_STRIDE = 1000
 _EPS = np.finfo(float).eps
 
 
@@ -260,6 +263,8 @@ class _TallyRequest(NamedTuple):
     masses: Array
     light_row: float
     top: int | None
+    stride: int
+    """Of `sampled_rankings`, or else at most 1."""
 
 
 def _tally(block: Block, model: ScoredModel, request: _TallyRequest) -> Tally:
@@ -268,7 +273,8 @@ def _tally(block: Block, model: ScoredModel, request: _TallyRequest) -> Tally:
     decided = model.decided(block.X)
     weighted = bool(len(block.weights))
     weights = block.weights if weighted else np.ones(len(truth), np.int64)
-    scores = np.asfortranarray(block.X)  # NumPy is slow along short rows, and each column is ranked by itself
+    # NumPy is slow along short rows, and each column is ranked by itself.
+    scores = block.X if request.stride > 1 else np.asfortranarray(block.X)
     measures = _measures(model, scores, truth, decided, request.top)
     ranked = model.widened(class_scores(scores), -np.inf)
     if head.probabilities:
@@ -287,7 +293,7 @@ def _tally(block: Block, model: ScoredModel, request: _TallyRequest) -> Tally:
         n_sampled = min(_SCATTERED_ROWS, _SCATTERED_SCORES // model.n_known) // len(request.models[0])
         sample = sample_scores(block._replace(X=scores), request.masses, n_sampled)
     confusions = model.confusions(truth, decided, weights)
-    ranking_weights = weights / request.light_row if weighted else None
+    ranking = ranked, known, coarseness_for(model.n_known), weights / request.light_row if weighted else None
     return Tally(
         n_rows=len(truth),
         counts=counts,
@@ -295,7 +301,9 @@ def _tally(block: Block, model: ScoredModel, request: _TallyRequest) -> Tally:
         squared_confusions=model.confusions(truth, decided, weights**2) if weighted else confusions,
         sums=measures.sum(axis=1),
         products=measures @ measures.T,
-        rankings=rankings_of(ranked, known, coarseness_for(model.n_known), ranking_weights),
+        rankings=sampled_rankings(*ranking, block.start, request.stride)
+        if request.stride > 1
+        else rankings_of(*ranking),
         sample=sample,
     )
 
@@ -362,7 +370,8 @@ def tally(
     labels = data.labelled
     data = with_parts(data, parts) if parts else data
     scores = data.map(_ScoresOfEach(scorers))  # as a step, so that the engine joins their narrow blocks
-    request = _TallyRequest(models, labels.masses, light_row, top)
+    stride = min(data.n_rows // _SAMPLED_OF_A_CLASS, _LONGEST_STRIDE) * (scorers[0].n_known >= _MANY_CLASSES)
+    request = _TallyRequest(models, labels.masses, light_row, top, stride if not parts else stride // N_PARTS)
     return Reduction("evaluate", _tally_each, _merge_each, made, size).over(scores, request)
 
 

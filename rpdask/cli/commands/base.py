@@ -97,7 +97,7 @@ class DataCommand(Command):
 
     @contextmanager
     def open_data(
-        self, model: Any = None, *, labelled: bool = False, with_provenance: bool = False
+        self, model: Any = None, *, labelled: bool = False, with_provenance: bool = False, choose_terms: Any = None
     ) -> Iterator["Dataset"]:
         """Open DATA. With a fitted ``model``, files are read as its training files were."""
         from rpdask.datasets.selection import choices
@@ -110,7 +110,7 @@ class DataCommand(Command):
         trained = NO_SCHEMA if model is None else trained_columns(model)[0]
         purpose = Purpose.PREDICTING if self.predicts else Purpose.LEARNING
         options = Options(**given, trained=trained, purpose=purpose, named_ids=self.named_ids)
-        with as_dataset(self.data, options, filters, self.many_passes, with_provenance) as dataset:
+        with as_dataset(self.data, options, filters, self.many_passes, with_provenance, choose_terms) as dataset:
             if labelled and not dataset.classes:
                 remedy = "Give --label COLUMN or --label-file FILE when it is read."
                 raise InputError(f"{self.data} has no labels. {remedy}")

@@ -28,6 +28,7 @@ from rpdask.presenting import with_intervals, without_secrets
 if TYPE_CHECKING:
     from rpdask.cli.choices import Chain
     from rpdask.cli.fitting import Outcome
+    from rpdask.engine.rows import Rows
 
 _PANEL = "Validation"
 
@@ -103,6 +104,7 @@ class FitCommand(DataCommand):
         from rpdask.estimators.inspection import describe
         from rpdask.ingestion.sources import stamp
         from rpdask.runtime import progress
+        from rpdask.store.manifest import size_of_archive
         from rpdask.store.ownership import is_ours
 
         # A checkpoint is resumed only by a fit with the same settings, stores, models and files.
@@ -118,9 +120,14 @@ class FitCommand(DataCommand):
         kept = self.reading.keep or []
         if split_column and split_column not in kept and not is_ours(self.data):
             self.reading.keep = [*kept, split_column]
-        with self.open_data(old_model, labelled=True, with_provenance=True) as dataset:
+        self.terms: dict[str, int] = {}
+        leaves_terms_open = method_of(self.choices) == "auto" and not (
+            self.update or self.reading.ngrams or self.reading.char_ngrams
+        )
+        choose_terms = self._choose_terms if leaves_terms_open else None
+        with self.open_data(old_model, labelled=True, with_provenance=True, choose_terms=choose_terms) as dataset:
             provenance = rows_of(dataset).provenance
-            with checkpointing(self.model, (settings, archives, provenance.files if provenance else [])):
+            with checkpointing(self.model, (settings, self.terms, archives, provenance.files if provenance else [])):
                 started = perf_counter()
                 outcome = self._fit(old_model, dataset)
                 model, facts = outcome.model, outcome.facts
@@ -131,16 +138,24 @@ class FitCommand(DataCommand):
         if self.report and outcome.held_out:
             held_out = replace(outcome.held_out, data_name=f"{outcome.held_out.data_name}, held out from training")
             rpdask.write_report(model, held_out, self.report, overwrite=self.overwrite)
-        facts |= describe(model)
+        facts |= describe(model) | {"model_bytes": size_of_archive(self.model)}
         if "multilabel" in facts and "threshold" not in facts:
             progress.note("Each tag is cut at a score of 0. With --threshold f1_micro, more of them are found.")
         n_rows = len(dataset) if "multilabel" in facts else sum(dataset.classes.values())
         return facts | {"n_rows": n_rows, "seconds": seconds}
 
+    def _choose_terms(self, rows: "Rows") -> dict[str, int]:
+        from rpdask.estimators.terms import choose_terms
+
+        self.terms = choose_terms(rows, self.choices["seed"], self.reading.hash_bits, self.choices.get("max_time"))
+        return self.terms
+
     def _fit(self, old_model: "Chain | None", dataset: "rpdask.Dataset") -> "Outcome":
         from rpdask.cli.fitting import Fitting
 
-        fitting = Fitting(self.choices, self.validation, self.holds_out, partial(unmet_message, self.requirements))
+        fitting = Fitting(
+            self.choices, self.validation, self.holds_out, partial(unmet_message, self.requirements), self.terms
+        )
         return fitting.anew(dataset) if old_model is None else fitting.update(old_model, dataset)
 
     def show_text(self, facts: Facts) -> None:
@@ -165,6 +180,8 @@ class FitCommand(DataCommand):
                 print()
         if not self.lists_settings:
             facts |= dict.fromkeys(["best", "chosen_by"])
+        if "model_bytes" in facts:
+            facts["model_size"] = f"{facts.pop('model_bytes') / 1e6:,.2f} MB"
         if "flags" in facts:
             facts["flags"] = facts.pop("flags")
         if any(facts.values()):

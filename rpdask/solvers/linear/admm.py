@@ -79,6 +79,8 @@ def start(state: SolverState, profiler: Profiler, interrupted: AdmmState | None 
     middle_cost = float(np.exp(np.log(costs).mean()))
     sizes = _choose_step_sizes(state, profiler, problem.loss.curvature * middle_cost)
     preconditioner = JoinedOnce(state.ranges, Weights.for_shards, Parcel, joined_preconditioner)
+    # Overshooting would take weights off the zero of an L1 penalty.
+    may_overshoot = problem.penalty.is_quadratic and (profiler.data.sparse or not problem.loss.shrinks)
     if interrupted and interrupted.sizes.n_shards == sizes.n_shards:
         state.admm = interrupted
         state.admm.sizes = sizes
@@ -89,7 +91,7 @@ def start(state: SolverState, profiler: Profiler, interrupted: AdmmState | None 
             sizes=sizes,
             preconditioner=preconditioner,
             dtype=np.float64 if sizes.needs_double or state.tol < _FINEST_SINGLE_TOL else np.float32,
-            most_over_relaxation=0.0 if problem.loss.shrinks and not profiler.data.sparse else _OVER_RELAXATION,
+            most_over_relaxation=_OVER_RELAXATION * may_overshoot,
             step_scales=np.sqrt(middle_cost / costs),
             scale_is_rising=np.ones(problem.count, bool),
             n_scale_reversals=np.zeros(problem.count),

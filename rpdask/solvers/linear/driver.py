@@ -65,7 +65,7 @@ class LinearDriver:
         self._was_lost = False
         self._interrupted: AdmmState | None = None
         """That of an SVM whose multipliers come back from a backup, so that it can go on at its old pace."""
-        self._may_sample = not self.schedule.solves_all_rows
+        self._may_sample = not (self.schedule.solves_all_rows or problem.penalty.free_dual_weight)
 
     def run(self, share_of_time: float) -> tuple[Array, Certificate]:
         """Return the best weights and their bounds. No problem ends worse than its start."""

@@ -6,6 +6,9 @@ shrinking dropped wrongly.
 
 The SVM gets tighter bounds. Its dual term is linear, so the best multiple of beta is known. And with a large cost, a
 slightly longer W is cheaper than its violations, so some multiples of W are tried too.
+
+Under an L1 penalty, a multiple of beta has no conjugate to pay. The dual terms are concave, so they keep at least that
+share of their value.
 """
 
 from typing import Any, NamedTuple
@@ -198,9 +201,10 @@ def certify(state: SolverState, candidate: Candidate, sums: GapSums, of_ranges: 
     Return each problem's objective, and the drift of its U.
     """
     problem = state.problem
-    penalties, conjugates, drifts = map(problem.sum_columns, np.sum(of_ranges, axis=0))
+    penalties, conjugates, drifts = map(problem.sum_columns, np.sum(of_ranges, axis=0)[:-1])
+    largest = np.max(of_ranges, axis=0)[-1].reshape(problem.count, -1).max(axis=1)
     multiples = _lower_the_upper_bounds(state, candidate, sums, penalties)
-    _raise_the_lower_bounds(state, candidate, sums, conjugates)
+    _raise_the_lower_bounds(state, candidate, sums, conjugates, largest)
     is_constant = _take_optimal_constants(state)
     is_better = problem.for_columns((multiples > 0) | is_constant)
     if is_better.any():
@@ -255,7 +259,9 @@ def _take_optimal_constants(state: SolverState) -> Array:
     return are_optimal
 
 
-def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapSums, conjugates: Array) -> None:
+def _raise_the_lower_bounds(
+    state: SolverState, candidate: Candidate, sums: GapSums, conjugates: Array, largest: Array
+) -> None:
     problem = state.problem
     class_sums = sums.class_sums * problem.for_columns(candidate.balancing_factors)
     imbalances = problem.sum_columns(np.abs(class_sums.sum(axis=0)))
@@ -263,8 +269,10 @@ def _raise_the_lower_bounds(state: SolverState, candidate: Candidate, sums: GapS
     multiples = np.ones(problem.count)
     with np.errstate(over="ignore"):
         if problem.is_hinge_svm:
-            largest = np.where(problem.has_hard_margin, np.inf, 1)
-            multiples = np.minimum(sums.dual_terms / np.maximum(2 * conjugates, TINY), largest)
+            most = np.where(problem.has_hard_margin, np.inf, 1)
+            multiples = np.minimum(sums.dual_terms / np.maximum(2 * conjugates, TINY), most)
         bounds = multiples * (sums.dual_terms - multiples * conjugates)
+    if free := problem.penalty.free_dual_weight:
+        bounds = np.maximum(bounds, sums.dual_terms * free / np.maximum(largest, free))
     lower = state.certificate.lower
     state.certificate.lower = np.where(is_feasible & (bounds > lower), bounds, lower)

@@ -127,7 +127,7 @@ class Weights:
     # The duality gap:
 
     def take_exact_sums(self, sums: Sums, penalty: Penalty) -> Array:
-        """Return each column's penalty, its conjugate at the balanced sums, and the running sums' drift.
+        """Return each column's penalty, its conjugate at the balanced sums, the running sums' drift, and the largest.
 
         Any sweep's changes wait, since the present weights may yet be kept as the best.
         """
@@ -136,8 +136,9 @@ class Weights:
         exact, excess = np.hsplit(np.require(sums.by_feature["exact"], requirements="W"), 2)
         drifts = squared_lengths(np.subtract(self.dual_weights, exact, out=self.dual_weights)) / 2
         self.dual_weights[:] = exact
-        conjugates = penalty.conjugates(np.subtract(exact, excess, out=excess))
-        return np.array([penalty.values(self.weights), conjugates, drifts])
+        balanced = np.subtract(exact, excess, out=excess)
+        largest = np.abs(balanced).max(axis=0, initial=0) if penalty.free_dual_weight else 0 * drifts
+        return np.array([penalty.values(self.weights), penalty.conjugates(balanced), drifts, largest])
 
     def keep_best(self, multiples: Array, is_better: Array) -> None:
         np.multiply(self.weights, multiples, out=self.best, where=is_better)

@@ -77,8 +77,13 @@ class SolveJob(NamedTuple):
     seed: int
 
     def between(self, first: int, last: int) -> "SolveJob":
-        of_each = (values[first:last] for values in (self.classes, self.side_costs, self.intercepts, self.tols))
-        return SolveJob(self.members.between(first, last), *of_each, self.share_to_drop, self.seed)  # type: ignore[call-arg]
+        return self._replace(
+            members=self.members.between(first, last),
+            classes=self.classes[first:last],
+            side_costs=self.side_costs[first:last],
+            intercepts=self.intercepts[first:last],
+            tols=self.tols[first:last],
+        )
 
 
 class Answer(NamedTuple):
@@ -294,7 +299,7 @@ def _joined(old: Members, shortlists: Shortlists, numbers: Array) -> Any:
 
 
 @inlined
-def _slot_of(table: Array, row: int) -> int:
+def _slot_of(table: Array, row: int) -> np.int64:
     """Return where the row lies in a hash table, or would."""
     slot = np.int64(bits(np.uint64(0), row) >> np.uint64(1)) & (len(table) - 1)
     while table[slot] >= 0 and table[slot] != row:
