@@ -5,6 +5,7 @@ from math import isnan
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from rpdask.datasets.subsets import gathered, sample_in_runs
 from rpdask.engine.rows import Rows
@@ -186,12 +187,43 @@ def with_sample(evaluation: Evaluation, data: Rows) -> Evaluation:
 
 
 def as_plain(evaluation: Evaluation) -> dict[str, Any]:
-    """Return its figures, for saving."""
-    return vars(evaluation) | {"_drawn": None, "data_name": None, "folds": list(map(as_plain, evaluation.folds))}
+    """Return its figures, for saving. Those of the classes become arrays, with NaN for none."""
+    rows = evaluation.per_class.values()
+    figures = {name: np.array([row[name] for row in rows], float) for name in next(iter(rows))}
+    intervals = {
+        name: np.array([bounds.get(name, (np.nan, np.nan)) for bounds in evaluation.class_intervals.values()])
+        for name in figures.keys() - {"n_rows"}
+    }
+    cells = evaluation.confusion_matrix
+    return vars(evaluation) | {
+        "per_class": [list(evaluation.per_class), figures],
+        "class_intervals": dict(sorted(intervals.items())),
+        "confusion_matrix": sp.csr_array(cells, dtype=float) if cells.ndim == 2 else cells,
+        "_drawn": None,
+        "data_name": None,
+        "folds": list(map(as_plain, evaluation.folds)),
+    }
 
 
 def from_plain(plain: dict[str, Any]) -> Evaluation:
-    return replace(Evaluation(**plain), folds=list(map(from_plain, plain["folds"])))
+    classes, figures = plain["per_class"]
+    per_class: dict[Any, dict[str, Any]] = {name: {} for name in classes}
+    class_intervals: dict[Any, dict[str, Interval]] = {name: {} for name in classes}
+    for figure, values in figures.items():
+        for name, value in zip(classes, values.tolist(), strict=True):
+            per_class[name][figure] = None if isnan(value) else int(value) if figure == "n_rows" else value
+    for figure, bounds in plain["class_intervals"].items():
+        for name, (lower, upper) in zip(classes, bounds.tolist(), strict=True):
+            if not isnan(lower):
+                class_intervals[name][figure] = lower, upper
+    cells = plain["confusion_matrix"].astype(float if plain["total_weight"] else np.int64)
+    return replace(
+        Evaluation(**plain),
+        per_class=per_class,
+        class_intervals=class_intervals,
+        confusion_matrix=cells.toarray() if sp.issparse(cells) and cells.shape[0] <= _LARGEST_DENSE else cells,
+        folds=list(map(from_plain, plain["folds"])),
+    )
 
 
 def evaluate(model: Any, data: Any, y: Any = None, *, sample_weight: Any = None, top: int | None = None) -> Evaluation:

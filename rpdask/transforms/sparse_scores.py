@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from rpdask.errors import InputError
 from rpdask.native.bitmaps import Bitmap, rank_of
-from rpdask.native.jit import Array, Matrix, row_by_row
+from rpdask.native.jit import Array, Matrix, compiled_sums, row_by_row
 from rpdask.native.matrices import csr
 from rpdask.native.products import operand
 from rpdask.native.vectors import prefetch
@@ -18,7 +18,7 @@ from rpdask.transforms.step import LinearScores, Step
 FEW_WEIGHTS = 2**16  # take half a MB, and are simpler to read as they are
 _WORTH_SPARSITY = 0.6  # of the dense size. Sparse weights predict more slowly.
 _BYTES_OF_A_LINE = 8  # its feature and its start
-_AHEAD = 4  # entries of a row, whose lines are loaded meanwhile
+_LINES_AT_ONCE = 64
 
 
 @dataclass
@@ -113,27 +113,37 @@ def _fill_lines(lines: Any, width: int, starts: Array, columns: Array, values: A
             values[position] = old_values[entry]
 
 
-@row_by_row
+@compiled_sums
 def _write_scores(X: Any, first_row: int, used: Bitmap, lines: Any, intercepts: Array, scores: Array) -> None:
-    row_values, features, indptr = X
-    starts, columns, values = lines
-    width = np.uint64(len(intercepts))
+    _, _, indptr = X
+    spans = np.empty((_LINES_AT_ONCE, 2), np.uint64)
     for row in range(len(scores)):
-        of_row = scores[row]
-        for column in range(width):
-            of_row[column] = intercepts[column]
-        for entry in range(indptr[first_row + row], indptr[first_row + row + 1]):
-            later_line = rank_of(used, features[min(np.int64(entry) + _AHEAD, len(features) - 1)])
-            prefetch(values, np.int64(starts[max(later_line, 0)]))
-            line = rank_of(used, features[entry])
-            if line < 0:
-                continue
-            value = np.float64(row_values[entry])
-            start = np.uint64(starts[line])
-            stop = np.uint64(starts[line + 1])
-            if stop - start == width:
-                for column in range(width):
-                    of_row[column] += value * values[start + column]
-            else:
-                for position in range(start, stop):
-                    of_row[columns[position]] += value * values[position]
+        for column in range(len(intercepts)):
+            scores[row, column] = intercepts[column]
+        stop = np.int64(indptr[first_row + row + 1])
+        for first in range(np.int64(indptr[first_row + row]), stop, _LINES_AT_ONCE):
+            _add_lines(X, first, min(stop - first, _LINES_AT_ONCE), used, lines, spans, scores, row)
+
+
+@row_by_row
+def _add_lines(X: Any, first: int, count: int, used: Bitmap, lines: Any, spans: Array, scores: Array, row: int) -> None:
+    """All lines are asked for before any is added, so that their loads from memory overlap."""
+    row_values, features, _ = X
+    starts, columns, values = lines
+    of_row = scores[row]
+    width = np.uint64(len(of_row))
+    for entry in range(count):
+        line = rank_of(used, features[np.uint64(first + entry)])
+        spans[entry, 0] = starts[np.uint64(max(line, 0))]
+        spans[entry, 1] = starts[np.uint64(line + 1)]
+        prefetch(values, np.int64(spans[entry, 0]))
+        prefetch(columns, np.int64(spans[entry, 0]))
+    for entry in range(count):
+        value = np.float64(row_values[np.uint64(first + entry)])
+        start, stop = spans[entry, 0], spans[entry, 1]
+        if stop - start == width:
+            for column in range(width):
+                of_row[column] += value * values[start + column]
+        else:
+            for position in range(start, stop):
+                of_row[columns[position]] += value * values[position]

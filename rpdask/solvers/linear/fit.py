@@ -21,13 +21,14 @@ from rpdask.runtime.memory import bytes_in_all, check_memory, weights_that_fit, 
 from rpdask.solvers.linear.by_class.batch import Progress
 from rpdask.solvers.linear.by_class.driver import solve_by_class
 from rpdask.solvers.linear.driver import LinearDriver
+from rpdask.solvers.linear.lasso import NEARLY_L1, solve_lasso
 from rpdask.solvers.linear.losses import Hinge, Loss
 from rpdask.solvers.linear.penalties import Penalty, Ridge
 from rpdask.solvers.linear.preconditioner import MOST_DIRECTIONS
 from rpdask.solvers.linear.problem import EXCHANGED, Problem, state_bytes
 from rpdask.solvers.linear.profile import Profiler
 from rpdask.solvers.linear.pruning import pruned
-from rpdask.solvers.linear.state import Start
+from rpdask.solvers.linear.state import Certificate, Start
 from rpdask.solvers.linear.sweep import COORDINATES
 from rpdask.solvers.linear.weights import Weights
 from rpdask.solvers.linear.working_set.compaction import CACHED_WIDTH, Basis, compacted
@@ -38,6 +39,7 @@ from rpdask.transforms.step import Step
 
 COLUMNS_AT_ONCE = 64  # of W in one pass. Each is a column of row state.
 _WEIGHTS_AT_ONCE = 2**22  # which are sent in each round
+_SURELY_FITTING = 2**19  # weights, beside the libraries
 _WIDE_COLUMNS_AT_ONCE = 7  # if memory allows. With their step size they fill a vector, and cost little more than one.
 _LIKE_COSTS = 0.3  # the share by which balanced folds may differ
 _BYTES_PER_WEIGHT = 60  # all that its range keeps, and the result
@@ -158,11 +160,10 @@ class LinearModel:
             for model, of_model in of_models:
                 if starts[model]:
                     start_weights[:, models == model] = dense(basis.into(first_weights[model][:, of_model]))
-            driver = LinearDriver(
-                profiler, problem, Start(start_weights, intercepts[columns]), rounds, self.working_set_size
-            )
-            weights, certificate = driver.run(share_of_time=min(1, batch_size / (len(learnt) - first)))
-            del driver, start_weights  # before the next batch makes its own
+            share_of_time = min(1, batch_size / (len(learnt) - first))
+            start = Start(start_weights, intercepts[columns])
+            weights, certificate = self._solve_batch(rows, profiler, problem, start, rounds, share_of_time)
+            del start, start_weights  # before the next batch makes its own
             of_problems = certificate.gaps
             if keeps_sparse:
                 weights = sp.csc_array(basis.out_of(sp.csr_array(weights)))
@@ -179,6 +180,20 @@ class LinearModel:
             intercepts -= intercepts.reshape(-1, size).mean(axis=1).repeat(size)
         of_scores = (np.split(values, len(costs)) for values in (intercepts, gaps, tied))
         return list(map(Hyperplanes, map(_with_columns, first_weights, parts), *of_scores))
+
+    def _solve_batch(
+        self, data: Rows, profiler: Profiler, problem: Problem, start: Start, rounds: Rounds, share_of_time: float
+    ) -> tuple[Array, Certificate]:
+        if self._is_lasso:
+            weights, certificate, has_fitted = solve_lasso(data, problem, start, rounds, share_of_time)
+            if has_fitted:
+                return weights, certificate
+            start = Start(weights, certificate.intercepts)
+        return LinearDriver(profiler, problem, start, rounds, self.working_set_size).run(share_of_time)
+
+    @property
+    def _is_lasso(self) -> bool:
+        return self.penalty.free_dual_weight > NEARLY_L1
 
     def _compacted(self, data: Rows, n_columns: int) -> tuple[Rows, Basis]:
         """Sparse rows that are smaller than their weights, as hashed text is, are compacted on the driver."""
@@ -218,7 +233,13 @@ class LinearModel:
 
     def _columns_at_once(self, data: Rows, costs: Array) -> int:
         """Wide SVMs of unlike costs end after unlike numbers of rounds, so they share passes only to spare readings."""
+        if self._is_lasso:
+            return 1
         n_cheap = _WEIGHTS_AT_ONCE // data.n_features
+        if n_cheap > 1 and data.n_features * min(len(costs) * len(data.labelled.scored), n_cheap) > _SURELY_FITTING:
+            n_cheap = remembered(
+                lambda: min(n_cheap, 2 * weights_that_fit(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) // data.n_features)
+            )
         scored = data.labelled.scored
         if n_cheap >= min(_WIDE_COLUMNS_AT_ONCE, len(costs) * len(scored)):
             return min(n_cheap, COLUMNS_AT_ONCE)

@@ -13,15 +13,16 @@ owns one column of W, or for a softmax one for each class.
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from rpdask.engine.buffers import RowState
 from rpdask.engine.partitions import Block
-from rpdask.native.jit import Array, Matrix, inlined
+from rpdask.native.jit import Array, Matrix, inlined, row_by_row
 from rpdask.native.matrices import csr
-from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss, signs_of
+from rpdask.solvers.linear.losses import Hinge, Loss, SmoothLoss, objective_terms, signs_of
 from rpdask.solvers.linear.penalties import Penalty
 
 LEFT_OUT = -1
@@ -129,6 +130,24 @@ class Problem:
 def class_of(classes: Array, row: int, problem: int) -> int:
     """Index the result of `Problem.classes_of`."""
     return classes[row, problem * (classes.shape[1] > 1)]
+
+
+def objective_sums(problem: Problem, scores: Array, y: Array, costs: Array, beta: Array) -> Array:
+    """Return a line of each problem's loss, and one of its dual terms. ``y`` is from `Problem.classes_of`."""
+    sums = np.zeros((2, problem.count))
+    _add_terms(problem.loss, scores, np.array(y), costs, beta, sums)
+    return sums
+
+
+@row_by_row
+def _add_terms(loss: Any, scores: Array, y: Array, costs: Array, beta: Array, sums: Array) -> None:
+    for row in range(len(y)):
+        for problem in range(sums.shape[1]):
+            label = class_of(y, row, problem)
+            if label != LEFT_OUT:
+                value, dual, _ = objective_terms(loss, problem, label, costs[row, problem], scores[row], beta[row], 1.0)
+                sums[0, problem] += value
+                sums[1, problem] += dual
 
 
 # A block's state has its rows' multipliers "beta", whether each row is "active" in each problem, and the

@@ -5,7 +5,6 @@ a few thresholds are tried in one pass, on weights in float32. The solver's lowe
 """
 
 from operator import add
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,9 +12,8 @@ import scipy.sparse as sp
 from rpdask.engine.partitions import Block
 from rpdask.engine.reduce import Reduction
 from rpdask.engine.rows import Rows
-from rpdask.native.jit import TINY, Array, Matrix, row_by_row
-from rpdask.solvers.linear.losses import objective_terms
-from rpdask.solvers.linear.problem import LEFT_OUT, Problem, class_of
+from rpdask.native.jit import TINY, Array, Matrix
+from rpdask.solvers.linear.problem import Problem, objective_sums
 from rpdask.solvers.linear.state import Certificate
 from rpdask.transforms.sparse_scores import SparseScores
 
@@ -71,18 +69,5 @@ def _without_zeros(weights: Matrix, values: Array) -> Matrix:
 def _sum_losses(block: Block, problem: Problem, scorers: list[SparseScores]) -> Array:
     y = problem.classes_of(block.y)
     costs = problem.row_costs(block._replace(y=y))
-    losses = np.zeros((len(scorers), problem.count))
-    for scorer, of_scorer in zip(scorers, losses, strict=True):
-        _add_losses(problem.loss, scorer(block.X), np.array(y), costs, np.zeros(problem.n_columns), of_scorer)
-    return losses
-
-
-@row_by_row
-def _add_losses(loss: Any, scores: Array, y: Array, costs: Array, no_multipliers: Array, losses: Array) -> None:
-    for row in range(len(y)):
-        for problem in range(len(losses)):
-            label = class_of(y, row, problem)
-            if label != LEFT_OUT:
-                losses[problem] += objective_terms(
-                    loss, problem, label, costs[row, problem], scores[row], no_multipliers, 1.0
-                )[0]
+    no_multipliers = np.zeros((len(y), problem.n_columns))
+    return np.array([objective_sums(problem, scorer(block.X), y, costs, no_multipliers)[0] for scorer in scorers])

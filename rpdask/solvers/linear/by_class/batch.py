@@ -36,6 +36,7 @@ _NEAR = 0.1  # of the margin: rows that the next solve may well push across it
 _FULL_LINES = 1 / 8  # With so many of its weights, a line is quicker to add as a vector.
 _FINEST_TIES = 1e-4  # the tolerance whose noise counts as a tie
 _FLAT = 0.05  # of the objective, in the penalty. With more, a few tied rows of a small class are chance.
+_ROUGHEST_FOR_TIES = 0.01  # tolerance. A rougher solve leaves the rows far from tied.
 # Shares of the tolerance:
 _FOR_SOLVING = 0.15
 _FOR_DROPPING = 0.2  # The true cost is about twice that.
@@ -236,7 +237,7 @@ class Batch:
         better = classes[is_better]
         progress.upper[better] = objectives[is_better]
         progress.intercepts[better] = self._intercepts[is_better]
-        are_flat = penalties < _FLAT * objectives
+        are_flat = (penalties < _FLAT * objectives) & (task.tol <= _ROUGHEST_FOR_TIES)
         progress.tied[better] = (are_flat & are_tied(task.side_counts[classes], found.n_tied.T))[is_better]
         lines = np.arange(len(progress.upper))
         lines[better] = len(lines) + np.flatnonzero(is_better)
