@@ -79,3 +79,15 @@ DAMAGE = {
     "misplaced": lambda first, second: shutil.copy(second, first),
     "flipped": flip,
 }
+
+
+def topics(n=1500, n_classes=30, d=6000, seed=0):
+    """Wide sparse rows of unit length. Each class has some words of its own, and all share the common ones."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(n) % n_classes
+    words = (d ** rng.random((n, 12))).astype(int)
+    words[:, :3] = np.where(rng.random((n, 3)) < 0.7, 100 + 8 * y[:, None] + rng.integers(10, size=(n, 3)), 0)
+    X = sp.csr_array((np.ones(words.size), (np.arange(n).repeat(12), words.ravel())), (n, d))
+    X = sp.csr_array(X / np.sqrt((X * X).sum(axis=1))[:, None])
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # as scikit-learn's SVMs want them
+    return X, y

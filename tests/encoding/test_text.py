@@ -34,13 +34,16 @@ def test_checksums_are_zlibs(texts):
     st.integers(1, 4),
     st.sampled_from([1, 3, 10, 22]),
     st.booleans(),
+    st.integers(0, 5),
 )
-def test_counts_follow_the_format(rows, ngrams, bits, canonical):
+def test_counts_follow_the_format(rows, ngrams, bits, canonical, char_ngrams):
     columns = Strings.of(text for column in zip(*rows, strict=True) for text in column)
-    X = count_terms(columns, len(rows), ngrams, 2**bits, canonical)
+    X = count_terms(columns, len(rows), ngrams, 2**bits, canonical, char_ngrams)
     assert X.has_canonical_format
     for number, cells in enumerate(rows):
-        expected = Counter(bucket for text in cells for bucket in term_buckets(text, ngrams, 2**bits, canonical))
+        expected = Counter(
+            bucket for text in cells for bucket in term_buckets(text, ngrams, 2**bits, canonical, char_ngrams)
+        )
         assert dict(zip(X[[number]].indices, X[[number]].data, strict=True)) == expected
 
 
@@ -63,6 +66,13 @@ def test_terms_are_scikit_learns(ngrams):
 )
 def test_words_of_any_script(text, terms):
     assert terms_of(text) == dict.fromkeys(terms, 1)
+
+
+def test_runs_of_characters_are_scikit_learns():
+    text = "The cats hats the CATS Über привет приветик"
+    analyse = CountVectorizer(analyzer="char_wb", ngram_range=(1, 4)).build_analyzer()
+    expected = [*Counter(run for run in analyse(text) if run != " ").values(), *Counter(text.lower().split()).values()]
+    assert sorted(count_terms(Strings.of([text]), 1, 1, WIDE, char_ngrams=4).data) == sorted(expected)
 
 
 def test_similar_words_spread_evenly():

@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 from functools import reduce
 from hashlib import blake2b
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, product
 from math import factorial, prod
 
 import numpy as np
@@ -108,26 +108,39 @@ def kind_of(character, canonical):
     return "M" if category[0] == "M" else "S" if category == "So" else " "
 
 
-def term_buckets(text, ngrams, width, canonical=True):
-    def fnv(word):
+def term_buckets(text, ngrams, width, canonical=True, char_ngrams=0):
+    def bucket(term):
+        return ((term ^ term >> 32) * golden % 2**64 >> 32) % width
+
+    def characters(word):
         skipped = "IJ" if re.match(EMOJI, word[0]) else "IJT"
         kept = "".join(text[at] for at in range(*word.span()) if kinds[at] not in skipped)
         if word[0][0] == "F":  # a modifier counts only after a whole flag
             kept = kept[0] + kept[1:].lstrip("".join(c for c in kept if kind_of(c, True) == "T"))
-        return reduce(lambda h, byte: (h ^ byte) * 0x100000001B3 % 2**64, kept.encode(), 0xCBF29CE484222325)
+        return kept
 
+    def fnv(word):
+        return reduce(lambda h, byte: (h ^ byte) * 0x100000001B3 % 2**64, characters(word).encode(), basis)
+
+    basis = 0xCBF29CE484222325
     golden = 0x9E3779B97F4A7C15
     text = unicodedata.normalize("NFKC", text)
     text = unicodedata.normalize("NFKC", text.casefold()) if canonical else text.lower()
     text = re.sub("([0-9#*])\ufe0f?\u20e3", " \\1\u20e3 ", text) if canonical else text
     kinds = "".join(kind_of(character, canonical) for character in text)
     found = list(re.finditer(f"{EMOJI}|L[LMKIJT]*|[UF][MKIJT]*", kinds))
+    padded = []
     for last, word in enumerate(found):
         paired = last and found[last - 1].end() == word.start() and found[last - 1][0][0] == word[0][0] == "U"
         term = 0
         for earlier in found[last::-1][: max(ngrams, 1 + paired)]:
             term = (term * golden + fnv(earlier)) % 2**64
-            yield ((term ^ term >> 32) * golden % 2**64 >> 32) % width
+            yield bucket(term)
+        padded.append((padded.pop()[:-1] if paired else " ") + characters(word) + " ")
+    for word, length in product(padded, range(1, char_ngrams + 1)):
+        for run in (word[start : start + length] for start in range(len(word) - length + 1)):
+            if run != " ":
+                yield bucket(reduce(lambda term, character: (term * golden + ord(character)) % 2**64, run, basis))
 
 
 def over(X, sizes):
@@ -166,6 +179,11 @@ def apply(step, X):
             return mapped([*step["steps"], step["head"]["scores"], step["head"]["coordinates"]], X)
         case "linear":
             return X @ step["weights"] + step["intercepts"]
+        case "sparse_linear":
+            scores = np.tile(step["intercepts"], (len(X), 1))
+            for feature, start, stop in zip(step["features"], step["starts"][:-1], step["starts"][1:], strict=True):
+                scores[:, step["columns"][start:stop]] += X[:, [feature]] * step["values"][start:stop]
+            return scores
         case "kernel":
             return kernel_values(X, step["landmarks"], **step["kernel"]) @ step["dual_coef"].T + step["intercepts"]
         case "pair_votes":
