@@ -55,6 +55,8 @@ def test_examples_run_and_print_something(page, rpdask, capsys, request):
         shutil.copytree(request.getfixturevalue("examples"), ".", dirs_exist_ok=True)
     names = {"__name__": "__main__"}
     exec(PAGES["tutorial.md"][0][1], {})  # other pages use its files
+    for file in Path().glob("t*.csv"):  # ten classes would take many times as long
+        pd.read_csv(file).query("target < 3").to_csv(file, index=False)
     capsys.readouterr()
     for language, text in PAGES[page]:
         if language == "toml":

@@ -11,7 +11,7 @@ from rpdask.errors import InputError
 from rpdask.models.head import Head
 from rpdask.native.jit import Array, Matrix
 from rpdask.transforms.projections.base import SideBySide, are_projections, lift
-from rpdask.transforms.sparse_scores import Linear, dense
+from rpdask.transforms.sparse_scores import Linear, SparseScores, dense
 from rpdask.transforms.step import LinearScores, Step, applied
 
 _MOST_STORED_WEIGHTS = 2**24  # 128 MB. Lifted weights predict faster, but a larger model is slow to send and save.
@@ -107,11 +107,11 @@ class Fitted:
 
 def linear_model(n_features: int, schema: Schema, maps: Sequence[Step], head: Head) -> Model:
     """``head`` scores the outputs of ``maps``. Its weights are lifted if that is possible, and leaves it small."""
-    if not maps:
+    if not maps and isinstance(head.scores, SparseScores):
         return Model(n_features, schema, (), head)
     assert isinstance(head.scores, Linear)
     weights = dense(head.scores.weights)
-    if are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
+    if maps and are_projections(maps) and n_features * head.scores.width <= _MOST_STORED_WEIGHTS:
         weights = lift(maps, weights)
         maps = ()
     head = replace(head, scores=LinearScores(dense(weights), head.scores.intercepts))

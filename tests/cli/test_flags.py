@@ -18,7 +18,7 @@ from rpdask.runtime import progress
 
 pytestmark = pytest.mark.nothing_chosen
 
-FLAG = re.compile(r"(?<![-\w])--[a-zA-Z][a-z-]*")
+FLAG = re.compile(r"(?<![-\w])--[a-zA-Z][a-z0-9-]*")
 PACKAGE = Path(rpdask.__file__).parent
 REMEDY = "Give Dask's `temporary-directory` another folder, or fewer `workers`"
 REMEDY_WITH_FLAGS = "Give --scratch another folder, or fewer --workers"

@@ -9,6 +9,11 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import metrics
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.svm import LinearSVC
 
 import rpdask as library
 from rpdask import AutoClassifier, InputError, LogisticRegression, SamplingSVC, evaluate
@@ -40,7 +45,8 @@ def test_many_classes_get_a_small_calibrated_svm_with_reasons(rpdask):
     rpdask("predict model test.csv out.csv --top 2 --reasons 1")
     found = pd.read_csv("out.csv")
     accuracy = np.mean(found["prediction"].to_numpy() == table["label"][2100:])
-    assert accuracy > 0.8
+    peer = make_pipeline(TfidfVectorizer(), LinearSVC()).fit(table["text"][:2100], table["label"][:2100])
+    assert accuracy > peer.score(table["text"][2100:], table["label"][2100:]) - 0.02
     assert found["prob_1"].mean() == pytest.approx(accuracy, abs=0.05)
     assert set(found["reason_1"]) == {"text"}
     again = json.loads(rpdask(f"fit train.csv again --label label --text text --json {facts['flags']}"))
@@ -54,7 +60,11 @@ def test_many_tags_get_thresholds_and_probabilities():
     found = evaluate(model, table["text"][2100:], tags[2100:])
     assert model.choices_["method"] == "svm"
     assert found.f1_micro == pytest.approx(model.validation_.f1_micro, abs=0.05)
-    assert found.f1_micro > 0.75
+    indicators = MultiLabelBinarizer().fit_transform(tags)
+    peer = make_pipeline(TfidfVectorizer(), OneVsRestClassifier(LinearSVC())).fit(
+        table["text"][:2100], indicators[:2100]
+    )
+    assert found.f1_micro > metrics.f1_score(indicators[2100:], peer.predict(table["text"][2100:]), average="micro")
     assert model.predict_proba(table["text"][2100:]).sum(axis=1).mean() == pytest.approx(2, abs=0.2)
 
 

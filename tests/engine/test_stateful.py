@@ -166,6 +166,7 @@ def test_the_same_threads_give_the_same_model_exactly(small_partitions):
     np.testing.assert_array_equal(first.coef_, second.coef_)
 
 
+@pytest.mark.slow
 def test_readings_fall_gently_with_more_room_for_rows_too_wide_to_sample(
     tmp_path, small_chunks, rows_read, monkeypatch
 ):

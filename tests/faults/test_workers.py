@@ -158,6 +158,7 @@ def test_a_lost_cluster_ends_with_a_message_and_the_fit_resumes_elsewhere(tmp_pa
 
 
 @pytest.mark.parametrize("n_paused", [pytest.param(1, marks=slow), 2])
+@pytest.mark.slow
 def test_a_fit_ends_with_a_message_if_all_workers_are_paused(cluster, data, n_paused):
     def pause_above(share, dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = share

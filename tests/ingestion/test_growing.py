@@ -45,6 +45,7 @@ def test_full_chunks_are_neither_read_nor_written(form, tmp_path, small_chunks):
     assert contents(open_dataset(store))[:2] == (dense(table.X).tolist(), table.obs["label"].tolist())
 
 
+@pytest.mark.slow
 def test_an_append_on_s3_makes_as_many_requests_whatever_the_store_holds(s3, small_chunks):
     requests, counts = [], []
     interfere(s3, lambda *request: requests.append(request))

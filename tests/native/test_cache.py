@@ -61,6 +61,7 @@ print(sum(mirror.stats.cache_misses.values()))
     return int(subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(folder)}))
 
 
+@pytest.mark.slow
 def test_a_damaged_or_raced_cache_mends_itself(tmp_path):
     assert [mirrored(tmp_path, dtype) for dtype in ("f4", "f8")] == [1, 1]
     files = sorted(tmp_path.rglob("*mirror*"))

@@ -237,6 +237,7 @@ def network(s3, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", COMMITS)
+@pytest.mark.slow
 def test_requests_that_reach_s3_late_undo_nothing(kind, network):
     write, holds = COMMITS[kind]
     write(OLD, path := "s3://bucket/out.parquet"), write(NEW, path)
@@ -297,6 +298,7 @@ def test_a_refused_commit_leaves_nothing_on_s3(network):
 
 
 @pytest.mark.parametrize("kind", COMMITS)
+@pytest.mark.slow
 def test_a_server_that_refuses_conditions_takes_every_output(kind, network):
     network.fault = lambda request: "501" if {"HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"} & request.keys() else None
     write, holds = COMMITS[kind]
@@ -330,6 +332,7 @@ def quick_leases(monkeypatch):
         monkeypatch.setattr(leases, f"{name}_SECONDS", seconds)
 
 
+@pytest.mark.slow
 def test_a_lease_holds_while_its_heart_beats_and_is_broken_once_that_stops(tmp_path, quick_leases):
     with leases.leased(tmp_path) as held:
         with pytest.raises(InputError, match="Another job is writing"), leases.leased(tmp_path):

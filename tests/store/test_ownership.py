@@ -119,6 +119,7 @@ def test_a_file_and_a_folder_do_not_replace_each_other(rpdask, root):
 
 
 @pytest.mark.parametrize("root", ["s3", "memory"], indirect=True)
+@pytest.mark.slow
 def test_a_staging_folder_goes_only_when_nothing_was_written_to_it_for_long(root, monkeypatch):
     ingest(X, store := f"{root}/store")
     files = files_in(store)

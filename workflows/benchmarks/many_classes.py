@@ -42,7 +42,8 @@ def packages() -> list[pd.DataFrame]:
 
 
 def _remark(run: Run, precision: float) -> str:
-    return f"first choice right {precision:.4f}; {run.peak_bytes / 1e6:.0f} MB; model {run.facts['model_bytes'] / 1e6:.1f} MB"
+    sizes = f"{run.peak_bytes / 1e6:.0f} MB; model {run.facts['model_bytes'] / 1e6:.1f} MB"
+    return f"first choice right {precision:.4f}; {sizes}"
 
 
 def _compare(work: str, parts: list[pd.DataFrame], peers: list[str], flags: tuple[Any, ...], *always: str) -> None:

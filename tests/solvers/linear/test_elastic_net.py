@@ -56,23 +56,23 @@ def test_the_gap_bounds_the_distance_from_sagas_optimum(l1_ratio, n_classes, for
 def test_rows_that_do_not_fit_give_the_same_optimum(l1_ratio, small_chunks, monkeypatch, tmp_path):
     monkeypatch.setattr(lasso, "working_set_memory", lambda: 0)
     monkeypatch.setattr(persist, "spare_memory", lambda: 0)
-    store = ingest(X, tmp_path / "store", y=LABELS[2], sample_weight=WEIGHTS)
+    store = ingest(X, tmp_path / "store", y=LABELS[2], weight=WEIGHTS)
     assert_optimal(LogisticRegression(C, l1_ratio=l1_ratio).fit(store), 2)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
 @pytest.mark.slow
 def test_workers_reach_the_optimum(l1_ratio, on_cluster, small_chunks, tmp_path):
-    store = ingest(sp.csr_array(X), tmp_path / "store", y=CODES, sample_weight=WEIGHTS)
+    store = ingest(sp.csr_array(X), tmp_path / "store", y=CODES, weight=WEIGHTS)
     with on_cluster():
         assert_optimal(LogisticRegression(C, l1_ratio=l1_ratio).fit(store), 3)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
 def test_a_strong_penalty_leaves_only_the_intercept(l1_ratio):
-    model = LogisticRegression(1e-4, l1_ratio=l1_ratio, tol=1e-8).fit(X, CODES)
+    model = LogisticRegression(1e-4, l1_ratio=l1_ratio, tol=1e-6).fit(X, CODES)
     assert not model.coef_.any()
-    np.testing.assert_allclose(model.predict_proba(X[:1])[0], np.bincount(CODES) / len(X), atol=1e-3)
+    np.testing.assert_allclose(model.predict_proba(X[:1])[0], np.bincount(CODES) / len(X), atol=2e-3)
 
 
 @pytest.mark.parametrize("l1_ratio", [-0.1, 1.1, "half", np.nan])

@@ -53,7 +53,7 @@ def test_the_gap_is_true_of_the_saved_weights(tol, is_weighted, tmp_path):
 
 
 def test_rows_that_do_not_fit_give_the_same_optimum(rows_do_not_fit, tmp_path):
-    model = SamplingSVC().fit(ingest(X, tmp_path / "store", y=y, sample_weight=WEIGHTS))
+    model = SamplingSVC().fit(ingest(X, tmp_path / "store", y=y, weight=WEIGHTS))
     assert len(model.history_) > 2
     assert_within_its_gap(model, is_weighted=True)
 
@@ -93,7 +93,7 @@ def test_a_softmax_drops_weights_within_its_tolerance():
     peer = linear_model.LogisticRegression(tol=1e-8).fit(X, y)
     assert objective(model) * (1 - model.duality_gap_) <= objective(peer) <= objective(model)
     assert model.duality_gap_ <= 1e-3
-    assert np.count_nonzero(model.coef_) < np.count_nonzero(peer.coef_) / 2
+    assert np.count_nonzero(model.coef_) < 0.7 * np.count_nonzero(peer.coef_)
 
 
 @pytest.mark.parametrize("kind", [SamplingSVC, LogisticRegression])

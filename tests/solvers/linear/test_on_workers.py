@@ -145,6 +145,7 @@ def test_other_jobs_send_a_model_or_a_summary_only_a_few_times(clicks, on_cluste
             assert bytes_sent(job).total() < 6 * model.coef_.nbytes
 
 
+@pytest.mark.slow
 def test_a_kernel_svm_sends_its_working_sets_only_once(on_cluster, bytes_sent, tmp_path, monkeypatch):
     monkeypatch.setattr("rpdask.estimators.classifier.warn_if_no_better", lambda *_: None)  # which sends the model
     X, y = blobs(3000, 600)

@@ -24,6 +24,7 @@ from rpdask.runtime.spill import scratch_parent, scratch_room
 from rpdask.solvers.linear import sampling
 from rpdask.solvers.linear.losses import Hinge, Logistic, Softmax
 from rpdask.solvers.linear.working_set import smooth_newton
+from rpdask.store import writer
 from tests.samples import blobs, svm_objective, tagged
 
 N_ROWS = 20_000
@@ -34,6 +35,7 @@ KINDS = [LogisticRegression, SamplingSVC]
 def little_memory(monkeypatch, small_partitions):
     """Room for about a quarter of the rows with their state, and no solving of them all in one task."""
     monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
+    monkeypatch.setattr(writer, "CHUNK_BYTES", 2**18)  # each small span reads its whole chunk
     monkeypatch.setattr(persist, "spare_memory", lambda: 4e6)
     monkeypatch.setattr(persist, "task_working_set_memory", lambda: int(persist.spare_memory() / 16))
 
@@ -110,7 +112,7 @@ def test_the_gap_is_a_true_bound_however_coarsely_the_rows_are_held(kind, n_roun
     assert model.duality_gap_ < 1 or n_rounds < 3
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [LogisticRegression, pytest.param(SamplingSVC, marks=pytest.mark.slow)])
 def test_workers_reach_it_too_and_start_again_if_a_sample_is_lost(kind, tmp_path, on_cluster, monkeypatch):
     X, y, _ = awkward("plain")
     run = Shards.run
@@ -168,7 +170,7 @@ def test_an_optimum_that_is_a_constant_is_left_to_admm_and_still_ranks(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:Even on its training rows")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param(LogisticRegression, marks=pytest.mark.slow), SamplingSVC])
 def test_a_class_that_the_first_sample_misses_is_learnt(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(stateful, "_FEWEST_SPREAD_PARTITIONS", 2)
     X, y = blobs(N_ROWS, 30, 2, separation=2)

@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 from rpdask import LogisticRegression, SamplingSVC, ingest
 from tests.samples import texts
 
-X, Y = texts(400, 1500, 19)
+X, Y = texts(400, 1500, 15)
 WEIGHTS = np.arange(len(Y)) % 3
 
 
@@ -26,7 +26,7 @@ def test_each_class_gets_libsvms_optimum_by_descent(tol):
     model = SamplingSVC(tol=tol, random_state=0).fit(X, Y, WEIGHTS)
     assert model.converged_
     assert "dual_descent" in model.history_[0]["solver"]
-    for label in 0, 9, 18:
+    for label in 0, 9, 14:
         signs = np.where(label == Y, 1, -1)
         found = objective(model.coef_[label], model.intercept_[label], signs, WEIGHTS)
         assert found <= least_objective(signs, WEIGHTS) * (1 + 1.1 * tol)

@@ -73,7 +73,7 @@ def _in_tasks(
             continue
         seconds = (rounds.deadline - monotonic()) / ceil(len(wave) / rows.n_threads)
         found = rows.map(_run_batch, [(*job, seconds, rows.most_rows) for job in wave], SOLVER)
-        _record(rounds, found, 0)
+        _record(rounds, [start for _, start in wave], 0)
         _record(rounds, found, 0)
         rounds.save(partial(list, map(_plain, found)))
         yield from found
