@@ -5,6 +5,7 @@ dense/NAME.npz                                       X and y
 raetsch/NAME.npz                                     X, y, n_train, and optionally row numbers: train and test
 text/ag_news.csv.gz                                  class, title and description, with no header
 text/goemotions.{train,test}.tsv.gz                  text, tags and id, with no header
+text/wordnet_glosses.csv.gz, text/debian_tags.csv.gz, text/language_id.parquet    as `many_classes` reads them
 wild/titanic.csv, wild/criteo_tiny.csv.gz            tables
 tables/, logs/, kernel/ and others                   the files that `real_sets` lists
 """

@@ -30,6 +30,7 @@ from rpdask.solvers.preprocessing import LOGGING_SCALERS
 _MAX_UNPROJECTED_FEATURES = 2048  # an FLD projects more random features than this, which keeps its covariance small
 _REFINING_PASSES = 30  # win back what that projection loses
 _REFINING_PASSES_OF_ROWS = 10  # likewise for the rows themselves, whose passes may read a store
+_MOST_REFINED = 2**24  # weights, which take 2 GB to refine
 _TIME_FOR_CROSSES = 0.1  # of --max-time, in each fit
 _MAX_GRID_POINTS = 1000  # each is a model in memory, and most are a fit of their own
 
@@ -71,13 +72,13 @@ def leaves_cost_open(choices: Choices) -> bool:
     return is_linear and "C" not in choices and "C" in _METHODS[method_of(choices)][1]
 
 
-def with_defaults(choices: Choices, n_features: int = 0) -> Choices:
-    """Return them with what the command takes without trying it, for rows of this width."""
+def with_defaults(choices: Choices, n_features: int = 0, n_classes: int = 0) -> Choices:
+    """Return them with what the command takes without trying it, for rows of this width and so many classes."""
     method = method_of(choices)
     defaults: Choices = {"method": method, "scale": AUTO}
     is_plain_fld = method == "fld" and not choices.keys() & {"k", "projection", "n_projections", *_KERNEL_FLAGS}
     is_wide = n_features > AUTO_COMPONENTS or bool(choices.keys() & {"crosses", "cross"})
-    if is_plain_fld and is_wide and n_features <= MAX_VECTOR_WIDTH:
+    if is_plain_fld and is_wide and n_features <= MAX_VECTOR_WIDTH and n_features * n_classes <= _MOST_REFINED:
         defaults["refine"] = _REFINING_PASSES_OF_ROWS
     # Units do not matter to an FLD that does not project, and without a scaler its updates stay exact.
     if (is_plain_fld and not is_wide) or choices.get("kernel") == "precomputed":
@@ -203,14 +204,8 @@ def check_update(choices: Choices) -> None:
         if isinstance(values, list):
             raise InputError(f"--update takes one value for --{name}, since it holds out no rows to choose by.")
     needs_fld = choices.keys() & {"shrinkage", "n_projections"} or ("projection" in choices and "k" not in choices)
-    _build_model(
-        choices
-        | {
-            "method": method_of(
-                {"method": "fld" if needs_fld else "logistic" if "l1_ratio" in choices else "svm"} | choices
-            )
-        }
-    )
+    likeliest = "fld" if needs_fld else "logistic" if "l1_ratio" in choices else "svm"
+    _build_model(choices | {"method": method_of({"method": likeliest} | choices)})
 
 
 def apply_choices(model: Chain, choices: Choices) -> None:

@@ -57,7 +57,7 @@ class Fitting:
 
     def anew(self, dataset: Dataset) -> Outcome:
         data = rows_of(dataset)
-        choices = with_defaults(self.choices, data.n_features)
+        choices = with_defaults(self.choices, data.n_features, len(data.labels.classes) if data.labels else 0)
         if choices["method"] == AUTO or leaves_cost_open(choices):
             return self._tuned(choices, data)
         points, models = zip(*build_grid(choices), strict=True)

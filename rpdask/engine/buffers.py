@@ -106,6 +106,8 @@ class BufferPolicy(NamedTuple):
     """A block's active rows are copied, if they are no more than this share of it."""
     buffer_bytes: float
     """So many are read before the buffer is visited."""
+    state_bytes: int = 0
+    """Of a row. Until a block has its state, this is what a buffer must leave room for."""
 
 
 class _Loaded(NamedTuple):
@@ -135,6 +137,8 @@ def visit_shuffled(
     for loaded in _interleaved(streams, policy.buffer_bytes, key):
         buffer.append(loaded)
         bytes_read += loaded.bytes_read
+        if policy.spills_state and not loaded.block.state:
+            bytes_read += policy.state_bytes * loaded.block.block.X.shape[0]
         del loaded
         if bytes_read >= policy.buffer_bytes and len(buffer) > 1:
             flush()

@@ -309,7 +309,7 @@ class Shards:
             if self.rereads:
                 copied_share = min(1.0, _COPIES_SHARE * room() / (data.n_rows * data.row_bytes))
         spills_state = n_partitions > 1 and data.n_rows * self._state_bytes > _STATE_SHARE * task_memory()
-        self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes)
+        self._policy = BufferPolicy(spills_state, copied_share, buffer_bytes, self._state_bytes)
 
         state_bytes = max(1.0, data.n_rows * self._state_bytes / n_partitions)  # of a partition
         group_size: float = n_partitions

@@ -25,6 +25,7 @@ _MOST_ROWS = 12_000
 _MOST_CLASSES = 100  # A sample of all would have too few rows of each.
 _MOST_CHARACTERS = 4_000_000
 _SHORT_TEXT = 300  # characters. Longer ones have enough words, and would take long.
+_MOST_CLASSES_FOR_CHARACTERS = 1000  # They make each class's weights six times as many.
 _HELD_OUT = 1 / 3
 _TRIAL_TOL = 0.1
 _FEWEST_SECONDS = 10  # of a time limit
@@ -44,7 +45,8 @@ def choose_terms(data: Rows, seed: int, hash_bits: int | None = None, seconds: f
         if len(y) < _FEWEST_ROWS or min(len(np.unique(y[rows], axis=0)) for rows in (is_held, ~is_held)) < 2:
             return {}
         candidates = [({}, 1.0), (PAIRS, _WORTH_PAIRS)]
-        if np.mean(list(map(len, texts))) <= _SHORT_TEXT:
+        n_classes = len(rows_with_targets(data).labelled.classes)
+        if np.mean(list(map(len, texts))) <= _SHORT_TEXT and n_classes <= _MOST_CLASSES_FOR_CHARACTERS:
             candidates.append((CHARACTERS, _WORTH_CHARACTERS))
         cells = Strings.of(texts)
         errors = [

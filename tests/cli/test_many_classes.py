@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import metrics
+from sklearn.datasets import dump_svmlight_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -16,7 +17,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
 import rpdask as library
-from rpdask import AutoClassifier, InputError, LogisticRegression, SamplingSVC, evaluate
+from rpdask import AutoClassifier, CompressiveFLD, InputError, LogisticRegression, SamplingSVC, evaluate
 from tests.samples import topics
 
 
@@ -47,7 +48,7 @@ def test_many_classes_get_a_small_calibrated_svm_with_reasons(rpdask):
     accuracy = np.mean(found["prediction"].to_numpy() == table["label"][2100:])
     peer = make_pipeline(TfidfVectorizer(), LinearSVC()).fit(table["text"][:2100], table["label"][:2100])
     assert accuracy > peer.score(table["text"][2100:], table["label"][2100:]) - 0.02
-    assert found["prob_1"].mean() == pytest.approx(accuracy, abs=0.05)
+    assert found["top_1_prob"].mean() == pytest.approx(accuracy, abs=0.05)
     assert set(found["reason_1"]) == {"text"}
     again = json.loads(rpdask(f"fit train.csv again --label label --text text --json {facts['flags']}"))
     assert again["model_bytes"] < 1e6
@@ -82,6 +83,14 @@ def test_a_softmax_too_large_for_the_memory_is_refused_with_its_size():
     X, y = topics(8000, 2000, d=100_000)
     with dask.config.set({"rpdask.memory-limit": "1GB"}), pytest.raises(InputError, match=r"would need about [\d,]+MB"):
         LogisticRegression().fit(X, y)
+
+
+def test_an_fld_refines_by_default_only_if_that_fits(rpdask):
+    X, y = topics(1200, 300, d=100_000)
+    dump_svmlight_file(X, y, "rows.svm")
+    assert "--refine" not in json.loads(rpdask("fit rows.svm model --method fld --json"))["flags"]
+    with dask.config.set({"rpdask.memory-limit": "1GB"}), pytest.raises(InputError, match="would need about"):
+        CompressiveFLD(64, refine=3).fit(X, y)
 
 
 @pytest.mark.parametrize("inputs", ["sparse", "dense"])

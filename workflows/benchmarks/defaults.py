@@ -1,6 +1,5 @@
 """The command with only the label given: beside LightGBM and an explainable boosting machine, and beside our flags."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from sklearn.model_selection import train_test_split
 
 from workflows import datasets
 from workflows.benchmarks import workloads
+from workflows.benchmarks.processes import run_module
 from workflows.benchmarks.timing import judge, report
 from workflows.real_sets import REAL_SETS
 
@@ -27,18 +27,11 @@ _MEMORY_LIMIT = "1500MB"
 _SETS = {real_set.name: real_set for real_set in REAL_SETS}
 
 
-def _run(*words: Any, timeout: float | None = None) -> tuple[float, Any]:
-    """Return the seconds of a process, and the JSON that it prints."""
-    started = perf_counter()
-    done = subprocess.run([sys.executable, "-m", *map(str, words)], check=True, capture_output=True, timeout=timeout)
-    return perf_counter() - started, json.loads(done.stdout)
-
-
 def _fit_and_evaluate(train: Path, test: Path, *flags: Any) -> tuple[float, Any]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model")
-        seconds, facts = _run("rpdask", "fit", train, model, "--json", *flags)
-        return seconds, _run("rpdask", "evaluate", model, test, "--json")[1] | {"flags": facts["flags"]}
+        seconds, facts, _ = run_module("rpdask", "fit", train, model, "--json", *flags)
+        return seconds, run_module("rpdask", "evaluate", model, test, "--json").facts | {"flags": facts["flags"]}
 
 
 def _table(name: str) -> pd.DataFrame:
@@ -61,7 +54,7 @@ def _split(table: pd.DataFrame, folder: str) -> tuple[Path, Path]:
 
 def _peer(name: str, train: Path, test: Path, timeout: float | None = None) -> tuple[float, float]:
     """Return its seconds up to the end of its fit, and its log loss."""
-    seconds, found = _run("workflows.benchmarks.table_peers", name, train, test, timeout=timeout)
+    seconds, found, _ = run_module("workflows.benchmarks.table_peers", name, train, test, timeout=timeout)
     return seconds - found["seconds_to_score"], found["log_loss"]
 
 

@@ -110,7 +110,7 @@ def _elastic_peers(n_rows: int, C: float, l1_ratio: float) -> dict[str, Any]:
     newton = solvers.ProxNewton(tol=0.01 / (C * n_rows), fit_intercept=True)
     peers = {"skglm": GeneralizedLinearEstimator(datafits.Logistic(), penalty, newton)}
     if l1_ratio == 1:
-        peers["LIBLINEAR"] = linear_model.LogisticRegression(C=C, l1_ratio=1, solver="liblinear", intercept_scaling=10)
+        peers["LIBLINEAR"] = linear_model.LogisticRegression(C=C, l1_ratio=1, solver="liblinear")
     return peers
 
 

@@ -20,7 +20,7 @@ class Run(NamedTuple):
     peak_bytes: int
 
 
-def run_module(*words: Any) -> Run:
+def run_module(*words: Any, timeout: float | None = None) -> Run:
     """Run ``python -m`` with these words."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = perf_counter()
@@ -30,6 +30,10 @@ def run_module(*words: Any) -> Run:
             peak = max(peak, process.memory_info().rss)
             if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 break
+            if timeout and perf_counter() - started > timeout:
+                process.kill()
+                process.wait()
+                raise subprocess.TimeoutExpired(process.args, timeout)
             sleep(_SECONDS_BETWEEN_LOOKS)
         seconds = perf_counter() - started
         output.seek(0)

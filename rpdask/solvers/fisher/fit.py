@@ -26,7 +26,7 @@ from rpdask.errors import InputError
 from rpdask.models.model import Fitted, Model, linear_model
 from rpdask.native.jit import Array
 from rpdask.native.products import times
-from rpdask.runtime.memory import driver_memory
+from rpdask.runtime.memory import check_memory, driver_memory
 from rpdask.runtime.resources import blas_threads_for, map_here
 from rpdask.solvers.calibration import FEW_ROWS_CAUTION, calibration
 from rpdask.solvers.fisher.discriminant import (
@@ -55,6 +55,11 @@ from rpdask.transforms.projections.dense import Gaussian
 from rpdask.transforms.step import Densify, LinearScores, Step
 
 _MAX_KEPT_ENTRIES = 2**25  # 256 MB of covariances may be kept for updates; a larger model would be slow to save
+# Copies of a matrix with a line for each class:
+_COPIES_OF_MEANS = 14
+_COPIES_IN_REFINING = 12
+_COPIES_IN_A_PASS = 2
+
 _STANDARD_ERRORS = 2  # by which refined leave-one-out scores must beat the exact ones, to be trusted
 _MIN_REMAINDER = 1e-3  # of 1 - leverage: a row that alone spans a direction would leave nothing to invert
 _MAX_KERNEL_COMPONENTS = 10_000  # an eigendecomposition of this size takes minutes
@@ -80,6 +85,7 @@ class FLD:
     def fit(self, data: Rows, shrinkages: Sequence[float | None]) -> list[Fitted]:
         """Return a model for each shrinkage, all from the same pass."""
         class_priors(self.priors, data.labelled.masses)  # refuses before the work
+        self._check_memory(data)
         updating = None
         if self.refining_passes:
             statistics = ClassStatistics.from_dict(remembered(lambda: self._gather(data, shrinkages).to_dict()))
@@ -96,6 +102,15 @@ class FLD:
         earlier = statistics_of(last).for_classes(indices, len(data.labelled.classes)) if last else None
         statistics = self._gather(data, [shrinkage], earlier)
         return replace(self._solve(data, statistics, shrinkage), updating=statistics.to_dict())
+
+    def _check_memory(self, data: Rows) -> None:
+        n_classes = len(data.labelled.classes)
+        n_means = n_classes * (sum(step.width for step in self.maps) or data.n_features)
+        n_weights = n_classes * data.n_features if self.refining_passes else 0
+        on_driver = 8 * (_COPIES_OF_MEANS * n_means + _COPIES_IN_REFINING * n_weights)
+        remedy = "give `refine=0`" if n_weights > n_means else "project to fewer columns"
+        what = f"An FLD of {n_classes:,} classes and {data.n_features:,} features"
+        check_memory(what, remedy, on_driver, on_each_thread=8 * _COPIES_IN_A_PASS * max(n_means, n_weights))
 
     def _calibrates(self, shrinkage: float | None) -> bool:
         return shrinkage is None and (self.refining_passes > 0 or len(self.maps) > 1)

@@ -45,6 +45,7 @@ _LIKE_COSTS = 0.3  # the share by which balanced folds may differ
 _BYTES_PER_WEIGHT = 60  # all that its range keeps, and the result
 _BYTES_IN_A_SHARD = 28  # for each weight: its copy with its step size, and the two sums of a gap pass
 _LEAST_BYTES_PER_WEIGHT = 15, 30, 16  # measured: on the driver, in the ranges, and on each thread
+_COPIES_OF_STATE = 2  # that a pass makes of a block's, which for a large softmax outweighs its rows
 _MANY_CLASSES = 16  # Fewer share their passes at little cost.
 
 
@@ -139,8 +140,8 @@ class LinearModel:
         target = data.labelled
         n_scores = len(target.scored)
         rows, basis = self._compacted(data, n_scores * len(costs))
-        keeps_sparse = data.sparse and n_scores > 2 and rows.n_features * n_scores > FEW_WEIGHTS
-        keeps_sparse |= any(start and sp.issparse(start.weights) for start in starts)
+        prunes = data.sparse and n_scores > 2 and rows.n_features * n_scores > FEW_WEIGHTS
+        keeps_sparse = prunes or basis.is_mostly_empty or any(start and sp.issparse(start.weights) for start in starts)
         first_weights, first_intercepts = zip(*(_completed(start, data) for start in starts), strict=True)
         intercepts = np.concatenate(first_intercepts)
         gaps = np.zeros(len(intercepts))
@@ -165,11 +166,9 @@ class LinearModel:
             weights, certificate = self._solve_batch(rows, profiler, problem, start, rounds, share_of_time)
             del start, start_weights  # before the next batch makes its own
             of_problems = certificate.gaps
-            if keeps_sparse:
-                weights = sp.csc_array(basis.out_of(sp.csr_array(weights)))
+            weights = sp.csc_array(basis.out_of(sp.csr_array(weights))) if keeps_sparse else basis.out_of(weights)
+            if prunes:
                 weights, of_problems = pruned(data, problem, weights, certificate, rounds.tol)
-            else:
-                weights = basis.out_of(weights)
             for model, of_model in of_models:
                 parts[model].append((of_model, weights[:, models == model] if len(of_models) > 1 else weights))
             intercepts[columns] = certificate.intercepts
@@ -216,7 +215,9 @@ class LinearModel:
         row_state_bytes = state_bytes(n_columns, n_columns // columns_per_problem, n_norms)
         model_bytes = bytes_in_all(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) * n_weights
         ranges = Ranges(Weights, data.n_features, n_columns, may_split=data.sparse)
-        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, model_bytes=model_bytes, ranges=ranges)
+        working_bytes = _COPIES_OF_STATE * row_state_bytes if n_columns > COLUMNS_AT_ONCE else 0
+        sizes = {"working_bytes": working_bytes, "model_bytes": model_bytes}
+        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, ranges=ranges, **sizes)
         return Profiler(shards, ranges)
 
     def _problem(self, data: Rows, scored: Array, costs: Array, models: Array) -> Problem:

@@ -16,6 +16,7 @@ from rpdask.native.products import operand
 from rpdask.native.vectors import prefetch
 
 CACHED_WIDTH = 2**16  # weights of half a MB stay in the second-level cache as they are
+_FEW_USED = 0.2
 _MOST_COUNTED = 255  # one byte a column
 _AHEAD = 32  # entries, whose loads from memory overlap
 
@@ -24,6 +25,11 @@ class Basis(NamedTuple):
     width: int
     matrix: Matrix | None = None
     """For each old column, its share in its new one. None if nothing changed."""
+
+    @property
+    def is_mostly_empty(self) -> bool:
+        """Whether the rows have so few of the old columns that weights for those are quicker to make sparse."""
+        return self.matrix is not None and self.matrix.nnz < _FEW_USED * self.matrix.shape[0]
 
     def into(self, W: Matrix) -> Matrix:
         if self.matrix is None:
