@@ -89,6 +89,13 @@ def flags_against_choosing(words):
     if given & {"--update", "--help"}:
         return []
     flags = {"--method": "svm", "--scale": "none"} | ({} if {"fld", "kfld"} & set(words) else {"--C": "1"})
+    has_kernel = {"rbf", "laplacian", "matern", "kfld", "--random-features"} & set(words)
+    if has_kernel and not {
+        "poly",
+        "linear",
+        "precomputed",
+    } & set(words):
+        flags["--gamma"] = "scale"
     return [word for flag, value in flags.items() if flag not in given for word in (flag, value)]
 
 

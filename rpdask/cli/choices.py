@@ -40,7 +40,7 @@ _FISHER = {"shrinkage": "shrinkage", "balanced": "priors"}
 _ITERATIVE = {"C": "C", "tol": "tol", "max_time": "max_time", "balanced": "class_weight"}
 _SVM = _ITERATIVE | {"probability": "probability"}
 _METHODS: dict[str, tuple[type, dict[str, str]]] = {
-    "svm": (SamplingSVC, _PROJECTION | _SVM),
+    "svm": (SamplingSVC, _PROJECTION | _SVM | {"cells": "n_cells"}),
     "logistic": (LogisticRegression, _PROJECTION | _ITERATIVE | {"l1_ratio": "l1_ratio"}),
     "fld": (CompressiveFLD, _PROJECTION | _FISHER | {"n_projections": "n_projections"}),
     "kfld": (KernelFLD, {"k": "n_components"} | _FISHER),
@@ -48,7 +48,7 @@ _METHODS: dict[str, tuple[type, dict[str, str]]] = {
 }
 _WITH_EXACT_KERNEL = {"fld": "kfld", "logistic": "svm"}  # the nearest method that has one
 _KERNEL_FLAGS = ("kernel", *KERNELS_WITH, "random_features", "feature_kind")
-_SVM_FLAGS = {*_KERNEL_FLAGS, *_PROJECTION, "probability"}
+_SVM_FLAGS = {*_KERNEL_FLAGS, *_PROJECTION, "probability", "cells"}
 _FEATURE_FLAGS = {"scale", "crosses", "cross"}
 NO_SCALER = "none"
 
@@ -70,6 +70,20 @@ def has_features(choices: Choices) -> bool:
 def leaves_cost_open(choices: Choices) -> bool:
     is_linear = choices.get("kernel", "linear") == "linear" and "random_features" not in choices
     return is_linear and "C" not in choices and "C" in _METHODS[method_of(choices)][1]
+
+
+def open_kernel_settings(choices: Choices) -> list[str]:
+    """Return which of gamma and C are to be found. A polynomial's gamma does much the same as C."""
+    method = method_of(choices)
+    kernel = choices.get("kernel", "rbf" if method == "kfld" or "random_features" in choices else "linear")
+    names = ["gamma"] * (kernel != "poly") + ["C"] * ("C" in _METHODS[method][1])
+    return [name for name in names if name not in choices] if kernel in KERNELS_WITH["gamma"] else []
+
+
+def may_take_cells(choices: Choices) -> bool:
+    is_exact = method_of(choices) == "svm" and not choices.keys() & {"random_features", "cells"}
+    is_soft = inf not in np.ravel(choices.get("C", 1)).tolist()
+    return is_exact and is_soft and choices.get("kernel") in KERNELS_WITH["gamma"]
 
 
 def with_defaults(choices: Choices, n_features: int = 0, n_classes: int = 0) -> Choices:
@@ -236,7 +250,7 @@ def _apply_settings(step: Estimator, wanted: Estimator, given: set[str]) -> None
     for name, value in wanted.get_params().items():
         if value == defaults[name] and name not in given:
             continue
-        if name in (*_SVM.values(), "l1_ratio"):
+        if name in (*_SVM.values(), "l1_ratio", "n_cells"):
             step.set_params(**{name: value})
         elif value != current[name]:
             raise InputError(f"The model to update has {name}={current[name]!r}, which cannot become {value!r}.")

@@ -12,13 +12,17 @@ from rpdask.cli.choices import (
     check_no_class_is_lost,
     has_features,
     leaves_cost_open,
+    may_take_cells,
     method_of,
+    open_kernel_settings,
     update_model,
     with_defaults,
 )
 from rpdask.cli.display import Facts, evaluation_facts
 from rpdask.cli.options import Choices, as_flags
 from rpdask.datasets.dataset import Dataset, rows_of
+from rpdask.datasets.subsets import subset
+from rpdask.engine.checkpoint import remembered
 from rpdask.engine.rows import Rows
 from rpdask.errors import InputError
 from rpdask.estimators.auto import (
@@ -30,11 +34,16 @@ from rpdask.estimators.auto import (
     with_thresholds_of_tags,
 )
 from rpdask.estimators.evaluation import METRICS, Evaluation
+from rpdask.estimators.kernel_tuning import KernelTuning
 from rpdask.estimators.pipelines import classifier_of
 from rpdask.estimators.search import Decisions, Validation
 from rpdask.estimators.transformers import AUTO
 from rpdask.estimators.tuning import Tuning
 from rpdask.runtime import progress
+
+_MOST_EXACT_ROWS = 300_000  # take two cores up to a few minutes
+_MOST_EXACT_TRIAL = 20_000
+_FEW_ROWS = 4000  # With more, a choice among a few settings hardly flatters their folds.
 
 
 class Outcome(NamedTuple):
@@ -60,6 +69,11 @@ class Fitting:
         choices = with_defaults(self.choices, data.n_features, len(data.labels.classes) if data.labels else 0)
         if choices["method"] == AUTO or leaves_cost_open(choices):
             return self._tuned(choices, data)
+        if names := open_kernel_settings(choices):
+            choices = self._with_kernel_settings(choices, names, data)
+        if may_take_cells(choices) and data.n_rows > _MOST_EXACT_ROWS:
+            progress.note(f"taking cells, since the exact SVM (--cells 1) may take minutes on {data.n_rows:,} rows")
+            choices = choices | {"cells": AUTO}
         points, models = zip(*build_grid(choices), strict=True)
         if not self.holds_out:
             self.validation.decisions.fit(models[0], dataset)
@@ -89,6 +103,25 @@ class Fitting:
             old["cross"] = tuple(map(tuple, old["cross"]))
         choices = old | self.choices | {"method": AUTO}
         return replace(self, choices=choices, validation=replace(self.validation, decisions=decisions)).anew(dataset)
+
+    def _with_kernel_settings(self, choices: Choices, names: list[str], data: Rows) -> Choices:
+        """Rows that are to judge the model take no part. Where few are all held out in turn, a grid is listed."""
+
+        def model_for(setting: Choices, n_rows: int) -> Chain:
+            cells = {"cells": AUTO} if n_rows > _MOST_EXACT_TRIAL and may_take_cells(uncelled) else {}
+            grid = build_grid(uncelled | setting | cells)
+            return grid[len(grid) // 2][1]
+
+        uncelled = {name: value for name, value in choices.items() if name != "cells"}
+        tuning = KernelTuning(model_for, names, self.validation, choices["seed"], choices.get("max_time", inf))
+        if self.holds_out:
+            splits = self.validation.holdout.splits(data, choices["seed"])
+            if splits.crossed and splits.data.n_rows < _FEW_ROWS:
+                self.validation = replace(self.validation, metric=tuning.metric_for(data))
+                return choices | tuning.grid(data)
+            data = subset(splits.data, splits.splits[0].train)
+        found, seconds = remembered(lambda: tuning.run(data))
+        return choices | found | ({"max_time": seconds} if seconds < inf else {})
 
     def _tuned(self, choices: Choices, data: Rows) -> Outcome:
         is_automatic = choices["method"] == AUTO

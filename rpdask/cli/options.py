@@ -24,8 +24,8 @@ WRITTEN = "written"
 
 PROJECTION_HELP = "sparse (the default), gaussian, achlioptas, rademacher, orthogonal, fjlt, srht or pca."
 _SCALE_HELP = "auto, none, standard, maxabs, l2, tfidf, lognorm or log; or several in turn, with commas."
-_FEATURE_KIND_HELP = "auto, fourier, fastfood, sparse, tensorsketch, exact."
-_COMMA_LISTS = {"k": int, "crosses": int, "gamma": float, "C": float, "shrinkage": float}
+_FEATURE_KIND_HELP = "auto, fourier, fastfood, sparse, nystrom, tensorsketch, exact."
+_COMMA_LISTS = {"k": int, "crosses": int, "cells": int, "gamma": float, "C": float, "shrinkage": float}
 _DEFAULT_IF_EMPTY = (
     "method",
     "scale",
@@ -46,6 +46,7 @@ _PHRASES = {
     "`LogisticRegression`": "--method logistic",
     "`missing='zero'` of predict_table or Dataset.align": "--missing-features zero",
     "`n_components`": "--k",
+    "`n_cells`": "--cells",
     "`column_importance`": "--report",
     "`RandomFeatures`": "--random-features",
     "`Scaler('standard')`": "--scale standard",
@@ -120,7 +121,7 @@ class ReadOptions:
 @dataclass
 class KernelOptions:
     kernel: Annotated[str | None, option("rbf, laplacian, poly, precomputed; matern for features.", "Kernel")] = None
-    gamma: Annotated[str | None, option("A number, scale (the default) or auto.", "Kernel")] = None
+    gamma: Annotated[str | None, option("A number, scale or auto. fit searches for one by default.", "Kernel")] = None
     degree: Annotated[int | None, option("Of poly; by default 3.", "Kernel")] = None
     coef0: Annotated[float | None, option("Of poly; by default 0.", "Kernel")] = None
     nu: Annotated[float | None, option("Of matern; by default 1.5.", "Kernel")] = None
@@ -136,6 +137,7 @@ class ModelOptions:
     n_projections: Annotated[int | None, option("Average the FLDs of this many projections.", "Model")] = None
     refine: Annotated[int | None, option("At most this many more passes on the uncompressed rows.", "Model")] = None
     scale: Scale = None
+    cells: Annotated[str | None, option("Solve a kernel SVM in each of so many cells: N or auto.", "Kernel")] = None
     crosses: Annotated[str | None, option("Bin the columns, and cross them so often: N or auto.", "Model")] = None
     cross: Annotated[list[str] | None, option("Columns to cross in any case: A,B. Repeatable.", "Model")] = None
     C: Annotated[str | None, option("The loss's weight; by default chosen. inf: a hard margin.", "Model", "--C")] = None

@@ -96,11 +96,15 @@ class Checkpoint:
 
 
 def remembered(compute: Callable[[], Any]) -> Any:
-    """The result of a stage that has no rounds. Tuples come back as lists."""
+    """The result of a stage, which keeps no checkpoints within. Tuples come back as lists."""
     checkpoint = Checkpoint.claim()
     result = checkpoint.load()
     if result is None:
-        result = compute()
+        token = _locations.set(None)
+        try:
+            result = compute()
+        finally:
+            _locations.reset(token)
         checkpoint.save(lambda: result)
     else:
         progress.note("resuming: a pass is taken from its checkpoint")

@@ -37,6 +37,8 @@ NO_WEIGHTS = _NO_OUT = np.empty(0)
 LARGEST_PARTITION = 128 * 2**20  # the chunk size of a Dask array, of which a task holds a whole partition
 _SMALLEST_PARTITION = 8 * 2**20  # below this, a task costs more to schedule than to run
 _WANTED_PARTITIONS = 32  # enough to keep the cores of one machine evenly busy
+_WANTED_COSTLY_PARTITIONS = 8  # fewer, since a kernel skips more of rows that are sorted together
+_FEWEST_COSTLY_ROWS = 2048
 _MOST_PARTITIONS = 8192  # a scheduler gets through some hundreds of tasks a second, so a huge store's grow instead
 _ROWS_PER_SUMMARY = 2  # bytes of rows for each of a summary, which is then the smaller cost
 _ROWS_PER_PARTITIONS_SUMMARY = 6  # more is cheap where blocks need not grow too
@@ -159,6 +161,8 @@ class Partitioning:
     """For shards that mix many partitions in one task. Theirs are smaller, and do depend on the cluster."""
     wanted_partitions: int | None = None
     """Before their rows are rounded down. It may depend on the cluster where no sum does."""
+    is_costly: bool = False
+    """Whether a row takes so long that even few are worth several tasks. A step may say so too."""
 
     @cached_property
     def partitions(self) -> list[tuple[int, int]]:
@@ -227,6 +231,9 @@ class Partitioning:
         worth_a_summary = shrinkage * self._worth_a_summary
         ample = shrinkage * self._ample * _AMPLE_BLOCKS_PER_PARTITION
         size = max(total / (self.wanted_partitions or _WANTED_PARTITIONS), _SMALLEST_PARTITION, worth_a_summary)
+        if self.is_costly or any(step.is_costly for step in data.steps):
+            evenly = total / (self.wanted_partitions or _WANTED_COSTLY_PARTITIONS)
+            size = min(size, max(evenly, _FEWEST_COSTLY_ROWS * row_bytes, worth_a_summary))
         size = max(size, min(ample, total / _FEWEST_AMPLE_PARTITIONS))
         if self.least_partitions:
             size = max(min(size / _FINER_FOR_SHARDS, total / self.least_partitions), self._smallest_for_shards)

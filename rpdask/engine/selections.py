@@ -1,4 +1,4 @@
-"""Tasks that each work on rows of their own choosing: on all rows where those fit, or else on a selection."""
+"""Tasks that each work on rows of their own choosing: on all rows, on a selection, or on some groups."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,14 +9,16 @@ import numpy as np
 
 from rpdask.engine.outputs import Taken, measured_row_bytes, take, take_from
 from rpdask.engine.partitions import Partition, Partitioning
-from rpdask.engine.persist import Storage, most_row_bytes, storage_for
+from rpdask.engine.persist import Storage, most_row_bytes, room, storage_for
 from rpdask.engine.rows import Rows
 from rpdask.engine.transfers import shared
-from rpdask.native.jit import Array
+from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import rows_between, stack_rows
 from rpdask.runtime.graph import TaskGraph, literal, n_threads, on_threads
 from rpdask.runtime.memory import sample_memory, task_working_set_memory
+from rpdask.runtime.spill import Spilled
 
+_LARGEST_DEALT = 64 * 2**20  # of a partition, which is held three times
 _FEWEST_ROWS = 4096  # that a task takes however small its memory
 _BYTES_BESIDE_A_ROW = 64
 
@@ -99,3 +101,46 @@ def _select(partition: Partition, wanted: Sequence[Array]) -> list[Taken]:
 def _on_parts(function: Callable[..., Any], numbers_and_job: tuple[Array, Sequence[Any]], *parts: Taken) -> Any:
     numbers, job = numbers_and_job
     return function(Taken(*map(stack_rows, zip(*parts, strict=True))), numbers, *job)
+
+
+def on_groups(
+    data: Rows,
+    groups_of: Callable[[Matrix], Array],
+    n_groups: int,
+    n_tasks: int,
+    function: Callable[..., Any],
+    job: Any,
+    name: str,
+) -> list[Any]:
+    """Return ``function(rows, numbers, groups, job)`` for runs of the groups, but for those that have no rows.
+
+    One reading deals out all rows. If they do not fit in memory, they wait for their task in scratch space.
+    """
+    partitioning = Partitioning(data, largest_partition=_LARGEST_DEALT)
+    spills = data.n_rows * most_row_bytes(data) > room() / 2
+    tasks = TaskGraph(name)
+    partitions, rule = partitioning.nodes_beside(tasks, groups_of)
+    dealt = [tasks.add("deal", _deal, partition, rule, n_groups, n_tasks, spills) for partition in partitions]
+    calls = [
+        (function, literal(job), *(tasks.add("part", getitem, parts, index) for parts in dealt))
+        for index in range(n_tasks)
+    ]
+    return [result for result in tasks.compute(tasks.map(_on_dealt, calls)) if result is not None]
+
+
+def _deal(
+    partition: Partition, groups_of: Callable[[Matrix], Array], n_groups: int, n_tasks: int, spills: bool
+) -> list[Any]:
+    rows = take_from(partition, np.arange(partition.n_rows))
+    numbers = partition.start + np.arange(partition.n_rows)
+    groups = groups_of(rows.X)
+    tasks = groups * n_tasks // n_groups
+    members = np.split(np.argsort(tasks, kind="stable"), np.cumsum(np.bincount(tasks, minlength=n_tasks))[:-1])
+    parts = ([values[chosen] for values in (*rows, numbers, groups)] for chosen in members)
+    return list(map(Spilled, parts) if spills else parts)
+
+
+def _on_dealt(function: Callable[..., Any], job: Any, *parts: Any) -> Any:
+    loaded = (part.load() if isinstance(part, Spilled) else part for part in parts)
+    *rows, numbers, groups = map(stack_rows, zip(*loaded, strict=True))
+    return function(Taken(*rows), numbers, groups, job) if len(numbers) else None

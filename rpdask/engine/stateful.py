@@ -69,6 +69,7 @@ _Placed = tuple[Worker, Node]
 
 _PARTITIONS_PER_SHARD = 6  # at least, to exchange rows: four that stay, and one for each of two other shards
 _FEWEST_PARTITIONS_PER_SHARD = 2  # with one, there would be nothing to exchange
+_COSTLY_PARTITIONS_PER_SHARD = 4
 _GROUPS_PER_SHARD = 16  # enough to even out the shards' loads, and to fill the room with some of them
 _GROUP_BYTES = 32 * 2**20  # of state, which is handed over in one piece
 _TASK_STATE_BYTES = 128 * 2**20  # of a task's groups, whose labels and handovers are in memory at once
@@ -205,12 +206,13 @@ class Shards:
         exchanged: Sequence[str] = (),
         working_bytes: int = 0,
         model_bytes: int = 0,
+        is_costly: bool = False,
         ranges: Ranges[Any] | None = None,
     ) -> None:
         """The first two sizes are those of one row.
 
         Shards exchange rows if some arrays of the state are ``exchanged`` with them. They then also keep the rows at
-        hand, as the memory beside ``model_bytes`` allows.
+        hand, as the memory beside ``model_bytes`` allows. If a row ``is_costly``, even few are shared out evenly.
         """
         self.data = data
         self.seed = seed
@@ -220,6 +222,7 @@ class Shards:
         self.ranges = ranges
         self._exchanged = exchanged
         self._exchange = bool(exchanged)
+        self._is_costly = is_costly
         self._turn = 0
         self._epochs = count()
         self._n_losses = Counter[str]()
@@ -293,7 +296,13 @@ class Shards:
     def _plan(self, threads: Sequence[Worker]) -> None:
         data = self.data
         least_partitions = _PARTITIONS_PER_SHARD * len(threads) if self._exchange else 0
-        self._partitioning = Partitioning(data, self._working_bytes, least_partitions=least_partitions)
+        self._partitioning = Partitioning(
+            data,
+            self._working_bytes,
+            least_partitions=least_partitions,
+            wanted_partitions=_COSTLY_PARTITIONS_PER_SHARD * len(threads) if self._is_costly else None,
+            is_costly=self._is_costly,
+        )
         n_partitions = len(self._partitioning.partitions)
         self.n_threads = len(threads)
         self._threads = threads

@@ -128,6 +128,10 @@ def describe(model: Any, with_features: bool = False) -> dict[str, Any]:
         facts |= _decisions(head, fitted_of(last).facts)
     if hasattr(last, "support_"):
         facts["n_support_vectors"] = len(last.support_)
+        if last.n_support_.ndim == 2:
+            facts["cells"] = (
+                f"{len(last.n_support_):,}, each with its own SVM. The duality gap is the largest of theirs."
+            )
     if hasattr(last, "history_"):
         facts["n_rounds"] = len(last.history_)
     is_sparse = head and isinstance(head.scores, SparseScores)

@@ -21,7 +21,7 @@ from rpdask.models.head import Probabilities
 from rpdask.models.model import Fitted
 from rpdask.native.jit import Array
 from rpdask.native.random import seed_from
-from rpdask.solvers.kernel_svm.driver import KernelSVM
+from rpdask.solvers.kernel_svm.fit import KernelSVM
 from rpdask.solvers.linear.fit import LinearModel
 from rpdask.solvers.linear.losses import Hinge, Logistic, logistic_loss
 from rpdask.solvers.linear.penalties import ElasticNet, Ridge
@@ -158,6 +158,9 @@ class SamplingSVC(IterativeClassifier):
     gamma : float, "scale" or "auto"
     degree : int
     coef0 : float
+    n_cells : int, "auto" or None
+        With a kernel: split the rows into so many cells by k-means, and solve an SVM in each. "auto" gives each about
+        4,000 rows. The time then grows only in proportion to the rows.
     n_components : int, "auto" or None
         Project the rows to this width first. "auto" is that of `RandomProjection`.
     projection : str, RandomProjection, RandomFeatures or PCA
@@ -185,9 +188,10 @@ class SamplingSVC(IterativeClassifier):
     coef_ : array
         With the linear kernel: the weights in the input space.
     support_, support_vectors_, dual_coef_, n_support_ : array
-        With any other kernel: as in scikit-learn. After a projection the vectors are projected ones.
+        With any other kernel: as in scikit-learn. After a projection the vectors are projected ones. Cells'
+        lie end to end, and ``n_support_`` has a line for each.
     duality_gap_ : float
-        The largest over the two-class problems.
+        The largest over the two-class problems. With cells, each has its own.
     converged_ : bool
     n_iter_ : array
         Its one entry is the number of rounds.
@@ -218,6 +222,7 @@ class SamplingSVC(IterativeClassifier):
         gamma: float | str = "scale",
         degree: int = 3,
         coef0: float = 0.0,
+        n_cells: int | str | None = None,
         n_components: int | str | None = None,
         projection: Any = "sparse",
         refine: int = 0,
@@ -235,6 +240,7 @@ class SamplingSVC(IterativeClassifier):
         self.gamma = gamma
         self.degree = degree
         self.coef0 = coef0
+        self.n_cells = n_cells
         self.n_components = n_components
         self.projection = projection
         self.refine = refine
@@ -256,8 +262,18 @@ class SamplingSVC(IterativeClassifier):
             raise InputError("A precomputed kernel cannot be projected. Leave out n_components.")
         if self.kernel == "precomputed" and self.probability:
             raise InputError("Probabilities need fits without some rows, which a precomputed kernel does not allow.")
+        if self.n_cells is not None:
+            self._check_cells()
         if self.refine and self.kernel != "linear":
             raise InputError("refine is for the linear kernel. Leave it out.")
+
+    def _check_cells(self) -> None:
+        if self.n_cells != "auto":
+            check_count("`n_cells`, if not 'auto',", self.n_cells)
+        if self.kernel in ("linear", "precomputed"):
+            raise InputError(f"`n_cells` has no use with the {self.kernel} kernel. Give `kernel='rbf'` too.")
+        if np.isinf(self.C):
+            raise InputError("`n_cells` needs a finite `C`.")
 
     def _what_mixes_columns(self, maps: Maps) -> str | None:
         return super()._what_mixes_columns(maps) or ("the kernel" if self.kernel in KERNELS_WITH_GAMMA else None)
@@ -276,7 +292,8 @@ class SamplingSVC(IterativeClassifier):
             linear = LinearModel(Hinge, maps.steps, n_refining, self.working_set_size, seed)
             guide = LinearModel(Logistic, maps.steps, n_refining, None, seed)
             return SVMTraining(linear, guide, projected=bool(maps.steps) and not n_refining)
-        kernel = KernelSVM(maps.steps, kernel_of(self), isinstance(self.projection, str), self.working_set_size, seed)
+        gamma_from_input = isinstance(self.projection, str)
+        kernel = KernelSVM(maps.steps, kernel_of(self), gamma_from_input, self.working_set_size, seed, self.n_cells)
         return SVMTraining(kernel, kernel, projected=bool(maps.steps))
 
     def _gives_probabilities(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import wraps
 from numbers import Real
 from typing import Any, Self, cast
+from zlib import crc32
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
@@ -36,6 +37,7 @@ from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.random import seed_from
 from rpdask.solvers.auto_scaling import fit_auto_scaler
+from rpdask.solvers.nystrom import fit_nystrom
 from rpdask.solvers.preprocessing import (
     KERNELS_WITH_GAMMA,
     SCALERS,
@@ -48,7 +50,7 @@ from rpdask.solvers.preprocessing import (
 )
 from rpdask.store.ownership import is_ours
 from rpdask.store.paths import digest
-from rpdask.transforms.features import FEATURES, FeatureDesign, FeatureMap
+from rpdask.transforms.features import FEATURES, FeatureDesign, FeatureMap, Nystrom
 from rpdask.transforms.kernels import KERNELS
 from rpdask.transforms.projections import PROJECTIONS
 from rpdask.transforms.projections.base import Projection
@@ -206,6 +208,8 @@ def origin_of(transformer: MapOfAKind) -> str:
     columns = [str(name).casefold() for name in names], source.index_base
     width = None if isinstance(step, Projection) and step.takes_any_width else model.n_features
     design = step.design._asdict() if isinstance(step, FeatureMap) else {}
+    if isinstance(step, Nystrom):
+        design["basis"] = crc32(step.basis.tobytes())
     if getattr(transformer, "gamma", None) == "scale":  # stores have the digest of this type, which saving loses
         design["gamma"] = np.float64(design["gamma"])
     settings = [transformer.kind_, transformer.seed_, design | {"n_features": width}]
@@ -339,8 +343,9 @@ class RandomFeatures(MapOfAKind):
         ``1 / sqrt(2 gamma)``, or ``(gamma x'y + coef0)^degree``.
     gamma : float, "scale" or "auto"
         "scale" is ``1 / (d X.var())`` and "auto" is ``1 / d``.
-    kind : {"auto", "fourier", "fastfood", "sparse", "tensorsketch", "exact"}
-        The last two are for "poly", and "exact" may give fewer than ``n_components`` features.
+    kind : {"auto", "fourier", "fastfood", "sparse", "nystrom", "tensorsketch", "exact"}
+        "nystrom" takes the kernel with some of the training rows, which the model then holds. The last two are for
+        "poly". "nystrom" and "exact" may give fewer than ``n_components`` features.
     degree : int
     coef0 : float
     nu : float
@@ -416,7 +421,7 @@ class RandomFeatures(MapOfAKind):
             gamma=resolve_gamma(self.gamma, data),
             nonzeros=0,
         )
-        return fit_features(self.kind, design, data)
+        return fit_nystrom(design, data) if self.kind == "nystrom" else fit_features(self.kind, design, data)
 
     def _kind_of(self, step: Step) -> str:
         return next(name for name, (kind, _) in FEATURES.items() if type(step) is kind)

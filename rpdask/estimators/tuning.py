@@ -31,7 +31,7 @@ _FEWEST_ROWS = 20  # and with the next, below which nothing can be chosen
 FEWEST_OF_A_CLASS = 3
 _FEW_ROWS = 2000  # are all held out in turn
 _N_FOLDS = 5
-_TRIAL_TOL = 0.01  # ranks settings as a finer one does
+TRIAL_TOL = 0.01  # ranks settings as a finer one does
 
 # C runs through 1, 3, 10 and so on. A step is its number in that series.
 _N_COSTS = 4
@@ -149,8 +149,7 @@ class Tuning:
         if is_svm and n_costs == 1 and self.chooses_cost:
             fewer = round(log10(max(labels.counts.mean() * n_rows / sample.n_rows / _ROWS_OF_A_SMALL_CLASS, 1)))
             steps = {index: [step - min(fewer, _MOST_FEWER_STEPS)] for index, (step,) in steps.items()}
-        has_few_classes = not labels.is_multilabel and np.count_nonzero(labels.counts >= FEWEST_OF_A_CLASS) < 2
-        if sample.n_rows < _FEWEST_ROWS or has_few_classes or (n_costs == 1 and not self.is_automatic):
+        if are_too_few(sample) or (n_costs == 1 and not self.is_automatic):
             return Tuned(self._with_cost(0, steps[0][len(steps[0]) // 2]), 0, [], None, sample.n_rows), None
         has_room = self.seconds > _SECONDS_FOR_FOLDS and n_affordable >= _N_FOLDS * _N_COSTS
         if sample.n_rows < _FEW_ROWS and has_room and holdout.is_default:
@@ -198,12 +197,12 @@ class Tuning:
     def _with_cost(self, template: int, step: int) -> Any:
         model = clone(self.templates[template])
         if self.chooses_cost:
-            classifier_of(model).set_params(C=_of_the_series(step))
+            classifier_of(model).set_params(C=of_the_series(step))
         return model
 
     def _as_trial(self, model: Any, holdout: Holdout) -> Any:
         classifier = classifier_of(model)
-        classifier.set_params(tol=max(classifier.tol, _TRIAL_TOL), **self._time_for(2 * _FOR_TRIALS))  # half is used
+        classifier.set_params(tol=max(classifier.tol, TRIAL_TOL), **self._time_for(2 * _FOR_TRIALS))  # half is used
         if getattr(classifier, "probability", False) and not self._is_judged:
             classifier.set_params(probability=False)
         self._limit_crosses(model, _FOR_CROSSES / (holdout.n_folds or 1) ** 2)
@@ -221,7 +220,14 @@ class Tuning:
         return is_wanted * direction * (len(steps) - 1)
 
 
-def _of_the_series(step: int) -> float:
+def are_too_few(data: Rows) -> bool:
+    """Return whether the rows, or their classes, leave nothing to choose by."""
+    labels = labels_of(Dataset(data))
+    has_few_classes = not labels.is_multilabel and np.count_nonzero(labels.counts >= FEWEST_OF_A_CLASS) < 2
+    return bool(data.n_rows < _FEWEST_ROWS or has_few_classes)
+
+
+def of_the_series(step: int) -> float:
     return float(f"{3 if step % 2 else 1}e{step // 2}")
 
 
@@ -229,4 +235,4 @@ def _justified_tol(evaluation: Evaluation) -> float:
     """Solving more finely than the held-out rows can tell would only take longer."""
     lower, upper = evaluation.intervals.get("log_loss", (0, 0))
     relative_error = (upper - lower) / 4 / upper if 0 < upper < inf else 0
-    return _of_the_series(floor(2 * log10(np.clip(_TOL_OVER_ERROR * relative_error, *_TOL_RANGE)) + 1e-9))
+    return of_the_series(floor(2 * log10(np.clip(_TOL_OVER_ERROR * relative_error, *_TOL_RANGE)) + 1e-9))

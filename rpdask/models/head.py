@@ -12,6 +12,7 @@ import scipy  # which imports its parts on first use
 from rpdask.encoding.targets import labels_at
 from rpdask.native.jit import Array
 from rpdask.stats.ranking import largest_columns
+from rpdask.transforms.cells import CellVotes
 from rpdask.transforms.kernels import KernelCombinations, PairVotes
 from rpdask.transforms.sparse_scores import Linear
 from rpdask.transforms.step import LinearScores
@@ -76,7 +77,7 @@ class Rejection:
 @dataclass(frozen=True)
 class Head:
     classes: Array
-    scores: Linear | KernelCombinations | PairVotes
+    scores: Linear | KernelCombinations | PairVotes | CellVotes
     probabilities: Probabilities | None = None
     coordinates: LinearScores | None = None
     """From the scores to Fisher's discriminant coordinates."""
@@ -95,10 +96,14 @@ class Head:
             above = scores > (0 if self.thresholds is None else self.thresholds)
             predicted = above if self.tagged else above[:, 0].astype(np.intp)
         else:
-            predicted = (np.rint(scores) if isinstance(self.scores, PairVotes) else scores).argmax(axis=1)
+            predicted = (np.rint(scores) if self.has_votes else scores).argmax(axis=1)
         if self.rejection:
             predicted[self.rejection.rejects(class_scores(scores), predicted)] = -1
         return predicted
+
+    @property
+    def has_votes(self) -> bool:
+        return isinstance(self.scores, PairVotes | CellVotes)
 
     @cached_property
     def answers(self) -> Array:

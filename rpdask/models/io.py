@@ -20,6 +20,7 @@ from rpdask.transforms.auto_scaling import AutoScaling
 from rpdask.transforms.bins.fields import Codes, Levels, Ranks
 from rpdask.transforms.bins.step import Bins
 from rpdask.transforms.bins.terms import Terms
+from rpdask.transforms.cells import Cells, CellVotes
 from rpdask.transforms.distances import CentreDistances
 from rpdask.transforms.features import FEATURES, FeatureDesign
 from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
@@ -50,6 +51,7 @@ STEPS: dict[str, type] = {
     "sparse_linear": SparseScores,
     "kernel": KernelCombinations,
     "pair_votes": PairVotes,
+    "cell_votes": CellVotes,
 }
 PARTS: dict[str, type] = {
     "head": Head,
@@ -58,6 +60,7 @@ PARTS: dict[str, type] = {
     "kernel": Kernel,
     "design": FeatureDesign,
     "terms": Terms,
+    "cells": Cells,
 }
 """What is not a step goes by the name of the field that holds it."""
 _KINDS = {kind: name for name, kind in STEPS.items()}

@@ -7,11 +7,14 @@ from math import factorial, log
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
-from rpdask.native.jit import Array, compiled, compiled_sums, inlined
+from rpdask.native.jit import Array, compiled, inlined
+from rpdask.native.vectors import called, lanes_of, load, store
 
-_LEAST_EXPONENT = -60  # of `decay`, since subnormal results would slow every later operation
-_DECAY_BATCH = 1024  # values, which stay in the first-level cache between the two loops
+LEAST_EXPONENT = -60.0  # of `decayed`, since subnormal results would slow every later operation
+_DEGREES = {32: 7, 64: 12}  # of the Taylor series of 2^x, for a type of so many bits
 
 
 @inlined
@@ -40,31 +43,51 @@ def logarithm(x: np.float32) -> np.float32:
     return real(np.int32(power)) * real(0.6931471805599453) + t * series
 
 
+@intrinsic
+def decayed(_: Any, exponents: Any) -> Any:
+    """Return ``exp(max(x, -60))`` of a vector that is not positive, to its type's precision."""
+    n_bits = exponents.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        def all_of(value: float, kind: Any = args[0].type) -> Any:
+            return ir.Constant(kind, [value] * exponents.lanes)
+
+        least = all_of(LEAST_EXPONENT)
+        x = builder.select(builder.fcmp_ordered(">", args[0], least), args[0], least)
+        x = builder.fmul(x, all_of(1 / log(2)))
+        power = called(builder, "rint", x)
+        fraction = builder.fsub(x, power)
+        value, *coefficients = (all_of(log(2) ** n / factorial(n)) for n in range(_DEGREES[n_bits], -1, -1))
+        for coefficient in coefficients:
+            value = called(builder, "fmuladd", value, fraction, coefficient)
+        # Adding to the bits of the exponent multiplies by 2^power. This sum has the power in its lowest bits.
+        n_mantissa_bits = np.finfo(f"float{n_bits}").nmant
+        integers = ir.VectorType(ir.IntType(n_bits), exponents.lanes)
+        power = builder.bitcast(builder.fadd(power, all_of(1.5 * 2**n_mantissa_bits)), integers)
+        bits = builder.add(builder.bitcast(value, integers), builder.shl(power, all_of(n_mantissa_bits, integers)))
+        return builder.bitcast(bits, value.type)
+
+    return exponents(exponents), emit
+
+
 def decay(x: Array) -> Array:
-    """Take ``exp(max(x, -60))`` of a contiguous array that is not positive, in place and to its type's precision."""
-    flat = x.reshape(-1)
-    degree = 7 if x.dtype == np.float32 else 12
-    taylor_series = tuple(x.dtype.type(log(2) ** n / factorial(n)) for n in range(degree, -1, -1))  # of 2^x
-    _decay(flat, flat.view(f"i{x.itemsize}"), taylor_series, np.finfo(x.dtype).nmant)
+    """Take `decayed` of a contiguous array, in place."""
+    _decay(x.reshape(-1))
     return x
 
 
-@compiled_sums
-def _decay(x: Array, patterns: Array, coefficients: tuple[float, ...], mantissa_bits: int) -> None:
-    real, integer = x.dtype.type, patterns.dtype.type
-    powers = np.empty(_DECAY_BATCH, np.int32)
-    for start in range(0, len(x), len(powers)):
-        values = x[start : start + len(powers)]
-        bits = patterns[start : start + len(powers)]
-        for i in range(len(values)):
-            exponent = max(values[i], real(_LEAST_EXPONENT)) * real(1.4426950408889634)  # 1 / log(2)
-            power = np.rint(exponent)
-            value = real(0)
-            for coefficient in coefficients:
-                value = value * (exponent - power) + coefficient
-            values[i], powers[i] = value, power
-        for i in range(len(bits)):  # the same memory as integers: adding to the exponent multiplies by 2^power
-            bits[i] += integer(powers[i]) << integer(mantissa_bits)
+@compiled
+def _decay(x: Array) -> None:
+    lanes = lanes_of(x)
+    n_whole = len(x) // lanes * lanes
+    for position in range(0, n_whole, lanes):
+        store(x, position, decayed(load(x, position)))
+    rest = np.zeros(lanes, x.dtype)
+    for position in range(n_whole, len(x)):
+        rest[position - n_whole] = x[position]
+    store(rest, 0, decayed(load(rest, 0)))
+    for position in range(n_whole, len(x)):
+        x[position] = rest[position - n_whole]
 
 
 @compiled

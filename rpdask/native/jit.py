@@ -101,6 +101,7 @@ compiled = _compiler()
 compiled_sums = _compiler(fastmath=REORDERED_SUMS)
 inlined = _compiler(forceinline=True)
 row_by_row = _compiler(**_ROW_BY_ROW)
+inlined_row_by_row = _compiler(forceinline=True, **_ROW_BY_ROW)
 
 
 def by_type(function: Callable[..., Any]) -> Any:

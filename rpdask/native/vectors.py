@@ -74,6 +74,18 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def add_to(_: Any, sums: Any, position: Any, vector: Any) -> Any:
+    """Add each lane to an element of an array of float64."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = address_of(context, builder, sums, args[0], args[1], vector.lanes)
+        old = builder.load(address, align=1)
+        builder.store(builder.fadd(old, builder.fpext(args[2], old.type)), address, align=1)
+
+    return types.void(sums, types.intp, vector), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Ask for a line to be brought to the second-level cache. Any position is safe."""
 
@@ -129,6 +141,19 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+
+
+def called(builder: ir.IRBuilder, name: str, *vectors: ir.Value) -> ir.Value:
+    """Emit a call of one of LLVM's functions, from vectors of one type to another such."""
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+
+
+@intrinsic
+def plus_square(_: Any, total: Any, term: Any) -> Any:
+    return total(total, term), lambda context, builder, _, args: called(builder, "fmuladd", args[1], args[1], args[0])
 
 
 @intrinsic

@@ -4,7 +4,7 @@ import ctypes
 import math
 import platform
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -120,10 +120,17 @@ def map_here(function: Callable[[Any], Any], items: Sequence[Any], most_at_once:
     """Map over items that the driver holds. One item gets all the cores, and several get one each."""
     if len(items) <= 1 or enclosing_worker():
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(min(most_at_once, local_threads()))
+    with threads_here(min(most_at_once, local_threads())) as mapping:
+        return list(mapping(function, items))
+
+
+@contextmanager
+def threads_here(count: int) -> Iterator[Callable[..., Iterable[Any]]]:
+    """Yield a ``map`` that runs on so many threads, each with one for BLAS."""
+    pool = ThreadPoolExecutor(count)
     try:
         with one_blas_thread():
-            return list(pool.map(function, items))
+            yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -44,6 +44,7 @@ _WORK_OF_STARTS = 3e8  # in multiplications of one step: small problems get more
 _MAX_STARTS = 10
 _TOL = 1e-4  # the gain of a step, as a share of the inertia, at which Lloyd's iteration ends
 _MAX_STEPS = 100
+_ROUGH_STEPS = 10
 _SAMPLE_TOL = 3e-5  # steps on the uncompressed sample are cheap, and save passes
 _MAX_SAMPLE_STEPS = 300
 
@@ -81,6 +82,14 @@ def k_means(data: Rows, count: int, width: int | str | None, seed: int) -> Centr
 
 def inertia_of(data: Rows, centres: CentreDistances) -> float:
     return _assignment_pass(data, centres).inertia
+
+
+def rough_centres(X: Array, count: int, key: np.uint64) -> Array:
+    """Return those of a few steps from one start."""
+    weights = np.ones(len(X))
+    mean = X.mean(axis=0, dtype=float)
+    start = _k_means_plus_plus(X - mean, weights, count, key) + mean
+    return _lloyd(partial(_assign, X, weights), start, _TOL, _ROUGH_STEPS).centres
 
 
 def _sample(data: Rows, size: int, seed: int) -> tuple[Matrix, Array]:

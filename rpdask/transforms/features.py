@@ -32,6 +32,7 @@ from rpdask.native.vectors import (
     signed_transform,
     store,
 )
+from rpdask.transforms.kernels import Kernel
 from rpdask.transforms.projections.dense import Entrywise, Gaussian
 from rpdask.transforms.projections.sparse import KaneNelson
 from rpdask.transforms.step import DenseStep, Densify, Step
@@ -230,10 +231,32 @@ class Monomials(FeatureMap):
 
 
 # Each kind, with the kernels that it approximates.
+@dataclass
+class Nystrom(FeatureMap):
+    """The kernel values with some training rows, times ``basis``."""
+
+    landmarks: Matrix
+    basis: Array
+    is_costly = True
+
+    @property
+    def kernel(self) -> Kernel:
+        design = self.design
+        dtype = "float64" if design.kernel == "poly" else self.basis.dtype.name
+        return Kernel(design.kernel, design.gamma, design.degree, design.coef0, dtype)
+
+    def __call__(self, X: Matrix) -> Array:
+        out = np.empty((X.shape[0], self.width), X.dtype)
+        for rows, tile in self.kernel.tiles(X, self.landmarks):
+            out[rows] = tile @ self.basis
+        return out
+
+
 FEATURES: dict[str, tuple[type[FeatureMap], tuple[str, ...]]] = {
     "fourier": (Fourier, ("rbf", "laplacian", "matern")),
     "fastfood": (Fastfood, ("rbf", "matern")),
     "sparse": (SparseFourier, ("rbf", "matern")),
     "tensorsketch": (TensorSketch, ("poly",)),
     "exact": (Monomials, ("poly",)),
+    "nystrom": (Nystrom, ("rbf", "laplacian", "poly")),
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from rpdask.errors import InputError
 from rpdask.native.elementary import decay
 from rpdask.native.jit import Array, Matrix, compiled
 from rpdask.transforms.distances import Exponents, pairs_with
+from rpdask.transforms.panels import MOST_COLUMNS, MOST_SUMS, Panels, as_dense, sums_over
 from rpdask.transforms.step import Step
 
 Values = Callable[[Matrix], Array]  # from rows to their kernel values with fixed landmarks
@@ -36,6 +38,25 @@ class Kernel(NamedTuple):
     def landmarks(self, X: Matrix, row_numbers: Array) -> Matrix:
         """Return what stands for these training rows later: themselves, or for a precomputed kernel their numbers."""
         return row_numbers if self.name == "precomputed" else X
+
+    def has_panels(self, width: int, n_sums: int = 1) -> bool:
+        """Return whether the values of rows so wide are quicker to compute than to store."""
+        return self.name == "rbf" and 0 < width <= MOST_COLUMNS and n_sums <= MOST_SUMS
+
+    def times(self, X: Matrix, landmarks: Matrix, coefficients: Array) -> Array:
+        """Return ``matrix(X, landmarks) @ coefficients``, in float64."""
+        if not len(coefficients):
+            return np.zeros((X.shape[0], coefficients.shape[1]))
+        if self.has_panels(X.shape[1], coefficients.shape[1]):
+            return sums_over(as_dense(X, self.precision(X, landmarks)), self.gamma, landmarks, coefficients)
+        out = np.empty((X.shape[0], coefficients.shape[1]))
+        for rows, tile in self.tiles(X, landmarks):
+            np.matmul(tile, coefficients, out=out[rows])
+        return out
+
+    def precision(self, *matrices: Matrix) -> Any:
+        """Return the type of panels. Rounding the rows themselves could lose all that tells them apart."""
+        return np.result_type(self.dtype, *(matrix.dtype for matrix in matrices))
 
     def _values(self, landmarks: Matrix) -> Values:
         build = _callable if callable(self.name) else KERNELS[self.name]
@@ -64,6 +85,8 @@ class Kernel(NamedTuple):
     def gram(self, X: Matrix, landmarks: Matrix, map_panels: Callable[..., Iterable[bool]] = map) -> Array:
         """Return `matrix` for rows that are their own landmarks, at about half the cost."""
         n = X.shape[0]
+        if self.has_panels(X.shape[1]):  # mirroring would take longer
+            return self._values(landmarks)(X)
         out = np.empty((n, n), self.dtype)
         width = max(_LEAST_TILE_SIDE, n // _PANELS)
 
@@ -103,16 +126,13 @@ class KernelCombinations(Step):
     landmarks: Matrix
     dual_coef: Array
     intercepts: Array | float = 0.0
+    is_costly = True
 
     def __post_init__(self) -> None:
         self.width = len(self.dual_coef)
 
     def __call__(self, X: Matrix) -> Array:
-        out = np.empty((X.shape[0], self.width))
-        for rows, tile in self.kernel.tiles(X, self.landmarks):
-            np.matmul(tile, self.dual_coef.T, out=out[rows])
-        out += self.intercepts
-        return out
+        return self.kernel.times(X, self.landmarks, self.dual_coef.T) + self.intercepts
 
 
 def _linear(kernel: Kernel, Z: Matrix) -> Values:
@@ -135,6 +155,9 @@ def _poly(kernel: Kernel, Z: Matrix) -> Values:
 
 
 def _exponential(kernel: Kernel, Z: Matrix) -> Values:
+    if kernel.has_panels(Z.shape[1]):
+        panels = cache(lambda dtype: Panels(as_dense(Z, dtype), kernel.gamma))
+        return lambda X: panels(kernel.precision(X, Z)).values(X)
     exponents = Exponents(Z, kernel.gamma, kernel.dtype, manhattan=kernel.name == "laplacian")
     return lambda X: decay(exponents(X))
 
@@ -162,6 +185,11 @@ KERNELS: dict[str, Callable[[Kernel, Matrix], Values]] = {
 }
 
 
+def model_sign(n_classes: int) -> int:
+    """Return the sign of a pair's first class. As in scikit-learn, a model of two classes scores for the second."""
+    return -1 if n_classes == 2 else 1
+
+
 @dataclass
 class PairVotes(Step):
     """One-versus-one scores, as in scikit-learn. Two classes have the one decision value. With more, each class has
@@ -174,22 +202,32 @@ class PairVotes(Step):
     n_support: Array
     dual_coef: Array
     intercepts: Array
+    is_costly = True
 
     def __post_init__(self) -> None:
         self.width = len(self.n_support) if len(self.n_support) > 2 else 1
 
     def __call__(self, X: Matrix) -> Array:
+        landmarks = self.kernel.landmarks(self.vectors, self.support)
+        if self.width == 1:
+            return self.kernel.times(X, landmarks, self.dual_coef.T) + self.intercepts
+        spans = [slice(*edges) for edges in pairwise(np.cumsum([0, *self.n_support]))]
         out = np.empty((X.shape[0], self.width))
-        for rows, tile in self.kernel.tiles(X, self.kernel.landmarks(self.vectors, self.support)):
-            out[rows] = tile @ self.dual_coef.T + self.intercepts if self.width == 1 else self._votes(tile)
+        if self.kernel.has_panels(X.shape[1], self.width) or not len(self.support):
+            height = tile_height(self.width**2)
+            for rows in (slice(start, start + height) for start in range(0, len(out), height)):
+                sums = [self.kernel.times(X[rows], landmarks[span], self.dual_coef[:, span].T).T for span in spans]
+                out[rows] = self._votes(np.array(sums))
+            return out
+        for rows, tile in self.kernel.tiles(X, landmarks):
+            out[rows] = self._votes(np.array([self.dual_coef[:, span] @ tile[:, span].T for span in spans]))
         return out
 
-    def _votes(self, tile: Array) -> Array:
-        edges = pairwise(np.cumsum([0, *self.n_support]))
-        class_sums = np.array([self.dual_coef[:, start:stop] @ tile[:, start:stop].T for start, stop in edges])
+    def _votes(self, class_sums: Array) -> Array:
+        """``class_sums`` has for each class's vectors, and each of their opponents, a sum for each row."""
         first, second = np.triu_indices(self.width, 1)
         values = class_sums[first, second - 1] + class_sums[second, first] + self.intercepts[:, None]
-        table = np.zeros((self.width, self.width, len(tile)))
+        table = np.zeros((self.width, self.width, class_sums.shape[2]))
         table[first, second], table[second, first] = values, -values
         confidence = table.sum(axis=1)
         table[first, second], table[second, first] = values > 0, values <= 0

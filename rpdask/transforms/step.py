@@ -29,6 +29,8 @@ class Step(ABC):
     a NaN can be looked for in the output, which is often much smaller."""
     uses_room = False
     """Whether `placed` usually writes to the caller's array, which spares a copy."""
+    is_costly = False
+    """Whether a row takes far longer than reading it, as with a kernel."""
 
     @abstractmethod
     def __call__(self, X: Matrix) -> Matrix: ...

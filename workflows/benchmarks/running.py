@@ -28,6 +28,7 @@ from workflows.benchmarks import (
     stores,
     tables,
     tags,
+    tall_kernels,
     training,
     unlabelled,
     writing,
@@ -59,6 +60,7 @@ BENCHMARKS = {
         lptype,
         scale,
         kernels,
+        tall_kernels,
         network,
         jobs_on_hosts,
     )

@@ -70,7 +70,14 @@ class FitCommand(DataCommand):
         return "archive" if output == self.model else "file"
 
     def check(self) -> None:
-        from rpdask.cli.choices import build_grid, check_update, leaves_cost_open, method_of, with_defaults
+        from rpdask.cli.choices import (
+            build_grid,
+            check_update,
+            leaves_cost_open,
+            method_of,
+            open_kernel_settings,
+            with_defaults,
+        )
         from rpdask.estimators.search import Decisions, Validation
         from rpdask.reports.page import check_extras
         from rpdask.validation.splits import Holdout
@@ -89,6 +96,7 @@ class FitCommand(DataCommand):
             check_extras()
         if not self.update:
             chooses = method_of(self.choices) == "auto" or leaves_cost_open(self.choices)
+            chooses |= bool(open_kernel_settings(self.choices))
             self.validation.check([model for _, model in grid], chooses)
             return
         check_update(self.choices)

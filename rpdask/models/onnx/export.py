@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import singledispatch
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse import issparse
 
 from rpdask.errors import InputError, check_choice
 from rpdask.models.head import Head, Rejection
@@ -17,15 +15,16 @@ from rpdask.models.model import Coordinates, Model
 from rpdask.models.onnx.bins import binned_rows, scaled_rows
 from rpdask.models.onnx.graph import ROWS, Graph, GraphRows, check_size, times
 from rpdask.models.onnx.inputs import INPUTS, input_rows
+from rpdask.models.onnx.kernels import cell_votes, combinations, pair_votes
 from rpdask.models.onnx.sparse import sparse_scores
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import csr, size_of
-from rpdask.native.products import squared_norms
 from rpdask.transforms.auto_scaling import AutoScaling
 from rpdask.transforms.bins.step import Bins
+from rpdask.transforms.cells import CellVotes
 from rpdask.transforms.distances import CentreDistances
-from rpdask.transforms.features import Fastfood, Monomials, TensorSketch, Waves, monomials
-from rpdask.transforms.kernels import Kernel, KernelCombinations, PairVotes
+from rpdask.transforms.features import Fastfood, Monomials, Nystrom, TensorSketch, Waves, monomials
+from rpdask.transforms.kernels import KernelCombinations, PairVotes
 from rpdask.transforms.projections.base import Principal, Projection, SideBySide, are_projections, lift
 from rpdask.transforms.scalers import LOGNORM_TOTAL, LogColumns, LogNorm, ScaleColumns, TfIdf, UnitLength
 from rpdask.transforms.sparse_scores import Linear, SparseScores, dense
@@ -79,7 +78,7 @@ def _write_label(head: Head, graph: Graph, scores: str, by_class: str) -> None:
         thresholds = np.asarray(0 if head.thresholds is None else head.thresholds, float)
         predicted = graph.cast(graph("Greater", scores, thresholds), np.int64)
     else:
-        predicted = graph("ArgMax", graph("Round", scores) if isinstance(head.scores, PairVotes) else scores, axis=1)
+        predicted = graph("ArgMax", graph("Round", scores) if head.has_votes else scores, axis=1)
     if head.tagged:
         graph.output(predicted, "label", np.int64, [ROWS, len(head.classes)])
         return
@@ -258,81 +257,16 @@ def _complex_product(graph: Graph, a: str, b: str) -> str:
     return graph("Add", graph("Mul", real, b), graph("Mul", imaginary, turned))
 
 
-def _kernel_values(kernel: Kernel, landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
-    gamma = float(kernel.gamma)
-    if callable(kernel.name):
-        raise InputError("A kernel that is a Python function cannot be written in ONNX.")
-    if kernel.name == "precomputed":
-        return graph("Gather", rows.dense(graph).values, landmarks.astype(np.int64), axis=1)
-    if kernel.name == "laplacian":
-        return graph("Exp", graph("Mul", _manhattan_distances(landmarks, graph, rows), -gamma))
-    if kernel.name == "rbf":
-        return graph("Exp", graph("Mul", _squared_distances(landmarks, graph, rows), -gamma))
-    products = times(graph, rows, landmarks.T)
-    if kernel.name == "linear":
-        return products
-    return graph("Pow", graph("Add", graph("Mul", products, gamma), float(kernel.coef0)), float(kernel.degree))
-
-
-def _squared_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
-    """Dense ones are taken about a landmark, so that a large offset costs no digits."""
-    landmarks = landmarks.astype(float)
-    if not (rows.indices or issparse(landmarks)):
-        rows = rows.with_values(graph("Sub", rows.values, landmarks[0]))
-        landmarks = landmarks - landmarks[0]
-    lengths = graph(
-        "Add", graph.row_sums(graph("Mul", rows.values, rows.values)), squared_norms(landmarks).astype(float)
-    )
-    return graph("Max", graph("Sub", lengths, graph("Mul", times(graph, rows, landmarks.T), 2.0)), 0.0)
-
-
-def _manhattan_distances(landmarks: Matrix, graph: Graph, rows: GraphRows) -> str:
-    """Row by row, since all differences at once would not fit in memory."""
-    check_size(landmarks.dtype.itemsize * np.prod(landmarks.shape))
-    known = graph.cast(landmarks.toarray() if issparse(landmarks) else landmarks)
-    body = Graph(next(graph.names))
-    differences = body("Sub", known, body.input(next(body.names), float, [rows.width]))
-    body.output(body("ReduceL1", differences, [1], keepdims=0), next(body.names), float, [landmarks.shape[0]])
-    padded = graph("Pad", rows.dense(graph).values, [0, 0, 1, 0])  # since a scan over no rows fails
-    return graph("Slice", graph("Scan", padded, body=body.finished(), num_scan_inputs=1), [0], [-1], [0])
+written.register(KernelCombinations, combinations)
+written.register(PairVotes, pair_votes)
 
 
 @written.register
-def _(step: KernelCombinations, graph: Graph, rows: GraphRows) -> GraphRows:
-    values = _kernel_values(step.kernel, step.landmarks, graph, rows)
-    sums = graph("MatMul", values, step.dual_coef.T.astype(float))
-    return GraphRows(graph("Add", sums, np.asarray(step.intercepts, float)), step.width)
+def _(step: Nystrom, graph: Graph, rows: GraphRows) -> GraphRows:
+    return combinations(KernelCombinations(step.kernel, step.landmarks, step.basis.T), graph, rows)
 
 
 @written.register
-def _(step: PairVotes, graph: Graph, rows: GraphRows) -> GraphRows:
-    landmarks = step.kernel.landmarks(step.vectors, step.support)
-    n_classes = step.width
-    if n_classes == 1:
-        return written(KernelCombinations(step.kernel, landmarks, step.dual_coef, step.intercepts), graph, rows)
-    values = _kernel_values(step.kernel, landmarks, graph, rows)
-    parts = []
-    for start, stop in pairwise(np.cumsum([0, *step.n_support]).tolist()):
-        of_class = graph("Slice", values, [start], [stop], [1])
-        parts.append(graph("MatMul", of_class, step.dual_coef[:, start:stop].T.astype(float)))
-    sums = graph("Concat", *parts, axis=1)
-    first, second = np.triu_indices(n_classes, 1)
-    sides = (
-        graph("Gather", sums, columns, axis=1)
-        for columns in (first * (n_classes - 1) + second - 1, second * (n_classes - 1) + first)
-    )
-    of_pairs = graph("Add", graph("Add", *sides), step.intercepts.astype(float))
-    pairs = np.zeros((n_classes, n_classes), np.int64)
-    signs = np.zeros((n_classes, n_classes))
-    pairs[first, second] = pairs[second, first] = np.arange(len(first))
-    signs[first, second] = 1
-    signs[second, first] = -1
-
-    def by_class(by_pair: str) -> str:
-        return graph("ReduceSum", graph("Mul", graph("Gather", by_pair, pairs, axis=1), signs), [2], keepdims=0)
-
-    # Class c is the second of c pairs, and has their votes unless the first wins.
-    votes = graph("Add", by_class(graph.cast(graph("Greater", of_pairs, 0.0))), np.arange(n_classes, dtype=float))
-    confidence = by_class(of_pairs)
-    squeezed = graph("Div", confidence, graph("Mul", graph("Add", graph("Abs", confidence), 1.0), 3.0))
-    return GraphRows(graph("Add", votes, squeezed), n_classes)
+def _(step: CellVotes, graph: Graph, rows: GraphRows) -> GraphRows:
+    projection = step.cells.projection
+    return cell_votes(step, graph, rows, written(projection, graph, rows) if projection else rows)

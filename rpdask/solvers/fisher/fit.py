@@ -19,15 +19,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rpdask.engine.checkpoint import remembered
-from rpdask.engine.outputs import measured_row_bytes, random_rows
 from rpdask.engine.persist import persisted
 from rpdask.engine.rows import Rows
-from rpdask.errors import InputError
 from rpdask.models.model import Fitted, Model, linear_model
 from rpdask.native.jit import Array
 from rpdask.native.products import times
-from rpdask.runtime.memory import check_memory, driver_memory
-from rpdask.runtime.resources import blas_threads_for, map_here
+from rpdask.runtime.memory import check_memory
+from rpdask.runtime.resources import blas_threads_for
 from rpdask.solvers.calibration import FEW_ROWS_CAUTION, calibration
 from rpdask.solvers.fisher.discriminant import (
     Discriminant,
@@ -35,7 +33,6 @@ from rpdask.solvers.fisher.discriminant import (
     average,
     class_priors,
     head_of,
-    inverse_root,
     solve_discriminant,
     solve_unprojected,
 )
@@ -47,11 +44,10 @@ from rpdask.solvers.fisher.statistics import (
     statistics_of,
     with_more_classes,
 )
+from rpdask.solvers.nystrom import check_size, kernel_basis
 from rpdask.solvers.preprocessing import KERNELS_WITH_GAMMA, KernelChoice, end_rows, warn_of_units
 from rpdask.stats.moments import Moments
-from rpdask.transforms.kernels import KernelCombinations
 from rpdask.transforms.projections.base import lift, precise
-from rpdask.transforms.projections.dense import Gaussian
 from rpdask.transforms.step import Densify, LinearScores, Step
 
 _MAX_KEPT_ENTRIES = 2**25  # 256 MB of covariances may be kept for updates; a larger model would be slow to save
@@ -62,10 +58,6 @@ _COPIES_IN_A_PASS = 2
 
 _STANDARD_ERRORS = 2  # by which refined leave-one-out scores must beat the exact ones, to be trusted
 _MIN_REMAINDER = 1e-3  # of 1 - leverage: a row that alone spans a direction would leave nothing to invert
-_MAX_KERNEL_COMPONENTS = 10_000  # an eigendecomposition of this size takes minutes
-_MAX_GRAM_ROWS = 100_000  # 1e10 kernel values in each of two passes
-_SPARE_LANDMARKS = 64  # a small sample's weakest directions are mostly noise
-_LANDMARK_MEMORY_SHARE = 1 / 4  # gathering, ordering and centring the landmarks each make a copy
 
 
 class _Estimate(NamedTuple):
@@ -229,10 +221,10 @@ class KernelDiscriminant:
         """Return a model for each shrinkage, all from the same pass. None is the automatic one."""
         classes, masses = data.labelled.classes, data.labelled.masses
         priors = class_priors(self.priors, masses)
-        n_landmarks = self._count_landmarks(data)
+        check_size(data, self.k, self.from_all_rows)
         if self.kernel.name in ("linear", *KERNELS_WITH_GAMMA):
             warn_of_units(data, "the kernel")
-        basis = self._basis(data, n_landmarks)
+        basis = kernel_basis(data, self.kernel.fit(data), self.k, self.seed, self.from_all_rows)
         (moments,) = class_statistics(data, [basis], np.float64).moments
         results = []
         for given in shrinkages:
@@ -244,32 +236,3 @@ class KernelDiscriminant:
             model = Model(data.n_features, data.schema, head=head)
             results.append(Fitted(model, {"priors": priors, "shrinkage": shrinkage}))
         return results
-
-    def _basis(self, data: Rows, n_landmarks: int) -> KernelCombinations:
-        """Return the map to a row's coordinates in an orthonormal basis of the subspace."""
-        kernel = self.kernel.fit(data)
-        rows, numbers = random_rows(data, n_landmarks, self.seed, "landmarks")
-        landmarks = kernel.landmarks(rows, data.given_numbers(numbers))
-        if self.from_all_rows and n_landmarks > self.k:
-            mixtures = Gaussian(self.seed, self.k, n_landmarks).lift(np.eye(self.k))
-            basis = mixtures @ inverse_root(mixtures.T @ KernelCombinations(kernel, landmarks, mixtures.T)(rows))
-        else:
-            basis = inverse_root(kernel.gram(rows, landmarks, map_here))[:, -self.k :]
-        return KernelCombinations(kernel, landmarks, basis.T)
-
-    def _count_landmarks(self, data: Rows) -> int:
-        remedy = "Use 'nystrom' with a smaller `n_components`."
-        if self.k > _MAX_KERNEL_COMPONENTS or (self.from_all_rows and data.n_rows > _MAX_GRAM_ROWS):
-            raise InputError(
-                f"The kernel FLD takes at most {_MAX_KERNEL_COMPONENTS:,} dimensions (rows, in its full form), and "
-                f"'gram' at most {_MAX_GRAM_ROWS:,} rows. {remedy}"
-            )
-        count = data.n_rows if self.from_all_rows else min(data.n_rows, self.k + min(self.k, _SPARE_LANDMARKS))
-        size = count * (measured_row_bytes(data) + 8 * self.k)
-        limit = _LANDMARK_MEMORY_SHARE * driver_memory()
-        if size > limit:
-            raise InputError(
-                f"The kernel FLD would hold {count:,} rows and their weights, {size / 1e6:,.1f} MB, and "
-                f"may take {limit / 1e6:,.1f} MB. {remedy}"
-            )
-        return count

@@ -1,1 +1,1 @@
-"""The kernel SVM. Start at `driver`; `violators` is the pass, and `smo` solves a working set."""
+"""The kernel SVM. Start at `fit`, which leads to `driver` for an exact one, and to `cells`."""

@@ -37,9 +37,9 @@ class CacheLimits(NamedTuple):
     keeps_prepared_rows: bool
 
     @classmethod
-    def of(cls, data: Rows, dtype: str) -> "CacheLimits":
-        n_landmarks = cache_bytes(data, _MOST_BYTES) / (data.n_rows * np.dtype(dtype).itemsize)
-        if n_landmarks < _LEAST_SHARE * data.n_rows:
+    def of(cls, data: Rows, kernel: Kernel) -> "CacheLimits":
+        n_landmarks = cache_bytes(data, _MOST_BYTES) / (data.n_rows * np.dtype(kernel.dtype).itemsize)
+        if n_landmarks < _LEAST_SHARE * data.n_rows or kernel.has_panels(data.n_features):
             return cls(0, False)
         prepared = _COPIES_OF_PREPARED * data.n_features
         if data.sparse or prepared > _SHARE_FOR_PREPARED * n_landmarks:
@@ -135,6 +135,14 @@ def apply_changes(
 
     n_classes = beta.shape[1]
     y = changes.y.astype(np.int64)
+    if kernel.has_panels(block.X.shape[1], n_classes):
+        for code in np.unique(block.y).tolist():
+            rows = np.flatnonzero(block.y == code)
+            coefficients = changes.change * (y == code)[:, None]
+            coefficients[np.arange(len(y)), y] = changes.change[:, code]
+            needed = coefficients.any(axis=1)
+            scores[rows] += kernel.times(block.X[rows], changes.landmarks[needed], coefficients[needed])
+        return
     if not caches:
         caches += [KernelCache(block, members, limits) for members in _cached_together(block.y, n_classes)]
     for cache in caches:

@@ -11,40 +11,33 @@ Each round takes three steps:
 3. The driver fetches those rows, and solves the dual on them with all others held fixed (`smo`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rpdask.engine.outputs import take
-from rpdask.engine.persist import max_rows_to_copy, persisted
+from rpdask.engine.persist import max_rows_to_copy
 from rpdask.engine.renewed_rows import FetchedRows, SentRows
 from rpdask.engine.rows import Rows
 from rpdask.engine.stateful import Lost, Shards
-from rpdask.errors import InputError
-from rpdask.models.head import Head
-from rpdask.models.model import Fitted, Model
 from rpdask.native.jit import Array
 from rpdask.native.matrices import size_of
 from rpdask.native.random import stream
 from rpdask.runtime.memory import working_set_memory, working_sets_at_once
-from rpdask.runtime.resources import map_here
+from rpdask.runtime.resources import local_threads, map_here
 from rpdask.solvers.kernel_svm.cache import CacheLimits, Changes, gram_of
-from rpdask.solvers.kernel_svm.smo import KernelProblem, KernelSolution, solve_kernel_svm
+from rpdask.solvers.kernel_svm.decomposition import solve_in_chunks
+from rpdask.solvers.kernel_svm.smo import MAX_FACTORED, KernelProblem, KernelSolution, solve_kernel_svm
 from rpdask.solvers.kernel_svm.violators import Pair, PairBounds, ViolatorPass, ViolatorScan, WorkingSetSample, of_pairs
-from rpdask.solvers.preprocessing import KernelChoice
-from rpdask.solvers.rounds import Rounds, are_tied, not_separable, tie_width
-from rpdask.transforms.kernels import Kernel, PairVotes
-from rpdask.transforms.projections.base import SideBySide, precise
-from rpdask.transforms.step import NoColumns, Step
+from rpdask.solvers.rounds import Rounds, not_separable
+from rpdask.transforms.kernels import Kernel, PairVotes, model_sign
+from rpdask.transforms.step import NoColumns
 
-MAX_CLASSES = 500  # 125,000 pairs, and 8 kB of state a row
 _WORKING_BYTES_PER_CLASS = 64  # that the pass makes of each row
-_LARGEST_FLOAT32_COST_OVER_TOL = 3e5  # rounding a kernel value to float32 moves the gap in proportion to the cost
-_SAMPLED_VECTORS = 64  # of each class, in which ties are looked for
 
 # A larger working set saves passes, but its kernel matrix grows as the square.
 _LEAST_FIRST_SIZE = 768
@@ -52,6 +45,7 @@ _FIRST_SHARE = 1 / 8
 _SMALL_PAIR = 2 * _LEAST_FIRST_SIZE  # rows, which are solved whole
 _SPARE_FACTOR = 1.25  # over the free rows and violators, for those that the solve will disturb
 _SPARE_ROWS = 150
+_SAMPLED_IN_ALL = 2**20  # rows of all pairs' samples, where no kernel matrix limits those
 _NEW_SHARE_IF_CACHED = 1 / 30  # passes are then cheap, and several small solves beat a large one
 
 # What a solve aims for, in tolerances:
@@ -108,10 +102,14 @@ class KernelDriver:
         self.pair_sizes = np.add.outer(data.labelled.counts, data.labelled.counts)
         self.max_fetched = working_set_size or max_rows_to_copy(data)
         largest_matrix = isqrt(working_set_memory() // np.dtype(kernel.dtype).itemsize)
-        self.max_sample = working_set_size or min(self.max_fetched, largest_matrix)
-        self.cache_limits = CacheLimits.of(data, kernel.dtype)
+        self.has_panels = kernel.has_panels(data.n_features)
+        self.most_whole = min(largest_matrix, MAX_FACTORED) if self.has_panels else np.inf
+        """The rows of a working set whose kernel matrix is formed."""
+        most_sampled = _SAMPLED_IN_ALL // n_classes**2 if self.has_panels else 0
+        self.max_sample = working_set_size or min(self.max_fetched, max(largest_matrix, most_sampled))
+        self.cache_limits = CacheLimits.of(data, kernel)
         working_bytes = _WORKING_BYTES_PER_CLASS * n_classes
-        self.shards = Shards(data, 2 * 8 * n_classes, seed, working_bytes=working_bytes)
+        self.shards = Shards(data, 2 * 8 * n_classes, seed, working_bytes=working_bytes, is_costly=True)
         shape = n_classes, n_classes
         self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
         self.support = Support(np.empty(0, np.int64), np.empty((0, n_classes)))
@@ -144,6 +142,10 @@ class KernelDriver:
         if np.isinf(bounds.upper[pairs]).any():
             raise not_separable(rounds.number - 1)
         return _to_model(self.data, self.kernel, self.support, self.pairs.intercepts, bounds), float(bounds.gaps.max())
+
+    @property
+    def _has_cheap_passes(self) -> bool:
+        return self.has_panels or self.cache_limits.n_landmarks > 0
 
     def _begin(self, rounds: Rounds, start: PairVotes | None, share_of_time: float) -> int:
         """Start from a checkpoint or an earlier model, if there is one. Return the last working set's size."""
@@ -209,8 +211,13 @@ class KernelDriver:
         def solve_one(pair: Pair) -> Array:
             chosen = members[pair]
             vectors = X if len(chosen) == len(rows) else X[chosen]
-            K = gram_of(self.kernel, caches, rows[chosen], vectors, numbers[chosen], map_here if is_alone else map)
-            return self._solve_pair(pair, samples[pair], K, y[chosen], weights[chosen], bounds, rounds)
+            if len(chosen) > self.most_whole:
+                solve = partial(solve_in_chunks, self.kernel, vectors, n_threads=local_threads() if is_alone else 1)
+            else:
+                K = gram_of(self.kernel, caches, rows[chosen], vectors, numbers[chosen], map_here if is_alone else map)
+                self.pairs.diagonal[pair] = self.pairs.diagonal[pair[::-1]] = K.diagonal().mean()
+                solve = partial(solve_kernel_svm, K)
+            return self._solve_pair(pair, samples[pair], solve, y[chosen], weights[chosen], bounds, rounds)
 
         solutions = map_here(solve_one, list(samples), working_sets_at_once(size_of(X)))
         beta, change = np.zeros((2, len(rows), len(self.class_costs)))
@@ -226,7 +233,7 @@ class KernelDriver:
         self,
         pair: Pair,
         sample: WorkingSetSample,
-        K: Array,
+        solve: Callable[..., KernelSolution],
         y: Array,
         weights: Array,
         bounds: PairBounds,
@@ -234,19 +241,16 @@ class KernelDriver:
     ) -> Array:
         """Return the sample's new multipliers."""
         has_all_rows = len(sample.rows) == self.pair_sizes[pair]
-        self.pairs.diagonal[pair] = self.pairs.diagonal[pair[::-1]] = K.diagonal().mean()
         self.pairs.full_solves[pair] += has_all_rows
         goal = rounds.tol * _GOAL_OF_SAMPLE
         if has_all_rows:
             goal = rounds.tol * (_GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL_ROWS)
-        elif not bounds.lower[pair] or len(sample.rows) == self.max_sample or self.cache_limits.n_landmarks:
+        elif not bounds.lower[pair] or len(sample.rows) == self.max_sample or self._has_cheap_passes:
             goal = max(goal, _ROUGH_GOAL * bounds.gaps[pair])
         signs = np.where(y == pair[0], 1.0, -1.0)
-        problem = KernelProblem(
-            K, signs, self.class_costs[y] * weights, sample.scores, bounds.lower[pair], has_all_rows
-        )
+        problem = KernelProblem(signs, self.class_costs[y] * weights, sample.scores, bounds.lower[pair], has_all_rows)
         start = KernelSolution(sample.beta, self.pairs.intercepts[pair])
-        beta, intercept = solve_kernel_svm(problem, start, goal, rounds.deadline)
+        beta, intercept = solve(problem, start, goal, rounds.deadline)
         self.pairs.intercepts[pair] = self.pairs.intercepts[pair[::-1]] = intercept
         return beta
 
@@ -274,15 +278,10 @@ def _vectors(data: Rows, kernel: Kernel, rows: Array) -> tuple[Array, Array]:
     return take(data.map(NoColumns()) if kernel.name == "precomputed" else data, rows, "support")[:2]
 
 
-def _model_sign(n_classes: int) -> int:
-    """As in scikit-learn, a model of two classes scores for the second."""
-    return -1 if n_classes == 2 else 1
-
-
 def _to_model(data: Rows, kernel: Kernel, support: Support, intercepts: Array, bounds: PairBounds) -> PairVotes:
     """Return it in LIBSVM's layout, which leaves out each row's own class, and sorts the rows by class."""
     n_classes = len(intercepts)
-    sign = _model_sign(n_classes)
+    sign = model_sign(n_classes)
     vectors, y = _vectors(data, kernel, support.rows)
     order = np.argsort(y, kind="stable")
     dual_coef = (support.beta * bounds.scale[y])[np.arange(n_classes) != y[:, None]].reshape(len(y), -1)
@@ -311,70 +310,8 @@ def _from_model(model: PairVotes, data: Rows, class_costs: Array) -> tuple[Suppo
     if not (same_classes and same_form) or (model.vectors[order] != X).sum():
         return None
     beta = np.zeros((len(y), n_classes))
-    beta[np.arange(n_classes) != y[:, None]] = _model_sign(n_classes) * model.dual_coef.T[order].ravel()
+    beta[np.arange(n_classes) != y[:, None]] = model_sign(n_classes) * model.dual_coef.T[order].ravel()
     beta *= min(1.0, (class_costs[y] * weights / np.abs(beta).max(axis=1)).min())
     intercepts = np.zeros((n_classes, n_classes))
-    intercepts[np.triu_indices(n_classes, 1)] = _model_sign(n_classes) * model.intercepts
+    intercepts[np.triu_indices(n_classes, 1)] = model_sign(n_classes) * model.intercepts
     return Support(rows, beta), of_pairs(intercepts)
-
-
-@dataclass(frozen=True)
-class KernelSVM:
-    maps: Sequence[Step]
-    kernel: KernelChoice
-    gamma_from_input: bool
-    """A projection keeps distances, so the scale of its input will do."""
-    working_set_size: int | None
-    seed: int
-
-    def for_scores(self, wanted: Array) -> "KernelSVM":
-        """Only a model of two classes has ties to break, and that has one score."""
-        return self
-
-    def fit(self, data: Rows, costs: Array, rounds: Rounds, last: Fitted | None) -> list[Fitted]:
-        """Return a model for each line of ``costs``. Each starts from the one with the next smaller costs."""
-        if costs.shape[1] > MAX_CLASSES:
-            raise InputError(
-                f"The kernel SVM learns every pair of classes, and takes at most {MAX_CLASSES}. Use random features."
-            )
-        target = data.labelled
-        mapped = data.map(*map(precise, self.maps))
-        kernel = self.kernel.fit(data if self.gamma_from_input else mapped)
-        steps = (SideBySide(self.maps),) if self.maps else ()
-        scores = last and last.model.required_head.scores
-        votes = scores if isinstance(scores, PairVotes) else None
-        results: dict[int, Fitted] = {}
-        with persisted(mapped) as rows:
-            for number in np.argsort(costs[:, 0], kind="stable").tolist():
-                largest_cost = (costs[number] * target.masses / target.counts).max()
-                precise_enough = _as_precise_as_needed(kernel, data.dtype, largest_cost / rounds.tol)
-                driver = KernelDriver(rows, precise_enough, costs[number], self.working_set_size, self.seed)
-                first_round = len(rounds.history)
-                votes, gap = driver.run(rounds, votes, share_of_time=1 / (len(costs) - len(results)))
-                del driver  # with its cache, before the next one fills its own
-                model = Model(data.n_features, data.schema, steps, Head(target.classes, votes))
-                facts = {"duality_gap": gap, "history": rounds.history[first_round:]}
-                tied = _has_ties(votes, target.counts, max(gap, rounds.tol))
-                results[number] = Fitted(model, facts, self.maps, tied=np.array([tied]))
-        return [results[number] for number in range(len(costs))]
-
-
-def _has_ties(votes: PairVotes, n_rows: Array, gap: float) -> bool:
-    """Return whether many rows of two classes lie on the other's margin. Any that do are support vectors."""
-    if votes.width > 1 or votes.kernel.name == "precomputed":
-        return False
-    n_tied = np.zeros(2)
-    for side, indices in enumerate(np.split(np.arange(len(votes.support)), votes.n_support[:1])):
-        sample = indices[:: max(1, len(indices) // _SAMPLED_VECTORS)]
-        if len(sample):
-            margins = (2 * side - 1) * votes(votes.vectors[sample])
-            n_tied[side] = len(indices) * np.mean(np.abs(margins + 1) < tie_width(gap))
-    return bool(are_tied(n_rows, n_tied))
-
-
-def _as_precise_as_needed(kernel: Kernel, dtype: np.dtype[Any], cost_over_tol: float) -> Kernel:
-    """Kernels whose values lie between 0 and 1 may have the rows' own type."""
-    is_bounded = kernel.name in ("rbf", "laplacian")
-    if is_bounded and cost_over_tol <= _LARGEST_FLOAT32_COST_OVER_TOL:
-        return kernel._replace(dtype=dtype.name)
-    return kernel

@@ -31,7 +31,7 @@ _TIGHTENING = 0.3  # of the largest violation, which the next steps aim for
 _MIN_VIOLATION = 1e-13  # gradients that differ by rounding
 _MIN_CURVATURE = 1e-12  # of the diagonal: that of a pair of equal rows
 _MAX_OFFSET = 1e12  # so that no key leaves the range of float32
-_MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
+MAX_FACTORED = 3000  # rows, whose kernel matrix is decomposed in some seconds
 _MIN_EIGENVALUE = 1e-15  # of the largest; the rest are rounding
 _NEWTON_TOL_SHARE = 0.1  # making Newton's multipliers feasible loses a little
 
@@ -39,7 +39,6 @@ _NEWTON_TOL_SHARE = 0.1  # making Newton's multipliers feasible loses a little
 class KernelProblem(NamedTuple):
     """A working set. ``scores`` and ``dual`` are those of the start, and include the rows that are held fixed."""
 
-    K: Array
     signs: Array
     costs: Array
     scores: Array  # without the intercept
@@ -52,34 +51,64 @@ class KernelSolution(NamedTuple):
     b: float
 
 
-def solve_kernel_svm(problem: KernelProblem, start: KernelSolution, tol: float, deadline: float) -> KernelSolution:
+class Dual:
+    """The multipliers of a working set on their way to its optimum, with their gradients."""
+
+    def __init__(self, problem: KernelProblem, start: KernelSolution) -> None:
+        self.problem = problem
+        self.start = start
+        self.low = np.where(problem.signs > 0, 0.0, -problem.costs)
+        self.high = np.where(problem.signs > 0, problem.costs, 0.0)
+        self.beta = start.beta.copy()
+        self.b = start.b
+        self.gradient = problem.signs - problem.scores
+        self.violation = np.inf
+
+    def is_solved(self, tol: float) -> bool:
+        """Return whether these rows' share of the relative duality gap is below ``tol``. It renews the intercept."""
+        signs, costs, scores, start_dual, _ = self.problem
+        self.b, self.violation = _intercept_and_violation(self.gradient, self.beta, self.low, self.high, self.b)
+        residuals = signs * (self.gradient - self.b)
+        dual = start_dual + (self.beta - self.start.beta) @ (self.gradient + signs - scores) / 2
+        gap = effective_costs(costs, 2 * dual) @ np.maximum(residuals, 0) - np.abs(self.beta) @ residuals
+        return bool(gap < tol * dual or self.violation <= _MIN_VIOLATION)
+
+    def descend(self, K: Array, rows: Array, eps: float, max_steps: int) -> tuple[Array, Array, int]:
+        """Take steps on the ``rows`` whose kernel matrix this is. The caller must then update the gradients.
+
+        Return which of them moved, by how much, and the number of steps.
+        """
+        offsets = ((self.gradient[rows] - self.b) / eps).clip(-_MAX_OFFSET, _MAX_OFFSET).astype(np.float32)
+        beta = self.beta[rows]
+        n_steps = _smo_steps(K, self.low[rows], self.high[rows], beta, offsets, eps, max_steps)
+        changes = beta - self.beta[rows]
+        self.beta[rows] = beta
+        moved = np.flatnonzero(changes)
+        return moved, changes[moved], n_steps
+
+    def solution(self) -> KernelSolution:
+        b, _ = _intercept_and_violation(self.gradient, self.beta, self.low, self.high, self.b)
+        return KernelSolution(self.beta, b)
+
+
+def solve_kernel_svm(
+    K: Array, problem: KernelProblem, start: KernelSolution, tol: float, deadline: float
+) -> KernelSolution:
     """Bring these rows' share of the relative duality gap down to ``tol``."""
-    K, signs, costs, scores, start_dual, complete = problem
-    low, high = np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
-    beta, b = start.beta.copy(), start.b
-    gradient = signs - scores
+    dual = Dual(problem, start)
+    rows = np.arange(len(K))
     budget = full_budget = _BASE_STEPS + _STEPS_PER_ROW * len(K)
     eps = _TIGHTENING
     while budget > 0 and eps > _MIN_VIOLATION and (budget > full_budget - len(K) or monotonic() < deadline):
-        can_rise, can_fall = beta < high, beta > low
-        b = _intercept(gradient, can_rise, can_fall, b)
-        residuals = signs * (gradient - b)
-        dual = start_dual + (beta - start.beta) @ (gradient + signs - scores) / 2
-        gap = effective_costs(costs, 2 * dual) @ np.maximum(residuals, 0) - np.abs(beta) @ residuals
-        violation = gradient[can_rise].max(initial=-np.inf) - gradient[can_fall].min(initial=np.inf)
-        if gap < tol * dual or violation <= _MIN_VIOLATION:
-            return KernelSolution(beta, b)
-
-        eps = min(eps, _TIGHTENING * violation)
-        offsets = ((gradient - b) / eps).clip(-_MAX_OFFSET, _MAX_OFFSET).astype(np.float32)
-        max_steps = min(budget, max(_STEPS_BETWEEN_CHECKS, len(K)))
-        before = beta.copy()
-        budget -= _COST_OF_A_CHECK + _smo_steps(K, low, high, beta, offsets, eps, max_steps)
-        moved = np.flatnonzero(beta != before)
-        gradient -= weighted_sum(K, (beta - before)[moved], moved)
-    if complete and len(K) <= _MAX_FACTORED and monotonic() < deadline:
-        return _solve_by_newton(K, signs, costs, tol, deadline)
-    return KernelSolution(beta, _intercept(gradient, beta < high, beta > low, b))
+        if dual.is_solved(tol):
+            return dual.solution()
+        eps = min(eps, _TIGHTENING * dual.violation)
+        moved, changes, n_steps = dual.descend(K, rows, eps, min(budget, max(_STEPS_BETWEEN_CHECKS, len(K))))
+        dual.gradient -= weighted_sum(K, changes, moved)
+        budget -= _COST_OF_A_CHECK + n_steps
+    if problem.complete and len(K) <= MAX_FACTORED and monotonic() < deadline:
+        return _solve_by_newton(K, problem.signs, problem.costs, tol, deadline)
+    return dual.solution()
 
 
 @compiled
@@ -134,12 +163,22 @@ def _argmax_key(value: np.float32, index: int, mask: np.int32) -> np.int32:
     return np.int32(np.float32(value).view(np.int32) & ~mask | np.int32(index))
 
 
-def _intercept(gradient: Array, can_rise: Array, can_fall: Array, default: float) -> float:
-    """Return the free rows' mean gradient, or with none the middle of the range that the others allow."""
-    if (can_rise & can_fall).any():
-        return float(gradient[can_rise & can_fall].mean())
-    ends = [pick(gradient[rows]) for rows, pick in ((can_rise, np.max), (can_fall, np.min)) if rows.any()]
-    return float(np.mean(ends)) if ends else default
+@compiled
+def _intercept_and_violation(gradient: Array, beta: Array, low: Array, high: Array, b: float) -> tuple[float, float]:
+    """The intercept is the free rows' mean gradient, or with none the middle of the range that the others allow."""
+    top, bottom = -np.inf, np.inf
+    total = n_free = 0.0
+    for t in range(len(beta)):
+        can_rise, can_fall = beta[t] < high[t], beta[t] > low[t]
+        top = max(top, gradient[t] if can_rise else -np.inf)
+        bottom = min(bottom, gradient[t] if can_fall else np.inf)
+        total += gradient[t] * (can_rise & can_fall)
+        n_free += can_rise & can_fall
+    if n_free:
+        b = total / n_free
+    elif top > -np.inf or bottom < np.inf:
+        b = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
+    return b, top - bottom
 
 
 def _solve_by_newton(K: Array, signs: Array, costs: Array, tol: float, deadline: float) -> KernelSolution:

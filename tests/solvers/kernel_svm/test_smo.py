@@ -25,8 +25,8 @@ def dual(beta):
 def solved(start, rows, tol, dtype=float):
     """Return all multipliers, of which those of ``rows`` may move, and the intercept."""
     gram = K[rows, rows].astype(dtype)
-    problem = KernelProblem(gram, SIGNS[rows], COSTS[rows], (K @ start)[rows], dual(start), rows == slice(None))
-    found = solve_kernel_svm(problem, KernelSolution(start[rows], 0.0), tol, np.inf)
+    problem = KernelProblem(SIGNS[rows], COSTS[rows], (K @ start)[rows], dual(start), rows == slice(None))
+    found = solve_kernel_svm(gram, problem, KernelSolution(start[rows], 0.0), tol, np.inf)
     beta = start.copy()
     beta[rows] = found.beta
     assert (SIGNS * beta >= 0).all()
@@ -59,7 +59,7 @@ def test_a_working_set_returns_to_the_optimum_while_the_other_rows_stay():
 
 @pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_the_kernels_unit_does_not_matter(scale, monkeypatch):
-    monkeypatch.setattr(smo, "_MAX_FACTORED", 0)
-    problem = KernelProblem(scale * K, SIGNS, COSTS / scale, 0 * BEST, 0.0, True)
-    beta, _ = solve_kernel_svm(problem, KernelSolution(0 * BEST, 0.0), 1e-6, np.inf)
+    monkeypatch.setattr(smo, "MAX_FACTORED", 0)
+    problem = KernelProblem(SIGNS, COSTS / scale, 0 * BEST, 0.0, True)
+    beta, _ = solve_kernel_svm(scale * K, problem, KernelSolution(0 * BEST, 0.0), 1e-6, np.inf)
     assert dual(scale * beta) >= (1 - 1e-6) * dual(BEST)
