@@ -91,3 +91,11 @@ def topics(n=1500, n_classes=30, d=6000, seed=0):
     X = sp.csr_array(X / np.sqrt((X * X).sum(axis=1))[:, None])
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # as scikit-learn's SVMs want them
     return X, y
+
+
+def checkerboard(n, n_classes=2, seed=0):
+    """Three columns, of which the first two tell the class. A twentieth of the labels are random."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    y = np.floor(X[:, :2]).sum(axis=1).astype(int) % n_classes
+    return X, np.where(rng.random(n) < 0.05, rng.integers(n_classes, size=n), y)

@@ -153,6 +153,9 @@ def apply(step, X):
         return (X - step["mean"]) @ step["axes"]
     if family == "projection":
         return X @ projection(name, step["seed"], step["width"], step["n_features"], step.get("nonzeros")).T
+    if name == "nystrom":
+        kernel = [step["design"][field] for field in ("kernel", "gamma", "degree", "coef0")]
+        return kernel_values(X, step["landmarks"], *kernel, None) @ step["basis"]
     if family == "features":
         return features(name, X, **step["design"])
     match step["kind"]:
@@ -188,6 +191,8 @@ def apply(step, X):
             return kernel_values(X, step["landmarks"], **step["kernel"]) @ step["dual_coef"].T + step["intercepts"]
         case "pair_votes":
             return votes(step, X)
+        case "cell_votes":
+            return np.vstack([votes_in_its_cell(step, x[None]) for x in X])
 
 
 def auto_scaled(step, X):
@@ -237,6 +242,18 @@ def kernel_values(X, Z, name, gamma, degree, coef0, dtype):
         "rbf": np.exp(-gamma * np.square(differences).sum(axis=2)),
         "laplacian": np.exp(-gamma * np.abs(differences).sum(axis=2)),
     }[name]
+
+
+def votes_in_its_cell(step, x):
+    projection, centres, firsts = (step["cells"][field] for field in ("projection", "centres", "first_children"))
+    z = apply(projection, x) if projection else x
+    node = 0
+    while firsts[node] < firsts[node + 1]:
+        node = firsts[node] + np.linalg.norm(centres[firsts[node] : firsts[node + 1]] - z, axis=1).argmin()
+    cell = np.sum(np.diff(firsts)[:node] == 0)
+    span = slice(step["n_support"][:cell].sum(), step["n_support"][: cell + 1].sum())
+    of_cell = {name: step[name][cell] for name in ("n_support", "intercepts")}
+    return votes(step | of_cell | {"vectors": step["vectors"][span], "dual_coef": step["dual_coef"][:, span]}, x)
 
 
 def votes(step, X):

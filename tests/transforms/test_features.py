@@ -37,7 +37,7 @@ def error(rows, width, **settings):
     return np.mean(squares) ** 0.5
 
 
-@pytest.mark.parametrize(("kind", "kernel"), [pair for pair in PAIRS if pair[0] != "exact"])
+@pytest.mark.parametrize(("kind", "kernel"), [pair for pair in PAIRS if pair[0] not in ("exact", "nystrom")])
 def test_the_error_falls_as_one_over_root_d(kind, kernel):
     scaled = [
         error(X, width, kind=kind, kernel=kernel, degree=2, coef0=0.5) * width**0.5 for width in (255, 2048, 16384)
@@ -83,7 +83,7 @@ def test_auto_goes_by_width_and_sparsity():
         "sparse",
     ]
     assert RandomFeatures(kernel="poly").fit(X).kind_ == "tensorsketch"
-    with pytest.raises(InputError, match="auto, fourier;"):
+    with pytest.raises(InputError, match="auto, fourier, nystrom;"):
         RandomFeatures(kernel="laplacian", kind="fastfood").fit(X)
 
 

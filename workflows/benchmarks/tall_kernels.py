@@ -1,16 +1,19 @@
 """The RBF SVM on tall, narrow rows, beside Intel's."""
 
 import tempfile
+from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_svmlight_files
+from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from rpdask import SamplingSVC, ingest
+from rpdask import SamplingSVC, ingest, load
 from workflows import datasets
 from workflows.benchmarks.places import everywhere
 from workflows.benchmarks.processes import run_module
@@ -53,9 +56,9 @@ def tall_kernel_svm() -> None:
     """exact, in cells, and predicting, on three real sets"""
     from sklearnex.svm import SVC as IntelSVC
 
-    for load in covertype, cod_rna, ijcnn1:
-        X, y, X_test, y_test, settings = load()
-        name = load.__name__
+    for task in covertype, cod_rna, ijcnn1:
+        X, y, X_test, y_test, settings = task()
+        name = task.__name__
         print(f" {name}")
         theirs, intel = best_time(partial(IntelSVC(**settings, cache_size=8000).fit, X, y), 1)
         theirs_to_predict, right = best_time(partial(intel.predict, X_test))
@@ -68,6 +71,29 @@ def tall_kernel_svm() -> None:
             judge(f"{name}, {kind} / Intel", ours, theirs, goal)
         require(np.mean(found == right) > 0.995, "the exact SVM predicts as Intel's does")
         judge(f"{name}, predicting / Intel", seconds, theirs_to_predict, 2)
+
+
+def _tables() -> Iterator[tuple[str, Any, Any]]:
+    for name in "magic", "shuttle":
+        table = pd.read_csv(datasets.folder() / f"kernel/{name}.csv.gz")
+        yield name, table.drop(columns="target").to_numpy(np.float32), table["target"].to_numpy()
+    for task in covertype, cod_rna, ijcnn1:
+        yield task.__name__, *task()[:2]
+
+
+def kernel_settings() -> None:
+    """the command with no gamma or C on 10,000 rows, beside the setting of a grid that is best on the test rows"""
+    for name, X, y in _tables():
+        X, X_test, y, y_test = train_test_split(X, y, train_size=10_000, random_state=0)
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(file := Path(folder, "train.npz"), X=X, y=y)
+            run = run_module("rpdask", "fit", file, Path(folder, "model"), "--kernel", "rbf", "--json")
+            scaler, found = load(Path(folder, "model"))
+        X, X_test = scaler.transform(X), scaler.transform(X_test)
+        grid = product((1, 10, 100, 1000), 2.0 ** np.arange(-5, 8) / X.shape[1] / X.var())
+        svms = (SamplingSVC(C, kernel="rbf", gamma=gamma, tol=0.01, random_state=0) for C, gamma in grid)
+        best = max(svm.fit(X, y).score(X_test, y_test) for svm in svms)
+        report(name, run.seconds, remark=f"accuracy {found.score(X_test, y_test):.4f}; the grid's best {best:.4f}")
 
 
 def _checkerboard(n_rows: int) -> tuple[Any, Any]:
@@ -91,4 +117,4 @@ def growing_cells() -> None:
     judge("ten times the rows", times[1] / 10, times[0], 1)
 
 
-BENCHMARKS = [tall_kernel_svm, growing_cells]
+BENCHMARKS = [tall_kernel_svm, kernel_settings, growing_cells]

@@ -137,6 +137,7 @@ def test_real_data_matches_scikit_learn(name):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("room", [150, 10_000])
 def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_partitions, monkeypatch):
+    monkeypatch.setattr("rpdask.transforms.kernels.MOST_COLUMNS", 0)
     X, y = blobs(1200, 5, n_classes)
     monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 3)
     monkeypatch.setattr("rpdask.solvers.kernel_svm.cache._MOST_BYTES", room * 1200 * 8)
@@ -158,6 +159,7 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_partiti
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkeypatch):
+    monkeypatch.setattr("rpdask.transforms.kernels.MOST_COLUMNS", 0)
     X, y = blobs(1200, 5, n_classes)
     monkeypatch.setattr("rpdask.engine.partitions._SMALLEST_PARTITION", 0)
     monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 3)
