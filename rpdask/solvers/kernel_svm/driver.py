@@ -14,7 +14,7 @@ Each round takes three steps:
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import isqrt
+from math import ceil, isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ _LEAST_FIRST_SIZE = 768
 _FIRST_SHARE = 1 / 8
 _SMALL_PAIR = 2 * _LEAST_FIRST_SIZE  # rows, which are solved whole
 _SPARE_FACTOR = 1.25  # over the free rows and violators, for those that the solve will disturb
+_GROWTH = 1.5  # of a working set from round to round, at most, but for the first
 _SPARE_ROWS = 150
 _SAMPLED_IN_ALL = 2**20  # rows of all pairs' samples, where no kernel matrix limits those
 _NEW_SHARE_IF_CACHED = 1 / 30  # passes are then cheap, and several small solves beat a large one
@@ -107,9 +108,12 @@ class KernelDriver:
         """The rows of a working set whose kernel matrix is formed."""
         most_sampled = _SAMPLED_IN_ALL // n_classes**2 if self.has_panels else 0
         self.max_sample = working_set_size or min(self.max_fetched, max(largest_matrix, most_sampled))
+        self._sample_size = min(self.max_sample, max(largest_matrix, ceil(_FIRST_SHARE * self.pair_sizes.max())))
+        """Of the next pass. What it samples must travel, so it is no larger than is likely to be needed."""
+        self._least_sample_size = min(self.max_sample, largest_matrix)
         self.cache_limits = CacheLimits.of(data, kernel)
         working_bytes = _WORKING_BYTES_PER_CLASS * n_classes
-        self.shards = Shards(data, 2 * 8 * n_classes, seed, working_bytes=working_bytes, is_costly=True)
+        self.shards = Shards(data, 2 * 8 * n_classes, seed, working_bytes=working_bytes, is_costly=self.has_panels)
         shape = n_classes, n_classes
         self.pairs = _PairStates(np.zeros(shape), np.zeros(shape), np.zeros(shape), np.ones(shape))
         self.support = Support(np.empty(0, np.int64), np.empty((0, n_classes)))
@@ -132,12 +136,16 @@ class KernelDriver:
             if not unsolved.any() or rounds.should_stop():
                 break
 
-            samples = self._sample(scan, unsolved, is_first=changes is None)
+            is_first = changes is None
+            samples = self._sample(scan, unsolved, is_first)
             changes = self._solve(samples, bounds, rounds)
             self.support = self.support.after(changes)
 
             size = max(len(sample.rows) for sample in samples.values())
-            rounds.save(partial(dict, support=self.support, size=size, pairs=vars(self.pairs)))
+            self._expect(size, is_first)
+            rounds.save(
+                partial(dict, sample_size=self._sample_size, support=self.support, size=size, pairs=vars(self.pairs))
+            )
             rounds.start_clock()
         if np.isinf(bounds.upper[pairs]).any():
             raise not_separable(rounds.number - 1)
@@ -152,10 +160,15 @@ class KernelDriver:
         if saved := rounds.begin(share_of_time):
             self.pairs = _PairStates(**saved["pairs"])
             self.support = Support(*saved["support"])
+            self._sample_size = int(saved["sample_size"])
             return int(saved["size"])
         if start and self.kernel.name != "precomputed" and (warm := _from_model(start, self.data, self.class_costs)):
             self.support, self.pairs.intercepts = warm
         return 0
+
+    def _expect(self, last_size: int, was_first: bool) -> None:
+        growth = 1 / _FIRST_SHARE if was_first else _GROWTH
+        self._sample_size = int(np.clip(growth * last_size, self._least_sample_size, self.max_sample))
 
     def _scan(self, changes: Changes | None, round_number: int) -> ViolatorScan:
         job = ViolatorPass(
@@ -165,7 +178,7 @@ class KernelDriver:
             class_costs=self.class_costs,
             intercepts=self.pairs.intercepts.copy(),
             n_free=self.pairs.n_free,
-            sample_size=self.max_sample,
+            sample_size=self._sample_size,
             key=stream(self.seed, "violators", round_number),
         )
         landmarks = changes and self._landmarks.renewed(changes.rows, changes.landmarks)
@@ -191,7 +204,7 @@ class KernelDriver:
                 size = max(size, _LEAST_FIRST_SIZE)
             if n_rows <= max(size, _SMALL_PAIR):
                 size = n_rows
-            samples[pair] = scan.working_set(pair, int(min(size, self.max_sample)))
+            samples[pair] = scan.working_set(pair, int(min(size, self._sample_size)))
         return samples
 
     def _solve(self, samples: dict[Pair, WorkingSetSample], bounds: PairBounds, rounds: Rounds) -> Changes:
@@ -245,7 +258,7 @@ class KernelDriver:
         goal = rounds.tol * _GOAL_OF_SAMPLE
         if has_all_rows:
             goal = rounds.tol * (_GOAL_OF_TINY if self.data.n_rows <= _TINY_ROWS else _GOAL_OF_ALL_ROWS)
-        elif not bounds.lower[pair] or len(sample.rows) == self.max_sample or self._has_cheap_passes:
+        elif not bounds.lower[pair] or len(sample.rows) == self._sample_size or self._has_cheap_passes:
             goal = max(goal, _ROUGH_GOAL * bounds.gaps[pair])
         signs = np.where(y == pair[0], 1.0, -1.0)
         problem = KernelProblem(signs, self.class_costs[y] * weights, sample.scores, bounds.lower[pair], has_all_rows)
