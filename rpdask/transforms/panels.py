@@ -31,7 +31,7 @@ _NEGLIGIBLE = {"float32": 1e-7, "float64": 1e-13}  # All that a sum skips is les
 
 
 def as_dense(X: Matrix, dtype: Any) -> Array:
-    return np.require(X.toarray() if issparse(X) else X, dtype, "CW")
+    return np.require(X.toarray() if issparse(X) else X, dtype, ["C", "W"])
 
 
 class Panels:
@@ -185,7 +185,7 @@ def _measure(box: Array, by_column: Array, squares: Array, varying: Array) -> in
     n_varying = 0
     for j in range(len(varying)):
         low, high = box[0, j], box[1, j]
-        varies = np.int64(low < high)
+        varies = int(low < high)
         for i in range(_TESTED):
             difference = max(low - by_column[j, i], by_column[j, i] - high, zero)
             squares[varies, i] += difference * difference

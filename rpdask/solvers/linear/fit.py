@@ -216,8 +216,15 @@ class LinearModel:
         model_bytes = bytes_in_all(_BYTES_PER_WEIGHT, _BYTES_IN_A_SHARD) * n_weights
         ranges = Ranges(Weights, data.n_features, n_columns, may_split=data.sparse)
         working_bytes = _COPIES_OF_STATE * row_state_bytes if n_columns > COLUMNS_AT_ONCE else 0
-        sizes = {"working_bytes": working_bytes, "model_bytes": model_bytes}
-        shards = Shards(data, row_state_bytes, self.seed, exchanged=EXCHANGED, ranges=ranges, **sizes)
+        shards = Shards(
+            data,
+            row_state_bytes,
+            self.seed,
+            exchanged=EXCHANGED,
+            working_bytes=working_bytes,
+            model_bytes=model_bytes,
+            ranges=ranges,
+        )
         return Profiler(shards, ranges)
 
     def _problem(self, data: Rows, scored: Array, costs: Array, models: Array) -> Problem:
