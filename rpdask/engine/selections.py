@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from operator import getitem
 from typing import Any
 
@@ -18,6 +19,8 @@ from rpdask.runtime.graph import TaskGraph, literal, n_threads, on_threads
 from rpdask.runtime.memory import sample_memory, task_working_set_memory
 from rpdask.runtime.spill import Spilled
 
+_TASKS_PER_THREAD = 8  # since groups differ in their work,
+_UNEVENNESS = 2  # and in their rows
 _LARGEST_DEALT = 64 * 2**20  # of a partition, which is held three times
 _FEWEST_ROWS = 4096  # that a task takes however small its memory
 _BYTES_BESIDE_A_ROW = 64
@@ -101,6 +104,13 @@ def _select(partition: Partition, wanted: Sequence[Array]) -> list[Taken]:
 def _on_parts(function: Callable[..., Any], numbers_and_job: tuple[Array, Sequence[Any]], *parts: Taken) -> Any:
     numbers, job = numbers_and_job
     return function(Taken(*map(stack_rows, zip(*parts, strict=True))), numbers, *job)
+
+
+def tasks_for_groups(data: Rows, n_groups: int) -> tuple[int, int]:
+    """Return how many tasks should share them, and how many of those each thread runs in turn."""
+    n_needed = ceil(_UNEVENNESS * data.n_rows / rows_for_a_task(data))
+    n_tasks = min(n_groups, max(_TASKS_PER_THREAD * n_threads(), n_needed))
+    return n_tasks, ceil(n_tasks / n_threads())
 
 
 def on_groups(

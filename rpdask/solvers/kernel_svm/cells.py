@@ -16,10 +16,9 @@ import numpy as np
 
 from rpdask.engine.outputs import Taken, measured_row_bytes
 from rpdask.engine.rows import Rows
-from rpdask.engine.selections import on_groups, rows_for_a_task
+from rpdask.engine.selections import on_groups, tasks_for_groups
 from rpdask.native.jit import Array, Matrix
 from rpdask.native.matrices import check_squarable, stack_rows
-from rpdask.runtime.graph import n_threads
 from rpdask.runtime.memory import MAX_WORKING_SET, check_memory, task_working_set_memory
 from rpdask.solvers.kernel_svm.decomposition import solve_in_chunks
 from rpdask.solvers.kernel_svm.smo import MAX_FACTORED, KernelProblem, KernelSolution, solve_kernel_svm
@@ -28,7 +27,6 @@ from rpdask.transforms.cells import Cells, CellVotes, members_of
 from rpdask.transforms.kernels import Kernel, model_sign
 
 ROWS_OF_A_CELL = 4000  # Larger cells were hardly more accurate.
-_TASKS_PER_THREAD = 8  # since cells differ in their work
 _COPIES_OF_A_CELL = 4
 _GOAL = 1 / 2  # of the tolerance
 
@@ -61,13 +59,13 @@ def solve_cells(
     """Return the model, and the largest gap of any pair of classes in any cell."""
     cell_bytes = data.n_rows / cells.count * measured_row_bytes(data)
     check_memory("A cell of the rows", "take more cells", 0, on_each_thread=_COPIES_OF_A_CELL * cell_bytes)
-    n_tasks = min(cells.count, max(_TASKS_PER_THREAD * n_threads(), ceil(2 * data.n_rows / rows_for_a_task(data))))
+    n_tasks, n_in_turn = tasks_for_groups(data, cells.count)
     largest_matrix = isqrt(min(task_working_set_memory(), MAX_WORKING_SET) // np.dtype(kernel.dtype).itemsize)
     most_whole = min(largest_matrix, MAX_FACTORED) if kernel.has_panels(data.n_features) else largest_matrix
 
     rounds.begin(share_of_time)
     rounds.record("cells", [], 1.0, 0, 0)
-    seconds = (rounds.deadline - monotonic()) / ceil(n_tasks / n_threads())
+    seconds = (rounds.deadline - monotonic()) / n_in_turn
     job = _Job(kernel, class_costs, rounds.tol, seconds, most_whole)
     solved = _joined(on_groups(data, cells, cells.count, n_tasks, _solve_cells, job, "cells"))
     gap = float(solved.gaps.max())
