@@ -1,6 +1,7 @@
 import gc
 import signal
 import sys
+from collections import Counter
 from contextlib import contextmanager
 
 import dask
@@ -23,6 +24,16 @@ from tests.servers import serving_ftp
 gc.set_threshold(100_000)  # compiling makes so many objects that collecting would take much of the time
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    n_seen = Counter()
+    for item in items:
+        if every := item.get_closest_marker("every"):
+            if n_seen[item.function] % every.args[0]:
+                item.add_marker(pytest.mark.slow)
+            n_seen[item.function] += 1
 
 
 def local_cluster(n_workers, n_threads=1):

@@ -17,7 +17,7 @@ from rpdask import ingest
 from tests.samples import blobs
 
 ROOT = Path(__file__).parents[1]
-WITH_WORKERS = "clusters.md"
+SLOW = "clusters.md", "validating.md"
 GUIDES = "clicks.md", "cells.md", "tags.md"
 PAGES = {
     page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)
@@ -38,9 +38,7 @@ def test_the_api_page_has_every_signature():
         assert f"{name}{Signature(bare)}" in page
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(page, marks=[pytest.mark.slow] * (page == WITH_WORKERS)) for page in PAGES]
-)
+@pytest.mark.parametrize("page", [pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW)) for page in PAGES])
 def test_examples_run_and_print_something(page, rpdask, capsys, request):
     X, y = blobs(100, 20)
     np.savez("train.npz", X=X, y=y)

@@ -76,6 +76,7 @@ def test_a_mistake_gives_status_2_and_writes_nothing(rpdask, tmp_path, line, cau
     assert sorted(child.name for child in tmp_path.iterdir()) == ["model", "rows.npz"]
 
 
+@pytest.mark.slow
 def test_a_running_scheduler_is_used(rpdask, two_workers):
     before = two_workers.run(lambda dask_worker: dask_worker.state.executed_count)
     rpdask(f"fit rows.npz model --scheduler {two_workers.scheduler.address}")
@@ -93,6 +94,7 @@ def test_the_demo_runs_on_workers_of_its_own(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_help_run(rpdask, monkeypatch):
     monkeypatch.setattr("tests.conftest.flags_against_choosing", lambda _: [])
     X, y = blobs(200, 20, separation=6)

@@ -284,6 +284,7 @@ def test_what_appeared_at_an_unfinished_steps_output_is_not_the_jobs(rpdask, mon
         (FitCommand, 'command = "fit", model = "out"'),
     ],
 )
+@pytest.mark.every(2)
 def test_an_output_is_the_jobs_even_if_it_is_killed_just_after_writing_it(rpdask, monkeypatch, kind, step):
     rpdask("fit rows.npz model --method fld")
     Path("job.toml").write_text(f'step = [{{{step}, data = "rows.npz"}}]')

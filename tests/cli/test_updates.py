@@ -30,6 +30,7 @@ def check_has_learnt(model, rows):
 
 @pytest.mark.parametrize("first", [f"events {READING}", "store"])
 @pytest.mark.parametrize("later", ["events", "store", "store --last day:2"])
+@pytest.mark.every(3)
 def test_an_fld_takes_only_the_days_that_it_has_not_learnt(rpdask, first, later):
     for day in range(3):
         add_day(day)

@@ -60,6 +60,7 @@ def resumed(notes):
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.every(2)
 def test_an_interrupted_fit_resumes_to_the_same_model(rpdask, notes, name):
     X, _, flags = interrupt(rpdask, notes, name)
     rpdask(f"fit big.npz model {flags}")
@@ -91,6 +92,7 @@ def test_a_checkpoint_that_does_not_fit_is_not_used(rpdask, notes, change, recwa
 
 
 @pytest.mark.parametrize(("kernel", "make"), [("linear", blobs), ("linear", texts), ("rbf", blobs)])
+@pytest.mark.every(2)
 def test_max_time_ends_a_fit_in_time_with_a_useful_model(monkeypatch, kernel, make):
     """The clock advances by a second whenever it is read, which every step of a solver does."""
     clock, (X, y) = itertools.count(), make(3000)

@@ -123,6 +123,7 @@ def test_a_round_reads_a_store_at_most_once(tmp_path, small_partitions, rows_rea
     assert len(model.history_) * 3000 < sum(rows_read) <= (len(model.history_) + 3) * 3000  # a profile and the end
 
 
+@pytest.mark.slow
 def test_rounds_read_nothing_once_the_active_rows_fit(tmp_path, small_partitions, rows_read, monkeypatch):
     X, y = blobs(6000, 20, separation=4)
     monkeypatch.setattr(stateful, "room", lambda: X.nbytes)

@@ -69,6 +69,7 @@ def test_very_few_rows_are_fitted_without_figures():
 
 @pytest.mark.filterwarnings("ignore:.*guessing the base rates")
 @pytest.mark.parametrize("argument", ["by", "last"])
+@pytest.mark.every(2)
 def test_it_does_not_trust_what_only_recognises_a_group_or_a_period(argument):
     rng = np.random.default_rng(0)
     groups = np.arange(150).repeat(20)

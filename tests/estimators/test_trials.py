@@ -41,6 +41,7 @@ def solver(request, monkeypatch, small_partitions):
 
 
 @pytest.mark.parametrize(("n_classes", "form"), [(2, sp.csr_array), (3, np.asarray)])
+@pytest.mark.every(3)
 def test_logistic_folds_and_the_refit_are_scikit_learns(n_classes, form, solver, tmp_path):
     X, y = blobs(6000, 20, n_classes)
     weights = np.random.default_rng(0).gamma(2, size=len(y))
@@ -105,6 +106,7 @@ def test_folds_share_only_steps_that_learn_nothing_from_the_rows(steps, are_shar
         np.testing.assert_allclose(dense(fold.pipelines[0].predict_proba(X)), alone.predict_proba(X), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_folds_and_the_refit_take_about_the_readings_of_one_fit(tmp_path, rows_read, monkeypatch, small_partitions):
     monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     monkeypatch.setattr(persist, "spare_memory", lambda: 4e6)

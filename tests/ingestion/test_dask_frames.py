@@ -47,6 +47,7 @@ def anywhere(request, on_cluster):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES.values(), ids=SHUFFLES)
+@pytest.mark.every(4)
 def test_a_shuffled_frame_is_refused_until_it_is_persisted(shuffle, anywhere):
     frame = shuffle(dd.from_pandas(FRAME, 12))
     with pytest.raises(InputError, match=r"\.persist\(\)"):

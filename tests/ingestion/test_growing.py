@@ -98,6 +98,7 @@ GROWTH = {
     ],
     indirect=["root"],
 )
+@pytest.mark.every(4)
 def test_a_reader_goes_on_reading_its_version(root, growth):
     versions = []
     for addition in GROWTH[growth]:
@@ -147,6 +148,7 @@ def test_kept_numbers_stay_numbers_when_a_csv_file_is_appended(tmp_path, cell, e
 
 @pytest.mark.parametrize("n_columns", [2, 200], ids=["dense", "sparse"])
 @pytest.mark.parametrize("compression", ["auto", "none"])
+@pytest.mark.every(4)
 def test_a_new_category_rewrites_no_old_row(tmp_path, monkeypatch, n_columns, compression):
     monkeypatch.setattr(writer, "CHUNK_BYTES", 4096)
     monkeypatch.setattr(writer, "_PER_ENTRY_CHUNK", 4096)

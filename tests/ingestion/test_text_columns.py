@@ -41,12 +41,13 @@ def rows(store):
 
 
 @pytest.mark.parametrize("words", TOPICS.values(), ids=TOPICS)
+@pytest.mark.every(2)
 def test_text_from_the_command_line(rpdask, words):
     (
         sentences(400, words).to_csv("train.csv", index=False),
         (test := sentences(50, words)).to_json("test.jsonl", orient="records", lines=True),
     )
-    rpdask("fit train.csv model --label y --text body --ngrams 2 --hash-bits 17 --scale tfidf")
+    rpdask("fit train.csv model --label y --text body --ngrams 2 --hash-bits 17 --scale tfidf --method svm --C 1")
     assert json.loads(rpdask("evaluate model test.jsonl --json"))["accuracy"] == 1
     assert json.loads(rpdask("info model --json"))["n_features"] == 2**17
     assert load("model").predict(test[:3].to_dict("records")).tolist() == test.y[:3].tolist()

@@ -77,6 +77,7 @@ def check(store):
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "dask array", "sparse dask array", "dask frame", "store"])
+@pytest.mark.every(3)
 def test_the_driver_writes_only_the_chunks_at_an_arrays_ends(name, on_cluster, written_here):
     if name in FORMATS:
         FORMATS[name][0](source := Path(name).absolute())
@@ -116,6 +117,7 @@ def test_a_large_spool_is_split_among_the_workers(on_cluster, monkeypatch):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.every(3)
 def test_a_source_at_a_url_is_read_where_it_is(root, name, monkeypatch):
     if not (root.startswith("ftp") and name.endswith(".zarr")):
         monkeypatch.setattr(sources, "_download", None)

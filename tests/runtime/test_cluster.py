@@ -37,6 +37,7 @@ MODELS = {
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize("make", [blobs, pytest.param(texts, marks=pytest.mark.slow)])
+@pytest.mark.every(3)
 def test_workers_give_the_model_that_threads_give(on_cluster, two_workers, model, make, tmp_path):
     X, y = make(700, n_classes=3)
     store = ingest(X, tmp_path / "store", y=y)
@@ -125,6 +126,7 @@ def test_a_grid_search_under_joblibs_dask_backend_finishes(one_slot):
 
 
 @pytest.mark.parametrize("form", ["array", "store", "lazy", "persisted", "worker client"])
+@pytest.mark.every(3)
 def test_a_fit_inside_a_task_finishes(one_slot, form, tmp_path):
     (X, y), model = blobs(), SamplingSVC(n_components=4, random_state=0)
 

@@ -41,6 +41,7 @@ def assert_exact(found, X, queries):
 
 
 @pytest.mark.parametrize("X", ROWS.values(), ids=ROWS)
+@pytest.mark.every(2)
 def test_the_search_is_exact_whatever_the_projection(X, small_partitions):
     for width in "auto", 3, None:
         model = NearestNeighbors(7, n_components=width, random_state=0).fit(X[50:])

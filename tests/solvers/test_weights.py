@@ -55,6 +55,7 @@ def result(model, rows):
 
 @pytest.mark.parametrize("form", ["dense", "csr", "dask", "store"])
 @pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.every(3)
 def test_whole_weights_equal_repeated_rows(model, form, small_partitions, tmp_path):
     rows = np.maximum(X, 0)
     rows[WHOLE == 0] *= 1000

@@ -27,6 +27,7 @@ VALUES = {
 
 @pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
 @given(st.data(), st.integers(1, 70), st.sampled_from(COMPRESSIONS))
+@pytest.mark.every(2)
 def test_any_cuts_joined_in_any_order_give_the_array(values, data, height, compression):
     edges = [0, *sorted(data.draw(st.lists(st.integers(0, 200), max_size=8))), 200]
     grid = Grid.of("a", values.dtype, values.shape[1:], height, compression)._replace(min_saving=0.2)

@@ -97,6 +97,7 @@ def killed_at(n_changes, function, *arguments):
         *(pytest.param(kind, False, marks=pytest.mark.slow) for kind in ("store", "parts")),
     ],
 )
+@pytest.mark.every(4)
 def test_a_kill_at_any_moment_leaves_the_old_output_or_the_new(kind, exchanges, tmp_path, monkeypatch, own_scratch):
     write, holds = COMMITS[kind]
     if not exchanges:  # as on NFS, on an overlay and on macOS

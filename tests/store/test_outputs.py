@@ -105,6 +105,7 @@ def test_a_lost_marker_gives_one_message_and_loses_nothing(rpdask, root, content
 
 @pytest.mark.parametrize("output", ["work/store", "work/store/inner", "work"])
 @pytest.mark.parametrize("root", ["folder", "s3"], indirect=True)
+@pytest.mark.every(3)
 def test_an_output_that_overlaps_its_input_is_refused(rpdask, root, output):
     rpdask(f"ingest rows.npz {root}/work/store")
     assert "is, holds or lies inside" in rpdask(
@@ -122,6 +123,7 @@ def test_a_model_that_was_moved_aside_by_a_killed_job_comes_back(tmp_path):
     assert (load(tmp_path / "model").n_features_in_, names_in(str(tmp_path))) == (4, ["model"])
 
 
+@pytest.mark.slow
 def test_every_path_of_a_job_may_be_a_url(rpdask, s3):
     (X, y), bucket = np.load("rows.npz").values(), fsspec.filesystem("s3", skip_instance_cache=True)
     frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
@@ -140,6 +142,7 @@ def test_every_path_of_a_job_may_be_a_url(rpdask, s3):
 
 
 @pytest.mark.filterwarnings("ignore:Transforming to str index")
+@pytest.mark.slow
 def test_stores_can_be_copied_to_and_from_s3(s3, tmp_path):
     bucket = fsspec.filesystem("s3", skip_instance_cache=True)
     ingest(X, "s3://bucket/down", y=y), ingest(X, tmp_path / "up", y=y)

@@ -85,6 +85,7 @@ def test_infinity_in_a_narrow_type_is_refused():
         ingest(X)
 
 
+@pytest.mark.slow
 def test_float16_takes_its_own_bytes_and_ones_take_nearly_none(tmp_path):
     ingest(X := extremes(np.float16, (9000, 512)), tmp_path / "dense", y=np.arange(9000) % 3)
     assert size_of(tmp_path / "dense") < 1.02 * X.nbytes

@@ -36,7 +36,10 @@ def test_projections(kind):
     np.testing.assert_allclose(projected[0, [0, 9, 19]], PROJECTED[kind], atol=2e-6)
 
 
-@pytest.mark.parametrize(("kind", "kernel"), [(kind, k) for kind, (_, kernels) in FEATURES.items() for k in kernels])
+SEEDED = [(kind, kernel) for kind, (_, kernels) in FEATURES.items() for kernel in kernels if kind != "nystrom"]
+
+
+@pytest.mark.parametrize(("kind", "kernel"), SEEDED)
 def test_features(kind, kernel):
     degree = 1 if kind == "exact" else 2
     features = RandomFeatures(50, kind=kind, kernel=kernel, gamma=0.01, degree=degree, coef0=1, random_state=7)

@@ -35,6 +35,7 @@ def test_each_kind_is_scikit_learns_and_keeps_the_form(kind, dtype, small_partit
 @pytest.mark.parametrize("kind", ["standard", "maxabs", "tfidf"])
 @pytest.mark.parametrize("odd_rows", [[], [0], [1700], range(0, 3000, 400), range(3000)])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.every(3)
 def test_indicators_with_other_values_in_some_blocks(kind, odd_rows, weighted, small_chunks):
     rng = np.random.default_rng(1)
     X = (rng.random((3000, 6)) < [0.01, 0.1, 0.5, 0.9, 1, 0]).astype(float)

@@ -88,6 +88,7 @@ def bias_of_weighted_average_precision():
 
 @pytest.mark.parametrize("n_draws", [30, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.every(4)
 def test_figures_are_unbiased_and_their_intervals_cover(name, n_draws):
     for metric, (printed, true, lower, upper) in simulate(name, n_draws).items():
         errors = printed - true
@@ -101,6 +102,7 @@ def test_figures_are_unbiased_and_their_intervals_cover(name, n_draws):
 
 
 @pytest.mark.parametrize("folds", [None, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_best_of_many_settings_scores_one_half_on_noise(folds):
     rng = np.random.default_rng(0)
     models = [CompressiveFLD(3, random_state=seed) for seed in range(8)]

@@ -158,9 +158,10 @@ def test_cached_kernel_values_give_libsvms_answer(n_classes, room, small_partiti
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.every(2)
 def test_workers_keep_kernel_values_between_rounds(n_classes, on_cluster, monkeypatch):
-    monkeypatch.setattr("rpdask.transforms.kernels.MOST_COLUMNS", 0)
     X, y = blobs(1200, 5, n_classes)
+    X = np.pad(X, [(0, 0), (0, 130)])  # narrow rows have no cache
     monkeypatch.setattr("rpdask.engine.partitions._SMALLEST_PARTITION", 0)
     monkeypatch.setattr("rpdask.engine.partitions._WANTED_PARTITIONS", 3)
     held = []

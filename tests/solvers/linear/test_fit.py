@@ -45,6 +45,7 @@ def test_descent_settles_where_nearly_every_row_lies_on_the_margin(n, d, C):
     assert_optimal(model, X, y)
 
 
+@pytest.mark.slow
 def test_descent_ends_soon_on_separable_sparse_rows_at_a_large_cost():
     """With a gain that goes on rising, it takes 115 rounds."""
     X, y = click_log(20_000, hash_bits=18)
@@ -134,6 +135,7 @@ def awkward_tall_data():
 
 
 @pytest.mark.parametrize("name", awkward_tall_data())
+@pytest.mark.every(2)
 def test_awkward_tall_data_reaches_the_optimum_of_one_full_solve(name):
     X, y = awkward_tall_data()[name]
     sampled, whole = (SamplingSVC(working_set_size=size, random_state=0).fit(X, y) for size in (2000, len(y)))

@@ -102,6 +102,7 @@ def awkward():
 
 
 @pytest.mark.parametrize("name", awkward())
+@pytest.mark.every(2)
 def test_descent_on_awkward_rows_agrees_with_newtons_method(name, monkeypatch, small_partitions):
     X, y = awkward()[name]
     least = objective(LogisticRegression().fit(X, y), X, y, 1)

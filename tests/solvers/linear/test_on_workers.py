@@ -56,6 +56,7 @@ CASES = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("case", ["sparse", "dense", pytest.param("sparse, three classes", marks=pytest.mark.slow)])
+@pytest.mark.every(3)
 def test_the_proven_gap_is_true(kind, case, on_cluster):
     X, y = CASES[case]()
     with on_cluster():
@@ -126,6 +127,7 @@ def clicks(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.every(2)
 def test_a_round_sends_less_than_half_a_model_and_the_driver_far_less(kind, clicks, on_cluster, bytes_sent):
     model = kind(C, random_state=0)
     with on_cluster():

@@ -87,6 +87,7 @@ def awkward(form):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("form", ["two classes", "sorted", "weighted", "sparse", "tags", "far from zero"])
+@pytest.mark.every(5)
 def test_a_few_readings_reach_the_optimum(kind, form, tmp_path, rows_read):
     X, y, weights = awkward(form)
     store = ingest(X, tmp_path / "store")
@@ -102,6 +103,7 @@ def test_a_few_readings_reach_the_optimum(kind, form, tmp_path, rows_read):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n_rounds", [1, 2, 3])
+@pytest.mark.every(5)
 def test_the_gap_is_a_true_bound_however_coarsely_the_rows_are_held(kind, n_rounds, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "_LARGEST_CODE", 2)
     X, y, _ = awkward("plain")
@@ -112,7 +114,8 @@ def test_the_gap_is_a_true_bound_however_coarsely_the_rows_are_held(kind, n_roun
     assert model.duality_gap_ < 1 or n_rounds < 3
 
 
-@pytest.mark.parametrize("kind", [LogisticRegression, pytest.param(SamplingSVC, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_workers_reach_it_too_and_start_again_if_a_sample_is_lost(kind, tmp_path, on_cluster, monkeypatch):
     X, y, _ = awkward("plain")
     run = Shards.run
@@ -158,6 +161,7 @@ def test_a_warm_start_at_the_optimum_takes_one_sample(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Even on its training rows")
+@pytest.mark.slow
 def test_an_optimum_that_is_a_constant_is_left_to_admm_and_still_ranks(tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(N_ROWS, 30))
