@@ -145,6 +145,7 @@ def test_accuracy_on_real_text(rpdask, name, flags, accuracy):
 @pytest.mark.parametrize(
     "flags", ["--method kfld --k 50 --scale standard", "--kernel poly --degree 2 --coef0 1 --scale l2"]
 )
+@pytest.mark.every(2)
 def test_kernel_models_from_the_command_line(rpdask, flags):
     rpdask(f"fit rows.npz model {flags}")
     assert json.loads(rpdask("evaluate model rows.npz --json"))["accuracy"] > 0.95

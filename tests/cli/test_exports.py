@@ -32,6 +32,7 @@ def cluster(request):
     return f"--scheduler {request.getfixturevalue('two_workers').scheduler.address}"
 
 
+@pytest.mark.every(2)
 def test_parts_hold_what_the_one_file_holds(rpdask, cluster):
     rpdask("fit store model --method fld")
     for out in "one.csv", "one.parquet", "parts", "named.parquet/":

@@ -69,6 +69,7 @@ def test_many_tags_get_thresholds_and_probabilities():
     assert model.predict_proba(table["text"][2100:]).sum(axis=1).mean() == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.slow
 def test_characters_are_chosen_where_words_tell_nothing(rpdask):
     table = table_of_languages()
     table[:400].to_csv("train.csv", index=False)
@@ -85,6 +86,7 @@ def test_a_softmax_too_large_for_the_memory_is_refused_with_its_size():
         LogisticRegression().fit(X, y)
 
 
+@pytest.mark.slow
 def test_an_fld_refines_by_default_only_if_that_fits(rpdask):
     X, y = topics(1200, 300, d=100_000)
     dump_svmlight_file(X, y, "rows.svm")

@@ -116,6 +116,7 @@ def rows_read(rows_read, monkeypatch):
     return rows_read
 
 
+@pytest.mark.slow
 def test_a_round_reads_a_store_at_most_once(tmp_path, small_partitions, rows_read, monkeypatch):
     monkeypatch.setattr(smooth_newton, "_MOST_OPERATIONS", 0)
     monkeypatch.setattr(stateful, "room", lambda: 0)

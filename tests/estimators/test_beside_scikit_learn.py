@@ -51,6 +51,7 @@ def test_a_path_goes_wherever_a_table_does(tmp_path):
     "form",
     [pd.Series.copy, list, pl.from_pandas, lambda texts: texts.to_numpy(str), lambda texts: dd.from_pandas(texts, 3)],
 )
+@pytest.mark.every(2)
 def test_a_series_of_text_is_a_column_of_words(form):
     model = make_pipeline(Scaler("tfidf"), LogisticRegression()).fit(form(TEXTS), Y)
     assert np.asarray(model.predict(form(pd.Series(["so good", "BAD!"])))).tolist() == ["yes", "no"]

@@ -132,9 +132,9 @@ def test_a_worker_with_another_version_is_reported(on_cluster, monkeypatch):
 
 
 def test_a_worker_that_cannot_see_the_store_is_reported(rpdask, two_workers, monkeypatch):
-    rpdask("ingest rows.npz store")
+    rpdask("ingest rows.npz unseen")
     monkeypatch.setattr(Path, "resolve", lambda path: path)  # a relative path exists only for this process
-    assert "cannot see store" in rpdask(f"fit store model --scheduler {two_workers.scheduler.address}", status=2)
+    assert "cannot see unseen" in rpdask(f"fit unseen model --scheduler {two_workers.scheduler.address}", status=2)
 
 
 @slow

@@ -141,6 +141,7 @@ def test_decisions(y, settings, run):
     check(model, X, *run(model, X))
 
 
+@pytest.mark.slow
 def test_a_wide_model_takes_indices_and_values_and_stays_small(tmp_path):
     (X, y), path = texts(200, 2**16, 3), tmp_path / "model.onnx"
     for model in LogisticRegression(), SamplingSVC(kernel="rbf"), SamplingSVC(kernel="rbf", n_components=512):
@@ -171,6 +172,7 @@ def test_a_table_by_its_columns(n_towns, rpdask):
     assert json.loads(served.get_modelmeta().custom_metadata_map["classes"]) == ["down", "up"]
 
 
+@pytest.mark.slow
 def test_a_column_of_words_is_named_and_the_advice_works(rpdask):
     frame = pd.DataFrame({"y": Y, "x": X[:, 0], "note": [f"It is number {own} again" for own in Y]})
     frame.to_csv("rows.csv", index=False)

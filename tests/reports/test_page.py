@@ -83,6 +83,7 @@ def test_unseen_and_missing_classes_are_marked(report, n_classes):
         assert "A curve needs" in page
 
 
+@pytest.mark.slow
 def test_a_fit_that_stopped_early_says_so(report):
     X, y = rows(2, 200, 0.2)
     with pytest.warns(ConvergenceWarning):

@@ -62,6 +62,7 @@ def test_priors_shift_the_odds():
 
 
 @pytest.mark.parametrize("kind", PROJECTIONS)
+@pytest.mark.every(2)
 def test_float32_rows_far_from_zero_lose_nothing(kind, small_partitions):
     X, y = blobs(500, 300, separation=4)
     far = (X + 1e6).astype(np.float32)

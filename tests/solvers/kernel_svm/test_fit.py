@@ -37,6 +37,7 @@ def assert_matches(model, peer, K, test_rows, peer_rows=None):
 @pytest.mark.parametrize(
     ("make", "n_classes", "working_set_size"), [(blobs, 2, None), (blobs, 2, 100), (blobs, 4, 100), (texts, 3, 150)]
 )
+@pytest.mark.every(2)
 def test_it_solves_libsvms_problem(kernel, make, n_classes, working_set_size, small_partitions):
     (X, y), settings = make(500, n_classes=n_classes), {"gamma": 0.2, "degree": 2, "coef0": 1}
     K = pairwise_kernels(X.toarray() if make is texts else X, metric=kernel, filter_params=True, **settings)

@@ -101,6 +101,7 @@ def test_workers_and_scratch_space_give_the_same_model(on_cluster, small_chunks,
 
 
 @pytest.mark.parametrize(("n_classes", "kernel", "width"), [(2, "rbf", 3), (3, "laplacian", 300), (3, "poly", 3)])
+@pytest.mark.every(2)
 def test_a_saved_or_exported_model_gives_the_same_probabilities(n_classes, kernel, width, tmp_path):
     X, y = checkerboard(500, n_classes)
     X = np.pad(X, [(0, 0), (0, width - 3)]).astype(np.float32)

@@ -47,6 +47,7 @@ def assert_optimal(model, n_classes):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("n_classes", LABELS)
 @pytest.mark.parametrize("l1_ratio", [0.5, 0.95, 1.0])
+@pytest.mark.every(5)
 def test_the_gap_bounds_the_distance_from_sagas_optimum(l1_ratio, n_classes, form):
     model = LogisticRegression(C, l1_ratio=l1_ratio, tol=1e-5).fit(form(X), LABELS[n_classes], WEIGHTS)
     assert_optimal(model, n_classes)

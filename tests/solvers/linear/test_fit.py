@@ -33,6 +33,7 @@ def assert_optimal(model, X, y, **peer_settings):
 @pytest.mark.parametrize("working_set_size", [None, 200, 60])
 @pytest.mark.parametrize(("make", "C"), [(blobs, 0.01), (blobs, 1), (texts, 1), (texts, 30)])
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.every(3)
 def test_the_objective_is_libsvms(make, C, n_classes, working_set_size, small_partitions):
     X, y = make(600, n_classes=n_classes)
     assert_optimal(SamplingSVC(C, working_set_size=working_set_size, random_state=0).fit(X, y), X, y)

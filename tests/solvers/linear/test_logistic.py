@@ -81,6 +81,7 @@ def test_a_warm_start_from_poor_weights_costs_few_rounds(C):
 
 @pytest.mark.parametrize("n_rounds", [1, 2, 4])
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.every(2)
 def test_the_gap_of_an_unfinished_fit_is_a_true_bound(in_shards, n_rounds, n_classes):
     X, y = blobs(900, 6, n_classes)
     with pytest.warns(ConvergenceWarning, match="Logistic regression with C=1 stopped"):
