@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from inspect import Signature, signature
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,10 @@ from xopen import xopen
 import rpdask as package
 from rpdask import ingest
 from tests.samples import blobs
+from workflows.site import commands_page
 
 ROOT = Path(__file__).parents[1]
-SLOW = "clusters.md", "validating.md"
+SLOW = "clusters.md", "automatic.md", "validating.md"
 GUIDES = "clicks.md", "cells.md", "tags.md"
 PAGES = {
     page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)
@@ -31,11 +31,17 @@ def test_an_example_comes_before_the_first_heading(page):
     assert re.search(r"```(python|sh)\n", text.partition("\n## ")[0])
 
 
-def test_the_api_page_has_every_signature():
-    page = " ".join((ROOT / "docs" / "api.md").read_text().split())
-    for name in set(package.__all__) - {"bounds", "lptype", "Dataset", "InputError"}:
-        bare = [own.replace(annotation=own.empty) for own in signature(getattr(package, name)).parameters.values()]
-        assert f"{name}{Signature(bare)}" in page
+def test_the_reference_has_every_public_name():
+    listed = [line for page in ROOT.glob("docs/api/*.md") for line in page.read_text().splitlines()]
+    assert [name for name in package.__all__ if f"::: rpdask.{name}" not in listed] == []
+
+
+def test_the_page_of_commands_has_every_flag():
+    page = commands_page()
+    pinned = (ROOT / "tests" / "public_surface.txt").read_text()
+    for command, flag in re.findall(r"^rpdask (\w+) (--[\w-]+)=", pinned, re.MULTILINE):
+        section = page.partition(f"\n## {command}\n")[2].partition("\n## ")[0]
+        assert f"`{flag}`" in section + page.partition("\n## Shared flags\n")[2]
 
 
 @pytest.mark.parametrize("page", [pytest.param(page, marks=[pytest.mark.slow] * (page in SLOW)) for page in PAGES])
