@@ -17,7 +17,7 @@ from tests.samples import blobs
 from workflows.site import commands_page
 
 ROOT = Path(__file__).parents[1]
-SLOW = "clusters.md", "automatic.md", "validating.md"
+SLOW = "clusters.md", "automatic.md", "maps.md", "choosing.md", "validating.md"
 GUIDES = "clicks.md", "cells.md", "tags.md"
 PAGES = {
     page.name: re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(), re.DOTALL)

@@ -59,6 +59,7 @@ def test_parts_replace_only_parts(rpdask, root, monkeypatch):
     assert "not replaced" in rpdask("predict model rows.parquet store --overwrite", status=2)
 
 
+@pytest.mark.slow
 def test_a_projection_is_written_in_the_form_that_its_name_asks_for(rpdask, cluster):
     expected = RandomProjection(4, random_state=3).fit_transform(X)
     for out in "out.npy", "out.parquet", "parts.parquet/", "small/":

@@ -56,6 +56,7 @@ def test_logistic_folds_and_the_refit_are_scikit_learns(n_classes, form, solver,
         assert model.converged_
 
 
+@pytest.mark.slow
 def test_each_svm_of_each_fold_is_within_its_gap_of_libsvms(solver, tmp_path):
     X, y = blobs(4500, 20, separation=3)
     data = rows_of(ingest(X, tmp_path / "store", y=y))

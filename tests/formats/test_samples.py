@@ -115,7 +115,7 @@ def test_an_updated_fld_is_scikit_learns(unpack):
     np.testing.assert_allclose(updated.predict_proba(X), peer.predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.every(2)
+@pytest.mark.slow
 def test_an_fld_of_a_table_is_updated_from_a_second_table(unpack, rpdask):
     unpack("table")
     rpdask("fit table-second.csv new --update table-fld.model")
@@ -178,7 +178,7 @@ def test_projected_rows_take_more_of_the_same_projection(unpack, rpdask):
 
 
 @pytest.mark.parametrize("place", ["s3", "folder"])
-@pytest.mark.every(4)
+@pytest.mark.slow
 def test_the_layout_of_object_stores_opens_and_takes_new_rows(place, unpack, request):
     unpack("objects", "dense-")
     root = "."

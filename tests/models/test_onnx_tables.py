@@ -78,7 +78,7 @@ def test_a_binned_matrix_is_scored_from_dense_and_sparse_rows(tmp_path):
 
 
 @pytest.mark.parametrize("last", [LogisticRegression(), SamplingSVC(kernel="rbf")], ids=["linear", "kernel"])
-@pytest.mark.every(2)
+@pytest.mark.slow
 def test_words_beside_numbers_are_scaled_alike(last, tmp_path):
     rows = [{"body": f"{word} parcel {word}", "kg": n % 7, "y": word} for n in range(20) for word in ("late", "lost")]
     model = make_pipeline(Scaler("auto"), last).fit(ingest(rows, label="y", text="body", hash_bits=8))

@@ -65,6 +65,7 @@ def test_a_worker_reports_bad_rows_as_threads_do(on_cluster):
         SamplingSVC().fit(da.from_array(X, chunks=50), y)
 
 
+@pytest.mark.slow
 def test_workers_do_not_load_scikit_learn():
     with local_cluster(1) as cluster, Client(cluster) as client:  # other tests' tasks may have loaded it on theirs
         SamplingSVC(n_components=4).fit(*blobs()).score(*blobs())
@@ -126,7 +127,7 @@ def test_a_grid_search_under_joblibs_dask_backend_finishes(one_slot):
 
 
 @pytest.mark.parametrize("form", ["array", "store", "lazy", "persisted", "worker client"])
-@pytest.mark.every(3)
+@pytest.mark.slow
 def test_a_fit_inside_a_task_finishes(one_slot, form, tmp_path):
     (X, y), model = blobs(), SamplingSVC(n_components=4, random_state=0)
 

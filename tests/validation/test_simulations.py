@@ -88,7 +88,7 @@ def bias_of_weighted_average_precision():
 
 @pytest.mark.parametrize("n_draws", [30, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SCENARIOS)
-@pytest.mark.every(4)
+@pytest.mark.slow
 def test_figures_are_unbiased_and_their_intervals_cover(name, n_draws):
     for metric, (printed, true, lower, upper) in simulate(name, n_draws).items():
         errors = printed - true

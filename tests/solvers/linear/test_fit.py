@@ -136,7 +136,7 @@ def awkward_tall_data():
 
 
 @pytest.mark.parametrize("name", awkward_tall_data())
-@pytest.mark.every(2)
+@pytest.mark.slow
 def test_awkward_tall_data_reaches_the_optimum_of_one_full_solve(name):
     X, y = awkward_tall_data()[name]
     sampled, whole = (SamplingSVC(working_set_size=size, random_state=0).fit(X, y) for size in (2000, len(y)))

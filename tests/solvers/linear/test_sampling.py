@@ -103,7 +103,7 @@ def test_a_few_readings_reach_the_optimum(kind, form, tmp_path, rows_read):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("n_rounds", [1, 2, 3])
-@pytest.mark.every(5)
+@pytest.mark.slow
 def test_the_gap_is_a_true_bound_however_coarsely_the_rows_are_held(kind, n_rounds, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "_LARGEST_CODE", 2)
     X, y, _ = awkward("plain")
