@@ -19,7 +19,8 @@ from workflows.benchmarks.processes import Run, run_module
 from workflows.benchmarks.timing import best_time, judge, report
 
 _SVM = "--method", "svm", "--scale", "auto"
-_TOLERANCES = 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5
+_LIBLINEARS_TOL = 0.01  # its own default, which is far quicker than scikit-learn's
+_TOLERANCES = 0.1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5
 
 
 def glosses(fewest_rows: int) -> list[pd.DataFrame]:
@@ -110,7 +111,7 @@ def _elastic_peers(n_rows: int, C: float, l1_ratio: float) -> dict[str, Any]:
     newton = solvers.ProxNewton(tol=0.01 / (C * n_rows), fit_intercept=True)
     peers = {"skglm": GeneralizedLinearEstimator(datafits.Logistic(), penalty, newton)}
     if l1_ratio == 1:
-        peers["LIBLINEAR"] = linear_model.LogisticRegression(C=C, l1_ratio=1, solver="liblinear")
+        peers["LIBLINEAR"] = linear_model.LogisticRegression(C=C, l1_ratio=1, solver="liblinear", tol=_LIBLINEARS_TOL)
     return peers
 
 
