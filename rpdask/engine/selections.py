@@ -21,7 +21,7 @@ from rpdask.runtime.spill import Spilled
 
 _TASKS_PER_THREAD = 8  # since groups differ in their work,
 _UNEVENNESS = 2  # and in their rows
-_LARGEST_DEALT = 64 * 2**20  # of a partition, which is held three times
+_LARGEST_SPLIT = 64 * 2**20  # of a partition, which is held three times
 _FEWEST_ROWS = 4096  # that a task takes however small its memory
 _BYTES_BESIDE_A_ROW = 64
 
@@ -124,21 +124,21 @@ def on_groups(
 ) -> list[Any]:
     """Return ``function(rows, numbers, groups, job)`` for runs of the groups, but for those that have no rows.
 
-    One reading deals out all rows. If they do not fit in memory, they wait for their task in scratch space.
+    One reading shuffles all rows. If they do not fit in memory, they wait for their task in scratch space.
     """
-    partitioning = Partitioning(data, largest_partition=_LARGEST_DEALT)
+    partitioning = Partitioning(data, largest_partition=_LARGEST_SPLIT)
     spills = data.n_rows * most_row_bytes(data) > room() / 2
     tasks = TaskGraph(name)
     partitions, rule = partitioning.nodes_beside(tasks, groups_of)
-    dealt = [tasks.add("deal", _deal, partition, rule, n_groups, n_tasks, spills) for partition in partitions]
+    splits = [tasks.add("split", _split, partition, rule, n_groups, n_tasks, spills) for partition in partitions]
     calls = [
-        (function, literal(job), *(tasks.add("part", getitem, parts, index) for parts in dealt))
+        (function, literal(job), *(tasks.add("part", getitem, parts, index) for parts in splits))
         for index in range(n_tasks)
     ]
-    return [result for result in tasks.compute(tasks.map(_on_dealt, calls)) if result is not None]
+    return [result for result in tasks.compute(tasks.map(_on_shuffled, calls)) if result is not None]
 
 
-def _deal(
+def _split(
     partition: Partition, groups_of: Callable[[Matrix], Array], n_groups: int, n_tasks: int, spills: bool
 ) -> list[Any]:
     rows = take_from(partition, np.arange(partition.n_rows))
@@ -150,7 +150,7 @@ def _deal(
     return list(map(Spilled, parts) if spills else parts)
 
 
-def _on_dealt(function: Callable[..., Any], job: Any, *parts: Any) -> Any:
+def _on_shuffled(function: Callable[..., Any], job: Any, *parts: Any) -> Any:
     loaded = (part.load() if isinstance(part, Spilled) else part for part in parts)
     *rows, numbers, groups = map(stack_rows, zip(*loaded, strict=True))
     return function(Taken(*rows), numbers, groups, job) if len(numbers) else None

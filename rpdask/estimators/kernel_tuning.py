@@ -20,7 +20,7 @@ from rpdask.datasets.subsets import counted_rows
 from rpdask.engine.rows import Rows
 from rpdask.estimators.linear import IterativeClassifier
 from rpdask.estimators.pipelines import classifier_of, estimators_of
-from rpdask.estimators.search import Decisions, Validation
+from rpdask.estimators.search import Decisions, Validation, reweights_classes
 from rpdask.estimators.transformers import RandomFeatures
 from rpdask.estimators.tuning import TRIAL_TOL, are_too_few, of_the_series
 from rpdask.runtime import progress
@@ -73,8 +73,9 @@ class KernelTuning:
         if are_too_few(data):
             return self._setting(_Point(0, 0)), self.seconds
         for stage in _STAGES:
-            is_last = stage is _STAGES[-1] or data.n_rows < 2 * stage.n_rows
-            size = min(data.n_rows, 2 * stage.n_rows) if is_last and stage is not _STAGES[-1] else stage.n_rows
+            takes_all = stage is not _STAGES[-1] and data.n_rows < 2 * stage.n_rows
+            is_last = takes_all or stage is _STAGES[-1]
+            size = data.n_rows if takes_all else stage.n_rows
             with self._holdout.sampled(data, size, self.seed) as (holdout, sample):
                 ranked = self._ranked(points, holdout, sample, metric, moves=is_last or stage is not _STAGES[0])
             points = ranked[: stage.n_kept]
@@ -95,13 +96,11 @@ class KernelTuning:
         """An SVM may rank rows well, and still put all on one side."""
         if self.validation.metric:
             return self.validation.metric
-        labels = labels_of(Dataset(counted_rows(data)))
-        classifier = classifier_of(self.model_for({}, 0))
-        if any(getattr(classifier, name, None) is not None for name in ("class_weight", "priors")):
+        if reweights_classes(classifier_of(self.model_for({}, 0))):
             return "balanced_accuracy"
-        return (
-            "roc_auc" if labels.is_multilabel or labels.masses.max() > _NEARLY_ALL * labels.masses.sum() else "accuracy"
-        )
+        labels = labels_of(Dataset(counted_rows(data)))
+        is_skewed = labels.is_multilabel or labels.masses.max() > _NEARLY_ALL * labels.masses.sum()
+        return "roc_auc" if is_skewed else "accuracy"
 
     @property
     def _holdout(self) -> Holdout:

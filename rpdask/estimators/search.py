@@ -114,6 +114,10 @@ class Decisions:
         adopt(classifier, replace(fitted, model=self.at_probability(fitted.model.with_head(**changes))))
 
 
+def reweights_classes(classifier: Any) -> bool:
+    return any(getattr(classifier, name, None) is not None for name in ("class_weight", "priors"))
+
+
 class SelfValidating:
     """A classifier that makes its own choices on held-out rows, and so must know how those are held out."""
 
@@ -268,7 +272,7 @@ class Validation:
     def metric_for(self, model: Any) -> str:
         """Return what chooses among settings. Balanced classes give probabilities that are not meant for these rows."""
         classifier = classifier_of(model)
-        reweighted = any(getattr(classifier, name, None) is not None for name in ("class_weight", "priors"))
+        reweighted = reweights_classes(classifier)
         calibrated = getattr(classifier, "probability", hasattr(classifier, "predict_proba") and not reweighted)
         return self.metric or ("log_loss" if calibrated else "roc_auc")
 

@@ -50,7 +50,8 @@ def test_an_update_keeps_the_choices(rpdask, table):
 
 
 def test_flags_of_the_svm_still_mean_it_and_the_old_default_has_its_flags(rpdask):
-    assert facts(rpdask, "fit rows.npz kernel --kernel rbf --gamma 1 --C 1")["flags"].startswith("--method svm --scale")
+    given = "--method svm --scale auto --C 1 --kernel rbf --gamma 1"
+    assert facts(rpdask, "fit rows.npz kernel --kernel rbf --gamma 1 --C 1")["flags"] == given
     rpdask("fit rows.npz old --method svm --scale none --C 1")
     assert repr(load("old")) == repr(SamplingSVC(random_state=0))
 

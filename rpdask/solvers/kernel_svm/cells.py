@@ -26,7 +26,7 @@ from rpdask.solvers.rounds import Rounds
 from rpdask.transforms.cells import Cells, CellVotes, members_of
 from rpdask.transforms.kernels import Kernel, model_sign
 
-ROWS_OF_A_CELL = 4000  # Larger cells were hardly more accurate.
+ROWS_OF_A_CELL = 4000  # On narrow rows, such cells come within 0.1 points of the exact SVM.
 _COPIES_OF_A_CELL = 4
 _GOAL = 1 / 2  # of the tolerance
 

@@ -25,7 +25,7 @@ from rpdask.transforms.panels import Panels, as_dense, spatial_order
 
 _CHUNK_PER_ROOT = 5  # times the root of the rows, so that its kernel matrix costs less than its changes
 _CHUNK_RANGE = 256, 2048
-# Shares of a chunk, at most. Each of its three parts alone was two to five times slower on some data.
+# Shares of a chunk, at most. Near rows help a narrow kernel, and the worst violators a wide one.
 _KEPT = 0.3
 _LOCAL = 0.4
 _TIGHTENING = 0.1  # of the largest violation

@@ -142,7 +142,7 @@ class KernelDriver:
             self.support = self.support.after(changes)
 
             size = max(len(sample.rows) for sample in samples.values())
-            self._expect(size, is_first)
+            self._set_next_sample_size(size, is_first)
             rounds.save(
                 partial(dict, sample_size=self._sample_size, support=self.support, size=size, pairs=vars(self.pairs))
             )
@@ -166,7 +166,7 @@ class KernelDriver:
             self.support, self.pairs.intercepts = warm
         return 0
 
-    def _expect(self, last_size: int, was_first: bool) -> None:
+    def _set_next_sample_size(self, last_size: int, was_first: bool) -> None:
         growth = 1 / _FIRST_SHARE if was_first else _GROWTH
         self._sample_size = int(np.clip(growth * last_size, self._least_sample_size, self.max_sample))
 
